@@ -1,0 +1,6 @@
+std = "lua54"
+max_line_length = 100
+exclude_files = { "build/" }
+files["spec/"] = { std = "+busted" }
+-- Annotation stubs name arguments that they never use.
+files["lua/perfbpf/meta/"] = { unused = false }

@@ -1,0 +1,63 @@
+--- Linux perf events and BPF for Lua 5.4. Each part loads on first use.
+---@class perfbpf
+local pb = { VERSION = "0.1.0" }
+
+-- Public name = { module, field }; without a field it is the module itself.
+local PARTS = {
+  attr = { "perfbpf.event", "attr" },
+  list = { "perfbpf.event.list", "list" },
+  cpus = { "perfbpf.util.cpus", "online" },
+  features = { "perfbpf.perf.features", "features" },
+  perf_event_open = { "perfbpf.perf.raw_event", "open" },
+  open = { "perfbpf.perf.set", "open" },
+  spawn = { "perfbpf.perf.child", "spawn" },
+  run = { "perfbpf.io.run", "run" },
+  STOP = { "perfbpf.io.stop" },
+  timer = { "perfbpf.io.timer", "timer" },
+  load = { "perfbpf.bpf.object", "load" },
+  map = { "perfbpf.bpf.map", "open" },
+  kernel = { "perfbpf.kernel.k" },
+  program = { "perfbpf.probe.program", "program" },
+  probe = { "perfbpf.probe", "probe" },
+  stat = { "perfbpf.tools.stat", "stat" },
+  funcstat = { "perfbpf.tools.funcstat", "funcstat" },
+  profile = { "perfbpf.tools.profile", "profile" },
+  symbols = { "perfbpf.symbols", "open" },
+  histogram = { "perfbpf.report.histogram", "histogram" },
+  metrics = { "perfbpf.report.metrics", "metrics" },
+  on_note = { "perfbpf.util.notes", "print_once" },
+}
+
+local meta = {}
+
+---@param name any
+---@return any
+function meta.__index(_, name)
+  local part = PARTS[name]
+  if not part then
+    return nil
+  end
+  local module = require(part[1])
+  pb[name] = part[2] and module[part[2]] or module
+  return rawget(pb, name)
+end
+
+---@return function, table
+function meta.__pairs()
+  for name in pairs(PARTS) do
+    local _ = pb[name]
+  end
+  return next, pb
+end
+
+---@return string
+function meta.__tostring()
+  local names = {}
+  for name in pairs(PARTS) do
+    names[#names + 1] = name
+  end
+  table.sort(names)
+  return ("perfbpf %s: %s"):format(pb.VERSION, table.concat(names, ", "))
+end
+
+return setmetatable(pb, meta)

@@ -1,0 +1,83 @@
+---@meta
+-- The C core's functions from src/base and src/sys.
+
+---@class perfbpf.core
+local core = {}
+
+---@class perfbpf.core.Handle
+---@field close fun(self): true
+---@field is_closed fun(self): boolean
+
+---@class perfbpf.core.Descriptor: perfbpf.core.Handle
+---@field fileno fun(self): integer
+
+---@class perfbpf.core.FileStatus
+---@field kind "file"|"directory"|"other"
+---@field executable boolean
+---@field size integer
+---@field device integer
+---@field inode integer
+---@field uid integer
+---@field modified integer
+
+---@param root string
+function core.set_library_root(root) end
+
+---@param errno integer
+---@return string
+function core.strerror(errno) end
+
+---@param path string
+---@return string[]? names unsorted
+---@return string? message
+---@return integer? errno
+function core.list_directory(path) end
+
+--- Opens a file or a directory, read-only.
+---@param path string
+---@return perfbpf.core.Descriptor?, string?, integer?
+function core.open_path(path) end
+
+--- An empty file that has no name but /proc/PID/fd/N, and vanishes on close.
+---@return perfbpf.core.Descriptor?, string?, integer?
+function core.memory_file() end
+
+---@param path string
+---@return string?, string?, integer?
+function core.read_link(path) end
+
+---@param path string
+---@return string?, string?, integer?
+function core.real_path(path) end
+
+---@param path string
+---@return perfbpf.core.FileStatus?, string?, integer?
+function core.stat(path) end
+
+---@param fd integer
+---@return boolean
+function core.is_terminal(fd) end
+
+---@return integer
+function core.getpid() end
+
+---@return integer
+function core.gettid() end
+
+---@return integer
+function core.geteuid() end
+
+---@return integer
+function core.page_size() end
+
+---@return integer nanoseconds on CLOCK_MONOTONIC
+function core.now() end
+
+---@return string release
+---@return string machine
+function core.uname() end
+
+---@param resource "nofile"|"memlock"
+---@return integer soft
+---@return integer hard
+function core.limit(resource) end

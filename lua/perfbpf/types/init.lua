@@ -1,0 +1,232 @@
+-- Type descriptions: the one form that BTF, field lists and tracepoint formats all become. The C
+-- codec and the kernel-side compiler both read it. This file needs no C.
+local check = require "perfbpf.util.check"
+
+local types = {}
+
+---@class perfbpf.Type
+---@field kind "int"|"bool"|"float"|"string"|"bytes"|"array"|"struct"|"union"|"dynamic"
+---@field size integer in bytes; 4 for "dynamic", a tracepoint's __data_loc or __rel_loc word
+---@field align? integer
+---@field name? string
+---@field signed? boolean for "int"
+---@field values? table<string, integer> an enum is an "int" with these names
+---@field element? perfbpf.Type of an "array" or a "dynamic", whose text has a "string" element
+---@field count? integer of an "array"
+---@field flexible? boolean an "array" or "string" of size 0 that runs to the payload's end
+---@field relative? boolean a "dynamic" that is __rel_loc
+---@field fields? perfbpf.Field[] of a "struct" or "union"
+
+---@class perfbpf.Field
+---@field name? string nil for an anonymous struct or union, whose members belong to the parent
+---@field type perfbpf.Type
+---@field offset integer in bytes
+---@field bit_offset? integer 0 to 7, from `offset`
+---@field bit_size? integer
+
+--- "u64", "char[16]", "u32[4]", a list of `{ name, type, bits = n }` (with `union = true` or
+--- `packed = true`), `{ array = type, count = n }` or `{ enum = { NAME = n }, type = "u8" }`.
+---@alias perfbpf.TypeSpec string|table
+
+local LARGEST_SIZE = 1 << 30
+local DEEPEST_NESTING = 32
+
+---@type table<string, perfbpf.Type>
+local SCALARS = {
+  bool = { kind = "bool", size = 1, align = 1, name = "bool" },
+  float = { kind = "float", size = 4, align = 4, name = "float" },
+  double = { kind = "float", size = 8, align = 8, name = "double" },
+}
+for _, size in ipairs { 1, 2, 4, 8 } do
+  for prefix, signed in pairs { u = false, s = true } do
+    local name = prefix .. size * 8
+    SCALARS[name] = { kind = "int", size = size, align = size, signed = signed, name = name }
+  end
+end
+for alias, name in pairs {
+  i8 = "s8", i16 = "s16", i32 = "s32", i64 = "s64", char = "s8", byte = "u8", short = "s16",
+  int = "s32", long = "s64", unsigned = "u32", ["unsigned char"] = "u8", ["unsigned short"] = "u16",
+  ["unsigned int"] = "u32", ["unsigned long"] = "u64", ["long long"] = "s64",
+  ["unsigned long long"] = "u64", size_t = "u64", pid_t = "s32", pointer = "u64",
+} do
+  SCALARS[alias] = SCALARS[name]
+end
+
+--- Raw bytes, for data whose type is unknown.
+---@param size integer
+---@return perfbpf.Type
+function types.bytes(size)
+  return { kind = "bytes", size = size, align = 1 }
+end
+
+---@param element perfbpf.Type
+---@param count any
+---@param what string
+---@return perfbpf.Type
+local function array_of(element, count, what)
+  count = check.integer(count, what .. ": array length", 1, LARGEST_SIZE // element.size)
+  return {
+    kind = "array", element = element, count = count, size = element.size * count,
+    align = element.align,
+  }
+end
+
+---@param text string
+---@param what string
+---@return perfbpf.Type
+local function parse_name(text, what)
+  local base, suffix = text:sub(1, 256):gsub("%s+", " "):match("^ ?([^[]-) ?%f[[\0](.*)$")
+  if not base or #text > 256 or suffix:gsub(" ?%[ ?%d+ ?%] ?", "") ~= "" then
+    check.raise("%s: cannot read the type %s; write it as 'u64' or 'char[16]'", what,
+      check.describe(text))
+  end
+  base = base:gsub("^__", ""):gsub("^uint(%d+)_t$", "u%1"):gsub("^int(%d+)_t$", "s%1")
+  local result = check.choice(base, what .. " type", SCALARS)
+  local counts = {}
+  for digits in suffix:gmatch("%d+") do
+    counts[#counts + 1] = tonumber(digits)
+  end
+  for index = #counts, 1, -1 do
+    result = array_of(result, counts[index], what)
+    if index == #counts and base == "char" then
+      result = { kind = "string", size = result.size, align = 1 }
+    elseif index == #counts and base == "byte" then
+      result = types.bytes(result.size)
+    end
+  end
+  return result
+end
+
+---@param offset integer
+---@param alignment integer
+---@return integer
+local function round_up(offset, alignment)
+  return (offset + alignment - 1) // alignment * alignment
+end
+
+--- Places a member as a C compiler does: a bit field never straddles a unit of its own type.
+---@param field perfbpf.Field
+---@param first_free_bit integer
+---@param packed boolean?
+---@return integer end_bit
+local function place(field, first_free_bit, packed)
+  local unit = packed and 8 or field.type.align * 8
+  local bits, start = field.bit_size, first_free_bit
+  if not bits or not packed and start // unit ~= (start + bits - 1) // unit then
+    start = round_up(start, unit)
+  end
+  field.offset, field.bit_offset = start // 8, bits and start % 8
+  return start + (bits or field.type.size * 8)
+end
+
+local parse
+
+---@param entry any
+---@param what string
+---@param depth integer
+---@return perfbpf.Field
+local function parse_field(entry, what, depth)
+  if type(entry) ~= "table" or type(entry[1]) ~= "string" or entry[2] == nil or entry[3] then
+    check.raise('%s: each field is a name and a type, such as { "pid", "u32" }', what)
+  end
+  what = what .. "." .. check.text(entry[1], what .. ": field name")
+  local bits = check.options(entry, what, { "any", bits = "any" }).bits
+  local field = { name = entry[1], type = parse(entry[2], what, depth + 1), offset = 0 }
+  if bits ~= nil then
+    if field.type.kind ~= "int" and field.type.kind ~= "bool" then
+      check.raise("%s: only integers and booleans can be bit fields", what)
+    end
+    field.bit_size = check.integer(bits, what .. ": bits", 1, field.type.size * 8)
+  end
+  return field
+end
+
+---@param spec table
+---@param what string
+---@param depth integer
+---@return perfbpf.Type
+local function parse_fields(spec, what, depth)
+  if spec[1] == nil then
+    check.raise('%s: a field list is ordered, such as { { "pid", "u32" }, { "n", "u64" } }', what)
+  end
+  local options = check.options(spec, what, { "any", union = "boolean", packed = "boolean" })
+  local is_union, packed = options.union, options.packed
+  options.union, options.packed = nil, nil
+  local fields, seen, align, end_bit = {}, {}, 1, 0
+  for index, entry in ipairs(check.list(options, what)) do
+    local field = parse_field(entry, what, depth)
+    if seen[field.name] then
+      check.raise("%s has two fields named '%s'", what, field.name)
+    end
+    fields[index], seen[field.name] = field, true
+    end_bit = math.max(end_bit, place(field, is_union and 0 or end_bit, packed))
+    align = packed and 1 or math.max(align, field.type.align)
+  end
+  local size = check.integer(round_up(end_bit, align * 8) // 8, what .. ": size", 1, LARGEST_SIZE)
+  return { kind = is_union and "union" or "struct", fields = fields, size = size, align = align }
+end
+
+---@param spec table
+---@param what string
+---@return perfbpf.Type
+local function parse_enum(spec, what)
+  local options = check.options(spec, what, { enum = "table", type = "string" })
+  local base, values = parse_name(options.type or "s32", what), {}
+  if base.kind ~= "int" then
+    check.raise("%s: an enum's type must be an integer type", what)
+  end
+  for name, value in pairs(options.enum) do
+    values[check.text(name, what .. ": enum name")] = check.integer(value, what .. "." .. name)
+  end
+  return {
+    kind = "int", size = base.size, align = base.align, signed = base.signed, values = values,
+    name = "enum",
+  }
+end
+
+---@param spec any
+---@param what string
+---@param depth integer
+---@return perfbpf.Type
+function parse(spec, what, depth)
+  if type(check.type(spec, what, "string|table")) == "string" then
+    return parse_name(spec, what)
+  elseif depth > DEEPEST_NESTING then
+    check.raise("%s nests more than %d deep, or contains itself", what:match("^[^.]*"), depth - 1)
+  elseif spec.enum ~= nil then
+    return parse_enum(spec, what)
+  elseif spec.array ~= nil then
+    local options = check.options(spec, what, { array = "any", count = "any" })
+    return array_of(parse(options.array, what, depth + 1), options.count, what)
+  end
+  return parse_fields(spec, what, depth)
+end
+
+--- Lays a type out by C's rules, or raises.
+---@param spec perfbpf.TypeSpec
+---@param what string its name in messages, such as "key"
+---@return perfbpf.Type
+function types.parse(spec, what)
+  return parse(spec, what, 1)
+end
+
+--- A type in a few words, for printing.
+---@param described perfbpf.Type
+---@return string
+function types.describe(described)
+  if described.kind == "string" or described.kind == "bytes" then
+    return ("%s[%d]"):format(described.kind == "string" and "char" or "byte", described.size)
+  elseif described.kind == "array" then
+    local element, dimensions = types.describe(described.element):match("^([^[]*)(.*)$")
+    return ("%s[%d]%s"):format(element, described.count, dimensions)
+  elseif described.name or not described.fields then
+    return described.name or described.kind
+  end
+  local names = {}
+  for index, field in ipairs(described.fields) do
+    names[index] = field.name or types.describe(field.type)
+  end
+  return "{ " .. table.concat(names, ", ") .. " }"
+end
+
+return types

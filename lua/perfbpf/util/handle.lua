@@ -1,0 +1,90 @@
+-- The behaviour that all handles written in Lua share.
+local check = require "perfbpf.util.check"
+
+local handle = {}
+
+---@class perfbpf.Handle
+---@field closed boolean?
+---@field notes string[]? the fallbacks taken
+---@field close fun(self): true releases it; safe to call twice
+
+--- Makes `class` a metatable with close, __close and __tostring. The class supplies `release(self)`
+--- and `describe(self)`. It needs no __gc of its own: the C handles that it holds have one.
+---@param class table
+---@param noun string what messages call it
+---@return fun(value: any): any check_open gives the value, or raises unless it is an open handle
+function handle.define(class, noun)
+  class.__index, class.__name = class, "perfbpf." .. noun
+
+  local function check_class(value)
+    if getmetatable(value) ~= class then
+      check.wrong_type(value, noun, ("a %s (methods are called with ':')"):format(class.__name))
+    end
+    return value
+  end
+
+  function class.close(self)
+    if not check_class(self).closed then
+      self.closed = true
+      class.release(self)
+    end
+    return true
+  end
+  class.__close = class.close
+
+  function class.__tostring(self)
+    local text = self.closed and noun .. " (closed)" or class.describe(self)
+    return text .. require("perfbpf.util.notes").render(self.notes)
+  end
+
+  return function(value)
+    if getmetatable(value) ~= class or value.closed then
+      check_class(value)
+      check.raise("attempt to use a closed %s", noun)
+    end
+    return value
+  end
+end
+
+---@class perfbpf.Guard
+---@field held table[]
+local Guard = {}
+Guard.__index = Guard
+
+--- Holds a handle, and passes its arguments on so that it can wrap a call that may be refused.
+---@generic T
+---@param held T
+---@param ... any
+---@return T, any ...
+function Guard:hold(held, ...)
+  self.held[#self.held + 1] = held or nil
+  return held, ...
+end
+
+--- Gives up the handles, which then stay open.
+---@return table[]
+function Guard:release()
+  local held = self.held
+  self.held = {}
+  return held
+end
+
+function Guard:__close()
+  handle.close_all(self:release())
+end
+
+--- For `local guard <close> = handle.guard()`: closes what it holds on every early exit.
+---@return perfbpf.Guard
+function handle.guard()
+  return setmetatable({ held = {} }, Guard)
+end
+
+--- Closes handles, the last one first.
+---@param handles table[]
+function handle.close_all(handles)
+  for index = #handles, 1, -1 do
+    handles[index]:close()
+  end
+end
+
+return handle

@@ -1,0 +1,62 @@
+-- Fallbacks are never silent: each leaves a sentence on its handle and goes to pb.on_note.
+local errno = require "perfbpf.util.errno"
+
+local notes = {}
+
+local MOST_REMEMBERED = 1024
+local printed, printed_count = {}, 0
+
+--- The default `pb.on_note`: writes each sentence to standard error, once.
+---@param sentence string
+function notes.print_once(sentence)
+  sentence = require("perfbpf.util.check").type(sentence, "note", "string")
+  if printed[sentence] then
+    return
+  end
+  if printed_count == MOST_REMEMBERED then
+    printed, printed_count = {}, 0
+  end
+  printed[sentence], printed_count = true, printed_count + 1
+  io.stderr:write("perfbpf: ", sentence, "\n")
+end
+
+--- Records a sentence, unless the list already has it.
+---@param list string[]
+---@param sentence string
+function notes.add(list, sentence)
+  for _, known in ipairs(list) do
+    if known == sentence then
+      return
+    end
+  end
+  list[#list + 1] = sentence
+  local listener = require("perfbpf").on_note
+  if listener then
+    listener(sentence)
+  end
+end
+
+--- Records a fallback, or refuses it when `strict`.
+---@param list string[]
+---@param strict boolean?
+---@param sentence string
+---@param code? integer the errno of the refusal
+---@return true? allowed
+---@return string? message
+---@return integer? errno
+function notes.fallback(list, strict, sentence, code)
+  if strict then
+    return nil, "strict = true refuses this fallback: " .. sentence, code or errno.EOPNOTSUPP
+  end
+  notes.add(list, sentence)
+  return true
+end
+
+--- The lines that printing appends; empty when there are no notes.
+---@param list string[]?
+---@return string
+function notes.render(list)
+  return list and #list > 0 and "\nnote: " .. table.concat(list, "\nnote: ") or ""
+end
+
+return notes

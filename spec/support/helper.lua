@@ -1,0 +1,53 @@
+-- Runs before the suite: keeps notes off the terminal, and fails any test that leaks.
+local busted = require "busted"
+local core = require "perfbpf.native"
+local needs = require "spec.support.needs"
+local pb = require "perfbpf"
+
+pb.on_note = function() end
+
+busted.subscribe({ "test", "start" }, function(test)
+  needs.skip = test.env and test.env.pending or error
+  return nil, true
+end)
+
+local function kernel_resources()
+  local held = {}
+  for _, fd in ipairs(assert(core.list_directory("/proc/self/fd"))) do
+    local target = core.read_link("/proc/self/fd/" .. fd)
+    if target then
+      held[("descriptor %s (%s)"):format(fd, target)] = true
+    end
+  end
+  for line in io.lines("/proc/self/maps") do
+    if line:find("anon_inode:", 1, true) then
+      held["mapping " .. line] = true
+    end
+  end
+  return held
+end
+
+local before
+
+local function leaked()
+  local names = {}
+  for name in pairs(kernel_resources()) do
+    names[#names + 1] = not before[name] and name or nil
+  end
+  return names
+end
+
+busted.before_each(function()
+  before = kernel_resources()
+end)
+
+busted.after_each(function()
+  -- A finalizer may free the last reference to another handle, hence two collections.
+  for _ = 1, 2 do
+    if #leaked() > 0 then
+      collectgarbage()
+    end
+  end
+  local names = leaked()
+  assert(#names == 0, "the test leaked: " .. table.concat(names, ", "))
+end)

@@ -1,0 +1,104 @@
+-- What a test needs. Called inside a test, each skips it with the reason when that is missing.
+-- None asks the library under test, so that a fault in it cannot turn failures into skips.
+local support = require "spec.support"
+
+local needs = {}
+
+local function exists(path)
+  local stream <close> = io.open(path)
+  return stream ~= nil
+end
+
+local function first_line(path)
+  local stream <close> = assert(io.open(path))
+  return stream:read("l")
+end
+
+-- helper.lua replaces this with the running test's `pending`.
+needs.skip = error
+
+function needs.that(condition, what)
+  if not condition then
+    needs.skip("needs " .. what)
+  end
+end
+
+function needs.root()
+  local status <close> = assert(io.open("/proc/self/status"))
+  needs.that(status:read("a"):match("\nUid:%s+%d+%s+(%d+)") == "0", "root")
+end
+
+function needs.bpf()
+  needs.root()
+  needs.that(exists("/proc/sys/kernel/unprivileged_bpf_disabled"), "a kernel with BPF")
+end
+
+function needs.btf()
+  needs.that(exists("/sys/kernel/btf/vmlinux"), "a kernel with BTF")
+end
+
+--- A PMU by its sysfs name, such as "kprobe" or "msr".
+function needs.pmu(name)
+  needs.that(exists("/sys/bus/event_source/devices/" .. name), "the " .. name .. " PMU")
+end
+
+function needs.tracepoints()
+  needs.root()
+  needs.pmu("tracepoint")
+end
+
+function needs.has_hardware_counters()
+  return support.shell("ls /sys/bus/event_source/devices"):find("%f[%w]cpu%f[%W]") ~= nil
+    or support.shell("ls /sys/bus/event_source/devices"):find("armv%d") ~= nil
+end
+
+function needs.hardware_counters()
+  needs.that(needs.has_hardware_counters(), "hardware counters")
+end
+
+function needs.no_hardware_counters()
+  needs.that(not needs.has_hardware_counters(), "a machine without hardware counters")
+end
+
+function needs.has_kernel(major, minor)
+  local own_major, own_minor = first_line("/proc/sys/kernel/osrelease"):match("(%d+)%.(%d+)")
+  return tonumber(own_major) * 1000 + tonumber(own_minor) >= major * 1000 + minor
+end
+
+function needs.kernel(major, minor)
+  needs.that(needs.has_kernel(major, minor), ("Linux %d.%d"):format(major, minor))
+end
+
+function needs.cpus(count)
+  needs.that(tonumber((support.shell("nproc"))) >= count, count .. " CPUs")
+end
+
+local found_programs = {}
+
+function needs.program(name)
+  if found_programs[name] == nil then
+    found_programs[name] = select(2, support.shell("command -v " .. support.quote(name))) == 0
+  end
+  needs.that(found_programs[name], "the program " .. name)
+end
+
+--- Gives the Lua module.
+function needs.module(name)
+  local found, module = pcall(require, name)
+  needs.that(found, "the Lua module " .. name)
+  return module
+end
+
+--- Gives the path of a file or directory of the reference data.
+function needs.shared_data(name)
+  local path = "../shared/data/" .. name
+  needs.that(exists(path), path)
+  return path
+end
+
+--- For tests whose deadlines assume a real CPU.
+function needs.real_speed()
+  needs.that(not os.getenv("PERFBPF_EMULATED"), "a CPU that is not emulated")
+end
+
+return needs

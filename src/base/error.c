@@ -1,0 +1,103 @@
+#include "base/error.h"
+
+#include <lauxlib.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/check.h"
+#include "module.h"
+
+#define LIBRARY_ROOT "perfbpf.library_root"
+
+// The kernel leaks this code, which libc does not know, from many BPF calls.
+enum { KERNEL_ENOTSUPP = 524 };
+
+static bool is_library_source(const char *source, const char *root)
+{
+    size_t length = root ? strlen(root) : 0;
+    if (!root || strncmp(source, root, length) != 0)
+        return false;
+    return source[length] == '/' || strcmp(source + length, ".lua") == 0;
+}
+
+static void push_caller_position(lua_State *L)
+{
+    lua_getfield(L, LUA_REGISTRYINDEX, LIBRARY_ROOT);
+    const char *root = lua_tostring(L, -1);
+    lua_Debug frame;
+    int level = 1;
+    for (; lua_getstack(L, level, &frame); level++) {
+        lua_getinfo(L, "Sl", &frame);
+        if (frame.currentline > 0 && !is_library_source(frame.source, root))
+            break;
+    }
+    lua_pop(L, 1);
+    luaL_where(L, level);
+}
+
+void pb_raise(lua_State *L, const char *format, ...)
+{
+    luaL_checkstack(L, 4, "error message");
+    push_caller_position(L);
+    va_list arguments;
+    va_start(arguments, format);
+    lua_pushvfstring(L, format, arguments);
+    va_end(arguments);
+    lua_concat(L, 2);
+    lua_error(L);
+    abort(); // lua_error does not return, but is not declared so.
+}
+
+static void push_strerror(lua_State *L, int error)
+{
+    char text[128];
+    if (error == KERNEL_ENOTSUPP)
+        lua_pushliteral(L, "Operation not supported");
+    else
+        lua_pushstring(L, strerror_r(error, text, sizeof text));
+}
+
+int pb_refuse(lua_State *L, int error, const char *format, ...)
+{
+    lua_pushnil(L);
+    va_list arguments;
+    va_start(arguments, format);
+    lua_pushvfstring(L, format, arguments);
+    va_end(arguments);
+    lua_pushliteral(L, ": ");
+    push_strerror(L, error);
+    lua_concat(L, 3);
+    lua_pushinteger(L, error);
+    return 3;
+}
+
+int pb_succeed(lua_State *L)
+{
+    lua_pushboolean(L, true);
+    return 1;
+}
+
+static int core_strerror(lua_State *L)
+{
+    push_strerror(L, pb_check_int(L, 1, "errno"));
+    return 1;
+}
+
+static int core_set_library_root(lua_State *L)
+{
+    lua_pushstring(L, pb_check_cstring(L, 1, "root"));
+    lua_setfield(L, LUA_REGISTRYINDEX, LIBRARY_ROOT);
+    return 0;
+}
+
+void pb_open_errors(lua_State *L)
+{
+    static const luaL_Reg FUNCTIONS[] = {
+        {"strerror", core_strerror},
+        {"set_library_root", core_set_library_root},
+        {NULL, NULL},
+    };
+    luaL_setfuncs(L, FUNCTIONS, 0);
+}

@@ -1,0 +1,16 @@
+// The two ways in which a call fails. Formats are lua_pushfstring's: %s %d %I %f %p %c.
+#ifndef PERFBPF_BASE_ERROR_H
+#define PERFBPF_BASE_ERROR_H
+
+#include <lua.h>
+
+// A mistake in the call: raises at the first line outside perfbpf's own Lua files.
+_Noreturn void pb_raise(lua_State *L, const char *format, ...);
+
+// A refusal from outside: pushes nil, "<message>: <strerror>", error, and returns 3.
+int pb_refuse(lua_State *L, int error, const char *format, ...);
+
+// Pushes true and returns 1.
+int pb_succeed(lua_State *L);
+
+#endif

@@ -1,0 +1,18 @@
+#include <lauxlib.h>
+
+#include "module.h"
+
+static void (*const PARTS[])(lua_State *) = {
+    pb_open_errors, pb_open_files, pb_open_process, pb_open_child, pb_open_poller, pb_open_types,
+    pb_open_attr,   pb_open_names, pb_open_event,   pb_open_bpf,   pb_open_ring,   pb_open_sym,
+};
+
+int luaopen_perfbpf_core(lua_State *L)
+{
+    luaL_checkversion(L);
+    lua_newtable(L);
+    for (size_t i = 0; i < sizeof PARTS / sizeof PARTS[0]; i++)
+        if (PARTS[i])
+            PARTS[i](L);
+    return 1;
+}

@@ -1,0 +1,134 @@
+// The file system calls that Lua's io library lacks.
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/check.h"
+#include "base/error.h"
+#include "module.h"
+#include "sys/descriptor.h"
+
+struct directory {
+    struct pb_handle handle;
+    DIR *stream;
+};
+
+static void directory_release(void *handle)
+{
+    closedir(((struct directory *)handle)->stream);
+}
+
+static const struct pb_class DIRECTORY = {
+    .name = "perfbpf.directory",
+    .size = sizeof(struct directory),
+    .release = directory_release,
+};
+
+static int core_list_directory(lua_State *L)
+{
+    const char *path = pb_check_cstring(L, 1, "path");
+    struct directory *directory = pb_new_handle(L, &DIRECTORY);
+    directory->stream = opendir(path);
+    if (!directory->stream)
+        return pb_refuse(L, errno, "%s", path);
+    directory->handle.open = true;
+    lua_newtable(L);
+    lua_Integer count = 0;
+    for (struct dirent *entry; (entry = readdir(directory->stream));) {
+        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
+            continue;
+        lua_pushstring(L, entry->d_name);
+        lua_rawseti(L, -2, ++count);
+    }
+    pb_close_handle(directory, &DIRECTORY);
+    return 1;
+}
+
+static int core_open_path(lua_State *L)
+{
+    const char *path = pb_check_cstring(L, 1, "path");
+    struct pb_descriptor *descriptor = pb_new_descriptor(L);
+    if (!pb_adopt_descriptor(descriptor, open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)))
+        return pb_refuse(L, errno, "%s", path);
+    return 1;
+}
+
+static int core_memory_file(lua_State *L)
+{
+    struct pb_descriptor *descriptor = pb_new_descriptor(L);
+    if (!pb_adopt_descriptor(descriptor, memfd_create("perfbpf", MFD_CLOEXEC)))
+        return pb_refuse(L, errno, "memfd_create");
+    return 1;
+}
+
+static int core_read_link(lua_State *L)
+{
+    const char *path = pb_check_cstring(L, 1, "path");
+    char target[PATH_MAX];
+    ssize_t length = readlink(path, target, sizeof target);
+    if (length < 0)
+        return pb_refuse(L, errno, "%s", path);
+    lua_pushlstring(L, target, (size_t)length);
+    return 1;
+}
+
+static int core_real_path(lua_State *L)
+{
+    const char *path = pb_check_cstring(L, 1, "path");
+    char resolved[PATH_MAX];
+    if (!realpath(path, resolved))
+        return pb_refuse(L, errno, "%s", path);
+    lua_pushstring(L, resolved);
+    return 1;
+}
+
+static void set_integer(lua_State *L, const char *name, lua_Integer value)
+{
+    lua_pushinteger(L, value);
+    lua_setfield(L, -2, name);
+}
+
+static int core_stat(lua_State *L)
+{
+    const char *path = pb_check_cstring(L, 1, "path");
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return pb_refuse(L, errno, "%s", path);
+    lua_createtable(L, 0, 7);
+    const char *special = S_ISDIR(status.st_mode) ? "directory" : "other";
+    lua_pushstring(L, S_ISREG(status.st_mode) ? "file" : special);
+    lua_setfield(L, -2, "kind");
+    lua_pushboolean(L, access(path, X_OK) == 0);
+    lua_setfield(L, -2, "executable");
+    set_integer(L, "size", status.st_size);
+    set_integer(L, "device", (lua_Integer)status.st_dev);
+    set_integer(L, "inode", (lua_Integer)status.st_ino);
+    set_integer(L, "uid", status.st_uid);
+    set_integer(L, "modified", status.st_mtime);
+    return 1;
+}
+
+static int core_is_terminal(lua_State *L)
+{
+    lua_pushboolean(L, isatty(pb_check_int(L, 1, "fd")));
+    return 1;
+}
+
+void pb_open_files(lua_State *L)
+{
+    static const luaL_Reg FUNCTIONS[] = {
+        {"list_directory", core_list_directory}, {"open_path", core_open_path},
+        {"memory_file", core_memory_file},       {"read_link", core_read_link},
+        {"real_path", core_real_path},           {"stat", core_stat},
+        {"is_terminal", core_is_terminal},       {NULL, NULL},
+    };
+    pb_define_class(L, &DIRECTORY);
+    pb_define_descriptor(L);
+    luaL_setfuncs(L, FUNCTIONS, 0);
+}

@@ -1,0 +1,81 @@
+// Facts about the calling process and its machine.
+#include <errno.h>
+#include <lauxlib.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/utsname.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "module.h"
+
+static int core_getpid(lua_State *L)
+{
+    lua_pushinteger(L, getpid());
+    return 1;
+}
+
+static int core_gettid(lua_State *L)
+{
+    lua_pushinteger(L, syscall(SYS_gettid));
+    return 1;
+}
+
+static int core_geteuid(lua_State *L)
+{
+    lua_pushinteger(L, geteuid());
+    return 1;
+}
+
+static int core_page_size(lua_State *L)
+{
+    lua_pushinteger(L, sysconf(_SC_PAGESIZE));
+    return 1;
+}
+
+static int core_now(lua_State *L)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    lua_pushinteger(L, (lua_Integer)now.tv_sec * 1000000000 + now.tv_nsec);
+    return 1;
+}
+
+static int core_uname(lua_State *L)
+{
+    struct utsname names;
+    if (uname(&names) != 0)
+        return pb_refuse(L, errno, "uname");
+    lua_pushstring(L, names.release);
+    lua_pushstring(L, names.machine);
+    return 2;
+}
+
+static void push_limit(lua_State *L, rlim_t limit)
+{
+    lua_pushinteger(L, limit > (rlim_t)LUA_MAXINTEGER ? LUA_MAXINTEGER : (lua_Integer)limit);
+}
+
+static int core_limit(lua_State *L)
+{
+    static const char *const NAMES[] = {"nofile", "memlock", NULL};
+    static const int RESOURCES[] = {RLIMIT_NOFILE, RLIMIT_MEMLOCK};
+    struct rlimit limit;
+    if (getrlimit(RESOURCES[luaL_checkoption(L, 1, NULL, NAMES)], &limit) != 0)
+        return pb_refuse(L, errno, "getrlimit");
+    push_limit(L, limit.rlim_cur);
+    push_limit(L, limit.rlim_max);
+    return 2;
+}
+
+void pb_open_process(lua_State *L)
+{
+    static const luaL_Reg FUNCTIONS[] = {
+        {"getpid", core_getpid},   {"gettid", core_gettid},
+        {"geteuid", core_geteuid}, {"page_size", core_page_size},
+        {"now", core_now},         {"uname", core_uname},
+        {"limit", core_limit},     {NULL, NULL},
+    };
+    luaL_setfuncs(L, FUNCTIONS, 0);
+}
