@@ -1,0 +1,78 @@
+---@meta
+-- The C core's functions from src/sym.
+
+---@class perfbpf.core
+local core = {}
+
+---@class perfbpf.symbols.Symbol
+---@field name string as linked, without its version
+---@field address integer
+---@field size integer 0 if unknown
+---@field type "function"|"ifunc"|"object"|"other"
+---@field binding "global"|"weak"|"local"
+---@field version string?
+---@field default boolean false for a version that only older programs link to
+
+---@class perfbpf.symbols.Segment
+---@field type integer
+---@field flags integer
+---@field offset integer
+---@field address integer
+---@field size integer in the file
+
+---@class perfbpf.symbols.Section
+---@field name string
+---@field type integer
+---@field offset integer
+---@field address integer
+---@field size integer
+---@field link integer
+
+---@class perfbpf.core.ElfHeader
+---@field type integer
+---@field machine integer
+---@field entry integer
+---@field bits integer
+---@field order "<"|">"
+
+---@class perfbpf.core.SymbolTable
+---@field at fun(self, address: integer): string?, integer, string? name, start, version or module
+---@field list fun(self, name?: string): perfbpf.symbols.Symbol[]
+---@field count fun(self): integer
+
+---@class perfbpf.core.ElfFile: perfbpf.core.Handle
+---@field header fun(self): perfbpf.core.ElfHeader
+---@field segments fun(self): perfbpf.symbols.Segment[]
+---@field sections fun(self): perfbpf.symbols.Section[]
+---@field read fun(self, offset: integer, size: integer): string?
+---@field symbols fun(self, dynamic: boolean): perfbpf.core.SymbolTable?
+---@field source_line fun(self, address: integer): string?, integer?
+
+---@param path string
+---@param name string what messages call it
+---@return perfbpf.core.ElfFile?, string?, integer?
+function core.elf_open(path, name) end
+
+---@param bytes string
+---@param name string what messages call it
+---@return perfbpf.core.ElfFile?, string?, integer?
+function core.elf_from_bytes(bytes, name) end
+
+---@param text string
+---@return perfbpf.core.SymbolTable
+function core.parse_kallsyms(text) end
+
+---@param text string
+---@return perfbpf.core.SymbolTable
+function core.parse_perf_map(text) end
+
+---@param name string
+---@return string? demangled nil unless it is a C++ name
+function core.demangle(name) end
+
+---@return boolean
+function core.has_demangler() end
+
+---@return boolean available
+---@return string? reason why not, with the remedy
+function core.has_libdw() end

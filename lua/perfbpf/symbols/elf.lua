@@ -1,0 +1,262 @@
+-- An ELF file: its symbols, its separate debug file, and where its addresses lie in the file.
+local check = require "perfbpf.util.check"
+local core = require "perfbpf.native"
+local elf_notes = require "perfbpf.symbols.elf_notes"
+local handle = require "perfbpf.util.handle"
+
+local elf = {}
+
+local PT_LOAD, SHT_NOBITS = 1, 8
+local MACHINES = { [3] = "i386", [40] = "arm", [62] = "x86_64", [183] = "aarch64", [247] = "bpf" }
+local KINDS = { "relocatable", "executable", "shared", "core" }
+
+---@class perfbpf.symbols.ElfOptions
+---@field name string? what messages call it, and where its .gnu_debuglink is looked for
+---@field root string? a second place for debug files, such as /proc/PID/root
+---@field debug_directories string[]? searched before /usr/lib/debug
+
+---@class perfbpf.symbols.Elf: perfbpf.Handle
+---@field path string
+---@field machine string as uname gives it
+---@field kind string "executable", or "shared" for libraries and PIE
+---@field bits integer
+---@field order string the byte order, for string.unpack
+---@field entry integer
+---@field build_id string? in hexadecimal
+---@field segments perfbpf.symbols.Segment[]
+---@field sections perfbpf.symbols.Section[]
+---@field package file perfbpf.core.ElfFile
+---@field package options perfbpf.symbols.ElfOptions
+---@field package debug perfbpf.symbols.Elf|false|nil
+---@field package tables perfbpf.core.SymbolTable[]?
+---@field package stripped boolean?
+local Elf = {}
+local check_open = handle.define(Elf, "elf")
+
+---@package
+function Elf:release()
+  self.file:close()
+  if self.debug then
+    self.debug:close()
+  end
+end
+
+---@package
+---@return string
+function Elf:describe()
+  return ("elf %s (%s, %s)"):format(self.path, self.machine, self.kind)
+end
+
+---@param file perfbpf.core.ElfFile
+---@param name string
+---@param options perfbpf.symbols.ElfOptions
+---@return perfbpf.symbols.Elf
+local function wrap(file, name, options)
+  local header = file:header()
+  local self = setmetatable({
+    file = file, path = name, options = options,
+    machine = MACHINES[header.machine] or "machine " .. header.machine,
+    kind = KINDS[header.type] or "other", bits = header.bits, order = header.order,
+    entry = header.entry, segments = file:segments(), sections = file:sections(),
+  }, Elf)
+  self.build_id = elf_notes.build_id(self)
+  return self
+end
+
+--- Opens a file. One that is truncated, or is not ELF, is refused with ENOEXEC.
+---@param path string
+---@param options? perfbpf.symbols.ElfOptions
+---@return perfbpf.symbols.Elf?, string?, integer?
+function elf.open(path, options)
+  options = options or {}
+  local name = options.name or path
+  local file, message, code = core.elf_open(check.text(path, "path"), name)
+  if not file then
+    return nil, message, code
+  end
+  return wrap(file, name, options)
+end
+
+--- Opens an image in memory, such as the vdso.
+---@param bytes string
+---@param name string
+---@param options? perfbpf.symbols.ElfOptions
+---@return perfbpf.symbols.Elf?, string?, integer?
+function elf.from_bytes(bytes, name, options)
+  local file, message, code = core.elf_from_bytes(bytes, name)
+  if not file then
+    return nil, message, code
+  end
+  return wrap(file, name, options or {})
+end
+
+--- Bytes of the file; nil if they lie outside it.
+---@param offset integer
+---@param size integer
+---@return string?
+function Elf:read(offset, size)
+  return check_open(self).file:read(offset, size)
+end
+
+---@param name string
+---@return perfbpf.symbols.Section?
+function Elf:section(name)
+  for _, section in ipairs(self.sections) do
+    if section.name == name then
+      return section
+    end
+  end
+  return nil
+end
+
+---@param name string
+---@return string?
+function Elf:section_bytes(name)
+  local section = self:section(name)
+  return section and section.type ~= SHT_NOBITS and self:read(section.offset, section.size) or nil
+end
+
+---@param segments perfbpf.symbols.Segment[]
+---@param value integer
+---@param from "address"|"offset"
+---@param to "address"|"offset"
+---@return integer?
+local function translate(segments, value, from, to)
+  for _, segment in ipairs(segments) do
+    if segment.type == PT_LOAD and math.ult(value - segment[from], segment.size) then
+      return value - segment[from] + segment[to]
+    end
+  end
+  return nil
+end
+
+--- The file offset of an address, which is what a uprobe wants.
+---@param address integer
+---@return integer?
+function Elf:offset_of(address)
+  return translate(self.segments, address, "address", "offset")
+end
+
+---@param offset integer
+---@return integer?
+function Elf:address_of(offset)
+  return translate(self.segments, offset, "offset", "address")
+end
+
+---@return perfbpf.symbols.Usdt[]
+function Elf:usdt()
+  return elf_notes.usdt(check_open(self))
+end
+
+--- Where gdb would look for the debug file.
+---@param self perfbpf.symbols.Elf
+---@return string[]
+local function debug_paths(self)
+  local root, id = self.options.root, self.build_id --[[@as string]]
+  local directories = { table.unpack(self.options.debug_directories or {}) }
+  directories[#directories + 1] = "/usr/lib/debug"
+  directories[#directories + 1] = root and root .. "/usr/lib/debug"
+  local paths = {}
+  for index, directory in ipairs(directories) do
+    paths[index] = ("%s/.build-id/%s/%s.debug"):format(directory, id:sub(1, 2), id:sub(3))
+  end
+  local link = (self:section_bytes(".gnu_debuglink") or ""):match("^([^/%z]+)%z")
+  local home = self.path:match("^.*/") or "./"
+  for _, place in ipairs(link and { home, home .. ".debug/", "/usr/lib/debug" .. home } or {}) do
+    paths[#paths + 1] = place .. link
+    paths[#paths + 1] = root and root .. place .. link
+  end
+  return paths
+end
+
+--- The separate debug file with the same build id, if one is installed.
+---@return perfbpf.symbols.Elf?
+function Elf:debug_file()
+  if check_open(self).debug == nil then
+    self.debug = false
+    for _, path in ipairs(self.build_id and debug_paths(self) or {}) do
+      local candidate = elf.open(path)
+      if candidate and candidate.build_id == self.build_id and candidate:section(".symtab") then
+        self.debug = candidate
+        break
+      elseif candidate then
+        candidate:close()
+      end
+    end
+  end
+  return self.debug or nil
+end
+
+--- The dynamic symbols, then the full table. They stay usable after the file is closed.
+---@return perfbpf.core.SymbolTable[]
+function Elf:symbol_tables()
+  if not check_open(self).tables then
+    local full = self.file:symbols(false)
+    local debug_file = not full and self:debug_file()
+    if debug_file then
+      full = debug_file.file:symbols(false)
+    end
+    local tables = { (self.file:symbols(true)) }
+    tables[#tables + 1] = full
+    self.tables, self.stripped = tables, not full
+  end
+  return self.tables
+end
+
+--- True when neither the file nor a debug file has more than the exported symbols.
+---@return boolean
+function Elf:is_stripped()
+  self:symbol_tables()
+  return self.stripped
+end
+
+--- The defined symbols, or those of one name in all its versions. Each is listed once.
+---@param name? string as linked: C++ names are mangled
+---@return perfbpf.symbols.Symbol[]
+function Elf:symbols(name)
+  local symbols, seen = {}, {}
+  for _, source in ipairs(self:symbol_tables()) do
+    local earlier = #symbols
+    for _, symbol in ipairs(source:list(name)) do
+      local bare, marks, version = symbol.name:match("^([^@]+)(@@?)(.+)")
+      if bare then
+        symbol.name, symbol.version, symbol.default = bare, version, marks == "@@"
+      end
+      local key = symbol.name .. "@" .. symbol.address
+      if (seen[key] or math.maxinteger) > earlier then
+        symbols[#symbols + 1] = symbol
+        seen[key] = #symbols
+      end
+    end
+  end
+  return symbols
+end
+
+--- The function that holds an address.
+---@param address integer
+---@return string? name as linked
+---@return integer? start
+function Elf:function_at(address)
+  local tables = self:symbol_tables()
+  for index = #tables, 1, -1 do
+    local name, start = tables[index]:at(address)
+    if name then
+      return name:match("^.[^@]*"), start
+    end
+  end
+  return nil
+end
+
+--- Needs libdw, and DWARF in the file or in its debug file.
+---@param address integer
+---@return string? file
+---@return integer? line
+function Elf:source_line(address)
+  local source = self:section(".debug_line") and self or self:debug_file()
+  if source then
+    return check_open(source).file:source_line(address)
+  end
+  return nil
+end
+
+return elf

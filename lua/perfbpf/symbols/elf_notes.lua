@@ -1,0 +1,77 @@
+-- The notes of an ELF file: its build id and its USDT probes.
+local elf_notes = {}
+
+local PT_NOTE = 4
+local NT_GNU_BUILD_ID, NT_STAPSDT = 3, 3
+local NOTE_HEADER_SIZE = 12
+
+---@class perfbpf.symbols.Usdt
+---@field provider string
+---@field name string
+---@field arguments string such as "-4@%edi 8@%rsi"
+---@field address integer
+---@field offset integer? in the file
+---@field semaphore integer? its address
+---@field semaphore_offset integer?
+
+--- The bodies of the notes of one owner and type. A note that overruns ends the list.
+---@param elf perfbpf.symbols.Elf
+---@param area perfbpf.symbols.Section|perfbpf.symbols.Segment
+---@param owner string
+---@param wanted integer
+---@return string[]
+local function bodies(elf, area, owner, wanted)
+  local bytes, found, at = elf:read(area.offset, area.size) or "", {}, 1
+  while at + NOTE_HEADER_SIZE <= #bytes do
+    local name_size, size, kind, name_at = (elf.order .. "I4I4I4"):unpack(bytes, at)
+    local body_at = name_at + (name_size + 3 & ~3)
+    if body_at + size - 1 > #bytes then
+      break
+    elseif kind == wanted and bytes:sub(name_at, name_at + name_size - 1) == owner .. "\0" then
+      found[#found + 1] = bytes:sub(body_at, body_at + size - 1)
+    end
+    at = body_at + (size + 3 & ~3)
+  end
+  return found
+end
+
+---@param elf perfbpf.symbols.Elf
+---@return string? hexadecimal
+function elf_notes.build_id(elf)
+  local areas = { (elf:section(".note.gnu.build-id")) }
+  for _, segment in ipairs(elf.segments) do
+    areas[#areas + 1] = segment.type == PT_NOTE and segment or nil
+  end
+  for _, area in ipairs(areas) do
+    local id = bodies(elf, area, "GNU", NT_GNU_BUILD_ID)[1]
+    if id and #id >= 2 and #id <= 64 then
+      return ("%02x"):rep(#id):format(id:byte(1, -1))
+    end
+  end
+  return nil
+end
+
+---@param elf perfbpf.symbols.Elf
+---@return perfbpf.symbols.Usdt[]
+function elf_notes.usdt(elf)
+  local section, base = elf:section(".note.stapsdt"), elf:section(".stapsdt.base")
+  local format = elf.order .. ("I" .. elf.bits // 8):rep(3) .. "zzz"
+  local probes = {}
+  for _, body in ipairs(section and bodies(elf, section, "stapsdt", NT_STAPSDT) or {}) do
+    local whole, address, linked_base, semaphore, provider, name, arguments =
+      pcall(string.unpack, format, body)
+    if whole then
+      -- Prelinking moves the code, and leaves the note as it was.
+      local shift = base and linked_base ~= 0 and base.address - linked_base or 0
+      semaphore = semaphore ~= 0 and semaphore + shift or nil
+      probes[#probes + 1] = {
+        provider = provider, name = name, arguments = arguments,
+        address = address + shift, offset = elf:offset_of(address + shift),
+        semaphore = semaphore, semaphore_offset = semaphore and elf:offset_of(semaphore),
+      }
+    end
+  end
+  return probes
+end
+
+return elf_notes

@@ -1,0 +1,12 @@
+#include "sym/sym.h"
+
+#include "module.h"
+
+void pb_open_sym(lua_State *L)
+{
+    pb_open_elf(L);
+    pb_open_symbol_tables(L);
+    pb_open_symbol_text(L);
+    pb_open_demangler(L);
+    pb_open_source_lines(L);
+}

@@ -1,0 +1,47 @@
+// What the files of src/sym share.
+#ifndef PERFBPF_SYM_SYM_H
+#define PERFBPF_SYM_SYM_H
+
+#include <gelf.h>
+#include <stdint.h>
+
+#include "base/handle.h"
+
+struct pb_elf {
+    struct pb_handle handle;
+    int fd; // -1 for an image in memory
+    char *image;
+    Elf *elf;
+    void *dwarf; // libdw's view, made on first use
+    int (*end_dwarf)(void *dwarf);
+};
+
+// The open ELF file that is argument 1. Pointers into it die with the next Lua allocation.
+struct pb_elf *pb_check_elf(lua_State *L);
+
+// The first section of a type, or NULL.
+Elf_Scn *pb_find_section(Elf *elf, GElf_Word type, GElf_Shdr *header);
+
+int pb_elf_symbols(lua_State *L);
+int pb_elf_source_line(lua_State *L);
+
+// Each adds its functions to the table on top of the stack.
+void pb_open_elf(lua_State *L);
+void pb_open_symbol_tables(lua_State *L);
+void pb_open_symbol_text(lua_State *L);
+void pb_open_demangler(lua_State *L);
+void pb_open_source_lines(lua_State *L);
+
+static inline void pb_sym_set_integer(lua_State *L, const char *name, uint64_t value)
+{
+    lua_pushinteger(L, (lua_Integer)value);
+    lua_setfield(L, -2, name);
+}
+
+static inline void pb_sym_set_string(lua_State *L, const char *name, const char *value)
+{
+    lua_pushstring(L, value);
+    lua_setfield(L, -2, name);
+}
+
+#endif
