@@ -9,6 +9,7 @@ all:
 
 include make/library.mk
 include make/test.mk
+include make/guests.mk
 include make/bench.mk
 include make/fuzz.mk
 include make/lint.mk

@@ -1,0 +1,87 @@
+#!/bin/bash
+# fetch.sh GUEST...: puts each guest's kernel and root in the cache, unless they are there.
+# It uses this machine's Debian mirror with a private apt state, and needs no privilege.
+set -euo pipefail
+. spec/support/guests/guests.sh
+
+mirror_of() {
+  # shellcheck disable=SC2016
+  apt-get indextargets --no-release-info --format '$(REPO_URI) $(RELEASE)' |
+    awk -v release="$1" '$2 == release && !found++ { print $1 }'
+}
+
+# Points apt at the package lists of one architecture and release, with nothing installed.
+use_apt() {
+  local state=$work/apt-$1-$2 mirror security
+  APT=(-qq -o "APT::Architecture=$1" -o "APT::Architectures=$1" -o "Dir::State=$state"
+    -o "Dir::State::status=$state/status" -o "Dir::Cache=$state" -o "APT::Sandbox::User=$(id -un)"
+    -o "Dir::Etc::SourceList=$state/sources.list" -o Dir::Etc::SourceParts=-
+    -o Dir::Cache::pkgcache=pkgcache.bin -o Acquire::Languages=none -o Acquire::Retries=3)
+  ARCHIVES=$state/archives
+  [ ! -d "$state" ] || return 0
+  mirror=$(mirror_of "$RELEASE") security=$(mirror_of "$RELEASE-security")
+  if [ -z "$mirror" ]; then
+    echo "The guests need a Debian 12 host: apt has no source for $RELEASE here." >&2
+    exit 1
+  fi
+  mkdir -p "$state/lists/partial" "$ARCHIVES/partial"
+  touch "$state/status"
+  echo "deb $mirror $2 main" >"$state/sources.list"
+  if [ "$2" = "$RELEASE" ] && [ -n "$security" ]; then
+    echo "deb $security $2-security main" >>"$state/sources.list"
+  fi
+  apt-get "${APT[@]}" --error-on=any update
+}
+
+fetch_kernel() {
+  local image
+  use_apt "$ARCH" "$KERNEL_RELEASE"
+  image=$(apt-cache "${APT[@]}" depends "$KERNEL_PACKAGE" | awk '/Depends: linux-image/ { print $2 }')
+  (cd "$work" && apt-get "${APT[@]}" download "$image")
+  dpkg-deb --fsys-tarfile "$work/${image}_"*.deb | tar -xO --wildcards './boot/vmlinuz-*' >"$work/kernel"
+  mv "$work/kernel" "$1"
+}
+
+fetch_root() {
+  local root=$work/root-$ARCH package link
+  use_apt "$ARCH" "$RELEASE"
+  # shellcheck disable=SC2086
+  apt-get "${APT[@]}" install --yes --download-only --no-install-recommends $PACKAGES
+  mkdir -p "$root"/{usr/{bin,sbin,lib,lib64},dev,proc,sys,tmp,root,run}
+  for link in bin sbin lib lib64; do
+    ln -s "usr/$link" "$root/$link"
+  done
+  # The compiler brings its own.
+  rm -f "$ARCHIVES"/libc6-dev_*
+  for package in "$ARCHIVES"/*.deb; do
+    dpkg-deb --fsys-tarfile "$package" | tar -x --keep-directory-symlink -C "$root"
+  done
+  # The cross linker follows these links from outside.
+  find "$root/usr/lib" -type l -lname '/*' | while read -r link; do
+    ln -sfnr "$root$(readlink "$link")" "$link"
+  done
+  ln -sf lua5.4 "$root/usr/bin/lua"
+  cp "$root/usr/share/base-passwd/passwd.master" "$root/etc/passwd"
+  cp "$root/usr/share/base-passwd/group.master" "$root/etc/group"
+  (cd "$root" && find . \( -name '*.a' -o -name include -o -name doc -o -name man -o -name locale \
+    -o -name gconv -o -name info -o -name 'perl*' \) -prune -o -print |
+    cpio --quiet -o -H newc -R 0:0) >"$1.cpio"
+  mv "$root" "$1"
+}
+
+mkdir -p "$GUEST_CACHE"
+exec 9>"$GUEST_CACHE/lock"
+flock 9
+work=$(mktemp -d "$GUEST_CACHE/work.XXXXXX")
+trap 'rm -rf "$work"' EXIT
+for guest in "$@"; do
+  select_guest "$guest"
+  if [ ! -e "$(kernel_of "$guest")" ]; then
+    echo "Fetching the kernel of $guest"
+    fetch_kernel "$(kernel_of "$guest")"
+  fi
+  if [ ! -e "$(root_of "$ARCH")" ]; then
+    echo "Fetching the packages of the $ARCH guests"
+    fetch_root "$(root_of "$ARCH")"
+  fi
+done

@@ -1,0 +1,42 @@
+# shellcheck shell=bash disable=SC2034
+# The guests, and what is installed in them. Sourced by the other scripts here.
+
+#                 Debian architecture, release of the kernel, its package
+declare -A GUESTS=(
+  [arm64-6.1]="arm64 bookworm linux-image-cloud-arm64"
+  [x86-5.10]="amd64 bullseye linux-image-cloud-amd64"
+  [x86-6.1]="amd64 bookworm linux-image-cloud-amd64"
+  [x86-6.12]="amd64 bookworm linux-image-6.12-cloud-amd64"
+)
+
+# -icount makes the emulated PMU count instructions exactly, and time pass at 1 ns for each.
+declare -A QEMU=(
+  [arm64]="qemu-system-aarch64 -M virt -cpu cortex-a57,pmu=on -icount shift=0,sleep=off"
+  [amd64]="qemu-system-x86_64 -M q35 -cpu max -smp 4,maxcpus=8"
+)
+declare -A CONSOLE=([arm64]=ttyAMA0 [amd64]=ttyS0)
+declare -A TRIPLET=([arm64]=aarch64-linux-gnu [amd64]=x86_64-linux-gnu)
+
+RELEASE=bookworm
+PACKAGES="busybox-static dash coreutils util-linux mount grep sed gzip base-passwd
+  lua5.4 lua-busted lua-cqueues lua-luv liblua5.4-dev libbpf-dev libdw-dev libpfm4-dev"
+
+GUEST_CACHE=${CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/perfbpf}/guests
+
+# The unpacked packages of an architecture. Beside it, with .cpio added, is what a guest boots.
+root_of() {
+  echo "$GUEST_CACHE/root-$1-$(cksum <<<"$PACKAGES" | cut -d' ' -f1)"
+}
+
+kernel_of() {
+  echo "$GUEST_CACHE/kernel-$1"
+}
+
+# Sets ARCH, KERNEL_RELEASE and KERNEL_PACKAGE.
+select_guest() {
+  if [ -z "${GUESTS[$1]:-}" ]; then
+    echo "unknown guest '$1'; expected one of: ${!GUESTS[*]}" >&2
+    exit 2
+  fi
+  read -r ARCH KERNEL_RELEASE KERNEL_PACKAGE <<<"${GUESTS[$1]}"
+}

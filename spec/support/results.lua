@@ -1,0 +1,87 @@
+-- Test results as lines of text, so that runs in other processes and in guests can be added up.
+local results = {}
+
+local COLUMNS = { "status", "seconds", "file", "name", "needs", "message" }
+local MARK = "result:"
+
+--- The line of a result. `status` is "started", "passed", "failed" or "skipped".
+function results.encode(result)
+  local cells = { MARK }
+  for _, column in ipairs(COLUMNS) do
+    cells[#cells + 1] = tostring(result[column] or ""):gsub("[^ -$&-~]", function(byte)
+      return ("%%%02x"):format(byte:byte())
+    end)
+  end
+  return table.concat(cells, "\t") .. "\n"
+end
+
+local function decode(line)
+  local result, index = {}, 0
+  for cell in line:gsub("\r", ""):gmatch("\t([^\t]*)") do
+    index = index + 1
+    result[COLUMNS[index] or "rest"] = cell:gsub("%%(%x%x)", function(code)
+      return string.char(tonumber(code, 16))
+    end)
+  end
+  return result
+end
+
+function results.key(result)
+  return result.file .. ": " .. result.name
+end
+
+--- The results in a file, among any other text. A test that started and never ended has failed.
+function results.read(path)
+  local list = {}
+  for line in io.lines(path) do
+    if line:sub(1, #MARK + 1) == MARK .. "\t" then
+      local result, last = decode(line), list[#list]
+      local ends_last = last and last.running and results.key(last) == results.key(result)
+      if result.status == "started" then
+        result.running, result.status = true, "failed"
+        result.message = "crashed, or was stopped at the time limit"
+      end
+      list[#list + (ends_last and 0 or 1)] = result
+    end
+  end
+  return list
+end
+
+--- "N passed, N failed, N skipped", and whether that is a success.
+function results.tally(list)
+  local counts = { passed = 0, failed = 0, skipped = 0 }
+  for _, result in ipairs(list) do
+    counts[result.status] = counts[result.status] + 1
+  end
+  local text = ("%d passed, %d failed, %d skipped")
+    :format(counts.passed, counts.failed, counts.skipped)
+  return text, counts.failed == 0 and #list > 0
+end
+
+--- Prints why tests were skipped, then each failure.
+function results.explain(list)
+  local counts, reasons = {}, {}
+  for _, result in ipairs(list) do
+    if result.status == "skipped" then
+      reasons[#reasons + 1] = not counts[result.message] and result.message or nil
+      counts[result.message] = (counts[result.message] or 0) + 1
+    end
+  end
+  table.sort(reasons)
+  for _, reason in ipairs(reasons) do
+    print(("skipped %3d: %s"):format(counts[reason], reason))
+  end
+  for _, result in ipairs(list) do
+    if result.status == "failed" then
+      print(("\nFAILED %s\n%s\n"):format(results.key(result), result.message))
+    end
+  end
+end
+
+--- Whether a test asked for what only some machines and guests have.
+function results.is_hardware_test(result)
+  local needs = "; " .. result.needs
+  return needs:find("; hardware counters", 1, true) ~= nil or needs:find("kprobe", 1, true) ~= nil
+end
+
+return results
