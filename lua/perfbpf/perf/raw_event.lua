@@ -1,0 +1,222 @@
+-- The bare system call: one descriptor, nothing added, no fallback.
+local check = require "perfbpf.util.check"
+local core = require "perfbpf.native"
+local handle = require "perfbpf.util.handle"
+
+local raw_event = {}
+
+--- One perf event descriptor, from `pb.perf_event_open`.
+---@class perfbpf.Event: perfbpf.Handle
+---@field pid integer
+---@field cpu integer
+---@field package event perfbpf.core.Event
+---@field package attr perfbpf.Attr
+---@field package leader perfbpf.Event? kept alive, as closing it would break the group up
+---@field package output perfbpf.Event?
+local Event = {}
+local check_open = handle.define(Event, "event")
+
+--- What one read gives. Each field but `value` is there if `read_format` asks for it; with "group"
+--- the list items are the members, each with `value`, `id` and `lost`.
+---@class perfbpf.Reading
+---@field value integer?
+---@field time_enabled integer?
+---@field time_running integer?
+---@field id integer?
+---@field lost integer?
+
+local FLAGS = { fd_no_group = 1, fd_output = 2, pid_cgroup = 4, fd_cloexec = 8 }
+local LARGEST_INT = (1 << 31) - 1
+
+--- The bits of perf_event_open's last argument.
+---@param flags any an integer, a name or a list of names
+---@return integer
+function raw_event.flags(flags)
+  if type(flags) ~= "string" and type(flags) ~= "table" then
+    return flags == nil and 0 or check.integer(flags, "flags", 0, LARGEST_INT)
+  end
+  local bits = 0
+  for _, name in ipairs(type(flags) == "string" and { flags } or check.list(flags, "flags")) do
+    bits = bits | check.choice(name, "flag", FLAGS)
+  end
+  return bits
+end
+
+--- Gives the count as the kernel has it, unscaled, and then everything that `read_format` asks for.
+---@return integer? count of the leader, when a whole group is read
+---@return perfbpf.Reading|string reading or the message of a refusal
+---@return integer? errno
+function Event:read()
+  return check_open(self).event:read()
+end
+
+--- The kernel's id for the event, as records and group reads give it.
+---@return integer?, string?, integer?
+function Event:id()
+  return check_open(self).event:id()
+end
+
+--- The descriptor's number. It still belongs to the event.
+---@return integer
+function Event:fileno()
+  return check_open(self).event:fileno()
+end
+
+--- Starts counting.
+---@param group? boolean do it to every member of the event's group
+---@return true?, string?, integer?
+function Event:enable(group)
+  return check_open(self).event:enable(group)
+end
+
+--- Stops counting.
+---@param group? boolean do it to every member of the event's group
+---@return true?, string?, integer?
+function Event:disable(group)
+  return check_open(self).event:disable(group)
+end
+
+--- Zeroes the count. The times, and what exited children counted, stay.
+---@param group? boolean do it to every member of the event's group
+---@return true?, string?, integer?
+function Event:reset(group)
+  return check_open(self).event:reset(group)
+end
+
+--- Enables a sampling event until it has overflowed so many more times.
+---@param overflows integer
+---@return true?, string?, integer?
+function Event:refresh(overflows)
+  return check_open(self).event:refresh(overflows)
+end
+
+--- Changes the sample period, or the frequency if the attr has `freq`.
+---@param period integer
+---@return true?, string?, integer?
+function Event:period(period)
+  return check_open(self).event:period(period)
+end
+
+--- Sends its records to another event's ring, which must be mapped; nil undoes that.
+---@param output perfbpf.Event?
+---@return true?, string?, integer?
+function Event:set_output(output)
+  local other = output ~= nil and output ~= -1 and check_open(output) or nil
+  local done, message, code = check_open(self).event:set_output(other and other.event)
+  if not done then
+    return nil, message, code
+  end
+  self.output = other
+  return true
+end
+
+--- Sets a tracepoint's filter, such as `"count > 100"`, or a tracing PMU's address filter.
+---@param filter string
+---@return true?, string?, integer?
+function Event:set_filter(filter)
+  return check_open(self).event:set_filter(filter)
+end
+
+--- Runs a BPF program on the event until the event is closed.
+---@param program perfbpf.Program|integer a program, or its descriptor's number
+---@return true?, string?, integer?
+function Event:set_bpf(program)
+  local has_descriptor = type(program) == "table" and type(program.fileno) == "function"
+  local fd = has_descriptor and program:fileno() or program
+  return check_open(self).event:set_bpf(fd --[[@as integer]])
+end
+
+--- Pauses or resumes writing to its ring; records that arrive meanwhile count as lost.
+---@param paused? boolean true unless given
+---@return true?, string?, integer?
+function Event:pause_output(paused)
+  return check_open(self).event:pause_output(paused)
+end
+
+--- The ids of the BPF programs that are attached to its tracepoint or probe.
+---@return integer[]?, string?, integer?
+function Event:query_bpf()
+  return check_open(self).event:query_bpf()
+end
+
+--- Moves a breakpoint to the address, length and type in `attr`.
+---@param attr any an attr, or any event that `pb.attr` takes
+---@return true?, string?, integer?
+function Event:modify_attributes(attr)
+  check_open(self)
+  local parsed, message, code = require("perfbpf.event").attr(attr)
+  if not parsed then
+    return nil, message, code
+  end
+  return self.event:modify_attributes(parsed)
+end
+
+--- Maps the event's ring and gives a reader for it. Records from before this call are gone.
+---@param options? table as for `set:reader`
+---@return perfbpf.Reader?, string?, integer?
+function Event:reader(options)
+  local spec = require("perfbpf.event").from_attr(check_open(self).attr)
+  local descriptor = {
+    event = self.event, attr = self.attr, spec = spec, variant = spec.variants[1],
+    cpu = self.cpu, tid = self.pid == 0 and core.gettid() or self.pid,
+  }
+  return require("perfbpf.perf.sampling").reader_of({ descriptor }, options)
+end
+
+---@package
+function Event:release()
+  self.event:close()
+end
+
+---@package
+---@return string
+function Event:describe()
+  local name = require("perfbpf.event").from_attr(self.attr).name
+  return ("event %s (descriptor %d, pid %d, cpu %d): %s"):format(
+    name, self.event:fileno(), self.pid, self.cpu, self.event:read() or "no count")
+end
+
+--- The parts of an open event; nil for any other value.
+---@param value any
+---@return perfbpf.core.Event? event
+---@return perfbpf.Attr? attr
+---@return integer? cpu
+---@return integer? pid
+function raw_event.unwrap(value)
+  if getmetatable(value) == Event then
+    return check_open(value).event, value.attr, value.cpu, value.pid
+  end
+end
+
+--- The system call itself, with the attr unchanged. The descriptor is always closed on exec.
+---@param attr any an attr, or any event that `pb.attr` takes
+---@param pid? integer a thread's id, 0 for the calling thread (the default) or -1 for all
+---@param cpu? integer -1, the default, for any
+---@param group? perfbpf.Event|-1 the group's leader
+---@param flags? integer|string|string[] "fd_no_group", "fd_output", "pid_cgroup"
+---@return perfbpf.Event? event
+---@return string? message
+---@return integer? errno
+function raw_event.open(attr, pid, cpu, group, flags)
+  pid = pid == nil and 0 or check.integer(pid, "pid", -1, LARGEST_INT)
+  cpu = cpu == nil and -1 or check.integer(cpu, "cpu", -1, LARGEST_INT)
+  local leader = group ~= nil and group ~= -1 and check_open(group) or nil
+  local bits = raw_event.flags(flags)
+  local own, message, code = attr, nil, nil
+  if not core.is_attr(attr) then
+    own, message, code = require("perfbpf.event").attr(attr)
+  end
+  if not own then
+    return nil, message, code
+  end
+  own = own:clone()
+  local event, _, reason = core.perf_event_open(own, pid, cpu, leader and leader.event, bits)
+  if not event then
+    local spec = require("perfbpf.event").from_attr(own)
+    local explain = require("perfbpf.perf.diagnose").explain
+    return nil, explain(spec, own, pid, cpu, leader and leader.event, reason, bits), reason
+  end
+  return setmetatable({ event = event, attr = own, pid = pid, cpu = cpu, leader = leader }, Event)
+end
+
+return raw_event

@@ -1,0 +1,25 @@
+// One perf event descriptor.
+#ifndef PERFBPF_PERF_EVENT_H
+#define PERFBPF_PERF_EVENT_H
+
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/handle.h"
+
+struct pb_event {
+    struct pb_handle handle;
+    int fd;
+    uint64_t read_format;
+};
+
+// Raises unless the value is an open event.
+struct pb_event *pb_check_event(lua_State *L, int index);
+
+// read(2), repeated while the kernel says that an inherited group is changing.
+ssize_t pb_read_event(const struct pb_event *event, uint64_t *words, size_t size);
+
+// Adds core.counter to the table on top of the stack.
+void pb_open_counter(lua_State *L);
+
+#endif
