@@ -1,0 +1,164 @@
+-- Histograms with log2 buckets: bucket 0 holds 0 and 1, and bucket n holds 2^n to 2^(n+1) - 1.
+local check = require "perfbpf.util.check"
+local entries = require "perfbpf.report.entries"
+local suggest = require "perfbpf.util.suggest"
+local text = require "perfbpf.report.text"
+
+local histogram = {}
+
+local BAR_WIDTH = 40
+local LAST_BUCKET = 63
+local BUCKET_FIELDS = { "bucket", "slot" }
+local PREFIXES = { "K", "M", "G", "T", "P", "E" }
+
+--- How `pb.histogram` reads and prints its buckets.
+---@class perfbpf.HistogramOptions
+---@field unit string? what the values measure, such as "us"; it heads the first column
+---@field title string? a line above the bars
+---@field bucket string? the field of a struct key that holds the bucket; "bucket" or "slot" if nil
+---@field print boolean? false gives the histogram instead of printing it
+
+--- The buckets that share the other fields of a struct key.
+---@class perfbpf.HistogramSeries
+---@field labels table<string, any> those fields
+---@field name string the same as text, such as "disk = sda"; empty for a plain key
+---@field buckets table<integer, integer> the counts that are not zero, by bucket
+---@field total integer
+
+--- Counts in log2 buckets. It prints as bars.
+---@class perfbpf.Histogram
+---@field series perfbpf.HistogramSeries[] sorted by name
+---@field unit string?
+---@field title string?
+local Histogram = { __name = "perfbpf.histogram" }
+
+local RULES = { unit = "string", title = "string", bucket = "string", print = "boolean" }
+
+---@param key any
+---@param field string?
+---@return any bucket
+---@return table<string, any> labels
+local function split_key(key, field)
+  if type(key) ~= "table" then
+    return key, {}
+  end
+  local labels = entries.fields(key)
+  for _, name in ipairs(field and { field } or BUCKET_FIELDS) do
+    local bucket = labels[name]
+    if bucket then
+      labels[name] = nil
+      return bucket, labels
+    end
+  end
+  check.raise("histogram: the key has no field '%s'; set the option bucket to one of: %s",
+    field or BUCKET_FIELDS[1], table.concat(suggest.keys(labels), ", "))
+  return nil, labels
+end
+
+---@param labels table<string, any>
+---@return string
+local function name_of(labels)
+  local parts = {}
+  for index, name in ipairs(suggest.keys(labels)) do
+    parts[index] = ("%s = %s"):format(name, tostring(labels[name]))
+  end
+  return table.concat(parts, ", ")
+end
+
+--- Reads the buckets of a map or a table; a histogram passes through.
+---@param source any
+---@param options? perfbpf.HistogramOptions
+---@return perfbpf.Histogram
+function histogram.new(source, options)
+  options = options or {}
+  local self = setmetatable({ series = {}, unit = options.unit, title = options.title }, Histogram)
+  if getmetatable(source) == Histogram then
+    self.series, self.unit = source.series, self.unit or source.unit
+    self.title = self.title or source.title
+    return self
+  end
+  local by_name = {}
+  for key, count in entries.of(source, "histogram: buckets") do
+    count = check.integer(count, "histogram: a count", 0)
+    if count > 0 then
+      local bucket, labels = split_key(key, options.bucket)
+      bucket = check.integer(bucket, "histogram: a bucket (the log2 of a value)", 0, LAST_BUCKET)
+      local name = name_of(labels)
+      local series = by_name[name] or { labels = labels, name = name, buckets = {}, total = 0 }
+      series.buckets[bucket] = (series.buckets[bucket] or 0) + count
+      series.total, by_name[name] = series.total + count, series
+    end
+  end
+  for index, name in ipairs(suggest.keys(by_name)) do
+    self.series[index] = by_name[name]
+  end
+  return self
+end
+
+--- The first and the last bucket that hold anything.
+---@param series perfbpf.HistogramSeries
+---@return integer, integer
+function histogram.span(series)
+  local first, last = LAST_BUCKET, 0
+  for bucket in pairs(series.buckets) do
+    first, last = math.min(first, bucket), math.max(last, bucket)
+  end
+  return first, last
+end
+
+---@param exponent integer
+---@return string
+local function power_of_two(exponent)
+  return (1 << exponent % 10) .. (PREFIXES[exponent // 10] or "")
+end
+
+---@param series perfbpf.HistogramSeries
+---@param unit string
+---@param lines string[]
+local function draw(series, unit, lines)
+  local most = 0
+  for _, count in pairs(series.buckets) do
+    most = math.max(most, count)
+  end
+  local row = "%-14s %" .. math.max(#tostring(most), 7) .. "s"
+  lines[#lines + 1] = row:format(unit, "count")
+  local first, last = histogram.span(series)
+  for bucket = first, last do
+    local count = series.buckets[bucket] or 0
+    local range = ("[%s, %s)"):format(bucket == 0 and "0" or power_of_two(bucket),
+      power_of_two(bucket + 1))
+    -- Rounded up, so that a rare outlier still shows.
+    local bar = ("@"):rep(math.ceil(count / most * BAR_WIDTH))
+    lines[#lines + 1] = (row .. " |%-" .. BAR_WIDTH .. "s|"):format(range, count, bar)
+  end
+end
+
+---@param self perfbpf.Histogram
+---@return string
+function Histogram.__tostring(self)
+  local lines = { self.title and text.printable(self.title) }
+  for index, series in ipairs(self.series) do
+    lines[#lines + 1] = index > 1 and "" or nil
+    lines[#lines + 1] = series.name ~= "" and text.printable(series.name) or nil
+    draw(series, text.printable(self.unit or "value"), lines)
+  end
+  lines[#lines + 1] = #self.series == 0 and "(empty histogram)" or nil
+  return table.concat(lines, "\n")
+end
+
+--- Prints log2 buckets as bars. The source maps `k.log2(value)` to a count; with struct keys it
+--- prints one histogram for each combination of the other fields.
+---@param source table a map, or a table of counts by bucket
+---@param options? perfbpf.HistogramOptions
+---@return true|perfbpf.Histogram
+function histogram.histogram(source, options)
+  options = check.options(options, "histogram", RULES)
+  local result = histogram.new(source, options)
+  if options.print == false then
+    return result
+  end
+  print(tostring(result))
+  return true
+end
+
+return histogram

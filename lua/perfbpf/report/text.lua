@@ -1,0 +1,59 @@
+-- Names come from other programs and may hold any bytes. These keep them text in every output.
+local text = {}
+
+---@param bytes string
+---@return string
+local function hexadecimal(bytes)
+  return ("\\x%02x"):rep(#bytes):format(bytes:byte(1, -1))
+end
+
+--- Writes each byte that is not valid UTF-8 as \xNN.
+---@param name string
+---@return string
+function text.valid(name)
+  local parts, from = {}, 1
+  while true do
+    local _, bad = utf8.len(name, from)
+    if not bad then
+      return table.concat(parts) .. name:sub(from)
+    end
+    parts[#parts + 1] = name:sub(from, bad - 1) .. hexadecimal(name:sub(bad, bad))
+    from = bad + 1
+  end
+end
+
+--- One line of valid UTF-8 that neither a terminal nor an XML parser takes for anything else.
+---@param name string
+---@return string
+function text.printable(name)
+  if not name:find("[^ -~]") then
+    return name
+  end
+  return (text.valid(name)
+    :gsub("[\0-\31\127]", hexadecimal)
+    :gsub("\xC2[\x80-\x9F]", hexadecimal)
+    :gsub("\xEF\xBF[\xBE\xBF]", hexadecimal))
+end
+
+local ENTITIES = {
+  ["<"] = "&lt;", [">"] = "&gt;", ["&"] = "&amp;", ['"'] = "&quot;", ["'"] = "&#39;",
+}
+
+---@param name string
+---@return string
+function text.xml(name)
+  return (text.printable(name):gsub("[<>&\"']", ENTITIES))
+end
+
+--- The decimal digits of a 64-bit integer, taken as unsigned.
+---@param value integer
+---@return string
+function text.unsigned(value)
+  if value >= 0 then
+    return ("%d"):format(value)
+  end
+  local tens = (value >> 1) // 5
+  return ("%d%d"):format(tens, value - tens * 10)
+end
+
+return text
