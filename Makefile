@@ -4,15 +4,28 @@ BUILD ?= build
 CFLAGS ?= -O2 -g
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/perfbpf
 
-.PHONY: all clean
+# For targets that install packages first: a second make sees the new ones, and uses every CPU.
+AGAIN = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+
+.DELETE_ON_ERROR:
+.PHONY: all demo clean
 all:
 
 include make/library.mk
+include make/install.mk
 include make/test.mk
 include make/guests.mk
 include make/bench.mk
 include make/fuzz.mk
 include make/lint.mk
+
+# Loading BPF takes root, and sudo does not pass the search paths on.
+AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo LUA_PATH='$(LUA_PATH)' LUA_CPATH='$(LUA_CPATH)')
+
+demo:
+	@scripts/packages.sh build
+	@$(MAKE) $(AGAIN) --silent all
+	$(strip $(AS_ROOT) $(LUA)) examples/memory_regions.lua
 
 clean:
 	rm -rf $(BUILD)

@@ -17,5 +17,7 @@ $(BUILD)/bench/%.so: bench/peers/%.module.c $(PEER_HEADERS)
 $(BUILD)/bench/%: bench/peers/%.c $(PEER_HEADERS)
 	make/compile.sh $< $@ $(CC) $(PEER_CFLAGS)
 
-bench: peers
+bench:
+	@scripts/packages.sh build test bench
+	@$(MAKE) $(AGAIN) --silent peers
 	@$(LUA) bench/run.lua $(if $(BENCH),$(BENCH:%=bench/%_bench.lua),$(wildcard bench/*_bench.lua))

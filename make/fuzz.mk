@@ -2,7 +2,7 @@
 SECONDS ?= 60
 FUZZ ?= $(patsubst spec/fuzz/%.c,%,$(wildcard spec/fuzz/*.c))
 FUZZ_BUILD := $(BUILD)/fuzz
-FUZZ_CFLAGS := $(OWN_CFLAGS) -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
+FUZZ_CFLAGS := $(OWN_CFLAGS) $(SANITIZE)
 FUZZ_OBJECTS := $(SOURCES:%.c=$(FUZZ_BUILD)/%.o)
 
 .PHONY: fuzzers fuzz
@@ -17,7 +17,9 @@ $(FUZZ_BUILD)/%_fuzzer: spec/fuzz/%.c $(FUZZ_OBJECTS) $(wildcard spec/fuzz/*.h)
 	make/compile.sh $< $@ $(CLANG) $(FUZZ_CFLAGS) -fsanitize=fuzzer $(FUZZ_OBJECTS) \
 		$(LIBRARIES) $(LUA_LIBS)
 
-fuzz: fuzzers workloads
+fuzz:
+	@scripts/packages.sh build test fuzz
+	@$(MAKE) $(AGAIN) --silent fuzzers workloads
 	@set -e; for name in $(FUZZ); do make/fuzz.sh $$name $(SECONDS); done
 
 -include $(FUZZ_OBJECTS:.o=.d)

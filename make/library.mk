@@ -1,29 +1,76 @@
-# The C core, as a Lua module.
+# The C core as a Lua module, and the static library that holds the Lua layer too.
 PKG_CONFIG ?= pkg-config
-LUA_CFLAGS ?= $(shell $(PKG_CONFIG) --cflags lua5.4)
-LUA_LIBS ?= $(shell $(PKG_CONFIG) --libs lua5.4)
+OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
 
-SOURCES := $(wildcard src/*.c src/*/*.c)
-OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
-MODULE := $(BUILD)/perfbpf/core.so
+# Distributions disagree on the name of Lua's pkg-config file.
+LUA_PC := $(firstword $(shell for name in lua5.4 lua-5.4 lua54 lua; do \
+	$(PKG_CONFIG) --exists "$$name >= 5.4" "$$name < 5.5" 2>/dev/null && echo $$name && break; done))
+ifneq ($(LUA_PC),)
+LUA_CFLAGS ?= $(shell $(PKG_CONFIG) --cflags $(LUA_PC))
+LUA_LIBS ?= $(shell $(PKG_CONFIG) --libs $(LUA_PC))
+endif
 
-FEATURES := -DPERFBPF_WITH_LIBPFM -DPERFBPF_WITH_LIBDW
-LIBRARIES := -lbpf -lelf -lz -lpfm -ldw
+# $(call has_header,NAME) is 1 or 0.
+has_header = $(shell $(CC) $(CPPFLAGS) $(CFLAGS) -E -include $1 -xc /dev/null >/dev/null 2>&1 \
+	&& echo 1 || echo 0)
+ifndef WITH_LIBPFM
+WITH_LIBPFM := $(call has_header,perfmon/pfmlib.h)
+endif
+ifndef WITH_LIBDW
+WITH_LIBDW := $(call has_header,elfutils/libdw.h)
+endif
+with = $(filter-out 0 no,$(WITH_$1))
+
+FEATURES := $(if $(call with,LIBPFM),-DPERFBPF_WITH_LIBPFM) $(if $(call with,LIBDW),-DPERFBPF_WITH_LIBDW)
+# libdw is not among them: it is opened when first needed.
+LIBRARIES := -lbpf -lelf -lz $(if $(call with,LIBPFM),-lpfm) -ldl -lpthread
 DIALECT := -std=gnu11 -D_GNU_SOURCE -Wall -Wextra
 OWN_CFLAGS := $(DIALECT) $(FEATURES) -fPIC -fvisibility=hidden -Isrc $(LUA_CFLAGS)
+COMPILE := $(CC) $(OWN_CFLAGS) $(CPPFLAGS) $(CFLAGS)
 
-all: $(MODULE)
+SOURCES := $(filter-out src/embed/%,$(wildcard src/*.c src/*/*.c))
+OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
+LUA_SOURCES := $(sort $(shell find lua -name '*.lua' ! -path 'lua/perfbpf/meta/*'))
+MODULE := $(BUILD)/perfbpf/core.so
+STATIC_LIBRARY := $(BUILD)/libperfbpf.a
+
+.PHONY: module always
+all: module $(STATIC_LIBRARY)
+module: $(MODULE)
+
+# $(call remember,TEXT) rewrites the target only when the text differs, so that what depends on
+# it is rebuilt after a change of flags or of a list of files.
+quote = '$(subst ','\'',$1)'
+remember = mkdir -p $(@D); echo $(call quote,$1) | cmp -s - $@ || { $(or $2,:) && echo $(call quote,$1) >$@; }
+
+$(BUILD)/flags: always
+	@$(call remember,$(COMPILE) $(LDFLAGS),make/check_build.sh $(COMPILE))
+
+$(BUILD)/src/files: always
+	@$(call remember,$(SOURCES) $(LUA_SOURCES))
+
+$(BUILD)/src/%.o: src/%.c $(BUILD)/flags
+	@mkdir -p $(@D)
+	$(COMPILE) -MMD -MP -c -o $@ $<
 
 # libbpf and libpfm4 keep process-wide state, so the module is never unloaded.
-$(MODULE): $(OBJECTS)
+$(MODULE): $(OBJECTS) $(BUILD)/src/files
 	@mkdir -p $(@D)
-	$(CC) -shared -Wl,-z,nodelete $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
+	$(CC) -shared -Wl,-z,nodelete $(CFLAGS) $(LDFLAGS) -o $@ $(OBJECTS) $(LIBRARIES)
 
-$(BUILD)/src/%.o: src/%.c
-	@mkdir -p $(@D)
-	$(CC) $(OWN_CFLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+$(BUILD)/src/lua_layer.c: make/embed.lua $(LUA_SOURCES) $(BUILD)/src/files
+	@$(LUA) make/embed.lua $(LUA_SOURCES) >$@
 
--include $(OBJECTS:.o=.d)
+$(BUILD)/src/lua_layer.o: $(BUILD)/src/lua_layer.c src/embed/lua_layer.h $(BUILD)/flags
+	$(COMPILE) -c -o $@ $<
+
+# One object whose own names are local, so that none can clash with a name in the host.
+$(STATIC_LIBRARY): $(OBJECTS) $(BUILD)/src/embed/open.o $(BUILD)/src/lua_layer.o
+	$(CC) -r -nostdlib -o $(BUILD)/src/perfbpf.o $^
+	$(OBJCOPY) --localize-hidden $(BUILD)/src/perfbpf.o
+	$(AR) rcs $@ $(BUILD)/src/perfbpf.o
+
+-include $(OBJECTS:.o=.d) $(BUILD)/src/embed/open.d
 
 export LUA_PATH := $(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/?.lua;;
 export LUA_CPATH := $(abspath $(BUILD))/?.so;;

@@ -1,6 +1,7 @@
 # The suite, and the programs that it runs.
 CLANG ?= clang
-BUSTED ?= /usr/bin/busted
+# The `busted` on PATH may belong to another version of Lua.
+BUSTED = $(LUA) spec/support/busted.lua
 
 MACHINE = $(shell $(CC) -dumpmachine)
 BPF_ARCH = $(if $(filter aarch64%,$(MACHINE)),arm64,x86)
@@ -14,8 +15,11 @@ WORKLOADS := $(patsubst spec/support/workloads/%.c,$(BUILD)/workloads/%,\
 BPF_FIXTURES := $(patsubst spec/support/bpf/%.c,$(BUILD)/bpf/%.o,\
 	$(wildcard spec/support/bpf/*.bpf.c))
 
-.PHONY: workloads test
+HOSTS := $(patsubst %.c,$(BUILD)/hosts/%,$(notdir $(wildcard spec/support/hosts/*.c) examples/host.c))
+
+.PHONY: workloads hosts test run-tests test-sanitizers test-minimal
 workloads: $(WORKLOADS) $(BPF_FIXTURES)
+hosts: $(HOSTS)
 
 $(BUILD)/workloads/%: spec/support/workloads/%.c $(wildcard spec/support/workloads/*.h)
 	make/compile.sh $< $@ $(CC) $(WORKLOAD_CFLAGS)
@@ -23,5 +27,38 @@ $(BUILD)/workloads/%: spec/support/workloads/%.c $(wildcard spec/support/workloa
 $(BUILD)/bpf/%.bpf.o: spec/support/bpf/%.bpf.c $(wildcard spec/support/bpf/*.h)
 	make/compile.sh $< $@ $(CLANG) $(BPF_CFLAGS) -c
 
-test: all workloads
-	$(LUA) $(BUSTED) $(BUSTED_FLAGS) $(SPEC)
+LINK_HOST = mkdir -p $(@D) && $(CC) $(DIALECT) $(CFLAGS) $(LDFLAGS) -Isrc/embed $(LUA_CFLAGS) \
+	-o $@ $< $(STATIC_LIBRARY) $(LIBRARIES) $(LUA_LIBS)
+
+$(BUILD)/hosts/%: spec/support/hosts/%.c $(STATIC_LIBRARY) $(wildcard spec/support/hosts/*.h)
+	$(LINK_HOST)
+
+$(BUILD)/hosts/%: examples/%.c $(STATIC_LIBRARY)
+	$(LINK_HOST)
+
+test:
+	@scripts/packages.sh build test
+	@$(MAKE) $(AGAIN) --silent run-tests
+
+# A test that runs make must not inherit this one's variables.
+run-tests: all workloads hosts
+	@[ "$$(id -u)" = 0 ] || echo "Tests that need root will be skipped; 'sudo make test' runs them."
+	@env -u MAKEFLAGS -u MAKELEVEL $(BUSTED) $(BUSTED_FLAGS) $(SPEC)
+
+# Without the optional libraries.
+test-minimal:
+	@$(MAKE) $(AGAIN) test BUILD=$(BUILD)/minimal WITH_LIBPFM=0 WITH_LIBDW=0
+
+SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+SANITIZED := $(abspath $(BUILD))/sanitizers
+
+test-sanitizers: $(SANITIZED)/bin/lua5.4
+	@PERFBPF_SANITIZED=1 PERFBPF_LUA=$< UBSAN_OPTIONS=print_stacktrace=1 \
+		$(MAKE) $(AGAIN) test BUILD=$(SANITIZED) CFLAGS="$(SANITIZE)" BUSTED="$< spec/support/busted.lua"
+
+# The stock interpreter, with the sanitizer's runtime loaded into it but not into its children.
+$(SANITIZED)/bin/lua5.4: spec/support/forget_preload.c
+	@make/compile.sh $< $(@D)/forget_preload.so $(CC) -shared -fPIC
+	@printf '#!/bin/sh\nLD_PRELOAD="%s %s" exec %s "$$@"\n' "$$($(CC) -print-file-name=libasan.so)" \
+		$(@D)/forget_preload.so "$$(command -v $(LUA))" >$@
+	@chmod +x $@

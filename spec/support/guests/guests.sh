@@ -12,7 +12,7 @@ declare -A GUESTS=(
 # -icount makes the emulated PMU count instructions exactly, and time pass at 1 ns for each.
 declare -A QEMU=(
   [arm64]="qemu-system-aarch64 -M virt -cpu cortex-a57,pmu=on -icount shift=0,sleep=off"
-  [amd64]="qemu-system-x86_64 -M q35 -cpu max -smp 4,maxcpus=8"
+  [amd64]="qemu-system-x86_64 -M q35 -cpu max -smp 6,maxcpus=8"
 )
 declare -A CONSOLE=([arm64]=ttyAMA0 [amd64]=ttyS0)
 declare -A TRIPLET=([arm64]=aarch64-linux-gnu [amd64]=x86_64-linux-gnu)

@@ -31,7 +31,7 @@ echo "Linux $(uname -rm), CPUs $(cat $cpus/online) online of $(cat $cpus/possibl
 cd /perfbpf || exit
 while read -r batch; do
   : >$PERFBPF_RESULTS
-  eval "timeout -s KILL 600 lua5.4 /usr/bin/busted $batch" </dev/null
+  eval "timeout -s KILL 600 lua5.4 spec/support/busted.lua $batch" </dev/null
   status=$?
   echo
   cat $PERFBPF_RESULTS

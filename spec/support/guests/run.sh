@@ -13,7 +13,7 @@ build() {
   ln -sf "$(command -v ld.lld)" "$build/linkers/ld.lld" 2>/dev/null || true
   cc+=" -B$build/linkers -L$usr/lib/$triplet -Wl,-rpath-link,$usr/lib/$triplet"
   flock "$build" env -u MAKEFLAGS make -s "BUILD=$build" "CC=$cc" "CFLAGS=-O2" \
-    "LUA_CFLAGS=-I$usr/include/lua5.4" LUA_LIBS=-llua5.4 all workloads
+    "LUA_CFLAGS=-I$usr/include/lua5.4" LUA_LIBS=-llua5.4 all workloads hosts
 }
 
 # One busted process for each directory, so that a crash or a hang costs only that directory.
@@ -31,7 +31,7 @@ pack() {
   mkdir -p "$stage/perfbpf/build" "$stage/shared"
   git ls-files --cached --others --exclude-standard |
     tar -c --ignore-failed-read -T - | tar -x -C "$stage/perfbpf"
-  tar -c -C "$build" --exclude=./src . | tar -x -C "$stage/perfbpf/build"
+  tar -c -C "$build" --exclude=./src --exclude='*.a' . | tar -x -C "$stage/perfbpf/build"
   [ ! -d ../shared/data ] || cp -r --no-preserve=mode ../shared/data/ "$stage/shared"
   [ -z "${ONLY:-}" ] || cp "$ONLY" "$stage/only"
   cp spec/support/guests/init.sh "$stage/init"
@@ -58,7 +58,7 @@ echo "Booting $guest; its console is $log"
 timeout --foreground "${GUEST_SECONDS:-3600}" ${QEMU[$ARCH]} -accel tcg -m 1024 -nic none \
   -nodefaults -display none -serial "file:$log" -no-reboot -kernel "$(kernel_of "$guest")" \
   -initrd "$work/initrd" -append "console=${CONSOLE[$ARCH]} quiet panic=-1 mitigations=off
-    possible_cpus=8 cryptomgr.notests" </dev/null || true
+    maxcpus=4 cryptomgr.notests" </dev/null || true
 # QEMU's own status says nothing of what happened inside.
 if ! grep -q '^The guest has finished' "$log"; then
   tail -n 30 "$log" >&2
