@@ -1,0 +1,19 @@
+-- guest_tests.lua RESULTS: of a run on the host, prints the tests that CI repeats in its guests.
+local results = require "spec.support.results"
+
+local ALWAYS = { "^spec/util/" }
+
+local function is_wanted(result)
+  for _, pattern in ipairs(ALWAYS) do
+    if result.file:find(pattern) then
+      return true
+    end
+  end
+  return results.is_hardware_test(result)
+end
+
+for _, result in ipairs(results.read(arg[1])) do
+  if is_wanted(result) then
+    io.write(results.encode(result))
+  end
+end
