@@ -1,0 +1,43 @@
+-- Hardware breakpoints: "mem:ADDRESS[/LENGTH][:ACCESS]".
+local check = require "perfbpf.util.check"
+local grammar = require "perfbpf.event.grammar"
+local specs = require "perfbpf.event.spec"
+
+local breakpoint = {}
+
+local ACCESS = { r = 1, w = 2, rw = 3, wr = 3, x = 4 }
+local DEFAULT_LENGTH, LONGEST = 4, 8
+
+--- An execute breakpoint covers a long on x86-64, and one instruction on arm64.
+---@return integer
+local function instruction_length()
+  local _, machine = require("perfbpf.native").uname()
+  return machine == "aarch64" and 4 or 8
+end
+
+---@param text string what follows "mem:"
+---@return perfbpf.event.Spec? spec
+---@return string rest the modifiers, or what is wrong
+function breakpoint.parse(text)
+  local place, rest = text:match("^([^:]*)(.*)$")
+  local address_text, slash, length_text = place:match("^([^/]*)(/?)(.*)$")
+  local address, length = specs.number(grammar.trim(address_text)), specs.number(grammar.trim(length_text))
+  if not address then
+    return nil, "a breakpoint needs an address, as in 'mem:0x601040/8:w', got " .. check.describe(address_text)
+  elseif slash ~= "" and not (length and length >= 1 and length <= LONGEST) then
+    return nil, "a breakpoint's length is 1 to 8 bytes, got " .. check.describe(length_text)
+  end
+  rest = rest:gsub("%s", "")
+  local letters, after = rest:lower():match("^:([rwx]+)()")
+  if letters and not ACCESS[letters] then
+    return nil, "a breakpoint's access is r, w, rw or x, got " .. check.describe(letters)
+  end
+  local attr = specs.attr(specs.TYPE.breakpoint, 0)
+  attr.bp_type, attr.bp_addr = ACCESS[letters or "rw"], address
+  attr.bp_len = length or letters == "x" and instruction_length() or DEFAULT_LENGTH
+  local spec = specs.new("breakpoint", { { attr = attr } })
+  spec.given = { bp_addr = true, bp_len = length and true, bp_type = letters and true }
+  return spec, rest:sub(after or 1)
+end
+
+return breakpoint

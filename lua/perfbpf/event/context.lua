@@ -1,0 +1,44 @@
+-- What one call has learnt of the machine. Nothing outlives the call, since PMUs and tracepoints
+-- come and go; within it, nothing is read twice.
+
+---@class perfbpf.event.Context
+---@field keep_going boolean? whether a member that fails is kept, with its reason
+---@field groups integer how many groups have been numbered
+---@field events integer how many events have been produced
+---@field hints integer how many unknown names have had suggestions
+---@field mount? perfbpf.core.Descriptor tracefs, where it had to be mounted
+---@field private known table<string, table>
+local Context = {}
+Context.__index = Context
+
+---@param keep_going? boolean
+---@return perfbpf.event.Context
+function Context.new(keep_going)
+  local context = { keep_going = keep_going, groups = 0, events = 0, hints = 0, known = {} }
+  return setmetatable(context, Context)
+end
+
+--- Gives what `compute(...)` gave the first time that this key was asked for.
+---@param key string
+---@param compute function
+---@param ... any
+---@return any ...
+function Context:once(key, compute, ...)
+  local results = self.known[key] or table.pack(compute(...))
+  self.known[key] = results
+  return table.unpack(results, 1, results.n)
+end
+
+---@return integer
+function Context:new_group()
+  self.groups = self.groups + 1
+  return self.groups
+end
+
+function Context:__close()
+  if self.mount then
+    self.mount:close()
+  end
+end
+
+return Context

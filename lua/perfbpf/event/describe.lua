@@ -1,0 +1,101 @@
+-- From an attr back to a Spec: its kind, its PMU, and a name that a person can read.
+local generic = require "perfbpf.event.generic"
+local specs = require "perfbpf.event.spec"
+
+local describe = {}
+
+local TYPE = specs.TYPE
+local ACCESS = { "r", "w", "rw", "x" }
+local KINDS = {
+  [TYPE.hardware] = "hardware", [TYPE.hw_cache] = "hardware", [TYPE.raw] = "hardware",
+  [TYPE.software] = "software", [TYPE.tracepoint] = "tracepoint", [TYPE.breakpoint] = "breakpoint",
+}
+local RETURN_PROBES = { uprobe = "uretprobe", kprobe = "kretprobe" }
+
+---@param attr perfbpf.Attr
+---@return string?
+local function generic_name(attr)
+  local config = attr.type == TYPE.software and attr.config or attr.config & 0xffffffff
+  if attr.type ~= TYPE.hw_cache then
+    return (generic.EVENTS[attr.type][config + 1] or {})[1]
+  end
+  for _, known in ipairs(require("perfbpf.event.cache").all()) do
+    if known.config == config then
+      return known.name
+    end
+  end
+  return nil
+end
+
+---@type table<integer, fun(attr: perfbpf.Attr, context: perfbpf.event.Context): string?>
+local NAMERS = {
+  [TYPE.hardware] = generic_name,
+  [TYPE.software] = generic_name,
+  [TYPE.hw_cache] = generic_name,
+  [TYPE.raw] = function(attr) return ("r%x"):format(attr.config) end,
+  [TYPE.tracepoint] = function(attr, context)
+    return require("perfbpf.event.tracepoint").name_of(attr.config, context)
+  end,
+  [TYPE.breakpoint] = function(attr)
+    return ("mem:0x%x/%d:%s"):format(attr.bp_addr, attr.bp_len, ACCESS[attr.bp_type] or "?")
+  end,
+}
+
+--- The PMU in sysfs that takes this attr, where that says more than its type does.
+---@param attr perfbpf.Attr
+---@param context perfbpf.event.Context
+---@return perfbpf.event.Pmu?
+local function pmu_of(attr, context)
+  local type = attr.type
+  if type == TYPE.hardware or type == TYPE.hw_cache then
+    type = attr.config >> 32
+  end
+  if KINDS[type] and type ~= TYPE.raw then
+    return nil
+  end
+  return require("perfbpf.event.sysfs").select(context, function(pmu) return pmu.type == type end)[1]
+end
+
+---@param attr perfbpf.Attr
+---@param kind string
+---@return string?
+local function probe_name(attr, kind)
+  local place = attr.uprobe_path
+  if kind:find("probe$") and type(place) == "string" then
+    return (kind:find("^u") and "%s:%s:0x%x" or "%s:%s+0x%x"):format(kind, place, attr.config2):gsub("%+0x0$", ""), nil
+  end
+  return nil
+end
+
+---@param attr perfbpf.Attr
+---@return table<string, boolean>
+local function given_fields(attr)
+  local given = {}
+  for field in pairs(attr:fields()) do
+    given[field] = true
+  end
+  if attr.freq then
+    given.sample_period, given.sample_freq = nil, given.sample_period
+  end
+  -- An attr says for itself whether its clock is in use.
+  given.size, given.clockid = nil, given.use_clockid
+  return given
+end
+
+---@param attr perfbpf.Attr
+---@param context perfbpf.event.Context
+---@return perfbpf.event.Spec
+function describe.spec_of(attr, context)
+  local pmu = pmu_of(attr, context)
+  local kind = KINDS[attr.type] or pmu and require("perfbpf.event.pmu").kind(pmu) or "pmu"
+  kind = attr.config & 1 == 1 and RETURN_PROBES[kind] or kind
+  local variant = pmu and require("perfbpf.event.sysfs").variant(pmu, attr) or { attr = attr }
+  local spec, namer = specs.new(kind, { variant }), NAMERS[attr.type]
+  local name = namer and namer(attr, context) or probe_name(attr, kind)
+  spec.name = name or pmu and ("%s/config=0x%x/"):format(pmu.name, attr.config)
+    or ("type=%d,config=0x%x"):format(attr.type, attr.config)
+  spec.given, spec.tracepoint = given_fields(attr), kind == "tracepoint" and name or nil
+  return spec
+end
+
+return describe

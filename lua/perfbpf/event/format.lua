@@ -1,0 +1,153 @@
+-- A tracepoint's format file, as a perfbpf.Type. Offsets and sizes are the kernel's own; the C
+-- declaration only says how to read the bytes.
+local format = {}
+
+local LARGEST_RECORD = 1 << 16
+local LONGEST_LINE = 1024
+local IS_INTEGER_SIZE = { [1] = true, [2] = true, [4] = true, [8] = true }
+
+-- A dynamic array's line gives the size of its locator, so the element's must come from its name.
+local ELEMENT_SIZES = {
+  char = 1, bool = 1, short = 2, int = 4, unsigned = 4, long = 8, ["long long"] = 8,
+  ["long int"] = 8, pid_t = 4, dev_t = 4, size_t = 8, cpumask_t = 8, dma_addr_t = 8,
+}
+
+---@class perfbpf.event.Declaration
+---@field name string
+---@field base string the type, without qualifiers, brackets or __data_loc
+---@field is_array boolean
+---@field count? integer nil if the brackets are empty or hold an expression
+---@field locator? "data"|"rel"
+
+---@param size integer
+---@param signed boolean
+---@return perfbpf.Type
+local function integer(size, signed)
+  local name = (signed and "s" or "u") .. size * 8
+  return { kind = "int", size = size, align = size, signed = signed, name = name }
+end
+
+---@param text string such as "__data_loc char[] name" or "unsigned long args[6]"
+---@return perfbpf.event.Declaration?
+local function read_declaration(text)
+  local count, is_array = 1, false
+  local bare = text:gsub("%b[]", function(brackets)
+    local length = brackets:match("^%[(%d%d?%d?%d?%d?)%]$")
+    count, is_array = count and length and count * tonumber(length), true
+    count = count and count <= LARGEST_RECORD and count or nil
+    return " "
+  end)
+  local words, locator = {}, nil
+  for word in bare:gsub("%*", " * "):gmatch("%S+") do
+    locator = word:match("^__(%a+)_loc$") or locator
+    local is_qualifier = word == "const" or word == "volatile" or word:find("^__%a+_loc$")
+    words[#words + 1] = not is_qualifier and word or nil
+  end
+  local name = table.remove(words)
+  if not name or not name:find("^[%a_][%w_]*$") then
+    return nil
+  end
+  local base = table.concat(words, " ")
+  return { name = name, base = base, is_array = is_array, count = count, locator = locator }
+end
+
+--- Nil for a struct, or a typedef that is not known here.
+---@param base string
+---@return integer? size
+local function size_by_name(base)
+  local bits = base:match("^_*[us](%d+)$") or base:match("^u?int(%d+)_t$")
+    or base:match("^__[bl]e(%d+)$")
+  local plain = base:gsub("^unsigned ", ""):gsub("^signed ", "")
+  local size = base:find("%*$") and 8 or bits and tonumber(bits) // 8 or ELEMENT_SIZES[plain]
+  return IS_INTEGER_SIZE[size] and math.tointeger(size) or nil
+end
+
+--- The element of an array whose length varies; bytes when its size is unknown.
+---@param base string
+---@param signed boolean
+---@return perfbpf.Type
+local function open_element(base, signed)
+  local size = size_by_name(base)
+  return integer(size or 1, size ~= nil and signed)
+end
+
+---@param declared perfbpf.event.Declaration
+---@param size integer
+---@param signed boolean
+---@return perfbpf.Type
+local function fixed_array(declared, size, signed)
+  local count = declared.count
+  local element_size = size_by_name(declared.base)
+    or count and count > 0 and size % count == 0 and size // count
+  if IS_INTEGER_SIZE[element_size] and size % element_size == 0 and not declared.base:find("^struct [^*]*$") then
+    local element = integer(element_size --[[@as integer]], signed)
+    return { kind = "array", element = element, count = size // element_size, size = size, align = element_size }
+  end
+  return { kind = "bytes", size = size, align = 1 }
+end
+
+---@param declared perfbpf.event.Declaration
+---@param size integer
+---@param signed boolean
+---@return perfbpf.Type
+local function type_of(declared, size, signed)
+  local base = declared.base
+  if declared.locator and size == 4 then
+    local element = base == "char" and { kind = "string", size = 1, align = 1 } or open_element(base, signed)
+    return { kind = "dynamic", size = 4, align = 4, element = element, relative = declared.locator == "rel" or nil }
+  elseif base == "char" and (declared.is_array or size == 0) then
+    return { kind = "string", size = size, align = 1, flexible = size == 0 or nil }
+  elseif size == 0 then
+    local element = open_element(base, signed)
+    return { kind = "array", element = element, count = 0, size = 0, align = element.size, flexible = true }
+  elseif declared.is_array then
+    return fixed_array(declared, size, signed)
+  elseif base == "bool" and size == 1 then
+    return { kind = "bool", size = 1, align = 1, name = "bool" }
+  end
+  return IS_INTEGER_SIZE[size] and integer(size, signed) or { kind = "bytes", size = size, align = 1 }
+end
+
+---@param line string
+---@return perfbpf.Field?
+local function read_field(line)
+  local text, offset, size = line:match("^%s*field:([^;]*);%s*offset:(%d+);%s*size:(%d+);")
+  local declared = text and #line <= LONGEST_LINE and read_declaration(text)
+  if not declared or tonumber(offset) + 0.0 + tonumber(size) > LARGEST_RECORD then
+    return nil
+  end
+  local signed = line:find(";%s*signed:1;") ~= nil
+  return { name = declared.name, offset = tonumber(offset), type = type_of(declared, tonumber(size), signed) }
+end
+
+---@param text string
+---@param name string the tracepoint's
+---@return perfbpf.Type? payload
+---@return string? problem
+function format.parse(text, name)
+  local fields, taken, size = {}, {}, 0
+  for line in text:gmatch("[^\n]+") do
+    if line:find("^print fmt:") then
+      break
+    elseif line:find("^%s*field:") then
+      local field = read_field(line)
+      if not field then
+        return nil, "unexpected line " .. require("perfbpf.util.check").describe(line)
+      end
+      -- A few tracepoints use one name twice.
+      local written = field.name --[[@as string]]
+      while taken[field.name] do
+        taken[written] = taken[written] + 1
+        field.name = written .. "_" .. taken[written]
+      end
+      fields[#fields + 1], taken[field.name] = field, 1
+      size = math.max(size, field.offset + field.type.size)
+    end
+  end
+  if size == 0 then
+    return nil, "it lists no fields"
+  end
+  return { kind = "struct", name = name, fields = fields, size = size, align = 1 }
+end
+
+return format

@@ -1,0 +1,131 @@
+-- The names that mean the same on every machine: hardware, software and tool events, cache events
+-- and raw codes.
+local specs = require "perfbpf.event.spec"
+
+local generic = {}
+
+local TYPE = specs.TYPE
+
+--- By type, and then by config + 1: the name, what it counts, and perf's other name for it.
+---@type table<integer, { [1]: string, [2]: string, alias: string? }[]>
+generic.EVENTS = {
+  [TYPE.hardware] = {
+    { "cycles", "CPU cycles, at the current clock speed", alias = "cpu-cycles" },
+    { "instructions", "Instructions retired" },
+    { "cache-references", "Cache accesses, usually of the last level" },
+    { "cache-misses", "Cache misses, usually of the last level" },
+    { "branches", "Branch instructions retired", alias = "branch-instructions" },
+    { "branch-misses", "Branches mispredicted" },
+    { "bus-cycles", "Bus cycles" },
+    { "stalled-cycles-frontend", "Cycles stalled in issue", alias = "idle-cycles-frontend" },
+    { "stalled-cycles-backend", "Cycles stalled in retirement", alias = "idle-cycles-backend" },
+    { "ref-cycles", "CPU cycles, at a fixed reference speed" },
+  },
+  [TYPE.software] = {
+    { "cpu-clock", "Nanoseconds on a per-CPU timer" },
+    { "task-clock", "Nanoseconds that the task ran" },
+    { "page-faults", "Page faults", alias = "faults" },
+    { "context-switches", "Context switches", alias = "cs" },
+    { "cpu-migrations", "Moves of a task to another CPU", alias = "migrations" },
+    { "minor-faults", "Page faults that needed no I/O" },
+    { "major-faults", "Page faults that needed I/O" },
+    { "alignment-faults", "Unaligned accesses that the kernel fixed up" },
+    { "emulation-faults", "Instructions that the kernel emulated" },
+    { "dummy", "Counts nothing; carries side-band records" },
+    { "bpf-output", "Carries the output of BPF programs" },
+    { "cgroup-switches", "Context switches to a task of another cgroup" },
+  },
+}
+
+--- Times that pb.stat takes itself, as perf stat does.
+generic.TOOLS = {
+  duration_time = "Nanoseconds of wall-clock time",
+  user_time = "Nanoseconds of CPU time in user space",
+  system_time = "Nanoseconds of CPU time in the kernel",
+}
+
+local BY_NAME = {}
+for type, events in pairs(generic.EVENTS) do
+  for index, names in ipairs(events) do
+    BY_NAME[names[1]] = { type, index - 1 }
+    BY_NAME[names.alias or names[1]] = BY_NAME[names[1]]
+  end
+end
+
+--- The code of "r1a8" or "r0x1a8".
+---@param folded string
+---@return integer?
+function generic.raw_code(folded)
+  local digits = folded:match("^r0x(%x+)$") or folded:match("^r(%x+)$")
+  return digits and specs.number("0x" .. digits)
+end
+
+---@param name string
+---@return integer? type
+---@return integer? config
+function generic.encode(name)
+  local folded = specs.fold(name)
+  if BY_NAME[folded] then
+    return BY_NAME[folded][1], BY_NAME[folded][2]
+  end
+  local config = generic.raw_code(folded)
+  if config then
+    return TYPE.raw, config
+  end
+  config = require("perfbpf.event.cache").encode(folded)
+  return config and TYPE.hw_cache, config
+end
+
+--- The same event on one core type of a hybrid CPU.
+---@param type integer
+---@param config integer
+---@param pmu perfbpf.event.Pmu
+---@return perfbpf.Attr
+function generic.attr_on(type, config, pmu)
+  if type == TYPE.raw then
+    return specs.attr(pmu.type, config)
+  end
+  return specs.attr(type, pmu.type << 32 | config)
+end
+
+--- An event of the CPU's own counters, on each core type if there are several.
+---@param type integer
+---@param config integer
+---@param context perfbpf.event.Context
+---@return perfbpf.event.Spec
+function generic.hardware(type, config, context)
+  local sysfs = require "perfbpf.event.sysfs"
+  local cores, variants = sysfs.core_types(context), {}
+  if #cores > 1 and (type == TYPE.raw or sysfs.takes_generic_events(cores[1])) then
+    for index, pmu in ipairs(cores) do
+      variants[index] = sysfs.variant(pmu, generic.attr_on(type, config, pmu))
+    end
+  end
+  local spec = specs.new("hardware", variants[1] and variants or { { attr = specs.attr(type, config) } })
+  if #cores > 1 and not variants[1] then
+    specs.note(spec, "before Linux 6.6 a generic event counts on only one of this CPU's core "
+      .. "types; name each PMU's own event to cover them all")
+  end
+  return spec
+end
+
+---@param name string
+---@param context perfbpf.event.Context
+---@return perfbpf.event.Spec?
+function generic.find(name, context)
+  local tool = name:lower():gsub("%-", "_")
+  if generic.TOOLS[tool] then
+    local spec = specs.new("tool", {})
+    spec.tool, spec.unit = tool, "ns"
+    return spec
+  end
+  local type, config = generic.encode(name)
+  if not type or not config then
+    return nil
+  elseif type == TYPE.software then
+    return specs.new("software", { { attr = specs.attr(type, config) } })
+  end
+  return generic.hardware(type, config, context)
+end
+
+return generic

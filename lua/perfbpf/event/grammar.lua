@@ -1,0 +1,155 @@
+-- Splits an event string into groups and members. Every scan moves forward, so the time is linear.
+--
+--   list   = item { "," item }
+--   item   = member | [ name ] "{" member { "," member } "}" [ ":" modifiers ]
+--   member = head [ "/" terms "/" [ modifiers ] ]
+local grammar = {}
+
+---@class perfbpf.event.Member
+---@field text string as written, trimmed
+---@field head string what precedes the terms
+---@field terms? string what lies between the slashes
+---@field tail? string what follows them
+---@field is_probe? boolean
+
+---@class perfbpf.event.Item
+---@field members perfbpf.event.Member[]
+---@field is_group? boolean
+---@field modifiers? string the group's
+
+local PROBES = { uprobe = true, uretprobe = true, kprobe = true, kretprobe = true, usdt = true }
+local NESTING = { ["("] = 1, [")"] = -1, ["<"] = 1, [">"] = -1 }
+
+---@param text string
+---@return string
+function grammar.trim(text)
+  local first = text:find("%S")
+  return first and text:match(".*%S", first) or ""
+end
+
+--- Finds the next character of a set, outside single quotes.
+---@param text string
+---@param set string such as "[/']"; it must include the quote
+---@param position integer
+---@return integer?
+function grammar.find_unquoted(text, set, position)
+  local found = text:find(set, position)
+  while found and text:sub(found, found) == "'" do
+    local closing = text:find("'", found + 1, true)
+    found = closing and text:find(set, closing + 1)
+  end
+  return found
+end
+
+--- A probe has slashes in its path, and may have commas in a C++ signature.
+---@param text string
+---@param position integer
+---@return integer stop
+local function skip_probe(text, position)
+  local depth = 0
+  for stop, character in text:gmatch("()([,}()<>])", position) do
+    if depth <= 0 and not NESTING[character] then
+      return stop --[[@as integer]]
+    end
+    depth = depth + (NESTING[character] or 0)
+  end
+  return #text + 1
+end
+
+---@param text string
+---@param position integer
+---@return perfbpf.event.Member? member
+---@return integer|string stop the position after it, or what is wrong
+local function read_member(text, position)
+  local prefix = (text:match("^(%a+)%s*:", position) or ""):lower()
+  if PROBES[prefix] then
+    local stop = skip_probe(text, position)
+    local written = grammar.trim(text:sub(position, stop - 1))
+    return { text = written, head = prefix .. written:match(":.*"), is_probe = true }, stop
+  end
+  local stop = text:find("[,{}/]", position) or #text + 1
+  if prefix == "mem" and text:find("^/%s*%d", stop) then -- a breakpoint's length
+    stop = text:find("[,{}/]", stop + 1) or #text + 1
+  end
+  local member = { head = grammar.trim(text:sub(position, stop - 1)) }
+  if text:sub(stop, stop) == "/" then
+    local closing = grammar.find_unquoted(text, "[/']", stop + 1)
+    if not closing then
+      return nil, "a '/' opens terms that no '/' closes, as in 'cpu/event=0x3c/'"
+    end
+    member.terms = text:sub(stop + 1, closing - 1)
+    stop = text:find("[,{}]", closing) or #text + 1
+    member.tail = text:sub(closing + 1, stop - 1)
+  end
+  member.text = grammar.trim(text:sub(position, stop - 1))
+  return member, stop
+end
+
+---@param text string
+---@param position integer
+---@return integer
+local function skip_spaces(text, position)
+  return text:find("%S", position) or #text + 1
+end
+
+---@param text string
+---@param position integer of the opening brace
+---@return perfbpf.event.Item? item
+---@return integer|string stop
+local function read_group(text, position)
+  local members = {}
+  repeat
+    local member, stop = read_member(text, skip_spaces(text, position + 1))
+    if not member then
+      return nil, stop
+    end
+    members[#members + 1], position = member, stop --[[@as integer]]
+  until text:sub(position, position) ~= ","
+  if text:sub(position, position) ~= "}" then
+    return nil, position > #text and "a '{' has no '}'" or "groups cannot be nested"
+  end
+  local stop = text:find("[,{}]", position + 1) or #text + 1
+  local tail = text:sub(position + 1, stop - 1):gsub("%s", "")
+  if tail ~= "" and not tail:find("^:.") then
+    return nil, "only ',' or modifiers such as ':u' may follow a '}'"
+  end
+  return { members = members, is_group = true, modifiers = tail:sub(2) }, stop
+end
+
+---@param text string
+---@param position integer
+---@return perfbpf.event.Item? item
+---@return integer|string stop
+local function read_item(text, position)
+  local after_name = skip_spaces(text, text:match("^[%w_]*()", position))
+  if text:sub(after_name, after_name) == "{" then
+    return read_group(text, after_name)
+  end
+  local member, stop = read_member(text, position)
+  return member and { members = { member } }, stop
+end
+
+---@param text string
+---@return perfbpf.event.Item[]? items
+---@return string? problem
+function grammar.split(text)
+  local items, position = {}, 0
+  repeat
+    local item, stop = read_item(text, skip_spaces(text, position + 1))
+    if not item then
+      return nil, stop --[[@as string]]
+    end
+    for _, member in ipairs(item.members) do
+      if member.text == "" then
+        return nil, "an event's name is missing"
+      end
+    end
+    items[#items + 1], position = item, stop --[[@as integer]]
+  until text:sub(position, position) ~= ","
+  if position <= #text then
+    return nil, ("unexpected '%s' at character %d"):format(text:sub(position, position), position)
+  end
+  return items
+end
+
+return grammar

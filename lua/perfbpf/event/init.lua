@@ -1,0 +1,155 @@
+-- Events, from any of their forms to Specs: the one form that the rest of the library takes.
+local Context = require "perfbpf.event.context"
+local check = require "perfbpf.util.check"
+local core = require "perfbpf.native"
+local errno = require "perfbpf.util.errno"
+local forms = require "perfbpf.event.forms"
+local specs = require "perfbpf.event.spec"
+
+local event = {}
+
+--- An event: a name in perf's syntax, an attr, or a table of attr fields with an optional name at
+--- [1] and a result key in `name`.
+---@alias perfbpf.Event string|perfbpf.Attr|table
+
+--- Several events: a string such as "a,b" or "{a,b}:u", or a list whose named keys apply to every
+--- member. They are independent unless written in braces or given `group = true`.
+---@alias perfbpf.Events perfbpf.Event|perfbpf.Event[]
+
+-- The kernel ignores each of these fields unless its bit is set too.
+local ENABLING_BITS = { clockid = "use_clockid", wakeup_watermark = "watermark" }
+
+---@param spec perfbpf.event.Spec
+local function set_enabling_bits(spec)
+  for field, bit in pairs(ENABLING_BITS) do
+    if spec.given[field] and not spec.given[bit] then
+      specs.set(spec, bit, true)
+    end
+  end
+end
+
+--- A repeated name gets "#2", "#3", but never a key that another event was given.
+---@param list perfbpf.event.Spec[]
+local function make_names_unique(list)
+  local taken, repeats = {}, {}
+  for _, spec in ipairs(list) do
+    taken[spec.name] = true
+  end
+  for _, spec in ipairs(list) do
+    local name = spec.name
+    if repeats[name] then
+      repeat
+        repeats[name] = repeats[name] + 1
+        spec.name = name .. "#" .. repeats[name]
+      until not taken[spec.name]
+    else
+      repeats[name] = 1
+    end
+  end
+end
+
+---@param events any
+---@param keep_going boolean?
+---@return perfbpf.event.Spec[]?, string?, integer?
+local function expand(events, keep_going)
+  local context <close> = Context.new(keep_going)
+  return forms.expand(events, context)
+end
+
+---@param events any
+---@param list perfbpf.event.Spec[]?
+---@param message string?
+---@param code integer?
+---@return perfbpf.event.Spec?, string?, integer?
+local function only(events, list, message, code)
+  if list and #list > 1 then
+    local text = "%s names %d events ('%s', '%s'%s), but one is needed here"
+    local what = type(events) == "string" and check.describe(events) or "the list"
+    local more = #list > 2 and ", ..." or ""
+    return nil, text:format(what, #list, list[1].name, list[2].name, more), errno.EINVAL
+  end
+  return list and list[1], message, code
+end
+
+--- With `keep_going`, a member that fails stays in the list as `{ name, error, errno }`.
+---@param events perfbpf.Events
+---@param options? { keep_going: boolean? }
+---@return perfbpf.event.Spec[]? specs
+---@return string? message
+---@return integer? errno
+function event.parse(events, options)
+  if type(events) == "table" and next(events) == nil then
+    check.raise("the list of events is empty")
+  end
+  local list, message, code = expand(events, options and options.keep_going)
+  if not list then
+    return nil, message, code
+  end
+  for _, spec in ipairs(list) do
+    set_enabling_bits(spec)
+  end
+  make_names_unique(list)
+  return list
+end
+
+--- As `parse`, but refuses a list, and a glob with several matches.
+---@param given perfbpf.Event
+---@return perfbpf.event.Spec? spec
+---@return string? message
+---@return integer? errno
+function event.parse_one(given)
+  return only(given, event.parse(given))
+end
+
+--- Gives a `perf_event_attr` that holds what the event says, and no defaults. For a name that spans
+--- several PMUs it gives the first.
+---@param given perfbpf.Event
+---@return perfbpf.Attr? attr
+---@return string? message
+---@return integer? errno
+function event.attr(given)
+  local spec, message, code = only(given, expand(given))
+  if not spec then
+    return nil, message, code
+  elseif not spec.attr then
+    local text = "'%s' has no attr: it is not a kernel event, and only pb.stat measures it"
+    return nil, text:format(spec.name), errno.EINVAL
+  end
+  return spec.attr
+end
+
+--- A Spec round that very attr, with a readable name.
+---@param attr perfbpf.Attr
+---@return perfbpf.event.Spec
+function event.from_attr(attr)
+  if not core.is_attr(attr) then
+    check.wrong_type(attr, "attr", "a perfbpf.attr (see pb.attr)")
+  end
+  local context <close> = Context.new()
+  return require("perfbpf.event.describe").spec_of(attr, context)
+end
+
+--- The format of the tracepoint with this id: common_* fields included, offsets from the record's
+--- start.
+---@param id integer
+---@return perfbpf.Type? payload
+---@return string? message
+---@return integer? errno
+function event.payload_of_id(id)
+  local context <close> = Context.new()
+  return require("perfbpf.event.tracepoint").payload(id, context)
+end
+
+--- A tracepoint's format; nil for other kinds of event.
+---@param spec perfbpf.event.Spec
+---@return perfbpf.Type? payload
+---@return string? message
+---@return integer? errno
+function event.payload(spec)
+  if spec.kind ~= "tracepoint" then
+    return nil
+  end
+  return event.payload_of_id(spec.attr.config)
+end
+
+return event

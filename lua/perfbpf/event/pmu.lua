@@ -1,0 +1,241 @@
+-- Events of the PMUs in sysfs: "cpu/event=0xd1,umask=0x20/", "msr/tsc/", and bare aliases.
+local check = require "perfbpf.util.check"
+local errno = require "perfbpf.util.errno"
+local generic = require "perfbpf.event.generic"
+local specs = require "perfbpf.event.spec"
+local sysfs = require "perfbpf.event.sysfs"
+local terms = require "perfbpf.event.terms"
+
+local pmus = {}
+
+local CONFIGS = { config = true, config1 = true, config2 = true, config3 = true, config4 = true }
+
+local KINDS = {
+  software = "software", tracepoint = "tracepoint", breakpoint = "breakpoint",
+  uprobe = "uprobe", kprobe = "kprobe",
+}
+
+--- An event being put together on one PMU.
+---@class perfbpf.event.Draft
+---@field pmu perfbpf.event.Pmu
+---@field attr perfbpf.Attr
+---@field alias? perfbpf.event.Alias
+---@field has_event? boolean a name has chosen the event
+---@field missing table<string, boolean> the terms that its alias leaves to the user
+
+---@param pmu perfbpf.event.Pmu
+---@return perfbpf.event.Kind
+function pmus.kind(pmu)
+  return pmu.is_core and "hardware" or KINDS[pmu.name] or "pmu"
+end
+
+--- Spreads a value over the bits that a format lists, lowest first.
+---@param draft perfbpf.event.Draft
+---@param term perfbpf.event.Term
+---@param format string
+---@return string? problem
+local function place(draft, term, format)
+  local field, ranges = format:match("^(%w+):([%d,-]+)$")
+  if not CONFIGS[field] then
+    return ("cannot read the format %s of the term '%s'"):format(check.describe(format), term.name)
+  end
+  local bits = require("perfbpf.util.cpus").parse(ranges)
+  local value, problem = terms.number(term, (1 << #bits) - 1)
+  if not value then
+    return problem
+  end
+  local word = draft.attr[field]
+  for index, bit in ipairs(bits) do
+    word = word & ~(1 << bit) | (value >> index - 1 & 1) << bit
+  end
+  draft.attr[field], draft.missing[term.key] = word, nil
+  return nil
+end
+
+---@param pmu perfbpf.event.Pmu
+---@param term perfbpf.event.Term
+---@return string? format
+local function format_of(pmu, term)
+  return CONFIGS[term.key] and term.key .. ":0-63" or sysfs.format(pmu, term.name)
+end
+
+--- An alias's own period is advice for sampling, and must not turn a counter into a sampler.
+---@param draft perfbpf.event.Draft
+---@param alias perfbpf.event.Alias
+---@return string? problem
+local function apply_alias(draft, alias)
+  local list, problem = terms.parse(alias.terms)
+  for _, term in ipairs(list or {}) do
+    local format = format_of(draft.pmu, term)
+    if term.value == "?" then
+      draft.missing[term.key] = true
+    elseif format then
+      problem = problem or place(draft, term, format)
+    elseif not terms.COMMON[term.key] and specs.number(term.value or "1") ~= 0 then
+      local text = "'%s' needs the term '%s', which this kernel's PMU %s lacks"
+      problem = problem or text:format(alias.name, term.name, draft.pmu.name)
+    end
+  end
+  draft.alias = alias
+  return problem
+end
+
+---@param pmu perfbpf.event.Pmu
+---@param term perfbpf.event.Term
+---@return string problem
+local function unknown_term(pmu, term)
+  local names = {}
+  for _, directory in ipairs { "format", "events" } do
+    for _, name in pairs(sysfs.listing(pmu, directory)) do
+      names[#names + 1] = name
+    end
+  end
+  local problem = terms.unknown(term, names)
+  if not problem:find("?", 1, true) and names[1] then
+    table.sort(names)
+    local shown = table.concat(names, ", ", 1, math.min(#names, 24))
+    problem = ("%s; %s has %s%s"):format(problem, pmu.name, shown, #names > 24 and ", ..." or "")
+  end
+  return problem
+end
+
+--- A term that names an event: an alias, a raw code, a generic event or a vendor's name.
+---@param draft perfbpf.event.Draft
+---@param name string
+---@param context perfbpf.event.Context
+---@return boolean found
+---@return string? problem
+local function apply_name(draft, name, context)
+  local pmu = draft.pmu
+  local alias = sysfs.alias(pmu, name)
+  if alias then
+    return true, apply_alias(draft, alias)
+  end
+  local type, config = generic.encode(name)
+  if config and type == specs.TYPE.raw then
+    draft.attr.config = config
+    return true
+  elseif type and config and (type == pmu.type or pmu.is_core and type ~= specs.TYPE.software) then
+    local is_hybrid = pmu.is_core and #sysfs.core_types(context) > 1
+    draft.attr = is_hybrid and generic.attr_on(type, config, pmu) or specs.attr(type, config)
+    return true
+  end
+  alias = nil
+  return alias ~= nil, alias and apply_alias(draft, alias)
+end
+
+--- A term's part in the event: names come first, then whole words, then the bits within them.
+---@param pmu perfbpf.event.Pmu
+---@param term perfbpf.event.Term
+---@return "name"|"word"|"bits"|"common"
+local function role_of(pmu, term)
+  local is_named_event = term.key == "event" and term.value and term.value:find("^%a")
+  if CONFIGS[term.key] then
+    return "word"
+  elseif sysfs.listing(pmu, "format")[term.key] and not is_named_event then
+    return "bits"
+  end
+  return terms.COMMON[term.key] and "common" or "name"
+end
+
+---@param draft perfbpf.event.Draft
+---@param term perfbpf.event.Term
+---@param context perfbpf.event.Context
+---@return string? problem
+---@return integer? errno
+local function choose_event(draft, term, context)
+  local name = term.key == "event" and term.value or (term.value or "1") == "1" and term.name
+  local found, problem = false, nil
+  if name then
+    found, problem = apply_name(draft, name, context)
+  end
+  if not found then
+    return unknown_term(draft.pmu, { name = name or term.name, key = term.key }), errno.ENOENT
+  elseif draft.has_event then
+    return ("%s is a second event between the slashes"):format(check.describe(name))
+  end
+  draft.has_event = true
+  return problem
+end
+
+---@param pmu perfbpf.event.Pmu
+---@param list perfbpf.event.Term[]
+---@param alias perfbpf.event.Alias?
+---@param context perfbpf.event.Context
+---@return perfbpf.event.Draft?, string?, integer?
+local function build(pmu, list, alias, context)
+  local draft = { pmu = pmu, attr = specs.attr(pmu.type, 0), missing = {}, has_event = alias ~= nil }
+  local problem, code = alias and apply_alias(draft, alias), nil
+  for _, role in ipairs { "name", "word", "bits" } do
+    for _, term in ipairs(list) do
+      if not problem and role_of(pmu, term) == role then
+        if role == "name" then
+          problem, code = choose_event(draft, term, context)
+        else
+          problem = place(draft, term, format_of(pmu, term) or "")
+        end
+      end
+    end
+  end
+  local missing = next(draft.missing)
+  problem = problem or missing and ("it needs a value for the term '%s'"):format(missing)
+  return not problem and draft or nil, problem, code or errno.EINVAL
+end
+
+--- One event on several PMUs, with an alias of each or with terms alone. Of several core types,
+--- those that do not know a name are left out.
+---@param targets { pmu: perfbpf.event.Pmu, alias: perfbpf.event.Alias? }[]
+---@param list perfbpf.event.Term[]
+---@param context perfbpf.event.Context
+---@return perfbpf.event.Spec? spec
+---@return string? problem
+---@return integer? errno
+function pmus.encode(targets, list, context)
+  local variants, first, problem, code = {}, nil, nil, nil
+  for _, target in ipairs(targets) do
+    local draft, reason, reason_code = build(target.pmu, list, target.alias, context)
+    if draft then
+      variants[#variants + 1], first = sysfs.variant(target.pmu, draft.attr), first or draft
+    elseif reason_code ~= errno.ENOENT then
+      return nil, reason, reason_code
+    end
+    problem, code = problem or reason, code or reason and reason_code
+  end
+  if not first then
+    return nil, problem, code
+  end
+  local spec, alias, common = specs.new(pmus.kind(first.pmu), variants), first.alias or {}, {}
+  spec.unit, spec.scale, spec.snapshot = alias.unit, alias.scale, alias.snapshot
+  for _, term in ipairs(list) do
+    common[#common + 1] = role_of(first.pmu, term) == "common" and term or nil
+  end
+  problem = terms.apply(spec, common)
+  return not problem and spec or nil, problem, problem and errno.EINVAL
+end
+
+--- The PMUs that "name/.../" means.
+---@param name string
+---@param context perfbpf.event.Context
+---@return { pmu: perfbpf.event.Pmu }[]
+function pmus.named(name, context)
+  local targets = {}
+  for index, pmu in ipairs(context:once("match " .. name, sysfs.match, name, context)) do
+    targets[index] = { pmu = pmu }
+  end
+  return targets
+end
+
+--- The PMUs that have an alias of this name.
+---@param name string
+---@param context perfbpf.event.Context
+---@return { pmu: perfbpf.event.Pmu, alias: perfbpf.event.Alias }[]
+function pmus.with_alias(name, context)
+  local targets = {}
+  for _, pmu in ipairs(sysfs.all(context)) do
+    local alias = sysfs.alias(pmu, name)
+    targets[#targets + 1] = alias and { pmu = pmu, alias = alias }
+  end
+  return targets
+end
+
+return pmus

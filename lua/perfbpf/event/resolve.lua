@@ -1,0 +1,214 @@
+-- Resolves one member of an event string, trying each source of names in turn.
+local errno = require "perfbpf.util.errno"
+local generic = require "perfbpf.event.generic"
+local modifiers = require "perfbpf.event.modifiers"
+
+local resolve = {}
+
+--- A member, taken apart at its first colon.
+---@class perfbpf.event.Query
+---@field head string without spaces
+---@field written string the head, with its spaces
+---@field name string up to the first colon
+---@field rest string from that colon on, or empty
+---@field terms perfbpf.event.Term[]
+---@field has_terms boolean whether there are slashes
+---@field obstacle? { [1]: string, [2]: integer } why a source could not be asked
+
+---@class perfbpf.event.Found
+---@field specs perfbpf.event.Spec[]
+---@field rest string the modifiers that the source left, with their colon
+---@field took_terms? boolean
+---@field modifiers perfbpf.event.Modifiers
+
+--- Gives nothing if the name is not this source's, and a refusal if it is but is wrong.
+---@alias perfbpf.event.Source
+---| fun(query: perfbpf.event.Query, context: perfbpf.event.Context): table?, string?, integer?
+
+---@param query perfbpf.event.Query
+---@return boolean
+local function ends_after_name(query)
+  return query.rest == "" or modifiers.resemble(query.rest:sub(2))
+end
+
+---@param targets table[]
+---@param query perfbpf.event.Query
+---@param context perfbpf.event.Context
+---@return table?, string?, integer?
+local function on_pmus(targets, query, context)
+  if not targets[1] then
+    return nil
+  end
+  local spec, problem, code = require("perfbpf.event.pmu").encode(targets, query.terms, context)
+  return spec and { specs = { spec }, rest = query.rest, took_terms = true }, problem, code
+end
+
+---@type perfbpf.event.Source
+local function from_breakpoint(query)
+  if query.name:lower() ~= "mem" or query.rest == "" then
+    return nil
+  end
+  local spec, rest = require("perfbpf.event.breakpoint").parse(query.written:match(":(.*)"))
+  if not spec then
+    return nil, rest, errno.EINVAL
+  end
+  return { specs = { spec }, rest = rest }
+end
+
+---@type perfbpf.event.Source
+local function from_generic(query, context)
+  local spec = generic.find(query.name, context)
+  return spec and { specs = { spec }, rest = query.rest }
+end
+
+---@type perfbpf.event.Source
+local function from_pmu(query, context)
+  local is_pmu = query.has_terms and query.rest == ""
+  return on_pmus(is_pmu and require("perfbpf.event.pmu").named(query.name, context) or {}, query, context)
+end
+
+---@type perfbpf.event.Source
+local function from_alias(query, context)
+  return on_pmus(require("perfbpf.event.pmu").with_alias(query.name, context), query, context)
+end
+
+---@type perfbpf.event.Source
+local function from_tracepoint(query, context)
+  local name, rest = query.rest:match("^:([^:]+)(.*)$")
+  if not name then
+    return nil
+  end
+  local list, message, code = require("perfbpf.event.tracepoint").find(query.name, name, context)
+  if not list then
+    query.obstacle = not ends_after_name(query) and { message, code } or nil
+    return nil
+  elseif require("perfbpf.event.glob").is_pattern(query.name .. name) then
+    for _, spec in ipairs(list) do
+      spec.name = spec.tracepoint .. rest
+    end
+  end
+  return list[1] and { specs = list, rest = rest }
+end
+
+---@type perfbpf.event.Source
+local function from_vendor(query, context)
+  return on_pmus(require("perfbpf.event.vendor").with_alias(query.name, context), query, context)
+end
+
+---@type perfbpf.event.Source
+local function from_libpfm(query, context)
+  return require("perfbpf.event.libpfm").find(query.head, context)
+end
+
+-- "a:u" is a name with modifiers before it is a tracepoint, and "a:b" the other way round. In the
+-- second order the last three sources serve only to say what is wrong with the modifiers.
+local NAME_FIRST = {
+  from_breakpoint, from_generic, from_pmu, from_alias, from_tracepoint,
+}
+local TRACEPOINT_FIRST = {
+  from_breakpoint, from_tracepoint, from_generic, from_alias,
+}
+local LIBPFM_ONLY = {}
+
+---@param query perfbpf.event.Query
+---@param context perfbpf.event.Context
+---@return table?, string?, integer?
+local function search(query, context)
+  local sources = query.rest:find("^::") and LIBPFM_ONLY
+    or ends_after_name(query) and NAME_FIRST or TRACEPOINT_FIRST
+  for _, source in ipairs(query.name ~= "" and sources or {}) do
+    local found, message, code = source(query, context)
+    if found or message then
+      return found, message, code
+    end
+  end
+  if query.obstacle then
+    return nil, query.obstacle[1], query.obstacle[2]
+  end
+  return nil, nil, errno.ENOENT
+end
+
+---@param member perfbpf.event.Member
+---@param head string
+---@param terms perfbpf.event.Term[]
+---@return perfbpf.event.Query
+local function query_of(member, head, terms)
+  local name, rest = head:match("^([^:]*)(.*)$")
+  return {
+    head = head, written = member.head, name = name, rest = rest, terms = terms,
+    has_terms = member.terms ~= nil,
+  }
+end
+
+--- Spaces mean nothing, unless they stand for the dashes of "page faults".
+---@param member perfbpf.event.Member
+---@param terms perfbpf.event.Term[]
+---@param context perfbpf.event.Context
+---@return table?, string?, integer?
+local function search_spellings(member, terms, context)
+  local spaced = member.head:gsub("%s+", " ")
+  local joined, dashed = spaced:gsub(" ", ""), spaced:gsub("%f[ ] %f[%w]", "-"):gsub("(%W)%-", "%1"):gsub(" ", "")
+  if spaced:find("%w %w") and generic.encode(dashed:match("[^:]*")) then
+    joined = dashed
+  end
+  return search(query_of(member, joined, terms), context)
+end
+
+---@param member perfbpf.event.Member
+---@return perfbpf.event.Found?, string?, integer?
+local function resolve_probe(member)
+  local spec, message, code = require("perfbpf.event.probe").parse(member.head)
+  if not spec then
+    return nil, message, code
+  end
+  spec.name, spec.given = member.text, spec.given or {}
+  spec.attr = spec.variants[1] and spec.variants[1].attr
+  return { specs = { spec }, rest = "", modifiers = {} }
+end
+
+---@param found perfbpf.event.Found
+---@param member perfbpf.event.Member
+---@param terms perfbpf.event.Term[]
+---@return string? problem
+local function finish(found, member, terms)
+  local tail = (member.tail or ""):gsub("%s", "")
+  if found.rest == ":" or tail == ":" then
+    return "a ':' must be followed by modifiers, such as ':u'"
+  end
+  local letters, problem = modifiers.parse(found.rest:gsub("^:", "") .. tail:gsub("^:", ""))
+  found.modifiers = letters or {}
+  for _, spec in ipairs(found.specs) do
+    if terms[1] and not found.took_terms then
+      problem = problem or require("perfbpf.event.terms").apply(spec, terms)
+    end
+    spec.name = spec.name == "" and member.text or spec.name
+  end
+  return problem
+end
+
+--- A name that no source knows gives ENOENT and no message.
+---@param member perfbpf.event.Member
+---@param context perfbpf.event.Context
+---@return perfbpf.event.Found? found
+---@return string? problem
+---@return integer? errno
+function resolve.member(member, context)
+  if member.is_probe then
+    return resolve_probe(member)
+  end
+  local terms, problem = {}, nil
+  if member.terms then
+    terms, problem = require("perfbpf.event.terms").parse(member.terms)
+  end
+  if not terms then
+    return nil, problem, errno.EINVAL
+  end
+  local found, message, code = search_spellings(member, terms, context)
+  if not found then
+    return nil, message, code
+  end
+  problem = finish(found, member, terms)
+  return not problem and found or nil, problem, problem and errno.EINVAL
+end
+
+return resolve

@@ -1,0 +1,108 @@
+-- Specs: events once their names are resolved.
+local core = require "perfbpf.native"
+
+local specs = {}
+
+---@alias perfbpf.event.Kind
+---| "hardware" | "software" | "tracepoint" | "breakpoint" | "pmu" | "tool"
+---| "uprobe" | "uretprobe" | "kprobe" | "kretprobe" | "usdt"
+
+--- An event on one PMU.
+---@class perfbpf.event.Variant
+---@field attr perfbpf.Attr
+---@field pmu? string
+---@field cpus? integer[] the PMU's cpumask, or the CPUs of its core type
+---@field per_socket? boolean it counts for a whole package, and cannot follow a task
+
+---@class perfbpf.event.Spec
+---@field name string the key of its result
+---@field kind perfbpf.event.Kind
+---@field variants perfbpf.event.Variant[]
+---@field attr perfbpf.Attr the first variant's; a tool event has none
+---@field given table<string, boolean> the attr fields that the user set
+---@field group? integer shared by the members of a group, whose leader comes first
+---@field weak? boolean `:W`: the group may be split if it does not fit
+---@field max_precise? boolean `:P`: the highest precise_ip that opens
+---@field unit? string
+---@field scale? number
+---@field snapshot? boolean the value is a level, such as a temperature, and not a running total
+---@field tool? "duration_time"|"user_time"|"system_time"
+---@field tracepoint? string its own spelling, as "system:name"
+---@field probe? table
+---@field notes? string[]
+---@field sample_bits? integer what modifiers and terms add to any sample_type
+---@field error? string why it failed, under `keep_going`
+---@field errno? integer
+
+specs.TYPE = { hardware = 0, software = 1, tracepoint = 2, hw_cache = 3, raw = 4, breakpoint = 5 }
+
+--- Letter case, and "_" for "-", make no difference to a name.
+---@param name string
+---@return string
+function specs.fold(name)
+  return (name:lower():gsub("_", "-"))
+end
+
+--- An unsigned 64-bit number, in decimal or with 0x; nil if it is malformed or too large.
+---@param text string
+---@return integer?
+function specs.number(text)
+  if text:find("^0[xX]%x+$") then
+    local digits = text:match("^0[xX]0*(.*)")
+    return #digits <= 16 and tonumber("0" .. digits, 16) or nil
+  elseif text:find("^%d+$") then
+    local digits = text:match("^0*(.*)")
+    local fits = #digits < 20 or #digits == 20 and digits <= "18446744073709551615"
+    return fits and tonumber("0" .. digits, 10) or nil
+  end
+  return nil
+end
+
+---@param type integer
+---@param config integer
+---@return perfbpf.Attr
+function specs.attr(type, config)
+  local attr = core.attr()
+  attr.type, attr.config = type, config
+  return attr
+end
+
+---@param kind perfbpf.event.Kind
+---@param variants perfbpf.event.Variant[]
+---@return perfbpf.event.Spec
+function specs.new(kind, variants)
+  local attr = variants[1] and variants[1].attr
+  return { name = "", kind = kind, variants = variants, attr = attr, given = {} }
+end
+
+--- Sets a field on every variant, as the user's own choice.
+---@param spec perfbpf.event.Spec
+---@param field string
+---@param value any
+function specs.set(spec, field, value)
+  for _, variant in ipairs(spec.variants) do
+    variant.attr[field] = value
+  end
+  spec.given[field] = true
+end
+
+--- Adds to sample_type in a way that survives a table's own sample_type.
+---@param spec perfbpf.event.Spec
+---@param names? string
+function specs.add_samples(spec, names)
+  local scratch = core.attr()
+  scratch.sample_type = names or 0
+  spec.sample_bits = (spec.sample_bits or 0) | scratch.sample_type
+  for _, variant in ipairs(spec.variants) do
+    variant.attr.sample_type = variant.attr.sample_type | spec.sample_bits
+  end
+end
+
+---@param spec perfbpf.event.Spec
+---@param sentence string
+function specs.note(spec, sentence)
+  spec.notes = spec.notes or {}
+  table.insert(spec.notes, sentence)
+end
+
+return specs

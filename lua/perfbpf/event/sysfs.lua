@@ -1,0 +1,169 @@
+-- The PMUs that the kernel describes in sysfs, or in the tree that SYSFS_PATH names.
+local core = require "perfbpf.native"
+local cpus = require "perfbpf.util.cpus"
+local file = require "perfbpf.util.file"
+local specs = require "perfbpf.event.spec"
+
+local sysfs = {}
+
+---@class perfbpf.event.Pmu
+---@field name string
+---@field path string
+---@field type integer
+---@field is_core boolean it has the CPU's own counters
+---@field cpus? string the CPUs of its core type
+---@field cpumask? string one CPU for each package that it covers
+---@field listings table<string, table<string, string>>
+
+---@class perfbpf.event.Alias
+---@field name string
+---@field terms string
+---@field unit? string
+---@field scale? number
+---@field snapshot? boolean
+
+-- Files beside an alias that describe it, and are not aliases themselves.
+local ALIAS_PROPERTIES = { scale = true, unit = true, snapshot = true, ["per-pkg"] = true }
+
+---@return string
+local function devices()
+  return (os.getenv("SYSFS_PATH") or "/sys") .. "/bus/event_source/devices/"
+end
+
+--- Orders "box_2" before "box_10".
+---@param name string
+---@return string
+local function natural_key(name)
+  return (name:gsub("%d+", function(digits) return ("0"):rep(8 - #digits) .. digits end))
+end
+
+---@return perfbpf.event.Pmu[]
+local function read_all()
+  local root, pmus, keys = devices(), {}, {}
+  for _, name in ipairs(core.list_directory(root) or {}) do
+    local path = root .. name
+    local type, own_cpus = file.integer(path .. "/type"), file.line(path .. "/cpus")
+    if type then
+      local pmu = {
+        name = name, path = path, type = type, cpus = own_cpus, listings = {},
+        cpumask = file.line(path .. "/cpumask"), is_core = name == "cpu" or own_cpus ~= nil,
+      }
+      -- As in perf, the core PMUs lead, and the one that takes plain raw codes leads those.
+      local rank = type == specs.TYPE.raw and 0 or pmu.is_core and 1 or 2
+      pmus[#pmus + 1], keys[pmu] = pmu, rank .. natural_key(name)
+    end
+  end
+  table.sort(pmus, function(a, b) return keys[a] < keys[b] end)
+  return pmus
+end
+
+---@param context perfbpf.event.Context
+---@return perfbpf.event.Pmu[]
+function sysfs.all(context)
+  return (context:once("pmus", read_all))
+end
+
+---@param context perfbpf.event.Context
+---@param wanted fun(pmu: perfbpf.event.Pmu): any
+---@return perfbpf.event.Pmu[]
+function sysfs.select(context, wanted)
+  local pmus = {}
+  for _, pmu in ipairs(sysfs.all(context)) do
+    pmus[#pmus + 1] = wanted(pmu) and pmu or nil
+  end
+  return pmus
+end
+
+---@param name string
+---@param context perfbpf.event.Context
+---@return perfbpf.event.Pmu?
+function sysfs.find(name, context)
+  local folded = specs.fold(name)
+  return sysfs.select(context, function(pmu) return specs.fold(pmu.name) == folded end)[1]
+end
+
+--- The PMU of that name, or else every box that it stands for: "cbox" and "uncore_cbox" both mean
+--- uncore_cbox_0, uncore_cbox_1 and so on. The name may be a glob.
+---@param name string
+---@param context perfbpf.event.Context
+---@return perfbpf.event.Pmu[]
+function sysfs.match(name, context)
+  local exact = sysfs.find(name, context)
+  if exact then
+    return { exact }
+  end
+  local matches = require("perfbpf.event.glob").compile(name)
+  return sysfs.select(context, function(pmu)
+    local family = pmu.name:gsub("_?%d+$", "")
+    return matches(pmu.name) or matches(family)
+      or matches((pmu.name:gsub("^uncore_", ""))) or matches((family:gsub("^uncore_", "")))
+  end)
+end
+
+--- More than one means a hybrid CPU.
+---@param context perfbpf.event.Context
+---@return perfbpf.event.Pmu[]
+function sysfs.core_types(context)
+  return (context:once("cores", sysfs.select, context, function(pmu) return pmu.is_core end))
+end
+
+--- Whether a generic event can be sent to this core type, by its number in the top of `config`.
+--- Intel's hybrid PMUs always took that, and Arm's do from Linux 6.6.
+---@param pmu perfbpf.event.Pmu
+---@return boolean
+function sysfs.takes_generic_events(pmu)
+  local major, minor = core.uname():match("(%d+)%.(%d+)")
+  return pmu.name:find("^cpu_") ~= nil or tonumber(major) * 1000 + tonumber(minor) >= 6006
+end
+
+---@param pmu perfbpf.event.Pmu
+---@param attr perfbpf.Attr
+---@return perfbpf.event.Variant
+function sysfs.variant(pmu, attr)
+  local list = pmu.cpus or pmu.cpumask
+  -- AMD's IBS and Arm's SPE may have a cpumask too, but it lists every CPU that they follow a task on.
+  local follows_tasks = pmu.is_core or pmu.name:find("^arm_spe") or pmu.name:find("^ibs_")
+  local per_socket = pmu.cpumask and not follows_tasks or nil
+  return { attr = attr, pmu = pmu.name, cpus = list and cpus.parse(list), per_socket = per_socket }
+end
+
+--- The files of a PMU's "format" or "events" directory, by their folded names.
+---@param pmu perfbpf.event.Pmu
+---@param directory "format"|"events"
+---@return table<string, string>
+function sysfs.listing(pmu, directory)
+  local names = pmu.listings[directory]
+  if not names then
+    names = {}
+    for _, name in ipairs(core.list_directory(pmu.path .. "/" .. directory) or {}) do
+      names[specs.fold(name)] = not ALIAS_PROPERTIES[name:match("%.([^.]*)$")] and name or nil
+    end
+    pmu.listings[directory] = names
+  end
+  return names
+end
+
+--- Where a term's value goes, such as "config:0-7,32-35".
+---@param pmu perfbpf.event.Pmu
+---@param term string
+---@return string?
+function sysfs.format(pmu, term)
+  local name = sysfs.listing(pmu, "format")[specs.fold(term)]
+  return name and file.line(pmu.path .. "/format/" .. name)
+end
+
+---@param pmu perfbpf.event.Pmu
+---@param written string
+---@return perfbpf.event.Alias?
+function sysfs.alias(pmu, written)
+  local name = sysfs.listing(pmu, "events")[specs.fold(written)]
+  local path = name and pmu.path .. "/events/" .. name
+  local terms = path and file.line(path)
+  return terms and {
+    name = name, terms = terms, unit = file.line(path .. ".unit"),
+    scale = tonumber(file.line(path .. ".scale") or ""),
+    snapshot = file.integer(path .. ".snapshot") == 1 or nil,
+  }
+end
+
+return sysfs

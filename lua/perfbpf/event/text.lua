@@ -1,0 +1,96 @@
+-- Event strings: splits one, resolves each member, and applies its group.
+local check = require "perfbpf.util.check"
+local errno = require "perfbpf.util.errno"
+local grammar = require "perfbpf.event.grammar"
+local modifiers = require "perfbpf.event.modifiers"
+local resolve = require "perfbpf.event.resolve"
+
+local text = {}
+
+local LONGEST_STRING = 64 * 1024
+
+-- Globs multiply, so the length of the string does not bound the number of events.
+local MOST_EVENTS = 65536
+
+---@param written string
+---@param problem string?
+---@return nil, string, integer
+local function malformed(written, problem)
+  return nil, ("event %s: %s"):format(check.describe(written), problem), errno.EINVAL
+end
+
+---@param member perfbpf.event.Member
+---@param inherited perfbpf.event.Modifiers the group's
+---@param context perfbpf.event.Context
+---@return perfbpf.event.Spec[]?, string?, integer?
+local function expand_member(member, inherited, context)
+  local found, message, code = resolve.member(member, context)
+  if not found then
+    local is_unknown = code == errno.ENOENT and message == nil
+    local reason = is_unknown and require("perfbpf.event.unknown").explain(member, context)
+    local format = is_unknown and "unknown event %s%s" or "event %s: %s"
+    message = member.is_probe and message or format:format(check.describe(member.text), reason or message)
+    local failed = { name = member.text, error = message, errno = code, variants = {}, given = {} }
+    return context.keep_going and { failed } or nil, message, code
+  end
+  for _, spec in ipairs(found.specs) do
+    modifiers.apply(spec, found.modifiers, inherited)
+    inherited = modifiers.for_followers(inherited)
+  end
+  return found.specs
+end
+
+---@param item perfbpf.event.Item
+---@param list perfbpf.event.Spec[] receives the item's events
+---@param context perfbpf.event.Context
+---@return true?, string?, integer?
+local function expand_item(item, list, context)
+  local inherited, problem = modifiers.parse(item.modifiers or "")
+  if not inherited then
+    return malformed("{...}:" .. item.modifiers, problem)
+  end
+  local group = item.is_group and context:new_group() or nil
+  for _, member in ipairs(item.members) do
+    local found, message, code = expand_member(member, inherited, context)
+    if not found then
+      return nil, message, code
+    end
+    context.events = context.events + #found
+    if context.events > MOST_EVENTS then
+      return nil, ("the list names more than %d events"):format(MOST_EVENTS), errno.E2BIG
+    end
+    for _, spec in ipairs(found) do
+      spec.group, list[#list + 1] = spec.kind ~= "tool" and group or nil, spec
+    end
+    inherited = found[1].attr and modifiers.for_followers(inherited) or inherited
+  end
+  return true
+end
+
+---@param written string
+---@param context perfbpf.event.Context
+---@return perfbpf.event.Spec[]? specs
+---@return string? message
+---@return integer? errno
+function text.expand(written, context)
+  if #written > LONGEST_STRING then
+    local message = "an event string of %d bytes is over the limit of 64 KiB; pass a list instead"
+    return nil, message:format(#written), errno.E2BIG
+  elseif written:find("\0", 1, true) then
+    return malformed(written, "it holds a NUL byte")
+  end
+  local items, problem = grammar.split(written)
+  if not items then
+    return malformed(written, problem)
+  end
+  local list = {}
+  for _, item in ipairs(items) do
+    local expanded, message, code = expand_item(item, list, context)
+    if not expanded then
+      return nil, message, code
+    end
+  end
+  return list
+end
+
+return text

@@ -1,0 +1,110 @@
+-- Tracepoints: "system:name", with globs in either part.
+local errno = require "perfbpf.util.errno"
+local specs = require "perfbpf.event.spec"
+local tracefs = require "perfbpf.event.tracefs"
+
+local tracepoint = {}
+
+-- Finding a name from its id reads thousands of files, so the names met so far are kept. An id may
+-- be reused once a module or a dynamic event is gone, so each is checked before it is believed.
+---@type table<integer, string>
+local names_by_id = {}
+
+---@param name string "system:name"
+---@param context perfbpf.event.Context
+---@return integer? id
+---@return integer? errno
+local function id_of(name, context)
+  local text, _, code = tracefs.read(context, name, "id")
+  local id = text and math.tointeger(tonumber(text))
+  if id then
+    names_by_id[id] = name
+  end
+  return id, code
+end
+
+--- The names, as "system:name", that two globs match.
+---@param system_glob string
+---@param name_glob string
+---@param context perfbpf.event.Context
+---@return string[]
+function tracepoint.match(system_glob, name_glob, context)
+  local glob, found = require "perfbpf.event.glob", {}
+  local is_system, is_name = glob.compile(system_glob), glob.compile(name_glob)
+  for _, system in ipairs(tracefs.names(context)) do
+    for _, name in ipairs(is_system(system) and tracefs.names(context, system) or {}) do
+      found[#found + 1] = is_name(name) and system .. ":" .. name or nil
+    end
+  end
+  return found
+end
+
+--- Gives an empty list if nothing matches, and a refusal if tracefs cannot tell.
+---@param system string
+---@param name string
+---@param context perfbpf.event.Context
+---@return perfbpf.event.Spec[]? specs
+---@return string? message
+---@return integer? errno
+function tracepoint.find(system, name, context)
+  local root, message, code = tracefs.events(context)
+  if not root then
+    return nil, message, code
+  end
+  local written, list = system .. ":" .. name, {}
+  local is_exact = written:find("^[%w_-]+:[%w_-]+$") and id_of(written, context)
+  local names = is_exact and { written }
+    or context:once("glob " .. written, tracepoint.match, system, name, context)
+  for _, match in ipairs(names) do
+    local id, reason = id_of(match, context)
+    if id then
+      local spec = specs.new("tracepoint", { { attr = specs.attr(specs.TYPE.tracepoint, id) } })
+      spec.tracepoint, list[#list + 1] = match, spec
+    elseif reason == errno.EACCES or reason == errno.EPERM then
+      return nil, tracefs.denied(), reason
+    elseif reason ~= errno.ENOENT then -- some of ftrace's own records have no id
+      return nil, select(2, tracefs.read(context, match, "id")), reason or errno.EIO
+    end
+  end
+  return list
+end
+
+---@param id integer
+---@param context perfbpf.event.Context
+---@return string? name
+function tracepoint.name_of(id, context)
+  local remembered = names_by_id[id]
+  if remembered and id_of(remembered, context) == id then
+    return remembered
+  end
+  for _, name in ipairs(context:once("glob *:*", tracepoint.match, "*", "*", context)) do
+    if id_of(name, context) == id then
+      return name
+    end
+  end
+  return nil
+end
+
+---@param id integer
+---@param context perfbpf.event.Context
+---@return perfbpf.Type? payload
+---@return string? message
+---@return integer? errno
+function tracepoint.payload(id, context)
+  local root, message, code = tracefs.events(context)
+  local name = root and tracepoint.name_of(id, context)
+  if not name then
+    return nil, message or ("no tracepoint has the id %d"):format(id), code or errno.ENOENT
+  end
+  local text, reason, read_code = tracefs.read(context, name, "format")
+  if not text then
+    return nil, reason, read_code
+  end
+  local payload, problem = require("perfbpf.event.format").parse(text, name)
+  if not payload then
+    return nil, ("cannot read the format of %s: %s"):format(name, problem), errno.EPROTO
+  end
+  return payload
+end
+
+return tracepoint
