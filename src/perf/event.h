@@ -7,6 +7,11 @@
 
 #include "base/handle.h"
 
+enum {
+    PB_LARGEST_READ = 16 * 1024, // the kernel refuses a group that would need more
+    PB_FORMAT_LOST = 1 << 4,     // PERF_FORMAT_LOST, which older headers lack
+};
+
 struct pb_event {
     struct pb_handle handle;
     int fd;
