@@ -1,4 +1,4 @@
--- embed.lua FILE...: writes the Lua layer's files as the C table that src/embed/lua_layer.h declares.
+-- embed.lua FILE...: writes Lua files as the C table that src/embed/lua_layer.h declares.
 local function literal(text)
   -- "?" is escaped because of trigraphs.
   local escaped = text:gsub('[%c"\\?\128-\255]', function(byte)

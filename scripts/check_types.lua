@@ -22,18 +22,21 @@ if not output:find("Diagnosis complete") then
   os.exit(1)
 end
 
-local faults, shown = 0, false
-for line in output:gmatch("[^\n]+") do
-  local path = line:match("^(%S+%.lua):%d+:%d+ ")
-  if path then
-    shown = wanted[path]
-    faults = faults + (shown and 1 or 0)
-  end
-  if shown and not line:find("Diagnosis complete") then
-    print(line)
+-- Version 3.17 takes `return setmetatable(...)` to give the table in every position.
+local function is_mistaken(problem)
+  return problem:find("return value #[2-9].*%(return%-type%-mismatch%)\n%s*return setmetatable%(")
+end
+
+local faults = 0
+local problems = ("\n" .. output):gsub("Diagnosis complete.*", "")
+  :gsub("\n(%S+%.lua:%d+:%d+ )", "\0%1")
+for path, rest in problems:gmatch("\0([^:]+)([^\0]*)") do
+  if wanted[path] and not is_mistaken(rest) then
+    faults = faults + 1
+    print(path .. rest)
   end
 end
 if faults > 0 then
-  io.stderr:write(("%s: %d problems\n"):format(server, faults))
+  io.stderr:write(("lua-language-server: %d problems\n"):format(faults))
   os.exit(1)
 end

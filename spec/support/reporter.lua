@@ -70,9 +70,13 @@ local function restrict_to(path)
   for _, result in ipairs(results.read(path)) do
     wanted[results.key(result)] = true
   end
+  -- A block registers its tests as soon as it starts.
+  local block
+  for _, kind in ipairs { "file", "describe" } do
+    on({ kind, "start" }, function(element) block = element end)
+  end
   busted.subscribe({ "register", "it" }, function(name)
-    local key = results.key { file = file, name = full_name(name, busted.context.get()) }
-    return nil, wanted[key] == true
+    return nil, wanted[results.key { file = file, name = full_name(name, block) }] == true
   end, { priority = 1 })
 end
 
