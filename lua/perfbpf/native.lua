@@ -3,5 +3,8 @@ local check = require "perfbpf.util.check"
 
 ---@type perfbpf.core
 local core = require "perfbpf.core"
-core.set_library_root(check.LIBRARY_ROOT)
+core.set_up_errors(check.LIBRARY_ROOT, function(name, choices)
+  local suggest = require "perfbpf.util.suggest"
+  return suggest.hint(name, suggest.keys(choices))
+end)
 return core

@@ -10,6 +10,7 @@
 #include "module.h"
 
 #define LIBRARY_ROOT "perfbpf.library_root"
+#define HINT_FUNCTION "perfbpf.hint_function"
 
 // The kernel leaks this code, which libc does not know, from many BPF calls.
 enum { KERNEL_ENOTSUPP = 524 };
@@ -73,6 +74,19 @@ int pb_refuse(lua_State *L, int error, const char *format, ...)
     return 3;
 }
 
+const char *pb_push_hint(lua_State *L, int name, int choices)
+{
+    name = lua_absindex(L, name);
+    choices = lua_absindex(L, choices);
+    luaL_checkstack(L, 4, "error message");
+    if (lua_getfield(L, LUA_REGISTRYINDEX, HINT_FUNCTION) == LUA_TFUNCTION) {
+        lua_pushvalue(L, name);
+        lua_pushvalue(L, choices);
+        lua_call(L, 2, 1);
+    }
+    return lua_isstring(L, -1) ? lua_tostring(L, -1) : "";
+}
+
 int pb_succeed(lua_State *L)
 {
     lua_pushboolean(L, true);
@@ -85,10 +99,12 @@ static int core_strerror(lua_State *L)
     return 1;
 }
 
-static int core_set_library_root(lua_State *L)
+static int core_set_up_errors(lua_State *L)
 {
     lua_pushstring(L, pb_check_cstring(L, 1, "root"));
     lua_setfield(L, LUA_REGISTRYINDEX, LIBRARY_ROOT);
+    lua_settop(L, 2);
+    lua_setfield(L, LUA_REGISTRYINDEX, HINT_FUNCTION);
     return 0;
 }
 
@@ -96,7 +112,7 @@ void pb_open_errors(lua_State *L)
 {
     static const luaL_Reg FUNCTIONS[] = {
         {"strerror", core_strerror},
-        {"set_library_root", core_set_library_root},
+        {"set_up_errors", core_set_up_errors},
         {NULL, NULL},
     };
     luaL_setfuncs(L, FUNCTIONS, 0);

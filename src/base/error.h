@@ -10,6 +10,10 @@ _Noreturn void pb_raise(lua_State *L, const char *format, ...);
 // A refusal from outside: pushes nil, "<message>: <strerror>", error, and returns 3.
 int pb_refuse(lua_State *L, int error, const char *format, ...);
 
+// Pushes the end of a message that names the string keys of the table at `choices` that are nearest
+// to the value at `name`.
+const char *pb_push_hint(lua_State *L, int name, int choices);
+
 // Pushes true and returns 1.
 int pb_succeed(lua_State *L);
 

@@ -39,6 +39,13 @@ int pb_check_descriptor(lua_State *L, int index)
     return ((struct pb_descriptor *)pb_check_handle(L, index, &DESCRIPTOR))->fd;
 }
 
+int pb_take_descriptor(lua_State *L, int index)
+{
+    struct pb_descriptor *descriptor = pb_check_handle(L, index, &DESCRIPTOR);
+    descriptor->handle.open = false;
+    return descriptor->fd;
+}
+
 void pb_define_descriptor(lua_State *L)
 {
     pb_define_class(L, &DESCRIPTOR);

@@ -16,6 +16,10 @@ struct pb_descriptor *pb_new_descriptor(lua_State *L);
 bool pb_adopt_descriptor(struct pb_descriptor *descriptor, int fd);
 
 int pb_check_descriptor(lua_State *L, int index);
+
+// Gives the fd to the caller, and leaves the descriptor closed.
+int pb_take_descriptor(lua_State *L, int index);
+
 void pb_define_descriptor(lua_State *L);
 
 #endif

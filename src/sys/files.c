@@ -67,6 +67,17 @@ static int core_memory_file(lua_State *L)
     return 1;
 }
 
+static int core_make_temporary_directory(lua_State *L)
+{
+    const char *template = pb_check_cstring(L, 1, "template");
+    char path[PATH_MAX];
+    (void)snprintf(path, sizeof path, "%s", template);
+    if (!mkdtemp(path))
+        return pb_refuse(L, errno, "%s", template);
+    lua_pushstring(L, path);
+    return 1;
+}
+
 static int core_read_link(lua_State *L)
 {
     const char *path = pb_check_cstring(L, 1, "path");
@@ -123,10 +134,15 @@ static int core_is_terminal(lua_State *L)
 void pb_open_files(lua_State *L)
 {
     static const luaL_Reg FUNCTIONS[] = {
-        {"list_directory", core_list_directory}, {"open_path", core_open_path},
-        {"memory_file", core_memory_file},       {"read_link", core_read_link},
-        {"real_path", core_real_path},           {"stat", core_stat},
-        {"is_terminal", core_is_terminal},       {NULL, NULL},
+        {"list_directory", core_list_directory},
+        {"open_path", core_open_path},
+        {"memory_file", core_memory_file},
+        {"make_temporary_directory", core_make_temporary_directory},
+        {"read_link", core_read_link},
+        {"real_path", core_real_path},
+        {"stat", core_stat},
+        {"is_terminal", core_is_terminal},
+        {NULL, NULL},
     };
     pb_define_class(L, &DIRECTORY);
     pb_define_descriptor(L);

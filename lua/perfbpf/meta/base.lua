@@ -21,7 +21,8 @@ local core = {}
 ---@field modified integer
 
 ---@param root string
-function core.set_library_root(root) end
+---@param hint fun(name: any, choices: table): string
+function core.set_up_errors(root, hint) end
 
 ---@param errno integer
 ---@return string
@@ -37,6 +38,11 @@ function core.list_directory(path) end
 ---@param path string
 ---@return perfbpf.core.Descriptor?, string?, integer?
 function core.open_path(path) end
+
+--- Makes a private directory.
+---@param template string a path that ends in XXXXXX
+---@return string?, string?, integer?
+function core.make_temporary_directory(template) end
 
 --- An empty file that has no name but /proc/PID/fd/N, and vanishes on close.
 ---@return perfbpf.core.Descriptor?, string?, integer?

@@ -1,0 +1,27 @@
+---@meta
+-- The C core's functions from src/types.
+
+---@class perfbpf.core
+local core = {}
+
+---@class perfbpf.core.Layout
+---@field decode fun(self, bytes: string): any
+---@field encode fun(self, value: any, what?: string): string
+---@field size fun(self): integer
+---@field has fun(self, path: string): boolean
+
+---@class perfbpf.core.Btf: perfbpf.core.Handle
+---@field record fun(self, id: integer): string? a `struct btf_type` and what follows it
+---@field text fun(self, offset: integer): string? nil when empty
+---@field find fun(self, name: string, kind: integer): integer?
+---@field count fun(self): integer
+---@field has_signed_enum fun(self): boolean
+---@field write_c fun(self, path: string): true?, string?, integer?
+
+---@param described perfbpf.Type
+---@return perfbpf.core.Layout
+function core.layout(described) end
+
+---@param source? string|integer bytes or an id; by default the kernel's own types
+---@return perfbpf.core.Btf?, string?, integer?
+function core.btf(source) end

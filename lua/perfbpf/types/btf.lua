@@ -1,0 +1,249 @@
+-- Reads BTF into type descriptions.
+local core = require "perfbpf.native"
+local errno = require "perfbpf.util.errno"
+local types = require "perfbpf.types"
+
+local btf = {}
+
+local INT, POINTER, ARRAY, STRUCT, UNION, ENUM, TYPEDEF = 1, 2, 3, 4, 5, 6, 8
+local VOLATILE, CONST, RESTRICT, VARIABLE, SECTION, FLOAT = 9, 10, 11, 14, 15, 16
+local TYPE_TAG, ENUM64 = 18, 19
+local TRAILER = 13 -- where the bytes after `struct btf_type` start
+local DEEPEST_NESTING = 64
+
+local KINDS_BY_KEYWORD = {
+  struct = { STRUCT }, union = { UNION }, enum = { ENUM, ENUM64 },
+  [""] = { TYPEDEF, STRUCT, UNION, ENUM, ENUM64, INT, FLOAT },
+}
+
+---@class perfbpf.types.Record
+---@field name string?
+---@field kind integer
+---@field count integer
+---@field flag boolean
+---@field size integer or, for kinds that refer to another type, its id
+---@field bytes string
+
+---@class perfbpf.types.Btf
+---@field native perfbpf.core.Btf
+---@field known table<integer, perfbpf.Type>
+---@field marks_signed_enums boolean?
+local Btf = {}
+Btf.__index = Btf
+
+---@param id integer
+---@return perfbpf.types.Record
+function Btf:record(id)
+  local bytes = self.native:record(id) or ("\0"):rep(TRAILER - 1)
+  local name, info, size = ("I4I4I4"):unpack(bytes)
+  return {
+    name = self.native:text(name), kind = info >> 24 & 0x1f, count = info & 0xffff,
+    flag = info >> 31 == 1, size = size, bytes = bytes,
+  }
+end
+
+---@type table<integer, fun(self: perfbpf.types.Btf, record: perfbpf.types.Record, depth: integer): perfbpf.Type>
+local READERS = {}
+
+---@param id integer
+---@param depth? integer
+---@return perfbpf.Type
+function Btf:type(id, depth)
+  depth = depth or 1
+  if not self.known[id] then
+    local record = self:record(id)
+    local reader = depth < DEEPEST_NESTING and READERS[record.kind]
+    self.known[id] = reader and reader(self, record, depth + 1) or types.bytes(0)
+  end
+  return self.known[id]
+end
+
+local INTEGER_SIZES = { [1] = true, [2] = true, [4] = true, [8] = true }
+
+READERS[INT] = function(_, record)
+  if not INTEGER_SIZES[record.size] then
+    return types.bytes(record.size)
+  end
+  local encoding = ("I4"):unpack(record.bytes, TRAILER) >> 24
+  return {
+    kind = encoding & 4 ~= 0 and "bool" or "int", size = record.size, align = record.size,
+    signed = encoding & 1 ~= 0, name = record.name,
+  }
+end
+
+READERS[POINTER] = function()
+  return { kind = "int", size = 8, align = 8, signed = false, name = "pointer" }
+end
+
+READERS[FLOAT] = function(_, record)
+  if record.size ~= 4 and record.size ~= 8 then
+    return types.bytes(record.size)
+  end
+  return { kind = "float", size = record.size, align = record.size, name = record.name }
+end
+
+local TEXT_KINDS = { char = "string", byte = "bytes" }
+
+READERS[ARRAY] = function(self, record, depth)
+  local element_id, _, count = ("I4I4I4"):unpack(record.bytes, TRAILER)
+  local element = self:type(element_id, depth)
+  local text_kind = element.size == 1 and TEXT_KINDS[element.name]
+  if element.size == 0 then
+    return types.bytes(0)
+  elseif text_kind then
+    return { kind = text_kind, size = count, align = 1, flexible = count == 0 }
+  end
+  return {
+    kind = "array", element = element, count = count, size = element.size * count,
+    align = element.align, flexible = count == 0,
+  }
+end
+
+--- Without the struct's flag, a bit field's place is written in its integer type.
+---@param id integer
+---@return integer extra_offset
+---@return integer bit_size 0 for a whole integer
+function Btf:bits_of_integer(id)
+  local record = self:record(id)
+  local encoding = record.kind == INT and ("I4"):unpack(record.bytes, TRAILER) or 0
+  local bits = encoding & 0xff
+  return encoding >> 16 & 0xff, bits ~= record.size * 8 and bits or 0
+end
+
+READERS[STRUCT] = function(self, record, depth)
+  local fields, align = {}, 1
+  for index = 0, record.count - 1 do
+    local name, id, place = ("I4I4I4"):unpack(record.bytes, TRAILER + index * 12)
+    local bit, bits = place & 0xffffff, place >> 24
+    if not record.flag then
+      bit, bits = self:bits_of_integer(id)
+      bit = bit + place
+    end
+    local field = { name = self.native:text(name), type = self:type(id, depth), offset = bit // 8 }
+    if bits > 0 then
+      field.bit_offset, field.bit_size = bit % 8, bits
+    end
+    -- A nameless member that is no struct is only padding.
+    if field.name or field.type.fields then
+      fields[#fields + 1], align = field, math.max(align, field.type.align or 1)
+    end
+  end
+  local kind = record.kind == STRUCT and "struct" or "union"
+  return {
+    kind = kind, fields = fields, size = record.size, align = align,
+    name = record.name and kind .. " " .. record.name,
+  }
+end
+READERS[UNION] = READERS[STRUCT]
+
+--- Compilers before clang 15 mark no enum as signed. There a small negative value means signed,
+--- while a value such as 1 << 31 is taken for a flag.
+---@param record perfbpf.types.Record
+---@return boolean
+function Btf:is_signed_enum(record)
+  if self.marks_signed_enums == nil then
+    self.marks_signed_enums = self.native:has_signed_enum()
+  end
+  if self.marks_signed_enums or record.kind == ENUM64 then
+    return record.flag
+  end
+  for index = 0, record.count - 1 do
+    local value = ("i4"):unpack(record.bytes, TRAILER + index * 8 + 4)
+    if value < 0 and value > -(1 << 30) then
+      return true
+    end
+  end
+  return false
+end
+
+READERS[ENUM] = function(self, record)
+  if not INTEGER_SIZES[record.size] then
+    return types.bytes(record.size)
+  end
+  local signed, values, position = self:is_signed_enum(record), {}, TRAILER
+  local format = record.kind == ENUM64 and "I4i8" or signed and "I4i4" or "I4I4"
+  for _ = 1, record.count do
+    local name, value
+    name, value, position = format:unpack(record.bytes, position)
+    values[self.native:text(name) or ""] = value
+  end
+  return {
+    kind = "int", size = record.size, align = record.size, signed = signed, values = values,
+    name = "enum " .. (record.name or ""),
+  }
+end
+READERS[ENUM64] = READERS[ENUM]
+
+for _, kind in ipairs { TYPEDEF, VOLATILE, CONST, RESTRICT, TYPE_TAG, VARIABLE } do
+  READERS[kind] = function(self, record, depth)
+    return self:type(record.size, depth)
+  end
+end
+
+-- A data section reads as a struct of its variables.
+READERS[SECTION] = function(self, record, depth)
+  local fields = {}
+  for index = 0, record.count - 1 do
+    local id, offset = ("I4I4"):unpack(record.bytes, TRAILER + index * 12)
+    local field = { name = self:record(id).name, type = self:type(id, depth), offset = offset }
+    fields[#fields + 1] = field.name and field or nil
+  end
+  return { kind = "struct", fields = fields, size = record.size, align = 8, name = record.name }
+end
+
+--- Finds a type by its C name, such as "struct event" or "pid_t".
+---@param name string
+---@return perfbpf.Type?
+function Btf:find(name)
+  local keyword, tag = name:match("^%s*(%l+)%s+([%w_]+)%s*$")
+  if not KINDS_BY_KEYWORD[keyword] then
+    keyword, tag = "", name:match("^%s*([%w_ ]*[%w_])%s*$") or ""
+  end
+  for _, kind in ipairs(tag ~= "" and KINDS_BY_KEYWORD[keyword] or {}) do
+    local id = self.native:find(tag, kind)
+    if id then
+      return self:type(id)
+    end
+  end
+  return nil
+end
+
+--- The names of the structs and unions, for suggestions.
+---@return string[]
+function Btf:names()
+  local names = {}
+  for id = 1, self.native:count() do
+    local record = self:record(id)
+    if record.name and (record.kind == STRUCT or record.kind == UNION) then
+      names[#names + 1] = (record.kind == STRUCT and "struct " or "union ") .. record.name
+    end
+  end
+  return names
+end
+
+---@param source? string|integer bytes, or the id of BTF in the kernel
+---@return perfbpf.types.Btf?, string?, integer?
+function btf.open(source)
+  local native, message, code = core.btf(source)
+  if not native then
+    return nil, message, code
+  end
+  return setmetatable({ native = native, known = {} }, Btf)
+end
+
+-- Weak, as the kernel's types take megabytes.
+local cache = setmetatable({}, { __mode = "v" })
+
+--- The running kernel's own types.
+---@return perfbpf.types.Btf?, string?, integer?
+function btf.kernel()
+  local kernel = cache.kernel or btf.open()
+  if not kernel then
+    return nil, "cannot read the kernel's types from /sys/kernel/btf/vmlinux: "
+      .. "use a kernel built with CONFIG_DEBUG_INFO_BTF=y", errno.ENOENT
+  end
+  cache.kernel = kernel
+  return kernel
+end
+
+return btf

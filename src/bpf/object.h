@@ -1,0 +1,30 @@
+#ifndef PERFBPF_BPF_OBJECT_H
+#define PERFBPF_BPF_OBJECT_H
+
+#include <bpf/libbpf.h>
+
+#include "base/handle.h"
+
+struct pb_link;
+
+struct pb_object {
+    struct pb_handle handle;
+    struct bpf_object *object;
+    char *log;             // what libbpf printed in the last call
+    struct pb_link *links; // libbpf's links point into the object, so they must go first
+};
+
+struct pb_object *pb_check_object(lua_State *L, int index);
+
+// The program whose position, from 1, is at `index`.
+struct bpf_program *pb_object_program(lua_State *L, const struct pb_object *object, int index);
+
+// Pushes a refusal, with libbpf's log as its fourth value.
+int pb_object_refuse(lua_State *L, const struct pb_object *object, int error, const char *what);
+
+void pb_define_link(lua_State *L);
+void pb_close_links(struct pb_object *object);
+int pb_object_attach(lua_State *L);
+int pb_object_attach_usdt(lua_State *L);
+
+#endif

@@ -1,0 +1,20 @@
+// What the files of src/bpf share among themselves.
+#ifndef PERFBPF_BPF_PARTS_H
+#define PERFBPF_BPF_PARTS_H
+
+#include <lua.h>
+
+// Each adds its functions to the table on top of the stack.
+void pb_open_map(lua_State *L);
+void pb_open_program(lua_State *L);
+void pb_open_object(lua_State *L);
+
+// These set a field of the table on top of the stack.
+void pb_bpf_set_integer(lua_State *L, const char *name, lua_Integer value);
+void pb_bpf_set_string(lua_State *L, const char *name, const char *value);
+
+// Pushes the descriptor that `open` makes from `argument`, or a refusal that names `what`.
+int pb_bpf_push_descriptor(lua_State *L, int (*open)(const void *), const void *argument,
+                           const char *what);
+
+#endif
