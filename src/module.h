@@ -20,5 +20,6 @@ PB_PART void pb_open_event(lua_State *L);
 PB_PART void pb_open_bpf(lua_State *L);
 PB_PART void pb_open_ring(lua_State *L);
 PB_PART void pb_open_sym(lua_State *L);
+PB_PART void pb_open_report(lua_State *L);
 
 #endif

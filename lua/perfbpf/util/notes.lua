@@ -20,17 +20,25 @@ function notes.print_once(sentence)
   io.stderr:write("perfbpf: ", sentence, "\n")
 end
 
---- Records a sentence, unless the list already has it.
+--- Records a sentence that pb.on_note has already heard, unless the list has it.
 ---@param list string[]
 ---@param sentence string
-function notes.add(list, sentence)
+---@return boolean added
+function notes.adopt(list, sentence)
   for _, known in ipairs(list) do
     if known == sentence then
-      return
+      return false
     end
   end
   list[#list + 1] = sentence
-  local listener = require("perfbpf").on_note
+  return true
+end
+
+--- Records a sentence and tells pb.on_note, unless the list already has it.
+---@param list string[]
+---@param sentence string
+function notes.add(list, sentence)
+  local listener = notes.adopt(list, sentence) and require("perfbpf").on_note
   if listener then
     listener(sentence)
   end

@@ -1,0 +1,34 @@
+-- What differs between the kernel's types of map.
+
+---@class perfbpf.bpf.MapKind
+---@field number integer the kernel's enum bpf_map_type
+---@field key? string|false the key that it must have, or false for none
+---@field value? string|false likewise
+---@field entries? integer the default max_entries
+---@field flags? integer the flags that it must have
+---@field batched? boolean
+---@field dense? boolean every key always exists
+---@field listed? boolean values are pushed and popped, without keys
+---@field opaque? string why its contents cannot be read as entries
+
+local NO_PREALLOC = 1
+local HASH_ENTRIES = 16384
+local READER = "read it with map:reader()"
+
+---@type table<string, perfbpf.bpf.MapKind>
+return {
+  hash = { number = 1, entries = HASH_ENTRIES, batched = true },
+  array = { number = 2, key = "u32", batched = true, dense = true },
+  prog_array = { number = 3, key = "u32", value = "u32" },
+  perf_event_array = { number = 4, key = "u32", value = "u32", opaque = READER },
+  percpu_hash = { number = 5, entries = HASH_ENTRIES, batched = true },
+  percpu_array = { number = 6, key = "u32", batched = true, dense = true },
+  stack_trace = { number = 7, key = "u32", entries = HASH_ENTRIES },
+  cgroup_array = { number = 8, key = "u32", value = "u32", opaque = "only programs can read it" },
+  lru_hash = { number = 9, entries = HASH_ENTRIES, batched = true },
+  lru_percpu_hash = { number = 10, entries = HASH_ENTRIES, batched = true },
+  lpm_trie = { number = 11, entries = HASH_ENTRIES, flags = NO_PREALLOC },
+  queue = { number = 22, key = false, entries = HASH_ENTRIES, listed = true },
+  stack = { number = 23, key = false, entries = HASH_ENTRIES, listed = true },
+  ringbuf = { number = 27, key = false, value = false, entries = 4 << 20, opaque = READER },
+}

@@ -1,0 +1,94 @@
+-- The events in the slots of a perf event array. The kernel cannot tell what a slot holds, so the
+-- map remembers it.
+local check = require "perfbpf.util.check"
+local errno = require "perfbpf.util.errno"
+local handle = require "perfbpf.util.handle"
+local notes = require "perfbpf.util.notes"
+local refusal = require "perfbpf.bpf.refusal"
+
+local map_slots = {}
+
+local REMEDIES = {
+  [errno.E2BIG] = "give the map one slot for each CPU, or no max_entries",
+  [errno.EOPNOTSUPP] = "a program cannot read an event that has inherit set, or that counts on a "
+    .. "PMU with its own way of reading",
+  [errno.EINVAL] = "a program can only use an event on that event's own CPU, or in its own task",
+}
+
+---@param map perfbpf.Map
+---@param cpu integer
+---@param event perfbpf.core.Descriptor|table anything with fileno
+---@return true?, string?, integer?
+function map_slots.put(map, cpu, event)
+  local stored, _, code = map.native:update(("I4"):pack(cpu), ("i4"):pack(event:fileno()))
+  if not stored then
+    return refusal.of(("cannot put an event in slot %d of the %s"):format(cpu, map:label()), code,
+      REMEDIES)
+  end
+  return true
+end
+
+--- Stores a Set's events, and keeps the Set until the map closes.
+---@param map perfbpf.Map
+---@param set perfbpf.Set?
+---@param by_cpu any the events by CPU, or the refusal's message
+---@param code integer?
+---@return perfbpf.Set?, string?, integer?
+local function store(map, set, by_cpu, code)
+  if not set then
+    return nil, by_cpu, code
+  end
+  local guard <close> = handle.guard()
+  guard:hold(set)
+  local descriptors = {}
+  for _, descriptor in ipairs(set.descriptors) do
+    descriptors[descriptor.event] = descriptor
+  end
+  for cpu, event in pairs(by_cpu) do
+    local stored, message, put_code = map_slots.put(map, cpu, event)
+    if not stored then
+      return nil, message, put_code
+    end
+    map.slots[cpu] = descriptors[event]
+  end
+  for _, sentence in ipairs(set.notes) do
+    notes.adopt(map.notes, sentence)
+  end
+  guard:release()
+  map:own(set)
+  return set
+end
+
+---@param map perfbpf.Map
+---@param event any
+---@param target any
+---@param options any
+---@return perfbpf.Set?, string?, integer?
+function map_slots.open(map, event, target, options)
+  return store(map, require("perfbpf.perf.map_counters").open(event, target, options))
+end
+
+---@param map perfbpf.Map
+---@param cpu any
+---@param value any an open event, or anything that names one
+---@return true?, string?, integer?
+function map_slots.set(map, cpu, value)
+  cpu = check.integer(cpu, "slot", 0, map.max_entries - 1)
+  local event, attr, event_cpu, pid = require("perfbpf.perf.raw_event").unwrap(value)
+  if not event then
+    local set, message, code = store(map,
+      require("perfbpf.perf.map_counters").open_on_cpu(value, cpu))
+    return set and true, message, code
+  end
+  local stored, message, code = map_slots.put(map, cpu, event)
+  if stored then
+    local spec = require("perfbpf.event").from_attr(attr)
+    map.slots[cpu] = {
+      event = event, attr = attr, spec = spec, variant = spec.variants[1], cpu = event_cpu,
+      tid = pid, owner = value,
+    }
+  end
+  return stored, message, code
+end
+
+return map_slots

@@ -1,0 +1,175 @@
+-- BPF programs, whether from an object or from Lua.
+local check = require "perfbpf.util.check"
+local core = require "perfbpf.native"
+local handle = require "perfbpf.util.handle"
+local owner = require "perfbpf.bpf.owner"
+local refusal = require "perfbpf.bpf.refusal"
+
+--- What the kernel says of a program.
+---@class perfbpf.ProgramInfo
+---@field id integer
+---@field name string
+---@field type string
+---@field tag string
+---@field instructions integer
+---@field load_time integer Nanoseconds from boot.
+---@field run_time_ns integer Counted only while the sysctl kernel.bpf_stats_enabled is 1.
+---@field run_count integer Likewise.
+---@field recursion_misses integer Runs skipped because a program was already running on that CPU.
+---@field symbols { address: integer, size: integer }[] Its machine code.
+
+--- A loaded BPF program. Closing it closes its links.
+---@class perfbpf.Program: perfbpf.Handle
+---@field name string
+---@field type string Such as "perf_event", "tracepoint" or "kprobe" (which uprobes use too).
+---@field section string? Its SEC() name, if it came from an object.
+---@field notes string[]
+local Program = {}
+local check_open = handle.define(Program, "program")
+
+---@package
+---@param fields table
+---@return perfbpf.Program
+function Program.new(fields)
+  fields.owned, fields.notes = {}, {}
+  return setmetatable(fields, Program)
+end
+
+---@package
+---@param code perfbpf.bpf.Code
+---@return perfbpf.Program?, string?, integer?, string? log
+function Program.from_instructions(code)
+  local name = code.name or "lua"
+  local descriptor, message, failure, log = require("perfbpf.bpf.instructions").load(code, name)
+  if not descriptor then
+    return nil, message, failure, log
+  end
+  return Program.new { descriptor = descriptor, name = name, type = code.type, keep = code.keep }
+end
+
+--- A program whose code depends on the event, and is compiled when it is attached.
+---@package
+---@param options { type: string, name: string?, attach: function }
+---@return perfbpf.Program
+function Program.deferred(options)
+  return Program.new {
+    type = options.type, name = options.name or "lua", attach_spec = options.attach,
+  }
+end
+
+---@param program any
+---@return perfbpf.core.Descriptor
+local function descriptor_of(program)
+  return check_open(program).descriptor
+    or check.raise("program '%s' is compiled for each event, and has no code until it is attached",
+      program.name)
+end
+
+--- Attaches to any event, tracepoints and probes included. It samples every event by default, or
+--- at 999 Hz on clocks and hardware events.
+---@param event any
+---@param target? any All CPUs by default.
+---@param options? perfbpf.AttachOptions
+---@return perfbpf.Link? link
+---@return string? message
+---@return integer? errno
+function Program:attach_perf_event(event, target, options)
+  return require("perfbpf.bpf.attach").event(check_open(self), event, target, options)
+end
+
+--- Attaches to an attr exactly as given.
+---@param attr any An attr, or anything that `pb.attr` takes.
+---@param options? perfbpf.RawAttachOptions
+---@return perfbpf.Link? link
+---@return string? message
+---@return integer? errno
+function Program:attach_perf_event_raw(attr, options)
+  return require("perfbpf.bpf.attach_raw").attach(check_open(self), attr, options)
+end
+
+--- Attaches where the program's SEC() name says.
+---@param target? any
+---@return perfbpf.Link? link
+---@return string? message
+---@return integer? errno
+function Program:attach(target)
+  return require("perfbpf.bpf.section").attach(check_open(self), target)
+end
+
+--- Attaches a raw_tracepoint program, which then runs for every task.
+---@param name string The tracepoint's name without its group, such as "sched_switch".
+---@return perfbpf.Link? link
+---@return string? message
+---@return integer? errno
+function Program:attach_raw_tracepoint(name)
+  local descriptor = descriptor_of(self)
+  local attachment, _, code = core.bpf_attach_raw_tracepoint(descriptor, check.text(name, "name"))
+  if not attachment then
+    local errno = require "perfbpf.util.errno"
+    return refusal.of(("cannot attach program '%s' to raw tracepoint %s"):format(self.name, name),
+      code, {
+        [errno.ENOENT] = "this kernel has no such tracepoint; give its name without the group",
+        [errno.EINVAL] = "it takes a raw_tracepoint program that reads only the arguments it has",
+      })
+  end
+  return require("perfbpf.bpf.link").new { name = name, programs = { self }, owned = { attachment } }
+end
+
+--- Runs the program in the kernel on made-up input, where its type allows (BPF_PROG_TEST_RUN).
+---@param options? { context: string?, data: string?, count: integer? }
+---@return integer? result
+---@return integer|string nanoseconds The mean time of a run, or the refusal's message.
+---@return integer? errno
+function Program:run(options)
+  local given = check.options(options, "program:run",
+    { context = "string", data = "string", count = check.range(1, 1 << 30) })
+  return core.bpf_run_program(descriptor_of(self), given.context, given.data, given.count)
+end
+
+--- What the kernel says of the program.
+---@return perfbpf.ProgramInfo? info
+---@return string? message
+---@return integer? errno
+function Program:info()
+  return core.bpf_program_info(descriptor_of(self))
+end
+
+--- The instructions of a program written in Lua, beside its source lines.
+---@return string
+function Program:disassemble()
+  if not check_open(self).listing then
+    descriptor_of(self)
+    check.raise("program '%s' is not written in Lua: run `bpftool prog dump xlated id %d`",
+      self.name, self:info().id)
+  end
+  return self.listing()
+end
+
+--- The program's descriptor.
+---@return integer
+function Program:fileno()
+  return descriptor_of(self):fileno()
+end
+
+---@package
+---@param held table|userdata
+function Program:own(held)
+  owner.add(check_open(self), held)
+end
+
+---@package
+function Program:release()
+  owner.close_all(self)
+  handle.close_all { self.descriptor }
+end
+
+---@package
+---@return string
+function Program:describe()
+  local info = self.descriptor and self:info()
+  return ("%s program '%s'%s: %s"):format(self.type, self.name,
+    self.section and (' in SEC("%s")'):format(self.section) or "",
+    info and ("id %d, %d instructions"):format(info.id, info.instructions) or "compiled on attach")
+end
+
+return Program

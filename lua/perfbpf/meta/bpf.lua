@@ -1,0 +1,135 @@
+---@meta
+-- The C core's functions from src/bpf.
+
+---@class perfbpf.core
+local core = {}
+
+---@class perfbpf.core.Map: perfbpf.core.Handle
+---@field set_layouts fun(self, key: perfbpf.core.Layout, value: perfbpf.core.Layout, cpus: table)
+---@field lookup fun(self, key: string): any, string?, integer?
+---@field take fun(self, key: string): any, string?, integer?
+---@field update fun(self, key: string, value: string, flags?: integer): true?, string?, integer?
+---@field delete fun(self, key: string): true?, string?, integer?
+---@field next_key fun(self, key: string?): string?, string?, integer?
+---@field entries fun(self, deleting?: boolean): function?, string?, integer?
+---@field read fun(self, offset: integer, size: integer): string?, string?, integer?
+---@field write fun(self, offset: integer, bytes: string): true?, string?, integer?
+---@field info fun(self): perfbpf.MapInfo
+---@field fileno fun(self): integer
+
+---@class perfbpf.core.Object: perfbpf.core.Handle
+local Object = {}
+
+---@param position integer
+---@return string? name
+---@return integer fd
+---@return integer type
+---@return integer key_type_id
+---@return integer value_type_id
+---@return boolean is_section
+---@return boolean is_pinned
+function Object:map(position) end
+
+---@param position integer
+---@return string? name
+---@return integer fd
+---@return boolean takes_stacks
+---@return string section
+function Object:program(position) end
+
+---@return string?
+function Object:btf() end
+
+---@param map integer
+---@param count integer
+---@return true?, string?, integer?
+function Object:set_max_entries(map, count) end
+
+---@param map integer
+---@param offset integer
+---@param bytes string
+function Object:set_initial(map, offset, bytes) end
+
+---@return true?, string?, integer?, string? log
+function Object:load() end
+
+---@param program integer
+---@return perfbpf.core.Handle?, string?, integer?, string? log
+function Object:attach(program) end
+
+---@param program integer
+---@param pid integer
+---@param path string
+---@param provider string
+---@param name string
+---@return perfbpf.core.Handle?, string?, integer?, string? log
+function Object:attach_usdt(program, pid, path, provider, name) end
+
+---@param bytes string
+---@param name string
+---@return perfbpf.core.Object?, string?, integer?, string? log
+function core.bpf_open_object(bytes, name) end
+
+--- Takes the descriptor over.
+---@param descriptor perfbpf.core.Descriptor
+---@return perfbpf.core.Map?, string?, integer?
+function core.bpf_map(descriptor) end
+
+---@param request table
+---@return perfbpf.core.Descriptor?, string?, integer?
+function core.bpf_create_map(request) end
+
+---@param request table
+---@return perfbpf.core.Descriptor?, string?, integer?, string? log
+function core.bpf_load_program(request) end
+
+---@param program perfbpf.core.Descriptor|integer
+---@return perfbpf.ProgramInfo?, string?, integer?
+function core.bpf_program_info(program) end
+
+---@param program perfbpf.core.Descriptor
+---@param context string?
+---@param data string?
+---@param count integer?
+---@return integer? result
+---@return integer|string nanoseconds_or_message
+---@return integer? errno
+function core.bpf_run_program(program, context, data, count) end
+
+---@param program perfbpf.core.Descriptor
+---@param name string
+---@return perfbpf.core.Descriptor?, string?, integer?
+function core.bpf_attach_raw_tracepoint(program, name) end
+
+---@param id integer
+---@return perfbpf.core.Descriptor?, string?, integer?
+function core.bpf_map_by_id(id) end
+
+---@param id integer
+---@return perfbpf.core.Descriptor?, string?, integer?
+function core.bpf_program_by_id(id) end
+
+---@param path string
+---@return perfbpf.core.Descriptor?, string?, integer?
+function core.bpf_open_pinned(path) end
+
+--- The kernel times all programs for as long as this descriptor is open.
+---@return perfbpf.core.Descriptor?, string?, integer?
+function core.bpf_enable_stats() end
+
+---@param fd integer
+---@return perfbpf.core.Descriptor?, string?, integer?
+function core.bpf_duplicate(fd) end
+
+---@param bytes string
+---@return perfbpf.core.Descriptor?, string?, integer?
+function core.bpf_load_btf(bytes) end
+
+---@param fd integer
+---@param path string
+---@return true?, string?, integer?
+function core.bpf_pin(fd, path) end
+
+---@param kind "program"|"map"
+---@return integer[]?, string?, integer?
+function core.bpf_ids(kind) end
