@@ -5,6 +5,7 @@ LINTED = $(wildcard $(shell git ls-files --cached --others --exclude-standard --
 LINTED_LUA = $(filter %.lua,$(LINTED))
 LINTED_C = $(filter %.c,$(LINTED))
 LINT_BUILD := $(BUILD)/lint
+export LUALS
 
 .PHONY: lint lint-lua lint-types lint-format lint-tidy lint-warnings lint-shell format
 lint:

@@ -1,0 +1,71 @@
+-- The project's own checks must be able to fail.
+local needs = require "spec.support.needs"
+local support = require "spec.support"
+
+local function write(path, text)
+  assert(io.open(path, "w")):write(text):close()
+  return path
+end
+
+describe("the test reporter", function()
+  local function summarise(spec, flags)
+    local scratch <close> = support.directory()
+    local results = scratch.path .. "/run.results"
+    support.shell(("env -u PERFBPF_ONLY PERFBPF_RESULTS=%s %s spec/support/busted.lua %s")
+      :format(results, support.LUA, write(scratch.path .. "/a_spec.lua", spec)))
+    return support.shell(("%s spec/support/summary.lua %s %s")
+      :format(support.LUA, flags or "", results))
+  end
+
+  it("counts passes, skips, failures, leaks and crashes", function()
+    local output, status = summarise [[
+      it("passes", function() end)
+      it("skips", function() require("spec.support.needs").that(false, "luck") end)
+      it("fails", function() error("one\ttwo\nthree") end)
+      it("leaks", function() _G.kept = io.open("/dev/null") end)
+      it("crashes", function() os.exit(0) end)
+    ]]
+    support.contains(output, "needs luck", "one\ttwo\nthree", "after leaks", ": crashes\ncrashed")
+    assert.matches("\n2 passed, 3 failed, 1 skipped\n$", output)
+    assert.equal(1, status)
+  end)
+
+  it("fails a hardware test that ran nowhere", function()
+    local output, status = summarise([[
+      it("counts", function() require("spec.support.needs").that(false, "hardware counters") end)
+    ]], "--hardware")
+    support.contains(output, "counts\nthis hardware test was skipped everywhere")
+    assert.equal(1, status)
+  end)
+end)
+
+describe("make lint", function()
+  local FAULTS = {
+    { "lint-lua", "luacheck", "lua/a.lua", "local unused = 1\n", "unused variable" },
+    { "lint-format", "clang-format", "src/a.c", "int  a;\n", "clang-format" },
+    { "lint-shell", "shellcheck", "make/a.sh", "#!/bin/sh\nrm $1\n", "SC2086" },
+    { "lint-warnings", "cc", "src/a.c", "static int a;\n", "-Werror" },
+    { "lint-tidy", "clang-tidy", "src/a.c", "int f(void) { int *p = 0; return *p; }\n",
+      "NullDereference" },
+    { "lint-types", os.getenv("LUALS") or "lua-language-server", "lua/a.lua",
+      "return math.floor('a')\n", "param-type-mismatch" },
+  }
+
+  for _, fault in ipairs(FAULTS) do
+    local target, program, path, text, complaint = table.unpack(fault)
+    it("fails in " .. target, function()
+      needs.program("git")
+      needs.program(program)
+      needs.that(not os.getenv("PERFBPF_SANITIZED"), "a build without sanitizers")
+      local copy <close> = support.directory()
+      support.shell(("mkdir %s/src %s/lua; cp -r Makefile make scripts .clang-* .luarc.json %s")
+        :format(copy.path, copy.path, copy.path))
+      support.shell(("mkdir %s/spec; cp -r spec/support %s/spec"):format(copy.path, copy.path))
+      write(copy.path .. "/" .. path, text)
+      local output, status = support.shell(("cd %s; git init -q; make BUILD=build %s FILES=%s")
+        :format(copy.path, target, path))
+      support.contains(output, complaint)
+      assert.not_equal(0, status)
+    end)
+  end
+end)
