@@ -88,7 +88,7 @@ describe("installing", function()
     end)
 
     it("builds the checkout", function()
-      run(("%s make --tree ~/made rockspec/%s CFLAGS=-O0"):format(LUAROCKS, ROCKSPEC))
+      run("luarocks --lua-version 5.4 make --tree ~/made CFLAGS=-O0")
       assert_works_from("~/made")
     end)
 

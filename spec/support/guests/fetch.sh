@@ -4,12 +4,6 @@
 set -euo pipefail
 . spec/support/guests/guests.sh
 
-mirror_of() {
-  # shellcheck disable=SC2016
-  apt-get indextargets --no-release-info --format '$(REPO_URI) $(RELEASE)' |
-    awk -v release="$1" '$2 == release && !found++ { print $1 }'
-}
-
 # Points apt at the package lists of one architecture and release, with nothing installed.
 use_apt() {
   local state=$work/apt-$1-$2 mirror security

@@ -23,6 +23,13 @@ PACKAGES="busybox-static dash coreutils util-linux mount grep sed gzip base-pass
 
 GUEST_CACHE=${CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/perfbpf}/guests
 
+# Where this machine's apt gets a release.
+mirror_of() {
+  # shellcheck disable=SC2016
+  apt-get indextargets --no-release-info --format '$(REPO_URI) $(RELEASE)' |
+    awk -v release="$1" '$2 == release && !found++ { print $1 }'
+}
+
 # The unpacked packages of an architecture. Beside it, with .cpio added, is what a guest boots.
 root_of() {
   echo "$GUEST_CACHE/root-$1-$(cksum <<<"$PACKAGES" | cut -d' ' -f1)"
