@@ -10,7 +10,7 @@ export LUALS
 .PHONY: lint lint-lua lint-types lint-format lint-tidy lint-warnings lint-shell format
 lint:
 	@$(MAKE) --no-print-directory --keep-going \
-		lint-lua lint-format lint-shell lint-warnings lint-tidy lint-types
+		lint-lua lint-format lint-shell lint-warnings lint-tidy lint-types $(if $(filter .,$(FILES)),lint-reference)
 
 # $(call on,FILES,COMMAND) runs the command on the files, if there are any.
 on = $(if $(strip $1),$2 $1,:)
@@ -52,3 +52,13 @@ $(LINT_BUILD)/%.tidy: %.c .clang-tidy $(wildcard src/*.h src/*/*.h)
 	@mv $@.log $@
 
 -include $(SOURCES:%.c=$(LINT_BUILD)/%.d)
+
+.PHONY: reference lint-reference
+REFERENCE = $(LUA) scripts/reference/write.lua $(sort $(shell find lua -name '*.lua'))
+
+reference: module
+	@$(REFERENCE) >$(BUILD)/reference.md && mv $(BUILD)/reference.md docs/reference.md
+
+lint-reference: module
+	@$(REFERENCE) | cmp -s - docs/reference.md \
+		|| { echo "docs/reference.md is out of date: run 'make reference'"; false; }

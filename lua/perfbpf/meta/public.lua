@@ -1,0 +1,37 @@
+---@meta
+-- What perfbpf.lua loads on first use, for editors, in the order of the reference manual.
+
+---@class perfbpf
+local pb = {}
+
+pb.stat = require("perfbpf.tools.stat").stat
+pb.open = require("perfbpf.perf.set").open
+pb.spawn = require("perfbpf.perf.child").spawn
+pb.attr = require("perfbpf.event").attr
+pb.list = require("perfbpf.event.list").list
+pb.perf_event_open = require("perfbpf.perf.raw_event").open
+pb.run = require("perfbpf.io.run").run
+
+--- What a callback returns to end `pb.run`.
+pb.STOP = require "perfbpf.io.stop"
+
+pb.timer = require("perfbpf.io.timer").timer
+pb.map = require("perfbpf.bpf.map").open
+pb.load = require("perfbpf.bpf.object").load
+pb.program = require("perfbpf.probe.program").program
+pb.probe = require("perfbpf.probe").probe
+
+--- What a function that runs in the kernel may call; `k` below.
+pb.kernel = require "perfbpf.kernel.k"
+
+pb.funcstat = require("perfbpf.tools.funcstat").funcstat
+pb.profile = require("perfbpf.tools.profile").profile
+pb.symbols = require("perfbpf.symbols").open
+pb.histogram = require("perfbpf.report.histogram").histogram
+pb.metrics = require("perfbpf.report.metrics").metrics
+pb.features = require("perfbpf.perf.features").features
+pb.cpus = require("perfbpf.util.cpus").online
+pb.on_note = require("perfbpf.util.notes").print_once
+
+--- The library's version, such as "0.1.0".
+pb.VERSION = ""
