@@ -5,4 +5,5 @@
 void pb_open_names(lua_State *L)
 {
     pb_open_tracefs(L);
+    pb_open_pfm(L);
 }

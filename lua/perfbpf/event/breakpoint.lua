@@ -8,12 +8,8 @@ local breakpoint = {}
 local ACCESS = { r = 1, w = 2, rw = 3, wr = 3, x = 4 }
 local DEFAULT_LENGTH, LONGEST = 4, 8
 
---- An execute breakpoint covers a long on x86-64, and one instruction on arm64.
----@return integer
-local function instruction_length()
-  local _, machine = require("perfbpf.native").uname()
-  return machine == "aarch64" and 4 or 8
-end
+-- x86-64 insists that an execute breakpoint covers a long, and arm64 accepts that.
+local EXECUTE_LENGTH = 8
 
 ---@param text string what follows "mem:"
 ---@return perfbpf.event.Spec? spec
@@ -21,9 +17,11 @@ end
 function breakpoint.parse(text)
   local place, rest = text:match("^([^:]*)(.*)$")
   local address_text, slash, length_text = place:match("^([^/]*)(/?)(.*)$")
-  local address, length = specs.number(grammar.trim(address_text)), specs.number(grammar.trim(length_text))
+  local address = specs.number(grammar.trim(address_text))
+  local length = specs.number(grammar.trim(length_text))
   if not address then
-    return nil, "a breakpoint needs an address, as in 'mem:0x601040/8:w', got " .. check.describe(address_text)
+    return nil, "a breakpoint needs an address, as in 'mem:0x601040/8:w', got "
+      .. check.describe(address_text)
   elseif slash ~= "" and not (length and length >= 1 and length <= LONGEST) then
     return nil, "a breakpoint's length is 1 to 8 bytes, got " .. check.describe(length_text)
   end
@@ -34,7 +32,7 @@ function breakpoint.parse(text)
   end
   local attr = specs.attr(specs.TYPE.breakpoint, 0)
   attr.bp_type, attr.bp_addr = ACCESS[letters or "rw"], address
-  attr.bp_len = length or letters == "x" and instruction_length() or DEFAULT_LENGTH
+  attr.bp_len = length or letters == "x" and EXECUTE_LENGTH or DEFAULT_LENGTH
   local spec = specs.new("breakpoint", { { attr = attr } })
   spec.given = { bp_addr = true, bp_len = length and true, bp_type = letters and true }
   return spec, rest:sub(after or 1)

@@ -63,7 +63,8 @@ function cache.encode(folded)
   end
   for index, spellings in ipairs(CACHES) do
     for _, spelling in ipairs(spellings) do
-      if (folded:sub(1, #spelling + 1) .. "-"):sub(1, #spelling + 1) == spelling:lower() .. "-" then
+      local follower = folded:sub(#spelling + 1, #spelling + 1)
+      if folded:sub(1, #spelling) == spelling:lower() and (follower == "" or follower == "-") then
         return encode_suffix(index - 1, folded:sub(#spelling + 1))
       end
     end

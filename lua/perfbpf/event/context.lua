@@ -1,6 +1,8 @@
 -- What one call has learnt of the machine. Nothing outlives the call, since PMUs and tracepoints
 -- come and go; within it, nothing is read twice.
 
+local MOST_EVENTS = 100000
+
 ---@class perfbpf.event.Context
 ---@field keep_going boolean? whether a member that fails is kept, with its reason
 ---@field groups integer how many groups have been numbered
@@ -33,6 +35,20 @@ end
 function Context:new_group()
   self.groups = self.groups + 1
   return self.groups
+end
+
+--- Globs and nested lists multiply, so the size of the input does not bound the number of events.
+---@param more integer
+---@return true? allowed
+---@return string? message
+---@return integer? errno
+function Context:count(more)
+  self.events = self.events + more
+  if self.events > MOST_EVENTS then
+    local code = require("perfbpf.util.errno").E2BIG
+    return nil, ("the list names more than %d events"):format(MOST_EVENTS), code
+  end
+  return true
 end
 
 function Context:__close()

@@ -53,7 +53,8 @@ local function pmu_of(attr, context)
   if KINDS[type] and type ~= TYPE.raw then
     return nil
   end
-  return require("perfbpf.event.sysfs").select(context, function(pmu) return pmu.type == type end)[1]
+  local sysfs = require "perfbpf.event.sysfs"
+  return sysfs.select(context, function(pmu) return pmu.type == type end)[1]
 end
 
 ---@param attr perfbpf.Attr
@@ -61,10 +62,11 @@ end
 ---@return string?
 local function probe_name(attr, kind)
   local place = attr.uprobe_path
-  if kind:find("probe$") and type(place) == "string" then
-    return (kind:find("^u") and "%s:%s:0x%x" or "%s:%s+0x%x"):format(kind, place, attr.config2):gsub("%+0x0$", ""), nil
+  if not kind:find("probe$") or type(place) ~= "string" then
+    return nil
   end
-  return nil
+  local offset = attr.probe_offset == 0 and "" or ("+0x%x"):format(attr.probe_offset)
+  return ("%s:%s%s"):format(kind, place, offset)
 end
 
 ---@param attr perfbpf.Attr
@@ -95,6 +97,11 @@ function describe.spec_of(attr, context)
   spec.name = name or pmu and ("%s/config=0x%x/"):format(pmu.name, attr.config)
     or ("type=%d,config=0x%x"):format(attr.type, attr.config)
   spec.given, spec.tracepoint = given_fields(attr), kind == "tracepoint" and name or nil
+  local names_no_core = kind == "hardware" and (not pmu or attr.type == TYPE.raw)
+  if names_no_core and require("perfbpf.event.sysfs").core_types(context)[2] then
+    specs.note(spec, "an attr counts on only one of this CPU's core types; a name in perf's "
+      .. "syntax, such as 'cycles' or 'r1a8', covers them all")
+  end
   return spec
 end
 

@@ -1,5 +1,7 @@
 -- A tracepoint's format file, as a perfbpf.Type. Offsets and sizes are the kernel's own; the C
 -- declaration only says how to read the bytes.
+local types = require "perfbpf.types"
+
 local format = {}
 
 local LARGEST_RECORD = 1 << 16
@@ -71,19 +73,38 @@ local function open_element(base, signed)
   return integer(size or 1, size ~= nil and signed)
 end
 
+---@param element perfbpf.Type
+---@param size integer 0 if it runs to the record's end
+---@return perfbpf.Type
+local function array_of(element, size)
+  return {
+    kind = "array", element = element, count = size // element.size, size = size,
+    align = element.size, flexible = size == 0 or nil,
+  }
+end
+
 ---@param declared perfbpf.event.Declaration
 ---@param size integer
 ---@param signed boolean
 ---@return perfbpf.Type
 local function fixed_array(declared, size, signed)
-  local count = declared.count
-  local element_size = size_by_name(declared.base)
-    or count and count > 0 and size % count == 0 and size // count
-  if IS_INTEGER_SIZE[element_size] and size % element_size == 0 and not declared.base:find("^struct [^*]*$") then
-    local element = integer(element_size --[[@as integer]], signed)
-    return { kind = "array", element = element, count = size // element_size, size = size, align = element_size }
+  local count, is_struct = declared.count or 0, declared.base:find("^struct [^*]*$")
+  local element_size = size_by_name(declared.base) or count > 0 and size // count or 0
+  if IS_INTEGER_SIZE[element_size] and size % element_size == 0 and not is_struct then
+    return array_of(integer(element_size, signed), size)
   end
-  return { kind = "bytes", size = size, align = 1 }
+  return types.bytes(size)
+end
+
+---@param declared perfbpf.event.Declaration
+---@param signed boolean
+---@return perfbpf.Type
+local function dynamic(declared, signed)
+  local text = { kind = "string", size = 1, align = 1 }
+  return {
+    kind = "dynamic", size = 4, align = 4, relative = declared.locator == "rel" or nil,
+    element = declared.base == "char" and text or open_element(declared.base, signed),
+  }
 end
 
 ---@param declared perfbpf.event.Declaration
@@ -93,19 +114,17 @@ end
 local function type_of(declared, size, signed)
   local base = declared.base
   if declared.locator and size == 4 then
-    local element = base == "char" and { kind = "string", size = 1, align = 1 } or open_element(base, signed)
-    return { kind = "dynamic", size = 4, align = 4, element = element, relative = declared.locator == "rel" or nil }
+    return dynamic(declared, signed)
   elseif base == "char" and (declared.is_array or size == 0) then
     return { kind = "string", size = size, align = 1, flexible = size == 0 or nil }
   elseif size == 0 then
-    local element = open_element(base, signed)
-    return { kind = "array", element = element, count = 0, size = 0, align = element.size, flexible = true }
+    return array_of(open_element(base, signed), 0)
   elseif declared.is_array then
     return fixed_array(declared, size, signed)
   elseif base == "bool" and size == 1 then
     return { kind = "bool", size = 1, align = 1, name = "bool" }
   end
-  return IS_INTEGER_SIZE[size] and integer(size, signed) or { kind = "bytes", size = size, align = 1 }
+  return IS_INTEGER_SIZE[size] and integer(size, signed) or types.bytes(size)
 end
 
 ---@param line string
@@ -116,8 +135,8 @@ local function read_field(line)
   if not declared or tonumber(offset) + 0.0 + tonumber(size) > LARGEST_RECORD then
     return nil
   end
-  local signed = line:find(";%s*signed:1;") ~= nil
-  return { name = declared.name, offset = tonumber(offset), type = type_of(declared, tonumber(size), signed) }
+  local described = type_of(declared, tonumber(size, 10), line:find(";%s*signed:1;") ~= nil)
+  return { name = declared.name, offset = tonumber(offset, 10), type = described }
 end
 
 ---@param text string

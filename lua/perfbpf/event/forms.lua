@@ -113,6 +113,27 @@ local function apply_fields(spec, parts, overrides, is_follower)
   end
 end
 
+---@param attr perfbpf.Attr
+---@param context perfbpf.event.Context
+---@return perfbpf.event.Spec
+local function spec_of(attr, context)
+  local spec = require("perfbpf.event.describe").spec_of(attr, context)
+  spec.is_unnamed = true
+  return spec
+end
+
+--- A table may supply what identifies its members, as in `{ { config = 1 }, type = "software" }`.
+---@param spec perfbpf.event.Spec
+---@param former_type integer
+---@param context perfbpf.event.Context
+local function describe_again(spec, former_type, context)
+  if spec.is_unnamed or spec.attr.type ~= former_type then
+    local fresh = spec_of(spec.attr, context)
+    spec.kind, spec.variants, spec.notes = fresh.kind, fresh.variants, fresh.notes
+    spec.name, spec.tracepoint = spec.is_unnamed and fresh.name or spec.name, fresh.tracepoint
+  end
+end
+
 ---@param list perfbpf.event.Spec[]
 ---@param parts perfbpf.event.Table
 ---@param context perfbpf.event.Context
@@ -123,18 +144,13 @@ local function apply_table(list, parts, context)
     if spec.kind ~= "tool" and parts.group ~= nil then
       spec.group = group or spec.group
     end
-    if not spec.error then
+    if spec.attr then
+      local type = spec.attr.type
       apply_fields(spec, parts, is_one_event and not group, led[spec.group] == true)
       led[spec.group or false] = spec.group ~= nil
+      describe_again(spec, type, context)
     end
   end
-end
-
----@param attr perfbpf.Attr
----@param context perfbpf.event.Context
----@return perfbpf.event.Spec
-local function spec_of(attr, context)
-  return require("perfbpf.event.describe").spec_of(attr, context)
 end
 
 ---@param parts perfbpf.event.Table
@@ -146,7 +162,7 @@ local function from_fields(parts, context)
     attr[field] = parts.values[field]
   end
   local spec = spec_of(attr, context)
-  spec.given = {}
+  spec.given, spec.is_from_fields = {}, true
   for _, field in ipairs(parts.fields) do
     spec.given[field] = true
   end
@@ -176,7 +192,9 @@ local function expand_table(given, context, depth)
   if parts.name and #list > 1 then
     check.raise("name = %s fits one event, but there are %d", check.describe(parts.name), #list)
   end
-  list[1].name = parts.name or list[1].name
+  if parts.name then
+    list[1].name, list[1].is_unnamed = parts.name, nil
+  end
   return list
 end
 
@@ -187,11 +205,15 @@ end
 function expand(given, context, depth)
   if type(given) == "string" then
     return require("perfbpf.event.text").expand(given, context)
+  end
+  local is_counted, message, code = context:count(1)
+  if not is_counted then
+    return nil, message, code
   elseif core.is_attr(given) then
     return { spec_of(given:clone(), context) }
   elseif math.type(given) == "integer" then
     check.raise('an event cannot be a bare number: write a raw code as "r%x"', given)
-  elseif type(given) ~= "table" or (getmetatable(given) or {}).__name then
+  elseif check.describe(given) ~= "table" then
     check.wrong_type(given, "an event", "a string, a table or an attr")
   end
   return expand_table(given, context, depth)

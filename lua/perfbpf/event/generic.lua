@@ -101,8 +101,9 @@ function generic.hardware(type, config, context)
       variants[index] = sysfs.variant(pmu, generic.attr_on(type, config, pmu))
     end
   end
-  local spec = specs.new("hardware", variants[1] and variants or { { attr = specs.attr(type, config) } })
-  if #cores > 1 and not variants[1] then
+  variants[1] = variants[1] or { attr = specs.attr(type, config) }
+  local spec = specs.new("hardware", variants)
+  if #cores > #variants then
     specs.note(spec, "before Linux 6.6 a generic event counts on only one of this CPU's core "
       .. "types; name each PMU's own event to cover them all")
   end

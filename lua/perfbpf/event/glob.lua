@@ -2,6 +2,9 @@
 -- difference. The pieces between stars are found left to right, so no pattern backtracks.
 local glob = {}
 
+-- Several times the longest name.
+local LONGEST_PATTERN = 512
+
 ---@param text string
 ---@return boolean
 function glob.is_pattern(text)
@@ -18,9 +21,15 @@ end
 ---@param body string
 ---@return string
 local function set_of(body)
-  local negation, members = body:match("^([!^]?)(.*)$")
-  members = members:gsub("[^%w-]", "%%%0"):gsub("%f[-]%-+%f[^%w-]", "_"):gsub("^%-+", "_")
-  return members == "" and "%z" or "[" .. (negation == "" and "" or "^") .. members:gsub("%-+$", "_") .. "]"
+  local negation, rest = body:match("^([!^]?)(.*)$")
+  local members = {}
+  local singles = rest:gsub("%w%-%w", function(range)
+    members[#members + 1] = range
+    return ""
+  end)
+  members[#members + 1] = fold(singles):gsub("%W", "%%%0")
+  -- No name holds a space, which keeps the set from being empty.
+  return ("[%s %s]"):format(negation == "" and "" or "^", table.concat(members))
 end
 
 --- Lua patterns of fixed length, one for each piece between stars.
@@ -29,10 +38,9 @@ end
 ---@return integer shortest the length of the shortest name that could match
 local function pieces_of(text)
   local pieces, atoms, shortest, position = {}, {}, 0, 1
-  local last_bracket = text:match(".*()%]") or 0
   while position <= #text do
     local character = text:sub(position, position)
-    local body = character == "[" and position < last_bracket and text:match("^[^%]]*", position + 1)
+    local body = text:match("^%[([^%]]*)%]", position)
     if character == "*" then
       pieces[#pieces + 1], atoms = table.concat(atoms), {}
     else
@@ -48,6 +56,9 @@ end
 ---@param text string
 ---@return fun(name: string): boolean matches
 function glob.compile(text)
+  if #text > LONGEST_PATTERN then
+    return function() return false end
+  end
   local pieces, shortest = pieces_of(text:lower())
   pieces[1] = "^" .. pieces[1]
   pieces[#pieces] = pieces[#pieces] .. "$"

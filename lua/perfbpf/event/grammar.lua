@@ -48,10 +48,10 @@ end
 local function skip_probe(text, position)
   local depth = 0
   for stop, character in text:gmatch("()([,}()<>])", position) do
-    if depth <= 0 and not NESTING[character] then
+    if depth == 0 and not NESTING[character] then
       return stop --[[@as integer]]
     end
-    depth = depth + (NESTING[character] or 0)
+    depth = math.max(0, depth + (NESTING[character] or 0))
   end
   return #text + 1
 end
@@ -75,7 +75,8 @@ local function read_member(text, position)
   if text:sub(stop, stop) == "/" then
     local closing = grammar.find_unquoted(text, "[/']", stop + 1)
     if not closing then
-      return nil, "a '/' opens terms that no '/' closes, as in 'cpu/event=0x3c/'"
+      return nil, "a '/' is not closed; write terms as 'cpu/event=0x3c/', and a tracepoint as "
+        .. "'sched:sched_switch'"
     end
     member.terms = text:sub(stop + 1, closing - 1)
     stop = text:find("[,{}]", closing) or #text + 1

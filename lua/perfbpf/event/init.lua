@@ -78,14 +78,14 @@ end
 ---@return string? message
 ---@return integer? errno
 function event.parse(events, options)
-  if type(events) == "table" and next(events) == nil then
-    check.raise("the list of events is empty")
-  end
   local list, message, code = expand(events, options and options.keep_going)
   if not list then
     return nil, message, code
   end
   for _, spec in ipairs(list) do
+    if spec.is_from_fields and not (spec.given.type or spec.given.config) then
+      check.raise("the table names no event: give a name at [1], or type and config")
+    end
     set_enabling_bits(spec)
   end
   make_names_unique(list)

@@ -47,8 +47,8 @@ function modifiers.parse(text)
     counts[letter] = (counts[letter] or 0) + 1
     if not LETTERS:find(letter, 1, true) then
       local known = LETTERS:gsub(".", " %0")
-      local problem = "unknown modifier %s in %s; the modifiers, whose case matters, are%s"
-      return nil, problem:format(check.describe(letter), check.describe(text), known)
+      local problem = "unknown modifier %s; the modifiers, whose case matters, are%s"
+      return nil, problem:format(check.describe(letter), known)
     elseif letter == "p" and counts.p > MOST_PRECISE then
       return nil, "the most precise level is 'ppp'"
     elseif letter ~= "p" and counts[letter] > 1 then

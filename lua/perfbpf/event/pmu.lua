@@ -15,6 +15,9 @@ local KINDS = {
   uprobe = "uprobe", kprobe = "kprobe",
 }
 
+--- A PMU to put an event on, and the alias that names the event there, if any.
+---@alias perfbpf.event.Placement { pmu: perfbpf.event.Pmu, alias: perfbpf.event.Alias? }
+
 --- An event being put together on one PMU.
 ---@class perfbpf.event.Draft
 ---@field pmu perfbpf.event.Pmu
@@ -120,7 +123,7 @@ local function apply_name(draft, name, context)
     draft.attr = is_hybrid and generic.attr_on(type, config, pmu) or specs.attr(type, config)
     return true
   end
-  alias = nil
+  alias = require("perfbpf.event.vendor").alias(pmu, name, context)
   return alias ~= nil, alias and apply_alias(draft, alias)
 end
 
@@ -164,7 +167,8 @@ end
 ---@param context perfbpf.event.Context
 ---@return perfbpf.event.Draft?, string?, integer?
 local function build(pmu, list, alias, context)
-  local draft = { pmu = pmu, attr = specs.attr(pmu.type, 0), missing = {}, has_event = alias ~= nil }
+  local draft = { pmu = pmu, attr = specs.attr(pmu.type, 0), missing = {} }
+  draft.has_event = alias ~= nil
   local problem, code = alias and apply_alias(draft, alias), nil
   for _, role in ipairs { "name", "word", "bits" } do
     for _, term in ipairs(list) do
@@ -184,18 +188,18 @@ end
 
 --- One event on several PMUs, with an alias of each or with terms alone. Of several core types,
 --- those that do not know a name are left out.
----@param targets { pmu: perfbpf.event.Pmu, alias: perfbpf.event.Alias? }[]
+---@param placements perfbpf.event.Placement[]
 ---@param list perfbpf.event.Term[]
 ---@param context perfbpf.event.Context
 ---@return perfbpf.event.Spec? spec
 ---@return string? problem
 ---@return integer? errno
-function pmus.encode(targets, list, context)
+function pmus.encode(placements, list, context)
   local variants, first, problem, code = {}, nil, nil, nil
-  for _, target in ipairs(targets) do
-    local draft, reason, reason_code = build(target.pmu, list, target.alias, context)
+  for _, placement in ipairs(placements) do
+    local draft, reason, reason_code = build(placement.pmu, list, placement.alias, context)
     if draft then
-      variants[#variants + 1], first = sysfs.variant(target.pmu, draft.attr), first or draft
+      variants[#variants + 1], first = sysfs.variant(placement.pmu, draft.attr), first or draft
     elseif reason_code ~= errno.ENOENT then
       return nil, reason, reason_code
     end
@@ -216,26 +220,26 @@ end
 --- The PMUs that "name/.../" means.
 ---@param name string
 ---@param context perfbpf.event.Context
----@return { pmu: perfbpf.event.Pmu }[]
+---@return perfbpf.event.Placement[]
 function pmus.named(name, context)
-  local targets = {}
+  local placements = {}
   for index, pmu in ipairs(context:once("match " .. name, sysfs.match, name, context)) do
-    targets[index] = { pmu = pmu }
+    placements[index] = { pmu = pmu }
   end
-  return targets
+  return placements
 end
 
 --- The PMUs that have an alias of this name.
 ---@param name string
 ---@param context perfbpf.event.Context
----@return { pmu: perfbpf.event.Pmu, alias: perfbpf.event.Alias }[]
+---@return perfbpf.event.Placement[]
 function pmus.with_alias(name, context)
-  local targets = {}
+  local placements = {}
   for _, pmu in ipairs(sysfs.all(context)) do
     local alias = sysfs.alias(pmu, name)
-    targets[#targets + 1] = alias and { pmu = pmu, alias = alias }
+    placements[#placements + 1] = alias and { pmu = pmu, alias = alias }
   end
-  return targets
+  return placements
 end
 
 return pmus

@@ -1,18 +1,21 @@
 -- Resolves one member of an event string, trying each source of names in turn.
+local check = require "perfbpf.util.check"
 local errno = require "perfbpf.util.errno"
 local generic = require "perfbpf.event.generic"
+local grammar = require "perfbpf.event.grammar"
 local modifiers = require "perfbpf.event.modifiers"
 
 local resolve = {}
 
 --- A member, taken apart at its first colon.
 ---@class perfbpf.event.Query
----@field head string without spaces
 ---@field written string the head, with its spaces
 ---@field name string up to the first colon
 ---@field rest string from that colon on, or empty
 ---@field terms perfbpf.event.Term[]
 ---@field has_terms boolean whether there are slashes
+---@field is_in_system? boolean it starts with a system of tracepoints, and so is no vendor's name
+---@field doubt? string libpfm4's objection to a name that it knows in part
 ---@field obstacle? { [1]: string, [2]: integer } why a source could not be asked
 
 ---@class perfbpf.event.Found
@@ -31,15 +34,15 @@ local function ends_after_name(query)
   return query.rest == "" or modifiers.resemble(query.rest:sub(2))
 end
 
----@param targets table[]
+---@param placements perfbpf.event.Placement[]
 ---@param query perfbpf.event.Query
 ---@param context perfbpf.event.Context
 ---@return table?, string?, integer?
-local function on_pmus(targets, query, context)
-  if not targets[1] then
+local function on_pmus(placements, query, context)
+  if not placements[1] then
     return nil
   end
-  local spec, problem, code = require("perfbpf.event.pmu").encode(targets, query.terms, context)
+  local spec, problem, code = require("perfbpf.event.pmu").encode(placements, query.terms, context)
   return spec and { specs = { spec }, rest = query.rest, took_terms = true }, problem, code
 end
 
@@ -63,8 +66,10 @@ end
 
 ---@type perfbpf.event.Source
 local function from_pmu(query, context)
-  local is_pmu = query.has_terms and query.rest == ""
-  return on_pmus(is_pmu and require("perfbpf.event.pmu").named(query.name, context) or {}, query, context)
+  if not query.has_terms or query.rest ~= "" then
+    return nil
+  end
+  return on_pmus(require("perfbpf.event.pmu").named(query.name, context), query, context)
 end
 
 ---@type perfbpf.event.Source
@@ -78,7 +83,8 @@ local function from_tracepoint(query, context)
   if not name then
     return nil
   end
-  local list, message, code = require("perfbpf.event.tracepoint").find(query.name, name, context)
+  local tracepoint = require "perfbpf.event.tracepoint"
+  local list, message, code = tracepoint.find(query.name, name, context)
   if not list then
     query.obstacle = not ends_after_name(query) and { message, code } or nil
     return nil
@@ -87,6 +93,8 @@ local function from_tracepoint(query, context)
       spec.name = spec.tracepoint .. rest
     end
   end
+  query.is_in_system = not list[1] and not ends_after_name(query)
+    and tracepoint.is_system(query.name, context)
   return list[1] and { specs = list, rest = rest }
 end
 
@@ -97,22 +105,27 @@ end
 
 ---@type perfbpf.event.Source
 local function from_libpfm(query, context)
-  return require("perfbpf.event.libpfm").find(query.head, context)
+  if query.is_in_system then
+    return nil
+  end
+  local found, problem = require("perfbpf.event.libpfm").find(query.name .. query.rest, context)
+  query.doubt = problem
+  return found
 end
 
--- "a:u" is a name with modifiers before it is a tracepoint, and "a:b" the other way round. In the
--- second order the last three sources serve only to say what is wrong with the modifiers.
+-- "a:u" is a name with modifiers before it is a tracepoint, and "a:b" the other way round. There,
+-- the sources that take no second part serve only to say what is wrong with the modifiers.
 local NAME_FIRST = {
-  from_breakpoint, from_generic, from_pmu, from_alias, from_tracepoint,
+  from_breakpoint, from_generic, from_pmu, from_alias, from_tracepoint, from_vendor, from_libpfm,
 }
 local TRACEPOINT_FIRST = {
-  from_breakpoint, from_tracepoint, from_generic, from_alias,
+  from_breakpoint, from_tracepoint, from_generic, from_alias, from_libpfm, from_vendor,
 }
-local LIBPFM_ONLY = {}
+local LIBPFM_ONLY = { from_libpfm }
 
 ---@param query perfbpf.event.Query
 ---@param context perfbpf.event.Context
----@return table?, string?, integer?
+---@return table?, string?, integer?, boolean?
 local function search(query, context)
   local sources = query.rest:find("^::") and LIBPFM_ONLY
     or ends_after_name(query) and NAME_FIRST or TRACEPOINT_FIRST
@@ -122,36 +135,24 @@ local function search(query, context)
       return found, message, code
     end
   end
-  if query.obstacle then
+  if query.obstacle and not query.doubt then
     return nil, query.obstacle[1], query.obstacle[2]
   end
-  return nil, nil, errno.ENOENT
-end
-
----@param member perfbpf.event.Member
----@param head string
----@param terms perfbpf.event.Term[]
----@return perfbpf.event.Query
-local function query_of(member, head, terms)
-  local name, rest = head:match("^([^:]*)(.*)$")
-  return {
-    head = head, written = member.head, name = name, rest = rest, terms = terms,
-    has_terms = member.terms ~= nil,
-  }
+  return nil, query.doubt, errno.ENOENT, true
 end
 
 --- Spaces mean nothing, unless they stand for the dashes of "page faults".
 ---@param member perfbpf.event.Member
 ---@param terms perfbpf.event.Term[]
----@param context perfbpf.event.Context
----@return table?, string?, integer?
-local function search_spellings(member, terms, context)
-  local spaced = member.head:gsub("%s+", " ")
-  local joined, dashed = spaced:gsub(" ", ""), spaced:gsub("%f[ ] %f[%w]", "-"):gsub("(%W)%-", "%1"):gsub(" ", "")
-  if spaced:find("%w %w") and generic.encode(dashed:match("[^:]*")) then
-    joined = dashed
-  end
-  return search(query_of(member, joined, terms), context)
+---@return perfbpf.event.Query
+local function query_of(member, terms)
+  local written, rest = member.head:match("^([^:]*)(.*)$")
+  local dashed, spaces = grammar.trim(written):gsub("%s+", "-")
+  local name = spaces > 0 and generic.encode(dashed) and dashed or written:gsub("%s", "")
+  return {
+    written = member.head, name = name, rest = rest:gsub("%s", ""), terms = terms,
+    has_terms = member.terms ~= nil,
+  }
 end
 
 ---@param member perfbpf.event.Member
@@ -186,7 +187,14 @@ local function finish(found, member, terms)
   return problem
 end
 
---- A name that no source knows gives ENOENT and no message.
+---@param member perfbpf.event.Member
+---@param problem string?
+---@param code integer?
+---@return nil, string, integer?
+local function refuse(member, problem, code)
+  return nil, ("event %s: %s"):format(check.describe(member.text), problem), code
+end
+
 ---@param member perfbpf.event.Member
 ---@param context perfbpf.event.Context
 ---@return perfbpf.event.Found? found
@@ -201,14 +209,19 @@ function resolve.member(member, context)
     terms, problem = require("perfbpf.event.terms").parse(member.terms)
   end
   if not terms then
-    return nil, problem, errno.EINVAL
+    return refuse(member, problem, errno.EINVAL)
   end
-  local found, message, code = search_spellings(member, terms, context)
-  if not found then
-    return nil, message, code
+  local found, message, code, is_unknown = search(query_of(member, terms), context)
+  if is_unknown then
+    return nil, require("perfbpf.event.unknown").explain(member, message, context), code
+  elseif not found then
+    return refuse(member, message, code)
   end
   problem = finish(found, member, terms)
-  return not problem and found or nil, problem, problem and errno.EINVAL
+  if problem then
+    return refuse(member, problem, errno.EINVAL)
+  end
+  return found
 end
 
 return resolve

@@ -31,6 +31,8 @@ local specs = {}
 ---@field probe? table
 ---@field notes? string[]
 ---@field sample_bits? integer what modifiers and terms add to any sample_type
+---@field is_unnamed? boolean its name was made up from its attr
+---@field is_from_fields? boolean it came from a table with no name or attr in it
 ---@field error? string why it failed, under `keep_going`
 ---@field errno? integer
 

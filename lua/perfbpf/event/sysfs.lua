@@ -121,7 +121,7 @@ end
 ---@return perfbpf.event.Variant
 function sysfs.variant(pmu, attr)
   local list = pmu.cpus or pmu.cpumask
-  -- AMD's IBS and Arm's SPE may have a cpumask too, but it lists every CPU that they follow a task on.
+  -- AMD's IBS and Arm's SPE may have a cpumask too, and yet they follow a task.
   local follows_tasks = pmu.is_core or pmu.name:find("^arm_spe") or pmu.name:find("^ibs_")
   local per_socket = pmu.cpumask and not follows_tasks or nil
   return { attr = attr, pmu = pmu.name, cpus = list and cpus.parse(list), per_socket = per_socket }

@@ -78,11 +78,15 @@ local function flag_field(field, when_set)
   end
 end
 
+-- Where perf's words differ from the kernel's.
+local BRANCH_NAMES = {
+  u = "user", k = "kernel", any_ret = "any_return", ind_jmp = "ind_jump", stack = "call_stack",
+  save_type = "type_save", priv = "priv_save",
+}
+
 ---@type perfbpf.event.TermEffect
 local function set_branch_type(spec, term)
-  local names = (term.value or ""):gsub("%f[%w]any_ret%f[%W]", "any_return")
-  local SHORT = { u = "user", k = "kernel", stack = "call_stack", save_type = "type_save" }
-  names = names:gsub("[%w_]+", SHORT)
+  local names = (term.value or ""):gsub("[%w_]+", BRANCH_NAMES)
   if names == "no" then
     return nil
   elseif names == "" or not pcall(specs.set, spec, "branch_sample_type", names) then

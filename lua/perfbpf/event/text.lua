@@ -9,9 +9,6 @@ local text = {}
 
 local LONGEST_STRING = 64 * 1024
 
--- Globs multiply, so the length of the string does not bound the number of events.
-local MOST_EVENTS = 65536
-
 ---@param written string
 ---@param problem string?
 ---@return nil, string, integer
@@ -26,10 +23,6 @@ end
 local function expand_member(member, inherited, context)
   local found, message, code = resolve.member(member, context)
   if not found then
-    local is_unknown = code == errno.ENOENT and message == nil
-    local reason = is_unknown and require("perfbpf.event.unknown").explain(member, context)
-    local format = is_unknown and "unknown event %s%s" or "event %s: %s"
-    message = member.is_probe and message or format:format(check.describe(member.text), reason or message)
     local failed = { name = member.text, error = message, errno = code, variants = {}, given = {} }
     return context.keep_going and { failed } or nil, message, code
   end
@@ -55,9 +48,9 @@ local function expand_item(item, list, context)
     if not found then
       return nil, message, code
     end
-    context.events = context.events + #found
-    if context.events > MOST_EVENTS then
-      return nil, ("the list names more than %d events"):format(MOST_EVENTS), errno.E2BIG
+    local is_counted, excess, excess_code = context:count(#found)
+    if not is_counted then
+      return nil, excess, excess_code
     end
     for _, spec in ipairs(found) do
       spec.group, list[#list + 1] = spec.kind ~= "tool" and group or nil, spec

@@ -63,6 +63,23 @@ function tracefs.events(context)
   return context:once("tracefs", locate, context)
 end
 
+--- Why no tracepoint can be read, if none can.
+---@param context perfbpf.event.Context
+---@return string? message
+---@return integer? errno
+function tracefs.obstacle(context)
+  local root, message, code = tracefs.events(context)
+  if not root then
+    return message, code
+  end
+  local _, _, list_code = context:once("list " .. root, core.list_directory, root)
+  local _, _, read_code = context:once("header " .. root, file.read, root .. "header_page")
+  if list_code == errno.EACCES or read_code == errno.EACCES then
+    return tracefs.denied(), errno.EACCES
+  end
+  return nil
+end
+
 -- What lies beside the directories of systems and of tracepoints.
 local CONTROL_FILES = { enable = true, filter = true, header_event = true, header_page = true }
 
@@ -71,8 +88,8 @@ local CONTROL_FILES = { enable = true, filter = true, header_event = true, heade
 local function subdirectories(path)
   local names = {}
   for _, name in ipairs(core.list_directory(path) or {}) do
-    local is_control = CONTROL_FILES[name] and (core.stat(path .. "/" .. name) or {}).kind ~= "directory"
-    names[#names + 1] = not is_control and name or nil
+    local status = CONTROL_FILES[name] and core.stat(path .. "/" .. name)
+    names[#names + 1] = not (status and status.kind == "file") and name or nil
   end
   table.sort(names)
   return names

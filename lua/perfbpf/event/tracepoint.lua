@@ -39,6 +39,18 @@ function tracepoint.match(system_glob, name_glob, context)
   return found
 end
 
+---@param name string
+---@param context perfbpf.event.Context
+---@return boolean
+function tracepoint.is_system(name, context)
+  for _, system in ipairs(tracefs.names(context)) do
+    if system == name then
+      return true
+    end
+  end
+  return false
+end
+
 --- Gives an empty list if nothing matches, and a refusal if tracefs cannot tell.
 ---@param system string
 ---@param name string
@@ -66,7 +78,10 @@ function tracepoint.find(system, name, context)
       return nil, select(2, tracefs.read(context, match, "id")), reason or errno.EIO
     end
   end
-  return list
+  if not list[1] then
+    message, code = tracefs.obstacle(context)
+  end
+  return not message and list or nil, message, code
 end
 
 ---@param id integer

@@ -1,19 +1,189 @@
--- What to say about a name that nothing knows.
+-- What to say about a name that nothing knows: the nearest names, and what this machine lacks.
+local catalog = require "perfbpf.event.catalog"
+local check = require "perfbpf.util.check"
+local core = require "perfbpf.native"
 local generic = require "perfbpf.event.generic"
+local modifiers = require "perfbpf.event.modifiers"
+local specs = require "perfbpf.event.spec"
 local suggest = require "perfbpf.util.suggest"
+local sysfs = require "perfbpf.event.sysfs"
 
 local unknown = {}
 
----@param member perfbpf.event.Member
----@return string
-function unknown.explain(member)
-  local names = {}
-  for _, events in pairs(generic.EVENTS) do
-    for _, known in ipairs(events) do
-      names[#names + 1] = known[1]
+-- A search takes tens of milliseconds, which a long list of wrong names must not multiply.
+local MOST_SEARCHES = 8
+local LONGEST_SEARCHED = 256
+
+local NO_COUNTERS = "this machine has no hardware PMU (a virtual machine needs one passed through)"
+
+-- How other tools write an event, and what that is here.
+local HABITS = {
+  { "^0[xX](%x+)$", "r%1" },
+  { "^tracepoint:(.+:.+)$", "%1" }, { "^t:(.+:.+)$", "%1" },
+  { "^hardware:([%a-]+):?%d*$", "%1" }, { "^software:([%a-]+):?%d*$", "%1" },
+}
+
+---@param names string[]
+---@return string?
+local function did_you_mean(names)
+  return names[1] and ("did you mean '%s'?"):format(table.concat(names, "' or '"))
+end
+
+--- The ways to write a row: "msr/tsc/" is also "tsc", and a tracepoint is often typed without its
+--- system.
+---@param row perfbpf.ListedEvent
+---@return string ...
+local function spellings(row)
+  local short = row.name:match("/(.*)/") or row.name:match("::(.*)") or row.name:match(":(.*)")
+  return row.name, short and short:gsub(":", ".") or nil
+end
+
+---@param name string
+---@param kinds string[]
+---@param context perfbpf.event.Context
+---@return string[]
+local function nearest(name, kinds, context)
+  local candidates, meanings, names = {}, {}, {}
+  for _, kind in ipairs(kinds) do
+    for _, row in ipairs(catalog.rows(kind, context)) do
+      for _, spelling in ipairs { spellings(row) } do
+        local folded = specs.fold(spelling)
+        candidates[#candidates + 1], meanings[folded] = folded, meanings[folded] or row.name
+      end
     end
   end
-  return suggest.hint(member.head, names)
+  -- Text pasted from a page or a manual often has a dash or a space that is not ASCII.
+  local wanted = specs.fold(name):gsub("[\128-\255]+", "-")
+  for _, near in ipairs(meanings[wanted] and { wanted } or suggest.nearest(wanted, candidates)) do
+    local meaning = meanings[near]
+    names[#names + 1], names[meaning] = not names[meaning] and meaning or nil, true
+  end
+  return names
+end
+
+---@param name string
+---@param context perfbpf.event.Context
+---@return string?
+local function near_names(name, context)
+  local kinds = { "hardware", "software", "tool", "cache", "pmu", "vendor" }
+  local names = name:find("[:._]") and {} or nearest(name, kinds, context)
+  kinds[#kinds + 1] = "tracepoint"
+  return did_you_mean(names[1] and names or nearest(name, kinds, context))
+end
+
+--- What precedes "/terms/" may be meant as a PMU or as an event.
+---@param name string
+---@param near_events string?
+---@param context perfbpf.event.Context
+---@return string
+local function missing_pmu(name, near_events, context)
+  if specs.fold(name):find("^cpu%-?%a?%a?%a?%a?$") and not sysfs.core_types(context)[1] then
+    return NO_COUNTERS
+  end
+  local names = {}
+  for index, pmu in ipairs(sysfs.all(context)) do
+    names[index] = pmu.name
+  end
+  return not suggest.nearest(name, names)[1] and near_events
+    or ("this machine has no PMU %s%s"):format(check.describe(name), suggest.hint(name, names))
+end
+
+---@param name string such as "skl::INST_RETIRED"
+---@return string?
+local function missing_libpfm_pmu(name)
+  local wanted, present = name:match("^(.-)::"), require("perfbpf.event.libpfm").pmus()
+  for _, pmu in ipairs(present) do
+    if pmu == wanted:lower() then
+      return nil
+    end
+  end
+  local found = present[1] and ", only " .. table.concat(present, ", ") or ""
+  return ("libpfm4 finds no PMU %s on this machine%s"):format(check.describe(wanted), found)
+end
+
+--- Why a vendor's name might be unknown here although it is right.
+---@param name string
+---@param context perfbpf.event.Context
+---@return string?
+local function missing_sources(name, context)
+  local reasons, has_libpfm, why_not = {}, core.has_libpfm()
+  if name:find("::", 1, true) then
+    return why_not or missing_libpfm_pmu(name)
+  elseif not sysfs.core_types(context)[1] then
+    reasons[1] = NO_COUNTERS
+  elseif not require("perfbpf.event.vendor").listing(context).is_installed then
+    reasons[1] = "perf is not installed (Debian: linux-perf)"
+  end
+  reasons[#reasons + 1] = not has_libpfm and why_not or nil
+  return reasons[1] and "vendors' names may be missing because " .. table.concat(reasons, ", and ")
+end
+
+---@param name string
+---@return string?
+local function as_metric(name)
+  local metrics = require("perfbpf.event.perf_tool").list("metric").by_name[specs.fold(name)]
+  local formula = metrics and metrics[1].formula
+  return formula and "it is one of perf's metrics, so count the events in its formula: " .. formula
+end
+
+---@param name string
+---@return string?
+local function as_habit(name)
+  for _, habit in ipairs(HABITS) do
+    local meant, count = name:gsub(habit[1], habit[2])
+    if count > 0 then
+      return did_you_mean { meant }
+    end
+  end
+  local first = name:match("^([^%s;]+)[%s;]+%a")
+  return first and generic.encode(first) and "events are separated by commas" or nil
+end
+
+---@param head string
+---@return string
+local function without_modifiers(head)
+  local name, last = head:match("^(.*[^:]):([^:]*)$")
+  return name and modifiers.resemble(last) and name or head
+end
+
+---@param name string
+---@param near string?
+---@return boolean
+local function may_be_vendor_name(name, near)
+  if name:find("^[%l%d_-]+:[%l*?]") then -- a tracepoint
+    return false
+  end
+  return name:find(near and "%w%.%w" or "%w[._]%w") ~= nil or name:find("::", 1, true) ~= nil
+end
+
+---@param member perfbpf.event.Member
+---@param doubt string?
+---@param context perfbpf.event.Context
+---@return string[]
+local function advice(member, doubt, context)
+  local name, parts = without_modifiers(member.head), { doubt }
+  local near = as_habit(name) or as_metric(name) or near_names(name, context)
+  if member.terms then
+    return { missing_pmu(name, near, context) }
+  end
+  parts[#parts + 1] = near
+  if not doubt and may_be_vendor_name(name, near) then
+    parts[#parts + 1] = missing_sources(name, context)
+  end
+  parts[1] = parts[1] or "pb.list() shows this machine's events"
+  return parts
+end
+
+---@param member perfbpf.event.Member
+---@param doubt string? what a source that knows part of the name had against it
+---@param context perfbpf.event.Context
+---@return string message
+function unknown.explain(member, doubt, context)
+  context.hints = context.hints + 1
+  local is_searched = context.hints <= MOST_SEARCHES and #member.head <= LONGEST_SEARCHED
+  local parts = is_searched and advice(member, doubt, context) or { doubt }
+  table.insert(parts, 1, "unknown event " .. check.describe(member.text))
+  return table.concat(parts, "; ")
 end
 
 return unknown
