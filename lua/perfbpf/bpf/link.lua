@@ -30,6 +30,51 @@ function Link.new(fields)
   return self
 end
 
+--- Makes a link for each item. Several become one link that lists them, and closes them together.
+---@package
+---@generic T
+---@param items T[]
+---@param attach fun(item: T): perfbpf.Link?, string?, integer?, string?
+---@return perfbpf.Link?, string?, integer?, string? log
+function Link.gather(items, attach)
+  if #items == 1 then
+    return attach(items[1])
+  end
+  local guard <close> = handle.guard()
+  local whole, names = { programs = {}, notes = {} }, {}
+  for index, item in ipairs(items) do
+    local link, message, code, log = guard:hold(attach(item))
+    if not link then
+      return nil, message, code, log
+    end
+    whole[index], names[index] = link, link.name
+    for _, sentence in ipairs(link.notes) do
+      notes.adopt(whole.notes, sentence)
+    end
+  end
+  whole.name, whole.owned = table.concat(names, "; "), guard:release()
+  -- Each part is kept attached by itself, so the whole need not be.
+  return setmetatable(whole, Link)
+end
+
+--- Adds up, key by key, what a method gives for each part of a gathered link.
+---@param whole perfbpf.Link
+---@param method function
+---@return table?, string?, integer?
+local function total_of_parts(whole, method)
+  local total = {}
+  for _, part in ipairs(whole) do
+    local values, message, code = method(part)
+    if not values then
+      return nil, message, code
+    end
+    for name, value in pairs(values) do
+      total[name] = (total[name] or 0) + value
+    end
+  end
+  return total
+end
+
 --- The counts of the link's events, as `set:read()` gives them.
 ---@return table<string, integer>? counts
 ---@return string? message
@@ -37,6 +82,8 @@ end
 function Link:read()
   if check_open(self).set then
     return self.set:read()
+  elseif self[1] then
+    return total_of_parts(self, Link.read)
   end
   local why = self.uncounted or "it is no perf event"
   return nil, ("the link to %s has no count: %s"):format(self.name, why), errno.ENODATA
@@ -64,7 +111,10 @@ end
 --- What went wrong while the programs ran.
 ---@return perfbpf.LinkStats
 function Link:stats()
-  local first = check_open(self).programs[1]
+  if check_open(self)[1] then
+    return assert(total_of_parts(self, Link.stats))
+  end
+  local first = self.programs[1]
   local statistics = self.statistics or first and first.statistics
   local stats = statistics and statistics() or {}
   stats.missed = 0
@@ -92,6 +142,9 @@ end
 ---@return string
 function Link:describe()
   local names = {}
+  if self[1] then
+    return ("%d links: %s"):format(#self, self.name)
+  end
   for index, program in ipairs(self.programs) do
     names[index] = "'" .. program.name .. "'"
   end

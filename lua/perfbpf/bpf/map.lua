@@ -40,7 +40,7 @@ local UPDATE_FLAGS = { any = 0, noexist = 1, exist = 2 }
 ---@return perfbpf.Type
 local function type_of(parts, info, part)
   local size, id = info[part .. "_size"], info["btf_" .. part .. "_type_id"]
-  local given = parts[part .. "_type"] or parts.btf and id > 0 and parts.btf:type(id)
+  local given = parts[part .. "_type"] or parts.kernel_btf and id > 0 and parts.kernel_btf:type(id)
   if given and given.size ~= size then
     check.raise("the map's %s takes %d bytes, but the type given takes %d", part, size, given.size)
   end
@@ -63,13 +63,14 @@ function Map.wrap(parts)
   end
   local info = native:info()
   if parts.foreign and not parts.btf and info.btf_id > 0 then
-    parts.btf = require("perfbpf.types.btf").open(info.btf_id)
+    parts.kernel_btf = require("perfbpf.types.btf").open(info.btf_id)
   end
   local self = setmetatable({
     native = native, type = info.type, kind = KINDS[info.type] or {}, name = parts.name or info.name,
     max_entries = info.max_entries, flags = info.flags, per_cpu = info.per_cpu,
     key_type = type_of(parts, info, "key"), value_type = type_of(parts, info, "value"),
-    data_type = parts.data_type, btf = parts.btf, foreign = parts.foreign, untyped = parts.untyped,
+    data_type = parts.data_type, btf = parts.btf or parts.kernel_btf,
+    foreign = parts.foreign, untyped = parts.untyped,
     cpus = info.per_cpu and require("perfbpf.util.cpus").possible() or {},
     slots = {}, owned = {}, notes = {},
   }, Map)

@@ -28,7 +28,8 @@ local map_source = {}
 ---@field key_type? perfbpf.Type
 ---@field value_type? perfbpf.Type
 ---@field data_type? perfbpf.Type
----@field btf? perfbpf.types.Btf
+---@field btf? perfbpf.types.Btf its object's
+---@field kernel_btf? perfbpf.types.Btf what the kernel keeps with it
 ---@field foreign? boolean others may have filled it
 ---@field untyped? boolean the kernel has no BTF for it
 

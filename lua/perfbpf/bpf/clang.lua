@@ -1,0 +1,208 @@
+-- Compiles C to a BPF object with the clang that is installed.
+local check = require "perfbpf.util.check"
+local core = require "perfbpf.native"
+local errno = require "perfbpf.util.errno"
+local file = require "perfbpf.util.file"
+local spawn = require("perfbpf.perf.child").spawn
+
+local clang = {}
+
+--- What messages call source that was given as text.
+clang.SOURCE_NAME = "source.c"
+
+local ARCHITECTURES = { x86_64 = "x86", aarch64 = "arm64" }
+local NEWEST_VERSION, OLDEST_VERSION = 30, 10
+
+local VMLINUX_H = [[
+#pragma once
+#define __VMLINUX_H__
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Weverything"
+#pragma clang attribute push (__attribute__((preserve_access_index)), apply_to = record)
+#include "vmlinux_types.h"
+#pragma clang attribute pop
+#pragma clang diagnostic pop
+]]
+
+---@return string?
+local function find_clang()
+  local names = { "clang" }
+  for version = NEWEST_VERSION, OLDEST_VERSION, -1 do
+    names[#names + 1] = "clang-" .. version
+  end
+  for _, name in ipairs(names) do
+    for directory in (os.getenv("PATH") or "/usr/bin"):gmatch("[^:]+") do
+      local status = core.stat(directory .. "/" .. name)
+      if status and status.kind == "file" and status.executable then
+        return directory .. "/" .. name
+      end
+    end
+  end
+end
+
+---@param workspace { path: string }
+local function remove_workspace(workspace)
+  for _, name in ipairs(core.list_directory(workspace.path) or {}) do
+    os.remove(workspace.path .. "/" .. name)
+  end
+  os.remove(workspace.path)
+end
+
+---@param directory string
+---@return true?, string?, integer?
+local function write_vmlinux_h(directory)
+  local kernel, message, code = require("perfbpf.types.btf").kernel()
+  local written = kernel and true
+  if kernel then
+    written, message, code = kernel.native:write_c(directory .. "/vmlinux_types.h")
+  end
+  if not written then
+    return nil, "cannot produce vmlinux.h: " .. message, code
+  end
+  return file.write(directory .. "/vmlinux.h", VMLINUX_H)
+end
+
+--- clang leaves a type out of BTF if only local variables use it, as is usual for a ring's record.
+--- A function that nobody calls keeps each type that the source defines.
+---@param source string
+---@return string
+local function type_keepers(source)
+  local code, keepers = source:gsub("/%*.-%*/", ""):gsub("//[^\n]*", ""), {}
+  local function keep(name)
+    keepers[#keepers + 1] = ("static __attribute__((used)) int perfbpf_keep_%d(%s *p) "
+      .. "{ return !p; }\n"):format(#keepers, name)
+  end
+  for _, keyword in ipairs { "struct", "union" } do
+    for tag in code:gmatch("%f[%w_]" .. keyword .. "%s+([%a_][%w_]*)%s*{") do
+      keep(keyword .. " " .. tag)
+    end
+    for name in code:gmatch("\ntypedef%s+" .. keyword .. "[%s%w_]*%b{}%s*([%a_][%w_]*)%s*;") do
+      keep(name)
+    end
+  end
+  return #keepers == 0 and ""
+    or '\n\n#pragma clang diagnostic ignored "-Weverything"\n' .. table.concat(keepers)
+end
+
+---@param defines table<string, string|number|boolean>
+---@return string[]
+local function define_flags(defines)
+  local flags = {}
+  for name, value in pairs(defines) do
+    if type(name) ~= "string" or not name:find("^[%a_][%w_]*$") then
+      check.raise("pb.load: defines are NAME = value, and %s is no C name", check.describe(name))
+    end
+    check.type(value, "pb.load: defines." .. name, "string|number|boolean")
+    flags[#flags + 1] = ("-D%s=%s"):format(name, value == true and 1 or value or 0)
+  end
+  table.sort(flags)
+  return flags
+end
+
+---@param program string
+---@param directory string
+---@param options table
+---@return string[]
+local function command_line(program, directory, options)
+  local _, machine = core.uname()
+  local words = {
+    program, "-O2", "-g", "-target", "bpf", "-fno-color-diagnostics",
+    "-D__TARGET_ARCH_" .. (ARCHITECTURES[machine] or machine),
+    -- Newer kernels embed tagged structs by name alone.
+    "-fms-extensions", "-Wno-microsoft-anon-tag",
+    "-iquote", options.path and options.path:match("^(.*)/") or ".", "-idirafter", directory,
+    "-idirafter", ("/usr/include/%s-linux-gnu"):format(machine),
+  }
+  for _, flags in ipairs { define_flags(options.defines or {}), options.cflags or {} } do
+    table.move(flags, 1, #flags, #words + 1, words)
+  end
+  for _, word in ipairs { "-c", directory .. "/" .. clang.SOURCE_NAME, "-o", directory .. "/out" } do
+    words[#words + 1] = word
+  end
+  return words
+end
+
+---@param words string[]
+---@param directory string
+---@param source string
+---@return string? bytes
+---@return string log
+local function run(words, directory, source)
+  local written, message = file.write(directory .. "/" .. clang.SOURCE_NAME, source)
+  if not written then
+    return nil, "error: " .. message
+  end
+  local child <close>, refused =
+    spawn(words, { stdin = "/dev/null", stdout = "/dev/null", stderr = directory .. "/log" })
+  local succeeded = child and child:wait()
+  local log = file.read(directory .. "/log") or "error: " .. tostring(refused)
+  return succeeded and file.read(directory .. "/out") or nil, log
+end
+
+local REMEDIES = {
+  ["'bpf/[%w_]+%.h' file not found"] = "install libbpf's headers (libbpf-dev)",
+  ["'linux/[%w_/]+%.h' file not found"] = 'include "vmlinux.h" instead, which is made on demand',
+  ["stack limit"] = "keep large variables in a per-CPU array",
+}
+
+--- clang's first error, led by its source line.
+---@param log string
+---@param source string
+---@param name string
+---@return string
+local function explain(log, source, name)
+  local path, line, reason = ("\n" .. log):match("\n([^\n]-):(%d+):%d+: [%l ]*error: ([^\n]*)")
+  reason = reason or log:match("error: ([^\n]*)") or "it failed without a message"
+  for pattern, remedy in pairs(REMEDIES) do
+    reason = reason:find(pattern) and reason .. "; " .. remedy or reason
+  end
+  if not path then
+    return ("clang cannot compile %s: %s"):format(name, reason)
+  end
+  local text, number = "", 0
+  for each in (path == name and source or file.read(path) or ""):gmatch("([^\n]*)\n?") do
+    number = number + 1
+    text = number == tonumber(line) and each:match("^%s*(.*)") or text
+  end
+  return ("%s:%s: %s\n  clang: %s"):format(path, line, text, reason)
+end
+
+---@param source string
+---@param options { path: string?, defines: table?, cflags: string[]? }
+---@return string? bytes
+---@return string? message
+---@return integer? errno
+---@return string? log
+function clang.compile(source, options)
+  local program = os.getenv("PERFBPF_CLANG") or find_clang()
+  if not program then
+    return nil, "cannot compile C: clang is not on PATH; install it, load a compiled object, or "
+      .. "write the program in Lua with pb.program", errno.ENOENT
+  end
+  local directory, message, code =
+    core.make_temporary_directory((os.getenv("TMPDIR") or "/tmp") .. "/perfbpf-XXXXXX")
+  if not directory then
+    return nil, "cannot compile C: " .. message .. "; set TMPDIR", code
+  end
+  local _ <close> = setmetatable({ path = directory }, { __close = remove_workspace })
+  local words, keepers = command_line(program, directory, options), type_keepers(source)
+  local bytes, log = run(words, directory, source .. keepers)
+  if not bytes and log:find("vmlinux.h' file not found", 1, true) then
+    local written, why, failure = write_vmlinux_h(directory)
+    if not written then
+      return nil, why, failure, log
+    end
+    bytes, log = run(words, directory, source .. keepers)
+  end
+  if not bytes and log:find("perfbpf_keep_", 1, true) then
+    bytes, log = run(words, directory, source)
+  end
+  if bytes then
+    return bytes
+  end
+  local name = options.path or clang.SOURCE_NAME
+  log = log:gsub((directory .. "/" .. clang.SOURCE_NAME):gsub("%p", "%%%0"), function() return name end)
+  return nil, explain(log, source, name), errno.EINVAL, log
+end
+
+return clang

@@ -1,0 +1,66 @@
+-- Turns libbpf's log of a failed load into a message.
+local errno = require "perfbpf.util.errno"
+local refusal = require "perfbpf.bpf.refusal"
+local verifier = require "perfbpf.bpf.verifier"
+
+local load_failure = {}
+
+--- Older kernels log a line's text but not its number, which the source may still tell.
+---@param source string
+---@param text string
+---@return integer?
+local function find_line(source, text)
+  local wanted, found, number = text:match("^%s*(.*)"), nil, 0
+  for line in source:gmatch("([^\n]*)\n?") do
+    number = number + 1
+    if line:match("^%s*(.*)") == wanted then
+      if found then
+        return nil
+      end
+      found = number
+    end
+  end
+  return found
+end
+
+---@param log string
+---@return string
+local function first_complaints(log)
+  local lines = {}
+  for line in log:gmatch("libbpf: ([^\n]*)") do
+    local is_chatter = line:find("skipping") or line:find("^failed to load object")
+      or line:find("^Error in bpf_object__probe_loading") or line:find("RLIMIT_MEMLOCK")
+    lines[#lines + 1] = not is_chatter and #lines < 2 and line or nil
+  end
+  return #lines > 0 and " (" .. table.concat(lines, "; ") .. ")" or ""
+end
+
+local REMEDIES = {
+  [errno.ESRCH] = "it needs a kernel type or function that this kernel lacks, or kernel BTF "
+    .. "(CONFIG_DEBUG_INFO_BTF=y)",
+}
+
+---@param origin { name: string, source: string? }
+---@param code integer?
+---@param log string?
+---@return nil, string, integer, string
+function load_failure.explain(origin, code, log)
+  log, code = log or "", code or errno.EINVAL
+  local name, start = log:match("prog '([^']*)': %-%- BEGIN PROG LOAD LOG %-%-\n()")
+  if not name then
+    local _, message = refusal.of(("cannot load %s%s"):format(origin.name, first_complaints(log)),
+      code, REMEDIES)
+    local needs_btf = log:find("BTF is required", 1, true)
+    return nil, message .. (needs_btf and "; compile it with -g" or ""), code, log
+  end
+  local verdict = verifier.verdict(log:sub(start, (log:find("-- END PROG", start, true) or 0) - 1))
+  if origin.source and verdict.text then
+    verdict.line = verdict.line or find_line(origin.source, verdict.text)
+    if not verdict.file or verdict.file == require("perfbpf.bpf.clang").SOURCE_NAME then
+      verdict.file = origin.name
+    end
+  end
+  return nil, verifier.message(verdict, name), code, log
+end
+
+return load_failure

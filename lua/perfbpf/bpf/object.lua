@@ -1,0 +1,284 @@
+-- BPF objects: programs, maps and globals that are loaded together.
+local KINDS = require "perfbpf.bpf.map_kinds"
+local Map = require "perfbpf.bpf.map"
+local Program = require "perfbpf.bpf.program"
+local check = require "perfbpf.util.check"
+local core = require "perfbpf.native"
+local errno = require "perfbpf.util.errno"
+local globals = require "perfbpf.bpf.globals"
+local handle = require "perfbpf.util.handle"
+local notes = require "perfbpf.util.notes"
+local suggest = require "perfbpf.util.suggest"
+
+--- What `pb.load` takes: exactly one of `path`, `source` and `bytes`.
+---@class perfbpf.LoadOptions
+---@field path? string An object file, or C source if it ends in `.c`.
+---@field source? string C source, for the clang on PATH (or in PERFBPF_CLANG).
+---@field bytes? string The contents of an object file.
+---@field defines? table<string, string|number|boolean> Macros for the source.
+---@field cflags? string[]|string More arguments for clang.
+---@field constants? table<string, any> First values of globals, `const volatile` ones above all.
+---@field maps? table<string, { max_entries: integer }> Sizes of maps.
+---@field strict? boolean Turns fallbacks into refusals.
+
+--- A loaded BPF object. Closing it closes its programs, their links, and its maps.
+---@class perfbpf.Object: perfbpf.Handle
+---@field name string
+---@field programs table<string, perfbpf.Program>
+---@field maps table<string, perfbpf.Map>
+---@field globals table<string, any> Reads and writes the kernel's copy; a struct is written whole.
+---@field notes string[]
+local Object = {}
+local check_open = handle.define(Object, "object")
+
+---@param value any
+---@param what string
+---@return string[]
+local function check_flags(value, what)
+  local flags = {}
+  if type(value) == "string" then
+    check.text(value, what):gsub("%S+", function(word) flags[#flags + 1] = word end)
+    return flags
+  end
+  for index, word in ipairs(check.list(value, what)) do
+    flags[index] = check.text(word, what .. ": each flag")
+  end
+  return flags
+end
+
+local RULES = {
+  path = check.text, source = "string", bytes = "string", defines = "table", cflags = check_flags,
+  constants = "table", maps = "table", strict = "boolean",
+}
+
+---@param options table
+---@return { name: string, bytes: string, source: string? }?, string?, integer?, string? log
+local function read_origin(options)
+  if (options.path and 1 or 0) + (options.source and 1 or 0) + (options.bytes and 1 or 0) ~= 1 then
+    check.raise("pb.load takes exactly one of path, source and bytes")
+  end
+  local origin = { name = options.path or "the object", source = options.source, bytes = options.bytes }
+  local is_source = options.source or options.path and options.path:find("%.c$")
+  if not is_source and (options.defines or options.cflags) then
+    check.raise("pb.load: defines and cflags are for C source; set an object's values with constants")
+  end
+  local message, code, log
+  if options.path then
+    local status = core.stat(options.path)
+    if status and status.kind ~= "file" then
+      return nil, ("cannot load %s: it is not a regular file"):format(options.path), errno.EINVAL
+    end
+    origin[is_source and "source" or "bytes"], message, code =
+      require("perfbpf.util.file").read(options.path)
+  end
+  if origin.source then
+    local clang = require "perfbpf.bpf.clang"
+    origin.name = options.path or clang.SOURCE_NAME
+    origin.bytes, message, code, log = clang.compile(origin.source, options)
+  end
+  if not origin.bytes then
+    return nil, message, code, log
+  end
+  local fault = require("perfbpf.bpf.elf_check").fault(origin.bytes)
+  if fault then
+    return nil, ("cannot load %s: %s"):format(origin.name, fault), errno.ENOEXEC
+  end
+  return origin
+end
+
+--- The maps as the file declares them. Loading forgets the types that the kernel refuses.
+---@param native perfbpf.core.Object
+---@param btf perfbpf.types.Btf?
+---@return table[] declared by position
+local function declared_maps(native, btf)
+  local declared = {}
+  for position = 1, math.maxinteger do
+    local name, _, type, key_id, value_id, is_section, is_pinned = native:map(position)
+    if not name then
+      break
+    end
+    declared[position] = {
+      name = name, position = position, is_ring = type == KINDS.ringbuf.number,
+      is_section = is_section, is_pinned = is_pinned,
+      key_type = btf and key_id > 0 and btf:type(key_id) or nil,
+      value_type = btf and value_id > 0 and btf:type(value_id) or nil,
+    }
+  end
+  return declared
+end
+
+---@param native perfbpf.core.Object
+---@param declared table[]
+---@param options table
+---@return table<string, perfbpf.bpf.Variable>
+local function configure(native, declared, options)
+  local by_name, sections = {}, {}
+  for position, map in ipairs(declared) do
+    if map.is_section then
+      sections[position], map.value_type = map.value_type, nil
+    else
+      by_name[map.name] = map
+    end
+  end
+  for name, given in pairs(options.maps or {}) do
+    local map = check.choice(name, "map", by_name)
+    local count = check.options(given, "pb.load: maps." .. name,
+      { max_entries = check.range(1, map.is_ring and 1 << 31 or 0xffffffff) }).max_entries
+    if count then
+      count = map.is_ring and require("perfbpf.bpf.map_source").ring_size(count) or count
+      assert(native:set_max_entries(map.position, count))
+    end
+  end
+  local variables = globals.variables(sections)
+  for name, value in pairs(options.constants or {}) do
+    local variable = check.choice(name, "constant", variables)
+    native:set_initial(variable.section, variable.offset, globals.layout(variable):encode(value, name))
+  end
+  return variables
+end
+
+--- A table of handles that prints their names.
+---@param noun string
+---@return table
+local function directory_of(noun)
+  return setmetatable({}, {
+    __tostring = function(self) return noun .. "s: " .. table.concat(suggest.keys(self), ", ") end,
+  })
+end
+
+--- Each map gets a descriptor of its own, and so outlives an object that the script drops.
+---@param self perfbpf.Object
+---@param declared table[]
+---@param btf perfbpf.types.Btf?
+---@return table<integer, perfbpf.Map>?, string?, integer?
+local function adopt_maps(self, declared, btf)
+  local by_position = {}
+  for position, parts in ipairs(declared) do
+    local _, fd = self.native:map(position)
+    if fd >= 0 then
+      local descriptor, message, code = core.bpf_duplicate(fd)
+      if descriptor then
+        by_position[position], message, code = Map.wrap {
+          descriptor = descriptor, name = parts.name, btf = btf, foreign = parts.is_pinned,
+          key_type = parts.key_type, value_type = parts.value_type,
+        }
+      end
+      if not by_position[position] then
+        return nil, message, code
+      end
+      self.owned[#self.owned + 1] = by_position[position]
+      self.maps[parts.name] = not parts.is_section and by_position[position] or nil
+    end
+  end
+  return by_position
+end
+
+---@param self perfbpf.Object
+---@return true?, string?, integer?
+local function adopt_programs(self)
+  for position = 1, math.maxinteger do
+    local name, fd, takes_stacks, section = self.native:program(position)
+    if not name then
+      break
+    elseif fd >= 0 then
+      local descriptor, message, code = core.bpf_duplicate(fd)
+      if not descriptor then
+        return nil, message, code
+      end
+      self.programs[name] = Program.new {
+        descriptor = descriptor, name = name, section = section, takes_stacks = takes_stacks,
+        type = assert(core.bpf_program_info(descriptor)).type, object = self, position = position,
+        attach_spec = section:find("^usdt") and require("perfbpf.bpf.section").attach_usdt or nil,
+      }
+      self.owned[#self.owned + 1] = self.programs[name]
+    end
+  end
+  return true
+end
+
+--- Loads a BPF object from a file, from bytes or from C source.
+---@param given perfbpf.LoadOptions
+---@return perfbpf.Object? object
+---@return string? message It leads with the offending source line, where there is one.
+---@return integer? errno
+---@return string? log The compiler's or the verifier's whole log.
+function Object.load(given)
+  local options = check.options(check.type(given, "pb.load: options", "table"), "pb.load", RULES)
+  local origin, message, code, log = read_origin(options)
+  if not origin then
+    return nil, message, code, log
+  end
+  local short_name = (options.path or "perfbpf"):match("[^/]*$"):match("^[^.]+") or "perfbpf"
+  local native, _
+  native, _, code, log = core.bpf_open_object(origin.bytes, short_name)
+  if not native then
+    return require("perfbpf.bpf.load_failure").explain(origin, code, log)
+  end
+  local guard <close> = handle.guard()
+  local self = guard:hold(setmetatable({
+    native = native, name = options.path or short_name, strict = options.strict, owned = { native },
+    notes = {}, programs = directory_of("program"), maps = directory_of("map"),
+  }, Object))
+  local btf_bytes = native:btf()
+  local btf = btf_bytes and require("perfbpf.types.btf").open(btf_bytes)
+  local declared = declared_maps(native, btf)
+  local variables = configure(native, declared, options)
+  local loaded
+  loaded, _, code, log = native:load()
+  if not loaded then
+    return require("perfbpf.bpf.load_failure").explain(origin, code, log)
+  end
+  local maps
+  maps, message, code = adopt_maps(self, declared, btf)
+  if maps then
+    loaded, message, code = adopt_programs(self)
+  end
+  if not maps or not loaded then
+    return nil, message, code
+  end
+  self.globals = globals.view(variables, maps)
+  guard:release()
+  return self
+end
+
+--- Attaches every program whose SEC() name says where. With several, the link lists one link each.
+---@param target? any
+---@return perfbpf.Link? link
+---@return string? message
+---@return integer? errno
+function Object:attach(target)
+  local placed, unplaced = {}, {}
+  for _, name in ipairs(suggest.keys(check_open(self).programs)) do
+    if require("perfbpf.bpf.section").names_a_place(self.programs[name]) then
+      placed[#placed + 1] = self.programs[name]
+    else
+      unplaced[#unplaced + 1] = "'" .. name .. "'"
+    end
+  end
+  local sentence = ("object:attach() leaves out %s, as the section names no event: use "
+    .. "program:attach_perf_event"):format(#unplaced > 0 and table.concat(unplaced, ", ") or "nothing")
+  if #placed == 0 then
+    return nil, #unplaced > 0 and sentence or self.name .. " has no programs", errno.EINVAL
+  elseif #unplaced > 0 then
+    local allowed, message, code = notes.fallback(self.notes, self.strict, sentence)
+    if not allowed then
+      return nil, message, code
+    end
+  end
+  return require("perfbpf.bpf.link").gather(placed, function(program)
+    return program:attach(target)
+  end)
+end
+
+---@package
+function Object:release()
+  handle.close_all(self.owned)
+end
+
+---@package
+---@return string
+function Object:describe()
+  return ("BPF object %s\n  %s\n  %s\n  %s"):format(self.name, self.programs, self.maps, self.globals)
+end
+
+return Object

@@ -1,0 +1,105 @@
+-- Attaches a program where its SEC() name says. Tracepoints and probes go through our own event
+-- names, which know IFUNC symbols and need no mounted tracefs; libbpf does the rest.
+local Link = require "perfbpf.bpf.link"
+local core = require "perfbpf.native"
+local errno = require "perfbpf.util.errno"
+local refusal = require "perfbpf.bpf.refusal"
+
+local section = {}
+
+local EVENTS = {
+  { "^tp/([^/]+)/(.+)", "%1:%2" },
+  { "^tracepoint/([^/]+)/(.+)", "%1:%2" },
+  { "^([ku]probe)/(.+)", "%1:%2" },
+  { "^([ku]retprobe)/(.+)", "%1:%2" },
+  { "^(uprobe)%.s/(.+)", "%1:%2" },
+  { "^(uretprobe)%.s/(.+)", "%1:%2" },
+  { "^usdt/(.+)", "usdt:%1" },
+}
+
+local REMEDIES = {
+  [errno.EOPNOTSUPP] = "this kernel or libbpf cannot attach that section by name",
+  [errno.ENOTSUPP] = "this kernel lacks the tracing support that the section needs",
+}
+
+--- Whether the section says where to attach, and not only what type of program it holds.
+---@param program perfbpf.Program
+---@return boolean
+function section.names_a_place(program)
+  return program.section ~= nil and program.section:find("/.") ~= nil
+end
+
+---@param program perfbpf.Program
+---@param name string
+---@param attachment perfbpf.core.Handle?
+---@param _ string?
+---@param code integer?
+---@param log string?
+---@return perfbpf.core.Handle?, string?, integer?, string?
+local function explained(program, name, attachment, _, code, log)
+  if attachment then
+    return attachment
+  end
+  local detail = (log or ""):match("libbpf: ([^\n]*)")
+  local _, message = refusal.of(("cannot attach program '%s' to %s%s"):format(program.name, name,
+    detail and " (" .. detail .. ")" or ""), code, REMEDIES)
+  return nil, message, code, log
+end
+
+--- A SEC("usdt") program finds its arguments through maps that only libbpf fills in.
+---@param program perfbpf.Program
+---@param spec perfbpf.event.Spec
+---@param target perfbpf.perf.Target
+---@param options table
+---@return perfbpf.Link?, string?, integer?, string? log
+function section.attach_usdt(program, spec, target, options)
+  local rules = require "perfbpf.bpf.attach_rules"
+  if spec.kind ~= "usdt" then
+    return rules.refuse(program, spec, ("it is a usdt program, and this is a %s event"):format(spec.kind))
+  end
+  local job = { target = target, options = options, notes = {} }
+  local pid, message, code = require("perfbpf.bpf.attach_tracing").task_of(job, program, spec)
+  if not pid then
+    return nil, message, code
+  end
+  local probe = spec.probe
+  local attachment, log
+  attachment, message, code, log = explained(program, spec.name, program.object.native:attach_usdt(
+    program.position, pid, core.real_path(probe.path) or probe.path, probe.provider, probe.name))
+  if not attachment then
+    return nil, message, code, log
+  end
+  return Link.new {
+    name = spec.name, programs = { program }, owned = { attachment }, notes = job.notes,
+    uncounted = "count it with pb.open",
+  }
+end
+
+---@param program perfbpf.Program
+---@param target any
+---@return perfbpf.Link?, string?, integer?, string? log
+function section.attach(program, target)
+  local name = program.section or program.type
+  if not section.names_a_place(program) then
+    return nil, ("program '%s' names no event in its section (%s): use program:attach_perf_event")
+      :format(program.name, name), errno.EINVAL
+  end
+  for _, rule in ipairs(EVENTS) do
+    local event, matched = name:gsub(rule[1], rule[2])
+    if matched > 0 then
+      return program:attach_perf_event(event, target)
+    end
+  end
+  if target ~= nil then
+    return nil, ("program '%s' on %s runs for every task: give no target, and filter with "
+      .. "bpf_get_current_pid_tgid()"):format(program.name, name), errno.EOPNOTSUPP
+  end
+  local attachment, message, code, log =
+    explained(program, name, program.object.native:attach(program.position))
+  if not attachment then
+    return nil, message, code, log
+  end
+  return Link.new { name = name, programs = { program }, owned = { attachment } }
+end
+
+return section
