@@ -34,6 +34,7 @@ local RETURN_BIT, SEMAPHORE_SHIFT = 1, 32
 ---@field returns? boolean
 ---@field notes string[]
 ---@field path? string
+---@field provider? string set by the finder of USDT sites
 
 ---@param request perfbpf.probe.Request
 ---@param kind perfbpf.probe.Kind
@@ -108,7 +109,7 @@ local function parse(kind_name, rest, pid)
   end
   return {
     kind = kind_name, variants = variants, notes = request.notes,
-    probe = { path = request.path, name = request.name, sites = sites },
+    probe = { path = request.path, provider = request.provider, name = request.name, sites = sites },
   }
 end
 

@@ -1,4 +1,5 @@
 -- pb.probe: compiles a Lua function for an event and a target, and attaches it.
+local attach = require "perfbpf.bpf.attach"
 local check = require "perfbpf.util.check"
 local compile = require "perfbpf.probe.compile"
 local errno = require "perfbpf.util.errno"
@@ -10,12 +11,13 @@ local targets = require "perfbpf.perf.target"
 local probe = {}
 
 --- The options of `pb.probe`.
----@class perfbpf.ProbeOptions
+---@class perfbpf.ProbeOptions: perfbpf.AttachOptions
 ---@field filter? boolean false runs the function for every task; `k.in_target()` still tells
----@field pages? integer the size of each CPU's ring, for the samples that a function lets through
----@field strict? boolean turns fallbacks into refusals
 
-probe.RULES = { filter = "boolean", pages = check.range(1), strict = "boolean" }
+local RULES = { filter = "boolean" }
+for name, rule in pairs(attach.OPTIONS) do
+  RULES[name] = rule
+end
 
 --- The kind of program that each kind of event runs; the others are sampled, and run "perf_event".
 local TRACED = {
@@ -72,11 +74,12 @@ local function statistics_of(link, programs, filter)
   end
 end
 
---- `pb.probe`, for arguments that are already checked.
+--- `pb.probe`, for arguments that are already checked. With `options.unfiltered` the function may
+--- run for other tasks too.
 ---@param spec perfbpf.event.Spec
 ---@param fn function
 ---@param target perfbpf.perf.Target
----@param options perfbpf.ProbeOptions
+---@param options table
 ---@return perfbpf.Link?, string?, integer?, string? log
 function probe.attach(spec, fn, target, options)
   if spec.kind == "tool" then
@@ -86,7 +89,7 @@ function probe.attach(spec, fn, target, options)
   local guard <close> = handle.guard()
   local for_all, filtered = options.filter == false, TRACED[spec.kind]
   local filter, message, code
-  if filtered or for_all then
+  if (filtered or for_all) and not options.unfiltered then
     filter, message, code = guard:hold(require("perfbpf.probe.filter").open(target))
     if not filter then
       return nil, message, code
@@ -97,9 +100,8 @@ function probe.attach(spec, fn, target, options)
   local programs, link, log
   programs, message, code, log = load_programs(spec, fn, settings, guard)
   if programs then
-    link, message, code = require("perfbpf.bpf.attach").link(spec,
-      for_all and targets.resolve(nil, "cpus") or target,
-      { filtered = filtered, pages = options.pages, strict = options.strict },
+    link, message, code = attach.link(spec, for_all and targets.resolve(nil, "cpus") or target,
+      setmetatable({ filtered = filtered }, { __index = options }),
       function(variant) return programs[variant.usdt_arguments or ""] end)
   end
   if not programs or not link then
@@ -126,7 +128,7 @@ end
 ---@return string? log the verifier's
 function probe.probe(given, fn, target, options)
   check.type(fn, "probe: the second argument", "function")
-  options = check.options(options, "probe", probe.RULES)
+  options = check.options(options, "probe", RULES)
   local resolved, message, code = targets.resolve(target, "cpus")
   local spec
   if resolved then

@@ -58,7 +58,7 @@ function usdt.find(elf, request)
       if note.semaphore and not note.semaphore_offset then
         return nil, "its semaphore is not in the file, so the kernel cannot set it", errno.ENOEXEC
       end
-      seen[note.offset] = true
+      seen[note.offset], request.provider, request.name = true, note.provider, note.name
       sites[#sites + 1] = {
         offset = note.offset, semaphore = note.semaphore_offset,
         arguments = resolve_symbols(elf, note),

@@ -1,0 +1,218 @@
+-- pb.funcstat: what each thread's counters advance between entry to a function and its return.
+local Map = require "perfbpf.bpf.map"
+local check = require "perfbpf.util.check"
+local compile = require "perfbpf.probe.compile"
+local errno = require "perfbpf.util.errno"
+local event = require "perfbpf.event"
+local funcstat_kernel = require "perfbpf.tools.funcstat_kernel"
+local handle = require "perfbpf.util.handle"
+local probe = require "perfbpf.probe"
+local targets = require "perfbpf.perf.target"
+
+local funcstat = {}
+
+--- The options of `pb.funcstat`.
+---@class perfbpf.FuncstatOptions
+---@field max_threads? integer how many threads may call the functions in all (default 8,192)
+---@field duration? number seconds, as beside a target
+---@field progress? boolean false keeps a long run from showing its progress on a terminal
+---@field strict? boolean turns fallbacks into refusals
+
+local RULES = {
+  max_threads = check.range(1, 1 << 22), duration = check.seconds, progress = "boolean",
+  strict = "boolean",
+}
+local DEFAULT_THREADS, MOST_EVENTS = 8192, 32
+
+---@class perfbpf.tools.FuncstatRun
+---@field names string[]
+---@field specs perfbpf.event.Spec[]
+---@field options perfbpf.FuncstatOptions
+---@field guard perfbpf.Guard
+---@field target perfbpf.perf.Target?
+---@field set perfbpf.Set?
+---@field maps perfbpf.tools.FuncstatMaps?
+---@field links perfbpf.Link[]
+---@field cpus integer[] those online at the start
+
+---@param given any
+---@return string[]
+local function check_names(given)
+  local names, seen = {}, {}
+  check.type(given, "funcstat: the functions", "string|table")
+  for _, name in ipairs(type(given) == "string" and { given } or check.list(given, "funcstat: the functions")) do
+    check.text(name, "funcstat: a function")
+    names[#names + 1], seen[name] = not seen[name] and name or nil, true
+  end
+  if #names == 0 then
+    check.raise("funcstat: the list of functions is empty")
+  end
+  return names
+end
+
+--- The probes for "FILE:FUNCTION", "kprobe:FUNCTION", or a bare function of the target's program.
+---@param name string
+---@param target perfbpf.perf.Target
+---@return perfbpf.event.Spec[]? entry_and_return
+---@return string? message
+---@return integer? errno
+local function probes_of(name, target)
+  local pid = probe.running_pid(target)
+  local space, place = name:match("^([ku])probe:(.*)$")
+  space, place = space or "u", place or name
+  if space == "u" and not place:gsub("::", ""):find(":") then
+    local path = pid and ("/proc/%d/exe"):format(pid) or target.child and target.child.path
+    if not path then
+      return nil, ("'%s' names no file; write FILE:FUNCTION, as in './app:parse' or 'libc:malloc', "
+        .. "or kprobe:FUNCTION for the kernel's"):format(name), errno.EINVAL
+    end
+    place = path .. ":" .. place
+  end
+  local specs = {}
+  for index, kind in ipairs { "probe:", "retprobe:" } do
+    local spec, message, code = require("perfbpf.event.probe").parse(space .. kind .. place, pid)
+    if not spec then
+      return nil, message, code
+    end
+    spec.name, spec.given, spec.attr = space .. kind .. place, {}, spec.variants[1].attr
+    specs[index] = spec
+  end
+  return specs
+end
+
+---@param specs perfbpf.event.Spec[]
+---@return string? problem
+local function find_unfit(specs)
+  if #specs > MOST_EVENTS then
+    return ("funcstat counts %d events at most, and was given %d"):format(MOST_EVENTS, #specs)
+  end
+  for _, spec in ipairs(specs) do
+    if spec.kind == "tool" then
+      return ("'%s' is not a counter; use task-clock, or the result's wall_time"):format(spec.name)
+    elseif spec.variants[1].per_socket or spec.snapshot then
+      return ("'%s' counts for a whole package, so it cannot be charged to a thread; use pb.stat")
+        :format(spec.name)
+    end
+  end
+  return nil
+end
+
+--- Opens the events on every CPU, and gives a map of counters for each.
+---@param run perfbpf.tools.FuncstatRun
+---@return perfbpf.Map[]?, string?, integer?
+local function open_counters(run)
+  local set, message, code = run.guard:hold(require("perfbpf.perf.set").open_specs(run.specs,
+    targets.resolve(nil, "cpus"), { strict = run.options.strict, rings = false }))
+  if not set then
+    return nil, message, code
+  end
+  run.set = set
+  local counters, map_of = {}, {}
+  for index, spec in ipairs(run.specs) do
+    counters[index], message, code = run.guard:hold(Map.open { type = "perf_event_array" })
+    if message then
+      return nil, message, code
+    end
+    map_of[spec] = { map = counters[index], filled = {} }
+  end
+  for _, descriptor in ipairs(set.descriptors) do
+    local slots = map_of[descriptor.spec]
+    if slots.filled[descriptor.cpu] then
+      return nil, ("'%s' takes several counters on one CPU; name one of them")
+        :format(descriptor.spec.name), errno.EINVAL
+    end
+    slots.filled[descriptor.cpu], message, code = slots.map:put_event(descriptor.cpu, descriptor.event)
+    if message then
+      return nil, ("%s: %s"):format(descriptor.spec.name, message), code
+    end
+  end
+  return counters
+end
+
+---@param run perfbpf.tools.FuncstatRun
+---@param probes perfbpf.event.Spec[][]
+---@return true?, string?, integer?
+local function attach_programs(run, probes)
+  for tracepoint, fn in pairs(funcstat_kernel.hooks(run.maps)) do
+    local program, message, code = run.guard:hold(compile.hook(tracepoint, fn))
+    if not program then
+      return nil, message, code
+    end
+  end
+  for index, specs in ipairs(probes) do
+    local bodies = { funcstat_kernel.probes(run.maps, index - 1, specs[1].kind == "kprobe") }
+    for side, spec in ipairs(specs) do
+      -- A return counts only after its entry, which was filtered, and may be on another CPU.
+      local link, message, code = run.guard:hold(probe.attach(spec, bodies[side], run.target,
+        { strict = run.options.strict, unfiltered = side == 2 }))
+      if not link then
+        return nil, message, code
+      end
+      run.links[#run.links + 1] = link
+    end
+  end
+  return true
+end
+
+---@param run perfbpf.tools.FuncstatRun
+---@param target perfbpf.perf.Target
+---@return table? session
+---@return string? message
+---@return integer? errno
+local function open(run, target)
+  run.target = target
+  local probes, message, code = {}, nil, nil
+  for index, name in ipairs(run.names) do
+    probes[index], message, code = probes_of(name, target)
+    if message then
+      return nil, message, code
+    end
+  end
+  local counters, attached
+  counters, message, code = open_counters(run)
+  if counters then
+    run.maps, message, code = funcstat_kernel.maps(counters, #probes,
+      run.options.max_threads or DEFAULT_THREADS, run.guard)
+  end
+  if run.maps then
+    attached, message, code = attach_programs(run, probes)
+  end
+  return attached and {
+    start = function() return run.maps.running:set(0, 1) end,
+    stop = function() return run.maps.running:set(0, 0) end,
+  }, message, code
+end
+
+--- Measures calls to functions: their number, their wall time, and what the events counted in the
+--- calling thread meanwhile. A recursive function's counts are taken once, at the outermost call.
+---@param functions string|string[] each "FILE:FUNCTION", "kprobe:FUNCTION", or a function of the target's own program
+---@param events? perfbpf.Events "task-clock" by default
+---@param target? any any target, `{ command = { ... } }`, or a function to call
+---@param options? perfbpf.FuncstatOptions
+---@return perfbpf.FuncstatResult? result
+---@return string? message
+---@return integer? errno
+function funcstat.funcstat(functions, events, target, options)
+  local names = check_names(functions)
+  options = check.options(options, "funcstat", RULES)
+  local specs, message, code = event.parse(events == nil and "task-clock" or events)
+  local problem = specs and find_unfit(specs)
+  if not specs or problem then
+    return nil, problem or message, code or errno.EINVAL
+  end
+  local guard <close> = handle.guard()
+  local run = {
+    names = names, specs = specs, options = options, guard = guard, links = {},
+    cpus = require("perfbpf.util.cpus").online(),
+  }
+  local outcome
+  outcome, message, code = require("perfbpf.perf.session").run(target, options, function(resolved)
+    return open(run, resolved)
+  end)
+  if not outcome then
+    return nil, message, code
+  end
+  return require("perfbpf.tools.funcstat_audit").conclude(run, outcome)
+end
+
+return funcstat
