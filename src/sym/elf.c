@@ -76,6 +76,7 @@ static int refuse_file(lua_State *L, struct pb_elf *file, const char *name, cons
 
 static int finish_opening(lua_State *L, struct pb_elf *file, const char *name, uint64_t size)
 {
+    file->size = size;
     GElf_Ehdr header;
     if (!gelf_getehdr(file->elf, &header) || !is_whole(file->elf, &header, size))
         return refuse_file(L, file, name, TRUNCATED);
@@ -185,13 +186,16 @@ static int elf_read(lua_State *L)
 {
     lua_Integer offset = pb_check_integer(L, 2, "offset");
     lua_Integer size = pb_check_integer(L, 3, "size");
-    Elf *elf = pb_check_elf(L)->elf;
-    if (offset < 0 || size <= 0)
+    if (size <= 0 || !fits((uint64_t)offset, (uint64_t)size, pb_check_elf(L)->size))
         return 0;
-    Elf_Data *data = elf_getdata_rawchunk(elf, offset, (size_t)size, ELF_T_BYTE);
-    if (!data)
+    luaL_Buffer buffer;
+    char *bytes = luaL_buffinitsize(L, &buffer, (size_t)size);
+    const struct pb_elf *file = pb_check_elf(L);
+    if (file->image)
+        memcpy(bytes, file->image + offset, (size_t)size);
+    else if (pread(file->fd, bytes, (size_t)size, offset) != size)
         return 0;
-    lua_pushlstring(L, data->d_buf, data->d_size);
+    luaL_pushresultsize(&buffer, (size_t)size);
     return 1;
 }
 

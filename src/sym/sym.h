@@ -11,6 +11,7 @@ struct pb_elf {
     struct pb_handle handle;
     int fd; // -1 for an image in memory
     char *image;
+    uint64_t size;
     Elf *elf;
     void *dwarf; // libdw's view, made on first use
     int (*end_dwarf)(void *dwarf);

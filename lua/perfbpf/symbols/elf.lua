@@ -232,12 +232,12 @@ function Elf:symbols(name)
   return symbols
 end
 
---- The function that holds an address.
+--- The function that holds an address, given a file's `symbol_tables`.
+---@param tables perfbpf.core.SymbolTable[]
 ---@param address integer
 ---@return string? name as linked
 ---@return integer? start
-function Elf:function_at(address)
-  local tables = self:symbol_tables()
+function elf.function_in(tables, address)
   for index = #tables, 1, -1 do
     local name, start = tables[index]:at(address)
     if name then
@@ -245,6 +245,13 @@ function Elf:function_at(address)
     end
   end
   return nil
+end
+
+---@param address integer
+---@return string? name as linked
+---@return integer? start
+function Elf:function_at(address)
+  return elf.function_in(self:symbol_tables(), address)
 end
 
 --- Needs libdw, and DWARF in the file or in its debug file.

@@ -1,0 +1,74 @@
+// Reads any bytes as an ELF file, as kallsyms and as a perf map, through the Lua layer.
+// seeds: $BUILD/workloads/profiled-plugin $BUILD/workloads/profiled-stripped
+// seeds: $BUILD/workloads/probed
+// run: -max_len=65536
+#include <lauxlib.h>
+#include <lualib.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "module.h"
+
+static const char EXERCISE[] =
+    "local core = require 'perfbpf.native'\n"
+    "local elf = require 'perfbpf.symbols.elf'\n"
+    "return function(bytes, path)\n"
+    "  local file <close>, message = elf.open(path)\n"
+    "  local image <close> = elf.from_bytes(bytes, 'image')\n"
+    "  assert(file or type(message) == 'string')\n"
+    "  for _, each in pairs { file, image } do\n"
+    "    local symbols = each:symbols()\n"
+    "    for index = 1, math.min(#symbols, 32) do\n"
+    "      local symbol = symbols[index]\n"
+    "      local name, start = each:function_at(symbol.address)\n"
+    "      assert(not name or not math.ult(symbol.address, start))\n"
+    "      each:symbols(symbol.name)\n"
+    "      each:address_of(each:offset_of(symbol.address) or 0)\n"
+    "    end\n"
+    "    each:usdt()\n"
+    "    each:debug_file()\n"
+    "    if each == file and symbols[1] then each:source_line(symbols[#symbols].address) end\n"
+    "  end\n"
+    "  if not file then\n"
+    "    for _, table in ipairs { core.parse_kallsyms(bytes), core.parse_perf_map(bytes) } do\n"
+    "      for _, symbol in ipairs(table:list()) do table:at(symbol.address + 1) end\n"
+    "    end\n"
+    "  end\n"
+    "end\n";
+
+static void require_success(lua_State *L, int status)
+{
+    if (status != LUA_OK) {
+        fprintf(stderr, "%s\n", lua_tostring(L, -1));
+        abort();
+    }
+}
+
+// Leaves the exercising function on the stack.
+static lua_State *start(void)
+{
+    lua_State *L = luaL_newstate();
+    luaL_openlibs(L);
+    luaL_requiref(L, "perfbpf.core", luaopen_perfbpf_core, 0);
+    require_success(L, luaL_dostring(L, EXERCISE));
+    return L;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    static lua_State *L;
+    if (!L)
+        L = start();
+    int fd = memfd_create("input", MFD_CLOEXEC);
+    if (fd < 0 || write(fd, data, size) != (ssize_t)size)
+        abort();
+    lua_pushvalue(L, -1);
+    lua_pushlstring(L, (const char *)data, size);
+    lua_pushfstring(L, "/proc/self/fd/%d", fd);
+    require_success(L, lua_pcall(L, 2, 0, 0));
+    close(fd);
+    return 0;
+}
