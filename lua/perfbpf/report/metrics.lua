@@ -1,0 +1,261 @@
+-- pb.metrics: counts, maps and histograms for Prometheus.
+local check = require "perfbpf.util.check"
+local core = require "perfbpf.native"
+local entries = require "perfbpf.report.entries"
+local exposition = require "perfbpf.report.exposition"
+local histogram = require "perfbpf.report.histogram"
+local suggest = require "perfbpf.util.suggest"
+
+local metrics = {}
+
+--- What all the metrics of a collection share.
+---@class perfbpf.MetricsOptions
+---@field prefix string? starts every name; "perfbpf" by default, and "" for none
+---@field labels table<string, string|number|boolean>? added to every sample
+
+--- How one metric is written.
+---@class perfbpf.MetricOptions
+---@field help string? its description
+---@field labels table<string, string|number|boolean>? added to each of its samples
+---@field label string? the label that holds a plain key; "key" by default
+---@field scale number? multiplies values, or a histogram's bounds: 1e-9 makes nanoseconds seconds
+---@field bucket string? for a histogram, the field of a struct key that holds the bucket
+---@field sum number|function|nil for a histogram, the sum of its values; NaN is written without it
+
+---@class perfbpf.report.Metric: perfbpf.MetricOptions
+---@field name string
+---@field kind "counter"|"gauge"|"histogram"
+---@field source any
+
+--- A collection of metrics. It reads its sources anew each time that it is printed or saved.
+---@class perfbpf.Metrics
+---@field package prefix string
+---@field package labels table<string, any>
+---@field package list perfbpf.report.Metric[]
+local Metrics = { __name = "perfbpf.metrics" }
+Metrics.__index = Metrics
+
+---@param labels any
+---@param what string
+---@return table<string, any>
+local function check_labels(labels, what)
+  local copy = {}
+  for name, value in pairs(check.type(labels, what, "table")) do
+    check.type(name, what .. ": a name", "string")
+    copy[name] = check.type(value, what .. "." .. name, "string|number|boolean")
+  end
+  return copy
+end
+
+---@param scale any
+---@param what string
+---@return number
+local function check_scale(scale, what)
+  local is_positive = type(scale) == "number" and scale > 0 and scale < math.huge
+  if not is_positive then
+    check.wrong_type(scale, what, "a number above 0")
+  end
+  return scale
+end
+
+local VALUE_RULES = { help = "string", labels = check_labels, label = "string", scale = check_scale }
+local HISTOGRAM_RULES = {
+  help = "string", labels = check_labels, scale = check_scale, bucket = "string",
+  sum = "number|function",
+}
+
+---@param self any
+---@return perfbpf.Metrics
+local function check_self(self)
+  if getmetatable(self) ~= Metrics then
+    check.wrong_type(self, "metrics", "a perfbpf.metrics (methods are called with ':')")
+  end
+  return self
+end
+
+---@param source any
+---@return any
+local function current(source)
+  if type(source) == "function" then
+    return source()
+  end
+  return source
+end
+
+---@param output perfbpf.report.Exposition
+---@param metric perfbpf.report.Metric
+---@param field string?
+---@return perfbpf.report.Family
+local function family_of(output, metric, field)
+  local name = exposition.identifier(metric.name .. (field and "_" .. field or ""))
+  local help = metric.help and metric.help:find("%S") and metric.help or name:gsub("_", " ")
+  return output:family(name .. (metric.kind == "counter" and "_total" or ""), metric.kind, help)
+end
+
+---@param output perfbpf.report.Exposition
+---@param metric perfbpf.report.Metric
+---@param labels string
+---@param value any a number, or a struct, whose numbers each make a metric
+local function add_value(output, metric, labels, value)
+  if type(value) ~= "table" then
+    check.type(value, ("metrics: a value of '%s'"):format(metric.name), "number")
+    exposition.add(family_of(output, metric), "", labels, value * (metric.scale or 1))
+    return
+  end
+  local fields = entries.fields(value)
+  for _, field in ipairs(suggest.keys(fields)) do
+    if type(fields[field]) == "number" then
+      local scaled = fields[field] * (metric.scale or 1)
+      exposition.add(family_of(output, metric, field), "", labels, scaled)
+    end
+  end
+end
+
+---@param output perfbpf.report.Exposition
+---@param metric perfbpf.report.Metric
+---@param shared table<string, any>
+local function add_values(output, metric, shared)
+  local source, own = current(metric.source), metric.labels or {}
+  if type(source) == "number" then
+    add_value(output, metric, exposition.labels(shared, own), source)
+    return
+  end
+  for key, value in entries.of(source, ("metrics: the source of '%s'"):format(metric.name)) do
+    local labels = type(key) == "table" and entries.fields(key) or { [metric.label or "key"] = key }
+    add_value(output, metric, exposition.labels(shared, own, labels), value)
+  end
+end
+
+local EMPTY_SERIES = { labels = {}, name = "", buckets = {}, total = 0 }
+
+---@param output perfbpf.report.Exposition
+---@param metric perfbpf.report.Metric
+---@param shared table<string, any>
+local function add_histogram(output, metric, shared)
+  local family, scale = family_of(output, metric), metric.scale or 1
+  local all = histogram.new(current(metric.source), { bucket = metric.bucket }).series
+  local sum = check.type(current(metric.sum or 0 / 0), "metrics: sum", "number") * scale
+  for _, series in ipairs(#all > 0 and all or { EMPTY_SERIES }) do
+    if metric.sum and series.name ~= "" then
+      check.raise("metrics: '%s' has a struct key, so one sum cannot describe it", metric.name)
+    end
+    local function labels(bound)
+      return exposition.labels(shared, metric.labels or {}, series.labels, { le = bound })
+    end
+    local count = 0
+    for bucket = 0, math.min(select(2, histogram.span(series)), 62) do
+      count = count + (series.buckets[bucket] or 0)
+      local bound = (2 << bucket) - 1
+      bound = scale == 1 and bound or tonumber(("%.15g"):format(bound * (scale + 0.0)))
+      exposition.add(family, "_bucket", labels(exposition.number(bound)), count)
+    end
+    exposition.add(family, "_bucket", labels("+Inf"), series.total)
+    exposition.add(family, "_sum", labels(nil), sum)
+    exposition.add(family, "_count", labels(nil), series.total)
+  end
+end
+
+---@param self perfbpf.Metrics
+---@param kind "counter"|"gauge"|"histogram"
+---@param name string
+---@param source any
+---@param options table?
+---@return perfbpf.Metrics
+local function register(self, kind, name, source, options)
+  local what, is_histogram = "metrics:" .. kind, kind == "histogram"
+  check_self(self)
+  if check.type(name, what .. ": name", "string") == "" then
+    check.raise("%s: name must not be empty", what)
+  end
+  check.type(source, what .. ": source", (is_histogram and "" or "number|") .. "table|function")
+  local metric = check.options(options, what, is_histogram and HISTOGRAM_RULES or VALUE_RULES)
+  metric.name = self.prefix .. (kind == "counter" and name:gsub("_total$", "") or name)
+  metric.kind, metric.source = kind, source
+  self.list[#self.list + 1] = metric
+  return self
+end
+
+--- Adds a value that only grows, named with `_total`. A map or a table gives one sample for each
+--- key, a struct key one label for each field, and a struct value one metric for each field.
+---@param name string
+---@param source number|table|function a function is called for one of the others
+---@param options? perfbpf.MetricOptions
+---@return perfbpf.Metrics self
+function Metrics:counter(name, source, options)
+  return register(self, "counter", name, source, options)
+end
+
+--- Adds a value that may go up or down, from the same sources as `counter`.
+---@param name string
+---@param source number|table|function
+---@param options? perfbpf.MetricOptions
+---@return perfbpf.Metrics self
+function Metrics:gauge(name, source, options)
+  return register(self, "gauge", name, source, options)
+end
+
+--- Adds log2 buckets, from anything that `pb.histogram` takes.
+---@param name string
+---@param source table|function
+---@param options? perfbpf.MetricOptions
+---@return perfbpf.Metrics self
+function Metrics:histogram(name, source, options)
+  return register(self, "histogram", name, source, options)
+end
+
+--- Adds the counter `events_total`, with a label `event`, from an event set, a link, the result of
+--- `pb.stat` or `pb.funcstat`, or a table of counts.
+---@param source table
+---@param options? perfbpf.MetricOptions
+---@return perfbpf.Metrics self
+function Metrics:counts(source, options)
+  check_self(self)
+  check.type(source, "metrics:counts: source", "table")
+  options = check.options(options, "metrics:counts", VALUE_RULES)
+  options.label, options.help = options.label or "event", options.help or "Perf event counts."
+  return register(self, "counter", "events", function()
+    if type(source.read) == "function" then
+      return assert(source:read())
+    end
+    return type(source.counts) == "table" and source.counts or source
+  end, options)
+end
+
+--- The current values, in Prometheus's text format.
+---@return string
+function Metrics:text()
+  local output = exposition.new()
+  for _, metric in ipairs(check_self(self).list) do
+    local add = metric.kind == "histogram" and add_histogram or add_values
+    add(output, metric, self.labels)
+  end
+  return output:text()
+end
+
+--- Writes the current values. The file is replaced atomically, as node_exporter's textfile
+--- collector requires.
+---@param path string
+---@return true?, string?, integer?
+function Metrics:save(path)
+  check_self(self)
+  return core.replace_file(check.text(path, "metrics:save: path"), self:text())
+end
+
+---@param self perfbpf.Metrics
+---@return string
+function Metrics.__tostring(self)
+  return #self.list == 0 and "# no metrics yet" or (self:text():gsub("\n$", ""))
+end
+
+--- Makes an empty collection of metrics for Prometheus.
+---@param options? perfbpf.MetricsOptions
+---@return perfbpf.Metrics
+function metrics.metrics(options)
+  options = check.options(options, "metrics", { prefix = "string", labels = check_labels })
+  local prefix = options.prefix or "perfbpf"
+  return setmetatable({
+    prefix = prefix == "" and "" or prefix .. "_", labels = options.labels or {}, list = {},
+  }, Metrics)
+end
+
+return metrics

@@ -1,0 +1,9 @@
+#ifndef PERFBPF_REPORT_REPORT_H
+#define PERFBPF_REPORT_REPORT_H
+
+#include <lua.h>
+
+int pb_gzip(lua_State *L);
+int pb_replace_file(lua_State *L);
+
+#endif
