@@ -23,7 +23,7 @@ const uint32_t *pb_sum_part(const uint32_t *term, struct pb_interval interval, s
             clock += running;
             continue;
         }
-        sum->raw += to->count - from->count;
+        sum->raw += to->count - (flags & PB_TERM_LEVEL ? 0 : from->count);
         sum->running += running;
         // They are enabled one after another. Only the shortest time is covered by them all.
         sum->enabled = enabled < sum->enabled ? enabled : sum->enabled;

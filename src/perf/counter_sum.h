@@ -13,7 +13,8 @@ enum {
     PB_TERM_ENDS_EVENT = 2,
     PB_TERM_SCALED = 4, // the event may be multiplexed
     PB_TERM_CLOCK = 8,  // its running time is how long the part could have run
-    PB_TERM_SHIFT = 4,
+    PB_TERM_LEVEL = 16, // its value is not a running total, and has no baseline
+    PB_TERM_SHIFT = 5,
 };
 
 struct pb_interval {

@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <limits.h>
 #include <linux/perf_event.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -230,17 +229,15 @@ static int core_perf_event_open(lua_State *L)
 {
     lua_settop(L, 5);
     struct pb_event *event = pb_new_handle(L, &EVENT);
-    struct perf_event_attr *attr = (struct perf_event_attr *)pb_check_attr(L, 1);
+    union pb_attr attr = *(union pb_attr *)pb_check_attr(L, 1); // with E2BIG the kernel writes to it
     int pid = pb_check_int(L, 2, "pid");
     int cpu = pb_check_int(L, 3, "cpu");
     int group = lua_isnil(L, 4) ? -1 : pb_check_event(L, 4)->fd;
     unsigned long flags = (unsigned long)pb_opt_int(L, 5, "flags", 0) | PERF_FLAG_FD_CLOEXEC;
-    uint32_t size = attr->size;
-    event->fd = (int)syscall(SYS_perf_event_open, attr, pid, cpu, group, flags);
-    attr->size = size; // with E2BIG the kernel writes its own size here
+    event->fd = (int)syscall(SYS_perf_event_open, &attr, pid, cpu, group, flags);
     if (event->fd < 0)
         return pb_refuse(L, errno, "perf_event_open");
-    event->read_format = attr->read_format;
+    event->read_format = attr.fields.read_format;
     event->handle.open = true;
     return 1;
 }

@@ -16,6 +16,8 @@ local child = {}
 ---@field signal integer? set once a signal has ended it
 ---@field user_time integer? nanoseconds of CPU in user space, set once it has ended
 ---@field system_time integer? nanoseconds of CPU in the kernel, set once it has ended
+---@field started_at integer? nanoseconds on CLOCK_MONOTONIC
+---@field ended_at integer? likewise, when its end was noticed
 ---@field package process perfbpf.core.Process
 ---@field package state "held"|"running"|"ended"
 ---@field package options perfbpf.perf.Command
@@ -88,7 +90,7 @@ end
 ---@return integer? errno
 function Child:start()
   if check_open(self).state == "held" then
-    self.state = "running"
+    self.state, self.started_at = "running", core.now()
     self.process:open_gate()
     if not self.waits_for_pipe then
       await_report(self)
@@ -107,7 +109,7 @@ function Child:poll()
   if how == false then
     return false
   end
-  self.state = "ended"
+  self.state, self.ended_at = "ended", core.now()
   if how then
     self[how == "exit" and "exit_code" or "signal"] = status
     self.user_time, self.system_time = user_time, system_time

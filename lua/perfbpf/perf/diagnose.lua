@@ -1,10 +1,209 @@
--- Says why the kernel refused an event.
+-- Says why the kernel refused an event, and what to do about it.
 local core = require "perfbpf.native"
+local cpus = require "perfbpf.util.cpus"
+local errno = require "perfbpf.util.errno"
+local machine = require "perfbpf.perf.machine"
+local plan = require "perfbpf.perf.plan"
+local targets = require "perfbpf.perf.target"
 
 local diagnose = {}
 
-function diagnose.explain(spec, _, _, _, _, code)
-  return ("cannot open '%s': %s"):format(spec.name, core.strerror(code))
+--- A refused call to perf_event_open.
+---@class perfbpf.perf.Call
+---@field spec perfbpf.event.Spec
+---@field attr perfbpf.Attr
+---@field pid integer
+---@field cpu integer
+---@field group perfbpf.core.Event?
+---@field errno integer
+---@field pmu string?
+---@field is_cgroup boolean
+---@field is_too_big boolean the attr has a field that the kernel does not know
+---@field needs_split boolean?
+---@field opens fun(change?: fun(attr: perfbpf.Attr), how?: table): boolean tries it alone, changed
+
+---@alias perfbpf.perf.Rule fun(call: perfbpf.perf.Call): string|false|nil
+
+local PID_CGROUP = 4
+local BREAK_ON_READ, BREAK_ON_EXECUTE = 1, 4
+
+---@type table<integer, perfbpf.perf.Rule>
+local BY_ERRNO = {
+  [errno.EACCES] = function(call) return require("perfbpf.perf.denial").explain(call) end,
+  [errno.ESRCH] = function(call) return targets.missing(call.pid, "process") end,
+  [errno.EMFILE] = function()
+    return ("this process has used up its limit of %d descriptors; close some, or raise it with "
+      .. "`ulimit -n`"):format((core.limit("nofile")))
+  end,
+  [errno.ENFILE] = function() return "the system is out of file handles; raise fs.file-max" end,
+  [errno.ENOSYS] = function()
+    return "this kernel, or the sandbox round this process, has no perf_event_open; it takes Linux "
+      .. "built with CONFIG_PERF_EVENTS"
+  end,
+  [errno.EBUSY] = function()
+    return "another user has this PMU to itself; stop the other profiler or tracer"
+  end,
+  [errno.ENOSPC] = function(call)
+    return call.spec.kind == "breakpoint"
+      and "all of the CPU's breakpoint registers (usually 4) are taken; watch fewer addresses at once"
+  end,
+  [errno.EOVERFLOW] = function(call)
+    return ("sample_max_stack is %d, above kernel.perf_event_max_stack (%s); ask for less, or raise "
+      .. "that sysctl"):format(call.attr.sample_max_stack, machine.sysctl("perf_event_max_stack"))
+  end,
+}
+BY_ERRNO[errno.EPERM] = BY_ERRNO[errno.EACCES]
+
+---@type perfbpf.perf.Rule
+local function by_errno(call)
+  return BY_ERRNO[call.errno] and BY_ERRNO[call.errno](call)
+end
+
+---@type perfbpf.perf.Rule
+local function by_probe(call)
+  return plan.PROBES[call.spec.kind] and require("perfbpf.event.probe").explain(call.spec, call.errno)
+end
+
+---@type perfbpf.perf.Rule
+local function by_place(call)
+  if call.cpu == -1 then
+    return (call.pid == -1 or call.is_cgroup)
+      and "all tasks, or a cgroup, can be watched only on one CPU at a time; give a cpu"
+  elseif call.pid == -1 or call.is_cgroup or call.cpu > math.max(table.unpack(cpus.possible())) then
+    return select(2, targets.resolve { cpu = call.cpu })
+  end
+end
+
+---@type perfbpf.perf.Rule
+local function by_frequency(call)
+  local most, frequency = machine.sysctl("perf_event_max_sample_rate"), call.attr.sample_freq
+  return call.attr.freq and most and math.ult(most, frequency)
+    and ("%d Hz is above kernel.perf_event_max_sample_rate, which is %d; ask for less, or raise that "
+      .. "sysctl"):format(frequency, most)
+end
+
+---@type perfbpf.perf.Rule
+local function by_missing_pmu(call)
+  if call.spec.kind == "hardware" then
+    return machine.missing_pmu()
+  elseif call.spec.kind == "pmu" and not call.pmu then
+    return ("this machine has no PMU of type %d; those that it has are in "
+      .. "/sys/bus/event_source/devices"):format(call.attr.type)
+  end
+end
+
+---@type perfbpf.perf.Rule
+local function by_socket(call)
+  local variant = call.spec.variants[1]
+  return variant and variant.per_socket and (call.pid ~= -1 or call.is_cgroup) and plan.PER_SOCKET
+end
+
+---@type perfbpf.perf.Rule
+local function by_group(call)
+  call.needs_split = call.group ~= nil and call.opens()
+  if not call.needs_split then
+    return nil
+  elseif call.attr.pinned or call.attr.exclusive then
+    return "only a group's leader may be pinned or exclusive; set that on the leader"
+  elseif call.errno == errno.E2BIG then
+    return "its group is too large to be read at once; split it into smaller groups"
+  elseif plan.needs_counter(call.spec) then
+    return "its group is too large for the PMU's counters, or mixes PMUs; split it into smaller "
+      .. "groups, or add :W to have that done when needed"
+  end
+  return "it opens alone but not in this group; members must share their leader's task, CPU, inherit "
+    .. "and clock, and the group given must be a leader"
+end
+
+---@type perfbpf.perf.Rule
+local function by_cgroup(call)
+  return call.is_cgroup and call.opens(nil, { pid = -1, flags = 0 })
+    and ("the perf_event controller is not in that cgroup's hierarchy, or the kernel lacks "
+      .. "CONFIG_CGROUP_PERF; use a cgroup under %s"):format(
+      require("perfbpf.perf.cgroup").mounts()[1] or "a cgroup2 mount")
+end
+
+---@type perfbpf.perf.Rule
+local function by_field(call)
+  return require("perfbpf.perf.culprit").explain(call)
+end
+
+---@type perfbpf.perf.Rule
+local function by_breakpoint(call)
+  local attr = call.attr
+  if call.spec.kind ~= "breakpoint" then
+    return nil
+  elseif attr.bp_type == BREAK_ON_READ and select(2, core.uname()) == "x86_64" then
+    return "an x86 CPU cannot watch reads alone; use rw"
+  elseif attr.bp_type & BREAK_ON_EXECUTE ~= 0 then
+    return "an execute breakpoint takes the access x alone, and a length of 8 (4 on arm64)"
+  end
+  return "a breakpoint needs an access (w, rw or x), a length of 1, 2, 4 or 8, and an address that is "
+    .. "a multiple of its length"
+end
+
+---@type perfbpf.perf.Rule
+local function by_event(call)
+  if plan.needs_counter(call.spec) and not call.opens() then
+    return ("%s does not support this event; pb.list() shows those that it does"):format(
+      call.spec.kind == "hardware" and "this CPU" or "the " .. call.pmu .. " PMU")
+  elseif (call.spec.kind == "software" or call.spec.kind == "tracepoint") and not call.opens() then
+    return ("Linux %s has no %s event with config %d that can be opened; pb.list() shows those that "
+      .. "it has"):format(core.uname(), call.spec.kind, call.attr.config)
+  end
+end
+
+local RULES = {
+  by_errno, by_probe, by_place, by_frequency, by_missing_pmu, by_socket, by_group, by_cgroup,
+  by_field, by_breakpoint, by_event,
+}
+
+---@param call perfbpf.perf.Call
+---@param flags integer?
+---@return fun(change?: fun(attr: perfbpf.Attr), how?: table): boolean
+local function trial(call, flags)
+  return function(change, how)
+    how = how or {}
+    local attr = call.attr:clone()
+    attr.disabled = true
+    if change then
+      change(attr)
+    end
+    local is_own = how.pid == 0
+    local event = core.perf_event_open(attr, how.pid or call.pid, is_own and -1 or call.cpu, nil,
+      is_own and 0 or how.flags or flags)
+    if event and how.guard then
+      how.guard:hold(event)
+    elseif event then
+      event:close()
+    end
+    return event ~= nil
+  end
+end
+
+--- Takes the arguments of the refused call. It may try others, which it leaves disabled.
+---@param spec perfbpf.event.Spec
+---@param attr perfbpf.Attr
+---@param pid integer
+---@param cpu integer
+---@param group perfbpf.core.Event?
+---@param code integer the errno
+---@param flags? integer
+---@return string message
+---@return boolean? needs_split the event opens, but not in its group
+function diagnose.explain(spec, attr, pid, cpu, group, code, flags)
+  local call = {
+    spec = spec, attr = attr, pid = pid, cpu = cpu, group = group, errno = code,
+    pmu = machine.pmu_of_type(attr.type), is_cgroup = (flags or 0) & PID_CGROUP ~= 0,
+    is_too_big = code == errno.E2BIG,
+  }
+  call.opens = trial(call, flags)
+  local cause
+  for _, rule in ipairs(RULES) do
+    cause = cause or rule(call)
+  end
+  cause = cause or "the kernel gives no reason; check the event, the flags and `dmesg`"
+  return ("cannot open '%s': %s (%s)"):format(spec.name, cause, core.strerror(code)), call.needs_split
 end
 
 return diagnose

@@ -6,13 +6,14 @@ local handle = require "perfbpf.util.handle"
 local raw_event = {}
 
 --- One perf event descriptor, from `pb.perf_event_open`.
----@class perfbpf.Event: perfbpf.Handle
+---@class perfbpf.RawEvent: perfbpf.Handle
 ---@field pid integer
 ---@field cpu integer
 ---@field package event perfbpf.core.Event
 ---@field package attr perfbpf.Attr
----@field package leader perfbpf.Event? kept alive, as closing it would break the group up
----@field package output perfbpf.Event?
+---@field package leader perfbpf.RawEvent? kept alive, as closing it would break the group up
+---@field package output perfbpf.RawEvent?
+---@field package last_reader perfbpf.Reader?
 local Event = {}
 local check_open = handle.define(Event, "event")
 
@@ -98,7 +99,7 @@ function Event:period(period)
 end
 
 --- Sends its records to another event's ring, which must be mapped; nil undoes that.
----@param output perfbpf.Event?
+---@param output perfbpf.RawEvent?
 ---@return true?, string?, integer?
 function Event:set_output(output)
   local other = output ~= nil and output ~= -1 and check_open(output) or nil
@@ -160,12 +161,18 @@ function Event:reader(options)
     event = self.event, attr = self.attr, spec = spec, variant = spec.variants[1],
     cpu = self.cpu, tid = self.pid == 0 and core.gettid() or self.pid,
   }
-  return require("perfbpf.perf.sampling").reader_of({ descriptor }, options)
+  local sampling = require "perfbpf.perf.sampling"
+  local reader, message, code = sampling.reader_of({ descriptor }, options)
+  if not reader then
+    return nil, message, code
+  end
+  self.last_reader = reader
+  return reader
 end
 
 ---@package
 function Event:release()
-  self.event:close()
+  handle.close_all { self.event, self.last_reader }
 end
 
 ---@package
@@ -192,9 +199,9 @@ end
 ---@param attr any an attr, or any event that `pb.attr` takes
 ---@param pid? integer a thread's id, 0 for the calling thread (the default) or -1 for all
 ---@param cpu? integer -1, the default, for any
----@param group? perfbpf.Event|-1 the group's leader
+---@param group? perfbpf.RawEvent|-1 the group's leader
 ---@param flags? integer|string|string[] "fd_no_group", "fd_output", "pid_cgroup"
----@return perfbpf.Event? event
+---@return perfbpf.RawEvent? event
 ---@return string? message
 ---@return integer? errno
 function raw_event.open(attr, pid, cpu, group, flags)
@@ -202,10 +209,7 @@ function raw_event.open(attr, pid, cpu, group, flags)
   cpu = cpu == nil and -1 or check.integer(cpu, "cpu", -1, LARGEST_INT)
   local leader = group ~= nil and group ~= -1 and check_open(group) or nil
   local bits = raw_event.flags(flags)
-  local own, message, code = attr, nil, nil
-  if not core.is_attr(attr) then
-    own, message, code = require("perfbpf.event").attr(attr)
-  end
+  local own, message, code = require("perfbpf.event").attr(attr)
   if not own then
     return nil, message, code
   end

@@ -184,6 +184,28 @@ function target.resolve(value, default)
   return from_table(value)
 end
 
+--- The process or thread that a target names, in which a probe's library is to be looked for.
+---@param value any a target in any form, which need not be valid
+---@return integer?
+function target.running_id(value)
+  local id = type(value) == "table" and not getmetatable(value) and (value.pid or value.tid)
+  return math.type(id) == "integer" and id > 0 and id <= LARGEST_ID and id or nil
+end
+
+--- The target that descriptors which were opened elsewhere are on.
+---@param descriptors perfbpf.perf.Descriptor[]
+---@return perfbpf.perf.Target
+function target.of_descriptors(descriptors)
+  local tid, chosen = descriptors[1] and descriptors[1].tid or -1, {}
+  for _, descriptor in ipairs(descriptors) do
+    chosen[#chosen + 1] = descriptor.cpu ~= -1 and descriptor.cpu or nil
+  end
+  return setmetatable({
+    kind = tid == -1 and "cpus" or "thread", tid = tid ~= -1 and tid or nil,
+    cpus = chosen[1] and check_cpus(chosen, "cpu"),
+  }, Target)
+end
+
 ---@type table<string, fun(t: perfbpf.perf.Target): string>
 local DESCRIPTIONS = {
   self = function() return "this thread" end,

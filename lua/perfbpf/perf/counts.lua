@@ -1,0 +1,67 @@
+-- The shapes in which a set gives its counts.
+local counts = {}
+
+local CLOCKS = { [0] = true, [1] = true } -- the configs of cpu-clock and task-clock
+local NANOSECOND_IN_MSEC = 1e-6
+
+--- The metatable of a table of counts by name, which prints them in the events' order.
+---@param names string[]
+---@return metatable
+function counts.metatable(names)
+  return {
+    __tostring = function(named)
+      local rows = {}
+      for index, name in ipairs(names) do
+        rows[index] = { named[name] or "<not counted>", name }
+      end
+      return require("perfbpf.report.format").table(rows, "rl")
+    end,
+  }
+end
+
+--- The sum for a count that has neither times nor parts.
+---@param count integer
+---@return table
+function counts.plain(count)
+  return { count = count, raw = count, time_enabled = 0, time_running = 0, parts = {} }
+end
+
+--- Completes the counter's sum for one event.
+---@param spec perfbpf.event.Spec
+---@param sum table
+---@param parts perfbpf.perf.Part[]?
+---@param is_scaled boolean?
+---@return perfbpf.Detail
+function counts.detail(spec, sum, parts, is_scaled)
+  sum.name, sum.unit, sum.scale = spec.name, spec.unit, spec.scale or 1
+  if not spec.unit and spec.kind == "software" and CLOCKS[spec.attr.config] then
+    sum.unit, sum.scale = "msec", NANOSECOND_IN_MSEC
+  elseif not spec.unit and spec.kind == "tool" then
+    sum.unit = "ns"
+  end
+  sum.multiplexed = is_scaled and sum.time_running < sum.time_enabled or false
+  for index, part in ipairs(parts or {}) do
+    local detail = sum.parts[index]
+    detail.cpu, detail.tid, detail.pmu = part.cpu, part.tid, part.pmu
+  end
+  return sum
+end
+
+--- Makes a list of details print as a table, and answer to the events' names too.
+---@param details perfbpf.Detail[]
+---@param descriptors perfbpf.perf.Descriptor[]
+---@return perfbpf.Detail[]
+function counts.listing(details, descriptors)
+  local named = {}
+  for _, detail in ipairs(details) do
+    named[detail.name] = detail
+  end
+  return setmetatable(details, {
+    __index = named,
+    __tostring = function()
+      return require("perfbpf.report.counts").table(details, descriptors)
+    end,
+  })
+end
+
+return counts

@@ -1,0 +1,97 @@
+-- Opens one descriptor, giving up what the user did not ask for when the kernel will not have it.
+local core = require "perfbpf.native"
+local errno = require "perfbpf.util.errno"
+
+local fallbacks = {}
+
+local MOST_PRECISE = 3
+local FORMAT_LOST = 1 << 4
+local DENIED = { [errno.EACCES] = true, [errno.EPERM] = true }
+local UNSUPPORTED = { [errno.EINVAL] = true, [errno.EOPNOTSUPP] = true, [errno.ENOENT] = true }
+
+-- Bits that the library adds for its readers, the newest first: a kernel that lacks one also lacks
+-- those above it.
+local OPTIONAL = {
+  { field = "read_format", bit = FORMAT_LOST, since = "6.0",
+    effect = "records that are dropped after the last one delivered may go uncounted" },
+  { field = "build_id", since = "5.12", effect = "mmap2 records give inodes, not build ids" },
+  { field = "text_poke", since = "5.9", effect = "there are no text_poke records" },
+  { field = "cgroup", since = "5.7", effect = "there are no cgroup records" },
+  { field = "bpf_event", since = "5.1", effect = "there are no bpf_event records" },
+  { field = "ksymbol", since = "5.1", effect = "there are no ksymbol records" },
+}
+
+---@param attr perfbpf.Attr
+---@param spec perfbpf.event.Spec
+---@return string? note
+local function drop_newest(attr, spec)
+  for _, optional in ipairs(OPTIONAL) do
+    local field, bit = optional.field, optional.bit
+    local is_set = bit and attr[field] & bit ~= 0 or not bit and attr[field]
+    if is_set and (bit or not spec.given[field]) then
+      attr[field] = bit and attr[field] & ~bit or false
+      return ("this kernel is older than Linux %s, so %s"):format(optional.since, optional.effect)
+    end
+  end
+end
+
+---@param attr perfbpf.Attr
+---@param spec perfbpf.event.Spec
+---@return string? note
+local function leave_kernel_out(attr, spec)
+  if attr.exclude_kernel or attr.exclude_user or spec.given.exclude_kernel
+    or spec.kind:find("^k.*probe$") then
+    return nil
+  end
+  attr.exclude_kernel, attr.exclude_hv = true, true
+  return ("counting user space only (:u), because kernel.perf_event_paranoid is %s; to include the "
+    .. "kernel, run as root or with CAP_PERFMON, or set it to 1"):format(
+    require("perfbpf.perf.machine").paranoid())
+end
+
+---@param member perfbpf.perf.Member
+---@param attr perfbpf.Attr
+---@param ... any the other arguments of the system call
+---@return perfbpf.core.Event? event
+---@return integer? errno
+local function open_most_precise(member, attr, ...)
+  local event, _, code
+  for level = MOST_PRECISE, 0, -1 do
+    attr.precise_ip = member.spec.max_precise and level or attr.precise_ip
+    event, _, code = core.perf_event_open(attr, ...)
+    if event or not (member.spec.max_precise and UNSUPPORTED[code]) then
+      break
+    end
+  end
+  return event, code
+end
+
+--- On success `member.attr` is what opened, ready for the member's other descriptors.
+---@param member perfbpf.perf.Member
+---@param notes string[] gains a sentence for each fallback
+---@param ... any pid, cpu, group and flags
+---@return perfbpf.core.Event? event
+---@return integer? errno
+---@return perfbpf.Attr? refused the attr that the errno is about
+function fallbacks.open(member, notes, ...)
+  local attr, taken, denial = member.attr:clone(), {}, nil
+  local event, code = open_most_precise(member, attr, ...)
+  while not event do
+    local note = DENIED[code] and leave_kernel_out(attr, member.spec)
+      or code == errno.EINVAL and drop_newest(attr, member.spec)
+    if not note then
+      -- Such PMUs refuse every exclude_* bit, which says nothing about why we were denied.
+      if denial and member.spec.kind == "pmu" and UNSUPPORTED[code] then
+        return nil, denial, member.attr
+      end
+      return nil, code, attr
+    end
+    taken[#taken + 1], denial = note, denial or DENIED[code] and code
+    event, code = open_most_precise(member, attr, ...)
+  end
+  member.attr = attr
+  table.move(taken, 1, #taken, #notes + 1, notes)
+  return event
+end
+
+return fallbacks

@@ -1,0 +1,317 @@
+-- Opens the descriptors of a plan, all disabled, for every thread and CPU of the target.
+local core = require "perfbpf.native"
+local errno = require "perfbpf.util.errno"
+local fallbacks = require "perfbpf.perf.fallbacks"
+local handle = require "perfbpf.util.handle"
+local plan = require "perfbpf.perf.plan"
+local targets = require "perfbpf.perf.target"
+
+local opener = {}
+
+---@class perfbpf.perf.Descriptor
+---@field event perfbpf.core.Event
+---@field attr perfbpf.Attr as it was opened
+---@field spec perfbpf.event.Spec
+---@field variant perfbpf.event.Variant
+---@field cpu integer -1 for any
+---@field tid integer -1 for all
+---@field leader perfbpf.perf.Descriptor? unless it leads its group
+---@field position integer? among the values of its reads, if it was opened elsewhere
+
+---@class perfbpf.perf.Opening
+---@field settings perfbpf.perf.Settings
+---@field fallbacks string[] the sentences of those taken
+---@field guard perfbpf.Guard holds every event that was opened
+---@field is_running boolean the target may start threads meanwhile
+---@field cgroup perfbpf.core.Descriptor?
+
+local PID_CGROUP = 4
+local SPARE_DESCRIPTORS = 64
+local MOST_RACES, LONGEST_RACE_NS = 200, 1000000000
+local GROUP_RETRIES = 3
+local AFFECTS_ALL = { [errno.EMFILE] = true, [errno.ENFILE] = true, [errno.ENOMEM] = true }
+
+---@param opening perfbpf.perf.Opening
+---@return integer[] { -1 } unless the events follow tasks
+local function list_threads(opening)
+  local target = opening.settings.target
+  if not opening.is_running then
+    return { target.tid or target.pid or -1 }
+  end
+  local tids = core.list_directory(("/proc/%d/task"):format(target.pid)) or { target.pid }
+  for index, name in ipairs(tids) do
+    tids[index] = tonumber(name)
+  end
+  table.sort(tids)
+  return tids
+end
+
+---@param descriptors perfbpf.perf.Descriptor[]
+---@param kept integer how many to leave
+local function close_beyond(descriptors, kept)
+  for _ = kept + 1, #descriptors do
+    table.remove(descriptors).event:close()
+  end
+end
+
+---@param opening perfbpf.perf.Opening
+---@param member perfbpf.perf.Member
+---@param tid integer
+---@param cpu integer
+---@param leader perfbpf.perf.Descriptor?
+---@return perfbpf.perf.Descriptor? descriptor
+---@return perfbpf.perf.Failure? failure
+local function open_member(opening, member, tid, cpu, leader)
+  local pid, flags = opening.cgroup and opening.cgroup:fileno() or tid, opening.cgroup and PID_CGROUP
+  local spec, group = member.spec, leader and leader.event
+  local event, code, refused = fallbacks.open(member, opening.fallbacks, pid, cpu, group, flags)
+  if event then
+    opening.guard:hold(event)
+    return {
+      event = event, attr = member.attr, spec = spec, variant = member.variant,
+      cpu = cpu, tid = tid, leader = leader,
+    }
+  elseif code == errno.ESRCH then
+    return nil, { message = "", errno = code }
+  end
+  local explain = require("perfbpf.perf.diagnose").explain
+  local message, needs_split = explain(spec, refused, pid, cpu, group, code, flags)
+  local culprit = not AFFECTS_ALL[code] and spec or nil
+  return nil, { spec = culprit, message = message, errno = code, needs_split = needs_split }
+end
+
+--- Appends a lane's group for one thread and CPU, or else nothing.
+---@param opening perfbpf.perf.Opening
+---@param lane perfbpf.perf.Lane
+---@param tid integer
+---@param cpu integer
+---@param opened perfbpf.perf.Descriptor[]
+---@return perfbpf.perf.Failure?
+local function open_place(opening, lane, tid, cpu, opened)
+  local before = #opened
+  for _, member in ipairs(lane.members) do
+    local descriptor, failure = open_member(opening, member, tid, cpu, opened[before + 1])
+    if not descriptor then
+      close_beyond(opened, before)
+      return failure
+    end
+    opened[#opened + 1] = descriptor
+  end
+  if opening.is_running and #lane.members > 1
+    and select(3, opened[before + 1].event:read()) == errno.ECHILD then
+    close_beyond(opened, before)
+    local cause = "the target kept forking while its group was opened; open the events ungrouped"
+    local failure = plan.failure(lane.members[1].spec, cause, errno.ECHILD)
+    failure.needs_split = true
+    return failure
+  end
+end
+
+--- A fork in the midst of opening a group leaves the child a part of it, and may fail the rest.
+---@param opening perfbpf.perf.Opening
+---@param ... any as for open_place
+---@return perfbpf.perf.Failure?
+local function open_place_despite_forks(opening, ...)
+  local failure = open_place(opening, ...)
+  for _ = 1, opening.is_running and GROUP_RETRIES or 0 do
+    failure = failure and failure.needs_split and open_place(opening, ...)
+      or failure and not failure.needs_split and failure or nil
+  end
+  return failure
+end
+
+---@param opening perfbpf.perf.Opening
+---@param lanes perfbpf.perf.Lane[]
+---@param tids integer[]
+---@return perfbpf.perf.Descriptor[]? descriptors
+---@return perfbpf.perf.Failure? failure
+local function open_threads(opening, lanes, tids)
+  local opened = {}
+  for _, tid in ipairs(tids) do
+    for _, lane in ipairs(lanes) do
+      for _, cpu in ipairs(lane.cpus) do
+        local failure = open_place_despite_forks(opening, lane, tid, cpu, opened)
+        if failure and failure.errno ~= errno.ESRCH then
+          close_beyond(opened, 0)
+          return nil, failure
+        end
+      end
+    end
+  end
+  if #opened == 0 then
+    local target = opening.settings.target
+    local cause = targets.missing(target.tid or target.pid or -1, target.tid and "thread" or "process")
+    local failure = plan.failure(lanes[1].members[1].spec, cause, errno.ESRCH)
+    failure.spec = nil
+    return nil, failure
+  end
+  return opened
+end
+
+---@param before integer[]
+---@param after integer[]
+---@return boolean
+local function has_newcomers(before, after)
+  local known = {}
+  for _, tid in ipairs(before) do
+    known[tid] = true
+  end
+  for _, tid in ipairs(after) do
+    if not known[tid] then
+      return true
+    end
+  end
+  return false
+end
+
+--- Nothing tells whether a thread that started meanwhile has inherited the events. Opening them for
+--- it might count it twice, so we start afresh until no thread does.
+---@param opening perfbpf.perf.Opening
+---@param lanes perfbpf.perf.Lane[]
+---@return perfbpf.perf.Descriptor[]? descriptors
+---@return perfbpf.perf.Failure? failure
+local function open_lanes(opening, lanes)
+  -- Closing the last event on a tracepoint takes a tenth of a second, so the first attempt's stay.
+  local keepers <close> = handle.guard()
+  local tids, deadline = list_threads(opening), core.now() + LONGEST_RACE_NS
+  for attempt = 1, MOST_RACES do
+    local opened, failure = open_threads(opening, lanes, tids)
+    local now_running = list_threads(opening)
+    if not opened or not has_newcomers(tids, now_running) then
+      return opened, failure
+    elseif attempt == MOST_RACES or core.now() > deadline then
+      table.insert(opening.fallbacks, ("%s kept starting threads while its events were opened, and "
+        .. "some of those may go uncounted; stop it for a moment (SIGSTOP), or start it with pb.spawn"
+        ):format(targets.describe(opening.settings.target)))
+      return opened
+    end
+    for index, descriptor in ipairs(opened) do
+      if attempt == 1 and index <= #lanes[1].members and descriptor.spec.kind == "tracepoint" then
+        keepers:hold(descriptor.event)
+      else
+        descriptor.event:close()
+      end
+    end
+    tids = list_threads(opening)
+  end
+end
+
+--- Raises the soft limit on descriptors if the groups would pass it.
+---@param opening perfbpf.perf.Opening
+---@param planned { lanes: perfbpf.perf.Lane[]? }[]
+---@return perfbpf.perf.Failure?
+local function make_room(opening, planned)
+  local each = 0
+  for _, group in ipairs(planned) do
+    for _, lane in ipairs(group.lanes or {}) do
+      each = each + #lane.members * #lane.cpus
+    end
+  end
+  local threads, soft, hard = #list_threads(opening), core.limit("nofile")
+  local in_use = core.list_directory("/proc/self/fd")
+  local needed = each * threads + (in_use and #in_use or 0)
+  local raised = math.min(hard, needed + SPARE_DESCRIPTORS)
+  if needed > hard then
+    local message = "cannot open the events: they take %d descriptors (%d for each of %d threads), "
+      .. "so this process needs %d, but its limit is %d; raise it with `ulimit -n %d`"
+    message = message:format(each * threads, each, threads, needed, hard, needed + SPARE_DESCRIPTORS)
+    return { message = message:gsub(" %(%d+ for each of 1 threads%)", ""), errno = errno.EMFILE }
+  elseif needed > soft then
+    local sentence = ("raised this process's limit on descriptors (ulimit -n) from %d to %d, as it "
+      .. "needs %d"):format(soft, raised, needed)
+    if opening.settings.strict then
+      return { message = "strict = true refuses this fallback: " .. sentence, errno = errno.EMFILE }
+    elseif core.set_descriptor_limit(raised) then
+      table.insert(opening.fallbacks, sentence)
+    end
+  end
+end
+
+---@param specs perfbpf.event.Spec[]
+---@param settings perfbpf.perf.Settings
+---@return { specs: perfbpf.event.Spec[], lanes: perfbpf.perf.Lane[]?, failure: perfbpf.perf.Failure? }
+local function plan_group(specs, settings)
+  local lanes, failure = plan.lanes(specs, settings)
+  return { specs = specs, lanes = lanes, failure = failure }
+end
+
+--- What to try instead of a group that failed; nil if the failure stands.
+---@param opening perfbpf.perf.Opening
+---@param specs perfbpf.event.Spec[]
+---@param failure perfbpf.perf.Failure
+---@return perfbpf.event.Spec[][]?
+local function regroup(opening, specs, failure)
+  local failed, rest = opening.settings.failed, {}
+  if failure.needs_split and specs[1].weak then
+    table.insert(opening.fallbacks, ("the weak group of '%s' does not fit, so its events are counted "
+      .. "separately"):format(specs[1].name))
+    for index, spec in ipairs(specs) do
+      rest[index] = { spec }
+    end
+    return rest
+  elseif failed and failure.spec then
+    failed[failure.spec] = failure
+    for _, spec in ipairs(specs) do
+      rest[#rest + 1] = spec ~= failure.spec and spec or nil
+    end
+    return { rest[1] and rest }
+  end
+end
+
+---@param opening perfbpf.perf.Opening
+---@param groups perfbpf.event.Spec[][]
+---@param descriptors perfbpf.perf.Descriptor[]
+---@return perfbpf.perf.Failure?
+local function open_groups(opening, groups, descriptors)
+  local planned = {}
+  for index, specs in ipairs(groups) do
+    planned[index] = plan_group(specs, opening.settings)
+  end
+  local failure = make_room(opening, planned)
+  for _, group in ipairs(failure and {} or planned) do
+    local opened
+    if group.lanes then
+      opened, group.failure = open_lanes(opening, group.lanes)
+    end
+    if opened then
+      table.move(opened, 1, #opened, #descriptors + 1, descriptors)
+    else
+      local others = regroup(opening, group.specs, group.failure)
+      failure = not others and group.failure or others and open_groups(opening, others, descriptors)
+    end
+    if failure then
+      break
+    end
+  end
+  return failure
+end
+
+--- With `settings.failed`, an event that fails is recorded there and the rest are opened.
+---@param specs perfbpf.event.Spec[]
+---@param settings perfbpf.perf.Settings
+---@param guard perfbpf.Guard holds the events
+---@param taken string[] gains a sentence for each fallback
+---@return perfbpf.perf.Descriptor[]? descriptors a group's members follow their leader
+---@return string? message
+---@return integer? errno
+function opener.open(specs, settings, guard, taken)
+  local target, descriptors = settings.target, {}
+  local directory, message, code = nil, nil, nil
+  if target.cgroup then
+    directory, message, code = core.open_path(target.cgroup)
+  end
+  local cgroup <close> = directory
+  if target.cgroup and not cgroup then
+    return nil, "cannot open the cgroup " .. message, code
+  end
+  local failure = open_groups({
+    settings = settings, fallbacks = taken, guard = guard, cgroup = cgroup,
+    is_running = target.kind == "process" or target.kind == "child" and not target.child:is_held(),
+  }, plan.groups(specs), descriptors)
+  if failure then
+    return nil, failure.message, failure.errno
+  end
+  return descriptors
+end
+
+return opener

@@ -1,0 +1,254 @@
+-- Decides which descriptors a set needs: what goes in a group, with which attr, on which CPUs.
+local core = require "perfbpf.native"
+local cpus = require "perfbpf.util.cpus"
+local errno = require "perfbpf.util.errno"
+local file = require "perfbpf.util.file"
+local targets = require "perfbpf.perf.target"
+
+local plan = {}
+
+---@class perfbpf.perf.Settings
+---@field target perfbpf.perf.Target
+---@field inherit boolean the target's later threads and children are counted too
+---@field at_exec boolean counting starts when the held child execs
+---@field per_cpu boolean? even for a task
+---@field user_reads boolean? the calling thread will read its own counters
+---@field only_counts boolean? there are no rings and no programs
+---@field strict boolean?
+---@field failed table<perfbpf.event.Spec, perfbpf.perf.Failure>? takes the events that do not open
+---@field notes string[] what has to be said, if the set opens
+
+---@class perfbpf.perf.Member
+---@field spec perfbpf.event.Spec
+---@field variant perfbpf.event.Variant
+---@field attr perfbpf.Attr
+
+--- One kernel group on one PMU, to be opened on each of its CPUs for each of the target's threads.
+---@class perfbpf.perf.Lane
+---@field members perfbpf.perf.Member[] the leader first
+---@field cpus integer[] { -1 } for any
+
+plan.PROBES = { uprobe = true, uretprobe = true, kprobe = true, kretprobe = true, usdt = true }
+
+local TIMES, GROUP = 3, 8 -- bits of read_format
+local ARM_USER_READS = 2 -- bit of config1
+local ANY_CPU = { -1 }
+
+--- Whether the target's events follow tasks rather than stay on CPUs.
+---@param target perfbpf.perf.Target
+---@return boolean
+function plan.follows_tasks(target)
+  return target.kind ~= "cpus" and target.kind ~= "cgroup"
+end
+
+--- Whether the kernel may take turns between this event and others.
+---@param spec perfbpf.event.Spec
+---@return boolean
+function plan.needs_counter(spec)
+  return spec.kind == "hardware" or spec.kind == "pmu"
+end
+
+--- Inheriting a probe would make the target's fork fail.
+---@param spec perfbpf.event.Spec
+---@param settings perfbpf.perf.Settings
+---@return boolean
+function plan.inherits(spec, settings)
+  if plan.PROBES[spec.kind] or not plan.follows_tasks(settings.target) then
+    return false
+  elseif spec.given.inherit then
+    return spec.attr.inherit
+  end
+  return settings.inherit
+end
+
+---@param specs perfbpf.event.Spec[]
+---@return perfbpf.event.Spec[][]
+function plan.groups(specs)
+  local groups, by_number = {}, {}
+  for _, spec in ipairs(specs) do
+    local key = spec.group or spec
+    if not by_number[key] then
+      by_number[key] = {}
+      groups[#groups + 1] = by_number[key]
+    end
+    table.insert(by_number[key], spec)
+  end
+  return groups
+end
+
+---@param spec perfbpf.event.Spec
+---@param widest perfbpf.event.Spec the member with the most variants, one for each lane
+---@param lane integer
+---@return perfbpf.event.Variant?
+local function variant_in_lane(spec, widest, lane)
+  local own, shares_a_pmu = widest.variants[lane], false
+  if spec == widest or not (own.pmu and plan.needs_counter(widest)) then
+    return spec.variants[lane]
+  end
+  for _, variant in ipairs(spec.variants) do
+    if variant.pmu == own.pmu then
+      return variant
+    end
+    for _, other in ipairs(widest.variants) do
+      shares_a_pmu = shares_a_pmu or variant.pmu == other.pmu
+    end
+  end
+  -- Only one core type's lane runs at a time, so a software event belongs in each of them.
+  local is_everywhere = not plan.needs_counter(spec) and #spec.variants == 1 and not own.per_socket
+  return not shares_a_pmu and spec.variants[is_everywhere and 1 or lane] or nil
+end
+
+---@return boolean
+local function arm_allows_user_reads()
+  return select(2, core.uname()) == "aarch64"
+    and file.integer("/proc/sys/kernel/perf_user_access") == 1
+end
+
+---@param members perfbpf.perf.Member[]
+---@param settings perfbpf.perf.Settings
+local function complete_attrs(members, settings)
+  local leader = members[1].attr
+  for index, member in ipairs(members) do
+    local attr = member.attr
+    attr.read_format = attr.read_format | TIMES | (#members > 1 and GROUP or 0)
+    attr.inherit = plan.inherits(member.spec, settings)
+    attr.disabled = index == 1
+    attr.enable_on_exec = index == 1 and (settings.at_exec or attr.enable_on_exec)
+    if index > 1 then
+      leader.pinned, attr.pinned = leader.pinned or attr.pinned, false
+      leader.exclusive, attr.exclusive = leader.exclusive or attr.exclusive, false
+    end
+    if settings.user_reads and member.spec.kind == "hardware" and attr.config1 == 0
+      and not attr.inherit and arm_allows_user_reads() then
+      attr.config1 = ARM_USER_READS
+    end
+  end
+end
+
+---@param list integer[]
+---@param allowed integer[]
+---@return integer[]
+local function common(list, allowed)
+  local is_allowed, both = {}, {}
+  for _, cpu in ipairs(allowed) do
+    is_allowed[cpu] = true
+  end
+  for _, cpu in ipairs(list) do
+    both[#both + 1] = is_allowed[cpu] and cpu or nil
+  end
+  return both
+end
+
+---@param cpu integer
+---@return integer
+local function package_of(cpu)
+  local path = "/sys/devices/system/cpu/cpu%d/topology/physical_package_id"
+  return file.integer(path:format(cpu)) or 0
+end
+
+--- The CPUs that read a per-socket PMU for the packages of the chosen ones.
+---@param member perfbpf.perf.Member
+---@param settings perfbpf.perf.Settings
+---@return integer[]
+local function socket_owners(member, settings)
+  local mask, chosen = member.variant.cpus or {}, settings.target.cpus
+  if not chosen then
+    return mask
+  end
+  local packages, owners = {}, {}
+  for _, cpu in ipairs(chosen) do
+    packages[package_of(cpu)] = true
+  end
+  for _, cpu in ipairs(mask) do
+    owners[#owners + 1] = packages[package_of(cpu)] and cpu or nil
+  end
+  table.insert(settings.notes, ("'%s' counts for whole sockets, not only for %s"):format(
+    member.spec.name, targets.describe(settings.target)))
+  return owners
+end
+
+---@param members perfbpf.perf.Member[]
+---@param settings perfbpf.perf.Settings
+---@return integer[]? cpus
+---@return perfbpf.event.Spec? misfit a per-socket event, if the target cannot have one
+local function lane_cpus(members, settings)
+  local target, bound = settings.target, nil
+  for _, member in ipairs(members) do
+    if member.variant.per_socket and target.kind ~= "cpus" then
+      return nil, member.spec
+    elseif member.variant.per_socket then
+      return socket_owners(member, settings)
+    end
+    bound = bound or member.variant.cpus
+  end
+  if plan.follows_tasks(target) and not (settings.per_cpu or target.cpus) then
+    return ANY_CPU
+  end
+  local wanted = target.cpus or cpus.online()
+  return bound and common(wanted, bound) or wanted
+end
+
+---@class perfbpf.perf.Failure
+---@field spec perfbpf.event.Spec? the event at fault; nil if dropping one would not help
+---@field message string
+---@field errno integer
+---@field needs_split boolean? the event opens, but not in its group
+
+---@param spec perfbpf.event.Spec
+---@param cause string
+---@param code integer
+---@return perfbpf.perf.Failure
+function plan.failure(spec, cause, code)
+  return { spec = spec, message = ("cannot open '%s': %s"):format(spec.name, cause), errno = code }
+end
+
+plan.PER_SOCKET = "its PMU counts for a whole socket, and cannot follow a task or a cgroup; "
+  .. 'give the target { cpu = "all" }'
+
+---@param group perfbpf.event.Spec[]
+---@param lanes perfbpf.perf.Lane[]
+---@param target perfbpf.perf.Target
+---@return perfbpf.perf.Failure?
+local function find_homeless(group, lanes, target)
+  local placed = {}
+  for _, lane in ipairs(lanes) do
+    for _, member in ipairs(lane.members) do
+      placed[member.spec] = true
+    end
+  end
+  for _, spec in ipairs(group) do
+    if not placed[spec] then
+      local cause = ("it exists only on CPUs %s, and the target is %s; choose among those"):format(
+        cpus.format(spec.variants[1].cpus or {}), targets.describe(target))
+      return plan.failure(spec, cause, errno.ENODEV)
+    end
+  end
+end
+
+---@param group perfbpf.event.Spec[]
+---@param settings perfbpf.perf.Settings
+---@return perfbpf.perf.Lane[]? lanes
+---@return perfbpf.perf.Failure? failure
+function plan.lanes(group, settings)
+  local widest, lanes = group[1], {}
+  for _, spec in ipairs(group) do
+    widest = #spec.variants > #widest.variants and spec or widest
+  end
+  for index = 1, #widest.variants do
+    local members = {}
+    for _, spec in ipairs(group) do
+      local variant = variant_in_lane(spec, widest, index)
+      members[#members + 1] = variant and { spec = spec, variant = variant, attr = variant.attr:clone() }
+    end
+    local places, misfit = lane_cpus(members, settings)
+    if not places then
+      return nil, plan.failure(assert(misfit), plan.PER_SOCKET, errno.EINVAL)
+    end
+    complete_attrs(members, settings)
+    lanes[#lanes + 1] = #places > 0 and { members = members, cpus = places } or nil
+  end
+  local failure = find_homeless(group, lanes, settings.target)
+  return not failure and lanes or nil, failure
+end
+
+return plan

@@ -1,0 +1,353 @@
+-- A set of open events: what pb.open gives.
+local assemble = require "perfbpf.perf.assemble"
+local check = require "perfbpf.util.check"
+local errno = require "perfbpf.util.errno"
+local event = require "perfbpf.event"
+local handle = require "perfbpf.util.handle"
+local tally = require "perfbpf.perf.tally"
+local targets = require "perfbpf.perf.target"
+
+--- Events that are open on a target. Counts are scaled for multiplexing, and an event that was
+--- enabled but never ran has no count (nil).
+---@class perfbpf.Set: perfbpf.Handle
+---@field names string[] the events' keys, in order
+---@field target perfbpf.perf.Target
+---@field descriptors perfbpf.perf.Descriptor[]
+---@field rings table?
+---@field user_reads boolean? whether its hardware counters are read with no system call
+---@field package specs perfbpf.event.Spec[]
+---@field package counter perfbpf.core.Counter
+---@field package gauges table<perfbpf.event.Spec, perfbpf.perf.Gauge>
+---@field package baselines table<perfbpf.event.Spec, integer> of the gauges
+---@field package parts table<perfbpf.event.Spec, perfbpf.perf.Part[]>
+---@field package scaled table<perfbpf.event.Spec, boolean>
+---@field package settings perfbpf.perf.Settings
+---@field package is_enabled boolean?
+---@field package is_frozen boolean?
+---@field package owned table[]
+local Set = {}
+local check_open = handle.define(Set, "set")
+
+--- How `pb.open` opens events.
+---@class perfbpf.OpenOptions
+---@field enabled? boolean false: wait for `set:enable()`
+---@field strict? boolean refuse instead of falling back
+---@field group? boolean make one group of all the events
+---@field inherit? boolean whether later threads and children count; true for a process or a child
+---@field user_reads? boolean false: always read with a system call
+---@field pages? integer the size of each ring, when sampling
+---@field overwrite? boolean keep the newest records instead of the oldest
+
+--- An event's count on one CPU or for one thread, with the threads that inherited from it.
+---@class perfbpf.PartDetail
+---@field cpu integer?
+---@field tid integer?
+---@field pmu string?
+---@field count integer? scaled for multiplexing; nil if it never ran
+---@field raw integer
+---@field time_enabled integer nanoseconds
+---@field time_running integer nanoseconds on a counter
+
+--- All that is known of one event's count.
+---@class perfbpf.Detail
+---@field name string
+---@field count integer? scaled for multiplexing; nil if it never ran
+---@field raw integer
+---@field time_enabled integer nanoseconds
+---@field time_running integer nanoseconds on a counter
+---@field multiplexed boolean whether `count` is an estimate
+---@field unit string? of `count * scale`
+---@field scale number
+---@field parts perfbpf.PartDetail[]
+
+local OPTIONS = {
+  enabled = "boolean", strict = "boolean", group = "boolean", inherit = "boolean",
+  user_reads = "boolean",
+}
+
+--- Every event's count, from the C counter's values and the gauges.
+---@param self perfbpf.Set
+---@param baselines table<perfbpf.event.Spec, integer>
+---@param ... any the counter's values, or its refusal
+---@return (integer?)[]? counts
+---@return string? message
+---@return integer? errno
+local function merge(self, baselines, ...)
+  local values, counts, taken = { ... }, {}, 0
+  if type(values[2]) == "string" then
+    return ...
+  end
+  for index, spec in ipairs(self.specs) do
+    local gauge = self.gauges[spec]
+    taken = gauge and taken or taken + 1
+    counts[index] = gauge and gauge:read() - (baselines[spec] or 0) or values[taken]
+  end
+  return counts
+end
+
+---@param self perfbpf.Set
+---@param counts (integer?)[]?
+---@param ... any
+---@return table<string, integer>?, string?, integer?
+local function by_name(self, counts, ...)
+  if not counts then
+    return nil, ...
+  end
+  local named = {}
+  for index, name in ipairs(self.names) do
+    named[name] = counts[index]
+  end
+  return setmetatable(named, require("perfbpf.perf.counts").metatable(self.names))
+end
+
+---@param self perfbpf.Set
+---@return table<perfbpf.event.Spec, integer>
+local function read_gauges(self)
+  local readings = {}
+  for spec, gauge in pairs(self.gauges) do
+    readings[spec] = gauge:read()
+  end
+  return readings
+end
+
+--- The counts since the open or the last reset, keyed by the events' names.
+---@return table<string, integer>? counts
+---@return string? message
+---@return integer? errno
+function Set:read()
+  return by_name(self, merge(self, check_open(self).baselines, self.counter:values()))
+end
+
+--- The counts in order. It allocates nothing, and makes one read per group or none at all.
+---@return integer? ...
+function Set:values()
+  local counts, message, code = merge(self, check_open(self).baselines, self.counter:values())
+  if not counts then
+    return nil, message, code
+  end
+  return table.unpack(counts, 1, #self.specs)
+end
+
+--- For each event, in order and also by name: its raw count, times, unit and parts.
+---@return perfbpf.Detail[]? details
+---@return string? message
+---@return integer? errno
+function Set:details()
+  local sums, message, code = check_open(self).counter:details()
+  if not sums then
+    return nil, message, code
+  end
+  local details, taken, counts = {}, 0, require "perfbpf.perf.counts"
+  for index, spec in ipairs(self.specs) do
+    local gauge = self.gauges[spec]
+    taken = gauge and taken or taken + 1
+    local sum = gauge and counts.plain(gauge:read() - (self.baselines[spec] or 0)) or sums[taken]
+    details[index] = counts.detail(spec, sum, self.parts[spec], self.scaled[spec])
+  end
+  return counts.listing(details, self.descriptors)
+end
+
+---@param self perfbpf.Set
+---@param snapshot userdata
+---@param baselines table<perfbpf.event.Spec, integer>
+---@param ... any the function's results
+---@return table<string, integer>? counts
+---@return any ...
+local function finish_measuring(self, snapshot, baselines, ...)
+  local counts, message, code = by_name(self, merge(self, baselines, self.counter:values(snapshot)))
+  if not counts then
+    return nil, message, code
+  end
+  return counts, ...
+end
+
+--- Calls a function, and gives what the counts advanced meanwhile and then the function's results.
+--- The set's own totals go on undisturbed. A disabled set is enabled for the call.
+---@param fn function
+---@param ... any its arguments
+---@return table<string, integer>? counts
+---@return any ...
+function Set:measure(fn, ...)
+  check.type(fn, "measure: the function", "function")
+  local _ <close> = not check_open(self).is_enabled and self:enable()
+    and setmetatable({}, { __close = function() return self.closed or self:disable() end })
+  local baselines = read_gauges(self)
+  local snapshot, message, code = self.counter:snapshot()
+  if not snapshot then
+    return nil, message, code
+  end
+  return finish_measuring(self, snapshot, baselines, fn(...))
+end
+
+---@param self perfbpf.Set
+---@return boolean
+local function awaits_exec(self)
+  local child = self.settings.at_exec and self.target.child
+  return child and not child.closed and child:is_held() or false
+end
+
+--- Starts counting. On a child that is still held, counting starts at exec.
+---@return true?, string?, integer?
+function Set:enable()
+  if check_open(self).is_frozen then
+    self.is_frozen = false
+    self.counter:freeze(false)
+    self.counter:reset()
+  end
+  for _, gauge in pairs(self.gauges) do
+    gauge:enable()
+  end
+  self.is_enabled = true
+  return awaits_exec(self) or self.counter:switch(true)
+end
+
+--- Stops counting; the counts stay.
+---@return true?, string?, integer?
+function Set:disable()
+  local done, message, code = check_open(self).counter:switch(false)
+  if awaits_exec(self) then
+    -- The kernel will enable the events at exec, and nothing can take that back.
+    if not self.settings.only_counts then
+      return nil, "cannot disable the events of a held child: open them with enabled = false", errno.EBUSY
+    end
+    self.is_frozen = true
+    self.counter:freeze(true)
+  end
+  for _, gauge in pairs(self.gauges) do
+    gauge:disable()
+  end
+  self.is_enabled = false
+  return done, message, code
+end
+
+--- Starts the counts and their times again from zero.
+---@return true?, string?, integer?
+function Set:reset()
+  self.baselines = read_gauges(check_open(self))
+  return self.counter:reset()
+end
+
+--- A reader for the set's records, which holds every one since the open.
+---@param options? table
+---@return perfbpf.Reader?, string?, integer?
+function Set:reader(options)
+  -- A descriptor has one mapping, and a ring needs a larger one.
+  check_open(self).counter:unmap()
+  self.user_reads = false
+  return require("perfbpf.perf.sampling").reader(self, options)
+end
+
+---@package
+function Set:release()
+  handle.close_all { self.counter, self.rings }
+  handle.close_all(self.owned)
+end
+
+---@package
+---@return string
+function Set:describe()
+  local details, message = self:details()
+  return ("set of %d event%s on %s%s\n%s"):format(#self.specs, #self.specs == 1 and "" or "s",
+    self.target, self.is_enabled and "" or " (disabled)", details or message)
+end
+
+---@param assembly perfbpf.perf.Assembly
+---@param guard perfbpf.Guard
+---@return perfbpf.Set
+local function new(assembly, guard)
+  local sources, clocks = table.move(assembly.descriptors, 1, #assembly.descriptors, 1, {}), assembly.clocks
+  table.move(clocks, 1, #clocks, #sources + 1, sources)
+  local counter, parts, scaled = tally.build(assembly.specs, sources, clocks[1] and clocks[1].spec)
+  local self = setmetatable({
+    names = {}, specs = assembly.specs, target = assembly.settings.target, notes = assembly.notes,
+    descriptors = assembly.descriptors, rings = assembly.rings, settings = assembly.settings,
+    counter = guard:hold(counter), parts = parts, scaled = scaled, gauges = assembly.gauges,
+    baselines = {}, user_reads = false,
+    values = next(assembly.gauges) == nil and counter:bind_values() or nil,
+  }, Set)
+  for index, spec in ipairs(self.specs) do
+    self.names[index] = spec.name
+  end
+  for index, descriptor in ipairs(self.settings.user_reads and self.descriptors or {}) do
+    if descriptor.spec.kind == "hardware" and not descriptor.attr.inherit then
+      self.user_reads = counter:map(index) or self.user_reads
+    end
+  end
+  return self
+end
+
+--- As `open`, from Specs and a Target. Further options: `per_cpu`, `rings = false`, `prepare`
+--- (called for each descriptor while it is disabled) and `failed` (a table that takes the failure
+--- of each Spec that does not open, while the rest go on).
+---@package
+---@param specs perfbpf.event.Spec[]
+---@param target perfbpf.perf.Target
+---@param options? table
+---@return perfbpf.Set?, string?, integer?
+function Set.open_specs(specs, target, options)
+  options = options or {}
+  local guard <close> = handle.guard()
+  local assembly, message, code = assemble.open(specs, target, options, guard)
+  if not assembly then
+    return nil, message, code
+  end
+  local self = new(assembly, guard)
+  self.owned = guard.held
+  local done
+  done, message, code = (options.enabled == false and self.disable or self.enable)(self)
+  if not done then
+    return nil, message, code
+  end
+  guard:release()
+  return self
+end
+
+--- A Set that takes over descriptors which were opened elsewhere, and leaves their state alone.
+---@package
+---@param descriptors perfbpf.perf.Descriptor[]
+---@param options? { target: perfbpf.perf.Target?, notes: string[]? }
+---@return perfbpf.Set
+function Set.adopt(descriptors, options)
+  options = options or {}
+  local guard <close> = handle.guard()
+  local specs, seen = {}, {}
+  for _, descriptor in ipairs(descriptors) do
+    guard:hold(descriptor.event)
+    descriptor.position = tally.position_in_group(descriptor)
+    specs[#specs + 1], seen[descriptor.spec] = not seen[descriptor.spec] and descriptor.spec or nil, true
+  end
+  local self = new({
+    specs = specs, descriptors = descriptors, clocks = {}, gauges = {}, notes = options.notes or {},
+    settings = { target = options.target or targets.of_descriptors(descriptors) },
+  }, guard)
+  self.is_enabled, self.owned = true, guard:release()
+  return self
+end
+
+--- Opens events on a target, and starts them. It fails if any event does.
+---@param events perfbpf.Events
+---@param target? "self"|perfbpf.Child|perfbpf.TargetOptions the calling thread unless given
+---@param options? perfbpf.OpenOptions
+---@return perfbpf.Set? set
+---@return string? message
+---@return integer? errno
+function Set.open(events, target, options)
+  local rules = {}
+  for _, source in ipairs { OPTIONS, require("perfbpf.perf.sampling").OPTIONS } do
+    for name, rule in pairs(source) do
+      rules[name] = rule
+    end
+  end
+  options = check.options(options, "open", rules)
+  local place, reason, number = targets.resolve(target, "self")
+  local specs, message, code = event.parse(events, { pid = targets.running_id(target) })
+  if not (specs and place) then
+    return nil, message or reason, code or number
+  end
+  for _, spec in ipairs(options.group and specs or {}) do
+    spec.group = 1
+  end
+  return Set.open_specs(specs, place, options)
+end
+
+return Set

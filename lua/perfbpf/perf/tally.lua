@@ -1,0 +1,117 @@
+-- Tells the C counter how a set's descriptors add up to one count for each event.
+local core = require "perfbpf.native"
+local plan = require "perfbpf.perf.plan"
+
+local tally = {}
+
+-- As in src/perf/counter_sum.h.
+local ENDS_PART, ENDS_EVENT, SCALED, CLOCK, LEVEL, SHIFT = 1, 2, 4, 8, 16, 5
+local FORMAT_GROUP = 8
+
+--- The descriptors that count one event for one thread, or on one CPU.
+---@class perfbpf.perf.Part
+---@field indexes integer[] from 0
+---@field tid integer?
+---@field cpu integer?
+---@field pmu string?
+
+--- Where the value of a descriptor that was opened elsewhere is, when it reads as a whole group.
+---@param descriptor perfbpf.perf.Descriptor
+---@return integer position from 0
+function tally.position_in_group(descriptor)
+  if descriptor.attr.read_format & FORMAT_GROUP == 0 then
+    return 0
+  end
+  local count, members = descriptor.event:read()
+  local id = descriptor.event:id()
+  for index, member in ipairs(count and members or {} --[[@as table]]) do
+    if member.id == id then
+      return index - 1
+    end
+  end
+  -- Without ids, it is the one that joined last.
+  return count and #members - 1 or 0
+end
+
+---@param descriptors perfbpf.perf.Descriptor[]
+---@return table<perfbpf.event.Spec, perfbpf.perf.Part[]> parts
+---@return table<perfbpf.event.Spec, boolean> scaled
+local function gather_parts(descriptors)
+  local parts, by_thread, scaled = {}, {}, {}
+  for index, descriptor in ipairs(descriptors) do
+    local spec, tid = descriptor.spec, descriptor.tid ~= -1 and descriptor.tid or nil
+    parts[spec], by_thread[spec] = parts[spec] or {}, by_thread[spec] or {}
+    local cpu, pmu = descriptor.cpu ~= -1 and descriptor.cpu or nil, descriptor.variant.pmu
+    local part = by_thread[spec][tid] or { indexes = {}, tid = tid, cpu = cpu, pmu = pmu }
+    if #part.indexes == 0 then
+      table.insert(parts[spec], part)
+      by_thread[spec][tid or part] = part
+    end
+    table.insert(part.indexes, index - 1)
+    part.cpu, part.pmu = part.cpu == cpu and cpu or nil, part.pmu == pmu and pmu or nil
+    -- A group runs as one, so its software events are multiplexed with its hardware ones.
+    if plan.needs_counter(spec) then
+      scaled[descriptor.leader or descriptor] = true
+    end
+  end
+  for _, descriptor in ipairs(descriptors) do
+    scaled[descriptor.spec] = scaled[descriptor.spec] or scaled[descriptor.leader or descriptor]
+  end
+  return parts, scaled
+end
+
+---@param terms integer[]
+---@param parts perfbpf.perf.Part[]
+---@param flags integer
+---@param clocks table<integer, perfbpf.perf.Part>
+local function add_terms(terms, parts, flags, clocks)
+  for _, part in ipairs(parts) do
+    local clock = flags & SCALED ~= 0 and clocks[part.tid]
+    for _, index in ipairs(clock and clock.indexes or {}) do
+      terms[#terms + 1] = index << SHIFT | CLOCK
+    end
+    for _, index in ipairs(part.indexes) do
+      terms[#terms + 1] = index << SHIFT | flags
+    end
+    terms[#terms] = terms[#terms] | ENDS_PART
+  end
+  terms[#terms] = terms[#terms] | ENDS_EVENT
+end
+
+---@param descriptors perfbpf.perf.Descriptor[]
+---@return perfbpf.core.Event[] events
+---@return integer[] leaders
+---@return integer[] positions
+local function lay_out(descriptors)
+  local events, leaders, positions = {}, {}, {}
+  for index, descriptor in ipairs(descriptors) do
+    events[index] = descriptor.event
+    leaders[index] = descriptor.leader and leaders[index - 1] or index - 1
+    positions[index] = descriptor.position or index - 1 - leaders[index]
+  end
+  return events, leaders, positions
+end
+
+--- Builds the counter, which gives one value for each of the specs that has descriptors.
+---@param specs perfbpf.event.Spec[]
+---@param descriptors perfbpf.perf.Descriptor[]
+---@param clock perfbpf.event.Spec? its descriptors time each thread's stay on the chosen CPUs
+---@return perfbpf.core.Counter counter
+---@return table<perfbpf.event.Spec, perfbpf.perf.Part[]> parts
+---@return table<perfbpf.event.Spec, boolean> scaled
+function tally.build(specs, descriptors, clock)
+  local parts, scaled = gather_parts(descriptors)
+  local terms, clocks = {}, {}
+  for _, part in ipairs(parts[clock] or {}) do
+    clocks[part.tid] = part
+  end
+  for _, spec in ipairs(specs) do
+    if parts[spec] then
+      add_terms(terms, parts[spec], spec.snapshot and LEVEL or scaled[spec] and SCALED or 0, clocks)
+    end
+  end
+  local events, leaders, positions = lay_out(descriptors)
+  return core.counter(events, leaders, positions, terms), parts, scaled
+end
+
+return tally

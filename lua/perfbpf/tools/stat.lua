@@ -1,0 +1,137 @@
+-- pb.stat: counts events over one run.
+local Set = require "perfbpf.perf.set"
+local check = require "perfbpf.util.check"
+local event = require "perfbpf.event"
+local handle = require "perfbpf.util.handle"
+local notes = require "perfbpf.util.notes"
+local session = require "perfbpf.perf.session"
+local targets = require "perfbpf.perf.target"
+
+local stat = {}
+
+--- What `pb.stat` measured. It prints as `perf stat` does.
+---@class perfbpf.StatResult: perfbpf.RunResult
+---@field counts table<string, integer> by name; an event that never ran has none
+---@field details perfbpf.Detail[] in order, and by name
+---@field unsupported table<string, string> why each of the other events did not open
+---@field notes string[]
+---@field package names string[] of all the events, in order
+---@field package subject string
+---@field package descriptors perfbpf.perf.Descriptor[]
+
+--- How `pb.stat` counts.
+---@class perfbpf.StatOptions
+---@field strict? boolean refuse instead of falling back or leaving an event out
+---@field group? boolean make one group of all the events
+---@field inherit? boolean whether later threads and children count; true for a process or a command
+---@field duration? number seconds; it may also stand in the target
+
+local OPTIONS = { strict = "boolean", group = "boolean", inherit = "boolean", duration = check.seconds }
+
+local Result = { __name = "perfbpf.stat" }
+
+---@param result perfbpf.StatResult
+---@return string
+local function render_footer(result)
+  local lines = { ("%18.9f seconds time elapsed"):format(result.elapsed) }
+  if result.user_time then
+    lines[2] = ("\n%18.9f seconds user\n%18.9f seconds sys"):format(result.user_time, result.system_time)
+  end
+  lines[#lines + 1] = result.signal and "\nThe command was killed by signal " .. result.signal .. "."
+    or (result.exit_code or 0) ~= 0 and "\nThe command exited with " .. result.exit_code .. "." or nil
+  return table.concat(lines, "\n")
+end
+
+---@param result perfbpf.StatResult
+---@return string
+function Result.__tostring(result)
+  local rows, reasons = {}, {}
+  for index, name in ipairs(result.names) do
+    rows[index] = result.details[name] or { name = name }
+    reasons[#reasons + 1] = result.unsupported[name]
+  end
+  local remarks = notes.render(reasons) .. notes.render(result.notes)
+  return ("\n Performance counter stats for %s:\n\n%s\n\n%s\n%s"):format(
+    require("perfbpf.report.format").text(result.subject),
+    require("perfbpf.report.counts").table(rows, result.descriptors, result.elapsed),
+    render_footer(result), remarks)
+end
+
+--- Opens those that open. It refuses only if none does, with the first one's reason.
+---@param specs perfbpf.event.Spec[]
+---@param target perfbpf.perf.Target
+---@param options perfbpf.StatOptions
+---@param failed table<perfbpf.event.Spec, perfbpf.perf.Failure>
+---@return perfbpf.Set?, string?, integer?
+local function open_what_opens(specs, target, options, failed)
+  local known = {}
+  for _, spec in ipairs(specs) do
+    failed[spec] = spec.error and { message = spec.error, errno = spec.errno }
+    known[#known + 1] = not spec.error and spec or nil
+    spec.group = options.group and 1 or spec.group
+  end
+  local set, message, code = Set.open_specs(known, target, {
+    rings = false, enabled = false, user_reads = false, strict = options.strict,
+    inherit = options.inherit, failed = not options.strict and failed or nil,
+  })
+  if set and #set.names == 0 then
+    set:close()
+    return nil, failed[specs[1]].message, failed[specs[1]].errno
+  end
+  return set, message, code
+end
+
+---@param result table what the session gave
+---@param set perfbpf.Set
+---@param specs perfbpf.event.Spec[]
+---@param failed table<perfbpf.event.Spec, perfbpf.perf.Failure>
+---@return perfbpf.StatResult?, string?, integer?
+local function complete(result, set, specs, failed)
+  local details, message, code = set:details()
+  if not details then
+    return nil, message, code
+  end
+  result.details, result.notes, result.descriptors = details, set.notes, set.descriptors
+  result.counts, result.unsupported, result.names = {}, {}, {}
+  result.subject = tostring(set.target)
+  for index, spec in ipairs(specs) do
+    result.names[index] = spec.name
+    result.counts[spec.name] = details[spec.name] and details[spec.name].count
+    result.unsupported[spec.name] = failed[spec] and failed[spec].message
+  end
+  setmetatable(result.counts, require("perfbpf.perf.counts").metatable(result.names))
+  return setmetatable(result, Result)
+end
+
+--- Counts events while a command or a function runs, for a duration, or until a process exits or
+--- Ctrl-C. Events that do not open go in `result.unsupported`, and the rest are counted.
+---@param events perfbpf.Events
+---@param target function|perfbpf.Child|perfbpf.RunTarget
+---@param options? perfbpf.StatOptions
+---@return perfbpf.StatResult? result
+---@return string? message
+---@return integer? errno
+function stat.stat(events, target, options)
+  options = check.options(options, "stat", OPTIONS)
+  local specs, message, code = event.parse(events, {
+    keep_going = not options.strict, pid = targets.running_id(target),
+  })
+  if not specs then
+    return nil, message, code
+  end
+  local guard <close> = handle.guard()
+  local failed, set, result = {}, nil, nil
+  result, message, code = session.run(target, options, function(place)
+    set, message, code = guard:hold(open_what_opens(specs, place, options, failed))
+    return set and {
+      start = function() return set:enable() end,
+      stop = function() return set:disable() end,
+    }, message, code
+  end)
+  if not (result and set) then
+    return nil, message, code
+  end
+  return complete(result, set, specs, failed)
+end
+
+return stat
