@@ -4,3 +4,5 @@ exclude_files = { "build/" }
 files["spec/"] = { std = "+busted" }
 -- Annotation stubs name arguments that they never use.
 files["lua/perfbpf/meta/"] = { unused = false }
+-- The C hosts define `expect`, and close the state while KEPT still holds its handles.
+files["spec/embed/flows/"] = { read_globals = { "expect" }, globals = { "KEPT" } }

@@ -80,7 +80,7 @@ local function parse_block(lines)
       local choice, description = split_type(line:match("^|%s*(.*)"))
       append(block.fields, { name = "", type = choice, description = description })
     else
-      described.description = (described.description .. " " .. line:match("^%s*(.*)")):match("^ ?(.*)")
+      described.description = (described.description .. line):match("^%s*(.*)")
     end
   end
   return block

@@ -2,6 +2,7 @@ local needs = require "spec.support.needs"
 local support = require "spec.support"
 
 local ROCKSPEC = ("perfbpf-%s-1.rockspec"):format(require("perfbpf").VERSION)
+local SOURCES = "Makefile make src lua rockspec docs examples"
 local LUAROCKS = "luarocks --lua-version 5.4"
 local COUNT = [[print(assert(require("perfbpf").stat("page-faults:u", { command = { "true" } })))]]
 
@@ -21,8 +22,9 @@ describe("installing", function()
   end
 
   local function assert_works_from(prefix)
-    local output = run(("cd /; P=%s; LUA_PATH=\"$P/share/lua/5.4/?.lua;$P/share/lua/5.4/?/init.lua\""
-      .. " LUA_CPATH=\"$P/lib/lua/5.4/?.so\" lua5.4 -e '%s'"):format(prefix, COUNT))
+    local output = run(([[cd /; P=%s; S=$P/share/lua/5.4
+      LUA_PATH="$S/?.lua;$S/?/init.lua" LUA_CPATH="$P/lib/lua/5.4/?.so" lua5.4 -e '%s']])
+      :format(prefix, COUNT))
     support.contains(output, "page-faults")
   end
 
@@ -32,8 +34,7 @@ describe("installing", function()
     needs.that(not os.getenv("PERFBPF_SANITIZED"), "a build without sanitizers")
     if not scratch then
       scratch = support.directory()
-      support.shell(("mkdir %s/source && cp -r Makefile make src lua rockspec docs examples %s/source")
-        :format(scratch.path, scratch.path))
+      support.shell(("S=%s/source; mkdir $S && cp -r %s $S"):format(scratch.path, SOURCES))
     end
   end)
 
@@ -72,8 +73,8 @@ describe("installing", function()
     end)
 
     it("names what the build lacks", function()
-      run("mkdir -p ~/include/bpf; echo '#define LIBBPF_MAJOR_VERSION 0' >~/include/bpf/libbpf_version.h")
-      local output, status = try("make BUILD=old CPPFLAGS=-I$HOME/include")
+      run("mkdir ~/bpf; echo '#define LIBBPF_MAJOR_VERSION 0' >~/bpf/libbpf_version.h")
+      local output, status = try("make BUILD=old CPPFLAGS=-I$HOME")
       support.contains(output, "perfbpf needs the headers of libbpf 1.1 or later")
       assert.not_equal(0, status)
     end)
@@ -83,7 +84,7 @@ describe("installing", function()
     before_each(function()
       needs.program("luarocks")
       needs.program("git")
-      run("[ -d .git ] || { git init -q; git add Makefile make src lua rockspec docs examples\n"
+      run("[ -d .git ] || { git init -q; git add " .. SOURCES .. "\n"
         .. "git -c user.name=test -c user.email=test@localhost commit -qm test; }")
     end)
 
@@ -93,8 +94,8 @@ describe("installing", function()
     end)
 
     it("installs a packed rock", function()
-      run("make rock")
-      run(("cp build/*.src.rock ~; cd; %s install --tree packed *.rock CFLAGS=-O0"):format(LUAROCKS))
+      run("make rock; cp build/*.src.rock ~")
+      run(("cd; %s install --tree packed *.rock CFLAGS=-O0"):format(LUAROCKS))
       assert_works_from("~/packed")
     end)
 

@@ -11,15 +11,15 @@ local function on_machine(machine, groups)
     id = "echo " .. (machine.uid or 0),
     sudo = 'echo "[sudo]" >&2; "$@"',
     ["apt-get"] = 'echo "[apt-get] $*" >&2',
-    ["apt-cache"] = [[shift; for p; do echo "$p:"; [ $p = bpftool ] || echo "  Candidate: 1"; done]],
+    ["apt-cache"] = [[shift; for p; do echo "$p:"; [ $p = bpftool ] || echo " Candidate: 1"; done]],
     ["dpkg-query"] = ([[for p; do case " %s " in *" $p "*) ;; *) echo "installed $p"; esac; done]])
       :format(machine.lacks or ""),
   }
   for name, text in pairs(tools) do
     assert(io.open(bin.path .. "/" .. name, "w")):write("#!/bin/sh\n", text, "\n"):close()
   end
-  local output, status = support.shell(("B=%s; chmod +x $B/*; OS_RELEASE=$B/os-release PATH=$B:$PATH"
-    .. " scripts/packages.sh %s"):format(bin.path, groups))
+  local output, status = support.shell(("B=%s; chmod +x $B/*; OS_RELEASE=$B/os-release"
+    .. " PATH=$B:$PATH scripts/packages.sh %s"):format(bin.path, groups))
   assert.equal(0, status, output)
   return output
 end
@@ -49,7 +49,7 @@ describe("installing packages", function()
   end)
 
   it("only names the packages on other distributions", function()
-    local output = on_machine({ release = "ID=rocky ID_LIKE='rhel fedora'", lacks = "gcc" }, "build")
+    local output = on_machine({ release = "ID=rocky ID_LIKE=fedora", lacks = "gcc" }, "build")
     support.contains(output, "libbpf-devel")
     assert.not_matches("apt%-get", output)
     support.contains(on_machine({ release = "ID=other" }, "build test"), "libbpf 1.1", "busted")

@@ -1,5 +1,6 @@
 local pb = require "perfbpf"
 
-local profile = assert(pb.profile({ "page-faults:u", sample_period = 16 }, { command = { "true" } }))
+local event = { "page-faults:u", sample_period = 16 }
+local profile = assert(pb.profile(event, { command = { "true" } }))
 expect(profile:folded():find("^true;"), 1)
 KEPT = { tostring(profile) }
