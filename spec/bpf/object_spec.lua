@@ -1,0 +1,188 @@
+local errno = require "perfbpf.util.errno"
+local file = require "perfbpf.util.file"
+local needs = require "spec.support.needs"
+local pb = require "perfbpf"
+local support = require "spec.support"
+
+local SHAPES = support.BUILD .. "/bpf/shapes.bpf.o"
+
+local function load_shapes(options)
+  needs.bpf()
+  options = options or {}
+  options.path = not options.bytes and SHAPES or nil
+  return assert(pb.load(options))
+end
+
+describe("an object", function()
+  it("converts what the kernel wrote, under a padded key", function()
+    local object <close> = load_shapes()
+    assert(object.programs.fill:run())
+    assert.same({
+      positive = 5, negative = -3, wide = 0xfffff, mood = -7, large = (1 << 53) + 1, name = "new",
+      flag = true, points = { { x = 0, y = 0 }, { x = 0, y = -2 } }, word = 0x04030201,
+      bytes = { 1, 2, 3, 4 }, pointer = -1,
+    }, object.maps.by_key:get { small = 1, large = 2, tail = 3 })
+  end)
+
+  it("gives each CPU's own value", function()
+    local object <close> = load_shapes()
+    local expected = object.maps.by_cpu:get(0)
+    for _ = 1, 5 do
+      local cpu = object.programs.fill:run()
+      expected[cpu] = expected[cpu] + 1
+    end
+    assert.same(expected, object.maps.by_cpu:get(0))
+    assert.equal(5, object.maps.by_cpu:sum(0))
+  end)
+
+  it("takes constants, map sizes and globals", function()
+    local object <close> = load_shapes {
+      bytes = assert(file.read(SHAPES)), constants = { factor = -3 },
+      maps = { by_key = { max_entries = 99 } },
+    }
+    assert.equal(99, object.maps.by_key:info().max_entries)
+    assert.equal(21, object.globals.input)
+    object.globals.input, object.globals.given = 5, { negative = -8, mood = "HAPPY" }
+    assert(object.programs.fill:run())
+    assert.same({ -15, -8, -3, 3 }, {
+      object.globals.product, object.globals.given_negative, object.globals.factor,
+      object.globals.given.mood,
+    })
+    assert.equal(-15, object.maps.queue:pop())
+    support.raises(function() object.globals.factor = 1 end, "constants = { factor")
+    support.raises(function() object.globals.inptu = 1 end, "did you mean 'input'")
+    support.contains(object, "programs: fill", "maps: by_cpu, by_key, queue", "factor, given")
+  end)
+
+  it("leaves a map usable when dropped, and closes it when closed", function()
+    local map <close> = load_shapes().maps.queue
+    collectgarbage()
+    collectgarbage()
+    assert(map:push(-1))
+    assert.equal(-1, map:pop())
+    local object = load_shapes()
+    assert.equal(0, object.globals.product)
+    object:close()
+    support.raises(function() object.maps.queue:pop() end, "closed map")
+    support.raises(function() object.programs.fill:info() end, "closed program")
+    support.raises(function() local _ = object.globals.input end, "closed object")
+    support.raises(function() object:attach() end, "closed object")
+  end)
+
+  it("raises for mistakes in the call", function()
+    for options, text in pairs {
+      [{ pth = "x" }] = "did you mean 'path'", [{}] = "exactly one",
+      [{ path = SHAPES, constants = { fatcor = 1 } }] = "did you mean 'factor'",
+      [{ path = SHAPES, constants = { factor = 1 << 31 } }] = "factor is out of range",
+      [{ path = SHAPES, maps = { by_kye = {} } }] = "did you mean 'by_key'",
+      [{ path = SHAPES, maps = { by_key = { entries = 1 } } }] = "'max_entries'",
+      [{ path = SHAPES, defines = {} }] = "for C source",
+    } do
+      support.raises(function() pb.load(options) end, text)
+    end
+  end)
+
+  it("is refused when missing, foreign or cut short anywhere", function()
+    assert.equal(errno.ENOENT, select(2, support.refusal(pb.load { path = "/no/such.bpf.o" })))
+    support.contains(support.refusal(pb.load { path = "/dev/zero" }), "not a regular file")
+    support.contains(support.refusal(pb.load { path = support.workload("region") }), "not a BPF")
+    support.contains(support.refusal(pb.load { bytes = "int x;" }), "not an ELF file")
+    local bytes = assert(file.read(SHAPES))
+    for size = 4, #bytes - 1, 37 do
+      support.contains(support.refusal(pb.load { bytes = bytes:sub(1, size) }), "truncated")
+    end
+  end)
+end)
+
+describe("C source", function()
+  local HEAD = [[
+#include <linux/bpf.h>
+#include <bpf/bpf_helpers.h>
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+]]
+
+  local function compile(options)
+    needs.bpf()
+    needs.program("clang")
+    return pb.load(options)
+  end
+
+  it("compiles with defines and flags, which stay text", function()
+    local object <close> = assert(compile {
+      source = HEAD .. 'char text[] = TEXT; SEC("raw_tp") int f(void *c) { return A + B + ON; }',
+      defines = { A = 40, ON = true, TEXT = '"$(x); `y`"' }, cflags = "-DB=1 -Wall",
+    })
+    assert.equal(42, object.programs.f:run())
+    assert.equal("$(x); `y`", object.globals.text)
+  end)
+
+  it("gets vmlinux.h on demand, and CO-RE", function()
+    needs.btf()
+    local object <close> = assert(compile { source = [[
+      #include "vmlinux.h"
+      #include <bpf/bpf_helpers.h>
+      #include <bpf/bpf_core_read.h>
+      char LICENSE[] SEC("license") = "Dual MIT/GPL";
+      struct task_struct___moved { int tgid; } __attribute__((preserve_access_index));
+      SEC("raw_tp") int same(void *ctx) {
+        struct task_struct *task = (void *)bpf_get_current_task();
+        int pid = bpf_get_current_pid_tgid() >> 32;
+        return BPF_CORE_READ(task, tgid) == pid
+          && BPF_CORE_READ((struct task_struct___moved *)task, tgid) == pid;
+      }]] })
+    assert.equal(1, object.programs.same:run())
+  end)
+
+  it("keeps the types that only local variables use", function()
+    local object <close> = assert(compile { source = HEAD .. [[
+struct event { int n; };
+typedef struct { short m; } other_t;
+#if 0
+typedef struct { int gone; } absent_t;
+#endif
+struct { __uint(type, BPF_MAP_TYPE_RINGBUF); __uint(max_entries, 65536); } ring SEC(".maps");
+SEC("raw_tp") int f(void *c) { struct event e = { -4 }; return bpf_ringbuf_output(&ring, &e, 4, 0); }
+]] })
+    local ring = object.maps.ring
+    assert.equal(2, ring:payload_type("other_t").size)
+    support.raises(function() ring:reader { data = "struct evnet" } end, "'struct event'")
+    local reader <close> = assert(ring:reader { data = "struct event" })
+    assert(object.programs.f:run())
+    assert.same({ n = -4 }, reader:records()().data)
+  end)
+
+  it("leads a compiler error with its line", function()
+    local _, message, code, log = compile { source = HEAD .. "int f(void) {\n  return nope;\n}" }
+    assert.equal("source.c:5: return nope;", message:match("[^\n]*"))
+    support.contains(message, "undeclared identifier 'nope'")
+    support.contains(log, "source.c:5:10: error")
+    assert.equal(errno.EINVAL, code)
+  end)
+
+  it("leads a verifier error with its line, also from a file", function()
+    local dir <close> = support.directory()
+    assert(file.write(dir.path .. "/head.h", HEAD))
+    assert(file.write(dir.path .. "/bad.c", [[
+#include "head.h"
+struct { __uint(type, 1); __uint(max_entries, 1); __type(key, int); __type(value, int); } m SEC(".maps");
+SEC("raw_tp") int careless(void *ctx) {
+  int key = 0, *value = bpf_map_lookup_elem(&m, &key);
+  return *value;
+}]]))
+    local _, message, code, log = compile { path = dir.path .. "/bad.c" }
+    assert.equal(dir.path .. "/bad.c:5: return *value;", message:match("[^\n]*"))
+    support.contains(message, "'careless'", "against NULL")
+    support.contains(log, "processed")
+    assert.equal(errno.EACCES, code)
+  end)
+
+  it("names the remedy when clang is missing, and leaves no files", function()
+    needs.program("clang")
+    local dir <close> = support.directory()
+    support.contains(support.lua([[print(require("perfbpf").load { source = "" })]],
+      [[sh -c 'lua=$(command -v "$0"); PATH=/nowhere exec "$lua" "$@"']]), "clang is not on PATH")
+    support.contains(support.lua([[print(require("perfbpf").load { source = "?" })]],
+      "TMPDIR=" .. dir.path), "source.c:1: ?")
+    assert.equal("", support.shell("ls -A " .. dir.path))
+  end)
+end)
