@@ -195,7 +195,11 @@ function clang.compile(source, options)
     bytes, log = run(words, directory, source .. keepers)
   end
   if not bytes and log:find("perfbpf_keep_", 1, true) then
-    bytes, log = run(words, directory, source)
+    -- A keeper fails when the preprocessor has dropped its type.
+    keepers = keepers:gsub("static[^\n]-(perfbpf_keep_%d+%()[^\n]*", function(name)
+      return log:find(name, 1, true) and ""
+    end)
+    bytes, log = run(words, directory, source .. keepers)
   end
   if bytes then
     return bytes

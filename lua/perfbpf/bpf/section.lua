@@ -62,10 +62,10 @@ function section.attach_usdt(program, spec, target, options)
   if not pid then
     return nil, message, code
   end
-  local probe = spec.probe
+  local path, provider, name = spec.probe.path, spec.probe.provider, spec.probe.name
   local attachment, log
   attachment, message, code, log = explained(program, spec.name, program.object.native:attach_usdt(
-    program.position, pid, core.real_path(probe.path) or probe.path, probe.provider, probe.name))
+    program.position, pid, core.real_path(path) or path, provider, name))
   if not attachment then
     return nil, message, code, log
   end
