@@ -1,0 +1,190 @@
+-- Makes a reader over perf rings: works out how each event's records decode.
+local core = require "perfbpf.native"
+local errno = require "perfbpf.util.errno"
+local notes = require "perfbpf.util.notes"
+local reader = require "perfbpf.io.reader"
+local traits = require "perfbpf.io.traits"
+
+local perf_reader = {}
+
+---@class perfbpf.io.PerfReading
+---@field rings perfbpf.io.Rings
+---@field options perfbpf.ReaderOptions
+---@field notes string[]
+---@field name? string
+---@field data? perfbpf.Type the layout of BPF output
+---@field target? table
+---@field owned? table[]
+
+--- The names that `reader:fields` takes for a payload.
+---@param described perfbpf.Type?
+---@param prefix string
+---@param names table<string, boolean>
+function perf_reader.add_paths(described, prefix, names)
+  names[prefix] = described and true or names[prefix]
+  for _, field in ipairs(described and described.fields or {}) do
+    perf_reader.add_paths(field.type, field.name and prefix .. "." .. field.name or prefix, names)
+  end
+end
+
+---@param reading perfbpf.io.PerfReading
+---@param member table
+---@param has_bpf_output boolean
+---@return perfbpf.Type? payload
+---@return string? why_not
+local function payload_of(reading, member, has_bpf_output)
+  local attr = member.attr
+  if not traits.samples(attr, "raw") then
+    return nil
+  elseif reading.data and (traits.is_bpf_output(attr) or not has_bpf_output) then
+    return reading.data
+  elseif attr.type == traits.TRACEPOINT then
+    local payload, message = require("perfbpf.event").payload_of_id(attr.config)
+    return payload, message
+  end
+end
+
+--- One stream for each variant of an event, however many descriptors it has.
+---@class perfbpf.io.Streams
+---@field list perfbpf.core.Stream[]
+---@field payloads table<integer, perfbpf.Type>
+---@field index table<table, integer> by descriptor
+
+---@param reading perfbpf.io.PerfReading
+---@param members table[]
+---@return perfbpf.io.Streams?, string?, integer?
+local function describe(reading, members)
+  local streams, by_variant, has_bpf_output = { list = {}, payloads = {}, index = {} }, {}, false
+  for _, member in ipairs(members) do
+    has_bpf_output = has_bpf_output or traits.is_bpf_output(member.attr)
+  end
+  for _, member in ipairs(members) do
+    local key = member.variant or member
+    if not by_variant[key] then
+      local payload, why_not = payload_of(reading, member, has_bpf_output)
+      if why_not then
+        local allowed, message, code = notes.fallback(reading.notes, reading.options.strict,
+          ("the payloads of %s arrive as bytes in `raw`: %s"):format(member.spec.name, why_not))
+        if not allowed then
+          return nil, message, code
+        end
+      end
+      by_variant[key] = #streams.list + 1
+      streams.payloads[#streams.list + 1] = payload
+      streams.list[#streams.list + 1] =
+        core.record_stream(member.spec.name, member.attr, payload and core.layout(payload))
+    end
+    streams.index[member] = by_variant[key]
+  end
+  return streams
+end
+
+---@param members table[]
+---@return string? why_not
+local function why_not_ordered(members)
+  local first = members[1].attr
+  for _, member in ipairs(members) do
+    local attr = member.attr
+    if not traits.samples(attr, "time") or traits.has_side_band(attr) and not attr.sample_id_all then
+      return ("the records of %s have no time; add \"time\" to its sample_type, and set "
+        .. "sample_id_all"):format(member.spec.name)
+    elseif attr.use_clockid ~= first.use_clockid or attr.clockid ~= first.clockid then
+      return ("%s and %s use different clocks; give them the same use_clockid and clockid")
+        :format(members[1].spec.name, member.spec.name)
+    end
+  end
+end
+
+--- Whether only this thread writes records, so that none is under way while it reads.
+---@param members table[]
+---@return boolean
+local function is_own_thread(members)
+  for _, member in ipairs(members) do
+    if member.attr.inherit or member.tid ~= 0 and member.tid ~= core.gettid() then
+      return false
+    end
+  end
+  return true
+end
+
+---@param rings perfbpf.io.Rings
+---@param streams perfbpf.io.Streams
+---@param ordered boolean?
+---@param settled boolean
+---@return perfbpf.core.Cursor
+local function new_cursor(rings, streams, ordered, settled)
+  local natives, ring_streams, ids, id_streams = {}, {}, {}, {}
+  for index, ring in ipairs(rings.list) do
+    natives[index], ring_streams[index] = ring.native, streams.index[ring.members[1]]
+    for _, member in ipairs(ring.members) do
+      ring_streams[index] = streams.index[member] == ring_streams[index] and ring_streams[index] or 0
+    end
+    for _, member in ipairs(ring_streams[index] == 0 and ring.members or {}) do
+      ids[#ids + 1], id_streams[#ids + 1] = assert(member.event:id()), streams.index[member]
+    end
+  end
+  return core.ring_cursor(streams.list, natives, ring_streams, ids, id_streams, ordered, settled)
+end
+
+---@param streams perfbpf.io.Streams
+---@return string[]
+local function field_names(streams)
+  local names = { event = true, cpu = true }
+  for index, stream in ipairs(streams.list) do
+    for _, name in ipairs(stream:field_names()) do
+      names[name] = true
+    end
+    perf_reader.add_paths(streams.payloads[index], "data", names)
+  end
+  return require("perfbpf.util.suggest").keys(names)
+end
+
+---@param reading perfbpf.io.PerfReading
+---@param members table[]
+---@return string? why_not
+---@return integer? errno
+local function why_not_readable(reading, members)
+  local rings, options = reading.rings, reading.options
+  if rings.reader and not rings.reader.closed then
+    return "it has a reader already; use that one, or close it first", errno.EBUSY
+  elseif options.overwrite and not rings.overwrite then
+    return "overwriting is chosen when an event is opened; give overwrite = true to pb.open, or set "
+      .. "write_backward in the attr", errno.EINVAL
+  end
+  return options.ordered and why_not_ordered(members) or nil, errno.EINVAL
+end
+
+---@param reading perfbpf.io.PerfReading
+---@return perfbpf.Reader?, string?, integer?
+function perf_reader.open(reading)
+  local rings, members = reading.rings, {}
+  local name = reading.name or rings.name
+  for _, ring in ipairs(rings.list) do
+    table.move(ring.members, 1, #ring.members, #members + 1, members)
+  end
+  local message, code = why_not_readable(reading, members)
+  if message then
+    return nil, ("cannot read %s: %s"):format(name, message), code
+  end
+  local streams, existing
+  streams, message, code = describe(reading, members)
+  if streams and reading.options.existing then
+    existing, message, code = require("perfbpf.io.existing").records(members, reading)
+  end
+  if not streams or message then
+    return nil, message, code
+  end
+  rings.reader, message, code = reader.new {
+    name = name, rings = rings.list, overwrite = rings.overwrite, notes = reading.notes,
+    owned = reading.owned, existing = existing,
+    field_names = function() return field_names(streams) end,
+    cursor = new_cursor(rings, streams, reading.options.ordered or rings.overwrite,
+      rings.overwrite or is_own_thread(members)),
+  }
+  if not rings.reader then
+    return nil, message, code
+  end
+  return rings.reader
+end
+
+return perf_reader

@@ -1,0 +1,32 @@
+---@meta
+-- The tables that readers take and give.
+
+--- A plain table that the script may keep. A sample has the fields that `sample_type` asks for; the
+--- fields of the other kinds are the kernel's, as docs/sampling.md lists them.
+---@class perfbpf.Record
+---@field kind string "sample", "comm", "mmap2", "lost" and so on, or "unknown".
+---@field event string? The name of the event or map that wrote it.
+---@field cpu integer? The CPU that it was written on; a BPF ring buffer does not say.
+---@field pid integer?
+---@field tid integer?
+---@field time integer? Nanoseconds, by default on CLOCK_MONOTONIC.
+---@field ip integer?
+---@field addr integer?
+---@field period integer?
+---@field callchain integer[]? Innermost first; the values from -4095 to -1 are context markers.
+---@field data any The payload, where its layout is known.
+---@field raw string? The payload's bytes, where it is not.
+---@field sample_id table? In the other kinds: `pid`, `tid`, `time`, `cpu` and the event's ids.
+---@field existing boolean? True if it reports something that was there before the reader.
+---@field [string] any
+
+--- Options of `set:reader`, `event:reader`, `link:reader` and `map:reader`.
+---@class perfbpf.ReaderOptions
+---@field data? perfbpf.TypeSpec The payload's layout: a BTF type's name, or a field list.
+---@field ordered? boolean Merge all rings by time.
+---@field existing? boolean First report the programs, processes and mappings that are already there.
+---@field pages? integer The size of each perf ring that the reader itself maps.
+---@field overwrite? boolean Keep the newest records instead of the oldest, and read them on demand.
+---@field replace? boolean For a pinned or by-id perf event array: take its slots over.
+---@field sample_type? string[] For a perf event array: more fields for each record, such as "tid".
+---@field strict? boolean Refuse instead of falling back.

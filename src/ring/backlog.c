@@ -1,0 +1,126 @@
+// Copies records out of a ring and indexes them by time. Ordering needs that because even one ring
+// is out of order where an interrupt came between a record's timestamp and its place in the ring.
+// An overwrite ring needs it because the kernel may write anywhere in it at any moment.
+#include <stdlib.h>
+
+#include "ring/ring.h"
+
+// Bounds the sorting, whatever the timestamps.
+enum { FURTHEST_MOVE = 256, FIRST_ROOM = 256 };
+
+static void drop_delivered(struct pb_backlog *backlog)
+{
+    size_t left = backlog->count - backlog->next;
+    size_t first_byte = backlog->used;
+    for (size_t i = backlog->next; i < backlog->count; i++)
+        if (backlog->entries[i].offset < first_byte)
+            first_byte = backlog->entries[i].offset;
+    for (size_t i = 0; i < left; i++) {
+        backlog->entries[i] = backlog->entries[backlog->next + i];
+        backlog->entries[i].offset -= first_byte;
+    }
+    backlog->used -= first_byte;
+    if (backlog->used)
+        memmove(backlog->bytes, backlog->bytes + first_byte, backlog->used);
+    backlog->next = 0;
+    backlog->count = left;
+}
+
+static bool reserve_bytes(struct pb_backlog *backlog, size_t more)
+{
+    size_t needed = backlog->used + more;
+    if (needed <= backlog->capacity)
+        return true;
+    uint8_t *bytes = needed <= UINT32_MAX ? realloc(backlog->bytes, needed + needed / 2) : NULL;
+    if (!bytes)
+        return false;
+    backlog->bytes = bytes;
+    backlog->capacity = needed + needed / 2;
+    return true;
+}
+
+static bool reserve_entries(struct pb_backlog *backlog, size_t more)
+{
+    size_t needed = backlog->count + more;
+    if (needed <= backlog->room)
+        return true;
+    size_t room = needed + needed / 2 + FIRST_ROOM;
+    struct pb_entry *entries = realloc(backlog->entries, room * sizeof *entries);
+    if (!entries)
+        return false;
+    backlog->entries = entries;
+    backlog->room = room;
+    return true;
+}
+
+// Adds an entry for each whole record among the `size` bytes that follow the backlog's own.
+static size_t index_records(struct pb_backlog *backlog, size_t size, pb_time_reader *time_of,
+                            const void *context)
+{
+    size_t start = backlog->used, offset = start, end = start + size;
+    while (end - offset >= PB_HEADER_SIZE) {
+        const uint8_t *record = backlog->bytes + offset;
+        uint32_t length = pb_u16(record + offsetof(struct perf_event_header, size));
+        if (length < PB_HEADER_SIZE || length > end - offset)
+            break;
+        backlog->entries[backlog->count++] =
+            (struct pb_entry){time_of(context, record, length), (uint32_t)offset, length};
+        offset += length;
+    }
+    backlog->used = offset;
+    return offset - start;
+}
+
+static void reverse(struct pb_entry *entries, size_t count)
+{
+    for (size_t i = 0; i < count / 2; i++) {
+        struct pb_entry entry = entries[i];
+        entries[i] = entries[count - 1 - i];
+        entries[count - 1 - i] = entry;
+    }
+}
+
+// A record without a time keeps its place after the one before it.
+static void sort_from(struct pb_backlog *backlog, size_t first)
+{
+    struct pb_entry *entries = backlog->entries;
+    for (size_t i = first; i < backlog->count; i++) {
+        if (entries[i].time == 0)
+            entries[i].time = backlog->newest;
+        if (entries[i].time >= backlog->newest) {
+            backlog->newest = entries[i].time;
+            continue;
+        }
+        struct pb_entry entry = entries[i];
+        size_t place = i;
+        for (; place > 0 && i - place < FURTHEST_MOVE && entries[place - 1].time > entry.time;
+             place--)
+            entries[place] = entries[place - 1];
+        entries[place] = entry;
+    }
+}
+
+bool pb_backlog_fill(struct pb_ring *ring, pb_time_reader *time_of, const void *context)
+{
+    struct pb_backlog *backlog = &ring->backlog;
+    uint64_t written = ring->limit - ring->position;
+    if (written == 0)
+        return true;
+    size_t size = written < ring->size ? written : ring->size;
+    bool backward = ring->kind == PB_OVERWRITE_RING;
+    ring->version++;
+    drop_delivered(backlog);
+    // Room for the smallest records costs only address space until it is used.
+    if (!reserve_bytes(backlog, size) || !reserve_entries(backlog, size / PB_HEADER_SIZE))
+        return false;
+    pb_ring_copy(ring, backward ? -ring->limit : ring->position, size,
+                 backlog->bytes + backlog->used);
+    ring->position = ring->limit;
+    pb_ring_publish(ring);
+    size_t first = backlog->count;
+    ring->tally.overwritten += written - index_records(backlog, size, time_of, context);
+    if (backward)
+        reverse(backlog->entries + first, backlog->count - first);
+    sort_from(backlog, first);
+    return true;
+}

@@ -1,0 +1,269 @@
+// Making a cursor, and the start and end of its passes.
+#include "ring/cursor.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+#include "base/check.h"
+#include "base/error.h"
+#include "module.h"
+
+enum { LARGEST_PERF_RECORD = 65536, MOST_ITEMS = 1 << 24 };
+
+// What the cursor's pointers lead into.
+enum { ANCHORS_VALUE = 1 };
+
+static const struct pb_stream NO_STREAM = {.format.fixed_size = PB_HEADER_SIZE};
+
+static const struct pb_class CURSOR;
+
+struct pb_cursor *pb_check_cursor(lua_State *L, int index)
+{
+    return pb_check_handle(L, index, &CURSOR);
+}
+
+void pb_check_still_open(lua_State *L, const struct pb_cursor *cursor)
+{
+    if (!cursor->handle.open)
+        pb_raise(L, "attempt to use a closed reader");
+}
+
+int64_t pb_nanoseconds(int clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static int compare_identities(const void *left, const void *right)
+{
+    uint64_t a = ((const struct pb_identity *)left)->id;
+    uint64_t b = ((const struct pb_identity *)right)->id;
+    return (a > b) - (a < b);
+}
+
+// The identifier is a sample's first word, and any other record's last.
+int pb_identify(const struct pb_cursor *cursor, const uint8_t *record, uint32_t size)
+{
+    if (size < PB_HEADER_SIZE + PB_WORD)
+        return cursor->stream_count;
+    bool is_sample = pb_u32(record) == PERF_RECORD_SAMPLE;
+    uint64_t id = pb_u64(record + (is_sample ? PB_HEADER_SIZE : size - PB_WORD));
+    int low = 0, high = cursor->identity_count;
+    while (low < high) {
+        int middle = (low + high) / 2;
+        if (cursor->identities[middle].id == id)
+            return cursor->identities[middle].stream;
+        if (cursor->identities[middle].id < id)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return cursor->stream_count;
+}
+
+// Pops a value into the anchors, which lie below it.
+static void anchor(lua_State *L)
+{
+    lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
+}
+
+static void *new_array(lua_State *L, int count, size_t item_size)
+{
+    void *array = lua_newuserdatauv(L, (size_t)count * item_size, 0);
+    anchor(L);
+    return array;
+}
+
+static int list_length(lua_State *L, int index, const char *what)
+{
+    pb_check_table(L, index, what);
+    if (lua_rawlen(L, index) > MOST_ITEMS)
+        pb_raise(L, "too many %s", what);
+    return (int)lua_rawlen(L, index);
+}
+
+static lua_Integer integer_item(lua_State *L, int list, int item, lua_Integer min, lua_Integer max)
+{
+    lua_rawgeti(L, list, item + 1);
+    lua_Integer value = pb_check_range(L, -1, "item", min, max);
+    lua_pop(L, 1);
+    return value;
+}
+
+static void add_streams(lua_State *L, struct pb_cursor *cursor, int streams)
+{
+    cursor->stream_count = list_length(L, streams, "streams");
+    cursor->streams = new_array(L, cursor->stream_count + 1, sizeof(void *));
+    for (int i = 0; i < cursor->stream_count; i++) {
+        lua_rawgeti(L, streams, i + 1);
+        cursor->streams[i] = pb_check_stream(L, -1);
+        anchor(L);
+    }
+    cursor->streams[cursor->stream_count] = &NO_STREAM;
+}
+
+static void add_sources(lua_State *L, struct pb_cursor *cursor, int rings, int ring_streams)
+{
+    cursor->source_count = cursor->current = list_length(L, rings, "rings");
+    pb_check_table(L, ring_streams, "the rings' streams");
+    cursor->sources = new_array(L, cursor->source_count, sizeof *cursor->sources);
+    cursor->order.heap = new_array(L, cursor->source_count, sizeof(void *));
+    for (int i = 0; i < cursor->source_count; i++) {
+        int stream = (int)integer_item(L, ring_streams, i, 0, cursor->stream_count) - 1;
+        lua_rawgeti(L, rings, i + 1);
+        struct pb_ring *ring = pb_check_ring(L, -1);
+        anchor(L);
+        bool is_bpf = ring->kind == PB_BPF_RING;
+        if (is_bpf && (cursor->order.enabled || stream < 0 || !cursor->streams[stream]->bare))
+            pb_raise(L, "a BPF ring buffer takes one bare stream, and no ordering");
+        if (!is_bpf && !cursor->scratch)
+            cursor->scratch = new_array(L, LARGEST_PERF_RECORD, 1);
+        cursor->sources[i] = (struct pb_source){ring, cursor, stream, 0};
+    }
+}
+
+static void add_identities(lua_State *L, struct pb_cursor *cursor, int ids, int id_streams)
+{
+    cursor->identity_count = list_length(L, ids, "ids");
+    pb_check_table(L, id_streams, "the ids' streams");
+    cursor->identities = new_array(L, cursor->identity_count, sizeof *cursor->identities);
+    for (int i = 0; i < cursor->identity_count; i++)
+        cursor->identities[i] = (struct pb_identity){
+            .id = (uint64_t)integer_item(L, ids, i, LUA_MININTEGER, LUA_MAXINTEGER),
+            .stream = (int)integer_item(L, id_streams, i, 1, cursor->stream_count) - 1,
+        };
+    qsort(cursor->identities, (size_t)cursor->identity_count, sizeof *cursor->identities,
+          compare_identities);
+}
+
+// core.ring_cursor(streams, rings, ring_streams, ids, id_streams, ordered, settled)
+static int core_ring_cursor(lua_State *L)
+{
+    lua_settop(L, 7);
+    struct pb_cursor *cursor = pb_new_handle(L, &CURSOR);
+    cursor->order.enabled = lua_toboolean(L, 6);
+    cursor->order.settled = lua_toboolean(L, 7);
+    lua_newtable(L);
+    add_streams(L, cursor, 1);
+    add_sources(L, cursor, 2, 3);
+    add_identities(L, cursor, 4, 5);
+    lua_setiuservalue(L, -2, ANCHORS_VALUE);
+    cursor->handle.open = true;
+    return 1;
+}
+
+// Moves on from a ring that has no more for this pass. Gives false at the pass's end.
+bool pb_next_source(struct pb_cursor *cursor)
+{
+    if (cursor->current < cursor->source_count)
+        pb_ring_publish(cursor->sources[cursor->current++].ring);
+    if (cursor->current < cursor->source_count)
+        return true;
+    if (!cursor->must_scan)
+        return false;
+    for (int i = 0; i < cursor->source_count; i++)
+        cursor->news |= pb_ring_scan(cursor->sources[i].ring);
+    cursor->must_scan = false;
+    cursor->current = 0;
+    return true;
+}
+
+// cursor:begin(patient). An interrupted pass is finished first, so that no ring starves another.
+static int cursor_begin(lua_State *L)
+{
+    struct pb_cursor *cursor = pb_check_cursor(L, 1);
+    cursor->taken_before_pass = cursor->taken_bytes;
+    cursor->must_scan = true;
+    if (cursor->order.enabled)
+        pb_order_begin(L, cursor, lua_toboolean(L, 2));
+    else if (cursor->current == cursor->source_count)
+        pb_next_source(cursor);
+    return 0;
+}
+
+// Gives the most bytes that wait in any ring, whether any record is held back for ordering, the
+// bytes that all rings have been given, and the bytes taken since the pass began.
+static int cursor_survey(lua_State *L)
+{
+    struct pb_cursor *cursor = pb_check_cursor(L, 1);
+    uint64_t fullest = 0, produced = 0;
+    bool holds = false;
+    for (int i = 0; i < cursor->source_count; i++) {
+        struct pb_ring *ring = cursor->sources[i].ring;
+        uint64_t head = pb_ring_head(ring);
+        pb_ring_publish(ring);
+        produced += head;
+        fullest = head - ring->position > fullest ? head - ring->position : fullest;
+        holds = holds || pb_has_backlog(ring);
+    }
+    lua_pushinteger(L, (lua_Integer)fullest);
+    lua_pushboolean(L, holds);
+    lua_pushinteger(L, (lua_Integer)produced);
+    lua_pushinteger(L, (lua_Integer)(cursor->taken_bytes - cursor->taken_before_pass));
+    return 4;
+}
+
+static int cursor_news(lua_State *L)
+{
+    struct pb_cursor *cursor = pb_check_cursor(L, 1);
+    lua_pushinteger(L, cursor->news);
+    cursor->news = 0;
+    return 1;
+}
+
+static int cursor_tally(lua_State *L)
+{
+    struct pb_cursor *cursor = pb_check_cursor(L, 1);
+    lua_pushinteger(L, (lua_Integer)cursor->unhandled);
+    lua_pushinteger(L, (lua_Integer)cursor->order.late);
+    return 2;
+}
+
+static int cursor_set_handled(lua_State *L)
+{
+    pb_check_cursor(L, 1)->handled = (uint32_t)pb_check_range(L, 2, "types", 0, UINT32_MAX);
+    return 0;
+}
+
+static int cursor_set_deadline(lua_State *L)
+{
+    pb_check_cursor(L, 1)->deadline = pb_check_integer(L, 2, "deadline");
+    return 0;
+}
+
+// The rings are handles of their own, and outlive the cursor.
+static void cursor_release(void *handle)
+{
+    (void)handle;
+}
+
+static const luaL_Reg METHODS[] = {
+    {"begin", cursor_begin},
+    {"survey", cursor_survey},
+    {"news", cursor_news},
+    {"tally", cursor_tally},
+    {"set_handled", cursor_set_handled},
+    {"set_deadline", cursor_set_deadline},
+    {"records", pb_cursor_records},
+    {"handled", pb_cursor_handled},
+    {"fields", pb_cursor_fields},
+    {NULL, NULL},
+};
+
+static const struct pb_class CURSOR = {
+    .name = "perfbpf.cursor",
+    .size = sizeof(struct pb_cursor),
+    .user_values = 1,
+    .methods = METHODS,
+    .release = cursor_release,
+};
+
+void pb_open_ring(lua_State *L)
+{
+    pb_open_streams(L);
+    pb_open_rings(L);
+    pb_define_class(L, &CURSOR);
+    lua_pushcfunction(L, core_ring_cursor);
+    lua_setfield(L, -2, "ring_cursor");
+}

@@ -1,0 +1,205 @@
+#include "ring/ring.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/check.h"
+#include "base/error.h"
+#include "ring/decode.h"
+
+enum { LARGEST_PUBLISH_STEP = 16384, LARGEST_RECORD = 65536, LARGEST_RING = 1 << 30 };
+
+void pb_ring_publish(struct pb_ring *ring)
+{
+    if (ring->shared_tail && ring->published != ring->position)
+        __atomic_store_n(ring->shared_tail, ring->position, __ATOMIC_RELEASE);
+    ring->published = ring->position;
+}
+
+// A ring is full when the next record does not fit, and that one's size is unknown.
+static bool looks_full(const struct pb_ring *ring, uint64_t used)
+{
+    uint64_t margin = ring->size / 4 < LARGEST_RECORD ? ring->size / 4 : LARGEST_RECORD;
+    return used + margin >= ring->size;
+}
+
+unsigned pb_ring_scan(struct pb_ring *ring)
+{
+    if (!ring->handle.open)
+        return 0;
+    uint64_t head = pb_ring_head(ring);
+    bool filled = ring->kind != PB_OVERWRITE_RING && head != ring->limit &&
+                  looks_full(ring, head - ring->scanned_from);
+    // Whatever went missing since the last scan did so while the tail was no further back than this.
+    ring->scanned_from = head == ring->position ? head : ring->published;
+    ring->limit = head;
+    pb_ring_publish(ring);
+    if (!filled)
+        return 0;
+    ring->full_at = head;
+    return PB_NEWS_FILLED;
+}
+
+void pb_ring_copy(const struct pb_ring *ring, uint64_t position, size_t size, uint8_t *out)
+{
+    size_t offset = position & (ring->size - 1);
+    size_t first = size < ring->size - offset ? size : ring->size - offset;
+    memcpy(out, ring->data + offset, first);
+    memcpy(out + first, ring->data, size - first);
+}
+
+// Leaves the ring empty rather than invalid, since a reader may be in the middle of a pass.
+static void ring_release(void *handle)
+{
+    struct pb_ring *ring = handle;
+    pb_ring_publish(ring);
+    for (size_t i = 0; i < sizeof ring->mappings / sizeof ring->mappings[0]; i++)
+        if (ring->mappings[i].start)
+            munmap(ring->mappings[i].start, ring->mappings[i].size);
+    free(ring->backlog.bytes);
+    free(ring->backlog.entries);
+    ring->backlog = (struct pb_backlog){0};
+    ring->shared_tail = NULL;
+    ring->limit = ring->position;
+    ring->version++;
+}
+
+static int ring_tally(lua_State *L)
+{
+    const struct pb_ring *ring = pb_check_ring(L, 1);
+    struct pb_tally tally = ring->tally;
+    // The kernel reports a loss in front of the next record that fits.
+    bool may_have_lost = ring->full_at != 0 && ring->full_at == pb_ring_head(ring);
+    lua_createtable(L, 0, 7);
+    pb_set_integer(L, "records", tally.records);
+    pb_set_integer(L, "samples", tally.samples);
+    pb_set_integer(L, "lost", tally.lost);
+    pb_set_integer(L, "lost_samples", tally.lost_samples);
+    pb_set_integer(L, "throttled", tally.throttled);
+    pb_set_integer(L, "overwritten", tally.overwritten);
+    pb_set_boolean(L, "ended_full", may_have_lost);
+    return 1;
+}
+
+// ring:announce(total): how many of that many losses the script has not been told of, until now.
+static int ring_announce(lua_State *L)
+{
+    struct pb_ring *ring = pb_check_ring(L, 1);
+    uint64_t total = (uint64_t)pb_check_range(L, 2, "total", 0, LUA_MAXINTEGER);
+    uint64_t fresh = total > ring->tally.announced ? total - ring->tally.announced : 0;
+    ring->tally.announced += fresh;
+    lua_pushinteger(L, (lua_Integer)fresh);
+    return 1;
+}
+
+static const luaL_Reg METHODS[] = {
+    {"tally", ring_tally},
+    {"announce", ring_announce},
+    {NULL, NULL},
+};
+
+static const struct pb_class RING = {
+    .name = "perfbpf.ring",
+    .size = sizeof(struct pb_ring),
+    .methods = METHODS,
+    .release = ring_release,
+};
+
+struct pb_ring *pb_check_ring(lua_State *L, int index)
+{
+    return pb_check_handle(L, index, &RING);
+}
+
+static size_t page_size(void)
+{
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+static struct pb_ring *new_ring(lua_State *L, enum pb_ring_kind kind, lua_Integer largest)
+{
+    uint64_t size = (uint64_t)pb_check_range(L, 2, "ring size", (lua_Integer)page_size(), largest);
+    if (size & (size - 1))
+        pb_raise(L, "a ring's size must be a power of two");
+    struct pb_ring *ring = pb_new_handle(L, &RING);
+    ring->kind = kind;
+    ring->cpu = -1;
+    ring->size = size;
+    ring->publish_step = size / 16 < LARGEST_PUBLISH_STEP ? size / 16 : LARGEST_PUBLISH_STEP;
+    return ring;
+}
+
+static void *add_mapping(struct pb_ring *ring, int fd, size_t offset, size_t size, int protection)
+{
+    void *start = mmap(NULL, size, protection, MAP_SHARED, fd, (off_t)offset);
+    if (start == MAP_FAILED)
+        return NULL;
+    size_t slot = ring->mappings[0].start ? 1 : 0;
+    ring->mappings[slot].start = start;
+    ring->mappings[slot].size = size;
+    ring->handle.open = true;
+    // A forked child must not keep the event or the map alive.
+    madvise(start, size, MADV_DONTFORK);
+    return start;
+}
+
+static int start_at(struct pb_ring *ring, uint64_t position)
+{
+    ring->position = ring->limit = ring->published = ring->scanned_from = position;
+    return 1;
+}
+
+// core.map_perf_ring(fd, size, cpu, overwrite)
+static int core_map_perf_ring(lua_State *L)
+{
+    int fd = pb_check_int(L, 1, "fd");
+    int cpu = pb_check_int(L, 3, "cpu");
+    bool overwrite = lua_toboolean(L, 4);
+    struct pb_ring *ring = new_ring(L, overwrite ? PB_OVERWRITE_RING : PB_PERF_RING, LARGEST_RING);
+    // A mapping that cannot be written is what tells the kernel to overwrite.
+    int protection = overwrite ? PROT_READ : PROT_READ | PROT_WRITE;
+    struct perf_event_mmap_page *control =
+        add_mapping(ring, fd, 0, page_size() + ring->size, protection);
+    if (!control)
+        return pb_refuse(L, errno, "mmap");
+    ring->cpu = cpu;
+    ring->data = (const uint8_t *)control + page_size();
+    ring->shared_head = (const uint64_t *)&control->data_head;
+    ring->shared_tail = overwrite ? NULL : (uint64_t *)&control->data_tail;
+    // Takes the page's write fault now, or a thread that samples its own faults would see it.
+    if (!overwrite)
+        __atomic_fetch_add(ring->shared_tail, 0, __ATOMIC_RELAXED);
+    return start_at(ring, overwrite ? 0 : control->data_tail);
+}
+
+// core.map_bpf_ring(fd, size). The kernel maps the data twice in a row, so no record wraps.
+static int core_map_bpf_ring(lua_State *L)
+{
+    int fd = pb_check_int(L, 1, "fd");
+    struct pb_ring *ring = new_ring(L, PB_BPF_RING, UINT32_MAX);
+    uint64_t *consumer = add_mapping(ring, fd, 0, page_size(), PROT_READ | PROT_WRITE);
+    const uint64_t *producer =
+        consumer ? add_mapping(ring, fd, page_size(), page_size() + 2 * ring->size, PROT_READ)
+                 : NULL;
+    if (!producer) {
+        int error = errno;
+        pb_close_handle(ring, &RING);
+        return pb_refuse(L, error, "mmap");
+    }
+    ring->data = (const uint8_t *)producer + page_size();
+    ring->shared_head = producer;
+    ring->shared_tail = consumer;
+    return start_at(ring, __atomic_load_n(consumer, __ATOMIC_ACQUIRE));
+}
+
+void pb_open_rings(lua_State *L)
+{
+    static const luaL_Reg FUNCTIONS[] = {
+        {"map_perf_ring", core_map_perf_ring},
+        {"map_bpf_ring", core_map_bpf_ring},
+        {NULL, NULL},
+    };
+    pb_define_class(L, &RING);
+    luaL_setfuncs(L, FUNCTIONS, 0);
+}

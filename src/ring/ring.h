@@ -1,0 +1,110 @@
+// A mapped ring: a perf event's, or a BPF ring buffer. Positions count bytes since it was made.
+#ifndef PERFBPF_RING_RING_H
+#define PERFBPF_RING_RING_H
+
+#include "base/handle.h"
+#include "ring/format.h"
+
+enum pb_ring_kind {
+    PB_PERF_RING,
+    PB_OVERWRITE_RING, // the kernel writes it backwards, over the oldest records
+    PB_BPF_RING,
+};
+
+// What a reader should tell its user about, or look into.
+enum pb_news {
+    PB_NEWS_LOST = 1 << 0,
+    PB_NEWS_FILLED = 1 << 1, // a ring was so full that it may have turned records away
+    PB_NEWS_THROTTLED = 1 << 2,
+    PB_NEWS_UNDECODED = 1 << 3,
+    PB_NEWS_LATE = 1 << 4,
+};
+
+struct pb_entry {
+    uint64_t time;
+    uint32_t offset;
+    uint32_t size;
+};
+
+// Records that were copied out of the mapping to be put in order, oldest first.
+struct pb_backlog {
+    uint8_t *bytes;
+    size_t used, capacity;
+    struct pb_entry *entries;
+    size_t next, count, room;
+    uint64_t newest;
+};
+
+struct pb_tally {
+    uint64_t records; // all kinds but the kernel's reports of loss and throttling
+    uint64_t samples;
+    uint64_t lost;         // what the kernel's LOST records add up to
+    uint64_t announced;    // the losses that the script has been given a record for
+    uint64_t lost_samples; // dropped by the hardware
+    uint64_t throttled;
+    uint64_t overwritten; // bytes
+};
+
+struct pb_ring {
+    struct pb_handle handle;
+    enum pb_ring_kind kind;
+    int cpu;
+    const uint8_t *data;
+    uint64_t size;
+    uint64_t position;  // of the next record
+    uint64_t limit;     // where this pass ends
+    uint64_t published; // the position that the kernel knows of
+    uint64_t publish_step;
+    uint64_t version; // changes whenever the next record does
+    uint64_t full_at; // the head, when the ring was last seen full
+    uint64_t scanned_from;
+    struct pb_backlog backlog;
+    struct pb_tally tally;
+    const uint64_t *shared_head;
+    uint64_t *shared_tail;
+    struct {
+        void *start;
+        size_t size;
+    } mappings[2];
+};
+
+void pb_open_rings(lua_State *L);
+struct pb_ring *pb_check_ring(lua_State *L, int index);
+
+// The kernel's position. An overwrite ring's runs backwards, and is given negated.
+static inline uint64_t pb_ring_head(const struct pb_ring *ring)
+{
+    if (!ring->handle.open)
+        return ring->position;
+    uint64_t head = __atomic_load_n(ring->shared_head, __ATOMIC_ACQUIRE);
+    return ring->kind == PB_OVERWRITE_RING ? -head : head;
+}
+
+// Gives the space that has been read back to the kernel.
+void pb_ring_publish(struct pb_ring *ring);
+
+// Extends the pass to all that the ring holds now. Gives news.
+unsigned pb_ring_scan(struct pb_ring *ring);
+
+// Copies bytes out, across the ring's end if need be.
+void pb_ring_copy(const struct pb_ring *ring, uint64_t position, size_t size, uint8_t *out);
+
+// The kernel reads the tail for every record, so a store for each would slow the workload down.
+static inline void pb_ring_advance(struct pb_ring *ring, uint64_t size)
+{
+    ring->position += size;
+    if (ring->position - ring->published >= ring->publish_step)
+        pb_ring_publish(ring);
+}
+
+static inline bool pb_has_backlog(const struct pb_ring *ring)
+{
+    return ring->backlog.next < ring->backlog.count;
+}
+
+// Moves the pass's records into the backlog, in order of time. `time_of` gives a record's time, or
+// else 0. Gives false, with the records left in the ring, if memory runs out.
+typedef uint64_t pb_time_reader(const void *context, const uint8_t *record, uint32_t size);
+bool pb_backlog_fill(struct pb_ring *ring, pb_time_reader *time_of, const void *context);
+
+#endif

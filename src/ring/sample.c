@@ -1,0 +1,93 @@
+// Samples, and the sample_id that ends the other kinds of record.
+#include "ring/decode.h"
+
+const struct pb_sample_field PB_SAMPLE_FIELDS[] = {
+    {"identifier", PB_PART_IDENTIFIER, 0, 8, NULL},
+    {"ip", PB_PART_IP, 0, 8, NULL},
+    {"pid", PB_PART_TID, 0, 4, NULL},
+    {"tid", PB_PART_TID, 4, 4, NULL},
+    {"time", PB_PART_TIME, 0, 8, NULL},
+    {"addr", PB_PART_ADDR, 0, 8, NULL},
+    {"id", PB_PART_ID, 0, 8, NULL},
+    {"stream_id", PB_PART_STREAM_ID, 0, 8, NULL},
+    {"cpu", PB_PART_CPU, 0, 4, NULL},
+    {"period", PB_PART_PERIOD, 0, 8, NULL},
+    {"read", PB_PART_READ, 0, 0, pb_push_read},
+    {"callchain", PB_PART_CALLCHAIN, 0, 0, pb_push_callchain},
+    {"branch_stack", PB_PART_BRANCH_STACK, 0, 0, pb_push_branch_stack},
+    {"regs_user", PB_PART_REGS_USER, 0, 0, pb_push_regs_user},
+    {"stack_user", PB_PART_STACK_USER, 0, 0, pb_push_stack_user},
+    {"weight", PB_PART_WEIGHT, 0, 8, NULL},
+    {"weight_struct", PB_PART_WEIGHT_STRUCT, 0, 0, pb_push_weight_struct},
+    {"data_src", PB_PART_DATA_SRC, 0, 0, pb_push_data_source},
+    {"transaction", PB_PART_TRANSACTION, 0, 8, NULL},
+    {"regs_intr", PB_PART_REGS_INTR, 0, 0, pb_push_regs_intr},
+    {"phys_addr", PB_PART_PHYS_ADDR, 0, 8, NULL},
+    {"cgroup", PB_PART_CGROUP, 0, 8, NULL},
+    {"data_page_size", PB_PART_DATA_PAGE_SIZE, 0, 8, NULL},
+    {"code_page_size", PB_PART_CODE_PAGE_SIZE, 0, 8, NULL},
+    {"aux", PB_PART_AUX, 0, 0, pb_push_aux},
+    {NULL, 0, 0, 0, NULL},
+};
+
+_Static_assert(sizeof PB_SAMPLE_FIELDS / sizeof PB_SAMPLE_FIELDS[0] <= PB_MOST_SAMPLE_FIELDS,
+               "a stream has room for every field");
+
+const char *pb_cpumode(const struct pb_record *record)
+{
+    static const char *const MODES[PERF_RECORD_MISC_CPUMODE_MASK + 1] = {
+        "unknown",      "kernel",     "user",    "hypervisor",
+        "guest_kernel", "guest_user", "unknown", "unknown",
+    };
+    return MODES[pb_record_misc(record) & PERF_RECORD_MISC_CPUMODE_MASK];
+}
+
+static bool set_payload(lua_State *L, const struct pb_layout *layout, struct pb_payload payload)
+{
+    if (layout && payload.size >= layout->size) {
+        pb_layout_push(L, layout, payload.bytes, payload.size);
+        lua_setfield(L, -2, "data");
+        return true;
+    }
+    lua_pushlstring(L, (const char *)payload.bytes, payload.size);
+    lua_setfield(L, -2, "raw");
+    return !layout;
+}
+
+bool pb_push_sample(lua_State *L, const struct pb_record *record, const struct pb_offsets *offsets)
+{
+    const struct pb_stream *stream = record->stream;
+    const struct pb_format *format = &stream->format;
+    bool has_payload = stream->bare || format->sample_type & PERF_SAMPLE_RAW;
+    bool has_ip = format->sample_type & PERF_SAMPLE_IP;
+    bool is_exact = has_ip && pb_record_misc(record) & PERF_RECORD_MISC_EXACT_IP;
+    struct pb_record common = *record;
+    if (format->sample_type & PERF_SAMPLE_CPU)
+        common.cpu = -1;
+    pb_start_record(L, &common, "sample", stream->field_count + has_payload + has_ip + is_exact);
+    for (unsigned i = 0; i < stream->field_count; i++) {
+        const struct pb_sample_field *field = stream->fields[i];
+        uint32_t offset = pb_offset_of(format, offsets, field->part);
+        pb_push_sample_field(L, field, format, record->bytes + offset);
+        lua_setfield(L, -2, field->name);
+    }
+    if (has_ip)
+        pb_set_string(L, "cpumode", pb_cpumode(record));
+    if (is_exact)
+        pb_set_boolean(L, "exact_ip", true);
+    return !has_payload || set_payload(L, stream->layout, pb_payload_of(record, offsets));
+}
+
+void pb_push_sample_id(lua_State *L, const struct pb_record *record)
+{
+    const struct pb_format *format = &record->stream->format;
+    lua_createtable(L, 0, format->trailer_size / PB_WORD + 1);
+    for (const struct pb_sample_field *field = PB_SAMPLE_FIELDS; field->part < PB_PART_READ;
+         field++) {
+        const uint8_t *part = pb_find_part(format, record->bytes, record->size, field->part);
+        if (!part)
+            continue;
+        pb_push_sample_field(L, field, format, part);
+        lua_setfield(L, -2, field->name);
+    }
+}
