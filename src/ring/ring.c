@@ -1,6 +1,7 @@
 #include "ring/ring.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -11,9 +12,32 @@
 
 enum { LARGEST_PUBLISH_STEP = 16384, LARGEST_RECORD = 65536, LARGEST_RING = 1 << 30 };
 
+// A forked copy of the process has no mappings, so there every ring is empty. Only a child that has
+// just been forked, and so has one thread, writes this.
+static unsigned forks;
+static pthread_once_t counts_forks = PTHREAD_ONCE_INIT;
+
+static void count_fork(void)
+{
+    forks++;
+}
+
+static void start_counting_forks(void)
+{
+    pthread_atfork(NULL, NULL, count_fork);
+}
+
+uint64_t pb_ring_head(const struct pb_ring *ring)
+{
+    if (!ring->handle.open || ring->forks != forks)
+        return ring->position;
+    uint64_t head = __atomic_load_n(ring->shared_head, __ATOMIC_ACQUIRE);
+    return ring->kind == PB_OVERWRITE_RING ? -head : head;
+}
+
 void pb_ring_publish(struct pb_ring *ring)
 {
-    if (ring->shared_tail && ring->published != ring->position)
+    if (ring->shared_tail && ring->published != ring->position && ring->forks == forks)
         __atomic_store_n(ring->shared_tail, ring->position, __ATOMIC_RELEASE);
     ring->published = ring->position;
 }
@@ -56,7 +80,7 @@ static void ring_release(void *handle)
     struct pb_ring *ring = handle;
     pb_ring_publish(ring);
     for (size_t i = 0; i < sizeof ring->mappings / sizeof ring->mappings[0]; i++)
-        if (ring->mappings[i].start)
+        if (ring->mappings[i].start && ring->forks == forks)
             munmap(ring->mappings[i].start, ring->mappings[i].size);
     free(ring->backlog.bytes);
     free(ring->backlog.entries);
@@ -123,6 +147,8 @@ static struct pb_ring *new_ring(lua_State *L, enum pb_ring_kind kind, lua_Intege
     if (size & (size - 1))
         pb_raise(L, "a ring's size must be a power of two");
     struct pb_ring *ring = pb_new_handle(L, &RING);
+    pthread_once(&counts_forks, start_counting_forks);
+    ring->forks = forks;
     ring->kind = kind;
     ring->cpu = -1;
     ring->size = size;

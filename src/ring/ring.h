@@ -49,6 +49,7 @@ struct pb_ring {
     struct pb_handle handle;
     enum pb_ring_kind kind;
     int cpu;
+    unsigned forks; // how many forks lay behind the process that mapped it
     const uint8_t *data;
     uint64_t size;
     uint64_t position;  // of the next record
@@ -72,13 +73,7 @@ void pb_open_rings(lua_State *L);
 struct pb_ring *pb_check_ring(lua_State *L, int index);
 
 // The kernel's position. An overwrite ring's runs backwards, and is given negated.
-static inline uint64_t pb_ring_head(const struct pb_ring *ring)
-{
-    if (!ring->handle.open)
-        return ring->position;
-    uint64_t head = __atomic_load_n(ring->shared_head, __ATOMIC_ACQUIRE);
-    return ring->kind == PB_OVERWRITE_RING ? -head : head;
-}
+uint64_t pb_ring_head(const struct pb_ring *ring);
 
 // Gives the space that has been read back to the kernel.
 void pb_ring_publish(struct pb_ring *ring);

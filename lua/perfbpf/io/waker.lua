@@ -46,7 +46,7 @@ function Waker:watch_next(index)
       self.live = self.live - 1
       return true
     end
-  until member.event ~= nil and not member.event:is_closed()
+  until not member.event:is_closed()
   return core.epoll_add(self.inner, members[self.watched[index]].event:fileno(), index)
 end
 

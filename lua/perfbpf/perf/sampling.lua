@@ -93,8 +93,7 @@ end
 function sampling.map(descriptors, options, notes)
   local writers = {}
   for _, descriptor in ipairs(descriptors) do
-    local writes = descriptor.has_guests or traits.writes_records(descriptor.attr)
-    writers[#writers + 1] = writes and descriptor or nil
+    writers[#writers + 1] = traits.writes_records(descriptor.attr) and descriptor or nil
   end
   if #writers == 0 then
     local name = descriptors[1] and descriptors[1].spec.name or "these events"
