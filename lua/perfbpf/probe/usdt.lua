@@ -1,7 +1,10 @@
 -- Where a USDT probe goes: each site that the file's notes list under its name.
+local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 
 local usdt = {}
+
+local PT_LOAD, PF_W = 1, 2
 
 --- Turns "counter+8(%rip)" into a displacement from the site, which is where the probe's ip points.
 --- A name that is missing or ambiguous stays, so that only reading that argument is refused.
@@ -21,6 +24,23 @@ local function resolve_symbols(elf, note)
     end
     return ("@%d(%%rip)"):format(displacement)
   end))
+end
+
+--- The kernel sets a semaphore in the first writable mapping of its page of the file. lld lets two
+--- segments share a page, and the first is writable until the program has been relocated.
+---@param elf perfbpf.symbols.Elf
+---@param offset integer the semaphore's
+---@return boolean
+local function is_shadowed(elf, offset)
+  local page_start = offset & -core.page_size()
+  for _, segment in ipairs(elf.segments) do
+    local limit = segment.offset + segment.size
+    if segment.type == PT_LOAD and segment.flags & PF_W ~= 0 and limit > page_start
+      and limit <= offset then
+      return true
+    end
+  end
+  return false
 end
 
 --- DTrace writes gc-start for gc__start.
@@ -67,6 +87,10 @@ function usdt.find(elf, request)
   end
   if #sites == 0 then
     return refuse_missing(elf.path, request.name, known)
+  elseif sites[1].semaphore and is_shadowed(elf, sites[1].semaphore) then
+    request.notes[1] = ("the kernel cannot set the semaphore of '%s' in processes that start from "
+      .. "now on, so it may not fire there; attach to a running one, or link %s with "
+      .. "-z separate-loadable-segments"):format(request.name, elf.path)
   end
   return sites
 end

@@ -15,7 +15,7 @@ local funcstat = {}
 ---@class perfbpf.FuncstatOptions
 ---@field max_threads? integer how many threads may call the functions in all (default 8,192)
 ---@field duration? number seconds, as beside a target
----@field progress? boolean false keeps a long run from showing its progress on a terminal
+---@field progress? boolean whether a long run shows its progress; by default on a terminal
 ---@field strict? boolean turns fallbacks into refusals
 
 local RULES = {
@@ -33,6 +33,7 @@ local DEFAULT_THREADS, MOST_EVENTS = 8192, 32
 ---@field set perfbpf.Set?
 ---@field maps perfbpf.tools.FuncstatMaps?
 ---@field links perfbpf.Link[]
+---@field progress perfbpf.report.Progress?
 ---@field cpus integer[] those online at the start
 
 ---@param given any
@@ -154,6 +155,25 @@ local function attach_programs(run, probes)
   return true
 end
 
+--- The timer that shows a long run's progress, if anyone is watching.
+---@param run perfbpf.tools.FuncstatRun
+---@return table[] sources
+local function progress_sources(run)
+  local line = run.guard:hold(require("perfbpf.report.progress").new(run.options.progress))
+  run.progress = line
+  local function describe(seconds)
+    local calls = 0
+    for _, row in pairs(run.maps.rows) do
+      calls = calls + row.calls
+    end
+    return ("funcstat: %.0f s, %s calls; Ctrl-C ends the run")
+      :format(seconds, require("perfbpf.report.format").number(calls))
+  end
+  return { line.enabled and run.guard:hold(require("perfbpf.io.timer").timer(0.5, function()
+    line:update(describe)
+  end)) or nil }
+end
+
 ---@param run perfbpf.tools.FuncstatRun
 ---@param target perfbpf.perf.Target
 ---@return table? session
@@ -179,7 +199,11 @@ local function open(run, target)
   end
   return attached and {
     start = function() return run.maps.running:set(0, 1) end,
-    stop = function() return run.maps.running:set(0, 0) end,
+    stop = function()
+      run.progress:close()
+      return run.maps.running:set(0, 0)
+    end,
+    sources = progress_sources(run),
   }, message, code
 end
 

@@ -229,18 +229,65 @@ static void empties(long count)
         empty();
 }
 
-static void jumps(long count)
+PROBED void leave_repeatedly(long count, int by_jump)
 {
     for (volatile long index = 0; index < count; index++)
         if (!setjmp(escape))
-            leave(1);
+            leave(by_jump);
+}
+
+static void jumps(long count)
+{
+    leave_repeatedly(count, 1);
 }
 
 static void returns(long count)
 {
-    volatile char deeper[256] = {0};
+    leave_repeatedly(count, 0);
+}
+
+// As `returns`, from below the stack that an earlier call used.
+static void deeper(long count)
+{
+    volatile char padding[1024];
+    for (size_t index = 0; index < sizeof padding; index++)
+        padding[index] = 0;
     while (count-- > 0)
-        leave(deeper[0]);
+        leave(padding[0]);
+}
+
+// Waits for SIGUSR1. The first process of a pid namespace cannot stop itself.
+PROBED void idle(long unused)
+{
+    sigset_t wanted;
+    sigemptyset(&wanted);
+    sigaddset(&wanted, SIGUSR1);
+    sigprocmask(SIG_BLOCK, &wanted, NULL);
+    sink = unused + sigwaitinfo(&wanted, NULL);
+}
+
+// Makes each getppid call on the next CPU.
+PROBED void migrate(long count)
+{
+    cpu_set_t allowed, next;
+    sched_getaffinity(0, sizeof allowed, &allowed);
+    for (int cpu = 0; count > 0; cpu = (cpu + 1) % CPU_SETSIZE) {
+        CPU_ZERO(&next);
+        CPU_SET(cpu, &next);
+        if (CPU_ISSET(cpu, &allowed) && sched_setaffinity(0, sizeof next, &next) == 0)
+            count -= syscall(SYS_getppid) >= 0;
+    }
+}
+
+// Faults all the time, for so many seconds.
+static void faults(long seconds)
+{
+    alarm(seconds);
+    for (;;) {
+        char *page = mmap(NULL, 1, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        *page = 1;
+        munmap(page, 1);
+    }
 }
 
 static void named(long count)
@@ -281,7 +328,8 @@ static const struct {
     {"touchers", touchers}, {"empty", empties},     {"jump", jumps},
     {"return", returns},    {"tail", ping},         {"spin", spin},
     {"named", named},       {"strlen", lengths},    {"versions", versions},
-    {"usdt", usdt},
+    {"usdt", usdt},         {"deeper", deeper},     {"idle", idle},
+    {"migrate", migrate},   {"faults", faults},
 };
 
 int main(int argc, char **argv)
