@@ -151,6 +151,19 @@ describe("an ELF file", function()
     assert.is_true(opened > 100 and opened < 200)
   end)
 
+  it("gives no source lines from a string section that has no end", function()
+    needs.that(core.has_libdw(), "libdw")
+    local bytes = assert(file.read(PROGRAM))
+    local whole <close> = assert(elf.from_bytes(bytes, "whole"))
+    local address = whole:symbols("heavy")[1].address
+    assert.matches("profiled.c$", (whole:source_line(address)))
+    for _, name in ipairs { ".debug_str", ".debug_line_str" } do
+      local last = whole:section(name).offset + whole:section(name).size
+      local damaged <close> = elf.from_bytes(bytes:sub(1, last - 1) .. "x" .. bytes:sub(last + 1), name)
+      assert.is_nil((damaged:source_line(address)))
+    end
+  end)
+
   it("raises once it is closed", function()
     local program = assert(elf.open(PROGRAM))
     program:close()

@@ -200,12 +200,8 @@ static int elf_read(lua_State *L)
 }
 
 static const luaL_Reg METHODS[] = {
-    {"header", elf_header},
-    {"segments", elf_segments},
-    {"sections", elf_sections},
-    {"read", elf_read},
-    {"symbols", pb_elf_symbols},
-    {"source_line", pb_elf_source_line},
+    {"header", elf_header}, {"segments", elf_segments},  {"sections", elf_sections},
+    {"read", elf_read},     {"symbols", pb_elf_symbols}, {"source_line", pb_elf_source_line},
     {NULL, NULL},
 };
 

@@ -1,4 +1,5 @@
-// A table of symbols. It lives wholly in Lua's memory, so it needs no closing and outlives its file.
+// A table of symbols. It lives wholly in Lua's memory, so it needs no closing and outlives its
+// file.
 #ifndef PERFBPF_SYM_TABLE_H
 #define PERFBPF_SYM_TABLE_H
 

@@ -1,6 +1,5 @@
 -- pb.symbols: names for the addresses of a process or of the kernel.
 local binaries = require "perfbpf.symbols.binaries"
-local budget = require "perfbpf.symbols.budget"
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
@@ -25,7 +24,6 @@ local STALE_AFTER_NS = 1000000000
 ---@field package processes perfbpf.symbols.Processes
 ---@field package birth string? tells the process from a later one with its pid
 ---@field package read_at integer
----@field package ration fun(work: function)
 ---@field package set perfbpf.Handle?
 ---@field package reader perfbpf.Reader?
 local Symbols = {}
@@ -67,7 +65,7 @@ local function refresh(self)
         .. "some addresses have no name; call resolve now and then while it runs")
     end
   elseif birth_of(self.pid) == self.birth then
-    self.processes:read_maps(self.pid)
+    self.processes:read_maps(self.pid, true)
   end
 end
 
@@ -85,7 +83,7 @@ local function find_mapping(self, address, pid)
   if self.reader or core.now() - self.read_at > STALE_AFTER_NS then
     refresh(self)
   elseif not processes.mapping_at(self.processes:get(pid), address) then
-    self.ration(function() refresh(self) end)
+    self.processes.ration(function() refresh(self) end)
   end
   local process = self.processes:get(pid)
   return process, processes.mapping_at(process, address)
@@ -167,7 +165,7 @@ end
 ---@return true?, string?, integer?
 local function read_process(self)
   self.birth = birth_of(self.pid)
-  local done, message, code = self.processes:read_maps(self.pid)
+  local done, message, code = self.processes:read_maps(self.pid, true)
   if code == errno.EACCES or code == errno.EPERM then
     return nil, message .. "; run as root, or as the user that owns the process", code
   elseif not done or #self.processes:get(self.pid).mappings == 0 then
@@ -219,8 +217,7 @@ function symbols.open(subject, options)
   options = check.options(options, "symbols", { debug_directories = symbols.check_directories })
   local guard <close> = handle.guard()
   local self = guard:hold(setmetatable({
-    processes = processes.new(options.debug_directories), notes = {}, ration = budget(),
-    read_at = core.now(),
+    processes = processes.new(options.debug_directories), notes = {}, read_at = core.now(),
   }, Symbols))
   local done, message, code
   if subject == "kernel" then

@@ -1,6 +1,7 @@
 -- What code each process has mapped, from /proc or from the kernel's records. It is remembered
 -- after the process has exited.
 local binaries = require "perfbpf.symbols.binaries"
+local budget = require "perfbpf.symbols.budget"
 local file = require "perfbpf.util.file"
 local perf_map = require "perfbpf.symbols.perf_map"
 
@@ -29,6 +30,7 @@ local ANONYMOUS = { "^$", "^//anon", "^%[anon", "^%[heap", "^%[stack", "^/dev/ze
 ---@field by_pid table<integer, perfbpf.symbols.Process>
 ---@field thread_names table<integer, string>
 ---@field binaries perfbpf.symbols.Binaries
+---@field ration fun(work: function)
 ---@field perf_maps perfbpf.symbols.PerfMap[]
 local Processes = {}
 Processes.__index = Processes
@@ -38,6 +40,7 @@ Processes.__index = Processes
 function processes.new(debug_directories)
   return setmetatable({
     by_pid = {}, thread_names = {}, perf_maps = {}, binaries = binaries.new(debug_directories),
+    ration = budget(),
   }, Processes)
 end
 
@@ -95,15 +98,20 @@ end
 ---@param always_hold boolean?
 function Processes:map(process, mapping, always_hold)
   mapping.path = normal_path(mapping.path)
-  if add_mapping(process, mapping) and mapping.path:find("^/") then
+  if not add_mapping(process, mapping) then
+    return
+  elseif mapping.path:find("^/") then
     self.binaries:hold(mapping, process, always_hold)
+  elseif mapping.path == "[jit]" and always_hold then
+    self:perf_map(process)
   end
 end
 
---- Reads a live process's mappings, and holds their files open.
+--- Reads a live process's mappings.
 ---@param pid integer
+---@param always_hold boolean? whether to open all their files now
 ---@return true?, string?, integer?
-function Processes:read_maps(pid)
+function Processes:read_maps(pid, always_hold)
   local maps, message, code = file.read(("/proc/%d/maps"):format(pid))
   if not maps then
     return nil, message, code
@@ -116,10 +124,27 @@ function Processes:read_maps(pid)
       self:map(process, {
         start = start, size = tonumber(last, 16) - start, offset = tonumber(offset, 16),
         inode = math.tointeger(tonumber(inode)) or 0, path = path:gsub("\\012", "\n"),
-      }, true)
+      }, always_hold)
     end
   end
   return true
+end
+
+---@param tid integer
+function Processes:name_thread(tid)
+  local comm = file.read(("/proc/%d/comm"):format(tid))
+  self.thread_names[tid] = comm and comm:sub(1, -2) or self.thread_names[tid]
+    or tid == 0 and "swapper" or "[unknown]"
+end
+
+--- Asks /proc for what no record told: what happened on another CPU or thread, or was lost.
+---@param pid integer
+---@param tid integer
+function Processes:discover(pid, tid)
+  self.ration(function()
+    self:read_maps(pid)
+    self:name_thread(tid)
+  end)
 end
 
 ---@type table<string, fun(self: perfbpf.symbols.Processes, record: table)>
@@ -146,7 +171,7 @@ function HANDLERS.fork(self, record)
   self.thread_names[record.tid] = self.thread_names[record.ptid]
   if record.pid ~= record.ppid then
     local parent = self:get(record.ppid)
-    local mappings = table.move(parent.mappings, 1, #parent.mappings, 1, {})
+    local mappings = record.existing and {} or table.move(parent.mappings, 1, #parent.mappings, 1, {})
     self.by_pid[record.pid] = { pid = record.pid, parent = parent, mappings = mappings, memo = {} }
   end
 end

@@ -9,6 +9,7 @@
 //   clock MS      reads the clock through the vdso
 //   varied MS     thousands of distinct stacks
 //   addresses     prints some, then waits until its input ends
+// A last argument `stamp` prints the time at the end.
 // variant fixed: -no-pie
 // variant noframes: -O2 -fomit-frame-pointer
 // variant stripped: -s
@@ -216,19 +217,29 @@ static void addresses(long unused, const char *name)
         continue;
 }
 
+static void print_time(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    printf("ended %ld%09ld\n", (long)now.tv_sec, now.tv_nsec);
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
         const char *name;
         void (*run)(long number, const char *text);
     } MODES[] = {
-        {"split", split},      {"faults", faults}, {"fork", spread},         {"deep", deep},
-        {"named", named},      {"jit", jit},       {"load", load},           {"varied", varied},
-        {"clock", read_clock}, {"addresses", addresses},
+        {"split", split},         {"faults", faults}, {"fork", spread},
+        {"deep", deep},           {"named", named},   {"jit", jit},
+        {"load", load},           {"varied", varied}, {"clock", read_clock},
+        {"addresses", addresses},
     };
     for (size_t i = 0; argc > 2 && i < sizeof MODES / sizeof MODES[0]; i++) {
         if (strcmp(argv[1], MODES[i].name) == 0) {
             MODES[i].run(strtol(argv[2], NULL, 10), argv[3]);
+            if (argv[3] && strcmp(argv[3], "stamp") == 0)
+                print_time();
             return 0;
         }
     }

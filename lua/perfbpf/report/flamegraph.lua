@@ -1,0 +1,218 @@
+-- A flame graph as one SVG file. It is complete without its script, as when shown as an image.
+local format = require "perfbpf.report.format"
+local page = require "perfbpf.report.flamegraph_page"
+local text = require "perfbpf.report.text"
+
+local flamegraph = {}
+
+local WIDTH, MARGIN, ROW, HEADER, FOOTER, NOTE_ROW = 1200, 16, 18, 68, 34, 17
+local GRAPH_WIDTH = WIDTH - 2 * MARGIN
+local LETTER = 6.7 -- the width of one, in the frames' font
+local LETTERS_IN_NOTE = 180
+-- Narrower frames would only make the file heavy.
+local SMALLEST_SHARE = 1 / 20000
+
+-- Each colour lies between its kind's two ends.
+local KINDS = {
+  { kind = "user", label = "native", from = { 250, 146, 100 }, to = { 255, 208, 112 } },
+  { kind = "lua", label = "Lua", from = { 178, 160, 245 }, to = { 216, 190, 250 } },
+  { kind = "jit", label = "JIT", from = { 122, 204, 140 }, to = { 184, 226, 140 } },
+  { kind = "kernel", label = "kernel", from = { 116, 178, 238 }, to = { 156, 216, 236 } },
+  { kind = "thread", label = "thread", from = { 208, 215, 222 }, to = { 208, 215, 222 } },
+}
+local PALETTES = {}
+for _, palette in ipairs(KINDS) do
+  PALETTES[palette.kind] = palette
+end
+
+local ALL = { name = "all", kind = "thread" }
+
+---@class perfbpf.report.FlameNode
+---@field frame perfbpf.Frame
+---@field weight integer
+---@field children perfbpf.report.FlameNode[]
+---@field by_frame table<perfbpf.Frame, perfbpf.report.FlameNode>
+
+---@class perfbpf.report.Canvas
+---@field total integer
+---@field unit string
+---@field boxes { frame: perfbpf.Frame, start: integer, weight: integer, depth: integer }[]
+---@field depth integer
+---@field kinds table<string, boolean>
+
+---@param stacks perfbpf.Stack[]
+---@return perfbpf.report.FlameNode
+local function build_tree(stacks)
+  local root = { frame = ALL, weight = 0, children = {}, by_frame = {} }
+  for _, stack in ipairs(stacks) do
+    local node = root
+    root.weight = root.weight + stack.weight
+    for _, frame in ipairs(stack.frames) do
+      local child = node.by_frame[frame]
+      if not child then
+        child = { frame = frame, weight = 0, children = {}, by_frame = {} }
+        node.by_frame[frame], node.children[#node.children + 1] = child, child
+      end
+      node, child.weight = child, child.weight + stack.weight
+    end
+  end
+  return root
+end
+
+---@param canvas perfbpf.report.Canvas
+---@param node perfbpf.report.FlameNode
+---@param start integer
+---@param depth integer
+local function lay_out(canvas, node, start, depth)
+  if node.weight == 0 or node.weight < canvas.total * SMALLEST_SHARE then
+    return
+  end
+  canvas.boxes[#canvas.boxes + 1] =
+    { frame = node.frame, start = start, weight = node.weight, depth = depth }
+  canvas.depth, canvas.kinds[node.frame.kind] = math.max(canvas.depth, depth + 1), true
+  table.sort(node.children, function(a, b) return a.frame.name < b.frame.name end)
+  for _, child in ipairs(node.children) do
+    lay_out(canvas, child, start, depth + 1)
+    start = start + child.weight
+  end
+end
+
+---@param kind string
+---@param position number from 0 to 1
+---@return string
+local function blend(kind, position)
+  local from, to, channels = PALETTES[kind].from, PALETTES[kind].to, {}
+  for index = 1, 3 do
+    channels[index] = math.floor(from[index] + (to[index] - from[index]) * position)
+  end
+  return ("#%02x%02x%02x"):format(table.unpack(channels))
+end
+
+--- From the name, so that a function keeps its colour from one graph to the next.
+---@param frame perfbpf.Frame
+---@return string
+local function colour_of(frame)
+  local hash = 0
+  for _, byte in ipairs { frame.name:byte(1, 64) } do
+    hash = (hash * 131 + byte) % 65521
+  end
+  return blend(frame.kind, hash * 37 % 101 / 100)
+end
+
+---@param name string valid UTF-8
+---@param room integer
+---@return string
+local function shorten(name, room)
+  if utf8.len(name) <= room then
+    return name
+  end
+  return room < 3 and "" or name:sub(1, utf8.offset(name, room) - 1) .. "\u{2026}"
+end
+
+--- Not "%f", which a host's locale may give a decimal comma.
+---@param value number
+---@return string
+local function coordinate(value)
+  local hundredths = math.floor(value * 100 + 0.5)
+  return ("%d.%02d"):format(hundredths // 100, hundredths % 100)
+end
+
+local BOX = '<g data-at="%d %d %d %d"><title>%s</title>'
+  .. '<rect x="%s" y="%d" width="%s" height="%d" fill="%s"/><text x="%s" y="%d">%s</text></g>'
+
+---@param canvas perfbpf.report.Canvas
+---@param box { frame: perfbpf.Frame, start: integer, weight: integer, depth: integer }
+---@return string
+local function draw_box(canvas, box)
+  local frame, scale = box.frame, GRAPH_WIDTH / canvas.total
+  local x, width = MARGIN + box.start * scale, box.weight * scale
+  local y, name = HEADER + (canvas.depth - 1 - box.depth) * ROW, text.printable(frame.name)
+  local details = name .. ("  %s %s, %s"):format(format.number(box.weight), canvas.unit,
+    format.percent(box.weight, canvas.total))
+    .. (frame.module and "  " .. frame.module:match("[^/]*$") or "")
+  return BOX:format(box.start, box.weight, box.depth, utf8.len(name), text.xml(details),
+    coordinate(x), y, coordinate(width), ROW - 1, colour_of(frame), coordinate(x + 3), y + 12,
+    text.xml(shorten(name, math.floor((width - 6) / LETTER))))
+end
+
+---@param kinds table<string, boolean>
+---@return string
+local function draw_legend(kinds)
+  local parts, x = {}, WIDTH - MARGIN
+  for index = #KINDS, 1, -1 do
+    local palette = KINDS[index]
+    if kinds[palette.kind] then
+      x = x - 26 - 7 * #palette.label
+      parts[#parts + 1] = ('<rect x="%d" y="45" width="10" height="10" rx="2" fill="%s"/>'
+        .. '<text x="%d" y="54">%s</text>'):format(x + 12, blend(palette.kind, 0.5), x + 26,
+        palette.label)
+    end
+  end
+  return table.concat(parts, "\n")
+end
+
+---@param notes string[]
+---@return string[]
+local function wrap(notes)
+  local lines = {}
+  for _, note in ipairs(notes) do
+    lines[#lines + 1] = "Note:"
+    for word in text.printable(note):gmatch("[^ ]+") do
+      local fits = #lines[#lines] + #word < LETTERS_IN_NOTE
+      lines[fits and #lines or #lines + 1] = fits and lines[#lines] .. " " .. word or word
+    end
+  end
+  return lines
+end
+
+local DOCUMENT = [=[
+<?xml version="1.0" encoding="UTF-8"?>
+<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 $width $height" width="100%">
+<title>$title</title>
+<style>$style</style>
+<rect width="$width" height="$height" fill="#fff"/>
+<text id="heading" x="$margin" y="30">$title</text>
+<text x="$margin" y="54">$subtitle</text>
+$legend
+<g id="controls" class="hidden">
+<text id="reset" class="hidden" x="850" y="29" text-anchor="end">Reset zoom</text>
+<text id="matched" x="964" y="29" text-anchor="end"></text>
+<foreignObject x="974" y="11" width="210" height="30"><input xmlns="http://www.w3.org/1999/xhtml"
+ id="search" type="search" placeholder="Search" aria-label="Search"/></foreignObject>
+</g>
+<g id="frames" data-left="$margin" data-width="$inner" data-letter="$letter">
+$frames
+</g>
+<text id="details" x="$margin" y="$status"></text>
+$notes
+<script><![CDATA[
+$script]]></script>
+</svg>
+]=]
+
+--- Draws stacks, with callers below their callees.
+---@param stacks perfbpf.Stack[]
+---@param about { title: string, subtitle: string, unit: string, notes: string[] }
+---@return string svg
+function flamegraph.render(stacks, about)
+  local root = build_tree(stacks)
+  local canvas = { total = root.weight, unit = about.unit, boxes = {}, depth = 0, kinds = {} }
+  lay_out(canvas, root, 0, 0)
+  local frames, notes, bottom = {}, wrap(about.notes), HEADER + canvas.depth * ROW
+  for index, box in ipairs(canvas.boxes) do
+    frames[index] = draw_box(canvas, box)
+  end
+  for index, line in ipairs(notes) do
+    notes[index] = ('<text x="%d" y="%d">%s</text>')
+      :format(MARGIN, bottom + FOOTER + index * NOTE_ROW - 10, text.xml(line))
+  end
+  return (DOCUMENT:gsub("%$(%l+)", {
+    width = WIDTH, height = bottom + FOOTER + #notes * NOTE_ROW, margin = MARGIN,
+    inner = GRAPH_WIDTH, letter = coordinate(LETTER), status = bottom + 20,
+    title = text.xml(shorten(text.printable(about.title), 80)), subtitle = text.xml(about.subtitle),
+    legend = draw_legend(canvas.kinds), frames = table.concat(frames, "\n"),
+    notes = table.concat(notes, "\n"), style = page.STYLE, script = page.SCRIPT,
+  }))
+end
+
+return flamegraph

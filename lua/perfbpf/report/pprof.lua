@@ -1,0 +1,127 @@
+-- A profile as pprof's protocol buffer. The field numbers are those of its profile.proto.
+local text = require "perfbpf.report.text"
+
+local pprof = {}
+
+local PROFILE = {
+  sample_type = 1, sample = 2, mapping = 3, location = 4, ["function"] = 5, string_table = 6,
+  time_nanos = 9, duration_nanos = 10, period_type = 11, period = 12, comment = 13,
+}
+
+---@param value integer
+---@return string
+local function varint(value)
+  if math.ult(value, 0x80) then
+    return string.char(value)
+  end
+  return string.char(value & 0x7f | 0x80) .. varint(value >> 7)
+end
+
+---@param number integer
+---@param value integer|string a string is nested bytes
+---@return string
+local function field(number, value)
+  if type(value) == "string" then
+    return varint(number << 3 | 2) .. varint(#value) .. value
+  end
+  return varint(number << 3) .. varint(value)
+end
+
+--- A message, from its values in the order of their field numbers; false leaves one out.
+---@param values (integer|string|false)[]
+---@return string
+local function message(values)
+  for number, value in ipairs(values) do
+    values[number] = value and field(number, value) or ""
+  end
+  return table.concat(values)
+end
+
+--- One of the profile's tables: gives each key an id, and writes its entry when first asked.
+---@param output string[]
+---@param number integer
+---@param first_id integer
+---@param encode fun(key: any, id: integer): string
+---@return fun(key: any): integer
+local function numbering(output, number, first_id, encode)
+  local ids, next_id = {}, first_id
+  return function(key)
+    if not ids[key] then
+      ids[key], next_id = next_id, next_id + 1
+      local entry = field(number, encode(key, ids[key]))
+      output[#output + 1] = entry
+    end
+    return ids[key]
+  end
+end
+
+---@class perfbpf.report.PprofSource
+---@field traces perfbpf.tools.Trace[]
+---@field value_type string
+---@field value_unit string
+---@field period integer
+---@field started integer nanoseconds since 1970
+---@field duration integer nanoseconds
+---@field comments string[]
+---@field line_of fun(location: perfbpf.tools.Location): string?, integer?
+
+---@param output string[]
+---@param source perfbpf.report.PprofSource
+---@param string_id fun(key: string): integer
+---@return fun(location: perfbpf.tools.Location): integer
+local function location_numbering(output, source, string_id)
+  local build_ids, functions = {}, {}
+  -- Marked as having functions and lines, or pprof would look for the files and name them again.
+  local mapping_id = numbering(output, PROFILE.mapping, 1, function(module, id)
+    return message { id, 0, -1, 0, string_id(module), string_id(build_ids[module] or ""), 1, 1, 1 }
+  end)
+  local function_id = numbering(output, PROFILE["function"], 1, function(entry, id)
+    local frame = entry.frame
+    -- With no system name pprof shows the name as it is, and does not try to demangle it.
+    return message { id, string_id(frame.name), 0, string_id(entry.file), frame.line or 0 }
+  end)
+  return numbering(output, PROFILE.location, 1, function(location, id)
+    local frame, file, line = location.frame, source.line_of(location)
+    file = file or ""
+    functions[frame] = functions[frame] or {}
+    functions[frame][file] = functions[frame][file] or { frame = frame, file = file }
+    local module = frame.module or "[unknown]"
+    build_ids[module] = location.binary and location.binary.elf.build_id
+    local position = message { function_id(functions[frame][file]), line or 0 }
+    return message { id, mapping_id(module), location.address or 0, position }
+  end)
+end
+
+---@param source perfbpf.report.PprofSource
+---@return string bytes not yet compressed
+function pprof.encode(source)
+  local output = {}
+  local function put(name, value)
+    output[#output + 1] = field(PROFILE[name], value)
+  end
+  local string_id = numbering(output, PROFILE.string_table, 0, text.printable)
+  string_id("")
+  local location_id = location_numbering(output, source, string_id)
+  local value_type = message { string_id(source.value_type), string_id(source.value_unit) }
+  put("sample_type", message { string_id("samples"), string_id("count") })
+  put("sample_type", value_type)
+  for _, trace in ipairs(source.traces) do
+    local ids, locations = {}, trace.locations
+    for index = #locations, 2, -1 do
+      ids[#ids + 1] = varint(location_id(locations[index]))
+    end
+    local thread = message { string_id("thread"), string_id(locations[1].frame.name) }
+    local values = varint(trace.samples) .. varint(trace.events)
+    put("sample", message { table.concat(ids), values, thread })
+  end
+  put("period_type", value_type)
+  put("period", source.period)
+  put("time_nanos", source.started)
+  put("duration_nanos", source.duration)
+  for _, comment in ipairs(source.comments) do
+    put("comment", string_id(comment))
+  end
+  return table.concat(output)
+end
+
+return pprof

@@ -1,0 +1,130 @@
+-- Folds samples into a tree of stacks as they arrive, so that memory follows the number of distinct
+-- stacks and little is left to do at the end.
+local collector = {}
+
+-- A callchain's markers are the last 4095 addresses.
+local CONTEXT_KERNEL, CONTEXT_USER, CONTEXT_MAX = -128, -512, -4095
+local SAMPLES, EVENTS = 1, 2
+
+---@class perfbpf.tools.Trace
+---@field locations perfbpf.tools.Location[] the thread, then from the outermost call inwards
+---@field samples integer
+---@field events integer the sum of their periods
+
+---@class perfbpf.tools.Collector
+---@field namer perfbpf.tools.Namer
+---@field tree table by location, with each node's own samples and events at [1] and [2]
+---@field samples integer
+---@field period integer? that all samples share so far
+---@field period_varies boolean?
+---@field deepest integer how many addresses the kernel gives at most
+---@field too_deep integer samples that had as many
+---@field threads table<string, perfbpf.tools.Location>
+---@field scratch perfbpf.tools.Location[]
+local Collector = {}
+Collector.__index = Collector
+
+---@param namer perfbpf.tools.Namer
+---@param deepest integer
+---@return perfbpf.tools.Collector
+function collector.new(namer, deepest)
+  return setmetatable({
+    namer = namer, tree = {}, samples = 0, deepest = deepest, too_deep = 0, threads = {},
+    scratch = {},
+  }, Collector)
+end
+
+--- Fills the scratch list from the innermost call outwards, and gives its length.
+---@param record table a sample
+---@return integer
+function Collector:locate(record)
+  local namer, found, chain = self.namer, self.scratch, record.callchain
+  local process = namer.processes:get(record.pid)
+  local count, context, back = 0, nil, 0
+  for index = 1, #chain do
+    local address = chain[index]
+    if address < 0 and address >= CONTEXT_MAX then
+      context, back = address, 0
+    else
+      -- A return address may lie past the end of its caller, so step back into the call.
+      address = address - back
+      local location
+      if context == CONTEXT_USER then
+        location = process.memo[address] or namer:user_location(process, address)
+        if not location and back == 1 then
+          return count -- the frame pointer held something else, and the rest is noise
+        elseif not location then
+          namer.processes:discover(record.pid, record.tid)
+          location = namer:user_location(process, address)
+        end
+      elseif context == CONTEXT_KERNEL then
+        location = namer.in_kernel[address] or namer:kernel_location(address)
+      end
+      count, back = count + 1, 1
+      found[count] = location or namer:place("user")
+    end
+  end
+  self.too_deep = self.too_deep + (count >= self.deepest and 1 or 0)
+  return count
+end
+
+---@param record table a sample
+---@return perfbpf.tools.Location
+function Collector:thread_of(record)
+  local names = self.namer.processes.thread_names
+  if not names[record.tid] then
+    self.namer.processes:name_thread(record.tid)
+  end
+  local name = names[record.tid]
+  self.threads[name] = self.threads[name] or self.namer:place("thread", nil, name)
+  return self.threads[name]
+end
+
+--- Counts a sample whose stack is the first `count` locations of the scratch list.
+---@param record table
+---@param period integer
+---@param count integer
+function Collector:count(record, period, count)
+  local node, found = self.tree, self.scratch
+  if count == 0 then
+    count, found[1] = 1, self.namer:place("user")
+  end
+  found[count + 1] = self:thread_of(record)
+  for index = count + 1, 1, -1 do
+    local child = node[found[index]]
+    if not child then
+      child = { 0, 0 }
+      node[found[index]] = child
+    end
+    node = child
+  end
+  node[SAMPLES], node[EVENTS] = node[SAMPLES] + 1, node[EVENTS] + period
+  self.period_varies = self.period_varies or period ~= (self.period or period)
+  self.samples, self.period = self.samples + 1, period
+end
+
+---@param node table
+---@param path perfbpf.tools.Location[]
+---@param depth integer
+---@param traces perfbpf.tools.Trace[]
+local function walk(node, path, depth, traces)
+  if depth > 0 and node[SAMPLES] > 0 then
+    local locations = table.move(path, 1, depth, 1, {})
+    traces[#traces + 1] = { locations = locations, samples = node[SAMPLES], events = node[EVENTS] }
+  end
+  for location, child in next, node do
+    if location ~= SAMPLES and location ~= EVENTS then
+      path[depth + 1] = location
+      walk(child, path, depth + 1, traces)
+    end
+  end
+end
+
+---@return perfbpf.tools.Trace[]
+function Collector:traces()
+  local traces = {}
+  walk(self.tree, {}, 0, traces)
+  return traces
+end
+
+return collector

@@ -1,0 +1,234 @@
+-- pb.profile: samples stacks over one run.
+local check = require "perfbpf.util.check"
+local collector = require "perfbpf.tools.profile.collector"
+local core = require "perfbpf.native"
+local file = require "perfbpf.util.file"
+local format = require "perfbpf.report.format"
+local handle = require "perfbpf.util.handle"
+local namer = require "perfbpf.tools.profile.namer"
+local notes = require "perfbpf.util.notes"
+local progress = require "perfbpf.report.progress"
+local result = require "perfbpf.tools.profile.result"
+local sampler = require "perfbpf.tools.profile.sampler"
+local session = require "perfbpf.perf.session"
+
+local profile = {}
+
+local PROGRESS_SECONDS = 0.25
+local USUAL_DEPTH = 127
+
+--- How `pb.profile` samples. Without `frequency` or `period`, clocks and hardware events are
+--- sampled at 999 Hz, and other events every time.
+---@class perfbpf.ProfileOptions
+---@field frequency integer? samples a second
+---@field period integer? events between samples; nanoseconds for a clock
+---@field duration number? seconds; it may also stand in the target
+---@field inherit boolean? false leaves out later threads and children
+---@field lua boolean? false profiles a function without finding its Lua frames
+---@field pages integer? the size of each ring
+---@field progress boolean? whether to show progress on standard error; by default on a terminal
+---@field debug_directories string[]? that hold `.build-id/`; searched before /usr/lib/debug
+---@field strict boolean? refuse instead of falling back
+
+local RULES = {
+  frequency = check.range(1), period = check.range(1), duration = check.seconds,
+  inherit = "boolean", lua = "boolean", pages = require("perfbpf.perf.sampling").OPTIONS.pages,
+  progress = "boolean", debug_directories = require("perfbpf.symbols").check_directories,
+  strict = "boolean",
+}
+
+---@class perfbpf.tools.Run
+---@field event perfbpf.Event
+---@field options perfbpf.ProfileOptions
+---@field is_function boolean
+---@field guard perfbpf.Guard
+---@field namer perfbpf.tools.Namer
+---@field notes string[]
+---@field target perfbpf.perf.Target
+---@field spec perfbpf.event.Spec
+---@field set perfbpf.Set
+---@field reader perfbpf.Reader
+---@field collector perfbpf.tools.Collector
+---@field lua perfbpf.tools.LuaStacks?
+
+---@param run perfbpf.tools.Run
+local function collect_samples(run)
+  local attr = run.spec.attr
+  local deepest = attr.sample_max_stack > 0 and attr.sample_max_stack
+    or file.integer("/proc/sys/kernel/perf_event_max_stack") or USUAL_DEPTH
+  local samples, fixed_period = collector.new(run.namer, deepest), attr.sample_period
+  run.collector = samples
+  run.namer:follow(run.reader)
+  run.reader:on("sample", function(record)
+    local count = samples:locate(record)
+    count = run.lua and run.lua:splice(record, count) or count
+    samples:count(record, record.period or fixed_period, count)
+  end)
+end
+
+---@param reader perfbpf.Reader
+local function drain(reader)
+  repeat until reader:poll(0) == 0
+end
+
+---@param run perfbpf.tools.Run
+---@return perfbpf.core.Handle?
+local function watch_lua(run)
+  local rings, set = {}, run.set
+  for index, ring in ipairs(set.rings.list) do
+    rings[index] = ring.native
+  end
+  local lua = require("perfbpf.tools.profile.lua_stacks").new(run.collector)
+  -- Disabled meanwhile, or reading the ring would be sampled into it.
+  local watch = run.guard:hold(lua:watch(rings, set.rings.list[1].size // 4, function()
+    set:disable()
+    pcall(drain, run.reader)
+    set:enable()
+  end))
+  run.lua = watch and lua
+  return watch
+end
+
+---@param run perfbpf.tools.Run
+---@return perfbpf.perf.Hooks
+local function function_hooks(run)
+  local watch
+  run.namer.processes:discover(core.getpid(), core.gettid())
+  return {
+    start = function()
+      if run.options.lua ~= false then
+        watch = watch_lua(run)
+        if not watch then
+          local allowed, message, code = notes.fallback(run.notes, run.options.strict, "Lua "
+            .. "functions are not shown, because another hook (a debugger's, or a profile's) is set")
+          if not allowed then
+            return nil, message, code
+          end
+        end
+      end
+      return run.set:enable()
+    end,
+    stop = function()
+      run.set:disable()
+      return watch and watch:close()
+    end,
+  }
+end
+
+---@param run perfbpf.tools.Run
+---@return perfbpf.perf.Hooks
+local function loop_hooks(run)
+  local line, sources = run.guard:hold(progress.new(run.options.progress)), { run.reader }
+  local function describe(seconds)
+    return ("perfbpf: profiling, %d s, %s samples (Ctrl-C ends it)")
+      :format(seconds // 1, format.number(run.collector.samples))
+  end
+  if line.enabled then
+    sources[2] = run.guard:hold(require("perfbpf.io.timer").timer(PROGRESS_SECONDS, function()
+      line:update(describe)
+    end))
+  end
+  return {
+    sources = sources,
+    start = function() return run.set:enable() end,
+    stop = function()
+      line:close()
+      return run.set:disable()
+    end,
+  }
+end
+
+---@param run perfbpf.tools.Run
+---@param target perfbpf.perf.Target
+---@return perfbpf.perf.Hooks?, string?, integer?
+local function open(run, target)
+  local spec, set, reader, message, code
+  spec, message, code = sampler.spec(run.event, run.options, target)
+  if spec then
+    set, message, code = run.guard:hold(sampler.open(spec, target, run.options, run.is_function))
+  end
+  if set then
+    local is_new = run.is_function or target.child ~= nil and target.child:is_held()
+    reader, message, code = set:reader { ordered = true, existing = not is_new }
+  end
+  if not (spec and set and reader) then
+    return nil, message, code
+  end
+  run.target, run.spec, run.set, run.reader = target, spec, set, reader
+  collect_samples(run)
+  if target.kind == "cpus" and not set.descriptors[1].attr.exclude_kernel then
+    run.namer:load_kernel() -- now, or it would be the top of an idle machine's profile
+  end
+  return (run.is_function and function_hooks or loop_hooks)(run)
+end
+
+---@param run perfbpf.tools.Run
+---@param traces perfbpf.tools.Trace[]
+---@param lost integer
+local function add_notes(run, traces, lost)
+  for _, list in ipairs { run.set.notes, run.reader.notes } do
+    for _, sentence in ipairs(list) do
+      notes.adopt(run.notes, sentence)
+    end
+  end
+  if lost > 0 then
+    notes.add(run.notes, ("%s records were lost, so the shares may be off; sample less often, or "
+      .. "raise the option pages above %d"):format(format.number(lost), run.set.rings.pages))
+  end
+  for _, sentence in ipairs(require("perfbpf.tools.profile.caveats").find(traces, run.collector)) do
+    notes.add(run.notes, sentence)
+  end
+end
+
+---@param run perfbpf.tools.Run
+---@param fields table how the run went
+---@return perfbpf.Profile
+local function conclude(run, fields)
+  drain(run.reader)
+  run.namer:finish()
+  if run.lua then
+    run.lua:finish()
+    fields.method = run.lua.METHOD
+  end
+  fields.traces, fields.samples = run.collector:traces(), run.collector.samples
+  fields.lost, fields.notes = run.reader:stats().lost or 0, run.notes
+  fields.event, fields.rate = run.spec.name, sampler.rate(run.spec)
+  fields.target = run.is_function and "a Lua function" or tostring(run.target)
+  fields.unit = run.collector.period_varies and "events" or "samples"
+  fields.is_clock, fields.debug_directories = sampler.is_clock(run.spec), run.options.debug_directories
+  fields.started = os.time() - math.floor(fields.elapsed)
+  add_notes(run, fields.traces, fields.lost)
+  return result.new(fields)
+end
+
+--- Samples the stacks of a target on one event, until the command exits, the function returns, the
+--- duration passes or Ctrl-C is pressed. Given a Lua function, it shows Lua functions too.
+---@param event perfbpf.Event
+---@param target perfbpf.RunTarget|perfbpf.Child|function
+---@param options? perfbpf.ProfileOptions
+---@return perfbpf.Profile? profile
+---@return string? message
+---@return integer? errno
+function profile.profile(event, target, options)
+  options = check.options(options, "profile", RULES)
+  if options.frequency and options.period then
+    check.raise("profile: give frequency or period, not both")
+  end
+  local guard <close> = handle.guard()
+  local run = {
+    event = event, options = options, is_function = type(target) == "function", guard = guard,
+    namer = guard:hold(namer.new(options.debug_directories)), notes = {},
+  }
+  if run.is_function then
+    target = require("perfbpf.tools.profile.lua_stacks").enclose(target --[[@as function]])
+  end
+  local outcome, message, code = session.run(target, options, function(resolved)
+    return open(run, resolved)
+  end)
+  if not outcome then
+    return nil, message, code
+  end
+  return conclude(run, outcome)
+end
+
+return profile

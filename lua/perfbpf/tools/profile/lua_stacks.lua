@@ -1,0 +1,159 @@
+-- The Lua stack of each sample. The hook notes stacks and times; samples are matched to them by
+-- time when the ring is read.
+local core = require "perfbpf.native"
+local lua_names = require "perfbpf.tools.profile.lua_names"
+local processes = require "perfbpf.symbols.processes"
+
+local lua_stacks = {}
+
+local DEEPEST = 200
+-- Above `capture` and the callback is the function that the hook stopped in.
+local HOOKED_LEVEL = 3
+
+---@class perfbpf.tools.Mark
+---@field began integer when the hook came upon new samples
+---@field ended integer
+---@field stack perfbpf.tools.Location[] the innermost first
+
+---@class perfbpf.tools.LuaStacks
+---@field collector perfbpf.tools.Collector
+---@field marks table<integer, perfbpf.tools.Mark> a queue, from `first` to `last`
+---@field first integer
+---@field last integer
+---@field known table<any, table<integer, perfbpf.tools.Location>> by source, then by lines
+---@field infos table<perfbpf.tools.Location, debuginfo>
+---@field thread thread that runs the function
+---@field interpreter string? the path of its module
+---@field own perfbpf.tools.Location[] the stack of samples that fell in the profiler itself
+local LuaStacks = {}
+LuaStacks.__index = LuaStacks
+
+LuaStacks.METHOD = "Lua functions come from a hook, which reads the Lua stack at the first call or "
+  .. "return after a sample.\nIt slows calls down; lua = false gives native stacks alone."
+
+---@param collector perfbpf.tools.Collector
+---@return perfbpf.tools.LuaStacks
+function lua_stacks.new(collector)
+  return setmetatable({
+    collector = collector, marks = {}, first = 1, last = 0, known = {}, infos = {},
+    thread = coroutine.running(),
+    own = { collector.namer:place("lua", "[lua]", "[profiler]") },
+  }, LuaStacks)
+end
+
+---@param ... any
+---@return any ...
+local function pass(...)
+  return ...
+end
+
+--- A stack ends at this frame, so it makes no tail call. A parameter would lend its name.
+---@param ... function
+---@return any ...
+local function outermost(...)
+  return pass((...)())
+end
+
+--- The function to run in the place of the profiled one.
+---@param fn function
+---@return function
+function lua_stacks.enclose(fn)
+  return function() return outermost(fn) end
+end
+
+--- All the closures of one function share a location.
+---@param info debuginfo
+---@return perfbpf.tools.Location
+function LuaStacks:location_of(info)
+  local source = info.what == "C" and info.func or info.source
+  local lines = info.linedefined << 32 | info.lastlinedefined
+  self.known[source] = self.known[source] or {}
+  local location = self.known[source][lines] or { frame = self.own[1].frame }
+  self.known[source][lines] = location
+  if not self.infos[location] or info.name and not self.infos[location].name then
+    self.infos[location] = info
+  end
+  return location
+end
+
+---@param self perfbpf.tools.LuaStacks
+---@param has_entered boolean true if the innermost function has only just been called
+---@param replaced function? what a tail call took the place of
+---@return perfbpf.tools.Location[]
+local function capture(self, has_entered, replaced)
+  local stack = { replaced and self:location_of(debug.getinfo(replaced, "Sf")) }
+  local level, root = HOOKED_LEVEL + (has_entered and 1 or 0), "[deeper calls]"
+  while #stack < DEEPEST do
+    local info = debug.getinfo(level, "Snf")
+    if not info and coroutine.running() == self.thread then
+      return self.own -- before the function, or after it
+    elseif not info then
+      root = "[coroutine]"
+      break
+    elseif info.func == outermost then
+      return stack[1] and stack or self.own
+    end
+    stack[#stack + 1], level = self:location_of(info), level + 1
+  end
+  stack[#stack + 1] = self.collector.namer:place("lua", "[lua]", root)
+  return stack
+end
+
+--- Starts the hook. Gives nil if that would displace another.
+---@param rings table[]
+---@param drain_after integer bytes
+---@param drain function reads the rings
+---@return perfbpf.core.Handle?
+function LuaStacks:watch(rings, drain_after, drain)
+  local drained = 0
+  return core.watch_lua(rings, function(written, has_entered, replaced)
+    local mark = { began = core.now() }
+    mark.stack = capture(self, has_entered, replaced)
+    self.marks[self.last + 1], self.last = mark, self.last + 1
+    mark.ended = math.maxinteger
+    if written - drained >= drain_after then
+      drained = written
+      drain()
+    end
+    mark.ended = core.now()
+  end)
+end
+
+---@param time integer
+---@return perfbpf.tools.Location[]
+function LuaStacks:stack_at(time)
+  local mark = self.marks[self.first]
+  while mark and mark.ended < time do
+    self.marks[self.first], self.first = nil, self.first + 1
+    mark = self.marks[self.first]
+  end
+  return mark and time < mark.began and mark.stack or self.own
+end
+
+--- Puts the Lua stack in the place of the interpreter's frames, and of all that called it.
+---@param record table a sample
+---@param count integer of native locations in the collector's scratch list
+---@return integer count
+function LuaStacks:splice(record, count)
+  local found, kept = self.collector.scratch, 0
+  if not self.interpreter then
+    local process = self.collector.namer.processes:get(record.pid)
+    local mapping = processes.mapping_at(process, core.interpreter_address())
+    self.interpreter = mapping and mapping.path
+  end
+  while kept < count and found[kept + 1].frame.module ~= self.interpreter do
+    kept = kept + 1
+  end
+  local stack = self:stack_at(record.time)
+  table.move(stack, 1, #stack, kept + 1, found)
+  return kept + #stack
+end
+
+function LuaStacks:finish()
+  local names = lua_names.new()
+  for location, info in pairs(self.infos) do
+    location.frame = names:frame(info)
+  end
+end
+
+return lua_stacks

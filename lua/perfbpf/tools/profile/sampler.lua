@@ -1,0 +1,101 @@
+-- Opens an event for sampling stacks.
+local Set = require "perfbpf.perf.set"
+local core = require "perfbpf.native"
+local errno = require "perfbpf.util.errno"
+local event = require "perfbpf.event"
+local format = require "perfbpf.report.format"
+
+local sampler = {}
+
+local DEFAULT_FREQUENCY = 999
+local SOFTWARE, CPU_CLOCK, TASK_CLOCK = 1, 0, 1
+local SIDE_BAND = { "mmap", "mmap2", "comm", "comm_exec", "task", "ksymbol" }
+
+-- The usual ring cannot hold what a fast rate writes while symbols load, or what a function writes
+-- while nothing reads.
+local FAST_FREQUENCY, FAST_BYTES, FUNCTION_BYTES = 2000, 4 << 20, 16 << 20
+
+---@param spec perfbpf.event.Spec
+---@return boolean
+function sampler.is_clock(spec)
+  local attr = spec.attr
+  return attr.type == SOFTWARE and (attr.config == CPU_CLOCK or attr.config == TASK_CLOCK)
+end
+
+---@param spec perfbpf.event.Spec
+---@param attr perfbpf.Attr
+---@param options perfbpf.ProfileOptions
+local function configure(spec, attr, options)
+  local is_continuous = sampler.is_clock(spec) or spec.kind == "hardware" or spec.kind == "pmu"
+  if options.period then
+    attr.sample_period = options.period
+  elseif options.frequency or attr.sample_period == 0 and is_continuous then
+    attr.sample_freq = options.frequency or DEFAULT_FREQUENCY
+  elseif attr.sample_period == 0 then
+    attr.sample_period = 1
+  end
+  -- With any other fixed period, asking for it makes a software event sample every hit.
+  local has_period = attr.freq or attr.sample_period == 1
+  attr.sample_type = { "tid", "callchain", has_period and "period" or nil }
+  for _, bit in ipairs(SIDE_BAND) do
+    attr[bit] = true
+  end
+  attr.build_id = false -- it takes the place of the inode, by which files are recognised
+end
+
+--- Resolves the event, and sets its rate and what it records.
+---@param given perfbpf.Event
+---@param options perfbpf.ProfileOptions
+---@param target perfbpf.perf.Target
+---@return perfbpf.event.Spec?, string?, integer?
+function sampler.spec(given, options, target)
+  local pid = (target.kind == "process" or target.kind == "thread") and (target.pid or target.tid)
+  local spec, message, code = event.parse_one(given, { pid = pid or nil })
+  if not spec then
+    return nil, message, code
+  elseif spec.kind == "tool" then
+    return nil, ("'%s' cannot be sampled, as it is no kernel event; use cpu-clock"):format(spec.name),
+      errno.EINVAL
+  end
+  for _, variant in ipairs(spec.variants) do
+    configure(spec, variant.attr, options)
+  end
+  return spec
+end
+
+--- A phrase such as "at 999 Hz".
+---@param spec perfbpf.event.Spec
+---@return string
+function sampler.rate(spec)
+  local period = spec.attr.sample_period
+  if spec.attr.freq then
+    return ("at %s Hz"):format(format.number(spec.attr.sample_freq))
+  elseif sampler.is_clock(spec) then
+    return "every " .. format.duration(period)
+  end
+  return period == 1 and "(every one)" or ("(one in %s)"):format(format.number(period))
+end
+
+--- Opens the event, disabled unless it waits for a child's exec.
+---@param spec perfbpf.event.Spec
+---@param target perfbpf.perf.Target
+---@param options perfbpf.ProfileOptions
+---@param is_function boolean
+---@return perfbpf.Set?, string?, integer?
+function sampler.open(spec, target, options, is_function)
+  local is_fast = spec.attr.freq and spec.attr.sample_freq > FAST_FREQUENCY
+  local bytes = is_function and FUNCTION_BYTES or is_fast and FAST_BYTES
+  local settings = {
+    strict = options.strict, inherit = options.inherit,
+    enabled = target.child ~= nil and target.child:is_held(),
+    pages = options.pages or bytes and bytes // core.page_size() or nil,
+  }
+  local set, message, code = Set.open_specs({ spec }, target, settings)
+  if settings.pages ~= options.pages and (code == errno.EPERM or code == errno.ENOMEM) then
+    settings.pages = nil
+    return Set.open_specs({ spec }, target, settings)
+  end
+  return set, message, code
+end
+
+return sampler
