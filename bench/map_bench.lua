@@ -6,7 +6,8 @@ local ENTRIES = 1000000
 local TOTAL = ENTRIES * (ENTRIES + 1) // 2
 
 local peer = harness.module("map_batch")
-local map <close> = assert(pb.map { type = "hash", key = "u64", value = "u64", max_entries = ENTRIES })
+local map <close> =
+  assert(pb.map { type = "hash", key = "u64", value = "u64", max_entries = ENTRIES })
 peer.fill(map:fileno(), ENTRIES)
 
 local function total_in_lua()

@@ -9,7 +9,8 @@ local GETPPID = "syscalls:sys_enter_getppid"
 
 local function load(name, constants)
   needs.bpf()
-  return assert(pb.load { path = support.BUILD .. "/bpf/" .. name .. ".bpf.o", constants = constants })
+  return assert(
+    pb.load { path = support.BUILD .. "/bpf/" .. name .. ".bpf.o", constants = constants })
 end
 
 local function spawn(...)
@@ -17,7 +18,8 @@ local function spawn(...)
 end
 
 local function faults(fields)
-  local attr = pb.attr { type = "software", config = 2, sample_period = 1, sample_type = { "addr" } }
+  local attr =
+    pb.attr { type = "software", config = 2, sample_period = 1, sample_type = { "addr" } }
   for name, value in pairs(fields or {}) do
     attr[name] = value
   end
@@ -67,7 +69,8 @@ describe("1,000 fresh pages of one region", function()
       local child <close> = spawn("touch", 1000)
       local attr = faults(fields)
       local before = attr:bytes()
-      local link = assert(object.programs.on_sample:attach_perf_event_raw(attr, { pid = child.pid }))
+      local link =
+        assert(object.programs.on_sample:attach_perf_event_raw(attr, { pid = child.pid }))
       assert(child:wait())
       assert.equal(1000, object.maps.regions:get(REGION))
       assert.same(page_addresses(1000), sorted_field(assert(link:reader()), "addr"))
@@ -138,7 +141,8 @@ describe("an attachment that cannot work", function()
       [{ config = 3, exclude_kernel = true }] = "only in the kernel",
       [{ disabled = true, enable_on_exec = true }] = "give a pid",
     } do
-      support.contains(support.refusal(object.programs.on_sample:attach_perf_event_raw(faults(fields))),
+      support.contains(
+        support.refusal(object.programs.on_sample:attach_perf_event_raw(faults(fields))),
         "'on_sample'", "never fire", reason)
     end
     support.contains(support.refusal(object.programs.on_sample:attach_perf_event("cs:u", "self")),
@@ -151,9 +155,12 @@ describe("an attachment that cannot work", function()
     local hits <close> = load("hits")
     local regions <close> = load("regions")
     local tracing, sampling = hits.programs.on_tracepoint, regions.programs.on_sample
-    support.contains(support.refusal(tracing:attach_perf_event("page-faults")), "tracepoint", "perf_event")
-    support.contains(support.refusal(tracing:attach_perf_event_raw(faults())), "tracepoint", "perf_event")
-    support.contains(support.refusal(sampling:attach_perf_event(GETPPID)), "tracepoint", "perf_event")
+    support.contains(support.refusal(tracing:attach_perf_event("page-faults")), "tracepoint",
+      "perf_event")
+    support.contains(support.refusal(tracing:attach_perf_event_raw(faults())), "tracepoint",
+      "perf_event")
+    support.contains(support.refusal(sampling:attach_perf_event(GETPPID)), "tracepoint",
+      "perf_event")
   end)
 
   it("is refused when a C program cannot honour the target", function()
@@ -162,13 +169,15 @@ describe("an attachment that cannot work", function()
     local child <close> = spawn("getppid", 1)
     local program = object.programs.on_tracepoint
     support.contains(support.refusal(program:attach_perf_event(GETPPID, child)), "pb.probe")
-    support.contains(support.refusal(program:attach_perf_event_raw(GETPPID, { pid = child.pid })), "pb.probe")
+    support.contains(support.refusal(program:attach_perf_event_raw(GETPPID, { pid = child.pid })),
+      "pb.probe")
     support.contains(support.refusal(object.programs.on_raw:attach(child)), "every task")
   end)
 
   it("raises for a misspelt option", function()
     local object <close> = load("regions")
-    support.raises(function() object.programs.on_sample:attach_perf_event_raw(faults(), { pdi = 0 }) end,
+    support.raises(
+      function() object.programs.on_sample:attach_perf_event_raw(faults(), { pdi = 0 }) end,
       "did you mean 'pid'")
   end)
 end)
@@ -176,7 +185,8 @@ end)
 describe("a tracing program", function()
   local function load_hits(child)
     needs.tracepoints()
-    local object = load("hits", { getppid_number = select(2, core.uname()) == "x86_64" and 110 or 173 })
+    local object =
+      load("hits", { getppid_number = select(2, core.uname()) == "x86_64" and 110 or 173 })
     object.globals.wanted_pid = child.pid
     return object
   end
@@ -217,7 +227,8 @@ describe("a tracing program", function()
     local child <close> = spawn("getppid", 10)
     local object <close> = load_hits(child)
     local prefix = select(2, core.uname()) == "x86_64" and "__x64" or "__arm64"
-    local link = assert(object.programs.on_probe:attach_perf_event("kprobe:" .. prefix .. "_sys_getppid"))
+    local link =
+      assert(object.programs.on_probe:attach_perf_event("kprobe:" .. prefix .. "_sys_getppid"))
     assert(child:wait())
     assert.equal(10, object.globals.probe_hits)
     support.contains(support.refusal(link:read()), "count = true")
@@ -245,7 +256,8 @@ describe("a tracing program", function()
       #include <bpf/usdt.bpf.h>
       char LICENSE[] SEC("license") = "Dual MIT/GPL";
       int hits;
-      SEC("usdt") int on_usdt(struct pt_regs *ctx) { hits += bpf_usdt_arg_cnt(ctx) > 0; return 0; }]] })
+      SEC("usdt") int on_usdt(
+        struct pt_regs *ctx) { hits += bpf_usdt_arg_cnt(ctx) > 0; return 0; }]] })
     local child <close> = assert(pb.spawn { probed, "usdt", 5 })
     assert(object.programs.on_usdt:attach_perf_event("usdt:" .. probed .. ":demo:tick", child))
     assert(child:wait())

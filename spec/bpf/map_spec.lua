@@ -39,7 +39,8 @@ describe("a map", function()
   end)
 
   it("explains a refused write", function()
-    local map <close> = new { type = "hash", key = "u8", value = "u8", max_entries = 1, name = "few" }
+    local map <close> =
+      new { type = "hash", key = "u8", value = "u8", max_entries = 1, name = "few" }
     assert.equal(errno.ENOENT, select(2, support.refusal(map:set(1, 1, "exist"))))
     assert(map:set(1, 1, "noexist"))
     assert.equal(errno.EEXIST, select(2, support.refusal(map:set(1, 1, "noexist"))))
@@ -105,7 +106,8 @@ describe("a map", function()
     needs.cpus(2)
     local value = { { "n", "u64" }, { "comm", "char[4]" }, { "bins", "u8[2]" } }
     local map <close> = new { type = "percpu_array", value = value, max_entries = 1 }
-    assert(map:set(0, { [0] = { n = 1, bins = { 200, 1 } }, { n = 2, comm = "ls", bins = { 200 } } }))
+    assert(
+      map:set(0, { [0] = { n = 1, bins = { 200, 1 } }, { n = 2, comm = "ls", bins = { 200 } } }))
     assert.same({ n = 3, comm = "ls", bins = { 400, 1 } }, map:sum(0))
   end)
 
@@ -176,7 +178,8 @@ describe("a map", function()
     end
     local output = support.shell("unshare -m sh -c " .. support.quote(table.concat({
       "mount -t bpf bpf " .. dir.path,
-      lua "local m = pb.map { type = 'hash', key = 'char[4]', value = 's16' } m:set('a', -2) m:pin(path)",
+      lua "local m = pb.map { type = 'hash', key = 'char[4]', value = 's16' } \z
+        m:set('a', -2) m:pin(path)",
       lua "print(assert(pb.map { pinned = path }):get 'a')",
     }, " && ")))
     assert.equal("-2\n", output)
@@ -187,7 +190,8 @@ describe("a map", function()
 
   it("raises for mistakes in the call", function()
     for options, text in pairs {
-      [{ type = "hsah" }] = "did you mean 'hash'", [{ type = "hash", value = "u8" }] = "needs a key",
+      [{ type = "hsah" }] = "did you mean 'hash'", [{ type = "hash", value = "u8" }] =
+        "needs a key",
       [{ type = "hash", key = "u8", value = "u8", max_entires = 1 }] = "'max_entries'",
       [{ type = "array", value = "u8" }] = "needs max_entries", [{}] = "needs a type",
       [{ type = "array", key = "u64", value = "u8", max_entries = 1 }] = "must be u32",

@@ -92,6 +92,20 @@ describe("an object", function()
       support.contains(support.refusal(pb.load { bytes = bytes:sub(1, size) }), "truncated")
     end
   end)
+
+  it("never crashes when damaged", function()
+    needs.bpf()
+    local bytes = assert(file.read(SHAPES))
+    local btf, refused = assert(bytes:find("\x9f\xeb\1", 1, true)), 0
+    math.randomseed(tonumber(os.getenv("PERFBPF_SEED")) or 1)
+    for _ = 1, 200 do
+      local at = math.random(btf, #bytes)
+      local damaged = bytes:sub(1, at - 1) .. string.char(math.random(0, 255)) .. bytes:sub(at + 1)
+      local returned, object = pcall(pb.load, { bytes = damaged })
+      refused = refused + (returned and object and object:close() and 0 or 1)
+    end
+    assert.is_true(refused > 20)
+  end)
 end)
 
 describe("C source", function()
@@ -141,7 +155,7 @@ typedef struct { short m; } other_t;
 typedef struct { int gone; } absent_t;
 #endif
 struct { __uint(type, BPF_MAP_TYPE_RINGBUF); __uint(max_entries, 65536); } ring SEC(".maps");
-SEC("raw_tp") int f(void *c) { struct event e = { -4 }; return bpf_ringbuf_output(&ring, &e, 4, 0); }
+SEC("raw_tp") int f() { struct event e = { -4 }; return bpf_ringbuf_output(&ring, &e, 4, 0); }
 ]] })
     local ring = object.maps.ring
     assert.equal(2, ring:payload_type("other_t").size)
@@ -164,7 +178,7 @@ SEC("raw_tp") int f(void *c) { struct event e = { -4 }; return bpf_ringbuf_outpu
     assert(file.write(dir.path .. "/head.h", HEAD))
     assert(file.write(dir.path .. "/bad.c", [[
 #include "head.h"
-struct { __uint(type, 1); __uint(max_entries, 1); __type(key, int); __type(value, int); } m SEC(".maps");
+struct { __uint(type, 1); __uint(max_entries, 1); int *key, *value; } m SEC(".maps");
 SEC("raw_tp") int careless(void *ctx) {
   int key = 0, *value = bpf_map_lookup_elem(&m, &key);
   return *value;

@@ -1,7 +1,8 @@
 -- The body of the layout fuzzer. An error that escapes from here is a finding.
 local core = require "perfbpf.native"
 
-local KINDS = { "int", "int", "bool", "float", "string", "bytes", "array", "struct", "union", "dynamic" }
+local KINDS =
+  { "int", "int", "bool", "float", "string", "bytes", "array", "struct", "union", "dynamic" }
 local NAMES = { "a", "b", "c", "d" }
 local DEEPEST = 4
 

@@ -12,7 +12,8 @@ describe("field lists", function()
     assert.equal(("<Bxxxxxxxi8I2xxxxxx"):pack(1, 2, 3), padded:encode { a = 1, b = 2, c = 3 })
     assert.equal(11, layout { { "a", "u8" }, { "b", "u64" }, { "c", "u16" }, packed = true }:size())
     -- A bit field starts a new unit rather than straddle two.
-    local bits = layout { { "a", "u8", bits = 5 }, { "b", "u8", bits = 5 }, { "c", "u32", bits = 4 } }
+    local bits =
+      layout { { "a", "u8", bits = 5 }, { "b", "u8", bits = 5 }, { "c", "u32", bits = 4 } }
     assert.equal("\31\225\1\0", bits:encode { a = 31, b = 1, c = 15 })
   end)
 
@@ -88,7 +89,8 @@ describe("the codec", function()
   end)
 
   it("names the member at fault", function()
-    local nested = layout { { "points", { array = { { "left", "s8" } }, count = 2 } }, { "on", "bool" } }
+    local nested =
+      layout { { "points", { array = { { "left", "s8" } }, count = 2 } }, { "on", "bool" } }
     for value, text in pairs {
       [{ points = { {}, { left = "1" } } }] = "value.points[2].left must be an integer, got string",
       [{ points = { { lfet = 1 } } }] = "has no field 'lfet'; did you mean 'left'?",
@@ -103,7 +105,8 @@ describe("the codec", function()
   it("finds members by path", function()
     local nested = layout { { "points", { array = { { "x", "s8" } }, count = 2 } } }
     assert.is_true(nested:has "points.2.x")
-    for _, path in ipairs { "points.3.x", "points.0", "points.x", "point", "points.1.x.y", "points." } do
+    for _,
+      path in ipairs { "points.3.x", "points.0", "points.x", "point", "points.1.x.y", "points." } do
       assert.is_false(nested:has(path))
     end
   end)
@@ -123,15 +126,18 @@ describe("the codec", function()
 end)
 
 describe("random types", function()
-  local SCALARS = { "u8", "s8", "u16", "s16", "u32", "s32", "u64", "s64", "bool", "char[5]", "u16[3]" }
+  local SCALARS =
+    { "u8", "s8", "u16", "s16", "u32", "s32", "u64", "s64", "bool", "char[5]", "u16[3]" }
 
   local function random_fields(depth)
     local fields = { packed = math.random(4) == 1 }
     for index = 1, math.random(5) do
       local name = SCALARS[math.random(#SCALARS)]
       local width = tonumber(name:match("^[us](%d+)$"))
-      fields[index] = depth < 3 and math.random(5) == 1 and { "f" .. index, random_fields(depth + 1) }
-        or { "f" .. index, name, bits = width and math.random(2) == 1 and math.random(width) or nil }
+      fields[index] =
+        depth < 3 and math.random(5) == 1 and { "f" .. index, random_fields(depth + 1) }
+        or { "f" .. index, name,
+          bits = width and math.random(2) == 1 and math.random(width) or nil }
     end
     return fields
   end

@@ -16,6 +16,7 @@ local attach = {}
 ---@field pages? integer The size of each CPU's ring, for `link:reader()`.
 ---@field count? boolean Whether `link:read()` works: by default on tracepoints, but not on probes, where it takes a second probe.
 ---@field strict? boolean Turns fallbacks into refusals.
+
 attach.OPTIONS = {
   period = check.range(1), frequency = check.range(1), pages = check.range(1), count = "boolean",
   strict = "boolean",
@@ -39,7 +40,7 @@ local function add_sampling_defaults(spec, attr, program, options)
     attr.sample_period = options.period
   elseif options.frequency then
     attr.sample_freq = options.frequency
-  elseif attr.sample_period == 0 and not spec.given.sample_period and not spec.given.sample_freq then
+  elseif attr.sample_period == 0 and not (spec.given.sample_period or spec.given.sample_freq) then
     if rules.is_continuous(spec) then
       attr.sample_freq = DEFAULT_FREQUENCY
     else
@@ -85,7 +86,10 @@ end
 ---@param samples boolean
 ---@return perfbpf.Set?, string?, integer?
 local function open_events(job, specs, programs, samples)
-  local options = { strict = job.options.strict, pages = job.options.pages, rings = samples and nil }
+  local options = {
+    strict = job.options.strict, rings = samples and nil,
+    pages = job.options.pages or rules.default_pages(programs[specs[1].variants[1]]),
+  }
   if not rules.is_tracing(specs[1]) then
     ---@param descriptor table
     function options.prepare(descriptor)
@@ -116,12 +120,12 @@ function attach.link(specs, target, options, program_for)
     end
     for _, variant in ipairs(spec.variants) do
       local program, message, code, log = program_for(variant, spec)
-      local prepared = program
-      if program then
-        prepared, message, code = prepare_variant(job, spec, variant, program)
-      end
-      if not prepared then
+      if not program then
         return nil, message, code, log
+      end
+      local prepared, reason, failure = prepare_variant(job, spec, variant, program)
+      if not prepared then
+        return nil, reason, failure
       end
       programs[#programs + 1] = not by_variant[program] and program or nil
       by_variant[variant], by_variant[program] = program, program
@@ -175,9 +179,9 @@ function attach.event(program, event, where, given)
   if not target then
     return nil, message, code
   end
+  local pid = target.kind == "process" and target.pid or target.kind == "thread" and target.tid
   local specs
-  specs, message, code = require("perfbpf.event").parse(event,
-    { pid = target.kind == "process" and target.pid or target.kind == "thread" and target.tid or nil })
+  specs, message, code = require("perfbpf.event").parse(event, { pid = pid or nil })
   if not specs then
     return nil, message, code
   end

@@ -114,10 +114,10 @@ end
 
 --- Rings are mapped before the events start, or their first samples would be gone.
 ---@param set perfbpf.Set
----@param options table
-local function map_rings(set, options)
-  local rings, message = require("perfbpf.perf.sampling").map(set.descriptors,
-    { pages = options.pages }, set.notes)
+---@param pages integer?
+local function map_rings(set, pages)
+  local sampling = require "perfbpf.perf.sampling"
+  local rings, message = sampling.map(set.descriptors, { pages = pages }, set.notes)
   set.rings = rings
   if not rings then
     notes.add(set.notes, "link:reader() will miss the samples from before its call: " .. message)
@@ -134,20 +134,21 @@ local function attach_spec(program, spec, options)
     return rules.refuse(program, spec, reason, fault)
   end
   local guard <close>, list, is_tracing = handle.guard(), {}, rules.is_tracing(spec)
-  local descriptors, message, code = note_reach(program, spec, options, list)
-  if descriptors then
+  local allowed, message, code = note_reach(program, spec, options, list)
+  local descriptors
+  if allowed then
     descriptors, message, code = open_events(spec, options, guard)
   end
-  if type(descriptors) ~= "table" then
+  if not descriptors then
     return nil, message, code
   end
   local set = guard:hold(require("perfbpf.perf.set").adopt(descriptors, {}))
   local samples = not is_tracing and program.passes_samples ~= false
   if samples then
-    map_rings(set, options)
+    map_rings(set, options.pages or rules.default_pages(program))
   end
   for index, descriptor in ipairs(descriptors) do
-    local done = true
+    local done = true ---@type boolean?
     if index == 1 or not is_tracing then
       done, message, code = rules.set_program(program, spec, descriptor.event)
     end
@@ -172,7 +173,7 @@ end
 ---@return perfbpf.Link?, string?, integer?
 function attach_raw.attach(program, attr, given)
   local options = read_options(given)
-  local own, message, code = attr, nil, nil
+  local own, message, code = attr, nil, nil ---@type perfbpf.Attr?, string?, integer?
   if not core.is_attr(attr) then
     own, message, code = events.attr(attr)
   end
@@ -185,8 +186,8 @@ function attach_raw.attach(program, attr, given)
   end
   -- A program that is compiled for its event also compiles its target in.
   local tid = options.pid == 0 and core.gettid() or options.pid > 0 and options.pid or nil
-  return program:attach_perf_event(own, { tid = tid, cpu = options.cpu >= 0 and options.cpu or "all" },
-    { strict = options.strict })
+  local target = { tid = tid, cpu = options.cpu >= 0 and options.cpu or "all" }
+  return program:attach_perf_event(own, target, { strict = options.strict })
 end
 
 return attach_raw

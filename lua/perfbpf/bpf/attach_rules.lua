@@ -1,10 +1,11 @@
--- Which attachments cannot work. The kernel accepts some of them, and gives a bare EINVAL for the rest.
+-- Which attachments cannot work. The kernel accepts some, and gives a bare EINVAL for the rest.
 local errno = require "perfbpf.util.errno"
 local refusal = require "perfbpf.bpf.refusal"
 
 local attach_rules = {}
 
 local SOFTWARE, CPU_CLOCK, TASK_CLOCK = 1, 0, 1
+local SMALL_RING_PAGES = 64
 local NEVER_OVERFLOWS = { [9] = "dummy", [10] = "bpf-output" }
 local ONLY_IN_KERNEL = { [3] = true, [4] = true, [11] = true } -- switches and migrations
 
@@ -28,6 +29,13 @@ function attach_rules.is_continuous(spec)
     return spec.attr.config == CPU_CLOCK or spec.attr.config == TASK_CLOCK
   end
   return spec.kind == "hardware" or spec.kind == "pmu"
+end
+
+--- Few C programs let samples through, so their rings stay small unless asked for.
+---@param program perfbpf.Program
+---@return integer?
+function attach_rules.default_pages(program)
+  return not program.passes_samples and SMALL_RING_PAGES or nil
 end
 
 ---@param program perfbpf.Program
@@ -77,13 +85,13 @@ end
 ---@param target string
 ---@return string
 function attach_rules.unhonoured(spec, target)
-  return ("the kernel runs a program on a %s for every task and CPU, not only for %s; use pb.probe, "
-    .. "which compiles the filter in, or give no target and filter with bpf_get_current_pid_tgid()")
-    :format(spec.kind, target)
+  return ("the kernel runs a program on a %s for every task and CPU, not only for %s; use "
+    .. "pb.probe, which compiles the filter in, or give no target and filter with "
+    .. "bpf_get_current_pid_tgid()"):format(spec.kind, target)
 end
 
 local SET_REMEDIES = {
-  [errno.EPROTO] = 'a program that takes stacks on a precise event needs "callchain" in sample_type',
+  [errno.EPROTO] = 'to take stacks on a precise event, put "callchain" in sample_type',
   [errno.EACCES] = "the program reads past the end of this tracepoint's fields",
   [errno.EEXIST] = "the program is already attached there",
   [errno.E2BIG] = "a tracepoint or probe holds at most 64 programs",

@@ -10,6 +10,7 @@ local targets = require "perfbpf.perf.target"
 local attach_tracing = {}
 
 local IN_USER_SPACE = { uprobe = true, uretprobe = true, usdt = true }
+local IS_PROCESS = { process = true, child = true }
 
 ---@param target perfbpf.perf.Target
 ---@return boolean
@@ -26,7 +27,7 @@ function attach_tracing.task_of(job, program, spec)
   local target, in_user_space = job.target, IN_USER_SPACE[spec.kind]
   if job.options.filtered or is_everything(target) then
     return in_user_space and job.options.filtered and target.tid or -1
-  elseif not in_user_space or target.cpus or target.kind ~= "process" and target.kind ~= "child" then
+  elseif not in_user_space or target.cpus or not IS_PROCESS[target.kind] then
     local reason = rules.unhonoured(spec, targets.describe(target))
     return rules.refuse(program, spec, reason, errno.EOPNOTSUPP)
   end
@@ -51,7 +52,8 @@ function attach_tracing.attach(job, spec, variant, program)
   attr.disabled, attr.inherit = true, false
   local event, _, failure = job.guard:hold(core.perf_event_open(attr, pid, cpu, nil, 0))
   if not event then
-    return nil, require("perfbpf.perf.diagnose").explain(spec, attr, pid, cpu, nil, failure), failure
+    local explain = require("perfbpf.perf.diagnose").explain
+    return nil, explain(spec, attr, pid, cpu, nil, failure), failure
   end
   return rules.set_program(program, spec, event)
 end

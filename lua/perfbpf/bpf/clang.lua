@@ -116,10 +116,8 @@ local function command_line(program, directory, options)
   for _, flags in ipairs { define_flags(options.defines or {}), options.cflags or {} } do
     table.move(flags, 1, #flags, #words + 1, words)
   end
-  for _, word in ipairs { "-c", directory .. "/" .. clang.SOURCE_NAME, "-o", directory .. "/out" } do
-    words[#words + 1] = word
-  end
-  return words
+  local files = { "-c", directory .. "/" .. clang.SOURCE_NAME, "-o", directory .. "/out" }
+  return table.move(files, 1, #files, #words + 1, words)
 end
 
 ---@param words string[]
@@ -205,7 +203,8 @@ function clang.compile(source, options)
     return bytes
   end
   local name = options.path or clang.SOURCE_NAME
-  log = log:gsub((directory .. "/" .. clang.SOURCE_NAME):gsub("%p", "%%%0"), function() return name end)
+  local copy = (directory .. "/" .. clang.SOURCE_NAME):gsub("%p", "%%%0")
+  log = log:gsub(copy, function() return name end)
   return nil, explain(log, source, name), errno.EINVAL, log
 end
 

@@ -4,18 +4,24 @@ local handle = require "perfbpf.util.handle"
 local notes = require "perfbpf.util.notes"
 local owner = require "perfbpf.bpf.owner"
 
---- An attachment. It stays until it or its program or object is closed, even if the script drops it.
+--- An attachment. It stays until it, its program or its object is closed, even if dropped.
 ---@class perfbpf.Link: perfbpf.Handle
 ---@field name string What it is attached to.
 ---@field notes string[]
+---@field package programs perfbpf.Program[]
+---@field package owned table[] closed with it, the last first
+---@field package set perfbpf.Set? what `read` reads
+---@field package uncounted string? the remedy when there is no set
+---@field package samples boolean? whether `reader` has anything to read
+---@field package statistics (fun(): table)?
 local Link = {}
 local check_open = handle.define(Link, "link")
 
 -- Keeps the collector from detaching a link that the script has dropped.
-local attached = {}
+local attached = {} -- luacheck: ignore 241
 
 ---@package
----@param fields { name: string, programs: perfbpf.Program[], owned: table[], set: perfbpf.Set?, notes: string[]?, uncounted: string? }
+---@param fields table name, programs and owned, and any of the optional fields
 ---@return perfbpf.Link
 function Link.new(fields)
   local self = setmetatable(fields, Link)

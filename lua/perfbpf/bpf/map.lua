@@ -29,6 +29,24 @@ local types = require "perfbpf.types"
 ---@field max_entries integer For a ringbuf, its size in bytes.
 ---@field per_cpu boolean Whether values are tables indexed by CPU number.
 ---@field notes string[]
+---@field package native perfbpf.core.Map
+---@field package kind perfbpf.bpf.MapKind
+---@field package flags integer
+---@field package key_type perfbpf.Type
+---@field package value_type perfbpf.Type
+---@field package data_type perfbpf.Type?
+---@field package key_layout perfbpf.core.Layout
+---@field package value_layout perfbpf.core.Layout
+---@field package value_bytes integer of all CPUs together
+---@field package btf perfbpf.types.Btf?
+---@field package cpus integer[] of a per-CPU value
+---@field package slots table<integer, table> the events that the script put in, by CPU
+---@field package owned table[]
+---@field package foreign boolean?
+---@field package untyped boolean?
+---@field package only_lua_writes boolean?
+---@field package drops perfbpf.Map?
+---@field package last_lost integer?
 local Map = {}
 local check_open = handle.define(Map, "map")
 
@@ -66,11 +84,11 @@ function Map.wrap(parts)
     parts.kernel_btf = require("perfbpf.types.btf").open(info.btf_id)
   end
   local self = setmetatable({
-    native = native, type = info.type, kind = KINDS[info.type] or {}, name = parts.name or info.name,
-    max_entries = info.max_entries, flags = info.flags, per_cpu = info.per_cpu,
+    native = native, type = info.type, kind = KINDS[info.type] or {},
+    name = parts.name or info.name, max_entries = info.max_entries, flags = info.flags,
     key_type = type_of(parts, info, "key"), value_type = type_of(parts, info, "value"),
     data_type = parts.data_type, btf = parts.btf or parts.kernel_btf,
-    foreign = parts.foreign, untyped = parts.untyped,
+    per_cpu = info.per_cpu, foreign = parts.foreign, untyped = parts.untyped,
     cpus = info.per_cpu and require("perfbpf.util.cpus").possible() or {},
     slots = {}, owned = {}, notes = {},
   }, Map)
@@ -139,7 +157,7 @@ local function encode_value(map, value)
     unused[cpu] = true
   end
   for index, cpu in ipairs(map.cpus) do
-    local bytes = unused[cpu] and map.value_layout:encode(value[cpu], ("value[%d]"):format(cpu)) or ""
+    local bytes = unused[cpu] and map.value_layout:encode(value[cpu], "value[" .. cpu .. "]") or ""
     slots[index], unused[cpu] = bytes .. ("\0"):rep(stride - #bytes), nil
   end
   if next(unused) ~= nil then
@@ -200,7 +218,8 @@ function Map:set(key, value, flag)
   end
   local flags = math.type(flag) == "integer" and check.integer(flag, "flag", 0, 7)
     or check.choice(flag == nil and "any" or flag, "flag", UPDATE_FLAGS)
-  local stored, _, code = self.native:update(encode_key(self, key), encode_value(self, value), flags)
+  local raw_key, raw_value = encode_key(self, key), encode_value(self, value)
+  local stored, _, code = self.native:update(raw_key, raw_value, flags)
   if not stored then
     return refusal.of("cannot write to the " .. self:label(), code, UPDATE_REMEDIES)
   end

@@ -142,7 +142,8 @@ local function create(options)
   end
   local parts = {
     name = options.name, data_type = options.data,
-    key_type = type_of(options, "key", kind.key), value_type = type_of(options, "value", kind.value),
+    key_type = type_of(options, "key", kind.key),
+    value_type = type_of(options, "value", kind.value),
   }
   local request = {
     type = kind.number, name = map_source.kernel_name(options.name or "perfbpf"),

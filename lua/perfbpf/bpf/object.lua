@@ -28,6 +28,9 @@ local suggest = require "perfbpf.util.suggest"
 ---@field maps table<string, perfbpf.Map>
 ---@field globals table<string, any> Reads and writes the kernel's copy; a struct is written whole.
 ---@field notes string[]
+---@field package native perfbpf.core.Object
+---@field package owned table[]
+---@field package strict boolean?
 local Object = {}
 local check_open = handle.define(Object, "object")
 
@@ -57,10 +60,10 @@ local function read_origin(options)
   if (options.path and 1 or 0) + (options.source and 1 or 0) + (options.bytes and 1 or 0) ~= 1 then
     check.raise("pb.load takes exactly one of path, source and bytes")
   end
-  local origin = { name = options.path or "the object", source = options.source, bytes = options.bytes }
+  local origin = { name = options.path or "bytes", source = options.source, bytes = options.bytes }
   local is_source = options.source or options.path and options.path:find("%.c$")
   if not is_source and (options.defines or options.cflags) then
-    check.raise("pb.load: defines and cflags are for C source; set an object's values with constants")
+    check.raise("pb.load: defines and cflags are for C source; an object takes constants")
   end
   local message, code, log
   if options.path then
@@ -132,7 +135,8 @@ local function configure(native, declared, options)
   local variables = globals.variables(sections)
   for name, value in pairs(options.constants or {}) do
     local variable = check.choice(name, "constant", variables)
-    native:set_initial(variable.section, variable.offset, globals.layout(variable):encode(value, name))
+    local bytes = globals.layout(variable):encode(value, name)
+    native:set_initial(variable.section, variable.offset, bytes)
   end
   return variables
 end
@@ -256,7 +260,7 @@ function Object:attach(target)
     end
   end
   local sentence = ("object:attach() leaves out %s, as the section names no event: use "
-    .. "program:attach_perf_event"):format(#unplaced > 0 and table.concat(unplaced, ", ") or "nothing")
+    .. "program:attach_perf_event"):format(table.concat(unplaced, ", "))
   if #placed == 0 then
     return nil, #unplaced > 0 and sentence or self.name .. " has no programs", errno.EINVAL
   elseif #unplaced > 0 then
@@ -278,7 +282,7 @@ end
 ---@package
 ---@return string
 function Object:describe()
-  return ("BPF object %s\n  %s\n  %s\n  %s"):format(self.name, self.programs, self.maps, self.globals)
+  return ("object %s\n  %s\n  %s\n  %s"):format(self.name, self.programs, self.maps, self.globals)
 end
 
 return Object

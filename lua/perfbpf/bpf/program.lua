@@ -24,6 +24,15 @@ local refusal = require "perfbpf.bpf.refusal"
 ---@field type string Such as "perf_event", "tracepoint" or "kprobe" (which uprobes use too).
 ---@field section string? Its SEC() name, if it came from an object.
 ---@field notes string[]
+---@field package descriptor perfbpf.core.Descriptor? nil while it waits for its event
+---@field package owned table[]
+---@field package object perfbpf.Object?
+---@field package position integer? in its object
+---@field package takes_stacks boolean?
+---@field package passes_samples boolean? nil when unknown
+---@field package attach_spec function? its own way to attach to one event
+---@field package listing (fun(): string)?
+---@field package statistics (fun(): table)?
 local Program = {}
 local check_open = handle.define(Program, "program")
 
@@ -112,7 +121,8 @@ function Program:attach_raw_tracepoint(name)
         [errno.EINVAL] = "it takes a raw_tracepoint program that reads only the arguments it has",
       })
   end
-  return require("perfbpf.bpf.link").new { name = name, programs = { self }, owned = { attachment } }
+  local Link = require "perfbpf.bpf.link"
+  return Link.new { name = name, programs = { self }, owned = { attachment } }
 end
 
 --- Runs the program in the kernel on made-up input, where its type allows (BPF_PROG_TEST_RUN).

@@ -20,7 +20,7 @@ local REMEDIES = {
 function refusal.of(subject, code, remedies)
   code = code or errno.EINVAL
   local remedy = remedies and remedies[code] or REMEDIES[code]
-  return nil, ("%s: %s%s"):format(subject, core.strerror(code), remedy and "; " .. remedy or ""), code
+  return nil, subject .. ": " .. core.strerror(code) .. (remedy and "; " .. remedy or ""), code
 end
 
 return refusal

@@ -55,7 +55,7 @@ end
 function section.attach_usdt(program, spec, target, options)
   local rules = require "perfbpf.bpf.attach_rules"
   if spec.kind ~= "usdt" then
-    return rules.refuse(program, spec, ("it is a usdt program, and this is a %s event"):format(spec.kind))
+    return rules.refuse(program, spec, "it is a usdt program, but the event is a " .. spec.kind)
   end
   local job = { target = target, options = options, notes = {} }
   local pid, message, code = require("perfbpf.bpf.attach_tracing").task_of(job, program, spec)

@@ -17,7 +17,7 @@ static bool is_wanted(void)
 }
 
 SEC("tracepoint/syscalls/sys_enter_getppid")
-int on_tracepoint(void *ctx)
+int on_tracepoint(void)
 {
     if (is_wanted()) {
         __sync_fetch_and_add(&tracepoint_hits, 1);
@@ -35,7 +35,7 @@ int on_raw(struct bpf_raw_tracepoint_args *ctx)
 }
 
 SEC("kprobe")
-int on_probe(void *ctx)
+int on_probe(void)
 {
     if (is_wanted())
         __sync_fetch_and_add(&probe_hits, 1);

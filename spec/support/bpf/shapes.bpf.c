@@ -53,7 +53,7 @@ struct shapes given;
 int given_negative;
 
 SEC("raw_tracepoint")
-int fill(void *ctx)
+int fill(void)
 {
     struct padded key;
     struct shapes value;
