@@ -1,4 +1,4 @@
--- Opens one descriptor, giving up what the user did not ask for when the kernel will not have it.
+-- Opens one descriptor, giving up what it can do without when the kernel will not have it.
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 
@@ -9,7 +9,7 @@ local FORMAT_LOST = 1 << 4
 local DENIED = { [errno.EACCES] = true, [errno.EPERM] = true }
 local UNSUPPORTED = { [errno.EINVAL] = true, [errno.EOPNOTSUPP] = true, [errno.ENOENT] = true }
 
--- Bits that the library adds for its readers, the newest first: a kernel that lacks one also lacks
+-- Bits that only add to what a reader is told, the newest first: a kernel that lacks one also lacks
 -- those above it.
 local OPTIONAL = {
   { field = "read_format", bit = FORMAT_LOST, since = "6.0",
@@ -22,13 +22,12 @@ local OPTIONAL = {
 }
 
 ---@param attr perfbpf.Attr
----@param spec perfbpf.event.Spec
 ---@return string? note
-local function drop_newest(attr, spec)
+local function drop_newest(attr)
   for _, optional in ipairs(OPTIONAL) do
     local field, bit = optional.field, optional.bit
     local is_set = bit and attr[field] & bit ~= 0 or not bit and attr[field]
-    if is_set and (bit or not spec.given[field]) then
+    if is_set then
       attr[field] = bit and attr[field] & ~bit or false
       return ("this kernel is older than Linux %s, so %s"):format(optional.since, optional.effect)
     end
@@ -78,7 +77,7 @@ function fallbacks.open(member, notes, ...)
   local event, code = open_most_precise(member, attr, ...)
   while not event do
     local note = DENIED[code] and leave_kernel_out(attr, member.spec)
-      or code == errno.EINVAL and drop_newest(attr, member.spec)
+      or code == errno.EINVAL and drop_newest(attr)
     if not note then
       -- Such PMUs refuse every exclude_* bit, which says nothing about why we were denied.
       if denial and member.spec.kind == "pmu" and UNSUPPORTED[code] then

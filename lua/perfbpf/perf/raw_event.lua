@@ -13,6 +13,7 @@ local raw_event = {}
 ---@field package attr perfbpf.Attr
 ---@field package leader perfbpf.RawEvent? kept alive, as closing it would break the group up
 ---@field package output perfbpf.RawEvent?
+---@field package inputs table<perfbpf.RawEvent, true> the events that write to its ring
 ---@field package last_reader perfbpf.Reader?
 local Event = {}
 local check_open = handle.define(Event, "event")
@@ -98,6 +99,18 @@ function Event:period(period)
   return check_open(self).event:period(period)
 end
 
+---@param self perfbpf.RawEvent
+---@param output perfbpf.RawEvent?
+local function redirect(self, output)
+  if self.output then
+    self.output.inputs[self] = nil
+  end
+  self.output = output
+  if output then
+    output.inputs[self] = true
+  end
+end
+
 --- Sends its records to another event's ring, which must be mapped; nil undoes that.
 ---@param output perfbpf.RawEvent?
 ---@return true?, string?, integer?
@@ -107,7 +120,7 @@ function Event:set_output(output)
   if not done then
     return nil, message, code
   end
-  self.output = other
+  redirect(self, other)
   return true
 end
 
@@ -152,17 +165,26 @@ function Event:modify_attributes(attr)
   return self.event:modify_attributes(parsed)
 end
 
+---@param self perfbpf.RawEvent
+---@return perfbpf.perf.Descriptor
+local function descriptor_of(self)
+  local spec = require("perfbpf.event").from_attr(self.attr)
+  return {
+    event = self.event, attr = self.attr, spec = spec, variant = spec.variants[1],
+    cpu = self.cpu, tid = self.pid == 0 and core.gettid() or self.pid,
+  }
+end
+
 --- Maps the event's ring and gives a reader for it. Records from before this call are gone.
 ---@param options? table as for `set:reader`
 ---@return perfbpf.Reader?, string?, integer?
 function Event:reader(options)
-  local spec = require("perfbpf.event").from_attr(check_open(self).attr)
-  local descriptor = {
-    event = self.event, attr = self.attr, spec = spec, variant = spec.variants[1],
-    cpu = self.cpu, tid = self.pid == 0 and core.gettid() or self.pid,
-  }
+  local descriptors = { descriptor_of(check_open(self)) }
+  for input in pairs(self.inputs) do
+    descriptors[#descriptors + 1] = not input.closed and descriptor_of(input) or nil
+  end
   local sampling = require "perfbpf.perf.sampling"
-  local reader, message, code = sampling.reader_of({ descriptor }, options)
+  local reader, message, code = sampling.reader_of(descriptors, options)
   if not reader then
     return nil, message, code
   end
@@ -220,7 +242,12 @@ function raw_event.open(attr, pid, cpu, group, flags)
     local explain = require("perfbpf.perf.diagnose").explain
     return nil, explain(spec, own, pid, cpu, leader and leader.event, reason, bits), reason
   end
-  return setmetatable({ event = event, attr = own, pid = pid, cpu = cpu, leader = leader }, Event)
+  local self = setmetatable({
+    event = event, attr = own, pid = pid, cpu = cpu, leader = leader,
+    inputs = setmetatable({}, { __mode = "k" }),
+  }, Event)
+  redirect(self, bits & FLAGS.fd_output ~= 0 and leader or nil)
+  return self
 end
 
 return raw_event
