@@ -261,6 +261,6 @@ describe("a tracing program", function()
     local child <close> = assert(pb.spawn { probed, "usdt", 5 })
     assert(object.programs.on_usdt:attach_perf_event("usdt:" .. probed .. ":demo:tick", child))
     assert(child:wait())
-    assert.equal(5, object.globals.hits)
+    assert.equal(10, object.globals.hits) -- the probe has two sites
   end)
 end)

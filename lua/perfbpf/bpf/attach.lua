@@ -14,7 +14,7 @@ local attach = {}
 ---@field period? integer Runs the program on every nth event.
 ---@field frequency? integer Runs it about so many times a second.
 ---@field pages? integer The size of each CPU's ring, for `link:reader()`.
----@field count? boolean Whether `link:read()` works: by default on tracepoints, but not on probes, where it takes a second probe.
+---@field count? boolean Counts for `link:read()`; off by default on probes, as it adds a probe.
 ---@field strict? boolean Turns fallbacks into refusals.
 
 attach.OPTIONS = {
@@ -104,7 +104,7 @@ end
 ---@param specs perfbpf.event.Spec|perfbpf.event.Spec[]
 ---@param target perfbpf.perf.Target
 ---@param options table
----@param program_for fun(variant: table, spec: perfbpf.event.Spec): perfbpf.Program?, string?, integer?, string?
+---@param program_for fun(variant: table, spec: table): perfbpf.Program?, string?, integer?, string?
 ---@return perfbpf.Link?, string?, integer?, string? log
 function attach.link(specs, target, options, program_for)
   specs = specs.variants and { specs } or specs

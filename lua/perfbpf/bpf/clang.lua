@@ -133,7 +133,7 @@ local function run(words, directory, source)
   local child <close>, refused =
     spawn(words, { stdin = "/dev/null", stdout = "/dev/null", stderr = directory .. "/log" })
   local succeeded = child and child:wait()
-  local log = file.read(directory .. "/log") or "error: " .. tostring(refused)
+  local log = file.read(directory .. "/log") or ("error: %s"):format(refused)
   return succeeded and file.read(directory .. "/out") or nil, log
 end
 

@@ -103,7 +103,7 @@ function elf_check.fault(bytes)
     return "it is a big-endian ELF file; " .. COMPILE
   elseif class ~= 2 or machine ~= BPF or kind ~= RELOCATABLE then
     return ("it is an ELF file for %s, not a BPF object; %s"):format(
-      MACHINES[machine] or "machine " .. machine, COMPILE)
+      MACHINES[machine] or ("machine " .. machine), COMPILE)
   end
   local is_whole, has_symbols = pcall(inspect, bytes)
   if not is_whole then

@@ -74,7 +74,7 @@ function instructions.load(code, name)
   local _ <close> = code.lines and #code.lines > 0 and add_lines(request, code.lines) or nil
   local descriptor, _, failure = core.bpf_load_program(request)
   -- Logging slows the verifier down, so only a failure pays for it.
-  local log = ""
+  local log ---@type string?
   for _, size in ipairs(descriptor and {} or LOG_SIZES) do
     request.log_size = size
     local logged_failure

@@ -62,7 +62,7 @@ local function type_of(parts, info, part)
   if given and given.size ~= size then
     check.raise("the map's %s takes %d bytes, but the type given takes %d", part, size, given.size)
   end
-  local fixed = KINDS[info.type] and KINDS[info.type][part]
+  local fixed = KINDS[info.type] and KINDS[info.type][part] ---@type any
   if not given and info.type == "stack_trace" and part == "value" and info.flags & 1 << 5 == 0 then
     fixed = ("u64[%d]"):format(size // 8)
   end
@@ -312,6 +312,8 @@ end
 --- A key's value added up over the CPUs, member by member.
 ---@param key any
 ---@return any total
+---@return string? message
+---@return integer? errno
 function Map:sum(key)
   local value, message, code = Map.get(self, key)
   if code then

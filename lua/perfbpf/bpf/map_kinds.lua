@@ -30,5 +30,5 @@ return {
   lpm_trie = { number = 11, entries = HASH_ENTRIES, flags = NO_PREALLOC },
   queue = { number = 22, key = false, entries = HASH_ENTRIES, listed = true },
   stack = { number = 23, key = false, entries = HASH_ENTRIES, listed = true },
-  ringbuf = { number = 27, key = false, value = false, entries = 4 << 20, opaque = READER },
+  ringbuf = { number = 27, key = false, value = false, opaque = READER },
 }

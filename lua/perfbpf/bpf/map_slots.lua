@@ -75,7 +75,7 @@ end
 function map_slots.set(map, cpu, value)
   cpu = check.integer(cpu, "slot", 0, map.max_entries - 1)
   local event, attr, event_cpu, pid = require("perfbpf.perf.raw_event").unwrap(value)
-  if not event then
+  if not event or not attr then
     local set, message, code = store(map,
       require("perfbpf.perf.map_counters").open_on_cpu(value, cpu))
     return set and true, message, code

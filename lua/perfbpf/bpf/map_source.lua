@@ -10,7 +10,7 @@ local map_source = {}
 
 --- What `pb.map` takes: `type` for a new map, or else `pinned` or `id`.
 ---@class perfbpf.MapOptions
----@field type? string hash, lru_hash, array, percpu_hash, lru_percpu_hash, percpu_array, stack_trace, queue, stack, lpm_trie, perf_event_array, ringbuf, prog_array or cgroup_array.
+---@field type? string Such as "hash", "percpu_array", "stack_trace" or "ringbuf".
 ---@field key? perfbpf.TypeSpec A type name or a field list.
 ---@field value? perfbpf.TypeSpec A type name or a field list.
 ---@field data? perfbpf.TypeSpec The records of a ringbuf or a perf_event_array.
@@ -34,7 +34,7 @@ local map_source = {}
 ---@field untyped? boolean the kernel has no BTF for it
 
 local U32_MAX = 0xffffffff
-local DEFAULT_DEPTH = 127
+local DEFAULT_DEPTH, DEFAULT_RING_SIZE = 127, 4 << 20
 
 local RULES = {
   type = "string", key = types.parse, value = types.parse, data = types.parse,
@@ -95,7 +95,7 @@ end
 ---@return integer
 local function entries_of(options, kind)
   if options.type == "ringbuf" then
-    return map_source.ring_size(options.size or options.max_entries or kind.entries)
+    return map_source.ring_size(options.size or options.max_entries or DEFAULT_RING_SIZE)
   elseif options.type == "perf_event_array" and not options.max_entries then
     local possible = require("perfbpf.util.cpus").possible()
     return possible[#possible] + 1
@@ -182,7 +182,7 @@ local function open_existing(options)
   else
     descriptor, _, code = core.bpf_map_by_id(options.id)
   end
-  local subject = "cannot open the map " .. (options.pinned or "with id " .. options.id)
+  local subject = "cannot open the map " .. (options.pinned or ("with id " .. options.id))
   if not descriptor then
     return refusal.of(subject, code, OPEN_REMEDIES)
   end

@@ -53,7 +53,7 @@ function Program.from_instructions(code)
   if not descriptor then
     return nil, message, failure, log
   end
-  return Program.new { descriptor = descriptor, name = name, type = code.type, keep = code.keep }
+  return (Program.new { descriptor = descriptor, name = name, type = code.type, keep = code.keep })
 end
 
 --- A program whose code depends on the event, and is compiled when it is attached.

@@ -42,7 +42,8 @@ function Btf:record(id)
   }
 end
 
----@type table<integer, fun(self: perfbpf.types.Btf, record: perfbpf.types.Record, depth: integer): perfbpf.Type>
+---@alias perfbpf.types.Reader fun(self: perfbpf.types.Btf, record: table, depth: integer): table
+---@type table<integer, perfbpf.types.Reader>
 local READERS = {}
 
 ---@param id integer

@@ -16,6 +16,7 @@ end
 --- Raises at the first line outside the library.
 ---@param format string
 ---@param ... any
+---@return any never
 function check.raise(format, ...)
   local level = 2
   local frame = debug.getinfo(level, "Sl")
