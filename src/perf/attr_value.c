@@ -14,18 +14,8 @@ static const char FLAG_SEPARATORS[] = "|, \t\n";
 
 void pb_raise_unknown(lua_State *L, int name, const char *what, int choices)
 {
-    name = lua_absindex(L, name);
-    choices = lua_absindex(L, choices);
-    // The Lua layer knows how to find near names, and check.choice raises with them.
-    luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
-    if (lua_getfield(L, -1, "perfbpf.util.check") == LUA_TTABLE) {
-        lua_getfield(L, -1, "choice");
-        lua_pushvalue(L, name);
-        lua_pushstring(L, what);
-        lua_pushvalue(L, choices);
-        lua_call(L, 3, 0);
-    }
-    pb_raise(L, "unknown %s '%s'", what, luaL_tolstring(L, name, NULL));
+    const char *text = pb_check_cstring(L, name, what);
+    pb_raise(L, "unknown %s '%s'%s", what, text, pb_push_hint(L, name, choices));
 }
 
 static bool is_same_name(const char *text, size_t length, const char *name)

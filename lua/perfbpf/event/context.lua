@@ -3,8 +3,12 @@
 
 local MOST_EVENTS = 100000
 
+---@class perfbpf.event.Options
+---@field keep_going? boolean a member that fails stays in the list, as `{ name, error, errno }`
+---@field pid? integer the process whose own libraries a probe's short file name means
+
 ---@class perfbpf.event.Context
----@field keep_going boolean? whether a member that fails is kept, with its reason
+---@field options perfbpf.event.Options
 ---@field groups integer how many groups have been numbered
 ---@field events integer how many events have been produced
 ---@field hints integer how many unknown names have had suggestions
@@ -13,10 +17,10 @@ local MOST_EVENTS = 100000
 local Context = {}
 Context.__index = Context
 
----@param keep_going? boolean
+---@param options? perfbpf.event.Options
 ---@return perfbpf.event.Context
-function Context.new(keep_going)
-  local context = { keep_going = keep_going, groups = 0, events = 0, hints = 0, known = {} }
+function Context.new(options)
+  local context = { options = options or {}, groups = 0, events = 0, hints = 0, known = {} }
   return setmetatable(context, Context)
 end
 

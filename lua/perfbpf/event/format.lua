@@ -18,7 +18,7 @@ local ELEMENT_SIZES = {
 ---@field name string
 ---@field base string the type, without qualifiers, brackets or __data_loc
 ---@field is_array boolean
----@field count? integer nil if the brackets are empty or hold an expression
+---@field count integer 0 if the brackets are empty or hold an expression
 ---@field locator? "data"|"rel"
 
 ---@param size integer
@@ -35,8 +35,7 @@ local function read_declaration(text)
   local count, is_array = 1, false
   local bare = text:gsub("%b[]", function(brackets)
     local length = brackets:match("^%[(%d%d?%d?%d?%d?)%]$")
-    count, is_array = count and length and count * tonumber(length), true
-    count = count and count <= LARGEST_RECORD and count or nil
+    count, is_array = math.min(count * tonumber(length or "0", 10), LARGEST_RECORD + 1), true
     return " "
   end)
   local words, locator = {}, nil
@@ -88,7 +87,7 @@ end
 ---@param signed boolean
 ---@return perfbpf.Type
 local function fixed_array(declared, size, signed)
-  local count, is_struct = declared.count or 0, declared.base:find("^struct [^*]*$")
+  local count, is_struct = declared.count, declared.base:find("^struct [^*]*$")
   local element_size = size_by_name(declared.base) or count > 0 and size // count or 0
   if IS_INTEGER_SIZE[element_size] and size % element_size == 0 and not is_struct then
     return array_of(integer(element_size, signed), size)

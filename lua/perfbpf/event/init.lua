@@ -10,11 +10,11 @@ local event = {}
 
 --- An event: a name in perf's syntax, an attr, or a table of attr fields with an optional name at
 --- [1] and a result key in `name`.
----@alias perfbpf.Event string|perfbpf.Attr|table
+---@alias perfbpf.OneEvent string|perfbpf.Attr|table
 
 --- Several events: a string such as "a,b" or "{a,b}:u", or a list whose named keys apply to every
 --- member. They are independent unless written in braces or given `group = true`.
----@alias perfbpf.Events perfbpf.Event|perfbpf.Event[]
+---@alias perfbpf.Events perfbpf.OneEvent|perfbpf.OneEvent[]
 
 -- The kernel ignores each of these fields unless its bit is set too.
 local ENABLING_BITS = { clockid = "use_clockid", wakeup_watermark = "watermark" }
@@ -49,10 +49,10 @@ local function make_names_unique(list)
 end
 
 ---@param events any
----@param keep_going boolean?
+---@param options? perfbpf.event.Options
 ---@return perfbpf.event.Spec[]?, string?, integer?
-local function expand(events, keep_going)
-  local context <close> = Context.new(keep_going)
+local function expand(events, options)
+  local context <close> = Context.new(options)
   return forms.expand(events, context)
 end
 
@@ -71,14 +71,13 @@ local function only(events, list, message, code)
   return list and list[1], message, code
 end
 
---- With `keep_going`, a member that fails stays in the list as `{ name, error, errno }`.
 ---@param events perfbpf.Events
----@param options? { keep_going: boolean? }
+---@param options? perfbpf.event.Options
 ---@return perfbpf.event.Spec[]? specs
 ---@return string? message
 ---@return integer? errno
 function event.parse(events, options)
-  local list, message, code = expand(events, options and options.keep_going)
+  local list, message, code = expand(events, options)
   if not list then
     return nil, message, code
   end
@@ -93,17 +92,18 @@ function event.parse(events, options)
 end
 
 --- As `parse`, but refuses a list, and a glob with several matches.
----@param given perfbpf.Event
+---@param given perfbpf.OneEvent
+---@param options? perfbpf.event.Options
 ---@return perfbpf.event.Spec? spec
 ---@return string? message
 ---@return integer? errno
-function event.parse_one(given)
-  return only(given, event.parse(given))
+function event.parse_one(given, options)
+  return only(given, event.parse(given, options))
 end
 
 --- Gives a `perf_event_attr` that holds what the event says, and no defaults. For a name that spans
 --- several PMUs it gives the first.
----@param given perfbpf.Event
+---@param given perfbpf.OneEvent
 ---@return perfbpf.Attr? attr
 ---@return string? message
 ---@return integer? errno

@@ -9,6 +9,7 @@ local perf_tool = {}
 ---@field description string
 ---@field pmu? string
 ---@field terms? string nil where perf lists no encoding
+---@field exact_terms? string from `config_terms`, once asked
 ---@field formula? string a metric's
 
 ---@class perfbpf.event.Listing
@@ -50,12 +51,12 @@ end
 ---@param output string
 ---@return perfbpf.event.Listed[]
 function perf_tool.parse(output)
-  local entries, heading, body = {}, nil, {}
+  local entries, heading, body = {}, "", {}
   for line in (output .. "\n."):gmatch("[^\n]+") do
     if line:find("^   ") then
       body[#body + 1] = line
     else
-      local name = heading and heading:match("^  (" .. NAME .. ")%f[%s\0]")
+      local name = heading:match("^  (" .. NAME .. ")%f[%s\0]")
       local entry = name and entry_of(name, table.concat(body))
       if entry then
         entry.pmu = entry.pmu or heading:match(" OR (" .. NAME .. ")/")
@@ -92,19 +93,23 @@ function perf_tool.list(section)
   return listing
 end
 
---- Before 6.2 perf lists no encoding for an event that has no description, but shows its attr.
----@param entry perfbpf.event.Listed
+--- An event's config words as terms, from the attr that perf opens for it on `true`.
+---@param name string from perf's own list
+---@param pmu perfbpf.event.Pmu
 ---@return string? terms
-function perf_tool.terms(entry)
-  if not entry.terms and entry.pmu then
-    local output = run(("stat -vv -e %s/%s/ true 2>&1"):format(entry.pmu, entry.name))
-    local attr, terms = output:match("perf_event_attr:(.-)%-%-%-"), {}
-    for field, value in (attr or ""):gmatch("(config%d?)[ }]+(0x%x+)") do
-      terms[#terms + 1] = field .. "=" .. value
+function perf_tool.config_terms(name, pmu)
+  local written = ("%s/%s/"):format(pmu.name, name)
+  local output = written:find("^[%w_./-]+$") and run("stat -vv -e " .. written .. " true 2>&1") or ""
+  for attr in output:gmatch("perf_event_attr:(.-)%-%-%-") do
+    if attr:match("\n%s*type%s+(%d+)") == tostring(pmu.type) then
+      local terms = {}
+      for field, value in attr:gmatch("(config%d?)[ }]+(0x%x+)") do
+        terms[#terms + 1] = field .. "=" .. value
+      end
+      return table.concat(terms, ",")
     end
-    entry.terms = attr and table.concat(terms, ",")
   end
-  return entry.terms
+  return nil
 end
 
 return perf_tool

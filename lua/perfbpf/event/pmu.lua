@@ -8,8 +8,6 @@ local terms = require "perfbpf.event.terms"
 
 local pmus = {}
 
-local CONFIGS = { config = true, config1 = true, config2 = true, config3 = true, config4 = true }
-
 local KINDS = {
   software = "software", tracepoint = "tracepoint", breakpoint = "breakpoint",
   uprobe = "uprobe", kprobe = "kprobe",
@@ -24,6 +22,7 @@ local KINDS = {
 ---@field attr perfbpf.Attr
 ---@field alias? perfbpf.event.Alias
 ---@field has_event? boolean a name has chosen the event
+---@field is_generic? boolean its config is the kernel's number, not the PMU's code
 ---@field missing table<string, boolean> the terms that its alias leaves to the user
 
 ---@param pmu perfbpf.event.Pmu
@@ -32,17 +31,17 @@ function pmus.kind(pmu)
   return pmu.is_core and "hardware" or KINDS[pmu.name] or "pmu"
 end
 
---- Spreads a value over the bits that a format lists, lowest first.
+--- Spreads a value over the bits that the term's format lists.
 ---@param draft perfbpf.event.Draft
 ---@param term perfbpf.event.Term
----@param format string
 ---@return string? problem
-local function place(draft, term, format)
-  local field, ranges = format:match("^(%w+):([%d,-]+)$")
-  if not CONFIGS[field] then
-    return ("cannot read the format %s of the term '%s'"):format(check.describe(format), term.name)
+local function place(draft, term)
+  local field, bits = sysfs.format(draft.pmu, term.name)
+  if not field or not bits then
+    return ("cannot read the format of the term '%s' in %s"):format(term.name, draft.pmu.path)
+  elseif draft.is_generic and field == "config" then
+    return ("a generic event cannot take the term '%s'; give a code instead"):format(term.name)
   end
-  local bits = require("perfbpf.util.cpus").parse(ranges)
   local value, problem = terms.number(term, (1 << #bits) - 1)
   if not value then
     return problem
@@ -55,13 +54,6 @@ local function place(draft, term, format)
   return nil
 end
 
----@param pmu perfbpf.event.Pmu
----@param term perfbpf.event.Term
----@return string? format
-local function format_of(pmu, term)
-  return CONFIGS[term.key] and term.key .. ":0-63" or sysfs.format(pmu, term.name)
-end
-
 --- An alias's own period is advice for sampling, and must not turn a counter into a sampler.
 ---@param draft perfbpf.event.Draft
 ---@param alias perfbpf.event.Alias
@@ -69,11 +61,10 @@ end
 local function apply_alias(draft, alias)
   local list, problem = terms.parse(alias.terms)
   for _, term in ipairs(list or {}) do
-    local format = format_of(draft.pmu, term)
     if term.value == "?" then
       draft.missing[term.key] = true
-    elseif format then
-      problem = problem or place(draft, term, format)
+    elseif sysfs.format(draft.pmu, term.name) then
+      problem = problem or place(draft, term)
     elseif not terms.COMMON[term.key] and specs.number(term.value or "1") ~= 0 then
       local text = "'%s' needs the term '%s', which this kernel's PMU %s lacks"
       problem = problem or text:format(alias.name, term.name, draft.pmu.name)
@@ -121,6 +112,7 @@ local function apply_name(draft, name, context)
   elseif type and config and (type == pmu.type or pmu.is_core and type ~= specs.TYPE.software) then
     local is_hybrid = pmu.is_core and #sysfs.core_types(context) > 1
     draft.attr = is_hybrid and generic.attr_on(type, config, pmu) or specs.attr(type, config)
+    draft.is_generic = true
     return true
   end
   alias = require("perfbpf.event.vendor").alias(pmu, name, context)
@@ -133,7 +125,7 @@ end
 ---@return "name"|"word"|"bits"|"common"
 local function role_of(pmu, term)
   local is_named_event = term.key == "event" and term.value and term.value:find("^%a")
-  if CONFIGS[term.key] then
+  if sysfs.WORDS[term.key] then
     return "word"
   elseif sysfs.listing(pmu, "format")[term.key] and not is_named_event then
     return "bits"
@@ -176,7 +168,7 @@ local function build(pmu, list, alias, context)
         if role == "name" then
           problem, code = choose_event(draft, term, context)
         else
-          problem = place(draft, term, format_of(pmu, term) or "")
+          problem = place(draft, term)
         end
       end
     end

@@ -156,9 +156,10 @@ local function query_of(member, terms)
 end
 
 ---@param member perfbpf.event.Member
+---@param pid integer?
 ---@return perfbpf.event.Found?, string?, integer?
-local function resolve_probe(member)
-  local spec, message, code = require("perfbpf.event.probe").parse(member.head)
+local function resolve_probe(member, pid)
+  local spec, message, code = require("perfbpf.event.probe").parse(member.head, pid)
   if not spec then
     return nil, message, code
   end
@@ -188,6 +189,15 @@ local function finish(found, member, terms)
 end
 
 ---@param member perfbpf.event.Member
+---@return perfbpf.event.Term[]?, string?
+local function terms_of(member)
+  if not member.terms then
+    return {}
+  end
+  return require("perfbpf.event.terms").parse(member.terms)
+end
+
+---@param member perfbpf.event.Member
 ---@param problem string?
 ---@param code integer?
 ---@return nil, string, integer?
@@ -202,12 +212,9 @@ end
 ---@return integer? errno
 function resolve.member(member, context)
   if member.is_probe then
-    return resolve_probe(member)
+    return resolve_probe(member, context.options.pid)
   end
-  local terms, problem = {}, nil
-  if member.terms then
-    terms, problem = require("perfbpf.event.terms").parse(member.terms)
-  end
+  local terms, problem = terms_of(member)
   if not terms then
     return refuse(member, problem, errno.EINVAL)
   end

@@ -3,9 +3,9 @@ local core = require "perfbpf.native"
 
 local specs = {}
 
----@alias perfbpf.event.Kind
----| "hardware" | "software" | "tracepoint" | "breakpoint" | "pmu" | "tool"
----| "uprobe" | "uretprobe" | "kprobe" | "kretprobe" | "usdt"
+---@alias perfbpf.event.ProbeKind "uprobe"|"uretprobe"|"kprobe"|"kretprobe"|"usdt"
+---@alias perfbpf.event.CounterKind "hardware"|"software"|"tracepoint"|"breakpoint"|"pmu"|"tool"
+---@alias perfbpf.event.Kind perfbpf.event.CounterKind|perfbpf.event.ProbeKind
 
 --- An event on one PMU.
 ---@class perfbpf.event.Variant
@@ -19,7 +19,7 @@ local specs = {}
 ---@field kind perfbpf.event.Kind
 ---@field variants perfbpf.event.Variant[]
 ---@field attr perfbpf.Attr the first variant's; a tool event has none
----@field given table<string, boolean> the attr fields that the user set
+---@field given table<string, boolean?> the attr fields that the user set
 ---@field group? integer shared by the members of a group, whose leader comes first
 ---@field weak? boolean `:W`: the group may be split if it does not fit
 ---@field max_precise? boolean `:P`: the highest precise_ip that opens
@@ -93,7 +93,7 @@ end
 ---@param names? string
 function specs.add_samples(spec, names)
   local scratch = core.attr()
-  scratch.sample_type = names or 0
+  scratch.sample_type = names --[[@as integer?]] or 0
   spec.sample_bits = (spec.sample_bits or 0) | scratch.sample_type
   for _, variant in ipairs(spec.variants) do
     variant.attr.sample_type = variant.attr.sample_type | spec.sample_bits

@@ -22,6 +22,9 @@ local sysfs = {}
 ---@field scale? number
 ---@field snapshot? boolean
 
+--- The terms that every PMU has: the attr's config words, whole.
+sysfs.WORDS = { config = true, config1 = true, config2 = true, config3 = true, config4 = true }
+
 -- Files beside an alias that describe it, and are not aliases themselves.
 local ALIAS_PROPERTIES = { scale = true, unit = true, snapshot = true, ["per-pkg"] = true }
 
@@ -143,13 +146,21 @@ function sysfs.listing(pmu, directory)
   return names
 end
 
---- Where a term's value goes, such as "config:0-7,32-35".
+--- Where a term's value goes; nothing if the PMU has no such term.
 ---@param pmu perfbpf.event.Pmu
 ---@param term string
----@return string?
+---@return string? field one of the config words
+---@return integer[]? bits its places there, for the value's lowest bit first
 function sysfs.format(pmu, term)
-  local name = sysfs.listing(pmu, "format")[specs.fold(term)]
-  return name and file.line(pmu.path .. "/format/" .. name)
+  local folded = specs.fold(term)
+  local name = sysfs.listing(pmu, "format")[folded]
+  local format = sysfs.WORDS[folded] and folded .. ":0-63"
+    or name and file.line(pmu.path .. "/format/" .. name)
+  local field, ranges = (format or ""):match("^(%w+):([%d,-]+)$")
+  if not sysfs.WORDS[field] then
+    return nil
+  end
+  return field, cpus.parse(ranges) -- "0-7,32-35" reads as a list of CPUs does
 end
 
 ---@param pmu perfbpf.event.Pmu

@@ -24,7 +24,7 @@ local function expand_member(member, inherited, context)
   local found, message, code = resolve.member(member, context)
   if not found then
     local failed = { name = member.text, error = message, errno = code, variants = {}, given = {} }
-    return context.keep_going and { failed } or nil, message, code
+    return context.options.keep_going and { failed } or nil, message, code
   end
   for _, spec in ipairs(found.specs) do
     modifiers.apply(spec, found.modifiers, inherited)

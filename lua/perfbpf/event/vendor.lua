@@ -33,13 +33,41 @@ local function belongs_to(entry, pmu)
   return without_box_numbers(pmu.name) == family and not (unit == entry.pmu and unit ~= family)
 end
 
+--- `perf list` prints only the low 32 bits of a value, and before 6.2 no encoding at all for an
+--- event that has no description.
+---@param entry perfbpf.event.Listed
+---@param pmu perfbpf.event.Pmu
+---@return boolean
+local function is_listed_whole(entry, pmu)
+  for term in (entry.terms or ""):gmatch("([^,=]+)=") do
+    local _, bits = sysfs.format(pmu, term)
+    if bits and #bits > 32 then
+      return false
+    end
+  end
+  return entry.terms ~= nil
+end
+
+---@param entry perfbpf.event.Listed
+---@param pmu perfbpf.event.Pmu
+---@param context perfbpf.event.Context
+---@return string?
+local function terms_of(entry, pmu, context)
+  if is_listed_whole(entry, pmu) then
+    return entry.terms
+  end
+  local listed_on = sysfs.find(entry.pmu, context) or pmu
+  entry.exact_terms = entry.exact_terms or perf_tool.config_terms(entry.name, listed_on)
+  return entry.exact_terms
+end
+
 ---@param pmu perfbpf.event.Pmu
 ---@param name string
 ---@param context perfbpf.event.Context
 ---@return perfbpf.event.Alias?
 function vendor.alias(pmu, name, context)
   for _, entry in ipairs(vendor.listing(context).by_name[specs.fold(name)] or {}) do
-    local terms = belongs_to(entry, pmu) and perf_tool.terms(entry)
+    local terms = belongs_to(entry, pmu) and terms_of(entry, pmu, context)
     if terms then
       return { name = entry.name, terms = terms }
     end

@@ -1,0 +1,145 @@
+local core = require "perfbpf.native"
+local events = require "spec.event.support"
+local file = require "perfbpf.util.file"
+local needs = require "spec.support.needs"
+local support = require "spec.support"
+
+-- An invented table, laid out as `perf list --details` lays its own out.
+local FAKE_PERF = [=[#!/bin/sh
+echo "$*" >> "$SYSFS_PATH/calls"
+case "$*" in
+*metric) printf '%s\n' 'Metrics:' '' '  miss_ratio' '       [Misses per load]' '       [loads.miss / loads.all]' ;;
+stat*) printf '%s\n' 'perf_event_attr:' '  type   4' '  config   0x109' '  { bp_addr, config1 }  0x300000002' '------' ;;
+*) printf '%s\n' \
+  '  plain.event OR cpu/plain.event/      [Kernel PMU event]' '' 'cache:' \
+  '  loads.miss     ' '       [Loads that [really] missed, as' '        in a/b/ cases]' \
+  '        cpu/event=0xd1,period=0x186a7,umask=0x20/ ' \
+  '  loads.newer' '       [In the form of later versions]' '        default_core/event=0xd2,any=0/' \
+  '  loads.wide' '       [Cut to 32 bits]' '        cpu/event=0x9,umask=0x1,offcore_rsp=0x2/' \
+  '  loads.any' '       [Needs a term]' '        cpu/event=0xd2,any=0x1/' \
+  '  unc_m_reads' '       [Reads. Unit: uncore_imc]' '        uncore_imc_0/event=0x4/' \
+  '  unc_free_one' '       [One box. Unit:' '        uncore_imc_free_running_1]' \
+  '        uncore_imc_free_running_1/event=0xff/' \
+  '  both.types' '       [Unit: cpu_atom]' '        cpu_atom/event=0xc5/' \
+  '  both.types' '       [Unit: cpu_core]' '        cpu_core/event=0xc6/' ;;
+esac
+]=]
+
+local function with_fake_perf(pmus, names)
+  local directory <close> = support.directory()
+  events.write_tree(directory.path, pmus)
+  assert(file.write(directory.path .. "/perf", FAKE_PERF))
+  support.shell("chmod +x " .. directory.path .. "/perf")
+  local environment = ("PATH=%s SYSFS_PATH=%s"):format(directory.path, directory.path)
+  return events.encodings_under(environment, names), file.read(directory.path .. "/calls")
+end
+
+local function on_skylake(names)
+  needs.that(core.has_libpfm(), "libpfm4")
+  needs.that(select(2, core.uname()) == "x86_64", "libpfm4's x86 tables")
+  local machine <close> = events.machine(events.SERVER)
+  return events.encodings_under("PATH=/none LIBPFM_FORCE_PMU=skl SYSFS_PATH=" .. machine.path, names)
+end
+
+describe("perf's tables", function()
+  it("give vendor names, without the period that they advise", function()
+    assert.same({
+      "config=0x20d1 precise_ip=0x2 type=0x4",
+      "config=0x10020d1 type=0x4",
+      "config=0x20d1 sample_period=0x5 type=0x4",
+      "config=0xd2 type=0x4",
+      "config=0x109 config1=0x300000002 type=0x4",
+      "config=0x4 type=0x14 | config=0x4 type=0x15 | config=0x4 type=0x16",
+      "config=0x4 type=0x15",
+      "config=0xff type=0x18",
+    }, (with_fake_perf(events.SERVER, {
+      "LOADS.MISS:pp", "cpu/loads.miss,cmask=1/", "loads.miss/period=5/", "loads.newer",
+      "plain.event", "unc_m_reads", "uncore_imc_2/unc_m_reads/", "unc_free_one",
+    })))
+  end)
+
+  it("give all 64 bits of a value that perf list cuts short", function()
+    local encodings = with_fake_perf(events.SERVER, { "loads.wide" })
+    assert.same({ "config=0x109 config1=0x300000002 type=0x4" }, encodings)
+  end)
+
+  it("give each core type its own encoding", function()
+    local encodings = with_fake_perf(events.HYBRID, { "both.types" })
+    assert.same({ "config=0xc6 type=0x4 | config=0xc5 type=0x9" }, encodings)
+  end)
+
+  it("are read once, and only when nothing else knew the name", function()
+    local _, calls = with_fake_perf(events.SERVER, { "cycles", "mem-loads", "cpu/event=1/", "r1" })
+    assert.is_nil(calls)
+    _, calls = with_fake_perf(events.SERVER, { "loads.miss", "loads.newer", "unc_m_reads" })
+    assert.equal("list --details --deprecated pmu\n", calls)
+  end)
+
+  it("explain the names that cannot be opened, and never see the user's text", function()
+    local messages, calls = with_fake_perf(events.SERVER, { "loads.mis", "loads.any", "miss_ratio", "$(x)" })
+    support.contains(messages[1], "did you mean 'loads.miss'")
+    support.contains(messages[2], "needs the term 'any'")
+    support.contains(messages[3], "metric", "loads.miss / loads.all")
+    assert.equal("list --details --deprecated pmu\nlist --details --deprecated metric\n", calls)
+  end)
+
+  it("are said to be missing when perf is", function()
+    local machine <close> = events.machine(events.SERVER)
+    local messages = events.encodings_under("PATH=/none SYSFS_PATH=" .. machine.path, { "no.such_thing" })
+    support.contains(messages[1], "perf is not installed")
+  end)
+end)
+
+describe("libpfm4", function()
+  it("takes its own syntax and perf's, with either kind of modifier", function()
+    assert.same({
+      "config=0x20d1 type=0x4",
+      "config=0x20d1 precise_ip=0x2 type=0x4",
+      "config=0x20d1 exclude_hv exclude_kernel precise_ip=0x1 type=0x4",
+      "config=0x20d1 exclude_guest type=0x4",
+      "config=0x20d1 exclusive type=0x4",
+      "config=0x20420d1 type=0x4",
+      "config=0x20d1 exclude_host precise_ip=0x2 sample_period=0x9 type=0x4",
+      "config=0x20d1 sample_period=0x5 type=0x4",
+    }, on_skylake {
+      "skl::MEM_LOAD_RETIRED:L3_MISS", "mem-load-retired.l3-miss:pp", "MEM_LOAD_RETIRED:L3_MISS:u:p",
+      "mem_load_retired.l3_miss:H", "mem_load_retired.l3_miss:e", "MEM_LOAD_RETIRED:L3_MISS:c=2:e",
+      "skl::MEM_LOAD_RETIRED:L3_MISS:precise=2:period=9:mg", "mem_load_retired.l3_miss/period=5/",
+    })
+  end)
+
+  it("tells a unit mask from the modifier of the same letter", function()
+    needs.that(core.has_libpfm(), "libpfm4")
+    needs.that(select(2, core.uname()) == "x86_64", "libpfm4's x86 tables")
+    local encodings = events.encodings_under("PATH=/none LIBPFM_FORCE_PMU=snb SYSFS_PATH=/none",
+      { "L2_LINES_IN:I", "L2_LINES_IN:S:D" })
+    assert.same({ "config=0x1f1 type=0x4", "config=0x2f1 pinned type=0x4" }, encodings)
+  end)
+
+  it("explains what it refuses", function()
+    local messages = on_skylake { "skl::MEM_LOAD_RETIRED:L3_MIS", "MEM_LOAD_RETIRED", "knl::X", "r1g" }
+    support.contains(messages[1], "did you mean 'skl::MEM_LOAD_RETIRED:L3_MISS'")
+    support.contains(messages[2], "missing unit mask")
+    support.contains(messages[3], "no PMU 'knl'", "only skl")
+    support.contains(messages[4], "unknown event")
+  end)
+
+  it("is not loaded until a name needs it", function()
+    needs.that(core.has_libpfm(), "libpfm4")
+    local output = support.lua [[
+      local function is_loaded() return io.open("/proc/self/maps"):read("a"):find("libpfm") ~= nil end
+      local pb = require "perfbpf"
+      print(pb.attr("cycles:u").config, is_loaded())
+      print(pb.attr("perf::PERF_COUNT_SW_PAGE_FAULTS").config, is_loaded())
+    ]]
+    assert.equal("0\tfalse\n2\ttrue\n", output)
+  end)
+
+  it("is said to be missing when it is", function()
+    local has_libpfm, reason = core.has_libpfm()
+    needs.that(not has_libpfm, "a build without libpfm4")
+    support.contains(reason, "libpfm4")
+    events.refused("skl::INST_RETIRED", reason)
+    events.refused("no.such_thing", reason)
+  end)
+end)
