@@ -112,7 +112,8 @@ describe("pb.attr", function()
     attr.sample_period = 5
     assert.is_false(attr.freq)
     assert.is_true(pb.attr { sample_period = 99, freq = true }.freq)
-    raises(function() pb.attr { sample_period = 1, sample_freq = 2 } end, "sample_freq and sample_period")
+    raises(function() pb.attr { sample_period = 1, sample_freq = 2 } end,
+      "sample_freq and sample_period")
     raises(function() pb.attr { bp_addr = 1, config1 = 2 } end, "bp_addr and config1")
   end)
 

@@ -69,9 +69,14 @@ local function random_format()
 end
 
 local FRAGMENTS = {
-  "[", "]", "[0]", "[]", "[99999]", ";", "*", "\n", "\tfield:", "size:0;", "offset:65535;", "f1", "f1_2",
-  "__data_loc ", "__rel_loc ", "struct ", "char ", "bool ", "u0 ", "u99999999999999999999 ", "9", "0", "%",
+  "[", "]", "[0]", "[]", "[99999]", ";", "*", "\n", "\tfield:", "size:0;", "offset:65535;",
+  "f1", "f1_2", "__data_loc ", "__rel_loc ", "struct ", "char ", "bool ", "u0 ", "9", "0", "%",
+  "u99999999999999999999 ",
 }
+
+local function damaged_format()
+  return property.mutate(random_format(), FRAGMENTS)
+end
 
 describe("the tracepoint format parser", function()
   it("gives a type that decodes any record written in the format", function()
@@ -81,7 +86,7 @@ describe("the tracepoint format parser", function()
   end)
 
   it("answers damaged text with a reason, or with a type that the codec can use", function()
-    property.check(2000, function() return property.mutate(random_format(), FRAGMENTS) end, function(text)
+    property.check(2000, damaged_format, function(text)
       local payload, problem = format.parse(text, "test")
       if not payload then
         return assert.is_string(problem)

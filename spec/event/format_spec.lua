@@ -25,7 +25,8 @@ describe("tracepoint formats", function()
   end)
 
   it("read fixed arrays, with lengths that are expressions too", function()
-    assert.same({ comm = "ab", args = { 1, 2 }, ip = { 10, 0, 0, 1 }, grid = { -1, 2, 3, 4 } }, decode({
+    local values = { comm = "ab", args = { 1, 2 }, ip = { 10, 0, 0, 1 }, grid = { -1, 2, 3, 4 } }
+    assert.same(values, decode({
       { "char comm[TASK_COMM_LEN]", 4 }, { "unsigned long args[2]", 16 },
       { "__u8 ip[sizeof(struct in_addr)]", 4 }, { "my_t grid[2][2]", 8, 1 },
     }, "ab\0x" .. string.pack("<i8i8BBBBi2i2i2i2", 1, 2, 10, 0, 0, 1, -1, 2, 3, 4)))
@@ -34,7 +35,8 @@ describe("tracepoint formats", function()
   it("read dynamic strings and arrays", function()
     local locators = string.pack("<I2I2I2I2I2I2", 12, 3, 7, 4, 19, 8)
     assert.same({ path = "ls", near = "abc", ids = { 5, 6 } }, decode({
-      { "__data_loc char[] path", 4 }, { "__rel_loc char[] near", 4 }, { "__data_loc u32[] ids", 4 },
+      { "__data_loc char[] path", 4 }, { "__rel_loc char[] near", 4 },
+      { "__data_loc u32[] ids", 4 },
     }, locators .. "ls\0abc\0" .. string.pack("<I4I4", 5, 6)))
   end)
 
@@ -53,7 +55,9 @@ describe("tracepoint formats", function()
   end)
 
   it("refuse a file that they cannot read whole", function()
-    for _, line in ipairs { "int x;\toffset:a;", "int x;\toffset:99999999999999999999;\tsize:4;", "*;\toffset:0;\tsize:4;" } do
+    for _, line in ipairs {
+      "int x;\toffset:a;", "int x;\toffset:99999999999999999999;\tsize:4;", "*;\toffset:0;size:4;",
+    } do
       local payload, problem = format.parse("\tfield:" .. line, "test:test")
       assert.is_nil(payload)
       support.contains(problem, "unexpected line")

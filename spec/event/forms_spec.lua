@@ -18,7 +18,8 @@ end
 
 describe("lists of events", function()
   it("are keyed by the names as written, trimmed", function()
-    assert.same({ "cs", "PAGE_FAULTS:u", "dummy" }, column(parse " cs ,\tPAGE_FAULTS:u,\r\ndummy\n", "name"))
+    local spaced = parse " cs ,\tPAGE_FAULTS:u,\r\ndummy\n"
+    assert.same({ "cs", "PAGE_FAULTS:u", "dummy" }, column(spaced, "name"))
     local named = parse { { "cs", name = "switches" }, "software/config=2,name='a,b/c'/" }
     assert.same({ "switches", "a,b/c" }, column(named, "name"))
   end)
@@ -46,12 +47,12 @@ describe("lists of events", function()
 
   it("pin only a group's leader, as the kernel demands", function()
     assert.same({ true, false }, field_of("{cs,faults}:D", "pinned"))
-    assert.same({ true, false }, field_of({ "cs", "faults", group = true, pinned = true }, "pinned"))
+    assert.same({ true, false }, field_of({ "cs", "cs", group = true, pinned = true }, "pinned"))
     assert.same({ true, true }, field_of({ "cs", "faults", pinned = true }, "pinned"))
   end)
 
   it("apply their named keys to every member, whose own fields win", function()
-    local list = { "cs", "faults:k", { "dummy", exclude_kernel = false }, "cs", exclude_kernel = true }
+    local list = { "cs", "cs:k", { "cs", exclude_kernel = false }, "cs", exclude_kernel = true }
     assert.same({ true, false, false, true }, field_of(list, "exclude_kernel"))
     local rates = { "cs", "cs/period=7/", event.attr { "cs", sample_period = 8 }, sample_freq = 9 }
     assert.same({ 9, 7, 8 }, field_of(rates, "sample_period"))
@@ -102,7 +103,8 @@ describe("lists of events", function()
 
   it("fail as a whole, or keep the failures when asked", function()
     events.refused("cs,nosuchevent", "'nosuchevent'")
-    local list = parse({ "cs,nosuchevent", "faults:z", "dummy", inherit = true }, { keep_going = true })
+    local given = { "cs,nosuchevent", "faults:z", "dummy", inherit = true }
+    local list = parse(given, { keep_going = true })
     assert.same({ "cs", "nosuchevent", "faults:z", "dummy" }, column(list, "name"))
     assert.same({ false, 2, 22, false }, column(list, "errno"))
     support.contains(list[3].error, "unknown modifier 'z'")

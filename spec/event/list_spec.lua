@@ -76,8 +76,8 @@ describe("pb.list", function()
   end)
 
   it("prints as a table", function()
-    assert.equal("NAME          KIND      DESCRIPTION\nmajor-faults  software  Page faults that needed I/O",
-      tostring(pb.list "major-faults"))
+    assert.equal("NAME          KIND      DESCRIPTION\n"
+      .. "major-faults  software  Page faults that needed I/O", tostring(pb.list "major-faults"))
     assert.equal("no event matches", tostring(pb.list "nothing-like-this"))
   end)
 end)

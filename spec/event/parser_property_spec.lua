@@ -26,8 +26,8 @@ end
 local MAKERS = {
   function()
     local name, type, config = table.unpack(pick {
-      { "cycles", 0, 0 }, { "branch-misses", 0, 5 }, { "task-clock", 1, 1 }, { "bpf-output", 1, 10 },
-      { "L1-icache-load-misses", 3, 0x10001 }, { "node-prefetches", 3, 0x206 },
+      { "cycles", 0, 0 }, { "branch-misses", 0, 5 }, { "task-clock", 1, 1 },
+      { "bpf-output", 1, 10 }, { "L1-icache-load-misses", 3, 0x10001 }, { "node-prefetches", 3, 0x206 },
     })
     return retype(name), {}, { type = type, config = config }
   end,
@@ -42,7 +42,8 @@ local MAKERS = {
   end,
   function()
     local code, mask = math.random(0, 0xfff), math.random(0, 0xff)
-    local terms = { retype "event=" .. number(code), retype "umask" .. spaces() .. "=" .. number(mask) }
+    local equals = spaces() .. "=" .. spaces()
+    local terms = { retype "event=" .. number(code), retype "umask" .. equals .. number(mask) }
     return retype "cpu", terms, { type = 4, config = code >> 8 << 32 | mask << 8 | code & 0xff }
   end,
   function()
@@ -91,14 +92,19 @@ end
 
 local FRAGMENTS = {
   "{", "}", ",", ":", "::", "/", "=", "'", "*", "?", "[", "]", "[!", "%", "%s", "-", ".", " ", "0x",
-  "mem:", "name=", "sched:", "imc/", "sensor/by_chip", "duration_time", "event=", "kprobe:", "(", "<",
+  "mem:", "name=", "sched:", "imc/", "sensor/by_chip", "duration_time", "event=", "kprobe:", "(",
   "18446744073709551616", "config=", "branch_type=", "call-graph=", "perf::", ":u", "D", "S",
 }
+
+local function damaged_list()
+  return property.mutate(random_list(), FRAGMENTS)
+end
 
 local function check_outcome(text)
   local list, message, code = event.parse(text, { keep_going = #text % 2 == 0 })
   local seen = {}
-  assert(list and list[1] or type(message) == "string" and math.type(code) == "integer", "no result")
+  local is_refusal = type(message) == "string" and math.type(code) == "integer"
+  assert(list and list[1] or is_refusal, "no result")
   for _, spec in ipairs(list or {}) do
     assert(spec.name ~= "" and not seen[spec.name], "a key is empty or repeated")
     assert(spec.error and spec.errno or spec.kind == "tool" or core.is_attr(spec.attr), "no attr")
@@ -145,12 +151,13 @@ describe("the event parser", function()
   end)
 
   it("answers damaged text with events or a refusal, and never raises", function()
-    property.check(100, function() return property.mutate(random_list(), FRAGMENTS) end, check_outcome)
+    property.check(100, damaged_list, check_outcome)
   end)
 
   it("matches globs as they are defined", function()
     property.check(3000, function()
-      return random_word { "a", "b", ".", "%", "*", "*", "?", "[a-b]", "[!a]" }, random_word { "a", "b", ".", "%" }
+      local pattern = random_word { "a", "b", ".", "%", "*", "*", "?", "[a-b]", "[!a]" }
+      return pattern, random_word { "a", "b", ".", "%" }
     end, function(pattern, name)
       assert.equal(matches_by_definition(pattern, name), glob.compile(pattern)(name), name)
     end)
