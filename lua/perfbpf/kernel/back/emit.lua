@@ -1,0 +1,329 @@
+-- Chooses BPF instructions for a graph whose variables have their places.
+local isa = require "perfbpf.kernel.back.isa"
+
+local emit = {}
+
+---@class perfbpf.kernel.Machine one BPF instruction
+---@field opcode integer
+---@field destination integer
+---@field source integer
+---@field offset integer
+---@field immediate integer
+---@field site perfbpf.kernel.Site
+---@field target? perfbpf.kernel.Block
+---@field map? { map: table? }
+
+---@class perfbpf.kernel.Emitter
+---@field code perfbpf.kernel.Machine[]
+---@field site perfbpf.kernel.Site
+---@field following? perfbpf.kernel.Block
+local Emitter = {}
+Emitter.__index = Emitter
+
+-- The two registers that no variable gets.
+local FIRST_SPARE, SECOND_SPARE = 0, 5
+local OPERATIONS, SIZES = isa.OPERATIONS, isa.SIZES
+local COMMUTES = { add = true, mul = true, band = true, bor = true, xor = true }
+local OPPOSITE = {
+  ["=="] = "~=", ["~="] = "==", ["<"] = ">=", ["<="] = ">", [">"] = "<=", [">="] = "<",
+  ult = "uge", ugt = "ule",
+}
+local MIRRORED = { ["=="] = "==", ["~="] = "~=", ["<"] = ">", ["<="] = ">=", ult = "ugt" }
+
+---@param operand perfbpf.kernel.Operand
+---@return boolean
+local function is_immediate(operand)
+  return type(operand) == "number" and operand >= -0x80000000 and operand <= 0x7fffffff
+end
+
+---@param opcode integer
+---@param destination integer
+---@param source integer
+---@param offset integer
+---@param immediate integer
+---@return perfbpf.kernel.Machine
+function Emitter:put(opcode, destination, source, offset, immediate)
+  local machine = {
+    opcode = opcode, destination = destination, source = source, offset = offset,
+    immediate = immediate, site = self.site,
+  }
+  self.code[#self.code + 1] = machine
+  return machine
+end
+
+---@param register integer
+---@param source integer
+---@param value integer
+---@return perfbpf.kernel.Machine
+function Emitter:wide(register, source, value)
+  local first = self:put(isa.WIDE_CONSTANT, register, source, 0, value & 0xffffffff)
+  self:put(0, 0, 0, 0, value >> 32)
+  return first
+end
+
+---@param to integer
+---@param from integer
+function Emitter:copy(to, from)
+  if to ~= from then
+    self:put(isa.ALU | OPERATIONS.move | isa.FROM_REGISTER, to, from, 0, 0)
+  end
+end
+
+---@param register integer
+---@param operand perfbpf.kernel.Operand
+function Emitter:fetch(register, operand)
+  if is_immediate(operand) then
+    self:put(isa.ALU | OPERATIONS.move, register, 0, 0, operand)
+  elseif type(operand) == "number" and operand >> 32 == 0 then
+    self:put(isa.ALU32 | OPERATIONS.move, register, 0, 0, operand)
+  elseif type(operand) == "number" then
+    self:wide(register, 0, operand)
+  elseif operand.register then
+    self:copy(register, operand.register)
+  else
+    self:put(isa.LDX | isa.MEMORY | SIZES[8], register, operand.base, operand.offset, 0)
+  end
+end
+
+--- The register that holds an operand, which is `spare` if it had to be fetched.
+---@param operand perfbpf.kernel.Operand
+---@param spare integer
+---@return integer
+function Emitter:register(operand, spare)
+  if type(operand) == "table" and operand.register then
+    return operand.register
+  end
+  self:fetch(spare, operand)
+  return spare
+end
+
+---@param variable perfbpf.kernel.Variable
+---@param register integer where its new value is
+function Emitter:settle(variable, register)
+  if variable.register then
+    self:copy(variable.register, register)
+  else
+    self:put(isa.STX | isa.MEMORY | SIZES[8], variable.base, register, variable.offset, 0)
+  end
+end
+
+--- An instruction whose second operand is an immediate or a register.
+---@param opcode integer
+---@param destination integer
+---@param operand perfbpf.kernel.Operand
+---@return perfbpf.kernel.Machine
+function Emitter:apply(opcode, destination, operand)
+  if is_immediate(operand) then
+    return self:put(opcode, destination, 0, 0, operand)
+  end
+  return self:put(opcode | isa.FROM_REGISTER, destination, self:register(operand, SECOND_SPARE), 0, 0)
+end
+
+--- The register and offset through which a load or a store reaches its place.
+---@param instruction perfbpf.kernel.Instruction
+---@return integer register
+---@return integer offset
+function Emitter:reach(instruction)
+  local base, offset = instruction[1], instruction.offset
+  local register = base.kind == "buffer" and base.base or self:register(base, FIRST_SPARE)
+  offset = base.kind == "buffer" and base.offset + offset or offset
+  if offset > 0x7fff then
+    self:copy(FIRST_SPARE, register)
+    self:apply(isa.ALU | OPERATIONS.add, FIRST_SPARE, offset)
+    return FIRST_SPARE, 0
+  end
+  return register, offset
+end
+
+---@type table<string, fun(self: perfbpf.kernel.Emitter, instruction: perfbpf.kernel.Instruction)>
+local EMITTERS = {}
+
+---@param self perfbpf.kernel.Emitter
+---@param instruction perfbpf.kernel.Instruction
+local function arithmetic(self, instruction)
+  local op, to, x, y = instruction.op, instruction.to, instruction[1], instruction[2]
+  local register = to.register or FIRST_SPARE
+  if op == "sub" and x == 0 then
+    op, x, y = "neg", y, 0
+  elseif type(y) == "table" and y.register == register and x ~= y then
+    if COMMUTES[op] then
+      x, y = y, x
+    else
+      register = FIRST_SPARE
+    end
+  end
+  self:fetch(register, x)
+  self:apply(isa.ALU | OPERATIONS[op], register, y)
+  self:settle(to, register)
+end
+
+function EMITTERS.allocate() end
+
+function EMITTERS:context(instruction)
+  self:settle(instruction.to, 1)
+end
+
+function EMITTERS:move(instruction)
+  local to = instruction.to
+  self:settle(to, self:register(instruction[1], to.register or FIRST_SPARE))
+end
+
+function EMITTERS:map(instruction)
+  local register = instruction.to.register or FIRST_SPARE
+  self:wide(register, instruction.op == "map" and isa.MAP or isa.MAP_VALUE, 0).map = instruction.map
+  self:settle(instruction.to, register)
+end
+
+EMITTERS.map_value = EMITTERS.map
+
+function EMITTERS:address(instruction)
+  local register, base, offset = instruction.to.register or FIRST_SPARE, self:reach(instruction)
+  self:copy(register, base)
+  if offset ~= 0 then
+    self:apply(isa.ALU | OPERATIONS.add, register, offset)
+  end
+  self:settle(instruction.to, register)
+end
+
+-- The position is known to be in range, but the verifier may not know it, so it is tested again.
+function EMITTERS:element(instruction)
+  self:fetch(FIRST_SPARE, instruction[2])
+  self:put(isa.JMP | isa.CONDITIONS.ult, FIRST_SPARE, 0, 1, instruction.count)
+  self:fetch(FIRST_SPARE, 0)
+  if instruction.size > 1 then
+    self:apply(isa.ALU | OPERATIONS.mul, FIRST_SPARE, instruction.size)
+  end
+  local register = instruction.to.register or SECOND_SPARE
+  self:fetch(register, instruction[1])
+  self:put(isa.ALU | OPERATIONS.add | isa.FROM_REGISTER, register, FIRST_SPARE, 0, 0)
+  self:settle(instruction.to, register)
+end
+
+function EMITTERS:load(instruction)
+  local register, base, offset = instruction.to.register or FIRST_SPARE, self:reach(instruction)
+  self:put(isa.LDX | isa.MEMORY | SIZES[instruction.size], register, base, offset, 0)
+  self:settle(instruction.to, register)
+end
+
+function EMITTERS:store(instruction)
+  local value, size, base, offset = instruction[2], instruction.size, self:reach(instruction)
+  if is_immediate(value) or type(value) == "number" and size < 8 then
+    self:put(isa.ST | isa.MEMORY | SIZES[size], base, 0, offset, value)
+  else
+    self:put(isa.STX | isa.MEMORY | SIZES[size], base, self:register(value, SECOND_SPARE), offset, 0)
+  end
+end
+
+function EMITTERS:atomic_add(instruction)
+  local base, offset = self:reach(instruction)
+  local amount = self:register(instruction[2], SECOND_SPARE)
+  self:put(isa.STX | isa.ATOMIC | SIZES[instruction.size], base, amount, offset, 0)
+end
+
+--- Copies registers into registers as if all at once.
+---@param sources table<integer, integer> by destination, 1 to 5
+function Emitter:shuffle(sources)
+  while next(sources) do
+    local wanted, moved, blocked = {}, false, nil
+    for _, source in next, sources do
+      wanted[source] = true
+    end
+    for register = 1, 5 do
+      if sources[register] and not wanted[register] then
+        self:copy(register, sources[register])
+        sources[register], moved = nil, true
+      end
+      blocked = sources[register] and register or blocked
+    end
+    if not moved then
+      self:copy(FIRST_SPARE, sources[blocked])
+      sources[blocked] = FIRST_SPARE
+    end
+  end
+end
+
+function EMITTERS:call(instruction)
+  local sources = {}
+  for position, argument in ipairs(instruction) do
+    local register = type(argument) == "table" and argument.register
+    sources[position] = register ~= position and register or nil
+  end
+  self:shuffle(sources)
+  for position, argument in ipairs(instruction) do
+    if type(argument) == "number" or not argument.register then
+      self:fetch(position, argument)
+    end
+  end
+  self:put(isa.CALL, 0, 0, 0, isa.HELPERS[instruction.helper])
+  if instruction.to then
+    self:settle(instruction.to, 0)
+  end
+end
+
+function EMITTERS:exit(instruction)
+  self:fetch(0, instruction[1])
+  self:put(isa.EXIT, 0, 0, 0, 0)
+end
+
+--- Where a jump ends up, past blocks whose moves all turned out to be needless.
+---@param block perfbpf.kernel.Block
+---@return perfbpf.kernel.Block
+local function destination(block)
+  return block.skipped and destination(block[#block].yes) or block
+end
+
+function EMITTERS:jump(instruction)
+  if destination(instruction.yes) ~= self.following then
+    self:put(isa.JUMP, 0, 0, 0, 0).target = destination(instruction.yes)
+  end
+end
+
+function EMITTERS:branch(instruction)
+  local x, y, condition = instruction[1], instruction[2], instruction.condition
+  local yes, no = destination(instruction.yes), destination(instruction.no)
+  if type(x) == "number" then
+    x, y, condition = y, x, MIRRORED[condition]
+  end
+  if yes == self.following then
+    yes, no, condition = no, yes, OPPOSITE[condition]
+  end
+  local opcode = (x.narrow and isa.JMP32 or isa.JMP) | isa.CONDITIONS[condition]
+  self:apply(opcode, self:register(x, FIRST_SPARE), y).target = yes
+  EMITTERS.jump(self, { yes = no })
+end
+
+---@param block perfbpf.kernel.Block
+---@return boolean
+local function only_jumps(block)
+  for index = 1, #block - 1 do
+    local instruction = block[index]
+    local from = instruction.op == "move" and instruction[1]
+    if type(from) ~= "table" or not from.register or from.register ~= instruction.to.register then
+      return false
+    end
+  end
+  return block[#block].op == "jump"
+end
+
+---@param blocks perfbpf.kernel.Block[]
+---@return perfbpf.kernel.Machine[]
+function emit.code(blocks)
+  local self, emitted, starts = setmetatable({ code = {} }, Emitter), {}, {}
+  for index, block in ipairs(blocks) do
+    block.skipped = index > 1 and only_jumps(block)
+    emitted[#emitted + 1] = not block.skipped and block or nil
+  end
+  for index, block in ipairs(emitted) do
+    starts[block], self.following = #self.code, emitted[index + 1]
+    for _, instruction in ipairs(block) do
+      self.site = instruction.site;
+      (EMITTERS[instruction.op] or arithmetic)(self, instruction)
+    end
+  end
+  for index, machine in ipairs(self.code) do
+    machine.offset = machine.target and starts[machine.target] - index or machine.offset
+  end
+  return self.code
+end
+
+return emit

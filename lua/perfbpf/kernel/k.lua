@@ -1,0 +1,85 @@
+-- The builtins of kernel-side Lua. The compiler recognises these functions; it never calls them.
+
+--- What a function that runs in the kernel may ask of it: `local k = pb.kernel`.
+---@class perfbpf.Kernel
+---@field pid fun(): integer The process id, as this process's pid namespace sees it.
+---@field tid fun(): integer The thread id, likewise.
+---@field global_pid fun(): integer The process id in the initial pid namespace.
+---@field global_tid fun(): integer The thread id in the initial pid namespace.
+---@field ids_in fun(device: integer, inode: integer): integer `pid << 32 | tid` in a pid namespace.
+---@field uid fun(): integer The real user id.
+---@field gid fun(): integer The real group id.
+---@field cpu fun(): integer The CPU's number.
+---@field comm fun(): string The thread's name.
+---@field time fun(): integer Nanoseconds on CLOCK_MONOTONIC.
+---@field random fun(): integer 32 pseudo-random bits.
+---@field task fun(): integer The address of the thread's `struct task_struct`.
+---@field cgroup fun(): integer The id of the thread's control group.
+---@field in_cgroup fun(map: perfbpf.Map, slot: integer?): boolean Whether it is under that group.
+---@field in_target fun(): boolean Whether the thread belongs to the probe's target.
+---@field arg fun(n: integer): integer The nth argument, from 1.
+---@field retval fun(): integer The result of the function or system call that is returning.
+---@field ip fun(): integer The instruction pointer.
+---@field sp fun(): integer The stack pointer.
+---@field register fun(name: string): integer A register, such as "rbx" or "x30".
+---@field stack fun(map: perfbpf.Map): integer The kernel stack's key in the map; negative if none.
+---@field user_stack fun(map: perfbpf.Map): integer The user stack's key; negative if none.
+---@field counter fun(map: perfbpf.Map): integer The count of this CPU's event in the map.
+---@field counter_times fun(map: perfbpf.Map): integer, integer, integer Count, enabled, running.
+---@field string fun(address: integer, size: integer?): string A string in kernel memory.
+---@field user_string fun(address: integer, size: integer?): string A string in user memory.
+---@field read fun(type: perfbpf.TypeSpec, address: integer): any A value in kernel memory.
+---@field user_read fun(type: perfbpf.TypeSpec, address: integer): any A value in user memory.
+---@field add fun(record: table, key: string|integer, n: integer) Adds to a field, atomically.
+local k = {}
+
+-- Each builtin, under the module that lowers it.
+local MODULES = {
+  task = "pid tid global_pid global_tid ids_in uid gid cpu comm time random task cgroup in_target",
+  context = "arg retval ip sp register",
+  sampling = "stack user_stack counter counter_times in_cgroup",
+  reading = "string user_string read user_read",
+  maps = "add",
+  standard = "log2 signed",
+}
+
+local modules = {}
+for module, names in pairs(MODULES) do
+  for name in names:gmatch("%S+") do
+    modules[name] = module
+    k[name] = function()
+      require("perfbpf.util.check").raise("k.%s runs only in the kernel: call it from a function "
+        .. "that you give to pb.probe or pb.program", name)
+    end
+  end
+end
+
+--- The position of the highest set bit, and 0 for anything below 2. It runs outside the kernel too.
+---@param n integer
+---@return integer
+function k.log2(n)
+  local bit = 0
+  n = require("perfbpf.util.check").integer(n, "k.log2: n")
+  while n > 1 do
+    n, bit = n >> 1, bit + 1
+  end
+  return bit
+end
+
+--- The low bits of a value as a signed number, as for a C `int` in a 64-bit register. It runs
+--- outside the kernel too.
+---@param n integer
+---@param bits? integer 32 by default.
+---@return integer
+function k.signed(n, bits)
+  local check = require "perfbpf.util.check"
+  local sign = 1 << check.integer(bits or 32, "k.signed: bits", 1, 64) - 1
+  return (check.integer(n, "k.signed: n") & sign * 2 - 1 ~ sign) - sign
+end
+
+return setmetatable(k, {
+  modules = modules,
+  __tostring = function()
+    return "kernel-side builtins: " .. table.concat(require("perfbpf.util.suggest").keys(k), ", ")
+  end,
+})
