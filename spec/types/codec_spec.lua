@@ -118,6 +118,13 @@ describe("the codec", function()
     assert.equal("", text:decode(("I2I2"):pack(999, 999)))
   end)
 
+  it("lets no array element reach past its own bytes", function()
+    local byte = { kind = "int", size = 1 }
+    local inner = { kind = "array", size = 1, count = 1, element = byte, flexible = true }
+    local outer = core.layout { kind = "array", size = 0, element = inner, flexible = true }
+    assert.same({ { 1 }, { 2 } }, outer:decode("\1\2"))
+  end)
+
   it("refuses a description whose members leave their struct", function()
     local field = { name = "n", offset = 1, type = { kind = "int", size = 4 } }
     support.raises(function() core.layout { kind = "struct", size = 4, fields = { field } } end,

@@ -20,6 +20,7 @@ struct builder {
     int anchors; // the stack index of the layout's user value
     uint32_t count;
     uint32_t capacity;
+    int open_arrays;
 };
 
 static int raw_field(lua_State *L, int table, const char *name)
@@ -102,7 +103,9 @@ static struct pb_node add_node(struct builder *builder, struct pb_node node, int
 static void add_element(struct builder *builder, struct pb_node *node, int type, int depth)
 {
     raw_field(builder->L, type, "element");
+    builder->open_arrays++;
     struct pb_node element = add_node(builder, (struct pb_node){0}, depth + 1);
+    builder->open_arrays--;
     node->count = size_field(builder->L, type, "count", LARGEST_SIZE);
     bool is_text = node->kind == PB_DYNAMIC && pb_is_text(&element);
     require(builder, is_text || element.size > 0, "an array of empty elements");
@@ -157,7 +160,10 @@ static struct pb_node add_node(struct builder *builder, struct pb_node node, int
     uint32_t position = builder->count++;
     node.kind = (uint8_t)kind_field(L, type);
     node.size = size_field(L, type, "size", LARGEST_SIZE);
-    node.flexible = flag_field(L, type, "flexible");
+    // Were an element to reach outside itself, a small payload could decode to a huge value.
+    node.flexible = flag_field(L, type, "flexible") && !builder->open_arrays;
+    require(builder, node.kind != PB_DYNAMIC || !builder->open_arrays,
+            "an array of dynamic fields");
     node.relative = flag_field(L, type, "relative");
     node.is_enum = raw_field(L, type, "values") == LUA_TTABLE;
     anchor(builder, pb_enum_slot(position));

@@ -124,6 +124,9 @@ READERS[STRUCT] = function(self, record, depth)
     if bits > 0 then
       field.bit_offset, field.bit_size = bit % 8, bits
     end
+    if field.type.flexible and index < record.count - 1 then
+      field.type = types.bytes(0) -- only a marker, as it is not last
+    end
     -- A nameless member that is no struct is only padding.
     if field.name or field.type.fields then
       fields[#fields + 1], align = field, math.max(align, field.type.align or 1)
