@@ -163,7 +163,7 @@ bool pb_next_source(struct pb_cursor *cursor)
     if (!cursor->must_scan)
         return false;
     for (int i = 0; i < cursor->source_count; i++)
-        cursor->news |= pb_ring_scan(cursor->sources[i].ring);
+        pb_ring_scan(cursor->sources[i].ring);
     cursor->must_scan = false;
     cursor->current = 0;
     return true;
@@ -207,6 +207,10 @@ static int cursor_survey(lua_State *L)
 static int cursor_news(lua_State *L)
 {
     struct pb_cursor *cursor = pb_check_cursor(L, 1);
+    for (int i = 0; i < cursor->source_count; i++) {
+        cursor->news |= cursor->sources[i].ring->has_filled ? PB_NEWS_FILLED : 0;
+        cursor->sources[i].ring->has_filled = false;
+    }
     lua_pushinteger(L, cursor->news);
     cursor->news = 0;
     return 1;

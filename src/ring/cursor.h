@@ -11,6 +11,10 @@
 #include "ring/decode.h"
 #include "ring/ring.h"
 
+#define PB_ALWAYS_INLINE __attribute__((always_inline)) static inline
+
+enum { PB_PREFETCH_BYTES = 1024 };
+
 struct pb_cursor;
 
 struct pb_source {
@@ -144,13 +148,15 @@ static inline bool pb_peek_perf(struct pb_ring *ring, uint8_t *scratch, struct p
     return true;
 }
 
-static inline bool pb_peek_source(struct pb_cursor *cursor, const struct pb_source *source,
+PB_ALWAYS_INLINE bool pb_peek_source(struct pb_cursor *cursor, const struct pb_source *source,
                                   struct pb_place *place)
 {
     struct pb_ring *ring = source->ring;
     if (!(ring->kind == PB_BPF_RING ? pb_peek_bpf(ring, place)
                                     : pb_peek_perf(ring, cursor->scratch, place)))
         return false;
+    // The records lie in another CPU's cache, and the hardware does not prefetch across pages.
+    __builtin_prefetch(place->record.bytes + PB_PREFETCH_BYTES);
     place->ring = ring;
     place->stream = source->stream >= 0
                         ? source->stream
@@ -163,7 +169,7 @@ static inline bool pb_peek_source(struct pb_cursor *cursor, const struct pb_sour
 }
 
 // Comes to the pass's next record, or gives false at its end. Runs no Lua code.
-static inline bool pb_peek(lua_State *L, struct pb_cursor *cursor, struct pb_place *place)
+PB_ALWAYS_INLINE bool pb_peek(lua_State *L, struct pb_cursor *cursor, struct pb_place *place)
 {
     if (cursor->order.enabled) {
         const struct pb_source *source = pb_order_next(L, cursor);

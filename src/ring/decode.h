@@ -113,6 +113,10 @@ void pb_start_record(lua_State *L, const struct pb_record *record, const char *k
 extern const struct pb_sample_field PB_SAMPLE_FIELDS[]; // ends with a NULL name
 const char *pb_cpumode(const struct pb_record *record);
 bool pb_push_sample(lua_State *L, const struct pb_record *record, const struct pb_offsets *offsets);
+
+// Calls the builder on top of the stack with a sample's values, which leaves its table there. Gives
+// false, having popped the builder, if the sample is one that builders do not cover.
+bool pb_build_sample(lua_State *L, const struct pb_record *record);
 void pb_push_sample_id(lua_State *L, const struct pb_record *record);
 
 // parts.c and data_source.c: each takes a part whose size has been checked.

@@ -136,7 +136,7 @@ static void push_unusual(lua_State *L, const struct step *step, const struct sam
     }
 }
 
-static inline void push_step(lua_State *L, const struct step *step, const struct sample *sample)
+PB_ALWAYS_INLINE void push_step(lua_State *L, const struct step *step, const struct sample *sample)
 {
     const struct pb_record *record = sample->record;
     if (step->source == PAYLOAD_U64) {
@@ -169,7 +169,7 @@ static void push_damaged(lua_State *L, const struct plan *plan, const struct ste
     }
 }
 
-__attribute__((always_inline)) static inline void push_fields(lua_State *L, const struct plan *plan,
+PB_ALWAYS_INLINE void push_fields(lua_State *L, const struct plan *plan,
                                                               const struct pb_place *place)
 {
     const struct recipe *recipe = &plan->recipes[place->stream];

@@ -4,7 +4,7 @@
 #include "base/check.h"
 #include "ring/cursor.h"
 
-enum { CURSOR_UPVALUE = 1, AT_END_UPVALUE, CALLBACKS_UPVALUE };
+enum { CURSOR_UPVALUE = 1, BUILDERS_UPVALUE, AT_END_UPVALUE, CALLBACKS_UPVALUE = AT_END_UPVALUE };
 
 // Larger records are copied into a userdata rather than onto the C stack.
 enum { SMALL_RECORD = 4096 };
@@ -99,6 +99,19 @@ void pb_push_table(lua_State *L, struct pb_cursor *cursor, const struct pb_place
         pb_set_integer(L, "lost", fresh_losses(place));
 }
 
+// A stream's builder is a table constructor in Lua, which is faster than setting keys from C.
+static void push_built(lua_State *L, struct pb_cursor *cursor, const struct pb_place *place,
+                       const void *context)
+{
+    if (place->record.type == PERF_RECORD_SAMPLE) {
+        if (lua_rawgeti(L, lua_upvalueindex(BUILDERS_UPVALUE), place->stream + 1) != LUA_TFUNCTION)
+            lua_pop(L, 1);
+        else if (pb_build_sample(L, &place->record))
+            return;
+    }
+    pb_push_table(L, cursor, place, context);
+}
+
 static int next_record(lua_State *L)
 {
     struct pb_cursor *cursor = lua_touserdata(L, lua_upvalueindex(CURSOR_UPVALUE));
@@ -110,7 +123,7 @@ static int next_record(lua_State *L)
             break;
         if (pb_is_old_news(&place))
             pb_take(cursor, &place);
-        else if (pb_push_and_take(L, cursor, &place, pb_push_table, NULL))
+        else if (pb_push_and_take(L, cursor, &place, push_built, NULL))
             return 1;
     }
     lua_pushvalue(L, lua_upvalueindex(AT_END_UPVALUE));
@@ -118,13 +131,13 @@ static int next_record(lua_State *L)
     return 1;
 }
 
-// cursor:records(at_end): an iterator that ends with whatever `at_end` gives.
+// cursor:records(builders, at_end): an iterator that ends with whatever `at_end` gives.
 int pb_cursor_records(lua_State *L)
 {
     pb_check_cursor(L, 1);
-    luaL_checktype(L, 2, LUA_TFUNCTION);
-    lua_settop(L, 2);
-    lua_pushcclosure(L, next_record, 2);
+    pb_check_table(L, 2, "builders");
+    lua_settop(L, 3);
+    lua_pushcclosure(L, next_record, 3);
     return 1;
 }
 
@@ -141,7 +154,7 @@ static int next_handled(lua_State *L)
         } else if (pb_nanoseconds(CLOCK_MONOTONIC_COARSE) >= cursor->deadline) {
             lua_pushboolean(L, false);
             return 1;
-        } else if (pb_push_and_take(L, cursor, &place, pb_push_table, NULL)) {
+        } else if (pb_push_and_take(L, cursor, &place, push_built, NULL)) {
             lua_rawgeti(L, lua_upvalueindex(CALLBACKS_UPVALUE), type);
             return 2;
         }
@@ -149,14 +162,13 @@ static int next_handled(lua_State *L)
     return 0;
 }
 
-// cursor:handled(callbacks), which are indexed by record type.
+// cursor:handled(builders, callbacks); the callbacks are indexed by record type.
 int pb_cursor_handled(lua_State *L)
 {
     pb_check_cursor(L, 1);
-    pb_check_table(L, 2, "callbacks");
-    lua_settop(L, 2);
-    lua_pushnil(L);
-    lua_insert(L, AT_END_UPVALUE);
+    pb_check_table(L, 2, "builders");
+    pb_check_table(L, 3, "callbacks");
+    lua_settop(L, 3);
     lua_pushcclosure(L, next_handled, 3);
     return 1;
 }

@@ -71,7 +71,7 @@ static void scan(lua_State *L, struct pb_cursor *cursor)
     bool arrived = false, crowded = false, has_memory = true;
     for (int i = 0; i < cursor->source_count; i++) {
         struct pb_ring *ring = cursor->sources[i].ring;
-        cursor->news |= pb_ring_scan(ring);
+        pb_ring_scan(ring);
         arrived = arrived || ring->limit != ring->position;
     }
     if (arrived)

@@ -35,35 +35,32 @@ uint64_t pb_ring_head(const struct pb_ring *ring)
     return ring->kind == PB_OVERWRITE_RING ? -head : head;
 }
 
+// A ring is at its fullest just before space is given back. It is full when the next record does
+// not fit, and that one's size is unknown.
+static void check_fullness(struct pb_ring *ring, uint64_t head)
+{
+    uint64_t margin = ring->size / 4 < LARGEST_RECORD ? ring->size / 4 : LARGEST_RECORD;
+    if (head - ring->published + margin >= ring->size && ring->kind != PB_OVERWRITE_RING) {
+        ring->full_at = head;
+        ring->has_filled = true;
+    }
+}
+
 void pb_ring_publish(struct pb_ring *ring)
 {
-    if (ring->shared_tail && ring->published != ring->position && ring->forks == forks)
+    if (ring->published == ring->position)
+        return;
+    check_fullness(ring, pb_ring_head(ring));
+    if (ring->shared_tail && ring->forks == forks)
         __atomic_store_n(ring->shared_tail, ring->position, __ATOMIC_RELEASE);
     ring->published = ring->position;
 }
 
-// A ring is full when the next record does not fit, and that one's size is unknown.
-static bool looks_full(const struct pb_ring *ring, uint64_t used)
+void pb_ring_scan(struct pb_ring *ring)
 {
-    uint64_t margin = ring->size / 4 < LARGEST_RECORD ? ring->size / 4 : LARGEST_RECORD;
-    return used + margin >= ring->size;
-}
-
-unsigned pb_ring_scan(struct pb_ring *ring)
-{
-    if (!ring->handle.open)
-        return 0;
-    uint64_t head = pb_ring_head(ring);
-    bool filled = ring->kind != PB_OVERWRITE_RING && head != ring->limit &&
-                  looks_full(ring, head - ring->scanned_from);
-    // Whatever went missing since the last scan did so while the tail was no further back than this.
-    ring->scanned_from = head == ring->position ? head : ring->published;
-    ring->limit = head;
+    ring->limit = pb_ring_head(ring);
+    check_fullness(ring, ring->limit);
     pb_ring_publish(ring);
-    if (!filled)
-        return 0;
-    ring->full_at = head;
-    return PB_NEWS_FILLED;
 }
 
 void pb_ring_copy(const struct pb_ring *ring, uint64_t position, size_t size, uint8_t *out)
@@ -172,7 +169,7 @@ static void *add_mapping(struct pb_ring *ring, int fd, size_t offset, size_t siz
 
 static int start_at(struct pb_ring *ring, uint64_t position)
 {
-    ring->position = ring->limit = ring->published = ring->scanned_from = position;
+    ring->position = ring->limit = ring->published = position;
     return 1;
 }
 

@@ -58,7 +58,7 @@ struct pb_ring {
     uint64_t publish_step;
     uint64_t version; // changes whenever the next record does
     uint64_t full_at; // the head, when the ring was last seen full
-    uint64_t scanned_from;
+    bool has_filled;  // since the last news
     struct pb_backlog backlog;
     struct pb_tally tally;
     const uint64_t *shared_head;
@@ -78,8 +78,8 @@ uint64_t pb_ring_head(const struct pb_ring *ring);
 // Gives the space that has been read back to the kernel.
 void pb_ring_publish(struct pb_ring *ring);
 
-// Extends the pass to all that the ring holds now. Gives news.
-unsigned pb_ring_scan(struct pb_ring *ring);
+// Extends the pass to all that the ring holds now.
+void pb_ring_scan(struct pb_ring *ring);
 
 // Copies bytes out, across the ring's end if need be.
 void pb_ring_copy(const struct pb_ring *ring, uint64_t position, size_t size, uint8_t *out);

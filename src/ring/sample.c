@@ -1,6 +1,8 @@
 // Samples, and the sample_id that ends the other kinds of record.
 #include "ring/decode.h"
 
+enum { DECODER_SLOTS = 10 };
+
 const struct pb_sample_field PB_SAMPLE_FIELDS[] = {
     {"identifier", PB_PART_IDENTIFIER, 0, 8, NULL},
     {"ip", PB_PART_IP, 0, 8, NULL},
@@ -76,6 +78,70 @@ bool pb_push_sample(lua_State *L, const struct pb_record *record, const struct p
     if (is_exact)
         pb_set_boolean(L, "exact_ip", true);
     return !has_payload || set_payload(L, stream->layout, pb_payload_of(record, offsets));
+}
+
+// A struct gives one value for each member, and anything else gives itself.
+static void push_payload_values(lua_State *L, const struct pb_layout *layout,
+                                struct pb_payload payload)
+{
+    if (!layout) {
+        lua_pushlstring(L, (const char *)payload.bytes, payload.size);
+        return;
+    }
+    const struct pb_node *root = layout->nodes;
+    if (root->kind != PB_STRUCT) {
+        pb_layout_push(L, layout, payload.bytes, payload.size);
+        return;
+    }
+    for (const struct pb_node *node = root + 1; node < root + root->span; node += node->span) {
+        const uint8_t *at = payload.bytes + node->offset;
+        bool is_plain = node->kind == PB_UNSIGNED && node->bit_size == 0;
+        if (is_plain && node->size == sizeof(uint64_t))
+            lua_pushinteger(L, (lua_Integer)pb_u64(at));
+        else if (is_plain && node->size == sizeof(uint32_t))
+            lua_pushinteger(L, pb_u32(at));
+        else
+            pb_selection_push(L, &(struct pb_selection){node, node->offset}, payload.bytes,
+                              payload.size);
+    }
+}
+
+// The values are: the ring's CPU, the stream's fields, cpumode if there is an ip, and the payload.
+bool pb_build_sample(lua_State *L, const struct pb_record *record)
+{
+    const struct pb_stream *stream = record->stream;
+    const struct pb_format *format = &stream->format;
+    const struct pb_layout *layout = stream->layout;
+    struct pb_offsets offsets;
+    struct pb_payload payload = {NULL, 0};
+    bool is_whole = stream->bare || pb_locate(format, record->bytes, record->size, &offsets);
+    if (is_whole && (stream->bare || format->sample_type & PERF_SAMPLE_RAW))
+        payload = pb_payload_of(record, &offsets);
+    int members = layout && layout->nodes->kind == PB_STRUCT ? (int)layout->nodes->count : 1;
+    if (!is_whole || (layout && payload.size < layout->size) ||
+        !lua_checkstack(L, stream->field_count + members + DECODER_SLOTS)) {
+        lua_pop(L, 1);
+        return false;
+    }
+    int builder = lua_gettop(L);
+    if (record->cpu >= 0)
+        lua_pushinteger(L, record->cpu);
+    else
+        lua_pushnil(L);
+    for (unsigned i = 0; i < stream->field_count; i++) {
+        const struct pb_sample_field *field = stream->fields[i];
+        uint32_t offset = pb_offset_of(format, &offsets, field->part);
+        pb_push_sample_field(L, field, format, record->bytes + offset);
+    }
+    bool has_ip = format->sample_type & PERF_SAMPLE_IP;
+    if (has_ip)
+        lua_pushstring(L, pb_cpumode(record));
+    if (payload.bytes)
+        push_payload_values(L, layout, payload);
+    lua_call(L, lua_gettop(L) - builder, 1);
+    if (has_ip && pb_record_misc(record) & PERF_RECORD_MISC_EXACT_IP)
+        pb_set_boolean(L, "exact_ip", true);
+    return true;
 }
 
 void pb_push_sample_id(lua_State *L, const struct pb_record *record)

@@ -166,7 +166,7 @@ local function announce_losses(source, pending)
         cpu = ring.cpu >= 0 and ring.cpu or nil,
       }
       note_loss(source)
-    elseif total == nil then
+    elseif source.lost and not total then
       note(source, "unknown")
     end
   end

@@ -38,19 +38,15 @@ local function open_ring_buffer(map, options, data)
   if not native then
     return nil, ("cannot map the %s: %s"):format(map:label(), message), code
   end
-  local stream = core.record_stream(name_of(map), nil, data and core.layout(data))
+  local streams = require("perfbpf.io.streams").new()
+  streams:add(name_of(map), nil, data)
   local members = { { event = map.native } }
   local opened
   opened, message, code = reader.new {
     name = "the " .. map:label(), stream_name = name_of(map), notes = {}, owned = { native },
     rings = { { native = native, cpu = -1, size = map.max_entries, chatty = true, members = members } },
-    cursor = core.ring_cursor({ stream }, { native }, { 1 }, {}, {}),
-    lost = function() return map:lost() end,
-    field_names = function()
-      local names = { event = true, raw = true }
-      require("perfbpf.io.perf_reader").add_paths(data, "data", names)
-      return require("perfbpf.util.suggest").keys(names)
-    end,
+    cursor = core.ring_cursor(streams.list, { native }, { 1 }, {}, {}),
+    streams = streams, lost = function() return map:lost() end,
   }
   if opened then
     guard:release()

@@ -11,7 +11,7 @@ local passes = {}
 ---@field name string
 ---@field rings perfbpf.io.Ring[]
 ---@field cursor perfbpf.core.Cursor
----@field field_names fun(): string[]
+---@field streams perfbpf.io.Streams
 ---@field notes string[]
 ---@field overwrite? boolean
 ---@field lost? fun(): integer? a ring buffer's drops

@@ -1,4 +1,5 @@
 -- Makes a reader over perf rings: works out how each event's records decode.
+local Streams = require "perfbpf.io.streams"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local notes = require "perfbpf.util.notes"
@@ -15,17 +16,6 @@ local perf_reader = {}
 ---@field data? perfbpf.Type the layout of BPF output
 ---@field target? table
 ---@field owned? table[]
-
---- The names that `reader:fields` takes for a payload.
----@param described perfbpf.Type?
----@param prefix string
----@param names table<string, boolean>
-function perf_reader.add_paths(described, prefix, names)
-  names[prefix] = described and true or names[prefix]
-  for _, field in ipairs(described and described.fields or {}) do
-    perf_reader.add_paths(field.type, field.name and prefix .. "." .. field.name or prefix, names)
-  end
-end
 
 ---@param reading perfbpf.io.PerfReading
 ---@param member table
@@ -44,23 +34,17 @@ local function payload_of(reading, member, has_bpf_output)
   end
 end
 
---- One stream for each variant of an event, however many descriptors it has.
----@class perfbpf.io.Streams
----@field list perfbpf.core.Stream[]
----@field payloads table<integer, perfbpf.Type>
----@field index table<table, integer> by descriptor
-
+--- Makes one stream for each variant of an event, however many descriptors it has.
 ---@param reading perfbpf.io.PerfReading
 ---@param members table[]
 ---@return perfbpf.io.Streams?, string?, integer?
 local function describe(reading, members)
-  local streams, by_variant, has_bpf_output = { list = {}, payloads = {}, index = {} }, {}, false
+  local streams, has_bpf_output = Streams.new(), false
   for _, member in ipairs(members) do
     has_bpf_output = has_bpf_output or traits.is_bpf_output(member.attr)
   end
   for _, member in ipairs(members) do
-    local key = member.variant or member
-    if not by_variant[key] then
+    if not streams.index[member.variant] then
       local payload, why_not = payload_of(reading, member, has_bpf_output)
       if why_not then
         local allowed, message, code = notes.fallback(reading.notes, reading.options.strict,
@@ -69,12 +53,8 @@ local function describe(reading, members)
           return nil, message, code
         end
       end
-      by_variant[key] = #streams.list + 1
-      streams.payloads[#streams.list + 1] = payload
-      streams.list[#streams.list + 1] =
-        core.record_stream(member.spec.name, member.attr, payload and core.layout(payload))
+      streams.index[member.variant] = streams:add(member.spec.name, member.attr, payload)
     end
-    streams.index[member] = by_variant[key]
   end
   return streams
 end
@@ -115,28 +95,17 @@ end
 local function new_cursor(rings, streams, ordered, settled)
   local natives, ring_streams, ids, id_streams = {}, {}, {}, {}
   for index, ring in ipairs(rings.list) do
-    natives[index], ring_streams[index] = ring.native, streams.index[ring.members[1]]
+    natives[index], ring_streams[index] = ring.native, streams.index[ring.members[1].variant]
     for _, member in ipairs(ring.members) do
-      ring_streams[index] = streams.index[member] == ring_streams[index] and ring_streams[index] or 0
+      if member.variant ~= ring.members[1].variant then
+        ring_streams[index] = 0
+      end
     end
     for _, member in ipairs(ring_streams[index] == 0 and ring.members or {}) do
-      ids[#ids + 1], id_streams[#ids + 1] = assert(member.event:id()), streams.index[member]
+      ids[#ids + 1], id_streams[#ids + 1] = assert(member.event:id()), streams.index[member.variant]
     end
   end
   return core.ring_cursor(streams.list, natives, ring_streams, ids, id_streams, ordered, settled)
-end
-
----@param streams perfbpf.io.Streams
----@return string[]
-local function field_names(streams)
-  local names = { event = true, cpu = true }
-  for index, stream in ipairs(streams.list) do
-    for _, name in ipairs(stream:field_names()) do
-      names[name] = true
-    end
-    perf_reader.add_paths(streams.payloads[index], "data", names)
-  end
-  return require("perfbpf.util.suggest").keys(names)
 end
 
 ---@param reading perfbpf.io.PerfReading
@@ -176,8 +145,7 @@ function perf_reader.open(reading)
   end
   rings.reader, message, code = reader.new {
     name = name, rings = rings.list, overwrite = rings.overwrite, notes = reading.notes,
-    owned = reading.owned, existing = existing,
-    field_names = function() return field_names(streams) end,
+    owned = reading.owned, existing = existing, streams = streams,
     cursor = new_cursor(rings, streams, reading.options.ordered or rings.overwrite,
       rings.overwrite or is_own_thread(members)),
   }

@@ -93,7 +93,7 @@ local function new_iterator(source, ...)
     return callback ~= nil and callback(record) == STOP
   end, ...)
   if not iterator then
-    local hint = require("perfbpf.util.suggest").hint(unknown, source.field_names())
+    local hint = require("perfbpf.util.suggest").hint(unknown, source.streams:field_names())
     check.raise("the samples of %s have no field %s%s (sample_type and `data` say what they have)",
       source.name, check.describe(unknown), hint)
   end
@@ -195,9 +195,9 @@ end
 function reader.new(source)
   source.noted, source.callbacks, source.rested_at = {}, {}, 0
   source.pending, source.next_pending, source.existing = source.existing or {}, 1, nil
-  source.next_handled = source.cursor:handled(source.callbacks)
+  source.next_handled = source.cursor:handled(source.streams.builders, source.callbacks)
   local self = setmetatable({ source = source, notes = source.notes, iterators = {} }, Reader)
-  self.next_record = source.cursor:records(function()
+  self.next_record = source.cursor:records(source.streams.builders, function()
     passes.finish(source)
     return passes.take_pending(source)
   end)

@@ -47,7 +47,7 @@ local function sharing_key(descriptor)
   local attr = descriptor.attr
   return ("%d %d %d %p"):format(descriptor.cpu, descriptor.cpu < 0 and descriptor.tid or 0,
     attr.use_clockid and attr.clockid or -1,
-    not traits.is_identified(attr) and (descriptor.variant or descriptor) or nil)
+    not traits.is_identified(attr) and descriptor.variant or nil)
 end
 
 ---@param descriptors table[]

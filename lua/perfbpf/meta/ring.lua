@@ -30,8 +30,8 @@ local core = {}
 ---@field tally fun(self): unhandled: integer, late: integer
 ---@field set_handled fun(self, types: integer)
 ---@field set_deadline fun(self, nanoseconds: integer)
----@field records fun(self, at_end: function): fun(): perfbpf.Record?
----@field handled fun(self, callbacks: table): fun(): perfbpf.Record|false|nil, function
+---@field records fun(self, builders: table, at_end: function): fun(): perfbpf.Record?
+---@field handled fun(self, builders: table, callbacks: table): fun(): perfbpf.Record|false|nil, function
 ---@field fields fun(self, at_end: function, pass_on: function, ...: string): function?, string?
 
 ---@class perfbpf.core.InterruptWatch: perfbpf.core.Handle

@@ -1,0 +1,2 @@
+-- Streaming through a perf event array.
+require("bench.streaming")("array", "stream perf ring")

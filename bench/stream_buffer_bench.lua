@@ -1,0 +1,2 @@
+-- Streaming through a BPF ring buffer.
+require("bench.streaming")("buffer", "stream ring buffer")
