@@ -111,7 +111,7 @@ bool pb_backlog_fill(struct pb_ring *ring, pb_time_reader *time_of, const void *
     ring->version++;
     drop_delivered(backlog);
     // Room for the smallest records costs only address space until it is used.
-    if (!reserve_bytes(backlog, size) || !reserve_entries(backlog, size / PB_HEADER_SIZE))
+    if (!reserve_bytes(backlog, size) || !reserve_entries(backlog, size / PB_HEADER_SIZE + 1))
         return false;
     pb_ring_copy(ring, backward ? -ring->limit : ring->position, size,
                  backlog->bytes + backlog->used);

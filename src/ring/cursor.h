@@ -32,8 +32,8 @@ struct pb_identity {
 // The state of merging by time.
 struct pb_order {
     bool enabled;
-    bool settled;  // no earlier record can turn up: the rings are paused, or have one writer
-    bool patient;  // this pass waits until it can deliver all that was there at its start
+    bool settled; // no earlier record can turn up: the rings are paused, or have one writer
+    bool patient; // this pass waits until it can deliver all that was there at its start
     int heap_size;
     struct pb_source **heap;
     uint64_t horizon; // records up to this time are safe to deliver
@@ -149,7 +149,7 @@ static inline bool pb_peek_perf(struct pb_ring *ring, uint8_t *scratch, struct p
 }
 
 PB_ALWAYS_INLINE bool pb_peek_source(struct pb_cursor *cursor, const struct pb_source *source,
-                                  struct pb_place *place)
+                                     struct pb_place *place)
 {
     struct pb_ring *ring = source->ring;
     if (!(ring->kind == PB_BPF_RING ? pb_peek_bpf(ring, place)

@@ -170,7 +170,7 @@ static void push_damaged(lua_State *L, const struct plan *plan, const struct ste
 }
 
 PB_ALWAYS_INLINE void push_fields(lua_State *L, const struct plan *plan,
-                                                              const struct pb_place *place)
+                                  const struct pb_place *place)
 {
     const struct recipe *recipe = &plan->recipes[place->stream];
     const struct pb_record *record = &place->record;

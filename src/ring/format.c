@@ -103,7 +103,8 @@ static size_t part_size(const struct pb_format *format, enum pb_part part, const
     case PB_PART_RAW:
         return list_size(sizeof(uint32_t), pb_u32(at), 1, available);
     case PB_PART_BRANCH_STACK:
-        return list_size(PB_WORD + words_for(format->branch_sample_type & PB_BRANCH_HW_INDEX), first,
+        return list_size(PB_WORD + words_for(format->branch_sample_type & PB_BRANCH_HW_INDEX),
+                         first,
                          sizeof(struct perf_branch_entry) +
                              words_for(format->branch_sample_type & PB_BRANCH_COUNTERS),
                          available);
@@ -127,7 +128,8 @@ bool pb_locate_later_parts(const struct pb_format *format, const uint8_t *record
     for (unsigned i = 0; i < format->later_count; i++) {
         enum pb_part part = format->later_parts[i];
         size_t available = size - offset;
-        size_t taken = available < PB_WORD ? 0 : part_size(format, part, record + offset, available);
+        size_t taken =
+            available < PB_WORD ? 0 : part_size(format, part, record + offset, available);
         if (taken == 0)
             return false;
         offsets->of[part] = (uint32_t)offset;

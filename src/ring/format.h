@@ -60,8 +60,8 @@ struct pb_format {
     uint8_t later_count;
     uint8_t later_parts[PB_PART_COUNT];
     uint16_t fixed_size;
-    uint16_t fixed_offset[PB_PART_READ]; // 0 for a part that is absent
-    uint16_t trailer_size;               // of the sample_id that ends every other kind of record
+    uint16_t fixed_offset[PB_PART_READ];   // 0 for a part that is absent
+    uint16_t trailer_size;                 // of the sample_id that ends every other kind of record
     uint16_t trailer_offset[PB_PART_READ]; // back from the record's end; 0 if absent
 };
 

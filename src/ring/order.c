@@ -1,7 +1,7 @@
 // Merges the rings by time. A record is stamped a moment before it shows in its ring, so it is safe
-// to deliver only once every earlier one must have shown: when records stamped SLACK later were seen
-// before the last scan, or when nothing has arrived for QUIET. Neither rule needs to know which
-// clock the events use.
+// to deliver only once every earlier one must have shown: when records stamped SLACK later were
+// seen before the last scan, or when nothing has arrived for QUIET. Neither rule needs to know
+// which clock the events use.
 #include <time.h>
 
 #include "base/error.h"

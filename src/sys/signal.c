@@ -19,7 +19,7 @@ struct watch {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static unsigned watch_count;        // under the lock
+static unsigned watch_count;         // under the lock
 static struct sigaction host_action; // written under the lock, while our handler is not installed
 static atomic_uint interrupts;
 static atomic_llong unnoticed_since; // in milliseconds; 0 when there is none
