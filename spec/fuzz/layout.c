@@ -1,5 +1,5 @@
 // Builds a type from the input, then decodes and encodes with it; layout.lua does the work.
-// run: -max_len=2048
+// run: -max_len=2048 -timeout=60
 #include <lauxlib.h>
 #include <lualib.h>
 #include <stdint.h>
