@@ -21,7 +21,7 @@ install: install-module $(STATIC_LIBRARY)
 # The annotations in meta/ go too, for editors. Files of an older version would shadow new ones.
 install-module: $(MODULE)
 	rm -rf "$(DESTDIR)$(LUA_MODULE_DIR)/perfbpf"
-	@find lua -type f | while read -r file; do \
+	@find -H lua -type f | while read -r file; do \
 		install -D -m 644 "$$file" "$(DESTDIR)$(LUA_MODULE_DIR)/$${file#lua/}" || exit; done
 	install -D -m 755 $(MODULE) "$(DESTDIR)$(C_MODULE_DIR)/perfbpf/core.so"
 

@@ -30,7 +30,7 @@ COMPILE := $(CC) $(OWN_CFLAGS) $(CPPFLAGS) $(CFLAGS)
 
 SOURCES := $(filter-out src/embed/%,$(wildcard src/*.c src/*/*.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
-LUA_SOURCES := $(sort $(shell find lua -name '*.lua' ! -path 'lua/perfbpf/meta/*'))
+LUA_SOURCES := $(sort $(shell find -H lua -name '*.lua' ! -path 'lua/perfbpf/meta/*'))
 MODULE := $(BUILD)/perfbpf/core.so
 STATIC_LIBRARY := $(BUILD)/libperfbpf.a
 

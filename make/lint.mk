@@ -54,7 +54,7 @@ $(LINT_BUILD)/%.tidy: %.c .clang-tidy $(wildcard src/*.h src/*/*.h)
 -include $(SOURCES:%.c=$(LINT_BUILD)/%.d)
 
 .PHONY: reference lint-reference
-REFERENCE = $(LUA) scripts/reference/write.lua $(sort $(shell find lua -name '*.lua'))
+REFERENCE = $(LUA) scripts/reference/write.lua $(sort $(shell find -H lua -name '*.lua'))
 
 reference: module
 	@$(REFERENCE) >$(BUILD)/reference.md && mv $(BUILD)/reference.md docs/reference.md
