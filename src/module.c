@@ -13,7 +13,6 @@ int luaopen_perfbpf_core(lua_State *L)
     luaL_checkversion(L);
     lua_newtable(L);
     for (size_t i = 0; i < sizeof PARTS / sizeof PARTS[0]; i++)
-        if (PARTS[i])
-            PARTS[i](L);
+        PARTS[i](L);
     return 1;
 }

@@ -5,21 +5,19 @@
 
 __attribute__((visibility("default"))) int luaopen_perfbpf_core(lua_State *L);
 
-#define PB_PART __attribute__((weak))
-
 // Each part adds its functions to the table on top of the stack, and leaves that table there.
-PB_PART void pb_open_errors(lua_State *L);
-PB_PART void pb_open_files(lua_State *L);
-PB_PART void pb_open_process(lua_State *L);
-PB_PART void pb_open_child(lua_State *L);
-PB_PART void pb_open_poller(lua_State *L);
-PB_PART void pb_open_types(lua_State *L);
-PB_PART void pb_open_attr(lua_State *L);
-PB_PART void pb_open_names(lua_State *L);
-PB_PART void pb_open_event(lua_State *L);
-PB_PART void pb_open_bpf(lua_State *L);
-PB_PART void pb_open_ring(lua_State *L);
-PB_PART void pb_open_sym(lua_State *L);
-PB_PART void pb_open_report(lua_State *L);
+void pb_open_errors(lua_State *L);
+void pb_open_files(lua_State *L);
+void pb_open_process(lua_State *L);
+void pb_open_child(lua_State *L);
+void pb_open_poller(lua_State *L);
+void pb_open_types(lua_State *L);
+void pb_open_attr(lua_State *L);
+void pb_open_names(lua_State *L);
+void pb_open_event(lua_State *L);
+void pb_open_bpf(lua_State *L);
+void pb_open_ring(lua_State *L);
+void pb_open_sym(lua_State *L);
+void pb_open_report(lua_State *L);
 
 #endif
