@@ -109,7 +109,9 @@ local function parse(kind_name, rest, pid)
   end
   return {
     kind = kind_name, variants = variants, notes = request.notes,
-    probe = { path = request.path, provider = request.provider, name = request.name, sites = sites },
+    probe = {
+      path = request.path, provider = request.provider, name = request.name, sites = sites,
+    },
   }
 end
 

@@ -2,6 +2,7 @@
 local Map = require "perfbpf.bpf.map"
 local Program = require "perfbpf.bpf.program"
 local core = require "perfbpf.native"
+local handle = require "perfbpf.util.handle"
 local kernel = require "perfbpf.kernel"
 local namespace = require "perfbpf.probe.namespace"
 
@@ -21,7 +22,7 @@ end
 ---@param kind string
 ---@param fn function
 ---@param options? table
----@return table? program with the compiler's result as `compiled`
+---@return perfbpf.Program? program
 ---@return string? message
 ---@return integer? errno
 ---@return string? detail the verifier's log, or what the compiler lacked
@@ -41,9 +42,12 @@ function compile.load(kind, fn, options)
     instructions = compiled.instructions, lines = compiled.lines, keep = compiled.keep,
   }
   if not program then
+    handle.close_all(compiled.created)
     return nil, refusal, load_code, log
   end
-  program.compiled = compiled
+  for _, map in ipairs(compiled.created) do
+    program:own(map)
+  end
   program.listing, program.statistics = compiled.listing, compiled.statistics
   program.takes_stacks, program.passes_samples = compiled.takes_stacks, compiled.passes_samples
   return program
@@ -52,7 +56,7 @@ end
 --- Runs a function on a raw tracepoint, which unlike a tracepoint event detaches at once.
 ---@param tracepoint string such as "sched_switch"
 ---@param fn function
----@return table? program closing it detaches it
+---@return perfbpf.Program? program closing it detaches it
 ---@return string? message
 ---@return integer? errno
 function compile.hook(tracepoint, fn)

@@ -1,8 +1,8 @@
 -- Follows a thread or a process, and what the process starts, in the kernel.
 --
 -- Tasks are marked by the address of their task_struct, which every hook is given as it is: reading
--- a new task's pid would need the kernel's BTF, which is slow to parse and may be absent. Tasks that
--- are older than the hooks have no mark, and are known by the root's id.
+-- a new task's pid would need the kernel's BTF, which is slow to parse and may be absent. Tasks
+-- that are older than the hooks have no mark, and are known by the root's id.
 local Map = require "perfbpf.bpf.map"
 local compile = require "perfbpf.probe.compile"
 local k = require "perfbpf.kernel.k"
@@ -35,7 +35,7 @@ end
 ---@return { [1]: string, [2]: function }[] hooks in the order of attaching
 local function kernel_side(target, marks, root_exited)
   local inherits, held = target.kind ~= "thread", target.child and target.child:is_held() or false
-  local in_process, is_root_thread = family.id_tests(target.tid or target.pid)
+  local in_process, is_root_thread = family.id_tests(target.tid or target.pid --[[@as integer]])
   local is_root = inherits and in_process or is_root_thread
 
   local function is_member()

@@ -61,7 +61,8 @@ local function loosely_named(name)
     if not symbol.name:find(word, 1, true) then
       return false
     end
-    local original = original_name(symbol.name) or symbol.name:find("^_ZN.*17h%x+E$") and symbol.name
+    local is_rust = symbol.name:find("^_ZN.*17h%x+E$") -- and may hold dots
+    local original = is_rust and symbol.name or original_name(symbol.name)
     return original and (demangle.short(original):gsub("%s", "") == wanted
       or demangle.full(original):gsub("%s", "") == wanted)
   end
@@ -135,6 +136,7 @@ end
 local function entry_offsets(elf, symbols)
   local offsets, seen = {}, {}
   for _, symbol in ipairs(symbols) do
+    ---@type integer[]?, string?, integer?
     local entries, message, code = { (elf:offset_of(symbol.address)) }, nil, nil
     if symbol.type == "ifunc" then
       entries, message, code = require("perfbpf.probe.ifunc").offsets(elf, symbol)

@@ -48,7 +48,7 @@ function ADDRESSES_IN.x86_64(code, start)
   local addresses = {}
   -- lea displacement(%rip), %register
   for at in code:gmatch("[\x48\x4c]\x8d[\x05\x0d\x15\x1d\x25\x2d\x35\x3d]()....") do
-    addresses[#addresses + 1] = start + at + 3 + ("<i4"):unpack(code, at)
+    addresses[#addresses + 1] = start + at + 3 + ("<i4"):unpack(code, at --[[@as integer]])
   end
   return addresses
 end

@@ -14,6 +14,9 @@ local probe = {}
 ---@class perfbpf.ProbeOptions: perfbpf.AttachOptions
 ---@field filter? boolean false runs the function for every task; `k.in_target()` still tells
 
+---@class perfbpf.event.Variant
+---@field usdt_arguments? string where a USDT site keeps its arguments
+
 local RULES = { filter = "boolean" }
 for name, rule in pairs(attach.OPTIONS) do
   RULES[name] = rule
@@ -37,19 +40,20 @@ end
 ---@param guard perfbpf.Guard
 ---@return table<string, perfbpf.Program>?, string?, integer?, string?
 local function load_programs(spec, fn, settings, guard)
-  local programs, message, code, log = {}, nil, nil, nil
-  settings.payload, message, code = event.payload(spec)
+  local programs, kind = {}, probe.kind_of(spec)
+  local payload, message, code = event.payload(spec)
   if message then
     return nil, message, code
   end
   for _, variant in ipairs(spec.variants) do
     local key = variant.usdt_arguments or ""
     if not programs[key] then
-      settings.usdt_arguments = variant.usdt_arguments
-      programs[key], message, code, log = guard:hold(compile.load(probe.kind_of(spec), fn, settings))
-    end
-    if message then
-      return nil, message, code, log
+      settings.payload, settings.usdt_arguments = payload, variant.usdt_arguments
+      local program, refusal, load_code, log = guard:hold(compile.load(kind, fn, settings))
+      if not program then
+        return nil, refusal, load_code, log
+      end
+      programs[key] = program
     end
   end
   return programs

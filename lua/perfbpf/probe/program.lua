@@ -6,17 +6,18 @@ local errno = require "perfbpf.util.errno"
 
 local program = {}
 
---- The kernel's type for each kind of program.
-local TYPES = {
-  perf_event = "perf_event", tracepoint = "tracepoint", raw_tracepoint = "raw_tracepoint",
-  uprobe = "kprobe", uretprobe = "kprobe", usdt = "kprobe", kprobe = "kprobe", kretprobe = "kprobe",
-}
+--- What a Lua function is compiled for. Any event that is sampled takes "perf_event".
+---@alias perfbpf.ProgramKind
+---| "perf_event" | "tracepoint" | "raw_tracepoint"
+---| "uprobe" | "uretprobe" | "usdt" | "kprobe" | "kretprobe"
+
+local TYPES = require("perfbpf.kernel").KINDS
 
 --- The loaded code serves where it can. A tracepoint's fields, a USDT site's arguments and a
 --- target's filter are known only now, and take another compilation.
 ---@param kind string
 ---@param fn function
----@return fun(self: table, spec: table, target: table, options: table): table?, string?, integer?
+---@return function
 local function attacher(kind, fn)
   return function(self, spec, target, options)
     local probe = require "perfbpf.probe"
@@ -39,7 +40,7 @@ end
 
 --- Compiles a Lua function to a BPF program, like those that `pb.load` gives. One that reads a
 --- tracepoint's fields or a USDT probe's arguments is compiled when it is attached.
----@param kind "perf_event"|"tracepoint"|"raw_tracepoint"|"uprobe"|"uretprobe"|"usdt"|"kprobe"|"kretprobe"
+---@param kind perfbpf.ProgramKind
 ---@param fn fun(ctx: table): any
 ---@return perfbpf.Program? program
 ---@return string? message
@@ -48,19 +49,15 @@ end
 function program.program(kind, fn)
   local program_type = check.choice(kind, "program kind", TYPES)
   check.type(fn, "program: the second argument", "function")
-  local loaded, message, code, detail
-  if kind ~= "usdt" then
-    loaded, message, code, detail = compile.load(kind, fn)
-  end
-  if loaded then
-    loaded.attach_spec = attacher(kind, fn)
+  local attach = attacher(kind, fn)
+  local loaded, message, code, detail = compile.load(kind, fn)
+  if not loaded and detail ~= "payload" then
+    return nil, message, code, detail
+  elseif loaded then
+    loaded.attach_spec = attach
     return loaded
-  elseif kind == "usdt" or detail == "payload" then
-    return Program.deferred {
-      type = program_type, name = compile.name_of(fn), attach = attacher(kind, fn),
-    }
   end
-  return nil, message, code, detail
+  return (Program.deferred { type = program_type, name = compile.name_of(fn), attach = attach })
 end
 
 return program

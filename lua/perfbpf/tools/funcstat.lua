@@ -41,7 +41,8 @@ local DEFAULT_THREADS, MOST_EVENTS = 8192, 32
 local function check_names(given)
   local names, seen = {}, {}
   check.type(given, "funcstat: the functions", "string|table")
-  for _, name in ipairs(type(given) == "string" and { given } or check.list(given, "funcstat: the functions")) do
+  given = type(given) == "string" and { given } or given
+  for _, name in ipairs(check.list(given, "funcstat: the functions")) do
     check.text(name, "funcstat: a function")
     names[#names + 1], seen[name] = not seen[name] and name or nil, true
   end
@@ -103,7 +104,7 @@ end
 ---@return perfbpf.Map[]?, string?, integer?
 local function open_counters(run)
   local set, message, code = run.guard:hold(require("perfbpf.perf.set").open_specs(run.specs,
-    targets.resolve(nil, "cpus"), { strict = run.options.strict, rings = false }))
+    assert(targets.resolve(nil, "cpus")), { strict = run.options.strict, rings = false }))
   if not set then
     return nil, message, code
   end
@@ -117,12 +118,12 @@ local function open_counters(run)
     map_of[spec] = { map = counters[index], filled = {} }
   end
   for _, descriptor in ipairs(set.descriptors) do
-    local slots = map_of[descriptor.spec]
-    if slots.filled[descriptor.cpu] then
+    local slots, cpu = map_of[descriptor.spec], descriptor.cpu
+    if slots.filled[cpu] then
       return nil, ("'%s' takes several counters on one CPU; name one of them")
         :format(descriptor.spec.name), errno.EINVAL
     end
-    slots.filled[descriptor.cpu], message, code = slots.map:put_event(descriptor.cpu, descriptor.event)
+    slots.filled[cpu], message, code = slots.map:put_event(cpu, descriptor.event)
     if message then
       return nil, ("%s: %s"):format(descriptor.spec.name, message), code
     end
@@ -181,15 +182,15 @@ end
 ---@return integer? errno
 local function open(run, target)
   run.target = target
-  local probes, message, code = {}, nil, nil
+  local probes, attached = {}, nil
   for index, name in ipairs(run.names) do
-    probes[index], message, code = probes_of(name, target)
-    if message then
+    local specs, message, code = probes_of(name, target)
+    if not specs then
       return nil, message, code
     end
+    probes[index] = specs
   end
-  local counters, attached
-  counters, message, code = open_counters(run)
+  local counters, message, code = open_counters(run)
   if counters then
     run.maps, message, code = funcstat_kernel.maps(counters, #probes,
       run.options.max_threads or DEFAULT_THREADS, run.guard)
@@ -209,7 +210,7 @@ end
 
 --- Measures calls to functions: their number, their wall time, and what the events counted in the
 --- calling thread meanwhile. A recursive function's counts are taken once, at the outermost call.
----@param functions string|string[] each "FILE:FUNCTION", "kprobe:FUNCTION", or a function of the target's own program
+---@param functions string|string[] "FILE:NAME", "kprobe:NAME", or a name in the target's program
 ---@param events? perfbpf.Events "task-clock" by default
 ---@param target? any any target, `{ command = { ... } }`, or a function to call
 ---@param options? perfbpf.FuncstatOptions
@@ -219,7 +220,7 @@ end
 function funcstat.funcstat(functions, events, target, options)
   local names = check_names(functions)
   options = check.options(options, "funcstat", RULES)
-  local specs, message, code = event.parse(events == nil and "task-clock" or events)
+  local specs, message, code = event.parse(events or "task-clock")
   local problem = specs and find_unfit(specs)
   if not specs or problem then
     return nil, problem or message, code or errno.EINVAL

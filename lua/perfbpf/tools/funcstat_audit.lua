@@ -1,4 +1,4 @@
--- Ends a run of pb.funcstat: reads its result, and notes all that makes the numbers less than exact.
+-- Ends a run of pb.funcstat: reads its result, and notes all that makes it less than exact.
 local cpus = require "perfbpf.util.cpus"
 local format = require "perfbpf.report.format"
 local funcstat_result = require "perfbpf.tools.funcstat_result"
@@ -18,7 +18,8 @@ local function columns_of(run, details, doubts)
     local detail, factor = details[index], 1 ---@type perfbpf.Detail, number?
     if not detail.count then
       factor = nil
-      doubts[#doubts + 1] = ("'%s' never got a counter; count fewer events at once"):format(spec.name)
+      doubts[#doubts + 1] = ("'%s' never got a counter; count fewer events at once")
+        :format(spec.name)
     elseif detail.multiplexed then
       factor = detail.time_enabled / detail.time_running
       doubts[#doubts + 1] = ("'%s' was multiplexed and ran %s of the time: its totals are scaled "
@@ -50,7 +51,7 @@ local function doubt_calls(run, result, unread, doubts)
       .. "and are not counted: still running, left by exit, exec or longjmp, or too deep to follow")
   end
   doubt(totals.dropped, "%s call(s) are not counted, as too many threads called; raise max_threads")
-  doubt(totals.missed, "the kernel skipped %s probe hit(s) that came while a BPF program was running")
+  doubt(totals.missed, "the kernel skipped %s probe hit(s) that interrupted a BPF program")
   doubt(totals.errors, "%s reading(s) of the counters failed, so some calls have wrong counts")
 end
 

@@ -99,8 +99,8 @@ end
 ---@param result perfbpf.FuncstatResult
 ---@param map table
 local function add_histograms(result, map)
-  local series, buckets = { { name = "wall_time", is_time = true }, table.unpack(result.columns) }, {}
-  local parts = { result, table.unpack(result.functions) }
+  local series = { { name = "wall_time", is_time = true }, table.unpack(result.columns) }
+  local parts, buckets = { result, table.unpack(result.functions) }, {}
   for _, part in ipairs(parts) do
     buckets[part] = {}
     for index in ipairs(series) do
