@@ -129,8 +129,8 @@ describe("a uprobe", function()
   end)
 
   it("refuses malformed text with the right form", function()
-    for _, text in ipairs { "uprobe:", "uprobe:libc", "uprobe:libc:", "uprobe::f", "uprobe:a\0:b" } do
-      support.contains(refusal(text), "uprobe:FILE:FUNCTION")
+    for _, text in ipairs { "", "libc", "libc:", ":f", "a\0:b" } do
+      support.contains(refusal("uprobe:" .. text), "uprobe:FILE:FUNCTION")
     end
   end)
 
