@@ -1,0 +1,48 @@
+-- A script that counts a tracepoint by pid, against the same in bpftrace. Each tool starts its
+-- command as soon as it has attached, so the command's own clock tells when that was.
+local harness = require "bench.harness"
+local support = require "spec.support"
+
+local NAME = "count by pid"
+local TRACEFS = "/sys/kernel/tracing"
+local BPFTRACE = "tracepoint:raw_syscalls:sys_enter /pid == cpid/ { @[pid] = count(); }"
+
+if not harness.has_program(NAME, "bpftrace") then
+  return
+elseif not io.open(TRACEFS .. "/events") then -- bpftrace needs it mounted
+  local again = ("mount -t tracefs none %s && exec %s bench/startup_bench.lua")
+    :format(TRACEFS, harness.LUA)
+  return assert(os.execute("unshare -m sh -c " .. support.quote(again)))
+end
+
+local TOOLS = {
+  ours = function(command) return { harness.LUA, "bench/peers/count_by_pid.lua", command } end,
+  peer = function(command) return { "bpftrace", "-e", BPFTRACE, "-c", command } end,
+}
+
+local function run(arguments)
+  local result = harness.command(arguments)
+  assert(result.output:find("@%[%d+%]: %d+"), result.output)
+  return result
+end
+
+local sides, stamp = {}, harness.peer("stamp")
+for name, tool in pairs(TOOLS) do
+  sides[name] = function()
+    local stamped = run { stamp, table.unpack(tool(stamp)) }
+    local result = run(tool("/bin/true"))
+    result.attached = tonumber(stamped.output:match("stamp (%d+)")) / 1e9
+    return result
+  end
+end
+
+local figures = harness.sample(sides, 9)
+for _, row in ipairs {
+  { name = "start to attached", field = "attached", at_most = 0.1 },
+  { name = "peak memory", field = "peak", unit = "B", at_most = 0.1 },
+  { name = "whole run on /bin/true", field = "seconds", at_most = 0.5 },
+} do
+  row.name, row.peer_name = NAME .. ": " .. row.name, "bpftrace"
+  row.ours, row.peer = figures.ours[row.field], figures.peer[row.field]
+  harness.report(row)
+end
