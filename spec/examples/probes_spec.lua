@@ -16,7 +16,7 @@ local function occurrences(text, pattern)
 end
 
 describe("the example", function()
-  before_each(probing.needs_uprobes)
+  needs.in_each_test(probing.needs_uprobes)
 
   it("opensnoop shows what a command and its children open", function()
     local output = run("opensnoop", "sh -c 'cat /dev/null; cat /no/such/file; true'")

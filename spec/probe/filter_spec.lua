@@ -22,7 +22,7 @@ local function other_thread(pid)
 end
 
 describe("the target filter", function()
-  before_each(probing.needs_uprobes)
+  needs.in_each_test(probing.needs_uprobes)
 
   for _, event in ipairs { GETPPID, WORK } do
     it("follows only a child's threads and descendants, on " .. event:match("%a+"), function()

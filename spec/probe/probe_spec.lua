@@ -22,7 +22,7 @@ local function values(event, value_of, steps)
 end
 
 describe("pb.probe", function()
-  before_each(probing.needs_uprobes)
+  needs.in_each_test(probing.needs_uprobes)
 
   it("reads a function's arguments and its result", function()
     local function both() return k.arg(1) * 100 + k.arg(2) end
@@ -141,7 +141,7 @@ describe("pb.probe", function()
 end)
 
 describe("pb.program", function()
-  before_each(probing.needs_uprobes)
+  needs.in_each_test(probing.needs_uprobes)
 
   it("gives a loaded program that shows its code beside the source", function()
     local hits <close> = probing.tally()
@@ -190,7 +190,7 @@ describe("pb.program", function()
 end)
 
 describe("counting a probe", function()
-  before_each(probing.needs_uprobes)
+  needs.in_each_test(probing.needs_uprobes)
 
   it("lets a traced child fork, and counts its calls and its threads'", function()
     local command = probing.command("call 1 fork 10 threads 100")
@@ -223,7 +223,7 @@ describe("counting a probe", function()
 end)
 
 describe("hardware counters in Lua programs", function()
-  before_each(function()
+  needs.in_each_test(function()
     needs.hardware_counters()
     probing.needs_uprobes()
   end)

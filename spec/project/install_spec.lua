@@ -28,7 +28,7 @@ describe("installing", function()
     support.contains(output, "page-faults")
   end
 
-  before_each(function()
+  needs.in_each_test(function()
     needs.root()
     needs.program("make")
     needs.that(not os.getenv("PERFBPF_SANITIZED"), "a build without sanitizers")
@@ -45,7 +45,7 @@ describe("installing", function()
   describe("with make", function()
     local FLAGS = " CC=\"$HOME/cc\" CFLAGS='-O0 -DMINE' "
 
-    before_each(function()
+    needs.in_each_test(function()
       run([[printf '#!/bin/sh\necho "$@" >>~/commands; exec cc "$@"\n' >~/cc; chmod +x ~/cc]])
     end)
 
@@ -81,7 +81,7 @@ describe("installing", function()
   end)
 
   describe("with LuaRocks", function()
-    before_each(function()
+    needs.in_each_test(function()
       needs.program("luarocks")
       needs.program("git")
       run("[ -d .git ] || { git init -q; git add " .. SOURCES .. "\n"

@@ -6,8 +6,22 @@ local pb = require "perfbpf"
 
 pb.on_note = function() end
 
+local preambles = {}
+
+-- busted cannot skip from before_each, so these functions run as the start of the test itself.
+function needs.in_each_test(preamble)
+  busted.before_each(function() preambles[#preambles + 1] = preamble end)
+end
+
 busted.subscribe({ "test", "start" }, function(test)
-  needs.skip = test.env and test.env.pending or error
+  local body, due = test.run, preambles
+  needs.skip, preambles = test.env and test.env.pending or error, {}
+  function test.run()
+    for _, preamble in ipairs(due) do
+      preamble()
+    end
+    body()
+  end
   return nil, true
 end)
 

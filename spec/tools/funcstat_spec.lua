@@ -19,7 +19,7 @@ local function list(threads)
 end
 
 describe("pb.funcstat", function()
-  before_each(probing.needs_uprobes)
+  needs.in_each_test(probing.needs_uprobes)
 
   it("charges each thread its own faults, while it sleeps and another process faults", function()
     needs.program("taskset")
