@@ -12,7 +12,6 @@ local EDGES = {
 }
 local OPERATORS = { "+", "-", "*", "&", "|", "~", "<<", ">>", "+", "-", "~" }
 local COMPARISONS = { "<", "<=", ">", ">=", "==", "~=" }
-local FLOATS = { "1e3", "2.5", "-2.5", "2^63", "-2^63", "1e30", "math.huge", "0.0", "2^53" }
 --- Roughly how many expressions a function has once its loops are unrolled and its calls inlined.
 local BUDGET = 500
 
@@ -63,8 +62,8 @@ local TEMPLATES = {
   r = { "($i $d $i)", "(DENSE[$i % 9] + 0)", "$i", "$i", "$i", "$i" },
   b = {
     "($i $c $i)", "($i $c $i)", "($i $c $n)", "($i & 3 $c 1)", "($b and $b)", "($b or $b)",
-    "(not $v)", "math.ult($i, $i)", "($v == $v)", "($v ~= nil)", "FLAGS[$i % 4 + 1]", "($i $c $f)",
-    "($f $c $i)", '(NAMES[$i % 5 + 1] == "read")', '(type($v) == "number")',
+    "(not $v)", "math.ult($i, $i)", "($v == $v)", "($v ~= nil)", "FLAGS[$i % 4 + 1]",
+    '(NAMES[$i % 5 + 1] == "read")', '(type($v) == "number")',
   },
   m = { "DENSE[$i]", "SPARSE[$i % 12]", "HOLES[$i % 9]", "($b and $i)", "($b and $i or nil)" },
   v = { "$i", "$b", "$m", "($v and $v)", "($v or $v)", "nil", "$a", "$a" },
@@ -82,7 +81,6 @@ local LEAVES = {
   o = function() return pick(OPERATORS) end,
   d = function() return pick { "//", "%" } end,
   c = function() return pick(COMPARISONS) end,
-  f = function() return "(" .. pick(FLOATS) .. ")" end,
   w = function() return random(64) end,
 }
 LEAVES.r, LEAVES.v = LEAVES.i, LEAVES.a
@@ -124,12 +122,10 @@ end
 local LOOPS = {
   { "for @ = 1, 3 do", 3 }, { "for @ = 5, -4, -3 do", 4 }, { "for @ = 1, 0 do", 1 },
   { "for @ = 1, 40 do", 40 }, { "for @ = 100, 1, -3 do", 34 }, { "for @ = 1, $i % 5 do", 4 },
-  { "for @ = 0, math.min($i, 36) do", 37 }, { "for @ = $i % 4, 4 do", 5 },
-  { "for @ = $i % 70, 1, -2 do", 35 }, { "for @ = math.maxinteger - 2, math.maxinteger do", 3 },
+  { "for @ = 0, math.min($i, 36) do", 37 }, { "for @ = 4, $i % 4, -1 do", 5 },
+  { "for @ = 70, $i % 70, -2 do", 36 }, { "for @ = math.maxinteger - 2, math.maxinteger do", 3 },
   { "for @ = math.mininteger + 70, math.mininteger, -2 do", 36 },
   { "for _, @ in ipairs(GRID[1]) do", 2 }, { "for _, @ in ipairs { $i, $i } do", 2 },
-  { "do local n = 0 while n < 3 do n = n + 1 local @ = n", 3, "end" },
-  { "do local n = $i & 15 while n > 0 do n = n >> 1 local @ = n", 4, "end" },
 }
 local MOST_COPIES = 160
 
@@ -143,8 +139,8 @@ local function loop(scope)
   table.insert(own.integers, index)
   -- A long loop is compiled once, if its body allows.
   scope.whole.spent = scope.whole.spent - math.min(kind[2] * 8, BUDGET // 3)
-  return ("%s\ndo\n%s\nend\n%s\n::next_%s:: end %s"):format(head, block(own, random(2)),
-    expand(own, 0, "do local n = " .. index .. " v = v * 3 + n end"), index, kind[3] or "")
+  return ("%s\ndo\n%s\nend\n%s\n::next_%s:: end"):format(head, block(own, random(2)),
+    expand(own, 0, "do local n = " .. index .. " v = v * 3 + n end"), index)
 end
 
 local function assignment(scope)

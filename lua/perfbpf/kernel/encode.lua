@@ -1,5 +1,6 @@
 -- Lua values as keys, map values and payloads. A plan is made first, which may refuse the value or
 -- end the run; writing it then cannot fail, so a ring's reservation is never left open.
+local Graph = require "perfbpf.kernel.graph"
 local integers = require "perfbpf.kernel.integers"
 local memory = require "perfbpf.kernel.memory"
 local values = require "perfbpf.kernel.values"
@@ -137,6 +138,29 @@ local function add_members(lowering, plan, whole, what)
   end
 end
 
+--- Ends the run unless an integer fits its field. A 32-bit field takes either sign, because a C
+--- `int` arrives in a 64-bit register with either extension.
+---@param lowering perfbpf.kernel.Lowering
+---@param piece perfbpf.kernel.Piece
+---@param value perfbpf.kernel.Operand
+---@param what string
+---@return perfbpf.kernel.Operand
+local function fitted(lowering, piece, value, what)
+  local bits, signed = piece.bit_size or piece.type.size * 8, piece.type.signed
+  local min = (signed or bits == 32) and -(1 << bits - 1) or 0
+  local max = (1 << (signed and bits ~= 32 and bits - 1 or bits)) - 1
+  local lowest, highest = Graph.range(value)
+  if bits == 64 or lowest >= min and highest <= max then
+    return value
+  elseif type(value) == "number" then
+    lowering:refuse("%s has %d bits, and cannot hold %d", what, bits, value)
+  end
+  local graph = lowering.graph
+  min = lowest >= 0 and 0 or min
+  lowering:check(alu(graph, "sub", value, min), "ult", max - min + 1)
+  return value
+end
+
 ---@param lowering perfbpf.kernel.Lowering
 ---@param piece perfbpf.kernel.Piece
 ---@param what string
@@ -151,7 +175,7 @@ local function scalar(lowering, piece, what)
     return described.values[value] or lowering:refuse("%s has no value '%s'%s", what, value,
       suggest.hint(value, suggest.keys(described.values)))
   end
-  return lowering:integer(value, what)
+  return fitted(lowering, piece, lowering:integer(value, what), what)
 end
 
 ---@param lowering perfbpf.kernel.Lowering
@@ -174,6 +198,7 @@ function add_pieces(lowering, plan, piece, what)
     return add_members(lowering, plan, piece, what)
   elseif kind == "int" and described.kind == "bytes" and size <= 8 then
     piece.type = { kind = "int", size = size }
+    fitted(lowering, piece, value, what)
   elseif kind ~= "memory" or not same_layout(value.type, described) then
     lowering:refuse("%s must be a table for %s, but is %s%s", what,
       require("perfbpf.types").describe(described), values.describe(value),
@@ -186,11 +211,13 @@ end
 ---@param described perfbpf.Type
 ---@param value perfbpf.kernel.Value
 ---@param what string
+---@param bit_size? integer if the whole is a bit field
 ---@return perfbpf.kernel.Plan
-function encode.plan(lowering, described, value, what)
+function encode.plan(lowering, described, value, what, bit_size)
   local plan = { size = described.size }
-  value = value == nil and values.NIL or value
-  add_pieces(lowering, plan, { offset = 0, type = described, value = value }, what)
+  local whole = { offset = 0, type = described, value = value == nil and values.NIL or value }
+  whole.bit_offset, whole.bit_size = bit_size and 0, bit_size
+  add_pieces(lowering, plan, whole, what)
   return plan
 end
 

@@ -163,7 +163,7 @@ end
 function records.assign(lowering, record, key, value)
   local what = type(key) == "string" and ("the field '%s'"):format(key) or "the element"
   local target = records.target(lowering, record, key)
-  encode.overwrite(lowering, target, encode.plan(lowering, target.type, value, what))
+  encode.overwrite(lowering, target, encode.plan(lowering, target.type, value, what, target.bit_size))
 end
 
 --- Adds to an integer in memory, atomically.
