@@ -54,10 +54,12 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 pack >"$work/initrd"
 echo "Booting $guest; its console is $log"
+# With a thread for each CPU, QEMU 7.2 can hang when the guest's kernel patches its own code.
 # shellcheck disable=SC2086
-timeout --foreground "${GUEST_SECONDS:-3600}" ${QEMU[$ARCH]} -accel tcg -m 1024 -nic none \
-  -nodefaults -display none -serial "file:$log" -no-reboot -kernel "$(kernel_of "$guest")" \
-  -initrd "$work/initrd" -append "console=${CONSOLE[$ARCH]} quiet panic=-1 mitigations=off
+timeout --foreground "${GUEST_SECONDS:-3600}" ${QEMU[$ARCH]} -accel tcg,thread=single -m 1024 \
+  -nic none -nodefaults -display none -serial "file:$log" -no-reboot \
+  -kernel "$(kernel_of "$guest")" -initrd "$work/initrd" \
+  -append "console=${CONSOLE[$ARCH]} quiet panic=-1 mitigations=off
     maxcpus=4 cryptomgr.notests" </dev/null || true
 # QEMU's own status says nothing of what happened inside.
 if ! grep -q '^The guest has finished' "$log"; then
