@@ -65,6 +65,38 @@ describe("pb.funcstat", function()
     assert.same({ [0] = 4 * calls }, result.histograms[GETPPID].series[1].buckets)
   end)
 
+  describe("when the kernel does not report a thread's arrival", function()
+    -- Runs the switch hook as if sched_switch had never named the arriving task.
+    local function measure_blind(drop_optional)
+      local kernel_side = require "perfbpf.tools.funcstat_kernel"
+      local hooks = kernel_side.hooks
+      finally(function() kernel_side.hooks = hooks end)
+      function kernel_side.hooks(maps)
+        local needed, optional = hooks(maps)
+        local on_switch, arg = needed.sched_switch, pb.kernel.arg
+        for index = 1, debug.getinfo(on_switch, "u").nups do
+          if debug.getupvalue(on_switch, index) == "k" then
+            local blind = { arg = function(n) return n == 3 and 0 or arg(n) end }
+            debug.upvaluejoin(on_switch, index, function() return blind end, 1)
+          end
+        end
+        return needed, drop_optional and {} or optional
+      end
+      return measure("touch", "page-faults", "touchers 5")
+    end
+
+    it("stays exact", function()
+      needs.kernel(6, 16)
+      local result = measure_blind(false)
+      assert.same({}, result.notes)
+      assert.near(200, result.counts["page-faults"], 8)
+    end)
+
+    it("says so on a kernel that gives no second chance", function()
+      support.contains(table.concat(measure_blind(true).notes), "did not report")
+    end)
+  end)
+
   it("counts recursion 200 deep once, at the outermost call", function()
     local result = measure("recurse", GETPPID, "recurse 200 recurse 3")
     assert.same({ 2, 201, 0 }, { result.calls, result.recursive_calls, result.unfinished })

@@ -51,6 +51,8 @@ local function kernel_side(target, marks, root_exited)
       marks:set(k.arg(1), MEMBER)
     elseif root_exited:get(0) ~= 0 then -- it may have been given the root's id
       marks:set(k.arg(1), STRANGER)
+    else -- the hook for the address's last owner may not have run
+      marks:delete(k.arg(1))
     end
   end
 

@@ -135,10 +135,13 @@ end
 ---@param probes perfbpf.event.Spec[][]
 ---@return true?, string?, integer?
 local function attach_programs(run, probes)
-  for tracepoint, fn in pairs(funcstat_kernel.hooks(run.maps)) do
-    local program, message, code = run.guard:hold(compile.hook(tracepoint, fn))
-    if not program then
-      return nil, message, code
+  local needed, optional = funcstat_kernel.hooks(run.maps)
+  for _, hooks in ipairs { needed, optional } do
+    for tracepoint, fn in pairs(hooks) do
+      local program, message, code = run.guard:hold(compile.hook(tracepoint, fn))
+      if not program and (hooks == needed or code ~= errno.ENOENT) then
+        return nil, message, code
+      end
     end
   end
   for index, specs in ipairs(probes) do

@@ -52,6 +52,8 @@ local function doubt_calls(run, result, unread, doubts)
   end
   doubt(totals.dropped, "%s call(s) are not counted, as too many threads called; raise max_threads")
   doubt(totals.missed, "the kernel skipped %s probe hit(s) that interrupted a BPF program")
+  doubt(run.maps.unseen:get(0), "the kernel did not report %s context switch(es), so some calls "
+    .. "may have wrong counts")
   doubt(totals.errors, "%s reading(s) of the counters failed, so some calls have wrong counts")
 end
 

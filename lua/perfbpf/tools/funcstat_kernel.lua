@@ -15,6 +15,7 @@ local READ_ATTEMPTS = 3
 ---@class perfbpf.tools.FuncstatMaps
 ---@field counters table[] a perf_event_array for each event
 ---@field running table one flag; nothing is recorded while it is 0
+---@field unseen table one number: the context switches that the kernel did not report
 ---@field threads table task address -> its virtual counters
 ---@field rows table function index << 32 | tid -> its totals, and its call in progress
 ---@field histograms table for each function: wall time's buckets, then each event's
@@ -36,6 +37,7 @@ local function map_options(events, functions, most_threads)
   }
   return {
     running = { type = "array", key = "u32", value = "u32", max_entries = 1 },
+    unseen = { type = "array", key = "u32", value = "u64", max_entries = 1 },
     threads = { type = "hash", key = "u64", value = thread, max_entries = most_threads },
     rows = { type = "hash", key = "u64", value = row, max_entries = most_threads * functions },
     histograms = {
@@ -65,15 +67,12 @@ end
 
 --- The functions for the raw tracepoints, by name.
 ---@param maps perfbpf.tools.FuncstatMaps
----@return table<string, function>
+---@return table<string, function> needed
+---@return table<string, function> optional
 function funcstat_kernel.hooks(maps)
-  local counters, threads = maps.counters, maps.threads
+  local counters, threads, unseen = maps.counters, maps.threads, maps.unseen
 
-  local function on_switch()
-    local leaving, arriving = threads:get(k.arg(2)), threads:get(k.arg(3))
-    if not leaving and not arriving then
-      return
-    end
+  local function change_over(leaving, arriving)
     for index = 1, #counters do
       local count = k.counter(counters[index]) or 0
       if leaving then
@@ -91,7 +90,34 @@ function funcstat_kernel.hooks(maps)
     end
   end
 
-  return { sched_switch = on_switch, sched_process_free = function() threads:delete(k.arg(1)) end }
+  --- The thread, unless the kernel did not report its previous switch.
+  local function in_step(task, away)
+    local thread = threads:get(task)
+    if thread and thread.away ~= away then
+      unseen:add(0, 1)
+      return nil
+    end
+    return thread
+  end
+
+  local function on_switch()
+    local leaving, arriving = in_step(k.arg(2), 0), in_step(k.arg(3), 1)
+    if leaving or arriving then
+      change_over(leaving, arriving)
+    end
+  end
+
+  -- sched_switch runs in the task that leaves, and a kernel may keep BPF out of some tasks. This
+  -- runs just after it, in the task that arrives (Linux 6.16).
+  local function on_resume()
+    local thread = threads:get(k.task())
+    if thread and thread.away == 1 then
+      change_over(nil, thread)
+    end
+  end
+
+  return { sched_switch = on_switch, sched_process_free = function() threads:delete(k.arg(1)) end },
+    { sched_exit_tp = on_resume }
 end
 
 --- Gives a kernel-side function that copies a thread's virtual counters to an array.
