@@ -154,6 +154,14 @@ function harness.has_program(name, program)
   return found
 end
 
+--- bpftrace needs tracefs. If that is not mounted, runs this benchmark again in a mount namespace
+--- where it is, and gives true.
+function harness.reran_with_tracefs()
+  local events <close> = io.open("/sys/kernel/tracing/events")
+  local again = ("mount -t tracefs none /sys/kernel/tracing && exec %s %s"):format(harness.LUA, arg[0])
+  return not events and assert(os.execute("unshare -m sh -c " .. support.quote(again)))
+end
+
 --- Samples and reports one line. As harness.report, but `ours` and `peer` are sides; `field` picks
 --- from sides that give tables ("seconds" by default), `runs` is as for harness.sample, and `needs`
 --- names a program that the peer cannot do without. Gives the samples.

@@ -1,18 +1,12 @@
 -- A script that counts a tracepoint by pid, against the same in bpftrace. Each tool starts its
 -- command as soon as it has attached, so the command's own clock tells when that was.
 local harness = require "bench.harness"
-local support = require "spec.support"
 
 local NAME = "count by pid"
-local TRACEFS = "/sys/kernel/tracing"
 local BPFTRACE = "tracepoint:raw_syscalls:sys_enter /pid == cpid/ { @[pid] = count(); }"
 
-if not harness.has_program(NAME, "bpftrace") then
+if not harness.has_program(NAME, "bpftrace") or harness.reran_with_tracefs() then
   return
-elseif not io.open(TRACEFS .. "/events") then -- bpftrace needs it mounted
-  local again = ("mount -t tracefs none %s && exec %s bench/startup_bench.lua")
-    :format(TRACEFS, harness.LUA)
-  return assert(os.execute("unshare -m sh -c " .. support.quote(again)))
 end
 
 local TOOLS = {

@@ -6,6 +6,7 @@
 #include <perfbpf.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 static const char SCRIPT[] =
@@ -16,9 +17,13 @@ static int touch_pages(lua_State *L)
 {
     size_t page_size = (size_t)sysconf(_SC_PAGESIZE);
     size_t size = (size_t)luaL_checkinteger(L, 1) * page_size;
-    volatile char *memory = lua_newuserdatauv(L, size, 0);
+    char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        return luaL_error(L, "out of memory");
+    madvise(memory, size, MADV_NOHUGEPAGE); // so that each page takes a fault
     for (size_t offset = 0; offset < size; offset += page_size)
         memory[offset] = 1;
+    munmap(memory, size);
     return 0;
 }
 

@@ -48,7 +48,7 @@ function harness.in_kernel(fn)
   local out = assert(pb.map { type = "array", value = "s64[2]", max_entries = 1 })
   local loaded = harness.load(function()
     local result = fn(k.arg(1), k.arg(2), k.arg(3), k.arg(4))
-    if type(result) ~= "number" then
+    if not result or result == true or type(result) ~= "number" then
       out:set(0, { result and 1 or result == false and 2 or 3 })
     else
       out:set(0, { 4, result })

@@ -66,6 +66,22 @@ describe("a function in the kernel", function()
     assert.equal(29, compiled(5))
   end)
 
+  it("stays small when a loop makes a closure in only one branch", function()
+    local function fn(a, b)
+      local total = 0
+      for round = 1, 1000 do
+        if (a + round) % 3 == 0 then
+          local function add() total = total + b end
+          add()
+        end
+      end
+      return total
+    end
+    local compiled <close> = harness.in_kernel(fn)
+    assert_agree(fn, compiled, 1, 7)
+    assert.is_true(#compiled.loaded.compiled.instructions < 8 * 200)
+  end)
+
   it("needs no source text and no debug information", function()
     local fn = load(string.dump(function(a, b) return a * 10 + b end, true))
     local compiled <close> = harness.in_kernel(fn)

@@ -35,10 +35,18 @@ describe("pb.probe", function()
     local function both() return k.arg(1) * 100 + k.arg(2) end
     assert.same({ [0] = 1, [99] = 1, [99993] = 2 },
       (values("usdt:" .. PATH .. ":demo:tick", both, "usdt 2")))
-    local function first() return k.arg(1) end
-    assert.same({ [77] = 2 }, (values("usdt:" .. PATH .. ":demo:global", first, "usdt 2")))
     local function length() return k.user_string(k.arg(1), 16) == "hello" and 1 or 0 end
     assert.same({ 3 }, (values("usdt:" .. PATH .. ":demo:guarded", length, "usdt 3")))
+  end)
+
+  it("reads a USDT argument that is a global, or says why it cannot", function()
+    local event = "usdt:" .. PATH .. ":demo:global"
+    local function first() return k.arg(1) end
+    if select(2, core.uname()) == "x86_64" then
+      assert.same({ [77] = 2 }, (values(event, first, "usdt 2")))
+    else -- gcc gives its place by a label that is not in the file
+      support.contains(support.refusal(pb.probe(event, first)), "in a local variable")
+    end
   end)
 
   it("reads a kernel function's result", function()

@@ -33,7 +33,7 @@ end
 
 local function assert_tested_by(test, page, block)
   local text = read(test)
-  if not text:find("pages.blocks", 1, true) or not text:find(page, 1, true) then
+  if not text:find(".blocks(", 1, true) or not text:find(page, 1, true) then
     for line in block.code:gmatch("[^\n]+") do
       support.contains(text, (line:gsub("^%$ ", ""):gsub("^sudo ", ""):gsub("%s*#.*", "")))
     end

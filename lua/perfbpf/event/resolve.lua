@@ -119,7 +119,7 @@ local NAME_FIRST = {
   from_breakpoint, from_generic, from_pmu, from_alias, from_tracepoint, from_vendor, from_libpfm,
 }
 local TRACEPOINT_FIRST = {
-  from_breakpoint, from_tracepoint, from_generic, from_alias, from_libpfm, from_vendor,
+  from_breakpoint, from_tracepoint, from_generic, from_libpfm, from_alias, from_vendor,
 }
 local LIBPFM_ONLY = { from_libpfm }
 

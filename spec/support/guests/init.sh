@@ -13,6 +13,8 @@ busybox mount -t sysfs sysfs /sys
 busybox mount -t devtmpfs devtmpfs /dev
 busybox mount -t tracefs tracefs /sys/kernel/tracing
 busybox mount -t cgroup2 cgroup2 /sys/fs/cgroup
+# New groups get the perf_event controller only once this file has been written.
+echo +pids >/sys/fs/cgroup/cgroup.subtree_control
 busybox mount -t bpf bpf /sys/fs/bpf
 busybox mkdir /dev/pts
 busybox mount -t devpts devpts /dev/pts

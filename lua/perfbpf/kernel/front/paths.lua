@@ -53,6 +53,42 @@ function paths.set_field(path, owner, key, value)
   path.heap[owner][key] = value
 end
 
+--- Makes a plain local again of each captured one that no closure still holds. Otherwise a closure
+--- that is made in one branch would keep that branch's path from ever joining the others.
+---@param path perfbpf.kernel.Path
+---@param live table<integer, boolean>
+---@param roots table[]
+local function release_cells(path, live, roots)
+  local cells, seen = {}, {}
+  for number, value in next, path.registers do
+    cells[number] = kind_of(value) == "cell" and value or nil
+  end
+  if not next(cells) then
+    return
+  end
+  local function visit(value)
+    if type(value) == "table" and not seen[value] then
+      seen[value] = true
+      for _, reached in next, path.heap[value] or value.upvalues or NONE do
+        visit(reached)
+      end
+    end
+  end
+  for number, value in next, path.registers do
+    if live[number] or path.top and number >= path.open and number <= path.top then
+      visit(cells[number] and path.heap[value][1] or not cells[number] and value)
+    end
+  end
+  for _, root in ipairs(roots) do
+    visit(root)
+  end
+  for number, cell in next, cells do
+    if not seen[cell] then
+      path.registers[number] = path.heap[cell][1]
+    end
+  end
+end
+
 --- Lists the live registers, and all that they or the callers can reach.
 ---@param path perfbpf.kernel.Path
 ---@param live table<integer, boolean>
@@ -60,6 +96,7 @@ end
 ---@return perfbpf.kernel.Slots
 function paths.slots(path, live, roots)
   local owners, keys, held, seen, count = {}, {}, {}, {}, 0
+  release_cells(path, live, roots)
   local add
   local function visit(value)
     if type(value) ~= "table" or seen[value] then
