@@ -1,6 +1,6 @@
 local core = require "perfbpf.native"
 local format = require "perfbpf.event.format"
-local property = require "spec.event.property"
+local property = require "spec.support.property"
 
 local pick = property.pick
 

@@ -2,7 +2,7 @@ local core = require "perfbpf.native"
 local event = require "perfbpf.event"
 local events = require "spec.event.support"
 local glob = require "perfbpf.event.glob"
-local property = require "spec.event.property"
+local property = require "spec.support.property"
 
 local chance, pick = property.chance, property.pick
 

@@ -1,5 +1,5 @@
 -- Writes random Lua functions of four integers, all within what the compiler must accept.
-local property = require "spec.event.property"
+local property = require "spec.support.property"
 
 local generator = {}
 

@@ -2,7 +2,7 @@
 local generator = require "spec.kernel.generator"
 local harness = require "spec.kernel.harness"
 local needs = require "spec.support.needs"
-local property = require "spec.event.property"
+local property = require "spec.support.property"
 
 local ARGUMENT_SETS = 12
 

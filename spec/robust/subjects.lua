@@ -1,0 +1,159 @@
+-- One live handle of every kind, and right arguments for every function, for misuse.lua to spoil.
+local core = require "perfbpf.native"
+local pb = require "perfbpf"
+local support = require "spec.support"
+
+local subjects = { meanwhile = function() end }
+
+local function meanwhile()
+  subjects.meanwhile()
+end
+
+local OBJECT = support.BUILD .. "/bpf/regions.bpf.o"
+local SAMPLED = { "page-faults", sample_period = 1, sample_type = { "tid", "addr" }, comm = true }
+local FIELDS = { { "n", "u32" }, { "text", "char[8]" } }
+
+-- These act on the whole process, or on other programs' objects.
+local SPARED = {
+  set_descriptor_limit = true, set_up_errors = true, bpf_map_by_id = true, bpf_program_by_id = true,
+  bpf_enable_stats = true,
+}
+
+local function make_handles()
+  local it = {}
+  it.child = assert(pb.spawn { "true" })
+  it.attr = assert(pb.attr(SAMPLED))
+  it.set = assert(pb.open(SAMPLED, "self", { pages = 2 }))
+  it.reader = assert(it.set:reader { ordered = true }):on("sample", meanwhile)
+  it.raw_event = assert(pb.perf_event_open(it.attr, 0, -1))
+  it.timer = pb.timer(0.001, meanwhile)
+  it.map = assert(pb.map { type = "hash", key = "u64", value = FIELDS, max_entries = 8 })
+  assert(it.map:set(1, { n = 1 }) and it.map:set(2, { n = 2 }))
+  it.object = assert(pb.load { path = OBJECT })
+  it.program = it.object.programs.on_sample
+  it.link = assert(it.program:attach_perf_event("page-faults", it.child, { pages = 1 }))
+  it.profile = assert(pb.profile("page-faults", function() return ("x"):rep(1 << 20) end))
+  it.symbols = assert(pb.symbols(core.getpid()))
+  it.metrics = pb.metrics()
+  it["map#per-CPU"] = assert(pb.map { type = "percpu_array", value = "u64", max_entries = 4 })
+  it["map#queue"] = assert(pb.map { type = "queue", value = "u64", max_entries = 4 })
+  it["map#ring"] = assert(pb.map { type = "ringbuf", size = 4096, data = FIELDS })
+  it["map#events"] = assert(pb.map { type = "perf_event_array" })
+  return it
+end
+
+local function right_arguments(it)
+  local brief = { tid = core.gettid(), duration = 0 }
+  return {
+    ["pb.stat"] = { { "cs", "faults", group = true }, meanwhile, { strict = false } },
+    ["pb.open"] = { SAMPLED, { tid = core.gettid() }, { pages = 1 } },
+    ["pb.spawn"] = { { "true" }, { env = { A = "b" }, stdout = "/dev/null" } },
+    ["pb.attr"] = { SAMPLED },
+    ["pb.list"] = { "page*" },
+    ["pb.perf_event_open"] = { it.attr, 0, -1 },
+    ["pb.run"] = { { it.reader, it.timer, timeout = 0.002 } },
+    ["pb.timer"] = { 1, meanwhile },
+    ["pb.map"] = { { type = "hash", key = FIELDS, value = "u64", max_entries = 4 } },
+    ["pb.load"] = { { path = OBJECT, constants = { region_shift = 1 }, maps = { regions = {} } } },
+    ["pb.program"] = { "perf_event", function() end },
+    ["pb.probe"] = { "page-faults", function() end, it.child, { period = 5, pages = 1 } },
+    ["pb.funcstat"] = { "no/such:f", "cs", brief, { max_threads = 1 } },
+    ["pb.profile"] = { "page-faults", meanwhile, { pages = 1 } },
+    ["pb.symbols"] = { it.child, { debug_directories = { "." } } },
+    ["pb.histogram"] = { { 1, 2 }, { print = false, unit = "s" } },
+    ["pb.metrics"] = { { prefix = "a", labels = { b = 1 } } },
+    ["pb.on_note"] = { "a note" },
+    kill = { "CONT" }, measure = { meanwhile }, reader = { { ordered = true } },
+    on = { "sample", meanwhile }, fields = { "tid", "addr" }, wait = { 0 }, refresh = { 1 },
+    period = { 2 }, set_output = { it.raw_event }, set_filter = { "a > 1" }, set_bpf = { it.program },
+    pause_output = { true }, modify_attributes = { it.attr },
+    attach_perf_event = { "page-faults", it.child, { pages = 1 } },
+    attach_perf_event_raw = { it.attr, { pid = 0, cpu = pb.cpus()[1] } }, attach = { it.child },
+    attach_raw_tracepoint = { "none" }, run = { { context = "12345678" } },
+    get = { 1 }, set = { 1, { n = 1, text = "a" }, "any" }, delete = { 1 }, push = { 1 }, sum = { 1 },
+    pin = { "pin" }, open_perf_event = { "cs", "self" }, top = { 3 }, svg = { { title = "a" } },
+    save = { "out.svg" }, resolve = { 4096 }, format = { 4096 }, source = { 4096 },
+    counter = { "a", it.map, { label = "b" } }, gauge = { "a", { b = 1 }, { scale = 2 } },
+    histogram = { "h", { 1, 2 }, { sum = 3 } }, counts = { it.set },
+  }
+end
+
+local function sorted_pairs(object)
+  local names, index = {}, 0
+  for name in next, object do
+    names[#names + 1] = type(name) == "string" and name or nil
+  end
+  table.sort(names)
+  return function()
+    index = index + 1
+    return names[index], object[names[index]]
+  end
+end
+
+--- The methods of a value, whether it is written in Lua or in C.
+local function methods_of(value)
+  local meta, methods = debug.getmetatable(value), {}
+  for _, name in ipairs { "clone", "bytes", "fields" } do
+    methods[name] = core.is_attr(value) and value[name] or nil
+  end
+  for name, method in next, type(meta.__index) == "table" and meta.__index or {} do
+    methods[name] = type(method) == "function" and not name:find("^__") and method or nil
+  end
+  return methods
+end
+
+local function is_public(class, name, reference)
+  return reference:find(("`%s:%s("):format(class, name), 1, true)
+end
+
+--- Gives the handles, and a { name, fn, arguments, first } for each function; `first` is the
+--- position of the first argument after self.
+function subjects.make(reference)
+  local it, handles, targets = make_handles(), {}, {}
+  local right = right_arguments(it)
+  local function add(name, fn, first, ...)
+    targets[#targets + 1] = { name = name, fn = fn, arguments = { ... }, first = first }
+  end
+  for name in reference:gmatch("\n## pb%.([%w_]+)") do
+    if type(pb[name]) == "function" then
+      add("pb." .. name, pb[name], 1, table.unpack(right["pb." .. name] or {}))
+    end
+  end
+  for key, value in sorted_pairs(it) do
+    local class = key:match("[^#]*")
+    handles[#handles + 1] = value
+    for name, method in sorted_pairs(methods_of(value)) do
+      if is_public(class, name, reference) then
+        add(class .. ":" .. name, method, 2, value, table.unpack(right[name] or {}))
+      end
+    end
+    -- The C handles inside are private, but must not crash either.
+    for _, part in sorted_pairs(type(value) == "table" and value or {}) do
+      for name, method in sorted_pairs(type(part) == "userdata" and methods_of(part) or {}) do
+        add("private " .. name, method, 2, name ~= "close" and part or nil)
+      end
+    end
+  end
+  for name, fn in sorted_pairs(core) do
+    if type(fn) == "function" and not SPARED[name] then
+      add("private " .. name, fn, 1)
+    end
+  end
+  for _, iterate in ipairs { pairs, it.map.drain, it.reader.records } do
+    add("a loop", function(subject)
+      for _ in iterate(subject) do
+        meanwhile()
+      end
+    end, 2, iterate == it.reader.records and it.reader or it.map)
+  end
+  return handles, targets
+end
+
+function subjects.close(value)
+  local meta = debug.getmetatable(value)
+  if meta and meta.__close and not io.type(value) then
+    meta.__close(value)
+  end
+end
+
+return subjects
