@@ -10,7 +10,9 @@ local pick, chance = property.pick, property.chance
 local first_seed, rounds, reference = tonumber(arg[1]), tonumber(arg[2]), io.open(arg[3]):read("a")
 local CALLS_EACH, PATIENCE, GAVE_UP = 6, 3000000, {}
 assert(core.getpid() == 1, "run this in a pid namespace")
-pb.on_note = function() end
+local print = print
+function pb.on_note() end
+_G.print = pb.on_note
 
 -- A wait that would be long ends with an error, as it would on Ctrl-C.
 local deadline = math.maxinteger
@@ -56,7 +58,7 @@ function wrong_value(handles, depth)
   if kind > 7 then
     return wrong_table(handles, depth)
   elseif kind == 7 then
-    return pick { true, false, function() end, math.abs, coroutine.create(print), io.stdin }
+    return pick { true, false, function() end, os.clock, coroutine.create(print), io.stdin }
   end
   local choices = ({ NUMBERS, NUMBERS, STRINGS, STRINGS, handles })[kind]
   return choices and pick(choices)
@@ -119,7 +121,7 @@ end
 local function misuse(target, handles, made)
   local arguments = table.pack(table.unpack(target.arguments))
   for _ = 1, math.random(0, 2) do
-    local index = math.random(chance(0.9) and target.first or 1, arguments.n + 1)
+    local index = math.random(chance(0.9) and math.min(target.first, arguments.n + 1) or 1, arguments.n + 1)
     arguments[index], arguments.n = spoil(arguments[index], handles), math.max(arguments.n, index)
   end
   call(target.name, target.fn, arguments, made)

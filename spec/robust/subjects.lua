@@ -1,7 +1,6 @@
 -- One live handle of every kind, and right arguments for every function, for misuse.lua to spoil.
 local core = require "perfbpf.native"
 local pb = require "perfbpf"
-local support = require "spec.support"
 
 local subjects = { meanwhile = function() end }
 
@@ -9,7 +8,7 @@ local function meanwhile()
   subjects.meanwhile()
 end
 
-local OBJECT = support.BUILD .. "/bpf/regions.bpf.o"
+local OBJECT = os.getenv("PERFBPF_BUILD") .. "/bpf/regions.bpf.o"
 local SAMPLED = { "page-faults", sample_period = 1, sample_type = { "tid", "addr" }, comm = true }
 local FIELDS = { { "n", "u32" }, { "text", "char[8]" } }
 

@@ -16,7 +16,7 @@ local attach_raw = {}
 ---@class perfbpf.RawAttachOptions
 ---@field pid? integer A thread's id, 0 for the calling thread, or -1 (the default) for all.
 ---@field cpu? integer -1, the default, opens one event on every online CPU.
----@field group? perfbpf.Event The group's leader, which needs an explicit `cpu`.
+---@field group? perfbpf.RawEvent The group's leader, which needs an explicit `cpu`.
 ---@field flags? integer|string|string[] As for `pb.perf_event_open`.
 ---@field pages? integer The size of each CPU's ring, for `link:reader()`.
 ---@field strict? boolean Turns fallbacks into refusals.

@@ -96,7 +96,7 @@ function Link:read()
 end
 
 --- Reads the samples that a perf_event program lets through.
----@param options? table As for `set:reader`.
+---@param options? perfbpf.ReaderOptions
 ---@return perfbpf.Reader? reader
 ---@return string? message
 ---@return integer? errno

@@ -386,7 +386,7 @@ function Map:open_perf_event(event, target, options)
 end
 
 --- Reads what programs write to a ringbuf or a perf_event_array.
----@param options? table
+---@param options? perfbpf.ReaderOptions
 ---@return perfbpf.Reader? reader
 ---@return string? message
 ---@return integer? errno

@@ -22,6 +22,7 @@ pb.program = require("perfbpf.probe.program").program
 pb.probe = require("perfbpf.probe").probe
 
 --- What a function that runs in the kernel may call; `k` below.
+---@type perfbpf.Kernel
 pb.kernel = require "perfbpf.kernel.k"
 
 pb.funcstat = require("perfbpf.tools.funcstat").funcstat

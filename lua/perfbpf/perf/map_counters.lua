@@ -42,7 +42,7 @@ local function slots_of(set)
 end
 
 --- Opens one event for `map:open_perf_event`.
----@param given perfbpf.Event
+---@param given perfbpf.OneEvent
 ---@param target any CPUs (all unless given) or one thread
 ---@param options? { strict: boolean?, enabled: boolean? }
 ---@return perfbpf.Set? set
@@ -77,7 +77,7 @@ function map_counters.open(given, target, options)
 end
 
 --- Opens one event for `map:set(cpu, event)`.
----@param given perfbpf.Event
+---@param given perfbpf.OneEvent
 ---@param cpu integer
 ---@return perfbpf.Set? set
 ---@return table<integer, perfbpf.core.Event>|string slots or the message of a refusal

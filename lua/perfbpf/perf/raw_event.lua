@@ -176,7 +176,7 @@ local function descriptor_of(self)
 end
 
 --- Maps the event's ring and gives a reader for it. Records from before this call are gone.
----@param options? table as for `set:reader`
+---@param options? perfbpf.ReaderOptions
 ---@return perfbpf.Reader?, string?, integer?
 function Event:reader(options)
   local descriptors = { descriptor_of(check_open(self)) }

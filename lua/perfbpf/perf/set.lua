@@ -228,7 +228,7 @@ function Set:reset()
 end
 
 --- A reader for the set's records, which holds every one since the open.
----@param options? table
+---@param options? perfbpf.ReaderOptions
 ---@return perfbpf.Reader?, string?, integer?
 function Set:reader(options)
   -- A descriptor has one mapping, and a ring needs a larger one.

@@ -122,7 +122,7 @@ end
 
 --- Compiles a Lua function to BPF and runs it in the kernel each time that the target causes the
 --- event. The link's `program` is what it was compiled to.
----@param given perfbpf.Event
+---@param given perfbpf.OneEvent
 ---@param fn fun(ctx: table): any
 ---@param target? perfbpf.Child|perfbpf.TargetOptions|"self" all CPUs by default
 ---@param options? perfbpf.ProbeOptions

@@ -38,7 +38,7 @@ local RULES = {
 }
 
 ---@class perfbpf.tools.Run
----@field event perfbpf.Event
+---@field event perfbpf.OneEvent
 ---@field options perfbpf.ProfileOptions
 ---@field is_function boolean
 ---@field guard perfbpf.Guard
@@ -203,7 +203,7 @@ end
 
 --- Samples the stacks of a target on one event, until the command exits, the function returns, the
 --- duration passes or Ctrl-C is pressed. Given a Lua function, it shows Lua functions too.
----@param event perfbpf.Event
+---@param event perfbpf.OneEvent
 ---@param target perfbpf.RunTarget|perfbpf.Child|function
 ---@param options? perfbpf.ProfileOptions
 ---@return perfbpf.Profile? profile

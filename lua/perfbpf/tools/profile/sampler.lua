@@ -44,7 +44,7 @@ local function configure(spec, attr, options)
 end
 
 --- Resolves the event, and sets its rate and what it records.
----@param given perfbpf.Event
+---@param given perfbpf.OneEvent
 ---@param options perfbpf.ProfileOptions
 ---@param target perfbpf.perf.Target
 ---@return perfbpf.event.Spec?, string?, integer?
