@@ -1,5 +1,5 @@
 std = "lua54"
-max_line_length = 100
+max_line_length = 110
 exclude_files = { "build/" }
 files["spec/"] = { std = "+busted" }
 -- Annotation stubs name arguments that they never use.

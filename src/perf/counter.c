@@ -186,7 +186,8 @@ static int counter_details(lua_State *L)
 // Only leaders: a group runs when its leader does.
 static int counter_switch(lua_State *L)
 {
-    const struct pb_sources *sources = &((struct counter *)pb_check_handle(L, 1, &COUNTER))->sources;
+    const struct pb_sources *sources =
+        &((struct counter *)pb_check_handle(L, 1, &COUNTER))->sources;
     bool on = pb_check_boolean(L, 2, "on");
     for (uint32_t step = 0; step < sources->count; step++) {
         uint32_t index = on ? step : sources->count - 1 - step;
@@ -257,7 +258,8 @@ static void allocate(lua_State *L, struct counter *counter, size_t sources, size
                   sources * (sizeof(struct pb_source) + 2 * sizeof(struct pb_reading));
     counter->sources.buffer = memset(lua_newuserdatauv(L, size, 0), 0, size);
     lua_setiuservalue(L, -2, STORAGE);
-    counter->now = (struct pb_reading *)(counter->sources.buffer + PB_LARGEST_READ / sizeof(uint64_t));
+    counter->now =
+        (struct pb_reading *)(counter->sources.buffer + PB_LARGEST_READ / sizeof(uint64_t));
     counter->baseline = counter->now + sources;
     counter->sources.items = (struct pb_source *)(counter->baseline + sources);
     counter->terms = (uint32_t *)(counter->sources.items + sources);

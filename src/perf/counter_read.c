@@ -11,7 +11,8 @@ static size_t page_size(void)
 
 static bool claim_for_this_thread(struct pb_sources *sources)
 {
-    void *page = mmap(NULL, page_size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *page =
+        mmap(NULL, page_size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (page == MAP_FAILED)
         return false;
     if (madvise(page, page_size(), MADV_WIPEONFORK) != 0) {
@@ -67,7 +68,8 @@ static bool read_in_user_space(const struct pb_sources *sources, uint32_t first,
         if (!sources->items[i].page)
             return false;
         enum pb_user_read result = pb_read_user_page(sources->items[i].page, &readings[i]);
-        bool counts_suffice = since && time_off_counter(&since[i]) == time_off_counter(&readings[i]);
+        bool counts_suffice =
+            since && time_off_counter(&since[i]) == time_off_counter(&readings[i]);
         if (result == PB_NEEDS_SYSTEM_CALL || (result == PB_COUNT_ONLY && !counts_suffice))
             return false;
     }

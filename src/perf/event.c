@@ -16,7 +16,7 @@
 #include "perf/attr.h"
 
 enum {
-    MOST_PROGRAMS = 64,        // on one tracepoint
+    MOST_PROGRAMS = 64, // on one tracepoint
     GROUP_CHANGE_RETRIES = 2000,
     GROUP_CHANGE_PAUSE_NS = 100 * 1000,
 };
@@ -229,7 +229,8 @@ static int core_perf_event_open(lua_State *L)
 {
     lua_settop(L, 5);
     struct pb_event *event = pb_new_handle(L, &EVENT);
-    union pb_attr attr = *(union pb_attr *)pb_check_attr(L, 1); // with E2BIG the kernel writes to it
+    union pb_attr attr =
+        *(union pb_attr *)pb_check_attr(L, 1); // with E2BIG the kernel writes to it
     int pid = pb_check_int(L, 2, "pid");
     int cpu = pb_check_int(L, 3, "cpu");
     int group = lua_isnil(L, 4) ? -1 : pb_check_event(L, 4)->fd;

@@ -129,8 +129,12 @@ static int child_kill(lua_State *L)
 }
 
 static const luaL_Reg METHODS[] = {
-    {"pid", child_pid},       {"fileno", child_fileno}, {"open_gate", child_open_gate},
-    {"report", child_report}, {"reap", child_reap},     {"kill", child_kill},
+    {"pid", child_pid},
+    {"fileno", child_fileno},
+    {"open_gate", child_open_gate},
+    {"report", child_report},
+    {"reap", child_reap},
+    {"kill", child_kill},
     {NULL, NULL},
 };
 
@@ -212,7 +216,8 @@ static int core_spawn(lua_State *L)
     for (int stream = 0; stream < PB_STANDARD_STREAMS; stream++)
         command.streams[stream] = pb_opt_cstring(L, STREAMS + stream, "stream");
     command.arguments = push_string_array(L, ARGUMENTS, "arguments");
-    command.environment = lua_isnil(L, ENVIRONMENT) ? NULL : push_string_array(L, ENVIRONMENT, "env");
+    command.environment =
+        lua_isnil(L, ENVIRONMENT) ? NULL : push_string_array(L, ENVIRONMENT, "env");
     struct child *child = pb_new_handle(L, &CHILD);
     if (!command.environment)
         command.environment = (const char **)environ;

@@ -76,13 +76,13 @@ __attribute__((optimize("O2"))) PROBED void pong(long count)
     ping(count);
 }
 
-// Runs 2 * count instructions, and a few more.
+// Runs 2 * count instructions, and a few more. A probe at the entry must not be in the loop.
 PROBED void spin(long count)
 {
 #ifdef __aarch64__
-    __asm__ volatile("1: subs %0, %0, 1; b.ne 1b" : "+r"(count) : : "cc");
+    __asm__ volatile("nop; 1: subs %0, %0, 1; b.ne 1b" : "+r"(count) : : "cc");
 #else
-    __asm__ volatile("1: dec %0; jnz 1b" : "+r"(count) : : "cc");
+    __asm__ volatile("nop; 1: dec %0; jnz 1b" : "+r"(count) : : "cc");
 #endif
 }
 
