@@ -86,7 +86,7 @@ int histogram(struct arguments *context)
 }
 
 SEC("tracepoint/syscalls/sys_enter_getpgid")
-int record(struct arguments *context)
+int record(void)
 {
     __u64 ids = bpf_get_current_pid_tgid();
     if (ids >> 32 != traced_pid)

@@ -71,7 +71,8 @@ local function random_member()
   for field, value in pairs(fields) do
     attr[field] = value
   end
-  local middle = terms[1] and "/" .. table.concat(terms, "," .. spaces()) .. "/" or letters ~= "" and ":" or ""
+  local middle = terms[1] and "/" .. table.concat(terms, "," .. spaces()) .. "/"
+    or letters ~= "" and ":" or ""
   return head .. middle .. letters, attr
 end
 

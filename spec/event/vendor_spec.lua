@@ -8,8 +8,10 @@ local support = require "spec.support"
 local FAKE_PERF = [=[#!/bin/sh
 echo "$*" >> "$SYSFS_PATH/calls"
 case "$*" in
-*metric) printf '%s\n' 'Metrics:' '' '  miss_ratio' '       [Misses per load]' '       [loads.miss / loads.all]' ;;
-stat*) printf '%s\n' 'perf_event_attr:' '  type   4' '  config   0x109' '  { bp_addr, config1 }  0x300000002' '------' ;;
+*metric) printf '%s\n' 'Metrics:' '' '  miss_ratio' \
+  '       [Misses per load]' '       [loads.miss / loads.all]' ;;
+stat*) printf '%s\n' 'perf_event_attr:' '  type   4' '  config   0x109' \
+  '  { bp_addr, config1 }  0x300000002' '------' ;;
 *) printf '%s\n' \
   '  plain.event OR cpu/plain.event/      [Kernel PMU event]' '' 'cache:' \
   '  loads.miss     ' '       [Loads that [really] missed, as' '        in a/b/ cases]' \

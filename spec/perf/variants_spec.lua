@@ -169,7 +169,8 @@ describe("a set of descriptors that were opened elsewhere", function()
     local leader <close> = assert(pb.perf_event_open("dummy"))
     for _, format in ipairs { 0, "total_time_running", "group", { "group", "id", "total_time_enabled" } } do
       local attr = pb.attr { "syscalls:sys_enter_getpid", read_format = format }
-      local opened = assert(core.perf_event_open(attr, 0, -1, (require("perfbpf.perf.raw_event").unwrap(leader))))
+      local group = require("perfbpf.perf.raw_event").unwrap(leader)
+      local opened = assert(core.perf_event_open(attr, 0, -1, group))
       local spec = event.from_attr(attr)
       local set <close> = Set.adopt {
         { event = opened, attr = attr, spec = spec, variant = spec.variants[1], cpu = -1, tid = 0 },

@@ -107,7 +107,7 @@ local function call(name, fn, arguments, made)
   local outcome = table.pack(pcall(function()
     local results = table.pack(fn(table.unpack(arguments, 1, arguments.n)))
     made[#made + 1] = results[1]
-    local _ = tostring(results[1]), type(results[1]) == "function" and results[1](results[2])
+    local _ = tostring(results[1]) and type(results[1]) == "function" and results[1](results[2])
     return table.unpack(results, 1, 3)
   end))
   deadline, called[name] = math.maxinteger, true
@@ -130,7 +130,11 @@ end
 local function descriptors()
   collectgarbage()
   collectgarbage()
-  return #assert(core.list_directory("/proc/self/fd"))
+  local targets = {}
+  for _, fd in ipairs(assert(core.list_directory("/proc/self/fd"))) do
+    targets[#targets + 1] = core.read_link("/proc/self/fd/" .. fd)
+  end
+  return table.concat(targets, " ")
 end
 
 local function play_round()
@@ -162,7 +166,7 @@ for round = 0, rounds - 1 do
   play_round()
   if descriptors() ~= before then
     faults, before = faults + 1, descriptors()
-    print(("seed %d: descriptors leaked"):format(seed))
+    print(("seed %d: descriptors leaked: %s"):format(seed, before))
   end
 end
 for name in reference:gmatch("\n#* ?`([%w_]+[.:][%w_]+)%(") do

@@ -118,6 +118,8 @@ function subjects.make(reference)
       add("pb." .. name, pb[name], 1, table.unpack(right["pb." .. name] or {}))
     end
   end
+  add("k.log2", pb.kernel.log2, 1, 8)
+  add("k.signed", pb.kernel.signed, 1, 8, 4)
   for key, value in sorted_pairs(it) do
     local class = key:match("[^#]*")
     handles[#handles + 1] = value

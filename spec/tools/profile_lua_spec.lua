@@ -59,8 +59,10 @@ describe("pb.profile of a Lua function", function()
       second()
       return "result", 2
     end)
-    assert.same({ 42, 30, 12 }, { profile.samples, find(profile, "first").total, find(profile, "second").total })
-    assert.matches("^[^;]+;function %b();first %b();call_kernel %b();perfbpf.%a+.geteuid %[C%]", profile:folded())
+    assert.same({ 42, 30, 12 },
+      { profile.samples, find(profile, "first").total, find(profile, "second").total })
+    assert.matches("^[^;]+;function %b();first %b();call_kernel %b();perfbpf.%a+.geteuid %[C%]",
+      profile:folded())
     assert.same({ "result", 2, n = 2 }, profile.returned)
   end)
 
@@ -134,7 +136,8 @@ describe("pb.profile of a Lua function", function()
       inner = sample_calls(function() call_kernel(2) end)
     end)
     assert.same({ 2, 2 }, { inner.samples, find(outer, "call_kernel").total })
-    local native = sample_calls(function() assert(not debug.gethook() and core.geteuid()) end, { lua = false })
+    local native =
+      sample_calls(function() assert(not debug.gethook() and core.geteuid()) end, { lua = false })
     assert.equal(1, native.samples)
     assert.is_nil(native:folded():find("%.lua"))
   end)

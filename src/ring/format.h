@@ -105,10 +105,9 @@ static inline bool pb_locate(const struct pb_format *format, const uint8_t *reco
                              struct pb_offsets *offsets)
 {
     uint32_t fixed = format->fixed_size;
-    if (format->ends_in_raw) {
-        offsets->of[PB_PART_RAW] = fixed;
+    offsets->of[PB_PART_RAW] = fixed;
+    if (format->ends_in_raw)
         return size >= fixed + 4 && pb_u32(record + fixed) <= size - fixed - 4;
-    }
     return size >= fixed &&
            (format->later_count == 0 || pb_locate_later_parts(format, record, size, offsets));
 }

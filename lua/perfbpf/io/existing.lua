@@ -12,6 +12,7 @@ local PROT_READ, PROT_WRITE, PROT_EXEC, MAP_SHARED, MAP_PRIVATE = 1, 2, 4, 1, 2
 ---@class perfbpf.io.Survey
 ---@field records perfbpf.Record[]
 ---@field askers table<string, string> by attr bit, the name of the first event that has it set
+---@field symbol_names? table<integer, string> by address
 ---@field hidden integer the processes whose mappings could not be read
 
 ---@param survey perfbpf.io.Survey
@@ -30,7 +31,8 @@ local function add_program(survey, info)
     local suffix = info.name ~= "" and "_" .. info.name or ""
     add(survey, "ksymbol", {
       kind = "ksymbol", addr = symbol.address, len = symbol.size, ksym_type = "bpf", flags = 0,
-      unregister = false, name = survey.symbol_names[symbol.address] or "bpf_prog_" .. info.tag .. suffix,
+      unregister = false,
+      name = survey.symbol_names[symbol.address] or ("bpf_prog_" .. info.tag .. suffix),
     })
   end
   if survey.askers.bpf_event then
@@ -54,7 +56,7 @@ end
 ---@return string? why_not
 local function add_programs(survey)
   local ids, message = core.bpf_ids("program")
-  survey.symbol_names = ids and ids[1] and survey.askers.ksymbol and bpf_symbol_names()
+  survey.symbol_names = ids and ids[1] and survey.askers.ksymbol and bpf_symbol_names() or nil
   for _, id in ipairs(ids or {}) do
     local program <close>, why_not, code = core.bpf_program_by_id(id)
     local info = program and core.bpf_program_info(program)
@@ -189,7 +191,8 @@ function existing.records(members, reading)
   end
   local survey = { records = {}, askers = askers, hidden = 0 }
   local why_not = (askers.bpf_event or askers.ksymbol) and add_programs(survey)
-  gaps[#gaps + 1] = why_not and "the BPF programs, as listing them takes CAP_SYS_ADMIN (" .. why_not .. ")" or nil
+  gaps[#gaps + 1] = why_not
+    and ("the BPF programs, as listing them takes CAP_SYS_ADMIN (%s)"):format(why_not) or nil
   local wants_mappings = askers.mmap or askers.mmap2 or askers.mmap_data
   if askers.comm or askers.task or wants_mappings then
     local pids, tids = scope(members, reading.target)

@@ -8,6 +8,7 @@ local traits = require "perfbpf.io.traits"
 
 local map_reader = {}
 
+---@type table<string, any>
 local OPTIONS = { replace = "boolean", sample_type = "string|table|number" }
 for name, rule in pairs(reader.OPTIONS) do
   OPTIONS[name] = rule
@@ -61,7 +62,7 @@ end
 local function output_attr(options, model)
   local attr = core.attr()
   attr.type, attr.config, attr.sample_period = traits.SOFTWARE, traits.BPF_OUTPUT, 1
-  attr.sample_type = options.sample_type or 0
+  attr.sample_type = (options.sample_type or 0) --[[@as integer]]
   attr.write_backward = options.overwrite or model ~= nil and model.write_backward
   local needs_time = options.ordered or attr.write_backward
   attr.sample_type = attr.sample_type | traits.SAMPLE.raw | (needs_time and traits.SAMPLE.time or 0)
@@ -86,6 +87,7 @@ local function open_output(spec, cpu)
     event, _, code = core.perf_event_open(attr, -1, cpu, nil, 0)
   end
   if not event then
+    ---@cast code integer
     return nil, require("perfbpf.perf.diagnose").explain(spec, attr, -1, cpu, nil, code), code
   end
   return { event = event, attr = attr, spec = spec, variant = spec.variants[1], cpu = cpu, tid = -1 }

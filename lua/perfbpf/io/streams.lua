@@ -73,7 +73,8 @@ function Streams:add(name, attr, payload)
   end
   local members = is_struct and member_names(payload --[[@as perfbpf.Type]]) or nil
   if members or not is_struct then
-    self.builders[index] = compile_builder(name, keys, members, attr ~= nil and not traits.samples(attr, "cpu"))
+    local has_cpu = attr ~= nil and not traits.samples(attr, "cpu")
+    self.builders[index] = compile_builder(name, keys, members, has_cpu)
   end
   return index
 end

@@ -34,8 +34,9 @@ end
 ---@param now integer
 ---@return integer
 function timer.due(self, now)
-  self.due = self.due or now + clock.nanoseconds(self.interval)
-  return self.closed and clock.NEVER or self.due
+  local due = self.due or now + clock.nanoseconds(self.interval)
+  self.due = due
+  return self.closed and clock.NEVER or due
 end
 
 --- Calls the function if that is due. Calls that a busy loop has missed are not made up for.

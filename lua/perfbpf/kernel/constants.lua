@@ -88,6 +88,7 @@ local function measure(list, keys)
     if (math.type(item) or type(item)) ~= item_type or not number then
       return nil
     end
+    ---@cast number integer
     min, max = math.min(min, number), math.max(max, number)
   end
   local size = item_type == "string" and max + 1
@@ -114,8 +115,11 @@ local function pack(lowering, list, keys)
     local present = ("\1"):rep(packed.stride - packed.size)
     for key = packed.first, packed.first + packed.count - 1 do
       local item = list[key]
+      if type(item) == "boolean" then
+        item = item and 1 or 0
+      end
       pool[#pool + 1] = item == nil and ("\0"):rep(packed.stride)
-        or (format .. packed.size):pack(type(item) == "boolean" and values.bit(item) or item) .. present
+        or (format .. packed.size):pack(item) .. present
     end
     pool[#pool + 1] = ("\0"):rep(-packed.count * packed.stride % 8)
     pool.tables[list], packed.offset = packed, pool.size

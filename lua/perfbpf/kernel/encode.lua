@@ -70,7 +70,7 @@ function encode.field(lowering, described, name, what)
     lowering:refuse("%s has no field '%s'%s", what or "the struct", name,
       require("perfbpf.util.suggest").hint(name, names))
   end
-  return found, found_at
+  return found --[[@as perfbpf.Field]], found_at
 end
 
 ---@param a any

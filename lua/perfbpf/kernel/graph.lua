@@ -282,7 +282,7 @@ function Graph:join(blocks, operands)
     self.block = live[1] or Graph.dead_block()
     return chosen
   end
-  self.block = self:new_block(dominator)
+  self.block = self:new_block(assert(dominator))
   for _, block in ipairs(live) do
     self:emit({ op = "jump", yes = self.block }, block)
   end

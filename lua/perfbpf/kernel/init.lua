@@ -141,7 +141,8 @@ function kernel.compile(kind, fn, options)
   if type(result) ~= "table" then
     error(result, 0)
   end
-  return nil, result.refusal, result.code or errno.EINVAL, lowering.needs_payload and "payload" or nil
+  local failure = result --[[@as { refusal: string, code: integer? }]]
+  return nil, failure.refusal, failure.code or errno.EINVAL, lowering.needs_payload and "payload" or nil
 end
 
 return kernel

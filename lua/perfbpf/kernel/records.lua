@@ -112,7 +112,7 @@ function records.locate(lowering, record, key)
     -- The verifier allows ctx only at constant offsets.
     local copy = graph:buffer(described.size)
     memory.copy(graph, copy, record, described.size)
-    record = { base = copy.base, offset = 0, in_context = true }
+    record = { kind = "memory", type = described, base = copy.base, offset = 0, in_context = true }
   end
   return part(graph, record, memory.element(graph, record, position, count, element.size), element),
     outside

@@ -146,7 +146,8 @@ local function compare_with_constant(lowering, value, text)
   if use(value, #text + 2) <= #text or text:find("\0") then
     return 1
   end
-  local graph, difference = lowering.graph, 0
+  local graph = lowering.graph
+  local difference = 0 ---@type perfbpf.kernel.Operand
   for start, width in memory.pieces(#text + 1, 0) do
     local expected = ("<I" .. width):unpack(text .. "\0", start + 1)
     local piece = memory.load(graph, memory.at(value.place, start), width)
@@ -160,7 +161,8 @@ end
 ---@param y perfbpf.kernel.String
 ---@return perfbpf.kernel.Operand difference 0 if they are equal
 local function compare_variables(lowering, x, y)
-  local graph, difference, padded = lowering.graph, 0, {}
+  local graph, padded = lowering.graph, {}
+  local difference = 0 ---@type perfbpf.kernel.Operand
   local shorter = math.min(x.limit or math.huge, y.limit or math.huge)
   local size = (shorter == math.huge and DEFAULT_LIMIT or shorter + 8) // 8 * 8
   for index, value in ipairs { x, y } do
@@ -178,8 +180,8 @@ end
 
 --- Goes on where two strings are equal, and gives the block where they are not.
 ---@param lowering perfbpf.kernel.Lowering
----@param x string|perfbpf.kernel.String
----@param y string|perfbpf.kernel.String
+---@param x perfbpf.kernel.Value a string, constant or not
+---@param y perfbpf.kernel.Value
 ---@return perfbpf.kernel.Block otherwise
 function strings.assume_equal(lowering, x, y)
   if type(x) == "string" then

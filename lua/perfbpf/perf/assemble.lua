@@ -151,11 +151,11 @@ local function open_descriptors(assembly, specs, guard)
       .. "as a probe cannot be inherited; pb.probe follows the rest"):format(spec.name) or nil
   end
   local descriptors, message, code = opener.open(specs, settings, guard, taken)
-  assembly.descriptors = descriptors
+  assembly.descriptors = descriptors or {}
   local clock = descriptors and clock_for(assembly)
   if clock then
     descriptors, message, code = opener.open({ clock }, settings, guard, taken)
-    assembly.clocks = descriptors
+    assembly.clocks = descriptors or {}
   end
   if not descriptors then
     return nil, message, code
@@ -198,21 +198,21 @@ end
 ---@return string? message
 ---@return integer? errno
 function assemble.open(specs, target, options, guard)
-  local sampling = options.rings ~= false and require "perfbpf.perf.sampling"
-  local has_rings = sampling and sampling.wanted(specs) or false
+  local has_rings = options.rings ~= false and require("perfbpf.perf.sampling").wanted(specs)
   local assembly = {
     specs = specs, descriptors = {}, clocks = {}, gauges = {}, notes = {},
     settings = settle(specs, target, options, has_rings),
   }
-  local done, message, code = open_gauges(assembly, guard)
-  local rest = done or {}
-  if done and has_rings then
-    done, message, code = sampling.prepare(rest, options, assembly.notes)
+  local done
+  local rest, message, code = open_gauges(assembly, guard)
+  if rest and has_rings then
+    require("perfbpf.perf.sampling").prepare(rest, options)
   end
-  if done then
+  if rest then
     done, message, code = open_descriptors(assembly, rest, guard)
   end
   if done and has_rings then
+    local sampling = require "perfbpf.perf.sampling"
     done, message, code = guard:hold(sampling.map(assembly.descriptors, options, assembly.notes))
     assembly.rings = done
   end

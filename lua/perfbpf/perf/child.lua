@@ -64,7 +64,7 @@ local function await_report(self)
     step, code = self.process:report(WAIT_MILLISECONDS)
   until step
   record_failure(self, step, code)
-  return step
+  return step --[[@as string]]
 end
 
 ---@param self perfbpf.Child
@@ -133,7 +133,8 @@ function Child:wait()
   if self.failure then
     return nil, self.failure.message, self.failure.errno
   end
-  return self.exit_code == 0 or nil, self.signal and "signal" or "exit", self.signal or self.exit_code
+  local code = assert(self.signal or self.exit_code)
+  return self.exit_code == 0 or nil, self.signal and "signal" or "exit", code
 end
 
 --- Sends it a signal, by default TERM.

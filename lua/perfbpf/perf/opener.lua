@@ -74,6 +74,8 @@ local function open_member(opening, member, tid, cpu, leader)
   elseif code == errno.ESRCH then
     return nil, { message = "", errno = code }
   end
+  ---@cast refused -nil
+  ---@cast code -nil
   local explain = require("perfbpf.perf.diagnose").explain
   local message, needs_split = explain(spec, refused, pid, cpu, group, code, flags)
   local culprit = not AFFECTS_ALL[code] and spec or nil

@@ -136,7 +136,7 @@ end
 ---@return true?, string?, integer?
 function Event:set_bpf(program)
   local has_descriptor = type(program) == "table" and type(program.fileno) == "function"
-  local fd = has_descriptor and program:fileno() or program
+  local fd = has_descriptor and (program --[[@as perfbpf.Program]]):fileno() or program
   return check_open(self).event:set_bpf(fd --[[@as integer]])
 end
 
@@ -238,6 +238,7 @@ function raw_event.open(attr, pid, cpu, group, flags)
   own = own:clone()
   local event, _, reason = core.perf_event_open(own, pid, cpu, leader and leader.event, bits)
   if not event then
+    ---@cast reason integer
     local spec = require("perfbpf.event").from_attr(own)
     local explain = require("perfbpf.perf.diagnose").explain
     return nil, explain(spec, own, pid, cpu, leader and leader.event, reason, bits), reason

@@ -28,7 +28,7 @@ function sampling.wanted(specs)
 end
 
 ---@param attr perfbpf.Attr
----@param given table<string, boolean>
+---@param given table<string, boolean?>
 ---@param options { pages: integer? }
 function sampling.set_clock_and_watermark(attr, given, options)
   if not given.use_clockid and not attr.use_clockid then

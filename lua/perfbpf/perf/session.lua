@@ -150,7 +150,7 @@ end
 local function run_sources(sources, timeout, extra)
   local list = table.move(sources, 1, #sources, 1, { timeout = timeout })
   list[#list + 1] = extra
-  return require("perfbpf.io.run").run(list)
+  return (assert(require("perfbpf.io.run").run(list))) -- the child has been started
 end
 
 ---@param run perfbpf.perf.Run

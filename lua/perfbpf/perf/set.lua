@@ -144,7 +144,7 @@ function Set:details()
     local sum = gauge and counts.plain(gauge:read() - (self.baselines[spec] or 0)) or sums[taken]
     details[index] = counts.detail(spec, sum, self.parts[spec], self.scaled[spec])
   end
-  return counts.listing(details, self.descriptors)
+  return (counts.listing(details, self.descriptors))
 end
 
 ---@param self perfbpf.Set
@@ -318,7 +318,10 @@ function Set.adopt(descriptors, options)
   end
   local self = new({
     specs = specs, descriptors = descriptors, clocks = {}, gauges = {}, notes = options.notes or {},
-    settings = { target = options.target or targets.of_descriptors(descriptors) },
+    settings = {
+      target = options.target or targets.of_descriptors(descriptors), inherit = false, at_exec = false,
+      notes = {},
+    },
   }, guard)
   self.is_enabled, self.owned = true, guard:release()
   return self

@@ -43,7 +43,7 @@ local function of_cgroup(target, guard)
   if directory and groups then
     stored, message, code = groups:set(0, directory:fileno())
   end
-  return stored and { test = function() return k.in_cgroup(groups) end }, message, code
+  return stored and { test = function() return k.in_cgroup(groups --[[@as perfbpf.Map]]) end }, message, code
 end
 
 ---@param target perfbpf.perf.Target

@@ -14,9 +14,13 @@ local probe = {}
 ---@class perfbpf.ProbeOptions: perfbpf.AttachOptions
 ---@field filter? boolean false runs the function for every task; `k.in_target()` still tells
 
+---@class perfbpf.Link
+---@field program? perfbpf.Program What `pb.probe` compiled its function to.
+
 ---@class perfbpf.event.Variant
 ---@field usdt_arguments? string where a USDT site keeps its arguments
 
+---@type table<string, any>
 local RULES = { filter = "boolean" }
 for name, rule in pairs(attach.OPTIONS) do
   RULES[name] = rule

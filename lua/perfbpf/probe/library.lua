@@ -152,8 +152,8 @@ end
 ---@return integer? errno
 function library.split(text, pid)
   local name, rest = text:match("^([^:]*):(.*)$")
-  for colon in text:gmatch("():") do
-    ---@cast colon integer
+  for position in text:gmatch("():") do
+    local colon = math.tointeger(position) or 0
     if text:sub(1, colon):find("/", 1, true) and is_file(text:sub(1, colon - 1)) then
       name, rest = text:sub(1, colon - 1), text:sub(colon + 1)
     end

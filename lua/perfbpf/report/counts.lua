@@ -61,7 +61,7 @@ end
 ---@return string? figure
 ---@return string? label
 local function remark(detail, attr, known, elapsed)
-  local count, role, scope = detail.count, classify(attr)
+  local count, role, scope = assert(detail.count), classify(attr)
   local ratio = ratio_of(role, attr)
   local base = ratio and (known[ratio.base .. scope] or known[ratio.base])
   if role == "clock" then

@@ -33,7 +33,7 @@ local DEEPEST = 8
 ---@param depth integer
 local function flatten(value, name, flat, depth)
   if type(value) ~= "table" then
-    flat[name] = value
+    flat[assert(name)] = value
     return
   elseif depth > DEEPEST then
     check.raise("a key or value is nested more than %d deep", DEEPEST)

@@ -134,7 +134,7 @@ local EMPTY_SERIES = { labels = {}, name = "", buckets = {}, total = 0 }
 local function add_histogram(output, metric, shared)
   local family, scale = family_of(output, metric), metric.scale or 1
   local all = histogram.new(current(metric.source), { bucket = metric.bucket }).series
-  local sum = check.type(current(metric.sum or 0 / 0), "metrics: sum", "number") * scale
+  local sum = check.type(current(metric.sum or (0 / 0)), "metrics: sum", "number") * scale
   for _, series in ipairs(#all > 0 and all or { EMPTY_SERIES }) do
     if metric.sum and series.name ~= "" then
       check.raise("metrics: '%s' has a struct key, so one sum cannot describe it", metric.name)
@@ -146,7 +146,7 @@ local function add_histogram(output, metric, shared)
     for bucket = 0, math.min(select(2, histogram.span(series)), 62) do
       count = count + (series.buckets[bucket] or 0)
       local bound = (2 << bucket) - 1
-      bound = scale == 1 and bound or tonumber(("%.15g"):format(bound * (scale + 0.0)))
+      bound = scale == 1 and bound or assert(tonumber(("%.15g"):format(bound * (scale + 0.0))))
       exposition.add(family, "_bucket", labels(exposition.number(bound)), count)
     end
     exposition.add(family, "_bucket", labels("+Inf"), series.total)

@@ -55,7 +55,7 @@ local function wrap(file, name, options)
   local header = file:header()
   local self = setmetatable({
     file = file, path = name, options = options,
-    machine = MACHINES[header.machine] or "machine " .. header.machine,
+    machine = MACHINES[header.machine] or ("machine " .. header.machine),
     kind = KINDS[header.type] or "other", bits = header.bits, order = header.order,
     entry = header.entry, segments = file:segments(), sections = file:sections(),
   }, Elf)

@@ -38,6 +38,7 @@ end
 ---@param elf perfbpf.symbols.Elf
 ---@return string? hexadecimal
 function elf_notes.build_id(elf)
+  ---@type table[]
   local areas = { (elf:section(".note.gnu.build-id")) }
   for _, segment in ipairs(elf.segments) do
     areas[#areas + 1] = segment.type == PT_NOTE and segment or nil

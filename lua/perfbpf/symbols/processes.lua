@@ -147,39 +147,39 @@ function Processes:discover(pid, tid)
   end)
 end
 
----@type table<string, fun(self: perfbpf.symbols.Processes, record: table)>
+---@type table<string, fun(known: perfbpf.symbols.Processes, record: table)>
 local HANDLERS = {}
 
-function HANDLERS.mmap2(self, record)
+function HANDLERS.mmap2(known, record)
   if record.prot & PROT_EXEC ~= 0 then
-    self:map(self:get(record.pid), {
+    known:map(known:get(record.pid), {
       start = record.addr, size = record.len, offset = record.pgoff, inode = record.ino or 0,
       path = record.filename,
     })
   end
 end
 
-function HANDLERS.comm(self, record)
-  self.thread_names[record.tid] = record.comm
+function HANDLERS.comm(known, record)
+  known.thread_names[record.tid] = record.comm
   if record.exec then
-    local parent = self:get(record.pid).parent
-    self.by_pid[record.pid] = { pid = record.pid, parent = parent, mappings = {}, memo = {} }
+    local parent = known:get(record.pid).parent
+    known.by_pid[record.pid] = { pid = record.pid, parent = parent, mappings = {}, memo = {} }
   end
 end
 
-function HANDLERS.fork(self, record)
-  self.thread_names[record.tid] = self.thread_names[record.ptid]
+function HANDLERS.fork(known, record)
+  known.thread_names[record.tid] = known.thread_names[record.ptid]
   if record.pid ~= record.ppid then
-    local parent = self:get(record.ppid)
+    local parent = known:get(record.ppid)
     local mappings = record.existing and {} or table.move(parent.mappings, 1, #parent.mappings, 1, {})
-    self.by_pid[record.pid] = { pid = record.pid, parent = parent, mappings = mappings, memo = {} }
+    known.by_pid[record.pid] = { pid = record.pid, parent = parent, mappings = mappings, memo = {} }
   end
 end
 
 -- The mappings stay: other threads may run on, and the report is still to come.
-function HANDLERS.exit(self, record)
-  if record.pid == record.tid and self.by_pid[record.pid] then
-    self.by_pid[record.pid].memo = {}
+function HANDLERS.exit(known, record)
+  if record.pid == record.tid and known.by_pid[record.pid] then
+    known.by_pid[record.pid].memo = {}
   end
 end
 

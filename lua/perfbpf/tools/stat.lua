@@ -120,7 +120,8 @@ function stat.stat(events, target, options)
     return nil, message, code
   end
   local guard <close> = handle.guard()
-  local failed, set, result = {}, nil, nil
+  local failed, set = {}, nil
+  local result
   result, message, code = session.run(target, options, function(place)
     set, message, code = guard:hold(open_what_opens(specs, place, options, failed))
     return set and {

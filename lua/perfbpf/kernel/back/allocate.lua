@@ -39,7 +39,7 @@ local function pick_register(lifetime, taken)
   for _, hint in ipairs(lifetime.hints) do
     local register = type(hint) == "table" and hint.register or hint
     if claim(taken[register], lifetime) then
-      return register
+      return register --[[@as integer]]
     end
   end
   for _, register in ipairs(PREFERENCE) do
@@ -122,7 +122,8 @@ local function assign_memory(all, with_scratch, stack_share)
     if start then
       variable.base, variable.offset = FRAME_POINTER, -start - size
     elseif may_move then
-      variable.base, variable.offset = allocate.SCRATCH_POINTER, SCRATCH_HEADER + fit(scratch, lifetime, size, math.huge)
+      variable.base = allocate.SCRATCH_POINTER
+      variable.offset = SCRATCH_HEADER + fit(scratch, lifetime, size, math.huge)
       scratch_size = math.max(scratch_size, variable.offset + size)
     else
       return nil

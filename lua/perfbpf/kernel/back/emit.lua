@@ -73,7 +73,7 @@ end
 ---@param operand perfbpf.kernel.Operand
 function Emitter:fetch(register, operand)
   if is_immediate(operand) then
-    self:put(isa.ALU | OPERATIONS.move, register, 0, 0, operand)
+    self:put(isa.ALU | OPERATIONS.move, register, 0, 0, operand --[[@as integer]])
   elseif type(operand) == "number" and operand >> 32 == 0 then
     self:put(isa.ALU32 | OPERATIONS.move, register, 0, 0, operand)
   elseif type(operand) == "number" then
@@ -114,7 +114,7 @@ end
 ---@return perfbpf.kernel.Machine
 function Emitter:apply(opcode, destination, operand)
   if is_immediate(operand) then
-    return self:put(opcode, destination, 0, 0, operand)
+    return self:put(opcode, destination, 0, 0, operand --[[@as integer]])
   end
   return self:put(opcode | isa.FROM_REGISTER, destination, self:register(operand, SECOND_SPARE), 0, 0)
 end
@@ -135,13 +135,15 @@ function Emitter:reach(instruction)
   return register, offset
 end
 
----@type table<string, fun(self: perfbpf.kernel.Emitter, instruction: perfbpf.kernel.Instruction)>
+---@alias perfbpf.kernel.Emit fun(emitter: perfbpf.kernel.Emitter, instruction: table)
+
+---@type table<string, perfbpf.kernel.Emit>
 local EMITTERS = {}
 
----@param self perfbpf.kernel.Emitter
+---@param emitter perfbpf.kernel.Emitter
 ---@param instruction perfbpf.kernel.Instruction
-local function arithmetic(self, instruction)
-  local op, to, x, y = instruction.op, instruction.to, instruction[1], instruction[2]
+local function arithmetic(emitter, instruction)
+  local op, to, x, y = instruction.op, assert(instruction.to), instruction[1], instruction[2]
   local register = to.register or FIRST_SPARE
   if op == "sub" and x == 0 then
     op, x, y = "neg", y, 0
@@ -152,72 +154,72 @@ local function arithmetic(self, instruction)
       register = FIRST_SPARE
     end
   end
-  self:fetch(register, x)
-  self:apply(isa.ALU | OPERATIONS[op], register, y)
-  self:settle(to, register)
+  emitter:fetch(register, x)
+  emitter:apply(isa.ALU | OPERATIONS[op], register, y)
+  emitter:settle(to, register)
 end
 
 function EMITTERS.allocate() end
 
-function EMITTERS:context(instruction)
-  self:settle(instruction.to, 1)
+function EMITTERS.context(emitter, instruction)
+  emitter:settle(instruction.to, 1)
 end
 
-function EMITTERS:move(instruction)
+function EMITTERS.move(emitter, instruction)
   local to = instruction.to
-  self:settle(to, self:register(instruction[1], to.register or FIRST_SPARE))
+  emitter:settle(to, emitter:register(instruction[1], to.register or FIRST_SPARE))
 end
 
-function EMITTERS:map(instruction)
+function EMITTERS.map(emitter, instruction)
   local register = instruction.to.register or FIRST_SPARE
-  self:wide(register, instruction.op == "map" and isa.MAP or isa.MAP_VALUE, 0).map = instruction.map
-  self:settle(instruction.to, register)
+  emitter:wide(register, instruction.op == "map" and isa.MAP or isa.MAP_VALUE, 0).map = instruction.map
+  emitter:settle(instruction.to, register)
 end
 
 EMITTERS.map_value = EMITTERS.map
 
-function EMITTERS:address(instruction)
-  local register, base, offset = instruction.to.register or FIRST_SPARE, self:reach(instruction)
-  self:copy(register, base)
+function EMITTERS.address(emitter, instruction)
+  local register, base, offset = instruction.to.register or FIRST_SPARE, emitter:reach(instruction)
+  emitter:copy(register, base)
   if offset ~= 0 then
-    self:apply(isa.ALU | OPERATIONS.add, register, offset)
+    emitter:apply(isa.ALU | OPERATIONS.add, register, offset)
   end
-  self:settle(instruction.to, register)
+  emitter:settle(instruction.to, register)
 end
 
 -- The position is known to be in range, but the verifier may not know it, so it is tested again.
-function EMITTERS:element(instruction)
-  self:fetch(FIRST_SPARE, instruction[2])
-  self:put(isa.JMP | isa.CONDITIONS.ult, FIRST_SPARE, 0, 1, instruction.count)
-  self:fetch(FIRST_SPARE, 0)
+function EMITTERS.element(emitter, instruction)
+  emitter:fetch(FIRST_SPARE, instruction[2])
+  emitter:put(isa.JMP | isa.CONDITIONS.ult, FIRST_SPARE, 0, 1, instruction.count)
+  emitter:fetch(FIRST_SPARE, 0)
   if instruction.size > 1 then
-    self:apply(isa.ALU | OPERATIONS.mul, FIRST_SPARE, instruction.size)
+    emitter:apply(isa.ALU | OPERATIONS.mul, FIRST_SPARE, instruction.size)
   end
   local register = instruction.to.register or SECOND_SPARE
-  self:fetch(register, instruction[1])
-  self:put(isa.ALU | OPERATIONS.add | isa.FROM_REGISTER, register, FIRST_SPARE, 0, 0)
-  self:settle(instruction.to, register)
+  emitter:fetch(register, instruction[1])
+  emitter:put(isa.ALU | OPERATIONS.add | isa.FROM_REGISTER, register, FIRST_SPARE, 0, 0)
+  emitter:settle(instruction.to, register)
 end
 
-function EMITTERS:load(instruction)
-  local register, base, offset = instruction.to.register or FIRST_SPARE, self:reach(instruction)
-  self:put(isa.LDX | isa.MEMORY | SIZES[instruction.size], register, base, offset, 0)
-  self:settle(instruction.to, register)
+function EMITTERS.load(emitter, instruction)
+  local register, base, offset = instruction.to.register or FIRST_SPARE, emitter:reach(instruction)
+  emitter:put(isa.LDX | isa.MEMORY | SIZES[instruction.size], register, base, offset, 0)
+  emitter:settle(instruction.to, register)
 end
 
-function EMITTERS:store(instruction)
-  local value, size, base, offset = instruction[2], instruction.size, self:reach(instruction)
+function EMITTERS.store(emitter, instruction)
+  local value, size, base, offset = instruction[2], instruction.size, emitter:reach(instruction)
   if is_immediate(value) or type(value) == "number" and size < 8 then
-    self:put(isa.ST | isa.MEMORY | SIZES[size], base, 0, offset, value)
+    emitter:put(isa.ST | isa.MEMORY | SIZES[size], base, 0, offset, value)
   else
-    self:put(isa.STX | isa.MEMORY | SIZES[size], base, self:register(value, SECOND_SPARE), offset, 0)
+    emitter:put(isa.STX | isa.MEMORY | SIZES[size], base, emitter:register(value, SECOND_SPARE), offset, 0)
   end
 end
 
-function EMITTERS:atomic_add(instruction)
-  local base, offset = self:reach(instruction)
-  local amount = self:register(instruction[2], SECOND_SPARE)
-  self:put(isa.STX | isa.ATOMIC | SIZES[instruction.size], base, amount, offset, 0)
+function EMITTERS.atomic_add(emitter, instruction)
+  local base, offset = emitter:reach(instruction)
+  local amount = emitter:register(instruction[2], SECOND_SPARE)
+  emitter:put(isa.STX | isa.ATOMIC | SIZES[instruction.size], base, amount, offset, 0)
 end
 
 --- Copies registers into registers as if all at once.
@@ -242,27 +244,27 @@ function Emitter:shuffle(sources)
   end
 end
 
-function EMITTERS:call(instruction)
+function EMITTERS.call(emitter, instruction)
   local sources = {}
   for position, argument in ipairs(instruction) do
     local register = type(argument) == "table" and argument.register
     sources[position] = register ~= position and register or nil
   end
-  self:shuffle(sources)
+  emitter:shuffle(sources)
   for position, argument in ipairs(instruction) do
     if type(argument) == "number" or not argument.register then
-      self:fetch(position, argument)
+      emitter:fetch(position, argument)
     end
   end
-  self:put(isa.CALL, 0, 0, 0, isa.HELPERS[instruction.helper])
+  emitter:put(isa.CALL, 0, 0, 0, isa.HELPERS[instruction.helper])
   if instruction.to then
-    self:settle(instruction.to, 0)
+    emitter:settle(instruction.to, 0)
   end
 end
 
-function EMITTERS:exit(instruction)
-  self:fetch(0, instruction[1])
-  self:put(isa.EXIT, 0, 0, 0, 0)
+function EMITTERS.exit(emitter, instruction)
+  emitter:fetch(0, instruction[1])
+  emitter:put(isa.EXIT, 0, 0, 0, 0)
 end
 
 --- Where a jump ends up, past blocks whose moves all turned out to be needless.
@@ -272,24 +274,24 @@ local function destination(block)
   return block.skipped and destination(block[#block].yes) or block
 end
 
-function EMITTERS:jump(instruction)
-  if destination(instruction.yes) ~= self.following then
-    self:put(isa.JUMP, 0, 0, 0, 0).target = destination(instruction.yes)
+function EMITTERS.jump(emitter, instruction)
+  if destination(instruction.yes) ~= emitter.following then
+    emitter:put(isa.JUMP, 0, 0, 0, 0).target = destination(instruction.yes)
   end
 end
 
-function EMITTERS:branch(instruction)
+function EMITTERS.branch(emitter, instruction)
   local x, y, condition = instruction[1], instruction[2], instruction.condition
   local yes, no = destination(instruction.yes), destination(instruction.no)
   if type(x) == "number" then
     x, y, condition = y, x, MIRRORED[condition]
   end
-  if yes == self.following then
+  if yes == emitter.following then
     yes, no, condition = no, yes, OPPOSITE[condition]
   end
   local opcode = (x.narrow and isa.JMP32 or isa.JMP) | isa.CONDITIONS[condition]
-  self:apply(opcode, self:register(x, FIRST_SPARE), y).target = yes
-  EMITTERS.jump(self, { yes = no })
+  emitter:apply(opcode, emitter:register(x, FIRST_SPARE), y).target = yes
+  EMITTERS.jump(emitter, { yes = no })
 end
 
 ---@param block perfbpf.kernel.Block

@@ -33,7 +33,7 @@ local function wide_constant(machine, second)
   if not machine.map then
     return ("0x%x"):format(second.immediate << 32 | machine.immediate)
   end
-  local map = machine.map.map
+  local map = assert(machine.map.map)
   return ("%s[%s %s]"):format(machine.source == isa.MAP and "map" or "map_value", map.type, map.name)
 end
 

@@ -84,12 +84,9 @@ end
 ---@param graph perfbpf.kernel.Graph
 ---@return perfbpf.kernel.Block[]
 function simplify.blocks(graph)
-  local blocks, changed = in_order(graph.entry)
-  while drop_unused(blocks) do
+  local blocks, changed = in_order(graph.entry), true
+  while changed and drop_unused(blocks) do
     blocks, changed = in_order(graph.entry)
-    if not changed then
-      break
-    end
   end
   return blocks
 end

@@ -117,9 +117,10 @@ local function usdt_argument(lowering, number)
   local argument = usdt.parse(specs[number], lowering.options.arch == "x86_64")
     or lowering:refuse("k.arg(%d): the kernel cannot fetch the USDT argument '%s'; "
       .. "pass it to the probe as an integer in a local variable", number, specs[number])
+  ---@cast argument table
   local value = argument.constant or argument.register and context.register(lowering, argument.register)
   if not argument.displacement then
-    value = integers.alu(graph, "shr", value, argument.shift or 0)
+    value = integers.alu(graph, "shr", value or 0, argument.shift or 0)
     return integers.extend(graph, value, argument.size * 8, argument.signed)
   end
   local index = argument.index and context.register(lowering, argument.index) or 0
@@ -133,7 +134,7 @@ end
 ---@param number integer
 ---@return perfbpf.kernel.Value
 local function syscall_argument(lowering, number)
-  local fields = payload(lowering).type.fields
+  local fields = assert(payload(lowering).type.fields)
   for index, field in ipairs(fields) do
     local wanted = fields[index + number]
     if field.name == "args" and number <= (field.type.count or 0) then

@@ -1,7 +1,6 @@
 -- The methods of maps, by the map's type.
 local encode = require "perfbpf.kernel.encode"
 local errno = require "perfbpf.util.errno"
-local memory = require "perfbpf.kernel.memory"
 local records = require "perfbpf.kernel.records"
 local values = require "perfbpf.kernel.values"
 
@@ -151,7 +150,8 @@ local function find_or_insert(lowering, map, key)
   graph.block, missing.rare = missing, true
   update(lowering, map, place, { size = map.value_type.size }, NOEXIST)
   local inserted, full = look_up(lowering, map, place)
-  return graph:join({ found, graph.block }, { existing, inserted }), full
+  local pointer = graph:join({ found, graph.block }, { existing, inserted })
+  return pointer --[[@as perfbpf.kernel.Variable]], full
 end
 
 function hash.ensure(lowering, map, key)

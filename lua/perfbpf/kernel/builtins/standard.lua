@@ -147,7 +147,7 @@ end
 
 ---@param lowering perfbpf.kernel.Lowering
 ---@param text perfbpf.kernel.Value
----@return string|perfbpf.kernel.String
+---@return perfbpf.kernel.Value
 local function string_argument(lowering, text)
   return lowering:expect(text, "the first argument", "string", "a string")
 end

@@ -117,7 +117,7 @@ function calls.call(lowering, callee, arguments)
   end
   local builtin, constants = BUILTINS[fn], FOLDED[fn] and all_constant(lowering, arguments)
   if constants then
-    return fold(lowering, fn, constants, #arguments)
+    return fold(lowering, callee.value, constants, #arguments)
   elseif builtin then
     local module = require("perfbpf.kernel.builtins." .. builtin.module)
     return module[builtin.name](lowering, table.unpack(arguments))

@@ -59,12 +59,13 @@ local function describe(lowering, op)
     lowering:refuse("a loop's start must be a constant, and its step a constant other than 0; "
       .. "count from 0, and add the start inside the loop")
   end
+  ---@cast step integer
   local furthest = select(step > 0 and 2 or 1, Graph.range(limit))
   if step > 0 and furthest < first or step < 0 and furthest > first then
     return nil
   end
   local span = step > 0 and furthest - first or first - furthest
-  local repeats = integers.alu(lowering.graph, "div", span, math.abs(step))
+  local repeats = integers.alu(lowering.graph, "div", span, math.abs(step)) --[[@as integer]]
   if not math.ult(repeats, MOST_ROUNDS) then
     lowering:refuse(type(limit) == "number" and "this loop is too long for the kernel; shorten it"
       or "the kernel needs a constant bound on every loop; write 'for i = 1, math.min(n, 100) do'")
@@ -160,7 +161,8 @@ local function lower_body(lowering, attempt)
     local from, to = { integers.alu(graph, "add", index, loop.step) }, { index }
     for slot, value in ipairs(after.values) do
       if attempt.changing[slot] then
-        from[#from + 1], to[#to + 1] = operand_of(value), operand_of(before.values[slot])
+        from[#from + 1] = operand_of(value)
+        to[#to + 1] = operand_of(before.values[slot]) --[[@as table]]
       elseif value ~= before.values[slot] and values.kind(value) ~= "nil" then
         if not operand_of(value) then
           return nil
@@ -250,7 +252,7 @@ function loops.for_next(lowering, op)
   local loop = paths.copy(lowering:read(op.x))
   if loop.index ~= loop.last then
     loop.index = loop.index + loop.step
-    enter_round(lowering, loop, op.x, op.target, op.next)
+    enter_round(lowering, loop, op.x --[[@as integer]], op.target, op.next)
   end
 end
 

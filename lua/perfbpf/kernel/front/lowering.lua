@@ -139,7 +139,8 @@ end
 ---@param operand perfbpf.kernel.Source
 ---@return perfbpf.kernel.Value
 function Lowering:read(operand)
-  local step, value = self.step, nil
+  local step = self.step
+  local value
   if type(operand) == "number" then
     value = step.path.registers[operand]
   elseif not operand.upvalue then
@@ -311,7 +312,7 @@ function Lowering:constant(value, what, min, max)
   if type(value) ~= "number" or value < min or value > max then
     self:refuse("%s must be a constant from %d to %d", what, min, max)
   end
-  return value
+  return value --[[@as integer]]
 end
 
 return Lowering

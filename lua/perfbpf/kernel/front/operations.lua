@@ -183,7 +183,7 @@ end
 operations.iterate = operations.call
 
 function operations.leave(lowering, op)
-  local outcome = listed(lowering, op)
+  local outcome = listed(lowering, op) --[[@as table]]
   outcome.path = lowering.step.path
   table.insert(lowering.step.frame.returns, outcome)
   lowering.graph.block = Graph.dead_block()

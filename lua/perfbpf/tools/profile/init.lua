@@ -228,7 +228,7 @@ function profile.profile(event, target, options)
   if not outcome then
     return nil, message, code
   end
-  return conclude(run, outcome)
+  return (conclude(run, outcome))
 end
 
 return profile

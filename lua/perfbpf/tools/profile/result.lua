@@ -193,7 +193,7 @@ function Profile:svg(options)
   check_self(self)
   options = check.options(options, "profile:svg", SAVE_RULES)
   return require("perfbpf.report.flamegraph").render(self.stacks, {
-    title = options.title or "Profile of " .. self.target, subtitle = summary(self),
+    title = options.title or ("Profile of " .. self.target), subtitle = summary(self),
     unit = self.unit, notes = self.notes,
   })
 end

@@ -36,7 +36,7 @@ local function configure(spec, attr, options)
   end
   -- With any other fixed period, asking for it makes a software event sample every hit.
   local has_period = attr.freq or attr.sample_period == 1
-  attr.sample_type = { "tid", "callchain", has_period and "period" or nil }
+  attr.sample_type = { "tid", "callchain", has_period and "period" or nil } --[[@as integer]]
   for _, bit in ipairs(SIDE_BAND) do
     attr[bit] = true
   end
