@@ -137,12 +137,18 @@ local function descriptors()
   return table.concat(targets, " ")
 end
 
+local function close_all(values)
+  for index = #values, 1, -1 do
+    subjects.close(table.remove(values, index))
+  end
+end
+
 local function play_round()
   local handles, targets = subjects.make(reference)
   local made = table.move(handles, 1, #handles, 1, {})
   -- Callbacks and loop bodies run while other calls are under way, and close what those use.
   function subjects.meanwhile()
-    local victim = chance(0.3) and pick(made)
+    local victim = chance(0.3) and made[1] and pick(made)
     return victim and subjects.close(victim)
   end
   for _ = 1, CALLS_EACH * #targets do
@@ -151,12 +157,12 @@ local function play_round()
       subjects.close(pick(made))
     end
   end
-  for _, value in ipairs(made) do
-    subjects.close(value)
-  end
+  -- Once more with everything closed. A link that this makes must be closed too, as it never expires.
   for _, target in ipairs(targets) do
-    misuse(target, handles, {})
+    close_all(made)
+    misuse(target, handles, made)
   end
+  close_all(made)
 end
 
 local before = descriptors()
