@@ -45,19 +45,21 @@ describe("the REPL", function()
     local terminal <close> = open_terminal()
     for _, step in ipairs {
       { "pb", "perfbpf %d[^\n]*stat[^\n]*" },
-      { "c = pb.spawn { 'true' } return c", "true[^\n]*held[^\n]*" },
+      { "c = pb.spawn { 'true' } return c", "%(held%): true" },
       { "s = pb.open({ 'faults', sample_period = 1 }, c) return s", "set of 1 event.*faults[^\n]*" },
       { "s:reader()", "reader of faults[^\n]*" },
       { "m = pb.map { type = 'hash', key = 'u64', value = 'u64' } return m", "\n[^\n>]*hash[^\n]*" },
       { "l = pb.probe('faults', function() m:add(7, 1) end, c) return l", "\nlink[^\n]*faults[^\n]*" },
       { "l.program", "\n[^\n>]*perf_event[^\n]*" },
-      { "l:stats()", "0 errors[^\n]*" },
+      { "l:stats()", "errors = 0[^\n]*" },
       { "c:wait() return m:get(7) == s:values()", "\ntrue" },
       { "s:read()", "%d +faults[^\n]*" },
       { "s:details()", "%d +faults.-" },
+      { "s:details()[1]", "name = faults.-" },
+      { "pb.perf_event_open('cs', 0, -1):read()", "value = %d.-" },
       { "m:info()", "max_entries.-" },
       { "l.program:info()", "instructions.-" },
-      { "pb.cpus()", "\n%d[%d,-]*" },
+      { "pb.cpus()", "\n{ %d[^\n]*" },
       { "pb.attr 'cs'", "config +0x3" },
       { "pb.timer(2, print)", "every 2 s[^\n]*" },
       { "pb.symbols 'kernel'", "\n[^\n>]*kernel[^\n]*" },
@@ -76,7 +78,7 @@ describe("the REPL", function()
     for _, case in ipairs {
       { "pb.run { r }", "interrupt" },
       { "r:poll(600)", "interrupted!.-" },
-      { "pb.stat('cs', 'self')", "%d +cs.-" },
+      { "pb.stat('cs', { command = { 'sleep', '600' } })", "%d +cs.-" },
       { "pb.profile('cpu-clock', { command = { 'sleep', '600' } })", "samples.-" },
       { "pb.spawn { 'sleep', '600' }:wait()", "interrupted!.-" },
     } do

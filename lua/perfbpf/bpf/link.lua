@@ -3,6 +3,7 @@ local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
 local notes = require "perfbpf.util.notes"
 local owner = require "perfbpf.bpf.owner"
+local printable = require "perfbpf.util.printable"
 
 --- An attachment. It stays until it, its program or its object is closed, even if dropped.
 ---@class perfbpf.Link: perfbpf.Handle
@@ -118,7 +119,7 @@ end
 ---@return perfbpf.LinkStats
 function Link:stats()
   if check_open(self)[1] then
-    return assert(total_of_parts(self, Link.stats))
+    return (printable(assert(total_of_parts(self, Link.stats))))
   end
   local first = self.programs[1]
   local statistics = self.statistics or first and first.statistics
@@ -128,7 +129,7 @@ function Link:stats()
     local info = program.descriptor and program:info()
     stats.missed = stats.missed + (info and info.recursion_misses or 0)
   end
-  return stats
+  return (printable(stats))
 end
 
 ---@package

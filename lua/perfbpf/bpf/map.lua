@@ -5,6 +5,7 @@ local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
 local owner = require "perfbpf.bpf.owner"
+local printable = require "perfbpf.util.printable"
 local refusal = require "perfbpf.bpf.refusal"
 local types = require "perfbpf.types"
 
@@ -361,7 +362,7 @@ end
 function Map:info()
   local info = check_open(self).native:info()
   info.name = self.name
-  return info
+  return (printable(info))
 end
 
 --- The map's descriptor.

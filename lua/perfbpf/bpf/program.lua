@@ -3,6 +3,7 @@ local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local handle = require "perfbpf.util.handle"
 local owner = require "perfbpf.bpf.owner"
+local printable = require "perfbpf.util.printable"
 local refusal = require "perfbpf.bpf.refusal"
 
 --- What the kernel says of a program.
@@ -141,7 +142,7 @@ end
 ---@return string? message
 ---@return integer? errno
 function Program:info()
-  return core.bpf_program_info(descriptor_of(self))
+  return printable(core.bpf_program_info(descriptor_of(self)))
 end
 
 --- The instructions of a program written in Lua, beside its source lines.

@@ -1,4 +1,6 @@
 -- The shapes in which a set gives its counts.
+local printable = require "perfbpf.util.printable"
+
 local counts = {}
 
 local CLOCKS = { [0] = true, [1] = true } -- the configs of cpu-clock and task-clock
@@ -44,7 +46,7 @@ function counts.detail(spec, sum, parts, is_scaled)
     local detail = sum.parts[index]
     detail.cpu, detail.tid, detail.pmu = part.cpu, part.tid, part.pmu
   end
-  return sum
+  return (printable(sum))
 end
 
 --- Makes a list of details print as a table, and answer to the events' names too.

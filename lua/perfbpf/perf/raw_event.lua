@@ -2,6 +2,7 @@
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local handle = require "perfbpf.util.handle"
+local printable = require "perfbpf.util.printable"
 
 local raw_event = {}
 
@@ -49,7 +50,8 @@ end
 ---@return perfbpf.Reading|string reading or the message of a refusal
 ---@return integer? errno
 function Event:read()
-  return check_open(self).event:read()
+  local count, reading, code = check_open(self).event:read()
+  return count, printable(reading), code
 end
 
 --- The kernel's id for the event, as records and group reads give it.

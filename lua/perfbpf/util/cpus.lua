@@ -1,5 +1,6 @@
 -- CPU lists. CPU numbers have gaps, and the possible CPUs may outnumber the online ones.
 local file = require "perfbpf.util.file"
+local printable = require "perfbpf.util.printable"
 
 local cpus = {}
 
@@ -41,7 +42,7 @@ end
 --- The CPUs that are online now.
 ---@return integer[]
 function cpus.online()
-  return read_list("online")
+  return (printable(read_list("online")))
 end
 
 --- The CPUs that may ever come online; per-CPU maps have one slot for each.

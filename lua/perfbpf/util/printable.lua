@@ -1,0 +1,32 @@
+-- Makes a plain table of results print its contents, for the REPL.
+
+---@param value any
+---@return string
+local function show(value)
+  if type(value) ~= "table" then
+    return tostring(value)
+  end
+  local parts = {}
+  for index, item in ipairs(value) do
+    parts[index] = show(item)
+  end
+  for _, name in ipairs(require("perfbpf.util.suggest").keys(value)) do
+    parts[#parts + 1] = name .. " = " .. show(value[name])
+  end
+  return parts[1] and ("{ %s }"):format(table.concat(parts, ", ")) or "{}"
+end
+
+local PRINTABLE = { __tostring = show }
+
+--- Anything but a table passes through, as do the values after it.
+---@generic T
+---@param result T
+---@param ... any
+---@return T result
+---@return any ...
+return function(result, ...)
+  if type(result) == "table" then
+    setmetatable(result, PRINTABLE)
+  end
+  return result, ...
+end
