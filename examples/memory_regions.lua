@@ -16,13 +16,9 @@ local EVENTS = {
   { "ibs_op/l3missonly=1/", sample_period = 16384 },
   { "page-faults", sample_period = 1 },
 }
-local DEFAULT_WORK = [[
-  local squares, words = {}, {}
-  for i = 1, 2000000 do squares[i] = i * i end
-  for i = 1, 200000 do words[i] = tostring(squares[i * 7919 % #squares + 1]) end
-]]
+local DEFAULT_COMMAND = { "sh", "-c", "seq 500000 | sort -r | gzip >/dev/null" }
 
-local command = #arg > 0 and { table.unpack(arg) } or { arg[-1], "-e", DEFAULT_WORK }
+local command = #arg > 0 and { table.unpack(arg) } or DEFAULT_COMMAND
 local child <close> = assert(pb.spawn(command))
 local pages = assert(pb.map {
   type = "hash", max_entries = 1 << 19,
@@ -91,6 +87,7 @@ for key, samples in pairs(pages) do
 end
 table.sort(regions, function(a, b) return a.samples > b.samples end)
 
+print("Command: " .. table.concat(command, " "))
 if event == EVENTS[#EVENTS] then
   print("This machine has no precise cache-miss event, so these are page faults.")
 else

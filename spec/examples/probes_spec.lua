@@ -78,11 +78,18 @@ describe("the example", function()
   it("memory_regions names the regions, and says which event it used", function()
     local output = run("memory_regions", PATH .. " touch 100")
     support.contains(output, "0 samples dropped, 0 mappings lost")
-    if not output:find("^Last%-level cache misses") then
+    if not output:find("\nLast%-level cache misses") then
       support.contains(output, "these are page faults", "/probed\n", "[stack]\n")
       local samples = output:match("REGION\n +(%d+)[^\n]+probed +%[anonymous")
       assert.near(1000, tonumber(samples), 10)
     end
+  end)
+
+  it("flamegraph draws its Lua functions", function()
+    needs.real_speed()
+    local scratch <close> = support.directory()
+    support.contains(run("flamegraph", scratch.path .. "/out.svg"), "write_log")
+    support.contains(support.shell("cat " .. scratch.path .. "/out.svg"), "<svg", "parse_log")
   end)
 
   it("memory_regions has a command of its own", function()

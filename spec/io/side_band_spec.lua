@@ -83,9 +83,12 @@ describe("side-band tracking", function()
     needs.that(select(2, core.uname()) == "x86_64", "x86-64")
     local set <close> = assert(pb.open { "dummy", text_poke = true })
     local _ <close> = assert(pb.open("kprobe:__x64_sys_getppid"))
-    local poke = find(take(assert(set:reader())), { kind = "text_poke" })
-    assert.equal(poke.new_len, #poke.new_bytes)
-    assert.are_not.equal(poke.old_bytes, poke.new_bytes)
+    local changes = 0
+    for _, poke in ipairs(take(assert(set:reader()), "text_poke")) do
+      assert.same({ poke.old_len, poke.new_len }, { #poke.old_bytes, #poke.new_bytes })
+      changes = changes + (poke.addr < 0 and poke.old_bytes ~= poke.new_bytes and 1 or 0)
+    end
+    assert.is_true(changes > 0)
   end)
 
   it("tells of BPF programs only when asked", function()

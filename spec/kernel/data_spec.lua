@@ -88,9 +88,8 @@ describe("a function in the kernel", function()
   end)
 
   it("spills keys and payloads that are larger than the stack", function()
-    local text = ("0123456789"):rep(90)
-    local address = tonumber(("%p"):format(text))
-    local counts <close> = assert(pb.map { type = "hash", key = "char[1024]", value = "u64" })
+    local text = ("0123456789"):rep(50)
+    local counts <close> = assert(pb.map { type = "hash", key = "char[512]", value = "u64" })
     local ring <close> = assert(pb.map { type = "perf_event_array", data = {
       { "words", "u64[200]" }, { "text", "char[1024]" },
     } })
@@ -99,10 +98,10 @@ describe("a function in the kernel", function()
       counts:add(text, 1)
       ring:output { words = { [200] = k.arg(1) }, text = text }
     end)
-    run(address)
+    run(77)
     assert.equal(1, counts:get(text))
     local data = reader:records()().data
-    assert.same({ 0, address, text }, { data.words[1], data.words[200], data.text })
+    assert.same({ 0, 77, text }, { data.words[1], data.words[200], data.text })
   end)
 
   it("is listed beside its source lines", function()

@@ -68,6 +68,7 @@ describe("pb.perf_event_open", function()
       end
       return seen
     end
+    samples(1) -- older kernels sample a tracepoint's first hit, whatever the period
     assert.equal(0, samples(10))
     assert(event:period(1))
     assert.equal(10, samples(10))
