@@ -21,7 +21,7 @@ local function spin(rounds)
 end
 
 describe("hardware counters", function()
-  local it = counted.needing(it, function()
+  needs.in_each_test(function()
     needs.root()
     needs.hardware_counters()
   end)

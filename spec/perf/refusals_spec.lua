@@ -27,7 +27,7 @@ local function pretend(finally, objects)
 end
 
 describe("a refusal", function()
-  local it = counted.needing(it, needs.root)
+  needs.in_each_test(needs.root)
 
   it("says that there is no PMU, and fails the whole set", function()
     needs.no_hardware_counters()
@@ -88,7 +88,7 @@ describe("a refusal", function()
 end)
 
 describe("a fallback", function()
-  local it = counted.needing(it, needs.root)
+  needs.in_each_test(needs.root)
 
   it("drops the optional bits that an old kernel refuses, with a note", function()
     pretend(finally, function(attr) return attr.read_format & 16 ~= 0 and errno.EINVAL end)

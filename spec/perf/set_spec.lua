@@ -18,7 +18,7 @@ end
 
 describe("a set", function()
   counted.keep_open(setup, teardown, CALLS, RETURNS, GETPID)
-  local it = counted.needing(it, needs.tracepoints)
+  needs.in_each_test(needs.tracepoints)
 
   it("counts at once, under the names as written", function()
     local set <close> = assert(pb.open { " " .. GETPID, GETPID, { GETPID, name = "own" }, CALLS })

@@ -27,7 +27,7 @@ end
 
 describe("a target", function()
   counted.keep_open(setup, teardown, CALLS)
-  local it = counted.needing(it, needs.tracepoints)
+  needs.in_each_test(needs.tracepoints)
 
   it("covers a process's present and future threads, and its later children", function()
     local server <close> = counted.serve()

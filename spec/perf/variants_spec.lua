@@ -37,7 +37,7 @@ end
 describe("events of several PMUs", function()
   counted.keep_open(setup, teardown, CALLS)
   local first, second
-  local it = counted.needing(it, function()
+  needs.in_each_test(function()
     needs.tracepoints()
     needs.cpus(2)
     first, second = table.unpack(pb.cpus())
@@ -143,7 +143,7 @@ end)
 
 describe("counters for a map", function()
   local counters = require "perfbpf.perf.map_counters"
-  local it = counted.needing(it, needs.root)
+  needs.in_each_test(needs.root)
 
   it("are one for each online CPU, or one thread's in every slot", function()
     local set <close>, slots = assert(counters.open("cpu-clock"))

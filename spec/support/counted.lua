@@ -19,16 +19,6 @@ function counted.keep_open(setup, teardown, ...)
   teardown(function() return set and set:close() end)
 end
 
---- An `it` whose tests all call `need` first; a before_each cannot skip a test.
-function counted.needing(it, need)
-  return function(name, test)
-    it(name, function()
-      need()
-      test()
-    end)
-  end
-end
-
 local Server = {}
 Server.__index = Server
 

@@ -39,6 +39,7 @@ end
 describe("pb.profile of a Lua function", function()
   it("gives Lua functions their shares, with file and line, and says how", function()
     needs.root()
+    needs.real_speed()
     local profile = assert(pb.profile("cpu-clock", function()
       heavy(spin(0.45))
       light(spin(0.15))
@@ -68,6 +69,7 @@ describe("pb.profile of a Lua function", function()
 
   it("charges a function that ends in a tail call for its own time", function()
     needs.root()
+    needs.real_speed()
     local function trivial() end
     local function busy()
       for _ = 1, 50000 do end -- luacheck: ignore 542

@@ -9,7 +9,7 @@ local CALLS = counted.CALLS
 
 describe("pb.stat", function()
   counted.keep_open(setup, teardown, CALLS)
-  local it = counted.needing(it, needs.tracepoints)
+  needs.in_each_test(needs.tracepoints)
 
   it("gives the same counts as perf stat, for ten software and tracepoint events", function()
     needs.program("perf")
