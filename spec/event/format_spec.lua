@@ -19,9 +19,15 @@ end
 describe("tracepoint formats", function()
   it("go by the kernel's size and sign, whatever the C type", function()
     assert.same({ fd = 1 << 40, delta = -2, name = 4096, on = true, letter = 65 }, decode({
-      { "int fd", 8 }, { "my_t delta", 2, 1 }, { "const char *name", 8 }, { "bool on", 1 },
+      { "my_fd_t fd", 8 }, { "my_t delta", 2, 1 }, { "const char *name", 8 }, { "bool on", 1 },
       { "char letter", 1, 1 },
     }, string.pack("<i8i2i8BB", 1 << 40, -2, 4096, 1, 65)))
+  end)
+
+  it("give a system call's int arguments as the call sees them", function()
+    assert.same({ dfd = -100, pid = -1, fd = 3, count = 1 << 40 }, decode({
+      { "int dfd", 8 }, { "pid_t pid", 8 }, { "unsigned int fd", 8 }, { "size_t count", 8 },
+    }, string.pack("<i8i8i8i8", 0xffffff9c, -1, 7 << 32 | 3, 1 << 40)))
   end)
 
   it("read fixed arrays, with lengths that are expressions too", function()

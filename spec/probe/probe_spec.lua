@@ -31,6 +31,11 @@ describe("pb.probe", function()
     assert.same({ [-1] = 1, [-2] = 1 }, (values("uretprobe:" .. PATH .. ":work", result, "call 2")))
   end)
 
+  it("reads a system call's negative int argument", function()
+    local counts = values("syscalls:sys_enter_openat", function(ctx) return ctx.dfd end, "call 1")
+    assert.equal(-100, (next(counts))) -- AT_FDCWD
+  end)
+
   it("reads USDT arguments as each site passes them", function()
     local function both() return k.arg(1) * 100 + k.arg(2) end
     assert.same({ [0] = 1, [99] = 1, [99993] = 2 },

@@ -1,5 +1,5 @@
--- A tracepoint's format file, as a perfbpf.Type. Offsets and sizes are the kernel's own; the C
--- declaration only says how to read the bytes.
+-- A tracepoint's format file, as a perfbpf.Type. Offsets are the kernel's own; the C declaration
+-- says how to read the bytes.
 local types = require "perfbpf.types"
 
 local format = {}
@@ -12,6 +12,14 @@ local IS_INTEGER_SIZE = { [1] = true, [2] = true, [4] = true, [8] = true }
 local ELEMENT_SIZES = {
   char = 1, bool = 1, short = 2, int = 4, unsigned = 4, long = 8, ["long long"] = 8,
   ["long int"] = 8, pid_t = 4, dev_t = 4, size_t = 8, cpumask_t = 8, dma_addr_t = 8,
+}
+
+-- A system call's tracepoint keeps each argument as its whole register, and calls that unsigned.
+-- The call itself sees only the low half of these types; the value says whether that is signed.
+local HALF_REGISTERS = {
+  int = true, pid_t = true, clockid_t = true, timer_t = true, mqd_t = true, key_t = true,
+  key_serial_t = true, rwf_t = true, __s32 = true, ["unsigned int"] = false, unsigned = false,
+  u32 = false, __u32 = false, uid_t = false, gid_t = false, qid_t = false, umode_t = false,
 }
 
 ---@class perfbpf.event.Declaration
@@ -122,6 +130,8 @@ local function type_of(declared, size, signed)
     return fixed_array(declared, size, signed)
   elseif base == "bool" and size == 1 then
     return { kind = "bool", size = 1, align = 1, name = "bool" }
+  elseif size == 8 and HALF_REGISTERS[base] ~= nil then
+    return integer(4, HALF_REGISTERS[base])
   end
   return IS_INTEGER_SIZE[size] and integer(size, signed) or types.bytes(size)
 end

@@ -40,7 +40,7 @@ local function typed_reader(helper)
     if not is_constant or type(described) ~= "string" and type(described) ~= "table" then
       lowering:refuse('the type comes first, as a constant such as "u64" or a field list')
     elseif type(described) == "string" or not (described.kind and described.size) then
-      described = lowering:evaluate(require("perfbpf.types").parse, described, "the value to read")
+      described = lowering:evaluate(require("perfbpf.types").parse, described, "read")
     end
     return reading.fetch(lowering, helper, described, lowering:integer(address, "the address"))
   end
