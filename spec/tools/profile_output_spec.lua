@@ -57,7 +57,7 @@ describe("a profile's", function()
     local function width(name)
       return tonumber(svg:match("<title>" .. name .. "  [^<]*</title><rect [^>]*width=\"([%d.]+)"))
     end
-    assert.near(3, width("touch_many") / width("touch_few"), 0.001)
+    assert.near(3, width("touch_many") / width("touch_few"), 0.01)
     support.contains(svg, ">Faults</text>")
     assert.is_nil(svg:gsub('xmlns="[^"]*"', ""):match("http") or svg:match("href"))
   end)

@@ -180,6 +180,7 @@ describe("pb.profile", function()
   end)
 
   it("says when stacks are cut short, and only then", function()
+    needs.that(select(2, core.uname()) == "x86_64", "x86-64, where such code breaks the chain")
     local cut = faults { support.workload("profiled-noframes"), "faults", "1000" }
     support.contains(cut, "cut short", "profiled-noframes", "-fno-omit-frame-pointer")
     assert.same({}, faults { PROGRAM, "faults", "1000" }.notes)
