@@ -62,6 +62,7 @@ describe("events of several PMUs", function()
 
   it("add a thread's core types up, and do not scale one for the time on the other", function()
     local server <close> = counted.serve()
+    server:run("pin", first) -- any third CPU would be of neither type
     local set <close> = assert(open({ hybrid("a") }, { pid = server.pid }, { per_cpu = true }))
     for _, cpu in ipairs { first, second } do
       server:run("pin", cpu)
