@@ -23,7 +23,7 @@ with = $(filter-out 0 no,$(WITH_$1))
 
 FEATURES := $(if $(call with,LIBPFM),-DPERFBPF_WITH_LIBPFM) $(if $(call with,LIBDW),-DPERFBPF_WITH_LIBDW)
 # libdw is not among them: it is opened when first needed.
-LIBRARIES := -lbpf -lelf -lz $(if $(call with,LIBPFM),-lpfm) -ldl -lpthread
+LIBRARIES := -lbpf -lelf -lz -ldl -lpthread
 DIALECT := -std=gnu11 -D_GNU_SOURCE -Wall -Wextra
 OWN_CFLAGS := $(DIALECT) $(FEATURES) -fPIC -fvisibility=hidden -Isrc $(LUA_CFLAGS)
 COMPILE := $(CC) $(OWN_CFLAGS) $(CPPFLAGS) $(CFLAGS)

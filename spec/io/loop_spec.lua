@@ -170,7 +170,7 @@ describe("a reader", function()
 
   it("streams with flat memory", function()
     needs.real_speed()
-    needs.that(not os.getenv("PERFBPF_SANITIZED"), "a build without sanitizers")
+    needs.no_sanitizers()
     local seconds = tonumber(os.getenv("PERFBPF_SOAK_SECONDS")) or 2
     local run <close> = calls("calls 2000000000", { pages = 256 }, { ordered = true })
     run.reader:on("sample", function() end)

@@ -165,11 +165,10 @@ describe("sampling", function()
       },
       "task-clock", group = true,
     }))
-    local reader = assert(set:reader())
-    local _ = ("x"):rep(64 << 20)
+    local reader = assert(set:reader { ordered = true })
+    local _ = ("x"):rep(40 << 20) -- more than malloc keeps for reuse
     set:disable()
-    local samples = take(reader, "sample")
-    local first, second = samples[#samples - 1], samples[#samples]
+    local first, second = table.unpack(take(reader, "sample"), 1, 2)
     assert.same({ -512, second.ip, "user" }, { second.callchain[1], second.callchain[2], second.cpumode })
     assert.equal(second.ip, second.regs_user[is_x86 and "ip" or "pc"])
     assert.equal(64, #second.stack_user)

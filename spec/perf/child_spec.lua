@@ -152,6 +152,7 @@ describe("pb.spawn", function()
 
   it("says so when the host ignores SIGCHLD and the status is lost", function()
     needs.that(select(2, support.shell("env --ignore-signal=CHLD true")) == 0, "GNU env")
+    needs.no_sanitizers() -- their interpreter starts through a shell, which resets SIGCHLD
     local output = support.lua([[print(require("perfbpf").spawn { "true" }:wait())]],
       "env --ignore-signal=CHLD")
     support.contains(output, "ignores SIGCHLD")

@@ -46,7 +46,7 @@ local function check_shell_block(page, block)
     return assert_tested_by(test, page, block)
   end
   assert(block.mark, "mark this block with 'needs: ...' or with 'tested by: FILE'")
-  needs.that(not os.getenv("PERFBPF_SANITIZED"), "a build without sanitizers")
+  needs.no_sanitizers()
   declare_needs(block.mark)
   run("sh -e", block)
 end

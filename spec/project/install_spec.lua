@@ -31,7 +31,7 @@ describe("installing", function()
   needs.in_each_test(function()
     needs.root()
     needs.program("make")
-    needs.that(not os.getenv("PERFBPF_SANITIZED"), "a build without sanitizers")
+    needs.no_sanitizers()
     if not scratch then
       scratch = support.directory()
       support.shell(("S=%s/source; mkdir $S && cp -r %s $S"):format(scratch.path, SOURCES))

@@ -96,6 +96,10 @@ function needs.shared_data(name)
   return path
 end
 
+function needs.no_sanitizers()
+  needs.that(not os.getenv("PERFBPF_SANITIZED"), "a build without sanitizers")
+end
+
 --- For tests whose deadlines assume a real CPU.
 function needs.real_speed()
   needs.that(not os.getenv("PERFBPF_EMULATED"), "a CPU that is not emulated")

@@ -171,7 +171,7 @@ describe("an ELF file", function()
   end)
 
   it("loads neither libdw nor the C++ runtime until they are needed", function()
-    needs.that(not os.getenv("PERFBPF_SANITIZED"), "a build without the sanitizers' runtime")
+    needs.no_sanitizers()
     local maps = support.lua(([[
       assert(require "perfbpf.symbols.elf".open(%q)):symbols()
       print(io.open("/proc/self/maps"):read("a"))]]):format(PROGRAM))

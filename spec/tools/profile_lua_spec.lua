@@ -8,20 +8,16 @@ local find = profiles.find
 
 local function spin(seconds)
   local deadline = os.clock() + seconds
-  return function() return os.clock() < deadline end
+  return function() return os.clock() < deadline or nil end
 end
 
 local HEAVY_LINE = debug.getinfo(1, "l").currentline + 1
-local function heavy(going)
-  while going() do
-    for _ = 1, 50000 do end -- luacheck: ignore 542
-  end
+local function heavy(steps)
+  for _ = 1, steps do end -- luacheck: ignore 542
 end
 
-local function light(going)
-  while going() do
-    for _ = 1, 50000 do end -- luacheck: ignore 542
-  end
+local function light(steps)
+  for _ = 1, steps do end -- luacheck: ignore 542
 end
 
 -- Each call of core.geteuid is one sample, which makes the answers exact.
@@ -41,8 +37,10 @@ describe("pb.profile of a Lua function", function()
     needs.root()
     needs.real_speed()
     local profile = assert(pb.profile("cpu-clock", function()
-      heavy(spin(0.45))
-      light(spin(0.15))
+      for _ in spin(0.6) do
+        heavy(3000000)
+        light(1000000)
+      end
     end))
     local entry = find(profile, "heavy")
     assert.near(0.75, entry.total / profile.weight, 0.05)

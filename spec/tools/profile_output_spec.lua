@@ -86,7 +86,7 @@ describe("a profile's", function()
 
   it("flame graph answers hover, zoom and search in a browser", function()
     needs.program("chromium")
-    needs.that(not os.getenv("PERFBPF_SANITIZED"), "a run without sanitizers")
+    needs.no_sanitizers()
     local dir <close> = support.directory()
     local driver = assert(file.read("spec/support/flamegraph_driver.js"))
     local svg = faults { PROGRAM, "faults", "500" }:svg():gsub("</svg>", function(last)

@@ -66,24 +66,28 @@ static long cpu_milliseconds(void)
     return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
+// A chain of multiplications takes the same time wherever its code lies. The call gives it a frame.
 #define BURNER(name)                                                                               \
-    __attribute__((noinline)) void name(long until)                                                \
+    __attribute__((noinline)) void name(long steps)                                                \
     {                                                                                              \
-        while (cpu_milliseconds() < until)                                                         \
-            for (int i = 0; i < 100000; i++)                                                       \
-                sink += __LINE__;                                                                  \
+        unsigned long value = cpu_milliseconds();                                                  \
+        for (long i = 0; i < steps; i++)                                                           \
+            value = value * value + __LINE__;                                                      \
+        sink = value;                                                                              \
     }
 
 BURNER(heavy)
 BURNER(light)
 
+// The shares are of work and not of time, since a virtual CPU that stalls takes no samples.
 static void split(long milliseconds, const char *unused)
 {
+    enum { STEPS = 4000000 };
     (void)unused;
-    long start = cpu_milliseconds();
-    heavy(start + milliseconds * 3 / 4);
-    light(start + milliseconds);
-    sink++;
+    for (long end = cpu_milliseconds() + milliseconds; cpu_milliseconds() < end;) {
+        heavy(3 * STEPS);
+        light(STEPS);
+    }
 }
 
 static void faults(long count, const char *unused)
