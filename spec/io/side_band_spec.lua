@@ -146,7 +146,7 @@ describe("examples/bpf_programs.lua", function()
     needs.bpf()
     local program <close> = empty_program()
     local loader = [[local program = require("perfbpf").program("perf_event", function() end)
-      io.stderr:write("its id is ", program:info().id, "\n")
+      print("its id is " .. program:info().id)
       program:close()
       os.execute("sleep 0.3")]]
     local output = support.shell(("%s examples/bpf_programs.lua %s -e %s")
