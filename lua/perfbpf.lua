@@ -37,6 +37,7 @@ function meta.__index(_, name)
   if not part then
     return nil
   end
+  require "perfbpf.native" -- first, as it brings the other parts ready compiled
   local module = require(part[1])
   pb[name] = part[2] and module[part[2]] or module
   return rawget(pb, name)

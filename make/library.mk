@@ -1,4 +1,4 @@
-# The C core as a Lua module, and the static library that holds the Lua layer too.
+# The C core as a Lua module, and as a static library. Both hold the Lua layer's bytecode.
 PKG_CONFIG ?= pkg-config
 OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
 
@@ -29,7 +29,7 @@ OWN_CFLAGS := $(DIALECT) $(FEATURES) -fPIC -fvisibility=hidden -Isrc $(LUA_CFLAG
 COMPILE := $(CC) $(OWN_CFLAGS) $(CPPFLAGS) $(CFLAGS)
 
 SOURCES := $(filter-out src/embed/%,$(wildcard src/*.c src/*/*.c))
-OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
+OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/src/lua_layer.o
 LUA_SOURCES := $(sort $(shell find -H lua -name '*.lua' ! -path 'lua/perfbpf/meta/*'))
 MODULE := $(BUILD)/perfbpf/core.so
 STATIC_LIBRARY := $(BUILD)/libperfbpf.a
@@ -65,7 +65,7 @@ $(BUILD)/src/lua_layer.o: $(BUILD)/src/lua_layer.c src/embed/lua_layer.h $(BUILD
 	$(COMPILE) -c -o $@ $<
 
 # One object whose own names are local, so that none can clash with a name in the host.
-$(STATIC_LIBRARY): $(OBJECTS) $(BUILD)/src/embed/open.o $(BUILD)/src/lua_layer.o
+$(STATIC_LIBRARY): $(OBJECTS) $(BUILD)/src/embed/open.o
 	$(CC) -r -nostdlib -o $(BUILD)/src/perfbpf.o $^
 	$(OBJCOPY) --localize-hidden $(BUILD)/src/perfbpf.o
 	$(AR) rcs $@ $(BUILD)/src/perfbpf.o

@@ -30,6 +30,7 @@ build = {
   variables = {
     BUILD = "build/rock",
     CFLAGS = "$(CFLAGS)",
+    LUA = "$(LUA)",
     LUA_CFLAGS = "-I$(LUA_INCDIR)",
     LUA_MODULE_DIR = "$(LUADIR)",
     C_MODULE_DIR = "$(LIBDIR)",

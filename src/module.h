@@ -19,5 +19,6 @@ void pb_open_bpf(lua_State *L);
 void pb_open_ring(lua_State *L);
 void pb_open_sym(lua_State *L);
 void pb_open_report(lua_State *L);
+void pb_open_precompiled(lua_State *L);
 
 #endif

@@ -7,4 +7,8 @@ core.set_up_errors(check.LIBRARY_ROOT, function(name, choices)
   local suggest = require "perfbpf.util.suggest"
   return suggest.hint(name, suggest.keys(choices))
 end)
+local directory = check.LIBRARY_ROOT:match("^@(.-)perfbpf$")
+if directory then
+  core.use_precompiled(directory)
+end
 return core

@@ -88,6 +88,24 @@ describe("the reader of", function()
     assert.same({ delivered, 1000 - delivered }, { reader:stats().records, reader:stats().lost })
   end)
 
+  it("a ring buffer makes room for a burst that outruns the script, again and again", function()
+    needs.tracepoints()
+    local data = { { "time", "u64" }, { "pad", "char[24]" } }
+    local ring <close> = assert(pb.map { type = "ringbuf", size = 16384, data = data })
+    local _ <close> = assert(pb.probe("syscalls:sys_enter_getpid", function()
+      ring:output { time = pb.kernel.time() }
+    end, "self"))
+    local reader = assert(ring:reader())
+    for round = 1, 2 do
+      local times = {}
+      assert.equal(11000, producing.outrun(reader, core.getpid, 11000, times))
+      assert.same({ 11000 * round, 0 }, { reader:stats().records, reader:stats().lost })
+      for index = 2, #times do
+        assert.is_true(times[index] > times[index - 1])
+      end
+    end
+  end)
+
   it("an array gives BPF output and the kernel's records from the script's own event", function()
     local object <close> = load()
     local child <close> = producing.spawn("cpu 0 name before pages 2 name after")

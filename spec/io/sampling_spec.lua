@@ -85,6 +85,20 @@ describe("sampling", function()
     assert.is_true(lost > 0 and seen > 200)
   end)
 
+  for _, ordered in ipairs { false, true } do
+    it("makes room for a burst that outruns the script" .. (ordered and ", ordered" or ""), function()
+      needs.tracepoints()
+      local event = { "syscalls:sys_enter_getpid", sample_period = 1, sample_type = { "tid" } }
+      local set <close> = assert(pb.open(event, "self", { pages = 4 }))
+      local reader, times = assert(set:reader { ordered = ordered }), {}
+      assert.equal(4000, producing.outrun(reader, core.getpid, 4000, times))
+      assert.same({ records = 4000, lost = 0, throttled = 0 }, reader:stats())
+      for index = 2, #times do
+        assert.is_true(times[index] > times[index - 1])
+      end
+    end)
+  end
+
   it("gives the same samples as perf record and perf script", function()
     needs.program("perf")
     local scratch <close> = support.directory()

@@ -49,6 +49,22 @@ function producing.numbers(samples)
   return numbers
 end
 
+--- Has each record that is read cause two more, up to `total`, so that half of them wait at the
+--- peak. Gives how many were read, and fills `times` with their `time` or `data.time`.
+function producing.outrun(reader, produce, total, times)
+  local produced = 1
+  reader:on("sample", function(record)
+    times[#times + 1] = record.time or record.data.time
+    for _ = 1, math.min(2, total - produced) do
+      produced = produced + 1
+      produce()
+    end
+  end)
+  produce()
+  repeat until reader:poll() == 0
+  return #times
+end
+
 function producing.range(first, last)
   local numbers = {}
   for number = first, last do

@@ -20,16 +20,6 @@ static void require_standard_libraries(lua_State *L)
     }
 }
 
-static int load_module(lua_State *L)
-{
-    const struct pb_lua_module *module = lua_touserdata(L, lua_upvalueindex(1));
-    if (luaL_loadbufferx(L, module->source, module->size, module->chunk_name, "t") != LUA_OK)
-        return lua_error(L);
-    lua_pushstring(L, module->name);
-    lua_call(L, 1, 1);
-    return 1;
-}
-
 int luaopen_perfbpf(lua_State *L)
 {
     luaL_checkversion(L);
@@ -37,11 +27,7 @@ int luaopen_perfbpf(lua_State *L)
     luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
     lua_pushcfunction(L, luaopen_perfbpf_core);
     lua_setfield(L, -2, "perfbpf.core");
-    for (const struct pb_lua_module *module = pb_lua_layer; module->name; module++) {
-        lua_pushlightuserdata(L, (void *)module);
-        lua_pushcclosure(L, load_module, 1);
-        lua_setfield(L, -2, module->name);
-    }
+    pb_preload_lua_layer(L, 0);
     lua_getfield(L, -1, "perfbpf");
     lua_call(L, 0, 1);
     return 1;

@@ -106,15 +106,18 @@ bool pb_backlog_fill(struct pb_ring *ring, pb_time_reader *time_of, const void *
     uint64_t written = ring->limit - ring->position;
     if (written == 0)
         return true;
-    size_t size = written < ring->size ? written : ring->size;
+    size_t most = pb_ring_tail(ring) - ring->position + ring->size;
+    size_t size = written < most ? written : most;
     bool backward = ring->kind == PB_OVERWRITE_RING;
     ring->version++;
     drop_delivered(backlog);
     // Room for the smallest records costs only address space until it is used.
     if (!reserve_bytes(backlog, size) || !reserve_entries(backlog, size / PB_HEADER_SIZE + 1))
         return false;
-    pb_ring_copy(ring, backward ? -ring->limit : ring->position, size,
-                 backlog->bytes + backlog->used);
+    if (backward)
+        pb_ring_copy(ring, -ring->limit, size, backlog->bytes + backlog->used);
+    else
+        pb_spill_copy(ring, size, backlog->bytes + backlog->used);
     ring->position = ring->limit;
     pb_ring_publish(ring);
     size_t first = backlog->count;

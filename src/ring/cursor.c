@@ -10,6 +10,10 @@
 
 enum { LARGEST_PERF_RECORD = 65536, MOST_ITEMS = 1 << 24 };
 
+// Relieving touches memory that every CPU writes, so it is done less often the more rings there
+// are.
+enum { RELIEFS_IN_A_RING = 16, RELIEF_BYTES_FOR_EACH_RING = 32768 };
+
 // What the cursor's pointers lead into.
 enum { ANCHORS_VALUE = 1 };
 
@@ -120,6 +124,10 @@ static void add_sources(lua_State *L, struct pb_cursor *cursor, int rings, int r
         if (!is_bpf && !cursor->scratch)
             cursor->scratch = new_array(L, LARGEST_PERF_RECORD, 1);
         cursor->sources[i] = (struct pb_source){ring, cursor, stream, 0};
+        pb_spill_allow(ring, cursor->source_count);
+        uint64_t step = (uint64_t)cursor->source_count * RELIEF_BYTES_FOR_EACH_RING;
+        cursor->relief_step =
+            step < ring->size / RELIEFS_IN_A_RING ? step : ring->size / RELIEFS_IN_A_RING;
     }
 }
 
@@ -151,6 +159,16 @@ static int core_ring_cursor(lua_State *L)
     lua_setiuservalue(L, -2, ANCHORS_VALUE);
     cursor->handle.open = true;
     return 1;
+}
+
+// Gives the kernel the space that has been read, and makes room in the rings that are filling up.
+void pb_relieve_rings(struct pb_cursor *cursor)
+{
+    cursor->next_relief = cursor->taken_bytes + cursor->relief_step;
+    for (int i = 0; i < cursor->source_count; i++) {
+        pb_ring_publish(cursor->sources[i].ring);
+        pb_spill_if_crowded(cursor->sources[i].ring);
+    }
 }
 
 // Moves on from a ring that has no more for this pass. Gives false at the pass's end.

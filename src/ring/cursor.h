@@ -56,7 +56,8 @@ struct pb_cursor {
     uint32_t handled;                 // a bit for each record type that has a callback
     unsigned news;
     uint64_t taken_bytes, taken_before_pass, unhandled;
-    int64_t deadline; // for a pass that calls back
+    uint64_t next_relief, relief_step; // in taken bytes
+    int64_t deadline;                  // for a pass that calls back
     struct pb_order order;
 };
 
@@ -72,6 +73,7 @@ struct pb_place {
 struct pb_cursor *pb_check_cursor(lua_State *L, int index);
 int pb_identify(const struct pb_cursor *cursor, const uint8_t *record, uint32_t size);
 bool pb_next_source(struct pb_cursor *cursor);
+void pb_relieve_rings(struct pb_cursor *cursor);
 int64_t pb_nanoseconds(int clock);
 
 // order.c
@@ -106,18 +108,20 @@ pb_pusher pb_push_table;
 static inline bool pb_peek_bpf(struct pb_ring *ring, struct pb_place *place)
 {
     while (ring->position < ring->limit) {
-        const uint8_t *header = ring->data + (ring->position & (ring->size - 1));
+        const uint8_t *header = pb_is_spilled(ring)
+                                    ? pb_spilled_record(ring)
+                                    : ring->data + (ring->position & (ring->size - 1));
         uint32_t word = __atomic_load_n((const uint32_t *)header, __ATOMIC_ACQUIRE);
         uint32_t size = word & ~(uint32_t)(BPF_RINGBUF_BUSY_BIT | BPF_RINGBUF_DISCARD_BIT);
         if (word & BPF_RINGBUF_BUSY_BIT || size > ring->size - BPF_RINGBUF_HDR_SZ)
             return false;
-        place->stride = (size + BPF_RINGBUF_HDR_SZ + PB_WORD - 1) & ~(uint32_t)(PB_WORD - 1);
+        place->stride = pb_bpf_stride(size);
         place->record.bytes = header + BPF_RINGBUF_HDR_SZ;
         place->record.size = size;
         place->record.type = PERF_RECORD_SAMPLE;
         if (!(word & BPF_RINGBUF_DISCARD_BIT))
             return true;
-        pb_ring_advance(ring, place->stride);
+        ring->position += place->stride;
     }
     return false;
 }
@@ -133,11 +137,11 @@ static inline bool pb_peek_perf(struct pb_ring *ring, uint8_t *scratch, struct p
         if (ring->position >= ring->limit || ring->kind == PB_OVERWRITE_RING)
             return false;
         uint64_t offset = ring->position & (ring->size - PB_WORD);
-        const uint8_t *bytes = ring->data + offset;
+        const uint8_t *bytes = pb_is_spilled(ring) ? pb_spilled_record(ring) : ring->data + offset;
         uint32_t size = pb_u16(bytes + offsetof(struct perf_event_header, size));
         if (size < PB_HEADER_SIZE || size > ring->size)
             return false;
-        if (offset + size > ring->size) {
+        if (offset + size > ring->size && !pb_is_spilled(ring)) {
             pb_ring_copy(ring, offset, size, scratch);
             bytes = scratch;
         }
@@ -196,9 +200,12 @@ static inline void pb_take(struct pb_cursor *cursor, struct pb_place *place)
     cursor->taken_bytes += place->record.size + (ring->kind == PB_BPF_RING ? PB_WORD : 0);
     ring->version++;
     if (place->stride)
-        pb_ring_advance(ring, place->stride);
+        ring->position += place->stride;
     else
         ring->backlog.next++;
+    // The kernel reads a ring's tail for every record, so a store for each would slow it down.
+    if (cursor->taken_bytes >= cursor->next_relief)
+        pb_relieve_rings(cursor);
 }
 
 #endif

@@ -11,7 +11,7 @@ enum {
     SLACK_NS = 5000000,
     QUIET_NS = 1000000,
     NAP_NS = 200000,
-    MOST_HELD_BYTES = 8 << 20, // for each ring, beyond what the ring itself holds
+    MOST_HELD_BYTES = 8 << 20, // for each ring, beyond what it and its spill hold
 };
 
 static uint64_t time_of(const void *context, const uint8_t *record, uint32_t size)
@@ -80,7 +80,7 @@ static void scan(lua_State *L, struct pb_cursor *cursor)
     for (int i = 0; i < cursor->source_count; i++) {
         struct pb_ring *ring = cursor->sources[i].ring;
         has_memory = pb_backlog_fill(ring, time_of, &cursor->sources[i]) && has_memory;
-        crowded = crowded || held_bytes(ring) > ring->size + MOST_HELD_BYTES;
+        crowded = crowded || held_bytes(ring) > ring->size + ring->spill.capacity + MOST_HELD_BYTES;
         if (ring->backlog.newest > order->newest)
             order->newest = ring->backlog.newest;
     }

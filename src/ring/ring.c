@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "ring/decode.h"
 
-enum { LARGEST_PUBLISH_STEP = 16384, LARGEST_RECORD = 65536, LARGEST_RING = 1 << 30 };
+enum { LARGEST_RECORD = 65536, LARGEST_RING = 1 << 30 };
 
 // A forked copy of the process has no mappings, so there every ring is empty. Only a child that has
 // just been forked, and so has one thread, writes this.
@@ -48,17 +48,20 @@ static void check_fullness(struct pb_ring *ring, uint64_t head)
 
 void pb_ring_publish(struct pb_ring *ring)
 {
-    if (ring->published == ring->position)
+    uint64_t tail = pb_ring_tail(ring);
+    if (ring->published == tail)
         return;
     check_fullness(ring, pb_ring_head(ring));
     if (ring->shared_tail && ring->forks == forks)
-        __atomic_store_n(ring->shared_tail, ring->position, __ATOMIC_RELEASE);
-    ring->published = ring->position;
+        __atomic_store_n(ring->shared_tail, tail, __ATOMIC_RELEASE);
+    ring->published = tail;
 }
 
 void pb_ring_scan(struct pb_ring *ring)
 {
-    ring->limit = pb_ring_head(ring);
+    ring->limit = ring->last_head = pb_ring_head(ring);
+    if (ring->limit == ring->position)
+        pb_spill_release(ring);
     check_fullness(ring, ring->limit);
     pb_ring_publish(ring);
 }
@@ -79,6 +82,7 @@ static void ring_release(void *handle)
     for (size_t i = 0; i < sizeof ring->mappings / sizeof ring->mappings[0]; i++)
         if (ring->mappings[i].start && ring->forks == forks)
             munmap(ring->mappings[i].start, ring->mappings[i].size);
+    pb_spill_release(ring);
     free(ring->backlog.bytes);
     free(ring->backlog.entries);
     ring->backlog = (struct pb_backlog){0};
@@ -149,7 +153,6 @@ static struct pb_ring *new_ring(lua_State *L, enum pb_ring_kind kind, lua_Intege
     ring->kind = kind;
     ring->cpu = -1;
     ring->size = size;
-    ring->publish_step = size / 16 < LARGEST_PUBLISH_STEP ? size / 16 : LARGEST_PUBLISH_STEP;
     return ring;
 }
 

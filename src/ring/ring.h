@@ -35,6 +35,14 @@ struct pb_backlog {
     uint64_t newest;
 };
 
+// The records from the ring's position up to `end`, which were moved out of the mapping unread.
+struct pb_spill {
+    uint8_t *bytes;
+    uint64_t capacity; // a power of two, or 0 if nothing may be moved
+    uint64_t origin;   // the position of the first byte
+    uint64_t end;
+};
+
 struct pb_tally {
     uint64_t records; // all kinds but the kernel's reports of loss and throttling
     uint64_t samples;
@@ -55,10 +63,11 @@ struct pb_ring {
     uint64_t position;  // of the next record
     uint64_t limit;     // where this pass ends
     uint64_t published; // the position that the kernel knows of
-    uint64_t publish_step;
-    uint64_t version; // changes whenever the next record does
-    uint64_t full_at; // the head, when the ring was last seen full
-    bool has_filled;  // since the last news
+    uint64_t version;   // changes whenever the next record does
+    uint64_t full_at;   // the head, when the ring was last seen full
+    bool has_filled;    // since the last news
+    uint64_t last_head; // when it was last looked at
+    struct pb_spill spill;
     struct pb_backlog backlog;
     struct pb_tally tally;
     const uint64_t *shared_head;
@@ -84,13 +93,35 @@ void pb_ring_scan(struct pb_ring *ring);
 // Copies bytes out, across the ring's end if need be.
 void pb_ring_copy(const struct pb_ring *ring, uint64_t position, size_t size, uint8_t *out);
 
-// The kernel reads the tail for every record, so a store for each would slow the workload down.
-static inline void pb_ring_advance(struct pb_ring *ring, uint64_t size)
+static inline bool pb_is_spilled(const struct pb_ring *ring)
 {
-    ring->position += size;
-    if (ring->position - ring->published >= ring->publish_step)
-        pb_ring_publish(ring);
+    return ring->position < ring->spill.end;
 }
+
+static inline const uint8_t *pb_spilled_record(const struct pb_ring *ring)
+{
+    return ring->spill.bytes + ((ring->position - ring->spill.origin) & (ring->spill.capacity - 1));
+}
+
+// The position of the first unread byte that is still in the mapping.
+static inline uint64_t pb_ring_tail(const struct pb_ring *ring)
+{
+    return pb_is_spilled(ring) ? ring->spill.end : ring->position;
+}
+
+// The bytes that a BPF ring buffer takes for a payload: with its header, in whole words.
+static inline uint32_t pb_bpf_stride(uint32_t size)
+{
+    return (size + 2 * PB_WORD - 1) & ~(uint32_t)(PB_WORD - 1);
+}
+
+// spill.c. The capacity is a share of what all of a reader's rings may take.
+void pb_spill_allow(struct pb_ring *ring, int ring_count);
+void pb_spill_if_crowded(struct pb_ring *ring);
+void pb_spill_release(struct pb_ring *ring);
+
+// Copies `size` unread bytes: all that are spilled, and the rest from the mapping.
+void pb_spill_copy(const struct pb_ring *ring, size_t size, uint8_t *out);
 
 static inline bool pb_has_backlog(const struct pb_ring *ring)
 {

@@ -23,7 +23,7 @@ local handle = require "perfbpf.util.handle"
 local Waker = {}
 Waker.__index = Waker
 
-local TICK = 12 * clock.MILLISECOND
+local TICK = 16 * clock.MILLISECOND
 local HOLDING_TICK = 2 * clock.MILLISECOND
 local LONGEST_NAP = clock.MILLISECOND
 local SHORTEST_NAP = 50000

@@ -24,6 +24,10 @@ local core = {}
 ---@param hint fun(name: any, choices: table): string
 function core.set_up_errors(root, hint) end
 
+--- Serves the Lua layer from bytecode, except for files that have changed since the build.
+---@param directory string where perfbpf.lua is, with its last slash
+function core.use_precompiled(directory) end
+
 ---@param errno integer
 ---@return string
 function core.strerror(errno) end
