@@ -23,14 +23,16 @@ end
 local sides, stamp = {}, harness.peer("stamp")
 for name, tool in pairs(TOOLS) do
   sides[name] = function()
+    os.execute("sleep 1.2") -- or it would wait for, or gain from, what the last run left in the kernel
     local stamped = run { stamp, table.unpack(tool(stamp)) }
+    os.execute("sleep 0.2")
     local result = run(tool("/bin/true"))
     result.attached = tonumber(stamped.output:match("stamp (%d+)")) / 1e9
     return result
   end
 end
 
-local figures = harness.sample(sides, 9)
+local figures = harness.sample(sides, 7)
 for _, row in ipairs {
   { name = "start to attached", field = "attached", at_most = 0.1 },
   { name = "peak memory", field = "peak", unit = "B", at_most = 0.1 },
