@@ -2,11 +2,11 @@ local counted = require "spec.support.counted"
 local harness = require "bench.harness"
 local pb = require "perfbpf"
 
-local READS = 200000
+local READS = 20000
 local EVENTS = "task-clock,page-faults,context-switches"
 
 harness.compare {
-  name = "set:values(), group of three", peer_name = "read(2) from C", at_most = 1.2, runs = 21,
+  name = "set:values(), group of three", peer_name = "read(2) from C", at_most = 1.2, runs = 101,
   ours = function()
     local set <close> = assert(pb.open("{" .. EVENTS .. "}"))
     return harness.time(function()

@@ -5,7 +5,7 @@ local harness = require "bench.harness"
 local peer = harness.module("libbpf_reader")
 local object <close>, spawn = calls.load()
 
-local COUNT, RUNS = 100000, 9
+local COUNT, RUNS = 100000, 15
 local PAGES = (8 << 20) // require("perfbpf.native").page_size()
 
 local function fill(map)

@@ -53,11 +53,13 @@ function harness.command(arguments)
   }
 end
 
-local function summarise(values)
+local function summarise(rounds)
+  local values = table.move(rounds, 1, #rounds, 1, {})
   table.sort(values)
   local median = (values[(#values + 1) // 2] + values[#values // 2 + 1]) / 2
   local half_range = (values[#values] - values[1]) / 2
-  return { median = median, spread = median ~= 0 and half_range / math.abs(median) or 0 }
+  local spread = median ~= 0 and half_range / math.abs(median) or 0
+  return { median = median, spread = spread, rounds = rounds }
 end
 
 local function summarise_runs(runs)
@@ -121,12 +123,24 @@ local function show(figure, unit)
   return type(figure) == "table" and ("%s +-%.0f%%"):format(text, figure.spread * 100) or text
 end
 
+--- A shared machine's speed drifts, so each run is compared with the peer's in the same round.
+local function ratio(ours, peer)
+  if type(ours) ~= "table" or type(peer) ~= "table" or not ours.rounds or not peer.rounds then
+    return value_of(ours) / value_of(peer)
+  end
+  local ratios = {}
+  for round, value in ipairs(ours.rounds) do
+    ratios[round] = value / peer.rounds[round]
+  end
+  return summarise(ratios).median
+end
+
 --- Prints one line: { name, ours, peer, peer_name, unit, at_most or at_least }. `ours` and `peer`
 --- are figures or numbers, and `unit` is "s" (the default), "B" or any other label. The bound, if
 --- any, is on ours / peer, or on ours itself when there is no peer.
 function harness.report(row)
   local unit, bound = row.unit or "s", row.at_most or row.at_least
-  local judged = value_of(row.ours) / (row.peer and value_of(row.peer) or 1)
+  local judged = ratio(row.ours, row.peer or 1)
   local target, verdict = "", ""
   if bound then
     local met = row.at_most and judged <= bound or row.at_least and judged >= bound

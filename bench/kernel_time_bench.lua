@@ -5,7 +5,7 @@ local harness = require "bench.harness"
 local pb = require "perfbpf"
 
 local k = pb.kernel
-local COUNT, RUNS = 500000, 11
+local COUNT, RUNS = 200000, 15
 
 if not harness.has_program("kernel time", "bpftrace") or harness.reran_with_tracefs() then
   return

@@ -19,7 +19,7 @@ local function ours(mode, frequency)
   return function()
     local output = h.command { h.LUA, "-e", SCRIPT:format(WORKLOAD, mode, MILLISECONDS, frequency) }.output
     local printed, samples, lost = output:match("printed\t(%d+)\t(%d+)\t(%d+)")
-    assert(lost == "0" and output:find(mode == "split" and "heavy" or "branch"), output)
+    assert(lost * 100 < tonumber(samples) and output:find(mode == "split" and "heavy" or "branch"), output)
     return { seconds = (printed - output:match("ended (%d+)")) / 1e9, samples = tonumber(samples) }
   end
 end

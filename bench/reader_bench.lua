@@ -41,7 +41,7 @@ end
 
 for _, way in ipairs { "fields", "records" } do
   harness.compare { name = "ordered, " .. way, ours = drain(way, true), peer = drain(way, false),
-    peer_name = "unordered", at_most = 2, runs = 9 }
+    peer_name = "unordered", at_most = 2, runs = 15 }
 end
 
 for _, ordered in ipairs { false, true } do

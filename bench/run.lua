@@ -10,7 +10,7 @@ end
 local cpu = support.shell("LC_ALL=C lscpu"):match("Model name:%s*([^\n]+)") or "unknown CPU"
 print(("%s, %s CPUs, %s hardware counters, %s"):format(cpu, first_line("nproc"),
   needs.has_hardware_counters() and "with" or "no", first_line("uname -srm")))
-print("Medians of 5 or more interleaved runs, +- half their range.\n")
+print("Medians of 5 or more interleaved runs, +- half their range. Ratios are medians by round.\n")
 print(harness.HEADING)
 io.stdout:flush()
 

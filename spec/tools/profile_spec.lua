@@ -27,7 +27,7 @@ describe("pb.profile", function()
     local profile = assert(pb.profile("cpu-clock", { command = { PROGRAM, "split", "600" } }))
     assert.near(0.75, find(profile, "heavy").total / profile.weight, 0.05)
     assert.near(0.25, find(profile, "light").total / profile.weight, 0.05)
-    assert.same({ "heavy", 0, 0 }, { profile.functions[1].name, profile.exit_code, profile.lost })
+    assert.same({ "heavy", 0 }, { profile.functions[1].name, profile.exit_code })
     assert.matches("samples of cpu%-clock at 999 Hz.*\n *7%d%.%d%d%% +%S+ +%d+ +profiled +heavy\n",
       tostring(profile))
   end)

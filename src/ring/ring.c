@@ -97,13 +97,14 @@ static int ring_tally(lua_State *L)
     struct pb_tally tally = ring->tally;
     // The kernel reports a loss in front of the next record that fits.
     bool may_have_lost = ring->full_at != 0 && ring->full_at == pb_ring_head(ring);
-    lua_createtable(L, 0, 7);
+    lua_createtable(L, 0, 8);
     pb_set_integer(L, "records", tally.records);
     pb_set_integer(L, "samples", tally.samples);
     pb_set_integer(L, "lost", tally.lost);
     pb_set_integer(L, "lost_samples", tally.lost_samples);
     pb_set_integer(L, "throttled", tally.throttled);
     pb_set_integer(L, "overwritten", tally.overwritten);
+    pb_set_boolean(L, "was_full", ring->full_at != 0);
     pb_set_boolean(L, "ended_full", may_have_lost);
     return 1;
 }

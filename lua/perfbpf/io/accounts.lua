@@ -36,6 +36,8 @@ local LOST, FILLED, THROTTLED, UNDECODED, LATE = 1, 2, 4, 8, 16
 local SENTENCES = {
   lost = "%s lost records because a ring was full; reader:stats().lost counts them. Give it %s, or "
     .. "do less for each record (reader:fields is the cheapest)",
+  dropped = "the kernel dropped records of %s although no ring was full, as it does when output is "
+    .. "paused or a record does not fit; reader:stats().lost counts them",
   unknown = "%s was nearly full, and the kernel does not count what a ring buffer drops. Make it "
     .. "larger, or count failed reservations in the program",
   short = "a ring of %s was full, and the kernel reports such losses only when another record "
@@ -121,7 +123,11 @@ end
 
 ---@param source perfbpf.io.Source
 local function note_loss(source)
-  note(source, "lost", source.lost and "a larger ring buffer" or "more pages")
+  local was_full = source.lost ~= nil
+  for _, ring in ipairs(source.rings) do
+    was_full = was_full or not ring.native:is_closed() and ring.native:tally().was_full
+  end
+  note(source, was_full and "lost" or "dropped", source.lost and "a larger ring buffer" or "more pages")
 end
 
 ---@param source perfbpf.io.Source

@@ -16,6 +16,7 @@ local core = {}
 ---@field lost_samples integer
 ---@field throttled integer
 ---@field overwritten integer bytes
+---@field was_full boolean at any time
 ---@field ended_full boolean nothing was written since it was full, so losses may be unreported
 
 ---@class perfbpf.core.Ring: perfbpf.core.Handle
