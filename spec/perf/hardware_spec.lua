@@ -27,15 +27,18 @@ describe("hardware counters", function()
   end)
 
   it("count a loop of known length", function()
+    needs.program("setarch")
+    -- At random addresses, a program's start varies by a few instructions.
     local function count(rounds)
-      local command = counted.command("loop", rounds)
-      return assert(pb.stat("{instructions:u,cycles:u}", { command = command }))
+      local printed = support.lua(([[print(assert(require("perfbpf").stat("{instructions:u,cycles:u}",
+        { command = { %q, "loop", %d } })))]]):format(support.workload("counted"), rounds), "setarch -R")
+      return assert(printed:gsub(",", ""):match("(%d+) +instructions:u"), printed), printed
     end
-    local short, long = count(1000000), count(9000000)
+    local short = count(1000000)
+    local long, printed = count(9000000)
     -- A real CPU also counts an instruction for some interrupts.
-    assert.near(16000000, long.counts[INSTRUCTIONS] - short.counts[INSTRUCTIONS],
-      IS_EMULATED and 0 or 16000)
-    support.contains(long, "insn per cycle")
+    assert.near(16000000, long - short, IS_EMULATED and 0 or 16000)
+    support.contains(printed, "insn per cycle")
   end)
 
   it("are scaled to within 1% when multiplexed", function()
