@@ -20,7 +20,7 @@ make_root() {
 }
 
 write_steps() {
-  LUA_PATH='./?.lua' lua5.4 - <<'LUA'
+  LUA_PATH='./?.lua;./?/init.lua' lua5.4 - <<'LUA'
 local blocks = require("spec.support.pages").blocks("README.md")
 print("cd ~/perfbpf")
 for _, block in ipairs(blocks) do
@@ -38,8 +38,9 @@ LUA
 work=$(mktemp -d)
 trap 'rm -rf --one-file-system "$work"' EXIT
 root=$work/root
+steps=$(write_steps)
 make_root
-write_steps >"$root/steps"
+echo "$steps" >"$root/steps"
 
 # The mounts vanish with the namespace. Unlike chroot, pivot_root lets tests make namespaces.
 # shellcheck disable=SC2016
