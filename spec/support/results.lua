@@ -81,7 +81,7 @@ end
 --- Whether a test asked for what only some machines and guests have.
 function results.is_hardware_test(result)
   local needs = "; " .. result.needs
-  return needs:find("; hardware counters", 1, true) ~= nil or needs:find("kprobe", 1, true) ~= nil
+  return needs:find("; hardware counters", 1, true) ~= nil or needs:find("; the kprobe PMU", 1, true) ~= nil
 end
 
 return results
