@@ -8,7 +8,6 @@ local producing = {
   CALL = "syscalls:sys_enter_getpgid",
   FIRST_CALL = 0x40000000,
   REGION = 0x2000000000,
-  HIT = "mem:0x3000000000:w",
 }
 
 function producing.spawn(steps)

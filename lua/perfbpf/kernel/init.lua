@@ -26,7 +26,6 @@ kernel.KINDS = {
 ---@field in_target? function what k.in_target() stands for; without it, true
 ---@field pid_namespace? { dev: integer, ino: integer } where k.pid and k.tid count
 ---@field counters? table the `counters` of an earlier compilation, to share
----@field counter_times? boolean false where the kernel will not give a counter's times
 
 ---@class perfbpf.kernel.Compiled
 ---@field type string

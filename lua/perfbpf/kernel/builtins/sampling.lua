@@ -53,9 +53,6 @@ function sampling.counter(lowering, map)
 end
 
 function sampling.counter_times(lowering, map)
-  if lowering.options.counter_times == false then
-    return sampling.counter(lowering, map), 0, 0
-  end
   local graph = lowering.graph
   local events = map_argument(lowering, map, "k.counter_times", "perf_event_array")
   local place = graph:buffer(24)
