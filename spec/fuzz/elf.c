@@ -34,7 +34,10 @@ static const char EXERCISE[] =
     "  end\n"
     "  if not file then\n"
     "    for _, table in ipairs { core.parse_kallsyms(bytes), core.parse_perf_map(bytes) } do\n"
-    "      for _, symbol in ipairs(table:list()) do table:at(symbol.address + 1) end\n"
+    "      for _, symbol in ipairs(table:list()) do\n"
+    "        table:at(symbol.address + 1)\n"
+    "        table:variable_at(symbol.address + 1)\n"
+    "      end\n"
     "    end\n"
     "  end\n"
     "end\n";

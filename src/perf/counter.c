@@ -16,7 +16,8 @@ enum { EVENTS = 1, STORAGE, USER_VALUES = STORAGE };
 
 struct counter {
     struct pb_handle handle;
-    bool frozen; // reads give the baseline
+    bool frozen;        // reads give the baseline
+    bool lacked_counts; // the last values had a nil among them
     struct pb_sources sources;
     struct pb_reading *now;
     struct pb_reading *baseline;
@@ -44,12 +45,17 @@ static int refuse_read(lua_State *L, int error)
     return pb_refuse(L, error, "cannot read the set's events");
 }
 
+static bool has_count(const struct pb_sum *sum)
+{
+    return !sum->never_ran && !sum->evicted;
+}
+
 static void push_count(lua_State *L, const struct pb_sum *sum)
 {
-    if (sum->never_ran || sum->evicted)
-        lua_pushnil(L);
-    else
+    if (has_count(sum))
         lua_pushinteger(L, (lua_Integer)sum->count);
+    else
+        lua_pushnil(L);
 }
 
 static int push_values(lua_State *L, struct counter *counter, const struct pb_reading *from)
@@ -60,10 +66,12 @@ static int push_values(lua_State *L, struct counter *counter, const struct pb_re
     if (counter->event_count > LUA_MINSTACK)
         luaL_checkstack(L, counter->event_count, "too many events");
     const uint32_t *term = counter->terms;
+    counter->lacked_counts = false;
     for (int event = 0; event < counter->event_count; event++) {
         struct pb_sum sum;
         term = pb_sum_event(term, (struct pb_interval){from, counter->now}, &sum);
         push_count(L, &sum);
+        counter->lacked_counts |= !has_count(&sum);
     }
     return counter->event_count;
 }
@@ -90,14 +98,23 @@ static int bound_values(lua_State *L)
     struct counter *counter = lua_touserdata(L, lua_upvalueindex(1));
     if (!counter->handle.open)
         pb_raise(L, "attempt to use a closed set");
-    return push_values(L, counter, counter->baseline);
+    int count = push_values(L, counter, counter->baseline);
+    if (counter->lacked_counts && !lua_isnil(L, lua_upvalueindex(2))) {
+        luaL_checkstack(L, 2, "too many events");
+        lua_pushvalue(L, lua_upvalueindex(2));
+        lua_pushnil(L);
+        lua_replace(L, lua_upvalueindex(2));
+        lua_call(L, 0, 0);
+    }
+    return count;
 }
 
+// counter:bind_values(explain): `explain` is called the first time that a count is missing.
 static int counter_bind_values(lua_State *L)
 {
     pb_check_handle(L, 1, &COUNTER);
-    lua_settop(L, 1);
-    lua_pushcclosure(L, bound_values, 1);
+    lua_settop(L, 2);
+    lua_pushcclosure(L, bound_values, 2);
     return 1;
 }
 

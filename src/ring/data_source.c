@@ -8,7 +8,7 @@ static const struct part {
     const char *key;
     unsigned width;
     bool is_set; // each bit has a name; otherwise each value has
-    const char *names[16];
+    const char *names[32];
 } PARTS[] = {
     {"mem_op", 5, true, {"na", "load", "store", "pfetch", "exec"}},
     {"mem_lvl",
@@ -27,7 +27,12 @@ static const struct part {
     {"mem_remote", 1, false, {NULL}},
     {"mem_snoopx", 2, true, {"fwd", "peer"}},
     {"mem_blk", 3, true, {"na", "data", "addr"}},
-    {"mem_hops", 3, false, {"na", "core", "node", "socket", "board", "5", "6", "7"}},
+    {"mem_hops", 3, false, {"na", "core", "node", "socket", "board"}},
+    {"mem_region",
+     5,
+     false,
+     {"na", "rsvd", "l_share", "l_non_share", "o_io", "o_share", "o_non_share", "mmio", "mem0",
+      "mem1", "mem2", "mem3", "mem4", "mem5", "mem6", "mem7"}},
 };
 
 // Such as "hit|l1": a string, so that it can be compared, printed and used as a key.
@@ -58,8 +63,10 @@ void pb_push_data_source(lua_State *L, const struct pb_format *format, const uin
             lua_pushboolean(L, (int)value);
         else if (part->is_set)
             push_set(L, part, value);
-        else
+        else if (part->names[value])
             lua_pushstring(L, part->names[value]);
+        else
+            lua_pushfstring(L, "%d", (int)value);
         lua_setfield(L, -2, part->key);
         word >>= part->width;
     }

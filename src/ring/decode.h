@@ -96,6 +96,20 @@ static inline void pb_push_sample_field(lua_State *L, const struct pb_sample_fie
         field->push(L, format, part);
 }
 
+static inline void pb_push_located_field(lua_State *L, const struct pb_sample_field *field,
+                                         const struct pb_record *record,
+                                         const struct pb_offsets *offsets)
+{
+    const struct pb_format *format = &record->stream->format;
+    const uint8_t *part = record->bytes + pb_offset_of(format, offsets, field->part);
+    if (field->part == PB_PART_BRANCH_STACK && offsets->has_group_counters) {
+        struct pb_format counted = pb_with_branch_counters(*format);
+        field->push(L, &counted, part);
+    } else {
+        pb_push_sample_field(L, field, format, part);
+    }
+}
+
 // stream.c
 void pb_open_streams(lua_State *L);
 const struct pb_stream *pb_check_stream(lua_State *L, int index);

@@ -66,6 +66,10 @@ static struct step resolve(const struct pb_stream *stream, const char *name)
         if (strcmp(step.field->name, name) == 0)
             return step;
     }
+    static const struct pb_sample_field SOURCE_WORD = {"data_src.val", PB_PART_DATA_SRC, 0, 8,
+                                                       NULL};
+    if (pb_format_has(&stream->format, SOURCE_WORD.part) && strcmp(SOURCE_WORD.name, name) == 0)
+        return (struct step){SAMPLE_NUMBER, {NULL, 0}, &SOURCE_WORD};
     bool has_payload = stream->bare || pb_format_has(&stream->format, PB_PART_RAW);
     bool has_data = has_payload && stream->layout;
     const struct {
@@ -146,9 +150,7 @@ PB_ALWAYS_INLINE void push_step(lua_State *L, const struct step *step, const str
     } else if (step->source == PAYLOAD_S32) {
         lua_pushinteger(L, (int32_t)pb_u32(sample->payload.bytes + step->member.offset));
     } else if (step->source == SAMPLE_NUMBER || step->source == SAMPLE_PART) {
-        const struct pb_format *format = &record->stream->format;
-        uint32_t offset = pb_offset_of(format, &sample->offsets, step->field->part);
-        pb_push_sample_field(L, step->field, format, record->bytes + offset);
+        pb_push_located_field(L, step->field, record, &sample->offsets);
     } else if (step->source == RING_CPU && record->cpu >= 0) {
         lua_pushinteger(L, record->cpu);
     } else {

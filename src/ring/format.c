@@ -121,8 +121,9 @@ static size_t part_size(const struct pb_format *format, enum pb_part part, const
     }
 }
 
-bool pb_locate_later_parts(const struct pb_format *format, const uint8_t *record, uint32_t size,
-                           struct pb_offsets *offsets)
+// Gives where the last part ends, or 0 if the parts do not fit.
+static size_t walk_later_parts(const struct pb_format *format, const uint8_t *record, uint32_t size,
+                               struct pb_offsets *offsets)
 {
     size_t offset = format->fixed_size;
     for (unsigned i = 0; i < format->later_count; i++) {
@@ -131,9 +132,26 @@ bool pb_locate_later_parts(const struct pb_format *format, const uint8_t *record
         size_t taken =
             available < PB_WORD ? 0 : part_size(format, part, record + offset, available);
         if (taken == 0)
-            return false;
+            return 0;
         offsets->of[part] = (uint32_t)offset;
         offset += taken;
     }
+    return offset;
+}
+
+bool pb_locate_later_parts(const struct pb_format *format, const uint8_t *record, uint32_t size,
+                           struct pb_offsets *offsets)
+{
+    size_t end = walk_later_parts(format, record, size, offsets);
+    offsets->has_group_counters = false;
+    if (end == size || !pb_format_has(format, PB_PART_BRANCH_STACK))
+        return end != 0;
+    // Branches have counters while any member of the event's group asks for them. Members come and
+    // go, so only the record's size tells.
+    struct pb_format counted = pb_with_branch_counters(*format);
+    struct pb_offsets others = {.has_group_counters = true};
+    if (walk_later_parts(&counted, record, size, &others) != size)
+        return end != 0;
+    *offsets = others;
     return true;
 }

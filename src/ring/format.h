@@ -68,6 +68,7 @@ struct pb_format {
 // Offsets of one sample's later parts.
 struct pb_offsets {
     uint32_t of[PB_PART_COUNT];
+    bool has_group_counters; // its branches have counters that only another event asked for
 };
 
 static inline uint64_t pb_u64(const uint8_t *at)
@@ -89,6 +90,12 @@ static inline uint16_t pb_u16(const uint8_t *at)
     uint16_t value;
     memcpy(&value, at, sizeof value);
     return value;
+}
+
+static inline struct pb_format pb_with_branch_counters(struct pb_format format)
+{
+    format.branch_sample_type |= PB_BRANCH_COUNTERS;
+    return format;
 }
 
 void pb_format_compile(struct pb_format *format);

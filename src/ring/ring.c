@@ -120,9 +120,33 @@ static int ring_announce(lua_State *L)
     return 1;
 }
 
+// How many throttle records a perf ring has been given, whether or not they have been read.
+static int ring_throttles(lua_State *L)
+{
+    const struct pb_ring *ring = pb_check_ring(L, 1);
+    const struct pb_backlog *backlog = &ring->backlog;
+    uint64_t count = ring->tally.throttled;
+    for (size_t i = backlog->next; i < backlog->count; i++)
+        count += pb_u32(backlog->bytes + backlog->entries[i].offset) == PERF_RECORD_THROTTLE;
+    uint64_t head = ring->kind == PB_PERF_RING ? pb_ring_head(ring) : 0;
+    for (uint64_t position = ring->position; position < head;) {
+        const uint8_t *header = position < ring->spill.end
+                                    ? pb_spilled_at(ring, position)
+                                    : ring->data + (position & (ring->size - PB_WORD));
+        uint16_t size = pb_u16(header + offsetof(struct perf_event_header, size));
+        if (size < PB_HEADER_SIZE)
+            break;
+        count += pb_u32(header) == PERF_RECORD_THROTTLE;
+        position += size;
+    }
+    lua_pushinteger(L, (lua_Integer)count);
+    return 1;
+}
+
 static const luaL_Reg METHODS[] = {
     {"tally", ring_tally},
     {"announce", ring_announce},
+    {"throttles", ring_throttles},
     {NULL, NULL},
 };
 

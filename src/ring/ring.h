@@ -98,9 +98,14 @@ static inline bool pb_is_spilled(const struct pb_ring *ring)
     return ring->position < ring->spill.end;
 }
 
+static inline const uint8_t *pb_spilled_at(const struct pb_ring *ring, uint64_t position)
+{
+    return ring->spill.bytes + ((position - ring->spill.origin) & (ring->spill.capacity - 1));
+}
+
 static inline const uint8_t *pb_spilled_record(const struct pb_ring *ring)
 {
-    return ring->spill.bytes + ((ring->position - ring->spill.origin) & (ring->spill.capacity - 1));
+    return pb_spilled_at(ring, ring->position);
 }
 
 // The position of the first unread byte that is still in the mapping.

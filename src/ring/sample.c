@@ -69,8 +69,7 @@ bool pb_push_sample(lua_State *L, const struct pb_record *record, const struct p
     pb_start_record(L, &common, "sample", stream->field_count + has_payload + has_ip + is_exact);
     for (unsigned i = 0; i < stream->field_count; i++) {
         const struct pb_sample_field *field = stream->fields[i];
-        uint32_t offset = pb_offset_of(format, offsets, field->part);
-        pb_push_sample_field(L, field, format, record->bytes + offset);
+        pb_push_located_field(L, field, record, offsets);
         lua_setfield(L, -2, field->name);
     }
     if (has_ip)
@@ -128,11 +127,8 @@ bool pb_build_sample(lua_State *L, const struct pb_record *record)
         lua_pushinteger(L, record->cpu);
     else
         lua_pushnil(L);
-    for (unsigned i = 0; i < stream->field_count; i++) {
-        const struct pb_sample_field *field = stream->fields[i];
-        uint32_t offset = pb_offset_of(format, &offsets, field->part);
-        pb_push_sample_field(L, field, format, record->bytes + offset);
-    }
+    for (unsigned i = 0; i < stream->field_count; i++)
+        pb_push_located_field(L, stream->fields[i], record, &offsets);
     bool has_ip = format->sample_type & PERF_SAMPLE_IP;
     if (has_ip)
         lua_pushstring(L, pb_cpumode(record));

@@ -93,6 +93,13 @@ static int core_record_types(lua_State *L)
     return 1;
 }
 
+static int core_data_source(lua_State *L)
+{
+    uint64_t word = (uint64_t)pb_check_integer(L, 1, "data_src");
+    pb_push_data_source(L, NULL, (const uint8_t *)&word);
+    return 1;
+}
+
 void pb_open_streams(lua_State *L)
 {
     static const luaL_Reg METHODS[] = {
@@ -103,6 +110,7 @@ void pb_open_streams(lua_State *L)
     static const luaL_Reg FUNCTIONS[] = {
         {"record_stream", core_record_stream},
         {"record_types", core_record_types},
+        {"data_source", core_data_source},
         {NULL, NULL},
     };
     luaL_newmetatable(L, STREAM);

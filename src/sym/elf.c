@@ -151,12 +151,13 @@ static int elf_segments(lua_State *L)
     lua_newtable(L);
     GElf_Phdr segment;
     for (int i = 0; gelf_getphdr(pb_check_elf(L)->elf, i, &segment); i++) {
-        lua_createtable(L, 0, 5);
+        lua_createtable(L, 0, 6);
         pb_sym_set_integer(L, "type", segment.p_type);
         pb_sym_set_integer(L, "flags", segment.p_flags);
         pb_sym_set_integer(L, "offset", segment.p_offset);
         pb_sym_set_integer(L, "address", segment.p_vaddr);
         pb_sym_set_integer(L, "size", segment.p_filesz);
+        pb_sym_set_integer(L, "memory_size", segment.p_memsz);
         lua_rawseti(L, -2, i + 1);
     }
     return 1;

@@ -14,8 +14,8 @@ struct pb_symbol_table *pb_new_symbol_table(lua_State *L, size_t capacity, size_
     size_t per_symbol = sizeof(struct pb_symbol) + sizeof(void *);
     table = lua_newuserdatauv(L, sizeof *table + capacity * per_symbol + text_size + 1, 0);
     *table = (struct pb_symbol_table){.symbols = (struct pb_symbol *)(table + 1)};
-    table->index = (const struct pb_symbol **)(table->symbols + capacity);
-    table->text = (char *)(table->index + capacity);
+    table->unindexed = (const struct pb_symbol **)(table->symbols + capacity);
+    table->text = (char *)(table->unindexed + capacity);
     table->text[text_size] = '\0';
     luaL_setmetatable(L, TABLE);
     return table;
@@ -49,50 +49,76 @@ static bool is_shadowed(const struct pb_symbol *symbol, const struct pb_symbol *
     return distance == 0 || (symbol->size == 0 && distance < previous->size);
 }
 
-static void build_index(struct pb_symbol_table *table)
+static bool is_function(const struct pb_symbol *symbol)
 {
-    size_t count = 0;
-    for (size_t i = 0; i < table->count; i++)
-        if (table->symbols[i].is_code)
-            table->index[count++] = &table->symbols[i];
-    qsort((void *)table->index, count, sizeof(void *), compare_symbols);
-    size_t kept = 0;
-    for (size_t i = 0; i < count; i++)
-        if (kept == 0 || !is_shadowed(table->index[i], table->index[kept - 1]))
-            table->index[kept++] = table->index[i];
-    table->index_count = kept;
-    table->is_indexed = true;
+    return symbol->is_code;
 }
 
-static const struct pb_symbol *symbol_at(struct pb_symbol_table *table, uint64_t address)
+// Labels such as _end and __bss_start have no size, and must not lend their names to what follows.
+static bool is_variable(const struct pb_symbol *symbol)
 {
-    if (!table->is_indexed)
-        build_index(table);
+    return !symbol->is_code && symbol->type == STT_OBJECT && symbol->size > 0;
+}
+
+static struct pb_symbol_index build_index(struct pb_symbol_table *table,
+                                          bool (*is_wanted)(const struct pb_symbol *))
+{
+    const struct pb_symbol **sorted = table->unindexed;
+    size_t count = 0;
+    for (size_t i = 0; i < table->count; i++)
+        if (is_wanted(&table->symbols[i]))
+            sorted[count++] = &table->symbols[i];
+    qsort((void *)sorted, count, sizeof(void *), compare_symbols);
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++)
+        if (kept == 0 || !is_shadowed(sorted[i], sorted[kept - 1]))
+            sorted[kept++] = sorted[i];
+    table->unindexed += kept;
+    return (struct pb_symbol_index){sorted, kept};
+}
+
+static const struct pb_symbol *symbol_at(struct pb_symbol_index index, uint64_t address)
+{
     size_t low = 0;
-    for (size_t high = table->index_count; low < high;) {
+    for (size_t high = index.count; low < high;) {
         size_t middle = low + (high - low) / 2;
-        if (table->index[middle]->address <= address)
+        if (index.symbols[middle]->address <= address)
             low = middle + 1;
         else
             high = middle;
     }
     if (low == 0)
         return NULL;
-    const struct pb_symbol *symbol = table->index[low - 1];
+    const struct pb_symbol *symbol = index.symbols[low - 1];
     bool covers = symbol->size ? address - symbol->address < symbol->size : address < symbol->limit;
     return covers ? symbol : NULL;
 }
 
-static int table_at(lua_State *L)
+static int push_symbol_at(lua_State *L, struct pb_symbol_index index)
 {
-    struct pb_symbol_table *table = luaL_checkudata(L, 1, TABLE);
-    const struct pb_symbol *symbol = symbol_at(table, (uint64_t)pb_check_integer(L, 2, "address"));
+    const struct pb_symbol *symbol = symbol_at(index, (uint64_t)pb_check_integer(L, 2, "address"));
     if (!symbol)
         return 0;
     lua_pushstring(L, symbol->name);
     lua_pushinteger(L, (lua_Integer)symbol->address);
     lua_pushstring(L, symbol->owner);
     return 3;
+}
+
+static int table_at(lua_State *L)
+{
+    struct pb_symbol_table *table = luaL_checkudata(L, 1, TABLE);
+    if (!table->functions.symbols)
+        table->functions = build_index(table, is_function);
+    return push_symbol_at(L, table->functions);
+}
+
+static int table_variable_at(lua_State *L)
+{
+    struct pb_symbol_table *table = luaL_checkudata(L, 1, TABLE);
+    if (!table->variables.symbols)
+        table->variables = build_index(table, is_variable);
+    return push_symbol_at(L, table->variables);
 }
 
 static const char *type_name(const struct pb_symbol *symbol)
@@ -151,9 +177,8 @@ static int table_count(lua_State *L)
 void pb_open_symbol_tables(lua_State *L)
 {
     static const luaL_Reg METHODS[] = {
-        {"at", table_at},
-        {"list", table_list},
-        {"count", table_count},
+        {"at", table_at},     {"variable_at", table_variable_at},
+        {"list", table_list}, {"count", table_count},
         {NULL, NULL},
     };
     luaL_newmetatable(L, TABLE);

@@ -21,13 +21,18 @@ struct pb_symbol {
     bool is_hidden; // not the default version
 };
 
+// Symbols by address, without aliases. It is made on first use.
+struct pb_symbol_index {
+    const struct pb_symbol **symbols;
+    size_t count;
+};
+
 struct pb_symbol_table {
     size_t count;
-    size_t index_count;
-    bool is_indexed;
     struct pb_symbol *symbols;
-    const struct pb_symbol **index; // code, by address, without aliases
-    char *text;                     // followed by a NUL
+    const struct pb_symbol **unindexed; // the room that is left for the indexes
+    struct pb_symbol_index functions, variables;
+    char *text; // followed by a NUL
 };
 
 // Pushes an empty table with room for `capacity` symbols and `text_size` bytes of names.

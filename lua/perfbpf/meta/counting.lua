@@ -30,7 +30,7 @@ local core = {}
 
 ---@class perfbpf.core.Counter: perfbpf.core.Handle
 ---@field values fun(self, since?: userdata): ...
----@field bind_values fun(self): function
+---@field bind_values fun(self, explain: function): function `explain` hears of the first missing count
 ---@field snapshot fun(self): userdata?, string?, integer?
 ---@field reset fun(self): true?, string?, integer?
 ---@field freeze fun(self, frozen: boolean) while frozen, nothing is added to the baseline

@@ -22,6 +22,7 @@ local core = {}
 ---@class perfbpf.core.Ring: perfbpf.core.Handle
 ---@field tally fun(self): perfbpf.core.RingTally
 ---@field announce fun(self, total: integer): integer the losses that the script has not heard of
+---@field throttles fun(self): integer its throttle records, the unread ones too
 
 --- Walks over rings in passes.
 ---@class perfbpf.core.Cursor: perfbpf.core.Handle
@@ -46,6 +47,11 @@ function core.record_stream(name, attr, layout) end
 
 ---@return table<string, integer> types by kind
 function core.record_types() end
+
+--- The named parts of a sample's `data_src` word.
+---@param word integer
+---@return table<string, string|boolean|integer>
+function core.data_source(word) end
 
 ---@param fd integer
 ---@param size integer in bytes, without the control page

@@ -19,6 +19,7 @@ local core = {}
 ---@field offset integer
 ---@field address integer
 ---@field size integer in the file
+---@field memory_size integer with the zeros that follow, as in .bss
 
 ---@class perfbpf.symbols.Section
 ---@field name string
@@ -37,6 +38,7 @@ local core = {}
 
 ---@class perfbpf.core.SymbolTable
 ---@field at fun(self, address: integer): string?, integer, string? name, start, version or module
+---@field variable_at fun(self, address: integer): string?, integer name, start
 ---@field list fun(self, name?: string): perfbpf.symbols.Symbol[]
 ---@field count fun(self): integer
 
