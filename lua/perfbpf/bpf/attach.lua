@@ -4,6 +4,7 @@ local check = require "perfbpf.util.check"
 local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
 local notes = require "perfbpf.util.notes"
+local precision = require "perfbpf.perf.precision"
 local rules = require "perfbpf.bpf.attach_rules"
 local targets = require "perfbpf.perf.target"
 
@@ -29,6 +30,7 @@ attach.OPTIONS = {
 ---@field guard perfbpf.Guard
 
 local DEFAULT_FREQUENCY = 999
+local NO_ROOM = { [errno.EMFILE] = true, [errno.ENOMEM] = true, [errno.EPERM] = true }
 local SAMPLE_IP, SAMPLE_TID, SAMPLE_ADDR, SAMPLE_CALLCHAIN = 1 << 0, 1 << 1, 1 << 3, 1 << 5
 
 ---@param spec perfbpf.event.Spec
@@ -49,10 +51,11 @@ local function add_sampling_defaults(spec, attr, program, options)
   end
   -- A precise event fills in only the fields that are asked for, even for a program.
   local wanted = attr.sample_type == 0 and SAMPLE_IP | SAMPLE_TID | SAMPLE_ADDR or SAMPLE_ADDR
-  if program.takes_stacks and (attr.precise_ip > 0 or spec.max_precise) then
+  if program.takes_stacks and precision.is_asked(spec, attr) then
     wanted = wanted | SAMPLE_CALLCHAIN
   end
   attr.sample_type = attr.sample_type | wanted
+  precision.prevent_batches(spec, attr)
 end
 
 --- Checks one variant, and attaches to it now if it is a tracepoint or a probe.
@@ -87,7 +90,8 @@ end
 ---@return perfbpf.Set?, string?, integer?
 local function open_events(job, specs, programs, samples)
   local options = {
-    strict = job.options.strict, rings = samples and nil,
+    strict = job.options.strict, rings = samples or rules.can_be_throttled(specs),
+    only_throttles = not samples,
     pages = job.options.pages or rules.default_pages(programs[specs[1].variants[1]]),
   }
   if not rules.is_tracing(specs[1]) then
@@ -96,7 +100,17 @@ local function open_events(job, specs, programs, samples)
       return rules.set_program(programs[descriptor.variant], descriptor.spec, descriptor.event)
     end
   end
-  return job.guard:hold(require("perfbpf.perf.set").open_specs(specs, job.target, options))
+  local open = require("perfbpf.perf.set").open_specs
+  local set, message, code = job.guard:hold(open(specs, job.target, options))
+  if options.rings and not samples and NO_ROOM[code] then
+    options.rings = false
+    local reason = message
+    set, message, code = job.guard:hold(open(specs, job.target, options))
+    if set then
+      notes.add(job.notes, "link:stats() cannot tell of throttling, which shows only in rings: " .. reason)
+    end
+  end
+  return set, message, code
 end
 
 --- Opens the events, attaches and enables. With `options.filtered` the programs apply the target by

@@ -102,7 +102,14 @@ end
 ---@param options table
 ---@param list string[]
 ---@return true?, string?, integer?
-local function note_reach(program, spec, options, list)
+local function note_surprises(program, spec, options, list)
+  for _, sentence in ipairs(spec.notes or {}) do
+    notes.add(list, sentence)
+  end
+  local batches = require("perfbpf.perf.precision").note_on_batches(spec)
+  if batches then
+    return notes.fallback(list, options.strict, batches)
+  end
   local reach = options.cpu ~= -1 and ("on every CPU, not only on CPU %d"):format(options.cpu)
     or options.pid ~= -1 and "in every thread of that process"
   if not reach or not rules.is_tracing(spec) then
@@ -120,7 +127,8 @@ local function map_rings(set, pages)
   local rings, message = sampling.map(set.descriptors, { pages = pages }, set.notes)
   set.rings = rings
   if not rings then
-    notes.add(set.notes, "link:reader() will miss the samples from before its call: " .. message)
+    notes.add(set.notes, "link:reader() will miss the samples from before its call, and link:stats() "
+      .. "any throttling until then: " .. message)
   end
 end
 
@@ -134,7 +142,7 @@ local function attach_spec(program, spec, options)
     return rules.refuse(program, spec, reason, fault)
   end
   local guard <close>, list, is_tracing = handle.guard(), {}, rules.is_tracing(spec)
-  local allowed, message, code = note_reach(program, spec, options, list)
+  local allowed, message, code = note_surprises(program, spec, options, list)
   local descriptors
   if allowed then
     descriptors, message, code = open_events(spec, options, guard)
@@ -144,7 +152,7 @@ local function attach_spec(program, spec, options)
   end
   local set = guard:hold(require("perfbpf.perf.set").adopt(descriptors, {}))
   local samples = not is_tracing and program.passes_samples ~= false
-  if samples then
+  if samples or rules.can_be_throttled { spec } then
     map_rings(set, options.pages or rules.default_pages(program))
   end
   for index, descriptor in ipairs(descriptors) do

@@ -1,11 +1,11 @@
 -- Which attachments cannot work. The kernel accepts some, and gives a bare EINVAL for the rest.
 local errno = require "perfbpf.util.errno"
 local refusal = require "perfbpf.bpf.refusal"
+local ring_size = require "perfbpf.io.ring_size"
 
 local attach_rules = {}
 
 local SOFTWARE, CPU_CLOCK, TASK_CLOCK = 1, 0, 1
-local SMALL_RING_PAGES = 64
 local NEVER_OVERFLOWS = { [9] = "dummy", [10] = "bpf-output" }
 local ONLY_IN_KERNEL = { [3] = true, [4] = true, [11] = true } -- switches and migrations
 
@@ -31,11 +31,23 @@ function attach_rules.is_continuous(spec)
   return spec.kind == "hardware" or spec.kind == "pmu"
 end
 
---- Few C programs let samples through, so their rings stay small unless asked for.
+--- The kernel pauses a clock or a counter that fires too often, and says so only in its ring.
+---@param specs perfbpf.event.Spec[]
+---@return boolean
+function attach_rules.can_be_throttled(specs)
+  for _, spec in ipairs(specs) do
+    if attach_rules.is_continuous(spec) then
+      return true
+    end
+  end
+  return false
+end
+
+--- Few programs let samples through, so the rings of the rest stay small unless asked for.
 ---@param program perfbpf.Program
 ---@return integer?
 function attach_rules.default_pages(program)
-  return not program.passes_samples and SMALL_RING_PAGES or nil
+  return not program.passes_samples and ring_size.pages_for(ring_size.SMALL_BYTES) or nil
 end
 
 ---@param program perfbpf.Program

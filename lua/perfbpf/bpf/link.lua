@@ -21,15 +21,20 @@ local check_open = handle.define(Link, "link")
 -- Keeps the collector from detaching a link that the script has dropped.
 local attached = {} -- luacheck: ignore 241
 
+---@param link perfbpf.Link
+local function adopt_notes(link)
+  for _, sentence in ipairs(link.set and link.set.notes or {}) do
+    notes.adopt(link.notes, sentence)
+  end
+end
+
 ---@package
 ---@param fields table name, programs and owned, and any of the optional fields
 ---@return perfbpf.Link
 function Link.new(fields)
   local self = setmetatable(fields, Link)
   self.notes = self.notes or {}
-  for _, sentence in ipairs(self.set and self.set.notes or {}) do
-    notes.adopt(self.notes, sentence)
-  end
+  adopt_notes(self)
   attached[self] = true
   for _, program in ipairs(self.programs) do
     program:own(self)
@@ -88,7 +93,12 @@ end
 ---@return integer? errno
 function Link:read()
   if check_open(self).set then
-    return self.set:read()
+    local counts, message, code = self.set:read()
+    adopt_notes(self)
+    if not counts then
+      return nil, message, code
+    end
+    return counts
   elseif self[1] then
     return total_of_parts(self, Link.read)
   end
@@ -114,6 +124,25 @@ end
 ---@field errors integer? Runs ended by a division by zero or an index out of range (Lua programs).
 ---@field dropped integer? Writes that a full map or ring refused (Lua programs).
 ---@field missed integer Runs that the kernel skipped, as another program was running on that CPU.
+---@field throttled integer? How often the kernel paused a sampled event that fired too fast.
+
+--- Leaves a note if the kernel paused the link's events, or never ran them. Gives the pauses.
+---@param link perfbpf.Link
+---@return integer?
+local function review_events(link)
+  local set = link.set
+  if not set or set.closed or not set.rings then
+    return nil
+  end
+  set:read()
+  adopt_notes(link)
+  local accounts = require "perfbpf.io.accounts"
+  local count = accounts.throttles(set.rings.list, not link.samples)
+  if count > 0 then
+    notes.add(link.notes, accounts.note_on_throttling(set.rings.name))
+  end
+  return count
+end
 
 --- What went wrong while the programs ran.
 ---@return perfbpf.LinkStats
@@ -124,7 +153,7 @@ function Link:stats()
   local first = self.programs[1]
   local statistics = self.statistics or first and first.statistics
   local stats = statistics and statistics() or {}
-  stats.missed = 0
+  stats.missed, stats.throttled = 0, review_events(self)
   for _, program in ipairs(self.programs) do
     local info = program.descriptor and program:info()
     stats.missed = stats.missed + (info and info.recursion_misses or 0)
@@ -142,7 +171,8 @@ end
 ---@package
 function Link:release()
   attached[self] = nil
-  owner.close_all(self)
+  local _ <close> = setmetatable({}, { __close = function() owner.close_all(self) end })
+  review_events(self) -- for its notes, which a script that never asked would not get
 end
 
 ---@package

@@ -43,9 +43,12 @@ end
 ---@param add perfbpf.event.Add
 ---@param context perfbpf.event.Context
 local function add_vendor(add, context)
-  for _, entry in ipairs(require("perfbpf.event.vendor").listing(context).entries) do
-    local pmu = entry.pmu and sysfs.find(entry.pmu, context)
-    if entry.pmu and not (pmu and sysfs.alias(pmu, entry.name)) then
+  local vendor, homes = require "perfbpf.event.vendor", {}
+  for _, entry in ipairs(vendor.listing(context).entries) do
+    local key = entry.pmu or ""
+    homes[key] = homes[key] or sysfs.select(context, function(pmu) return vendor.belongs_to(entry, pmu) end)
+    local pmu = homes[key][1]
+    if pmu and not sysfs.alias(pmu, entry.name) then
       add(entry.name, entry.description)
     end
   end

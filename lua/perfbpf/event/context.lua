@@ -5,6 +5,7 @@ local MOST_EVENTS = 100000
 
 ---@class perfbpf.event.Options
 ---@field keep_going? boolean a member that fails stays in the list, as `{ name, error, errno }`
+---@field quiet? boolean an unknown name is expected, so no time is spent on suggestions
 ---@field pid? integer the process whose own libraries a probe's short file name means
 
 ---@class perfbpf.event.Context

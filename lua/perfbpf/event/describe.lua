@@ -46,14 +46,16 @@ local NAMERS = {
 ---@param context perfbpf.event.Context
 ---@return perfbpf.event.Pmu?
 local function pmu_of(attr, context)
-  local type = attr.type
-  if type == TYPE.hardware or type == TYPE.hw_cache then
-    type = attr.config >> 32
-  end
-  if KINDS[type] and type ~= TYPE.raw then
+  local type, is_generic = attr.type, attr.type == TYPE.hardware or attr.type == TYPE.hw_cache
+  if KINDS[type] and type ~= TYPE.raw and not is_generic then
     return nil
   end
   local sysfs = require "perfbpf.event.sysfs"
+  if is_generic then
+    -- One that names no core type goes to the PMU which takes raw codes.
+    local is_hybrid = sysfs.core_types(context)[2] ~= nil
+    type = attr.config >> 32 == 0 and is_hybrid and TYPE.raw or attr.config >> 32
+  end
   return sysfs.select(context, function(pmu) return pmu.type == type end)[1]
 end
 
@@ -97,8 +99,9 @@ function describe.spec_of(attr, context)
   spec.name = name or pmu and ("%s/config=0x%x/"):format(pmu.name, attr.config)
     or ("type=%d,config=0x%x"):format(attr.type, attr.config)
   spec.given, spec.tracepoint = given_fields(attr), kind == "tracepoint" and name or nil
-  local names_no_core = kind == "hardware" and (not pmu or attr.type == TYPE.raw)
+  local names_no_core = KINDS[attr.type] == "hardware" and (attr.type == TYPE.raw or attr.config >> 32 == 0)
   if names_no_core and require("perfbpf.event.sysfs").core_types(context)[2] then
+    spec.on_one_core_type = true
     specs.note(spec, "an attr counts on only one of this CPU's core types; a name in perf's "
       .. "syntax, such as 'cycles' or 'r1a8', covers them all")
   end

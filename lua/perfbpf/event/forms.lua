@@ -130,6 +130,7 @@ local function describe_again(spec, former_type, context)
   if spec.is_unnamed or spec.attr.type ~= former_type then
     local fresh = spec_of(spec.attr, context)
     spec.kind, spec.variants, spec.notes = fresh.kind, fresh.variants, fresh.notes
+    spec.on_one_core_type = fresh.on_one_core_type
     spec.name, spec.tracepoint = spec.is_unnamed and fresh.name or spec.name, fresh.tracepoint
   end
 end

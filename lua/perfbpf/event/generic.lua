@@ -12,8 +12,8 @@ generic.EVENTS = {
   [TYPE.hardware] = {
     { "cycles", "CPU cycles, at the current clock speed", alias = "cpu-cycles" },
     { "instructions", "Instructions retired" },
-    { "cache-references", "Cache accesses, usually of the last level" },
-    { "cache-misses", "Cache misses, usually of the last level" },
+    { "cache-references", "Cache accesses: of the last level on Intel, L2 on AMD, L1D on Arm" },
+    { "cache-misses", "Misses among the cache-references" },
     { "branches", "Branch instructions retired", alias = "branch-instructions" },
     { "branch-misses", "Branches mispredicted" },
     { "bus-cycles", "Bus cycles" },
@@ -104,8 +104,9 @@ function generic.hardware(type, config, context)
   variants[1] = variants[1] or { attr = specs.attr(type, config) }
   local spec = specs.new("hardware", variants)
   if #cores > #variants then
+    spec.on_one_core_type = true
     specs.note(spec, "before Linux 6.6 a generic event counts on only one of this CPU's core "
-      .. "types; name each PMU's own event to cover them all")
+      .. "types, unscaled; name each PMU's own event to cover them all")
   end
   return spec
 end

@@ -48,12 +48,26 @@ local function make_names_unique(list)
   end
 end
 
+---@param spec perfbpf.event.Spec
+---@param context perfbpf.event.Context
+---@return perfbpf.event.Spec
+local function with_processor(spec, context)
+  if spec.kind == "hardware" or spec.kind == "pmu" then
+    spec.processor = require("perfbpf.event.processor").of(context)
+  end
+  return spec
+end
+
 ---@param events any
 ---@param options? perfbpf.event.Options
 ---@return perfbpf.event.Spec[]?, string?, integer?
 local function expand(events, options)
   local context <close> = Context.new(options)
-  return forms.expand(events, context)
+  local list, message, code = forms.expand(events, context)
+  for _, spec in ipairs(list or {}) do
+    with_processor(spec, context)
+  end
+  return list, message, code
 end
 
 ---@param events any
@@ -126,7 +140,7 @@ function event.from_attr(attr)
     check.wrong_type(attr, "attr", "a perfbpf.attr (see pb.attr)")
   end
   local context <close> = Context.new()
-  return require("perfbpf.event.describe").spec_of(attr, context)
+  return (with_processor(require("perfbpf.event.describe").spec_of(attr, context), context))
 end
 
 --- The format of the tracepoint with this id: common_* fields included, offsets from the record's

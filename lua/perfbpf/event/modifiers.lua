@@ -7,7 +7,7 @@ local modifiers = {}
 --- How often each letter was written.
 ---@alias perfbpf.event.Modifiers table<string, integer>
 
-local LETTERS = "ukhIGHpPSDWeb"
+local LETTERS = "ukhIGHpPSDWebRX"
 local MOST_PRECISE = 3
 
 -- Naming any of a family's letters excludes the rest of that family.
@@ -24,6 +24,7 @@ local EFFECTS = {
   p = function(spec, count) specs.set(spec, "precise_ip", math.min(count, MOST_PRECISE)) end,
   P = function(spec) spec.max_precise = true end,
   W = function(spec) spec.weak = true end,
+  X = function(spec) spec.stays_apart = true end,
   S = function(spec) specs.add_samples(spec, "read") end,
   b = function(spec)
     specs.note(spec, "the modifier 'b' shares counters between perf stat sessions; "
@@ -49,6 +50,9 @@ function modifiers.parse(text)
       local known = LETTERS:gsub(".", " %0")
       local problem = "unknown modifier %s; the modifiers, whose case matters, are%s"
       return nil, problem:format(check.describe(letter), known)
+    elseif letter == "R" then
+      return nil, "with the modifier 'R' perf stat runs perf record, for a mean retire latency; sample "
+        .. "the event with :p and sample_type weight_struct, whose var3_w is that latency"
     elseif letter == "p" and counts.p > MOST_PRECISE then
       return nil, "the most precise level is 'ppp'"
     elseif letter ~= "p" and counts[letter] > 1 then

@@ -1,71 +1,50 @@
 -- What an installed perf knows: the vendors' tables of events and metrics, from `perf list`. No
 -- text of the user's ever reaches its command line.
+local perf_output = require "perfbpf.event.perf_output"
 local specs = require "perfbpf.event.spec"
 
 local perf_tool = {}
 
----@class perfbpf.event.Listed
----@field name string
----@field description string
----@field pmu? string
----@field terms? string nil where perf lists no encoding
----@field exact_terms? string from `config_terms`, once asked
----@field formula? string a metric's
-
 ---@class perfbpf.event.Listing
 ---@field entries perfbpf.event.Listed[]
 ---@field by_name table<string, perfbpf.event.Listed[]> by folded name; one entry for each core type
----@field is_installed boolean
+---@field problem? string why perf gave no tables, with the remedy
 
-local NAME = "[%w_][%w_.-]*"
 local NOT_FOUND = 127
 
 ---@param arguments string
 ---@return string output
----@return boolean is_installed
+---@return integer status
 local function run(arguments)
   local pipe <close> = io.popen("LC_ALL=C perf " .. arguments .. " </dev/null")
   if not pipe then
-    return "", false
+    return "", NOT_FOUND
   end
   local output = pipe:read("a") or ""
-  return output, select(3, pipe:close()) ~= NOT_FOUND
+  -- A host that ignores SIGCHLD gets no status.
+  local _, how, status = pipe:close()
+  return output, (how == "exit" or how == "signal") and status or 0
 end
 
---- `body` is what stands indented under a name: "[description]", then "pmu/terms/" or "[formula]".
----@param name string
----@param body string
----@return perfbpf.event.Listed
-local function entry_of(name, body)
-  body = body:gsub("%s+", " ")
-  local before, pmu, terms = body:match("^(.*) (" .. NAME .. ")/(%S*)/ ?$")
-  if terms then
-    return { name = name, description = before:match("%[(.*)%]") or "", pmu = pmu, terms = terms }
+---@param section string
+---@return perfbpf.event.Listed[]? entries
+---@return string? problem
+local function ask(section)
+  local arguments = "--details --deprecated " .. section .. " 2>/dev/null"
+  local output, status = run("list --json " .. arguments)
+  local entries = status == 0 and perf_output.json_listing(output)
+  if entries then
+    return entries
+  elseif status == NOT_FOUND then
+    return nil, "perf is not installed (Debian: linux-perf)"
   end
-  local description, formula = body:match("^ %[(.-)%] %[(.-)%]")
-  description = description or body:match("%[(.*)%]") or ""
-  return { name = name, description = description, formula = formula }
-end
-
---- Reads the output of `perf list --details`.
----@param output string
----@return perfbpf.event.Listed[]
-function perf_tool.parse(output)
-  local entries, heading, body = {}, "", {}
-  for line in (output .. "\n."):gmatch("[^\n]+") do
-    if line:find("^   ") then
-      body[#body + 1] = line
-    else
-      local name = heading:match("^  (" .. NAME .. ")%f[%s\0]")
-      local entry = name and entry_of(name, table.concat(body))
-      if entry then
-        entry.pmu = entry.pmu or heading:match(" OR (" .. NAME .. ")/")
-        entries[#entries + 1] = entry
-      end
-      heading, body = line, {}
-    end
+  -- JSON came with perf 6.2.
+  output, status = run("list " .. arguments)
+  if status ~= 0 then
+    return nil, ("the perf on PATH does not work (`perf list` ends with status %d; Ubuntu's needs "
+      .. "linux-tools for the running kernel)"):format(status)
   end
-  return entries
+  return perf_output.text_listing(output)
 end
 
 -- The tables are built into perf, so each is read once for each machine that the environment names.
@@ -82,34 +61,25 @@ function perf_tool.list(section)
   if listings[key] then
     return listings[key]
   end
-  local output, is_installed = run("list --details --deprecated " .. section .. " 2>/dev/null")
-  local listing = { entries = perf_tool.parse(output), by_name = {}, is_installed = is_installed }
+  local entries, problem = ask(section)
+  local listing = { entries = entries or {}, by_name = {}, problem = problem }
   for _, entry in ipairs(listing.entries) do
     local folded = specs.fold(entry.name)
     listing.by_name[folded] = listing.by_name[folded] or {}
     table.insert(listing.by_name[folded], entry)
   end
-  listings[key] = is_installed and listing or nil
+  listings[key] = entries and listing
   return listing
 end
 
---- An event's config words as terms, from the attr that perf opens for it on `true`.
+--- An event's terms as perf itself opens it on `true`.
 ---@param name string from perf's own list
 ---@param pmu perfbpf.event.Pmu
 ---@return string? terms
 function perf_tool.config_terms(name, pmu)
   local written = ("%s/%s/"):format(pmu.name, name)
   local output = written:find("^[%w_./-]+$") and run("stat -vv -e " .. written .. " true 2>&1") or ""
-  for attr in output:gmatch("perf_event_attr:(.-)%-%-%-") do
-    if attr:match("\n%s*type%s+(%d+)") == tostring(pmu.type) then
-      local terms = {}
-      for field, value in attr:gmatch("(config%d?)[ }]+(0x%x+)") do
-        terms[#terms + 1] = field .. "=" .. value
-      end
-      return table.concat(terms, ",")
-    end
-  end
-  return nil
+  return perf_output.opened_terms(output, pmu.type)
 end
 
 return perf_tool

@@ -59,6 +59,9 @@ end
 ---@param alias perfbpf.event.Alias
 ---@return string? problem
 local function apply_alias(draft, alias)
+  if alias.problem then
+    return alias.problem
+  end
   local list, problem = terms.parse(alias.terms)
   for _, term in ipairs(list or {}) do
     if term.value == "?" then

@@ -4,6 +4,7 @@ local errno = require "perfbpf.util.errno"
 local generic = require "perfbpf.event.generic"
 local grammar = require "perfbpf.event.grammar"
 local modifiers = require "perfbpf.event.modifiers"
+local specs = require "perfbpf.event.spec"
 
 local resolve = {}
 
@@ -58,6 +59,19 @@ local function from_breakpoint(query)
   return { specs = { spec }, rest = rest }
 end
 
+--- "TYPE:CONFIG", the attr's own numbers.
+---@type perfbpf.event.Source
+local function from_numbers(query, context)
+  local written, rest = query.rest:match("^:(%w+)(.*)$")
+  local type, config = specs.number(query.name), specs.number(written or "")
+  if not type or not config or type >> 32 ~= 0 then
+    return nil
+  end
+  local spec = require("perfbpf.event.describe").spec_of(specs.attr(type, config), context)
+  spec.name = ""
+  return { specs = { spec }, rest = rest }
+end
+
 ---@type perfbpf.event.Source
 local function from_generic(query, context)
   local spec = generic.find(query.name, context)
@@ -100,7 +114,14 @@ end
 
 ---@type perfbpf.event.Source
 local function from_vendor(query, context)
-  return on_pmus(require("perfbpf.event.vendor").with_alias(query.name, context), query, context)
+  local placements = require("perfbpf.event.vendor").with_alias(query.name, context)
+  for _, placement in ipairs(placements) do
+    if placement.alias.problem then -- libpfm4 may yet know it
+      query.obstacle = { placement.alias.problem, errno.EPROTO }
+      return nil
+    end
+  end
+  return on_pmus(placements, query, context)
 end
 
 ---@type perfbpf.event.Source
@@ -119,7 +140,7 @@ local NAME_FIRST = {
   from_breakpoint, from_generic, from_pmu, from_alias, from_tracepoint, from_vendor, from_libpfm,
 }
 local TRACEPOINT_FIRST = {
-  from_breakpoint, from_tracepoint, from_generic, from_libpfm, from_alias, from_vendor,
+  from_breakpoint, from_numbers, from_tracepoint, from_generic, from_libpfm, from_alias, from_vendor,
 }
 local LIBPFM_ONLY = { from_libpfm }
 

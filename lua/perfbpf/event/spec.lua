@@ -12,7 +12,8 @@ local specs = {}
 ---@field attr perfbpf.Attr
 ---@field pmu? string
 ---@field cpus? integer[] the PMU's cpumask, or the CPUs of its core type
----@field per_socket? boolean it counts for a whole package, and cannot follow a task
+---@field is_core? boolean its PMU is a core type's
+---@field per_socket? boolean it counts for a whole socket, or other scope, and cannot follow a task
 
 ---@class perfbpf.event.Spec
 ---@field name string the key of its result
@@ -23,6 +24,11 @@ local specs = {}
 ---@field group? integer shared by the members of a group, whose leader comes first
 ---@field weak? boolean `:W`: the group may be split if it does not fit
 ---@field max_precise? boolean `:P`: the highest precise_ip that opens
+---@field stays_apart? boolean `:X`: it is not put in one group with other top-down events
+---@field cpus? integer[] from its `cpu=` terms
+---@field processor? perfbpf.event.Processor for the kinds "hardware" and "pmu"
+---@field on_one_core_type? boolean it counts only on whichever of several the kernel picks
+---@field serves? perfbpf.event.Spec the event that it was added to lead
 ---@field unit? string
 ---@field scale? number
 ---@field snapshot? boolean the value is a level, such as a temperature, and not a running total

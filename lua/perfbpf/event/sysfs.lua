@@ -12,7 +12,7 @@ local sysfs = {}
 ---@field type integer
 ---@field is_core boolean it has the CPU's own counters
 ---@field cpus? string the CPUs of its core type
----@field cpumask? string one CPU for each package that it covers
+---@field cpumask? string one CPU for each package, or other part, that it counts for
 ---@field listings table<string, table<string, string>>
 
 ---@class perfbpf.event.Alias
@@ -21,6 +21,7 @@ local sysfs = {}
 ---@field unit? string
 ---@field scale? number
 ---@field snapshot? boolean
+---@field problem? string why it cannot be used
 
 --- The terms that every PMU has: the attr's config words, whole.
 sysfs.WORDS = { config = true, config1 = true, config2 = true, config3 = true, config4 = true }
@@ -28,9 +29,40 @@ sysfs.WORDS = { config = true, config1 = true, config2 = true, config3 = true, c
 -- Files beside an alias that describe it, and are not aliases themselves.
 local ALIAS_PROPERTIES = { scale = true, unit = true, snapshot = true, ["per-pkg"] = true }
 
+--- The part of the machine that one counter of a PMU with a cpumask counts for.
+---@class perfbpf.event.Scope
+---@field noun string
+---@field file string under a CPU's directory; it reads the same for all the CPUs of one part
+
+local SOCKET = { noun = "socket", file = "topology/physical_package_id" }
+local CORE = { noun = "core", file = "topology/thread_siblings_list" }
+
+-- Nothing in sysfs says this, so it comes from the drivers.
+---@type table<string, perfbpf.event.Scope>
+local SCOPES = {
+  cstate_core = CORE, power_core = CORE,
+  cstate_module = { noun = "module", file = "topology/cluster_cpus_list" },
+  amd_l3 = { noun = "L3 cache", file = "cache/index3/shared_cpu_list" },
+}
+
 ---@return string
-local function devices()
-  return (os.getenv("SYSFS_PATH") or "/sys") .. "/bus/event_source/devices/"
+local function root()
+  return os.getenv("SYSFS_PATH") or "/sys"
+end
+
+---@param variant perfbpf.event.Variant one that is `per_socket`
+---@return perfbpf.event.Scope
+function sysfs.scope_of(variant)
+  return SCOPES[variant.pmu] or SOCKET
+end
+
+--- A key that is the same for the CPUs which share one counter.
+---@param scope perfbpf.event.Scope
+---@param cpu integer
+---@return string
+function sysfs.part_of(scope, cpu)
+  local path = ("/devices/system/cpu/cpu%d/%s"):format(cpu, scope.file)
+  return file.line(root() .. path) or file.line("/sys" .. path) or ""
 end
 
 --- Orders "box_2" before "box_10".
@@ -42,9 +74,9 @@ end
 
 ---@return perfbpf.event.Pmu[]
 local function read_all()
-  local root, pmus, keys = devices(), {}, {}
-  for _, name in ipairs(core.list_directory(root) or {}) do
-    local path = root .. name
+  local devices, pmus, keys = root() .. "/bus/event_source/devices/", {}, {}
+  for _, name in ipairs(core.list_directory(devices) or {}) do
+    local path = devices .. name
     local type, own_cpus = file.integer(path .. "/type"), file.line(path .. "/cpus")
     if type then
       local pmu = {
@@ -115,8 +147,7 @@ end
 ---@param pmu perfbpf.event.Pmu
 ---@return boolean
 function sysfs.takes_generic_events(pmu)
-  local major, minor = core.uname():match("(%d+)%.(%d+)")
-  return pmu.name:find("^cpu_") ~= nil or tonumber(major) * 1000 + tonumber(minor) >= 6006
+  return pmu.name:find("^cpu_") ~= nil or not require("perfbpf.util.linux").is_older_than("6.6")
 end
 
 ---@param pmu perfbpf.event.Pmu
@@ -126,8 +157,10 @@ function sysfs.variant(pmu, attr)
   local list = pmu.cpus or pmu.cpumask
   -- AMD's IBS and Arm's SPE may have a cpumask too, and yet they follow a task.
   local follows_tasks = pmu.is_core or pmu.name:find("^arm_spe") or pmu.name:find("^ibs_")
-  local per_socket = pmu.cpumask and not follows_tasks or nil
-  return { attr = attr, pmu = pmu.name, cpus = list and cpus.parse(list), per_socket = per_socket }
+  return {
+    attr = attr, pmu = pmu.name, cpus = list and cpus.parse(list), is_core = pmu.is_core,
+    per_socket = pmu.cpumask and not follows_tasks or nil,
+  }
 end
 
 --- The files of a PMU's "format" or "events" directory, by their folded names.

@@ -56,7 +56,7 @@ end
 local function number_field(field, largest)
   return function(spec, term)
     local value, problem = terms.number(term, largest)
-    if not term.value then
+    if not term.value and not field:find("^config") then
       return ("the term '%s' needs a value"):format(term.name)
     elseif value then
       specs.set(spec, field, value)
@@ -81,7 +81,7 @@ end
 -- Where perf's words differ from the kernel's.
 local BRANCH_NAMES = {
   u = "user", k = "kernel", any_ret = "any_return", ind_jmp = "ind_jump", stack = "call_stack",
-  save_type = "type_save", priv = "priv_save",
+  save_type = "type_save", priv = "priv_save", counter = "counters",
 }
 
 ---@type perfbpf.event.TermEffect
@@ -107,6 +107,32 @@ local function set_call_graph(spec, term)
     return "the term 'call-graph' takes fp, lbr or no; for DWARF unwinding, sample regs_user and "
       .. "stack_user through the attr's own fields"
   end
+  return nil
+end
+
+--- Each such term adds a CPU, a range of them, or those of a PMU.
+---@type perfbpf.event.TermEffect
+local function add_cpus(spec, term)
+  local cpus, written = require "perfbpf.util.cpus", term.value or ""
+  local pmu = require("perfbpf.event.processor").of().pmus[written]
+  local first, last = written:match("^(%d%d?%d?%d?)%-(%d%d?%d?%d?)$")
+  local is_range = first and tonumber(first) <= tonumber(last) or written:find("^%d%d?%d?%d?$")
+  local list = pmu and (pmu.cpus or pmu.cpumask) or is_range and written
+  if not list then
+    return "the term 'cpu' takes a CPU, a range such as 0-3, or a PMU that has CPUs, such as cpu_core"
+  end
+  spec.cpus = cpus.union(spec.cpus or {}, cpus.parse(list))
+  return nil
+end
+
+local AUX_ACTIONS = { ["start-paused"] = "aux_start_paused", pause = "aux_pause", resume = "aux_resume" }
+
+---@type perfbpf.event.TermEffect
+local function set_aux_action(spec, term)
+  if not AUX_ACTIONS[term.value] then
+    return "the term 'aux-action' takes start-paused, pause or resume"
+  end
+  specs.set(spec, AUX_ACTIONS[term.value], true)
   return nil
 end
 
@@ -136,6 +162,11 @@ terms.COMMON = {
   ["no-overwrite"] = flag_field("write_backward", false),
   ["branch-type"] = set_branch_type,
   ["call-graph"] = set_call_graph,
+  ["aux-action"] = set_aux_action,
+  cpu = add_cpus,
+  ["ratio-to-prev"] = function()
+    return "the term 'ratio-to-prev' is not supported; give each event its own period and acr_mask"
+  end,
   percore = refuse,
   nr = refuse,
   ["metric-id"] = refuse,

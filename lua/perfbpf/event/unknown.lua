@@ -111,8 +111,8 @@ local function missing_sources(name, context)
     return why_not or missing_libpfm_pmu(name)
   elseif not sysfs.core_types(context)[1] then
     reasons[1] = NO_COUNTERS
-  elseif not require("perfbpf.event.vendor").listing(context).is_installed then
-    reasons[1] = "perf is not installed (Debian: linux-perf)"
+  else
+    reasons[1] = require("perfbpf.event.vendor").listing(context).problem
   end
   reasons[#reasons + 1] = not has_libpfm and why_not or nil
   return reasons[1] and "vendors' names may be missing because " .. table.concat(reasons, ", and ")
@@ -180,7 +180,8 @@ end
 ---@return string message
 function unknown.explain(member, doubt, context)
   context.hints = context.hints + 1
-  local is_searched = context.hints <= MOST_SEARCHES and #member.head <= LONGEST_SEARCHED
+  local is_searched = not context.options.quiet and context.hints <= MOST_SEARCHES
+    and #member.head <= LONGEST_SEARCHED
   local parts = is_searched and advice(member, doubt, context) or { doubt }
   table.insert(parts, 1, "unknown event " .. check.describe(member.text))
   return table.concat(parts, "; ")

@@ -17,35 +17,46 @@ local function without_box_numbers(name)
   return (name:gsub("_?%d+%f[_\0]", ""))
 end
 
---- perf lists an uncore event under its first box only, and means them all, unless the table's
---- unit is that very box.
+--- perf lists an uncore event under one of its boxes or under their common name, and means them all,
+--- unless the table's unit is that very box.
 ---@param entry perfbpf.event.Listed
 ---@param pmu perfbpf.event.Pmu
 ---@return boolean
-local function belongs_to(entry, pmu)
-  local unit = entry.description:match("Unit: ([%w_]+)")
+function vendor.belongs_to(entry, pmu)
   if not entry.pmu or pmu.name == entry.pmu then
     return entry.pmu ~= nil
   elseif pmu.is_core then
     return entry.pmu == "default_core"
   end
   local family = without_box_numbers(entry.pmu)
-  return without_box_numbers(pmu.name) == family and not (unit == entry.pmu and unit ~= family)
+  return without_box_numbers(pmu.name) == family and not (entry.unit == entry.pmu and entry.unit ~= family)
 end
 
---- `perf list` prints only the low 32 bits of a value, and before 6.2 no encoding at all for an
---- event that has no description.
+--- The listed terms, if they can be trusted. Before 6.6 perf prints only the low 32 bits of a
+--- value, and before 6.2 no encoding for an event that has no description. 5.10 prints "(null)" for
+--- the names of its own terms, which for a core event can only be the period.
 ---@param entry perfbpf.event.Listed
 ---@param pmu perfbpf.event.Pmu
----@return boolean
-local function is_listed_whole(entry, pmu)
-  for term in (entry.terms or ""):gmatch("([^,=]+)=") do
-    local _, bits = sysfs.format(pmu, term)
-    if bits and #bits > 32 then
-      return false
-    end
+---@return string?
+local function listed_terms(entry, pmu)
+  local terms = entry.terms or ""
+  if pmu.is_core then
+    terms = terms:gsub("%(null%)=", "period=", 1)
   end
-  return entry.terms ~= nil
+  local says_which_event = false
+  for term in (terms .. ","):gmatch("([^,]*),") do
+    local name, written = term:match("^([%w_-]+)=(%w+)$")
+    local value = name and specs.number(written)
+    if not value then
+      return nil
+    end
+    local _, bits = sysfs.format(pmu, name)
+    if bits and #bits > 32 and value >> 32 == 0 then
+      return nil
+    end
+    says_which_event = says_which_event or bits ~= nil
+  end
+  return says_which_event and terms or nil
 end
 
 ---@param entry perfbpf.event.Listed
@@ -53,23 +64,26 @@ end
 ---@param context perfbpf.event.Context
 ---@return string?
 local function terms_of(entry, pmu, context)
-  if is_listed_whole(entry, pmu) then
-    return entry.terms
+  local terms = listed_terms(entry, pmu)
+  if not terms and entry.exact_terms == nil then
+    local opened = perf_tool.config_terms(entry.name, sysfs.find(entry.pmu, context) or pmu) or ""
+    entry.exact_terms = (opened:find("event=") or opened:find("config=")) and opened or false
   end
-  local listed_on = sysfs.find(entry.pmu, context) or pmu
-  entry.exact_terms = entry.exact_terms or perf_tool.config_terms(entry.name, listed_on)
-  return entry.exact_terms
+  return terms or entry.exact_terms or nil
 end
 
+--- An event that perf lists with no encoding that can be read gives an alias with a `problem`.
 ---@param pmu perfbpf.event.Pmu
 ---@param name string
 ---@param context perfbpf.event.Context
 ---@return perfbpf.event.Alias?
 function vendor.alias(pmu, name, context)
   for _, entry in ipairs(vendor.listing(context).by_name[specs.fold(name)] or {}) do
-    local terms = belongs_to(entry, pmu) and terms_of(entry, pmu, context)
-    if terms then
-      return { name = entry.name, terms = terms }
+    if vendor.belongs_to(entry, pmu) then
+      local terms = terms_of(entry, pmu, context)
+      local problem = not terms and ("perf lists it for %s, but in a form that is not understood; try "
+        .. "another version of perf, or give its code as %s/event=N,umask=N/"):format(pmu.name, pmu.name)
+      return { name = entry.name, terms = terms or "", problem = problem or nil }
     end
   end
   return nil

@@ -44,9 +44,6 @@ local SENTENCES = {
     .. "follows, so `lost` may be too low. read_format \"lost\" (Linux 6.0) makes it exact",
   derived = "a ring of %s was full, so `lost` comes from the event's count, and includes any sample "
     .. "that a BPF program held back. read_format \"lost\" (Linux 6.0) makes it exact",
-  throttled = "the kernel throttled %s, so samples are missing: it allows "
-    .. "kernel.perf_event_max_sample_rate (now %s) a second on each CPU. Sample less often, or raise "
-    .. "that sysctl",
   undecoded = "some records of %s are shorter than their layout or name no known event; they arrive "
     .. "as bytes in `raw`, and as false from reader:fields",
   late = "some records of %s reached their ring too late to be put in order; reader:stats().late "
@@ -80,6 +77,30 @@ local function lost_by(member)
       return entry.lost
     end
   end
+end
+
+---@param name string of the events
+---@return string
+function accounts.note_on_throttling(name)
+  local rate = require("perfbpf.util.file").line("/proc/sys/kernel/perf_event_max_sample_rate")
+  return ("the kernel throttled %s, so samples are missing: it allows kernel.perf_event_max_sample_rate "
+    .. "(now %s) a second on each CPU. Sample less often, or raise that sysctl"):format(name, rate or "unknown")
+end
+
+--- How often the kernel has paused the events of rings that may have no reader.
+---@param rings perfbpf.io.Ring[]
+---@param get_no_samples boolean then all that they lost was the two records of each pause
+---@return integer
+function accounts.throttles(rings, get_no_samples)
+  local seen, lost = 0, 0
+  for _, ring in ipairs(rings) do
+    local here = ring.native:throttles()
+    seen = seen + here
+    for _, member in ipairs(get_no_samples and here > 0 and ring.members or {}) do
+      lost = lost + (lost_by(member) or 0)
+    end
+  end
+  return seen + lost // 2
 end
 
 --- For a ring that ended full, when the kernel has not said what that cost.
@@ -190,8 +211,8 @@ function accounts.review(source, news, pending)
     note_loss(source)
   end
   if news & THROTTLED ~= 0 and not source.noted.throttled then
-    local path = "/proc/sys/kernel/perf_event_max_sample_rate"
-    note(source, "throttled", require("perfbpf.util.file").line(path) or "unknown")
+    source.noted.throttled = true
+    notes.add(source.notes, accounts.note_on_throttling(source.name))
   end
   if news & UNDECODED ~= 0 then
     note(source, "undecoded")

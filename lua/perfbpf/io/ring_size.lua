@@ -9,8 +9,15 @@ local KIB, MIB = 1 << 10, 1 << 20
 
 ring_size.MOST_PAGES = (1 << 30) // core.page_size()
 
+--- Sizes are chosen in bytes, as a page may have 4 KiB or 64.
+---@param bytes integer
+---@return integer
+function ring_size.pages_for(bytes)
+  return math.max(bytes // core.page_size(), 1)
+end
+
 --- The default never shrinks below this without a note.
-ring_size.FEWEST_DEFAULT_PAGES = 64
+ring_size.SMALL_BYTES = 256 * KIB
 
 -- What the kernel lets any user lock for each CPU.
 local MODEST_BYTES = 512 * KIB
@@ -39,14 +46,14 @@ function ring_size.default(ring_count, unbounded)
   while bytes > MODEST_BYTES and bytes * ring_count > GENEROUS_TOTAL do
     bytes = bytes // 2
   end
-  return math.max(bytes // core.page_size(), ring_size.FEWEST_DEFAULT_PAGES)
+  return ring_size.pages_for(bytes)
 end
 
 --- The bytes after which a ring wakes its reader. It is fixed before the ring's size is.
 ---@param pages integer? nil for the default
 ---@return integer
 function ring_size.watermark(pages)
-  local bytes = ring_size.round_up(pages or ring_size.FEWEST_DEFAULT_PAGES) * core.page_size()
+  local bytes = pages and ring_size.round_up(pages) * core.page_size() or ring_size.SMALL_BYTES
   return math.min(bytes // 4, LARGEST_WATERMARK)
 end
 

@@ -118,7 +118,7 @@ end
 ---@return true?, string?, integer?
 function Rings:map(options, list)
   local code = self:try_to_map()
-  local fewest = options.pages or ring_size.watermark() * 2 // core.page_size()
+  local fewest = options.pages or ring_size.pages_for(ring_size.watermark() * 2)
   while (code == errno.EPERM or code == errno.ENOMEM) and self.pages // 2 >= fewest do
     self.pages = self.pages // 2
     code = self:try_to_map()
@@ -128,7 +128,7 @@ function Rings:map(options, list)
   elseif options.pages and options.pages ~= self.pages then
     notes.add(list, ("a ring's size is a power of two, so pages = %d was rounded up to %d")
       :format(options.pages, self.pages))
-  elseif not options.pages and self.pages < ring_size.FEWEST_DEFAULT_PAGES then
+  elseif not options.pages and self.pages < ring_size.pages_for(ring_size.SMALL_BYTES) then
     return notes.fallback(list, options.strict, ("the rings for %s have only %d pages, to fit in %s")
       :format(self.name, self.pages, ring_size.limits()), errno.EPERM)
   end

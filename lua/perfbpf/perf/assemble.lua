@@ -1,5 +1,6 @@
 -- Opens everything that a set is made of: descriptors, rings, and counts that come from elsewhere.
 local core = require "perfbpf.native"
+local coverage = require "perfbpf.perf.coverage"
 local notes = require "perfbpf.util.notes"
 local opener = require "perfbpf.perf.opener"
 local plan = require "perfbpf.perf.plan"
@@ -16,14 +17,14 @@ local assemble = {}
 
 ---@class perfbpf.perf.Assembly
 ---@field specs perfbpf.event.Spec[] those that opened
----@field descriptors perfbpf.perf.Descriptor[]
----@field clocks perfbpf.perf.Descriptor[]
+---@field descriptors perfbpf.perf.Descriptor[] those of the specs
+---@field sources perfbpf.perf.Descriptor[] also the leaders and the clocks that were added for them
+---@field clock_of table<perfbpf.event.Spec, perfbpf.event.Spec>
 ---@field gauges table<perfbpf.event.Spec, perfbpf.perf.Gauge>
 ---@field rings table?
 ---@field settings perfbpf.perf.Settings
 ---@field notes string[]
 
-local SOFTWARE, DUMMY = 1, 9
 -- context-switches, cpu-migrations and cgroup-switches.
 local KERNEL_SOFTWARE = { [3] = true, [4] = true, [11] = true }
 -- These tracepoints fire with the registers of user space.
@@ -124,22 +125,6 @@ local function open_gauges(assembly, guard)
   return rest
 end
 
---- On some CPUs only, an event's enabled time also runs while its task is on the others. An event
---- that is never multiplexed tells how long the task was really there, which scaling needs.
----@param assembly perfbpf.perf.Assembly
----@return perfbpf.event.Spec?
-local function clock_for(assembly)
-  local target = assembly.settings.target
-  for _, descriptor in ipairs(target.cpus and plan.follows_tasks(target) and assembly.descriptors or {}) do
-    if plan.needs_counter(descriptor.spec) then
-      local attr = core.attr()
-      attr.type, attr.config, attr.exclude_kernel = SOFTWARE, DUMMY, true
-      attr.inherit = descriptor.attr.inherit
-      return require("perfbpf.event").from_attr(attr)
-    end
-  end
-end
-
 ---@param assembly perfbpf.perf.Assembly
 ---@param specs perfbpf.event.Spec[]
 ---@param guard perfbpf.Guard
@@ -150,16 +135,22 @@ local function open_descriptors(assembly, specs, guard)
     taken[#taken + 1] = plan.PROBES[spec.kind] and ("'%s' covers only the threads that exist now, "
       .. "as a probe cannot be inherited; pb.probe follows the rest"):format(spec.name) or nil
   end
-  local descriptors, message, code = opener.open(specs, settings, guard, taken)
-  assembly.descriptors = descriptors or {}
-  local clock = descriptors and clock_for(assembly)
-  if clock then
-    descriptors, message, code = opener.open({ clock }, settings, guard, taken)
-    assembly.clocks = descriptors or {}
-  end
-  if not descriptors then
+  local sources, message, code = opener.open(specs, settings, guard, taken)
+  if not sources then
     return nil, message, code
   end
+  for _, descriptor in ipairs(sources) do
+    assembly.descriptors[#assembly.descriptors + 1] = not descriptor.spec.serves and descriptor or nil
+  end
+  local clocks, clock_of = coverage.clocks(assembly.descriptors)
+  if clocks[1] then
+    local timing, reason, number = opener.open(clocks, settings, guard, taken)
+    if not timing then
+      return nil, reason, number
+    end
+    table.move(timing, 1, #timing, #sources + 1, sources)
+  end
+  assembly.sources, assembly.clock_of = sources, clock_of
   for _, sentence in ipairs(taken) do
     if settings.strict then
       return notes.fallback(assembly.notes, true, sentence)
@@ -176,6 +167,7 @@ local function gather_notes(assembly)
     if not (assembly.settings.failed or {})[spec] then
       opened[#opened + 1] = spec
       lists[#lists + 1] = spec.notes
+      lists[#lists + 1] = { coverage.note_on_core_types(spec, assembly.settings.target) }
       local told = assembly.gauges[spec] and assembly.gauges[spec].notes or {}
       lists[#lists + 1], is_told[told] = told, true
     end
@@ -200,7 +192,7 @@ end
 function assemble.open(specs, target, options, guard)
   local has_rings = options.rings ~= false and require("perfbpf.perf.sampling").wanted(specs)
   local assembly = {
-    specs = specs, descriptors = {}, clocks = {}, gauges = {}, notes = {},
+    specs = specs, descriptors = {}, sources = {}, clock_of = {}, gauges = {}, notes = {},
     settings = settle(specs, target, options, has_rings),
   }
   local done

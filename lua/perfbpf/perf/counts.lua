@@ -49,6 +49,22 @@ function counts.detail(spec, sum, parts, is_scaled)
   return (printable(sum))
 end
 
+---@param starved perfbpf.event.Spec[] enabled, but never on a counter
+---@return string
+function counts.note_on_starved(starved)
+  local subject, remedy = ("'%s'"):format(starved[1].name), "count fewer hardware events at once"
+  if #starved > 1 then
+    subject = ("%s and %d more"):format(subject, #starved - 1)
+  end
+  if starved[1].group then
+    remedy = "a group runs only when all of it fits, so split it, or " .. remedy
+  end
+  if require("perfbpf.perf.machine").sysctl("nmi_watchdog") == 1 then
+    remedy = remedy .. "; the NMI watchdog holds one counter, which `sysctl kernel.nmi_watchdog=0` frees"
+  end
+  return ("%s never ran, for want of free counters, and so there is no count: %s"):format(subject, remedy)
+end
+
 --- Makes a list of details print as a table, and answer to the events' names too.
 ---@param details perfbpf.Detail[]
 ---@param descriptors perfbpf.perf.Descriptor[]

@@ -1,6 +1,7 @@
 -- Finds the attr fields that the kernel objects to, by trying without them.
 local core = require "perfbpf.native"
 local handle = require "perfbpf.util.handle"
+local precision = require "perfbpf.perf.precision"
 
 local culprit = {}
 
@@ -126,17 +127,16 @@ local function eliminate(call, suspects, guard)
   return guilty
 end
 
----@param version string
----@return boolean
-local function kernel_is_older(version)
-  local major, minor = core.uname():match("(%d+)%.(%d+)")
-  local needed_major, needed_minor = version:match("(%d+)%.(%d+)")
-  return major * 1000 + minor < needed_major * 1000 + needed_minor
-end
-
 ---@param call perfbpf.perf.Call
 ---@return string
 local function explain_precision(call)
+  local processor = call.spec.processor
+  if call.attr.sample_period == 0 then
+    return "precise_ip (:p) is only for events that are sampled; leave it out, or give a sample_period"
+  elseif processor and processor.ibs and not precision.goes_to_ibs(call.spec, call.attr) then
+    return "on AMD only cycles, r076 and r0c1 can be precise (precise_ip, :p), as they go through IBS; "
+      .. "sample one of those or ibs_op//, or leave :p out"
+  end
   local level = call.attr.precise_ip - 1
   while level > 0 and not call.opens(function(attr) attr.precise_ip = level end) do
     level = level - 1
@@ -159,7 +159,7 @@ local function explain_fields(call, guilty)
     names[index] = suspect.name
   end
   local list, since = table.concat(names, ", "), SINCE[first.name]
-  if since and kernel_is_older(since) then
+  if since and require("perfbpf.util.linux").is_older_than(since) then
     return ("the attr field %s needs Linux %s, and this is %s; leave it out"):format(
       first.name, since, (core.uname()))
   elseif first.field == "precise_ip" then

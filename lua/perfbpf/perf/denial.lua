@@ -21,7 +21,10 @@ local LEVELS = {
   { level = 1, what = "sampling the kernel's branches",
     applies = function(call) return call.attr.branch_sample_type & BRANCH_KERNEL_OR_HV ~= 0 end },
   { level = 1, what = "counting on a PMU that cannot leave the kernel out",
-    applies = function(call) return call.spec.kind == "pmu" and not call.attr.exclude_kernel end },
+    applies = function(call)
+      local is_ibs = require("perfbpf.perf.precision").goes_to_ibs(call.spec, call.attr)
+      return (call.spec.kind == "pmu" or is_ibs) and not call.attr.exclude_kernel
+    end },
   { level = 1, what = "counting in the kernel", otherwise = "leave the kernel out (:u, exclude_kernel)",
     applies = function(call) return not call.attr.exclude_kernel end },
   { level = 2, what = "any use of perf events", applies = function(call)

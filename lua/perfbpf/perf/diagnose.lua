@@ -1,4 +1,5 @@
 -- Says why the kernel refused an event, and what to do about it.
+local companions = require "perfbpf.perf.companions"
 local core = require "perfbpf.native"
 local cpus = require "perfbpf.util.cpus"
 local errno = require "perfbpf.util.errno"
@@ -20,11 +21,13 @@ local diagnose = {}
 ---@field is_cgroup boolean
 ---@field is_too_big boolean the attr has a field that the kernel does not know
 ---@field needs_split boolean?
----@field opens fun(change?: fun(attr: perfbpf.Attr), how?: table): boolean tries it alone, changed
+---@field opens fun(change?: fun(attr: perfbpf.Attr), how?: table): boolean tries it changed, and
+--- with no group but the leader that it needs
 
 ---@alias perfbpf.perf.Rule fun(call: perfbpf.perf.Call): string|false|nil
 
 local PID_CGROUP = 4
+local IBS_PERIOD = 0xffff -- bits of config, which may stand in for sample_period
 local BREAK_ON_READ, BREAK_ON_EXECUTE = 1, 4
 
 ---@type table<integer, perfbpf.perf.Rule>
@@ -95,7 +98,41 @@ end
 ---@type perfbpf.perf.Rule
 local function by_socket(call)
   local variant = call.spec.variants[1]
-  return variant and variant.per_socket and (call.pid ~= -1 or call.is_cgroup) and plan.PER_SOCKET
+  return variant and variant.per_socket and (call.pid ~= -1 or call.is_cgroup)
+    and plan.cannot_follow(variant)
+end
+
+---@type perfbpf.perf.Rule
+local function by_companion(call)
+  local companion = companions.needed_by(call.spec, call.attr)
+  if companions.is_share_of_slots(call.spec, call.attr) and call.attr.sample_period ~= 0 then
+    return "a topdown-* event is a share of slots, and cannot be sampled; count it, or sample cycles"
+  elseif companion and (not call.group or call.errno == errno.ENODATA) and call.opens() then
+    return ("this CPU takes it only in a group that %s leads; open that first, or use pb.open or "
+      .. "attach_perf_event, which add it"):format(companion.name)
+  end
+end
+
+---@type perfbpf.perf.Rule
+local function by_ibs(call)
+  if not require("perfbpf.perf.precision").goes_to_ibs(call.spec, call.attr) then
+    return nil
+  end
+  local attr = call.attr
+  local function in_all_modes(changed)
+    changed.exclude_user, changed.exclude_kernel, changed.exclude_hv = false, false, false
+  end
+  local any_cpu = { pid = -1, cpu = cpus.online()[1], flags = 0 }
+  if attr.sample_period == 0 and attr.config & IBS_PERIOD == 0 then
+    return "AMD's IBS only samples; give a sample_period, or count another event"
+  elseif (attr.exclude_user or attr.exclude_kernel or attr.exclude_hv) and call.opens(in_all_modes) then
+    return "AMD's IBS, which takes its precise samples, tells modes apart only with the term swfilt "
+      .. "(Linux 6.14); leave out modifiers such as :u"
+  elseif require("perfbpf.util.linux").is_older_than("6.2") and (call.pid ~= -1 or call.is_cgroup)
+    and call.opens(in_all_modes, any_cpu) then
+    return "before Linux 6.2 AMD's IBS, which takes its precise samples, cannot follow a task or a "
+      .. 'cgroup; give the target { cpu = "all" }'
+  end
 end
 
 ---@type perfbpf.perf.Rule
@@ -107,6 +144,9 @@ local function by_group(call)
     return "only a group's leader may be pinned or exclusive; set that on the leader"
   elseif call.errno == errno.E2BIG then
     return "its group is too large to be read at once; split it into smaller groups"
+  elseif companions.is_share_of_slots(call.spec, call.attr) then
+    return "its group must be led by slots, which must not be sampled, and may hold each topdown-* "
+      .. "event once"
   elseif plan.needs_counter(call.spec) then
     return "its group is too large for the PMU's counters, or mixes PMUs; split it into smaller "
       .. "groups, or add :W to have that done when needed"
@@ -154,8 +194,8 @@ local function by_event(call)
 end
 
 local RULES = {
-  by_errno, by_probe, by_place, by_frequency, by_missing_pmu, by_socket, by_group, by_cgroup,
-  by_field, by_breakpoint, by_event,
+  by_errno, by_probe, by_place, by_frequency, by_missing_pmu, by_socket, by_companion, by_ibs,
+  by_group, by_cgroup, by_field, by_breakpoint, by_event,
 }
 
 ---@param call perfbpf.perf.Call
@@ -170,8 +210,13 @@ local function trial(call, flags)
       change(attr)
     end
     local is_own = how.pid == 0
-    local event = core.perf_event_open(attr, how.pid or call.pid, is_own and -1 or call.cpu, nil,
-      is_own and 0 or how.flags or flags)
+    local function open(what, leader)
+      return (core.perf_event_open(what, how.pid or call.pid, is_own and -1 or how.cpu or call.cpu, leader,
+        is_own and 0 or how.flags or flags))
+    end
+    local companion = companions.needed_by(call.spec, attr)
+    local leader <close> = companion and open(companions.attr_for(companion, attr))
+    local event = open(attr, leader)
     if event and how.guard then
       how.guard:hold(event)
     elseif event then

@@ -1,10 +1,10 @@
 -- Opens one descriptor, giving up what it can do without when the kernel will not have it.
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
+local precision = require "perfbpf.perf.precision"
 
 local fallbacks = {}
 
-local MOST_PRECISE = 3
 local FORMAT_LOST = 1 << 4
 local DENIED = { [errno.EACCES] = true, [errno.EPERM] = true }
 local UNSUPPORTED = { [errno.EINVAL] = true, [errno.EOPNOTSUPP] = true, [errno.ENOENT] = true }
@@ -48,21 +48,23 @@ local function leave_kernel_out(attr, spec)
     require("perfbpf.perf.machine").paranoid())
 end
 
----@param member perfbpf.perf.Member
+---@param spec perfbpf.event.Spec
 ---@param attr perfbpf.Attr
+---@param levels integer[]
 ---@param ... any the other arguments of the system call
 ---@return perfbpf.core.Event? event
 ---@return integer? errno
-local function open_most_precise(member, attr, ...)
-  local event, _, code
-  for level = MOST_PRECISE, 0, -1 do
-    attr.precise_ip = member.spec.max_precise and level or attr.precise_ip
-    event, _, code = core.perf_event_open(attr, ...)
-    if event or not (member.spec.max_precise and UNSUPPORTED[code]) then
+---@return perfbpf.Attr tried the last
+local function open_most_precise(spec, attr, levels, ...)
+  local event, _, code, tried
+  for _, level in ipairs(levels) do
+    tried = precision.at_level(spec, attr, level)
+    event, _, code = core.perf_event_open(tried, ...)
+    if event or not UNSUPPORTED[code] then
       break
     end
   end
-  return event, code
+  return event, code, tried
 end
 
 --- On success `member.attr` is what opened, ready for the member's other descriptors.
@@ -73,22 +75,23 @@ end
 ---@return integer? errno
 ---@return perfbpf.Attr? refused the attr that the errno is about
 function fallbacks.open(member, notes, ...)
-  local attr, taken, denial = member.attr:clone(), {}, nil
-  local event, code = open_most_precise(member, attr, ...)
+  local spec, attr, denial = member.spec, member.attr:clone(), nil
+  local levels, imprecision = precision.levels(spec, attr)
+  local taken = { imprecision }
+  local event, code, tried = open_most_precise(spec, attr, levels, ...)
   while not event do
-    local note = DENIED[code] and leave_kernel_out(attr, member.spec)
-      or code == errno.EINVAL and drop_newest(attr)
+    local note = DENIED[code] and leave_kernel_out(attr, spec) or code == errno.EINVAL and drop_newest(attr)
     if not note then
       -- Such PMUs refuse every exclude_* bit, which says nothing about why we were denied.
-      if denial and member.spec.kind == "pmu" and UNSUPPORTED[code] then
+      if denial and (spec.kind == "pmu" or precision.goes_to_ibs(spec, tried)) and UNSUPPORTED[code] then
         return nil, denial, member.attr
       end
-      return nil, code, attr
+      return nil, code, tried
     end
     taken[#taken + 1], denial = note, denial or DENIED[code] and code
-    event, code = open_most_precise(member, attr, ...)
+    event, code, tried = open_most_precise(spec, attr, levels, ...)
   end
-  member.attr = attr
+  member.attr = tried
   table.move(taken, 1, #taken, #notes + 1, notes)
   return event
 end

@@ -59,7 +59,7 @@ end
 ---@param name string
 ---@return string? reason
 local function probe_pmu(name)
-  if not core.stat("/sys/bus/event_source/devices/" .. name) then
+  if not machine.processor().pmus[name] then
     return ("this kernel has no %s PMU; it takes CONFIG_%s_EVENTS"):format(name, name:upper())
   elseif not machine.is_capable(name == "uprobe" and "sys_admin" or "perfmon") then
     return "probes need root or CAP_SYS_ADMIN (for kprobes CAP_PERFMON will do)"
@@ -76,6 +76,46 @@ local function load_program()
   return not loaded and message or nil
 end
 
+--- AMD's IBS may refuse to leave the kernel out, or to follow a task, so each way is tried.
+---@param found perfbpf.Features
+---@return string? reason
+local function sample_precisely(found)
+  local processor = machine.processor()
+  if not found.hardware_counters then
+    return "it needs hardware counters"
+  elseif processor.is_arm then
+    return require("perfbpf.perf.precision").NONE_ON_ARM
+  end
+  for _, way in ipairs { { "cycles:uP" }, { "cycles:P" }, { "cycles:P", { cpu = found.cpus[1] } } } do
+    try({ way[1], sample_period = 1 << 24 }, way[2], function(set)
+      found.precise_level = set.descriptors[1].attr.precise_ip
+    end)
+    if found.precise_level > 0 then
+      return nil
+    end
+  end
+  if processor.ibs then
+    return try({ "cycles:p", sample_period = 1 << 24 })
+  end
+  return "this CPU has no precise level, as in most virtual machines; leave :p out"
+end
+
+---@param found perfbpf.Features
+---@return string? reason
+local function read_in_user_space(found)
+  local processor = machine.processor()
+  if not found.hardware_counters then
+    return "it needs hardware counters"
+  elseif processor.is_arm and processor.cores[2] then
+    return "on Arm it needs all cores to be of one type"
+  end
+  local switch = processor.is_arm and "/proc/sys/kernel/perf_user_access (Linux 5.17)"
+    or "/sys/bus/event_source/devices/cpu*/rdpmc"
+  return try("cycles:u", nil, function(set)
+    return not set.user_reads and "the kernel does not allow it; write 1 to " .. switch or nil
+  end)
+end
+
 local BREAKPOINT_ADDRESS = 0x10000
 
 --- Each gives the reason why its feature is missing, or nothing.
@@ -86,22 +126,8 @@ local CHECKS = {
   { "cpu_wide", function(found) return try("page-faults:u", { cpu = found.cpus[1] }) end },
   { "cgroups", function() return try("page-faults:u", { cgroup = "/" }) end },
   { "hardware_counters", function() return try("cycles:u") end },
-  { "precise_sampling", function(found)
-    return not found.hardware_counters and "it needs hardware counters"
-      or try({ "cycles:uP", sample_period = 1 << 24 }, nil, function(set)
-        found.precise_level = set.descriptors[1].attr.precise_ip
-        return found.precise_level == 0
-          and "this CPU has no precise level, as in most virtual machines; leave :p out" or nil
-      end)
-  end },
-  { "user_reads", function(found)
-    return not found.hardware_counters and "it needs hardware counters"
-      or try("cycles:u", nil, function(set)
-        return not set.user_reads and "the kernel does not allow it; write 1 to " .. (
-          found.machine == "aarch64" and "/proc/sys/kernel/perf_user_access (Linux 5.17)"
-          or "/sys/bus/event_source/devices/cpu/rdpmc") or nil
-      end)
-  end },
+  { "precise_sampling", sample_precisely },
+  { "user_reads", read_in_user_space },
   { "breakpoints", function() return try(("mem:0x%x/8:w:u"):format(BREAKPOINT_ADDRESS)) end },
   { "tracepoints", function() return try("sched:sched_process_fork:u") end },
   { "uprobes", function() return probe_pmu("uprobe") end },
@@ -140,8 +166,8 @@ function features.features()
   local kernel, architecture = core.uname()
   local found = {
     kernel = kernel, machine = architecture, cpus = cpus.online(), paranoid = machine.paranoid(),
-    privileged = machine.is_capable("perfmon"), pmus = machine.pmus(), precise_level = 0,
-    reasons = {},
+    privileged = machine.is_capable("perfmon"), precise_level = 0, reasons = {},
+    pmus = require("perfbpf.util.suggest").keys(machine.processor().pmus),
   }
   for _, entry in ipairs(CHECKS) do
     local reason = entry[2](found)

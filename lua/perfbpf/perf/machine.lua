@@ -1,10 +1,8 @@
 -- Facts about this machine and this user that decide what may be opened.
-local core = require "perfbpf.native"
 local file = require "perfbpf.util.file"
 
 local machine = {}
 
-local DEVICES = "/sys/bus/event_source/devices/"
 local CAPABILITIES = { sys_ptrace = 19, sys_admin = 21, perfmon = 38, bpf = 39 }
 
 ---@param name string under /proc/sys/kernel
@@ -54,32 +52,30 @@ function machine.is_virtual()
     or (file.read("/proc/cpuinfo") or ""):find(" hypervisor[ \n]") ~= nil
 end
 
---- The names of the running kernel's PMUs, sorted.
----@return string[] all
----@return string[] cores those that have the CPU's own counters
-function machine.pmus()
-  local all, cores = core.list_directory(DEVICES) or {}, {}
-  table.sort(all)
-  for _, name in ipairs(all) do
-    cores[#cores + 1] = (name == "cpu" or core.stat(DEVICES .. name .. "/cpus")) and name or nil
-  end
-  return all, cores
+---@return perfbpf.event.Processor
+function machine.processor()
+  return require("perfbpf.event.processor").of()
 end
 
 ---@param type integer
 ---@return string? name
 function machine.pmu_of_type(type)
-  for _, name in ipairs((machine.pmus())) do
-    if file.integer(DEVICES .. name .. "/type") == type then
+  for name, pmu in pairs(machine.processor().pmus) do
+    if pmu.type == type then
       return name
     end
   end
 end
 
+---@return boolean
+function machine.has_counters()
+  return machine.processor().cores[1] ~= nil
+end
+
 --- Why there are no hardware events; nil if there is a PMU for them.
 ---@return string?
 function machine.missing_pmu()
-  if select(2, machine.pmus())[1] then
+  if machine.has_counters() then
     return nil
   end
   local instead = "or use software events such as cpu-clock and page-faults"

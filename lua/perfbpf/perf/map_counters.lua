@@ -5,6 +5,7 @@ local cpus = require "perfbpf.util.cpus"
 local errno = require "perfbpf.util.errno"
 local event = require "perfbpf.event"
 local notes = require "perfbpf.util.notes"
+local scope_of = require("perfbpf.event.sysfs").scope_of
 local targets = require "perfbpf.perf.target"
 
 local map_counters = {}
@@ -70,8 +71,9 @@ function map_counters.open(given, target, options)
     for index, descriptor in ipairs(set.descriptors) do
       owners[index] = descriptor.cpu
     end
-    notes.add(set.notes, ("'%s' counts for a whole socket, and a program can read it only while it "
-      .. "runs on the CPU that owns it: %s"):format(spec.name, cpus.format(owners)))
+    notes.add(set.notes, ("'%s' counts for a whole %s, and a program can read it only while it "
+      .. "runs on the CPU that owns it: %s"):format(spec.name, scope_of(spec.variants[1]).noun,
+      cpus.format(owners)))
   end
   return set, slots_of(set)
 end
@@ -85,10 +87,10 @@ end
 function map_counters.open_on_cpu(given, cpu)
   local set, slots, code = map_counters.open(given, { cpu = cpu })
   if set and not slots[cpu] then
-    local owner = set.descriptors[1].cpu
+    local owner = set.descriptors[1]
     set:close()
-    return nil, ("cannot put '%s' in slot %d: it counts for a whole socket, and only CPU %d can read "
-      .. "it; use that slot"):format(set.names[1], cpu, owner), errno.EINVAL
+    return nil, ("cannot put '%s' in slot %d: it counts for a whole %s, and only CPU %d can read "
+      .. "it; use that slot"):format(set.names[1], cpu, scope_of(owner.variant).noun, owner.cpu), errno.EINVAL
   end
   return set, slots, code
 end

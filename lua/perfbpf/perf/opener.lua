@@ -15,6 +15,7 @@ local opener = {}
 ---@field variant perfbpf.event.Variant
 ---@field cpu integer -1 for any
 ---@field tid integer -1 for all
+---@field lane perfbpf.perf.Lane? unless it was opened elsewhere
 ---@field leader perfbpf.perf.Descriptor? unless it leads its group
 ---@field position integer? among the values of its reads, if it was opened elsewhere
 
@@ -78,7 +79,7 @@ local function open_member(opening, member, tid, cpu, leader)
   ---@cast code -nil
   local explain = require("perfbpf.perf.diagnose").explain
   local message, needs_split = explain(spec, refused, pid, cpu, group, code, flags)
-  local culprit = not AFFECTS_ALL[code] and spec or nil
+  local culprit = not AFFECTS_ALL[code] and (spec.serves or spec) or nil
   return nil, { spec = culprit, message = message, errno = code, needs_split = needs_split }
 end
 
@@ -97,7 +98,7 @@ local function open_place(opening, lane, tid, cpu, opened)
       close_beyond(opened, before)
       return failure
     end
-    opened[#opened + 1] = descriptor
+    opened[#opened + 1], descriptor.lane = descriptor, lane
   end
   if opening.is_running and #lane.members > 1
     and select(3, opened[before + 1].event:read()) == errno.ECHILD then
@@ -107,6 +108,26 @@ local function open_place(opening, lane, tid, cpu, opened)
     failure.needs_split = true
     return failure
   end
+end
+
+--- Arm's driver checks a group's size without its leader, if that is disabled and waits for no exec.
+--- A group that is one too large would open and never run, so we try one whose leader does wait.
+---@param opening perfbpf.perf.Opening
+---@param lane perfbpf.perf.Lane
+---@param tid integer
+---@return perfbpf.perf.Failure?
+local function check_size_on_arm(opening, lane, tid)
+  local leader = lane.members[1]
+  local is_arm = leader.spec.processor and leader.spec.processor.is_arm
+  if not is_arm or #lane.members == 1 or leader.attr.enable_on_exec then
+    return nil
+  end
+  local members, opened = table.move(lane.members, 1, #lane.members, 1, {}), {}
+  members[1] = { spec = leader.spec, variant = leader.variant, attr = leader.attr:clone() }
+  members[1].attr.enable_on_exec, members[1].attr.remove_on_exec = true, false
+  local failure = open_place(opening, { members = members, cpus = lane.cpus }, tid, lane.cpus[1], opened)
+  close_beyond(opened, 0)
+  return failure and failure.errno == errno.EINVAL and failure or nil
 end
 
 --- A fork in the midst of opening a group leaves the child a part of it, and may fail the rest.
@@ -176,6 +197,12 @@ local function open_lanes(opening, lanes)
   -- Closing the last event on a tracepoint takes a tenth of a second, so the first attempt's stay.
   local keepers <close> = handle.guard()
   local tids, deadline = list_threads(opening), core.now() + LONGEST_RACE_NS
+  for _, lane in ipairs(lanes) do
+    local failure = check_size_on_arm(opening, lane, tids[1])
+    if failure then
+      return nil, failure
+    end
+  end
   for attempt = 1, MOST_RACES do
     local opened, failure = open_threads(opening, lanes, tids)
     local now_running = list_threads(opening)

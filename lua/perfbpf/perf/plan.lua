@@ -1,5 +1,5 @@
 -- Decides which descriptors a set needs: what goes in a group, with which attr, on which CPUs.
-local core = require "perfbpf.native"
+local companions = require "perfbpf.perf.companions"
 local cpus = require "perfbpf.util.cpus"
 local errno = require "perfbpf.util.errno"
 local file = require "perfbpf.util.file"
@@ -27,6 +27,7 @@ local plan = {}
 ---@class perfbpf.perf.Lane
 ---@field members perfbpf.perf.Member[] the leader first
 ---@field cpus integer[] { -1 } for any
+---@field reach integer[]? where a task is counted, if the group takes counters and follows tasks
 
 plan.PROBES = { uprobe = true, uretprobe = true, kprobe = true, kretprobe = true, usdt = true }
 
@@ -64,9 +65,9 @@ end
 ---@param specs perfbpf.event.Spec[]
 ---@return perfbpf.event.Spec[][]
 function plan.groups(specs)
-  local groups, by_number = {}, {}
+  local groups, by_number, pooled = {}, {}, {}
   for _, spec in ipairs(specs) do
-    local key = spec.group or spec
+    local key = spec.group or companions.pool_of(spec, pooled) or spec
     if not by_number[key] then
       by_number[key] = {}
       groups[#groups + 1] = by_number[key]
@@ -98,9 +99,12 @@ local function variant_in_lane(spec, widest, lane)
   return not shares_a_pmu and spec.variants[is_everywhere and 1 or lane] or nil
 end
 
+--- Where core types differ, a thread that moves in the midst of a read would use the wrong PMU.
+---@param spec perfbpf.event.Spec
 ---@return boolean
-local function arm_allows_user_reads()
-  return select(2, core.uname()) == "aarch64"
+local function arm_allows_user_reads(spec)
+  local processor = spec.processor
+  return processor ~= nil and processor.is_arm and #processor.cores == 1
     and file.integer("/proc/sys/kernel/perf_user_access") == 1
 end
 
@@ -110,7 +114,9 @@ local function complete_attrs(members, settings)
   local leader = members[1].attr
   for index, member in ipairs(members) do
     local attr = member.attr
-    attr.read_format = attr.read_format | TIMES | (#members > 1 and GROUP or 0)
+    -- A group that the script did not ask for must not change what its samples hold.
+    local reads_group = #members > 1 and (index == 1 or member.spec.group ~= nil)
+    attr.read_format = attr.read_format | TIMES | (reads_group and GROUP or 0)
     attr.inherit = plan.inherits(member.spec, settings)
     attr.disabled = index == 1
     attr.enable_on_exec = index == 1 and (settings.at_exec or attr.enable_on_exec)
@@ -119,73 +125,78 @@ local function complete_attrs(members, settings)
       leader.exclusive, attr.exclusive = leader.exclusive or attr.exclusive, false
     end
     if settings.user_reads and member.spec.kind == "hardware" and attr.config1 == 0
-      and not attr.inherit and arm_allows_user_reads() then
+      and not attr.inherit and arm_allows_user_reads(member.spec) then
       attr.config1 = ARM_USER_READS
     end
   end
 end
 
----@param list integer[]
----@param allowed integer[]
----@return integer[]
-local function common(list, allowed)
-  local is_allowed, both = {}, {}
-  for _, cpu in ipairs(allowed) do
-    is_allowed[cpu] = true
-  end
-  for _, cpu in ipairs(list) do
-    both[#both + 1] = is_allowed[cpu] and cpu or nil
-  end
-  return both
-end
-
----@param cpu integer
----@return integer
-local function package_of(cpu)
-  local path = "/sys/devices/system/cpu/cpu%d/topology/physical_package_id"
-  return file.integer(path:format(cpu)) or 0
-end
-
---- The CPUs that read a per-socket PMU for the packages of the chosen ones.
+--- The CPUs that read a PMU for the sockets, or other parts, which hold the chosen CPUs.
 ---@param member perfbpf.perf.Member
+---@param chosen integer[]?
 ---@param settings perfbpf.perf.Settings
 ---@return integer[]
-local function socket_owners(member, settings)
-  local mask, chosen = member.variant.cpus or {}, settings.target.cpus
+local function owners_of(member, chosen, settings)
+  local mask, sysfs = member.variant.cpus or {}, require "perfbpf.event.sysfs"
   if not chosen then
     return mask
   end
-  local packages, owners = {}, {}
+  local scope, is_wanted = sysfs.scope_of(member.variant), {}
   for _, cpu in ipairs(chosen) do
-    packages[package_of(cpu)] = true
+    is_wanted[sysfs.part_of(scope, cpu)] = true
   end
-  for _, cpu in ipairs(mask) do
-    owners[#owners + 1] = packages[package_of(cpu)] and cpu or nil
+  local function in_wanted_parts(list)
+    local found = {}
+    for _, cpu in ipairs(list) do
+      found[#found + 1] = is_wanted[sysfs.part_of(scope, cpu)] and cpu or nil
+    end
+    return found
   end
-  table.insert(settings.notes, ("'%s' counts for whole sockets, not only for %s"):format(
-    member.spec.name, targets.describe(settings.target)))
-  return owners
+  if #in_wanted_parts(cpus.online()) > #chosen then
+    table.insert(settings.notes, ("'%s' counts for whole %ss, not only for CPU%s %s"):format(
+      member.spec.name, scope.noun, #chosen == 1 and "" or "s", cpus.format(chosen)))
+  end
+  return in_wanted_parts(mask)
+end
+
+--- The CPUs that the target and the events' `cpu=` terms leave; nil if neither names any.
+---@param members perfbpf.perf.Member[]
+---@param target perfbpf.perf.Target
+---@return integer[]?
+local function chosen_cpus(members, target)
+  local chosen = target.cpus
+  for _, member in ipairs(members) do
+    if member.spec.cpus then
+      chosen = cpus.common(chosen or cpus.online(), member.spec.cpus)
+    end
+  end
+  return chosen
 end
 
 ---@param members perfbpf.perf.Member[]
 ---@param settings perfbpf.perf.Settings
----@return integer[]? cpus
----@return perfbpf.event.Spec? misfit a per-socket event, if the target cannot have one
-local function lane_cpus(members, settings)
-  local target, bound = settings.target, nil
+---@return perfbpf.perf.Lane? lane
+---@return perfbpf.perf.Member? misfit a per-socket event, if the target cannot have one
+local function place_lane(members, settings)
+  local target, chosen = settings.target, chosen_cpus(members, settings.target)
+  local bound, takes_counters = nil, false
   for _, member in ipairs(members) do
     if member.variant.per_socket and target.kind ~= "cpus" then
-      return nil, member.spec
+      return nil, member
     elseif member.variant.per_socket then
-      return socket_owners(member, settings)
+      return { members = members, cpus = owners_of(member, chosen, settings) }
     end
-    bound = bound or member.variant.cpus
+    bound = bound or member.variant.cpus and member.variant
+    takes_counters = takes_counters or plan.needs_counter(member.spec)
   end
-  if plan.follows_tasks(target) and not (settings.per_cpu or target.cpus) then
-    return ANY_CPU
+  local lane = { members = members, cpus = ANY_CPU }
+  if chosen or settings.per_cpu or not plan.follows_tasks(target) then
+    lane.cpus = cpus.common(chosen or cpus.online(), bound and bound.cpus)
   end
-  local wanted = target.cpus or cpus.online()
-  return bound and common(wanted, bound) or wanted
+  if takes_counters and plan.follows_tasks(target) then
+    lane.reach = cpus.common(chosen or cpus.online(), bound and bound.is_core and bound.cpus or nil)
+  end
+  return lane
 end
 
 ---@class perfbpf.perf.Failure
@@ -202,8 +213,13 @@ function plan.failure(spec, cause, code)
   return { spec = spec, message = ("cannot open '%s': %s"):format(spec.name, cause), errno = code }
 end
 
-plan.PER_SOCKET = "its PMU counts for a whole socket, and cannot follow a task or a cgroup; "
-  .. 'give the target { cpu = "all" }'
+--- Why a per-socket event refuses a task.
+---@param variant perfbpf.event.Variant
+---@return string
+function plan.cannot_follow(variant)
+  return ('its PMU counts for a whole %s, and cannot follow a task or a cgroup; give the target '
+    .. '{ cpu = "all" }'):format(require("perfbpf.event.sysfs").scope_of(variant).noun)
+end
 
 ---@param group perfbpf.event.Spec[]
 ---@param lanes perfbpf.perf.Lane[]
@@ -219,7 +235,7 @@ local function find_homeless(group, lanes, target)
   for _, spec in ipairs(group) do
     if not placed[spec] then
       local cause = ("it exists only on CPUs %s, and the target is %s; choose among those"):format(
-        cpus.format(spec.variants[1].cpus or {}), targets.describe(target))
+        cpus.format(spec.cpus or spec.variants[1].cpus or {}), targets.describe(target))
       return plan.failure(spec, cause, errno.ENODEV)
     end
   end
@@ -240,12 +256,14 @@ function plan.lanes(group, settings)
       local variant = variant_in_lane(spec, widest, index)
       members[#members + 1] = variant and { spec = spec, variant = variant, attr = variant.attr:clone() }
     end
-    local places, misfit = lane_cpus(members, settings)
-    if not places then
-      return nil, plan.failure(assert(misfit), plan.PER_SOCKET, errno.EINVAL)
+    companions.arrange(members)
+    local lane, misfit = place_lane(members, settings)
+    if not lane then
+      ---@cast misfit -nil
+      return nil, plan.failure(misfit.spec, plan.cannot_follow(misfit.variant), errno.EINVAL)
     end
     complete_attrs(members, settings)
-    lanes[#lanes + 1] = #places > 0 and { members = members, cpus = places } or nil
+    lanes[#lanes + 1] = #lane.cpus > 0 and lane or nil
   end
   local failure = find_homeless(group, lanes, settings.target)
   return not failure and lanes or nil, failure

@@ -139,7 +139,16 @@ end
 function Event:set_bpf(program)
   local has_descriptor = type(program) == "table" and type(program.fileno) == "function"
   local fd = has_descriptor and (program --[[@as perfbpf.Program]]):fileno() or program
-  return check_open(self).event:set_bpf(fd --[[@as integer]])
+  local attached, message, code = check_open(self).event:set_bpf(fd --[[@as integer]])
+  local spec = attached and require("perfbpf.event").from_attr(self.attr)
+  local batches = spec and require("perfbpf.perf.precision").note_on_batches(spec)
+  if batches then
+    require("perfbpf.util.notes").add(self.notes, batches)
+  end
+  if not attached then
+    return nil, message, code
+  end
+  return true
 end
 
 --- Pauses or resumes writing to its ring; records that arrive meanwhile count as lost.
@@ -246,7 +255,7 @@ function raw_event.open(attr, pid, cpu, group, flags)
     return nil, explain(spec, own, pid, cpu, leader and leader.event, reason, bits), reason
   end
   local self = setmetatable({
-    event = event, attr = own, pid = pid, cpu = cpu, leader = leader,
+    event = event, attr = own, pid = pid, cpu = cpu, leader = leader, notes = {},
     inputs = setmetatable({}, { __mode = "k" }),
   }, Event)
   redirect(self, bits & FLAGS.fd_output ~= 0 and leader or nil)

@@ -53,12 +53,15 @@ end
 
 ---@param spec perfbpf.event.Spec
 ---@param attr perfbpf.Attr
----@param options { overwrite: boolean? }
+---@param options { overwrite: boolean?, only_throttles: boolean? }
 local function prepare_writer(spec, attr, options)
   attr.sample_type = attr.sample_type | usual_fields(spec, attr)
     | SAMPLE.identifier | SAMPLE.time | SAMPLE.cpu
   attr.sample_id_all = true
-  attr.read_format = attr.read_format | FORMAT.lost | (spec.group and FORMAT.id or 0)
+  -- Where no samples are written, an old kernel's lack of `lost` is not worth a fallback.
+  if not (options.only_throttles and require("perfbpf.util.linux").is_older_than("6.0")) then
+    attr.read_format = attr.read_format | FORMAT.lost | (spec.group and FORMAT.id or 0)
+  end
   attr.write_backward = attr.write_backward or options.overwrite == true
   -- Without `mmap` the kernel does not look for events that have `mmap2`.
   attr.mmap = attr.mmap or attr.mmap2
@@ -71,7 +74,7 @@ end
 --- Adds what a reader needs to each variant's attr. Events that only count get just the clock, which
 --- the members of a group must agree on.
 ---@param specs perfbpf.event.Spec[]
----@param options? { pages: integer?, overwrite: boolean? }
+---@param options? { pages: integer?, overwrite: boolean?, only_throttles: boolean? }
 ---@return true
 function sampling.prepare(specs, options)
   for _, spec in ipairs(specs) do

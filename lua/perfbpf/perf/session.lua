@@ -1,4 +1,4 @@
--- Drives one measurement from start to end, for pb.stat, pb.funcstat and pb.profile.
+-- Drives one measurement from start to end, for the calls that run to the end.
 local check = require "perfbpf.util.check"
 local children = require "perfbpf.perf.child"
 local command = require "perfbpf.perf.command"
@@ -241,6 +241,34 @@ local function add_outcome(result, child)
   if child.user_time then
     result.user_time, result.system_time = child.user_time / 1e9, child.system_time / 1e9
   end
+end
+
+--- Whether what stands in the place of the events is a target.
+---@param value any
+---@param is_last boolean no argument follows it
+---@return boolean
+local function is_target(value, is_last)
+  if type(value) == "function" or value == "self" or children.is_child(value) then
+    return true
+  elseif type(value) ~= "table" or getmetatable(value) or value[1] or value.type or value.config then
+    return false
+  end
+  -- With a misspelt key it is still meant as a target, and gets the message for one.
+  return is_last or pick(value, RULES) ~= nil
+end
+
+--- The events may be left out, and are then nil.
+---@param events any
+---@param target any
+---@param options any
+---@return any events
+---@return any target
+---@return any options
+function session.arguments(events, target, options)
+  if options == nil and is_target(events, target == nil) then
+    return nil, events, target
+  end
+  return events, target, options
 end
 
 --- Calls `open` with the target, before a command has started. Then come `start`, the run itself,

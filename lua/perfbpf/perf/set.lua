@@ -4,6 +4,7 @@ local check = require "perfbpf.util.check"
 local errno = require "perfbpf.util.errno"
 local event = require "perfbpf.event"
 local handle = require "perfbpf.util.handle"
+local notes = require "perfbpf.util.notes"
 local tally = require "perfbpf.perf.tally"
 local targets = require "perfbpf.perf.target"
 
@@ -24,6 +25,7 @@ local targets = require "perfbpf.perf.target"
 ---@field package settings perfbpf.perf.Settings
 ---@field package is_enabled boolean?
 ---@field package is_frozen boolean?
+---@field package is_explained table<perfbpf.event.Spec, boolean> the missing counts that have a note
 ---@field package owned table[]
 local Set = {}
 local check_open = handle.define(Set, "set")
@@ -65,6 +67,24 @@ local OPTIONS = {
   user_reads = "boolean",
 }
 
+--- Leaves a note on the events that have no count because they never got a counter.
+---@param self perfbpf.Set
+local function explain_missing_counts(self)
+  local sums, taken, starved = not self.closed and self.counter:details(), 0, {}
+  for _, spec in ipairs(sums and self.specs or {}) do
+    if not self.gauges[spec] then
+      taken = taken + 1
+      local has_waited = sums[taken].time_enabled > 0 or spec.attr.pinned
+      if not sums[taken].count and has_waited and not self.is_explained[spec] then
+        starved[#starved + 1], self.is_explained[spec] = spec, true
+      end
+    end
+  end
+  if starved[1] then
+    notes.add(self.notes, require("perfbpf.perf.counts").note_on_starved(starved))
+  end
+end
+
 --- Every event's count, from the C counter's values and the gauges.
 ---@param self perfbpf.Set
 ---@param baselines table<perfbpf.event.Spec, integer>
@@ -73,7 +93,7 @@ local OPTIONS = {
 ---@return string? message
 ---@return integer? errno
 local function merge(self, baselines, ...)
-  local values, counts, taken = { ... }, {}, 0
+  local values, counts, taken, is_whole = { ... }, {}, 0, true
   if type(values[2]) == "string" then
     return ...
   end
@@ -81,6 +101,10 @@ local function merge(self, baselines, ...)
     local gauge = self.gauges[spec]
     taken = gauge and taken or taken + 1
     counts[index] = gauge and gauge:read() - (baselines[spec] or 0) or values[taken]
+    is_whole = is_whole and counts[index] ~= nil
+  end
+  if not is_whole then
+    explain_missing_counts(self)
   end
   return counts
 end
@@ -137,12 +161,16 @@ function Set:details()
   if not sums then
     return nil, message, code
   end
-  local details, taken, counts = {}, 0, require "perfbpf.perf.counts"
+  local details, taken, counts, is_whole = {}, 0, require "perfbpf.perf.counts", true
   for index, spec in ipairs(self.specs) do
     local gauge = self.gauges[spec]
     taken = gauge and taken or taken + 1
     local sum = gauge and counts.plain(gauge:read() - (self.baselines[spec] or 0)) or sums[taken]
     details[index] = counts.detail(spec, sum, self.parts[spec], self.scaled[spec])
+    is_whole = is_whole and sum.count ~= nil
+  end
+  if not is_whole then
+    explain_missing_counts(self)
   end
   return (counts.listing(details, self.descriptors))
 end
@@ -251,27 +279,44 @@ function Set:describe()
     self.target, self.is_enabled and "" or " (disabled)", details or message)
 end
 
+---@param counter perfbpf.core.Counter
+---@param sources perfbpf.perf.Descriptor[]
+---@return boolean any whether any can now be read with no system call
+local function map_for_user_reads(counter, sources)
+  local companions, any = require "perfbpf.perf.companions", false
+  for _, source in ipairs(sources) do
+    -- Their register holds fractions, which only the kernel turns into counts.
+    if companions.is_share_of_slots(source.spec, source.attr) then
+      return false
+    end
+  end
+  for index, source in ipairs(sources) do
+    if source.spec.kind == "hardware" and not source.attr.inherit then
+      any = counter:map(index) or any
+    end
+  end
+  return any
+end
+
 ---@param assembly perfbpf.perf.Assembly
 ---@param guard perfbpf.Guard
 ---@return perfbpf.Set
 local function new(assembly, guard)
-  local sources, clocks = table.move(assembly.descriptors, 1, #assembly.descriptors, 1, {}), assembly.clocks
-  table.move(clocks, 1, #clocks, #sources + 1, sources)
-  local counter, parts, scaled = tally.build(assembly.specs, sources, clocks[1] and clocks[1].spec)
+  local counter, parts, scaled = tally.build(assembly.specs, assembly.sources, assembly.clock_of)
   local self = setmetatable({
     names = {}, specs = assembly.specs, target = assembly.settings.target, notes = assembly.notes,
     descriptors = assembly.descriptors, rings = assembly.rings, settings = assembly.settings,
     counter = guard:hold(counter), parts = parts, scaled = scaled, gauges = assembly.gauges,
-    baselines = {}, user_reads = false,
-    values = next(assembly.gauges) == nil and counter:bind_values() or nil,
+    baselines = {}, user_reads = false, is_explained = {},
   }, Set)
+  if next(assembly.gauges) == nil then
+    self.values = counter:bind_values(function() explain_missing_counts(self) end)
+  end
   for index, spec in ipairs(self.specs) do
     self.names[index] = spec.name
   end
-  for index, descriptor in ipairs(self.settings.user_reads and self.descriptors or {}) do
-    if descriptor.spec.kind == "hardware" and not descriptor.attr.inherit then
-      self.user_reads = counter:map(index) or self.user_reads
-    end
+  if self.settings.user_reads then
+    self.user_reads = map_for_user_reads(counter, assembly.sources)
   end
   return self
 end
@@ -317,7 +362,8 @@ function Set.adopt(descriptors, options)
     specs[#specs + 1], seen[descriptor.spec] = not seen[descriptor.spec] and descriptor.spec or nil, true
   end
   local self = new({
-    specs = specs, descriptors = descriptors, clocks = {}, gauges = {}, notes = options.notes or {},
+    specs = specs, descriptors = descriptors, sources = descriptors, clock_of = {}, gauges = {},
+    notes = options.notes or {},
     settings = {
       target = options.target or targets.of_descriptors(descriptors), inherit = false, at_exec = false,
       notes = {},

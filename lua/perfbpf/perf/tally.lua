@@ -49,8 +49,10 @@ local function gather_parts(descriptors)
     end
     table.insert(part.indexes, index - 1)
     part.cpu, part.pmu = part.cpu == cpu and cpu or nil, part.pmu == pmu and pmu or nil
+    -- Where the core type is unknown, time on another one cannot be told from multiplexing.
+    local is_time_unknown = spec.on_one_core_type and not pmu
     -- A group runs as one, so its software events are multiplexed with its hardware ones.
-    if plan.needs_counter(spec) then
+    if plan.needs_counter(spec) and not is_time_unknown then
       scaled[descriptor.leader or descriptor] = true
     end
   end
@@ -63,8 +65,12 @@ end
 ---@param terms integer[]
 ---@param parts perfbpf.perf.Part[]
 ---@param flags integer
----@param clocks table<integer, perfbpf.perf.Part>
-local function add_terms(terms, parts, flags, clocks)
+---@param clock_parts perfbpf.perf.Part[]?
+local function add_terms(terms, parts, flags, clock_parts)
+  local clocks = {}
+  for _, part in ipairs(clock_parts or {}) do
+    clocks[part.tid] = part
+  end
   for _, part in ipairs(parts) do
     local clock = flags & SCALED ~= 0 and clocks[part.tid]
     for _, index in ipairs(clock and clock.indexes or {}) do
@@ -95,19 +101,17 @@ end
 --- Builds the counter, which gives one value for each of the specs that has descriptors.
 ---@param specs perfbpf.event.Spec[]
 ---@param descriptors perfbpf.perf.Descriptor[]
----@param clock perfbpf.event.Spec? its descriptors time each thread's stay on the chosen CPUs
+---@param clock_of table<perfbpf.event.Spec, perfbpf.event.Spec> times each thread's stay on an event's CPUs
 ---@return perfbpf.core.Counter counter
 ---@return table<perfbpf.event.Spec, perfbpf.perf.Part[]> parts
 ---@return table<perfbpf.event.Spec, boolean> scaled
-function tally.build(specs, descriptors, clock)
+function tally.build(specs, descriptors, clock_of)
   local parts, scaled = gather_parts(descriptors)
-  local terms, clocks = {}, {}
-  for _, part in ipairs(parts[clock] or {}) do
-    clocks[part.tid] = part
-  end
+  local terms = {}
   for _, spec in ipairs(specs) do
     if parts[spec] then
-      add_terms(terms, parts[spec], spec.snapshot and LEVEL or scaled[spec] and SCALED or 0, clocks)
+      local flags = spec.snapshot and LEVEL or scaled[spec] and SCALED or 0
+      add_terms(terms, parts[spec], flags, parts[clock_of[spec]])
     end
   end
   local events, leaders, positions = lay_out(descriptors)

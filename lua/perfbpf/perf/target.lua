@@ -123,7 +123,7 @@ end
 local function from_table(value)
   for _, name in ipairs { "command", "duration" } do
     if rawget(value, name) ~= nil then
-      check.raise("a target with '%s' is for pb.stat, pb.funcstat and pb.profile; "
+      check.raise("a target with '%s' is for pb.stat, pb.funcstat, pb.profile and pb.memory; "
         .. "here, give a child from pb.spawn, or a pid, tid, cpu or cgroup", name)
     end
   end

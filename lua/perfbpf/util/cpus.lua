@@ -32,6 +32,40 @@ function cpus.format(list)
   return table.concat(ranges, ",")
 end
 
+---@param list integer[]
+---@return table<integer, boolean>
+local function as_set(list)
+  local set = {}
+  for _, cpu in ipairs(list) do
+    set[cpu] = true
+  end
+  return set
+end
+
+--- Those of `list` that are also in `allowed`. Without `allowed`, all of them.
+---@param list integer[]
+---@param allowed integer[]?
+---@return integer[]
+function cpus.common(list, allowed)
+  local is_allowed, both = as_set(allowed or list), {}
+  for _, cpu in ipairs(list) do
+    both[#both + 1] = is_allowed[cpu] and cpu or nil
+  end
+  return both
+end
+
+---@param first integer[]
+---@param second integer[]
+---@return integer[] sorted
+function cpus.union(first, second)
+  local is_in_first, all = as_set(first), table.move(first, 1, #first, 1, {})
+  for _, cpu in ipairs(second) do
+    all[#all + 1] = not is_in_first[cpu] and cpu or nil
+  end
+  table.sort(all)
+  return all
+end
+
 ---@param name string
 ---@return integer[]
 local function read_list(name)

@@ -1,0 +1,115 @@
+-- Reads what perf prints, in the forms that perf 5.10 to 7 have used.
+local perf_output = {}
+
+---@class perfbpf.event.Listed
+---@field name string
+---@field description string
+---@field pmu? string for a row of like boxes, one of them or the name that they share
+---@field unit? string the PMU as the vendor's table names it
+---@field terms? string nil where perf lists no encoding
+---@field exact_terms? string|false from `config_terms`, once asked
+---@field formula? string a metric's
+
+local NAME = "[%w_][%w_.-]*"
+
+--- `body` is what stands indented under a name: "[description]", then "pmu/terms/" or "[formula]".
+---@param heading string
+---@param body string
+---@return perfbpf.event.Listed?
+local function entry_of_text(heading, body)
+  local pmu, name = heading:match("^  (" .. NAME .. ")/(" .. NAME .. ")/")
+  if not name then
+    name, pmu = heading:match("^  (" .. NAME .. ")%f[%s\0]"), heading:match(" OR (" .. NAME .. ")/")
+  end
+  if not name then
+    return nil
+  end
+  body = body:gsub("%s+", " ")
+  local before, encoded_on, terms = body:match("^(.*) (" .. NAME .. ")/(%S*)/ ?$")
+  if terms then
+    local description = before:match("%[(.*)%]") or ""
+    local unit = description:match("Unit: ([%w_]+)")
+    return { name = name, description = description, pmu = encoded_on, unit = unit, terms = terms }
+  end
+  local description, formula = body:match("^ %[(.-)%] %[(.-)%]")
+  description = description or body:match("%[(.*)%]") or ""
+  return { name = name, description = description, pmu = pmu, formula = formula }
+end
+
+--- Reads `perf list --details`.
+---@param output string
+---@return perfbpf.event.Listed[]
+function perf_output.text_listing(output)
+  local entries, heading, body = {}, "", {}
+  for line in (output .. "\n."):gmatch("[^\n]+") do
+    if line:find("^   ") then
+      body[#body + 1] = line
+    else
+      entries[#entries + 1] = entry_of_text(heading, table.concat(body))
+      heading, body = line, {}
+    end
+  end
+  return entries
+end
+
+-- perf escapes nothing else. The quote stands aside as \1, so that every one left ends a string.
+local ESCAPES = { n = " ", r = " ", ["\\"] = "\\", ['"'] = "\1" }
+
+---@param fields table<string, string>
+---@return perfbpf.event.Listed?
+local function entry_of_json(fields)
+  local description = (fields.BriefDescription or ""):gsub("%s+", " "):gsub("\1", '"')
+  if fields.MetricName then
+    return { name = fields.MetricName, description = description, formula = fields.MetricExpr }
+  end
+  local written = fields.EventName or ""
+  local name = written:match("^" .. NAME .. "/(" .. NAME .. ")/$") or written:match("^" .. NAME .. "$")
+  local pmu, terms = (fields.Encoding or ""):match("^(" .. NAME .. ")/(.*)/$")
+  return name and {
+    name = name, description = description, pmu = pmu or fields.Unit, unit = fields.Unit, terms = terms,
+  }
+end
+
+--- Reads `perf list --json`, which is a list of objects that hold only strings.
+---@param output string
+---@return perfbpf.event.Listed[]? nil if it is anything else, or is cut short
+function perf_output.json_listing(output)
+  output = output:gsub("\\(.)", ESCAPES)
+  local entries, position = {}, output:match("^%s*%[()")
+  while position and not output:find("^%s*%]%s*$", position) do
+    local fields = {}
+    position = output:match("^[%s,]*{()", position)
+    while position and not output:find("^%s*}", position) do
+      local key, value
+      key, value, position = output:match('^[%s,]*"([^"]*)"%s*:%s*"([^"]*)"()', position)
+      fields[key or ""] = value
+    end
+    position = position and output:match("}()", position)
+    entries[#entries + 1] = entry_of_json(fields)
+  end
+  return position and entries
+end
+
+--- Finds an event's encoding in the output of `perf stat -vv`.
+---@param output string
+---@param pmu_type integer
+---@return string? terms
+function perf_output.opened_terms(output, pmu_type)
+  -- Where perf says this, it may also try other events while it is halfway through printing ours.
+  local resolved = output:match("after resolving event: " .. NAME .. "/(%S*)/")
+  if resolved then
+    return resolved
+  end
+  for attr in output:gmatch("perf_event_attr:(.-)%-%-%-") do
+    if attr:match("\n%s*type%s+(%d+)") == tostring(pmu_type) and attr:find("\n%s*config%s+0x") then
+      local terms = {}
+      for field, value in attr:gmatch("(config%d?)[ }]+(0x%x+)") do
+        terms[#terms + 1] = field .. "=" .. value
+      end
+      return table.concat(terms, ",")
+    end
+  end
+  return nil
+end
+
+return perf_output
