@@ -22,6 +22,7 @@ local PARTS = {
   stat = { "perfbpf.tools.stat", "stat" },
   funcstat = { "perfbpf.tools.funcstat", "funcstat" },
   profile = { "perfbpf.tools.profile", "profile" },
+  memory = { "perfbpf.tools.memory", "memory" },
   symbols = { "perfbpf.symbols", "open" },
   histogram = { "perfbpf.report.histogram", "histogram" },
   metrics = { "perfbpf.report.metrics", "metrics" },

@@ -18,7 +18,7 @@ BPF_FIXTURES := $(patsubst spec/support/bpf/%.c,$(BUILD)/bpf/%.o,\
 HOSTS := $(patsubst %.c,$(BUILD)/hosts/%,$(notdir $(wildcard spec/support/hosts/*.c) examples/host.c))
 
 .PHONY: workloads hosts test run-tests test-sanitizers test-minimal
-workloads: $(WORKLOADS) $(BPF_FIXTURES)
+workloads: $(WORKLOADS) $(BPF_FIXTURES) $(BUILD)/processors/stand_in.so
 hosts: $(HOSTS)
 
 $(BUILD)/workloads/%: spec/support/workloads/%.c $(wildcard spec/support/workloads/*.h)
@@ -26,6 +26,10 @@ $(BUILD)/workloads/%: spec/support/workloads/%.c $(wildcard spec/support/workloa
 
 $(BUILD)/bpf/%.bpf.o: spec/support/bpf/%.bpf.c $(wildcard spec/support/bpf/*.h)
 	make/compile.sh $< $@ $(CLANG) $(BPF_CFLAGS) -c
+
+$(BUILD)/processors/stand_in.so: $(wildcard spec/support/processors/*.[ch])
+	@mkdir -p $(@D)
+	$(CC) $(WORKLOAD_CFLAGS) -shared -fPIC -o $@ $(filter %.c,$^) -ldl
 
 LINK_HOST = mkdir -p $(@D) && $(CC) $(DIALECT) $(CFLAGS) $(LDFLAGS) -Isrc/embed $(LUA_CFLAGS) \
 	-o $@ $< $(STATIC_LIBRARY) $(LIBRARIES) $(LUA_LIBS)
@@ -57,8 +61,8 @@ test-sanitizers: $(SANITIZED)/bin/lua5.4
 		$(MAKE) $(AGAIN) test BUILD=$(SANITIZED) CFLAGS="$(SANITIZE)" BUSTED="$< spec/support/busted.lua"
 
 # The stock interpreter, with the sanitizer's runtime loaded into it but not into its children.
-$(SANITIZED)/bin/lua5.4: spec/support/forget_preload.c
+$(SANITIZED)/bin/lua5.4: spec/support/forget_preload.c make/test.mk
 	@make/compile.sh $< $(@D)/forget_preload.so $(CC) -shared -fPIC
-	@printf '#!/bin/sh\nLD_PRELOAD="%s %s" exec %s "$$@"\n' "$$($(CC) -print-file-name=libasan.so)" \
+	@printf '#!/bin/sh\nLD_PRELOAD="%s %s $$LD_PRELOAD" exec %s "$$@"\n' "$$($(CC) -print-file-name=libasan.so)" \
 		$(@D)/forget_preload.so "$$(command -v $(LUA))" >$@
 	@chmod +x $@

@@ -27,6 +27,7 @@ pb.kernel = require "perfbpf.kernel.k"
 
 pb.funcstat = require("perfbpf.tools.funcstat").funcstat
 pb.profile = require("perfbpf.tools.profile").profile
+pb.memory = require("perfbpf.tools.memory").memory
 pb.symbols = require("perfbpf.symbols").open
 pb.histogram = require("perfbpf.report.histogram").histogram
 pb.metrics = require("perfbpf.report.metrics").metrics

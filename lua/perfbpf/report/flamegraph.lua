@@ -1,14 +1,14 @@
 -- A flame graph as one SVG file. It is complete without its script, as when shown as an image.
 local format = require "perfbpf.report.format"
 local page = require "perfbpf.report.flamegraph_page"
+local svg = require "perfbpf.report.svg"
 local text = require "perfbpf.report.text"
 
 local flamegraph = {}
 
-local WIDTH, MARGIN, ROW, HEADER, FOOTER, NOTE_ROW = 1200, 16, 18, 68, 34, 17
+local WIDTH, MARGIN, ROW, HEADER, FOOTER = svg.WIDTH, svg.MARGIN, 18, 68, 34
 local GRAPH_WIDTH = WIDTH - 2 * MARGIN
 local LETTER = 6.7 -- the width of one, in the frames' font
-local LETTERS_IN_NOTE = 180
 -- Narrower frames would only make the file heavy.
 local SMALLEST_SHARE = 1 / 20000
 
@@ -81,11 +81,7 @@ end
 ---@param position number from 0 to 1
 ---@return string
 local function blend(kind, position)
-  local from, to, channels = PALETTES[kind].from, PALETTES[kind].to, {}
-  for index = 1, 3 do
-    channels[index] = math.floor(from[index] + (to[index] - from[index]) * position)
-  end
-  return ("#%02x%02x%02x"):format(table.unpack(channels))
+  return svg.blend(PALETTES[kind].from, PALETTES[kind].to, position)
 end
 
 --- From the name, so that a function keeps its colour from one graph to the next.
@@ -97,16 +93,6 @@ local function colour_of(frame)
     hash = (hash * 131 + byte) % 65521
   end
   return blend(frame.kind, hash * 37 % 101 / 100)
-end
-
----@param name string valid UTF-8
----@param room integer
----@return string
-local function shorten(name, room)
-  if utf8.len(name) <= room then
-    return name
-  end
-  return room < 3 and "" or name:sub(1, utf8.offset(name, room) - 1) .. "\u{2026}"
 end
 
 --- Not "%f", which a host's locale may give a decimal comma.
@@ -132,7 +118,7 @@ local function draw_box(canvas, box)
     .. (frame.module and "  " .. frame.module:match("[^/]*$") or "")
   return BOX:format(box.start, box.weight, box.depth, utf8.len(name), text.xml(details),
     coordinate(x), y, coordinate(width), ROW - 1, colour_of(frame), coordinate(x + 3), y + 12,
-    text.xml(shorten(name, math.floor((width - 6) / LETTER))))
+    text.xml(svg.shorten(name, math.floor((width - 6) / LETTER))))
 end
 
 ---@param kinds table<string, boolean>
@@ -149,20 +135,6 @@ local function draw_legend(kinds)
     end
   end
   return table.concat(parts, "\n")
-end
-
----@param notes string[]
----@return string[]
-local function wrap(notes)
-  local lines = {}
-  for _, note in ipairs(notes) do
-    lines[#lines + 1] = "Note:"
-    for word in text.printable(note):gmatch("[^ ]+") do
-      local fits = #lines[#lines] + #word < LETTERS_IN_NOTE
-      lines[fits and #lines or #lines + 1] = fits and lines[#lines] .. " " .. word or word
-    end
-  end
-  return lines
 end
 
 local DOCUMENT = [=[
@@ -198,20 +170,17 @@ function flamegraph.render(stacks, about)
   local root = build_tree(stacks)
   local canvas = { total = root.weight, unit = about.unit, boxes = {}, depth = 0, kinds = {} }
   lay_out(canvas, root, 0, 0)
-  local frames, notes, bottom = {}, wrap(about.notes), HEADER + canvas.depth * ROW
+  local frames, bottom = {}, HEADER + canvas.depth * ROW
   for index, box in ipairs(canvas.boxes) do
     frames[index] = draw_box(canvas, box)
   end
-  for index, line in ipairs(notes) do
-    notes[index] = ('<text x="%d" y="%d">%s</text>')
-      :format(MARGIN, bottom + FOOTER + index * NOTE_ROW - 10, text.xml(line))
-  end
+  local notes, height = svg.notes(about.notes, bottom + FOOTER)
   return (DOCUMENT:gsub("%$(%l+)", {
-    width = WIDTH, height = bottom + FOOTER + #notes * NOTE_ROW, margin = MARGIN,
+    width = WIDTH, height = height, margin = MARGIN,
     inner = GRAPH_WIDTH, letter = coordinate(LETTER), status = bottom + 20,
-    title = text.xml(shorten(text.printable(about.title), 80)), subtitle = text.xml(about.subtitle),
+    title = svg.title(about.title), subtitle = text.xml(about.subtitle),
     legend = draw_legend(canvas.kinds), frames = table.concat(frames, "\n"),
-    notes = table.concat(notes, "\n"), style = page.STYLE, script = page.SCRIPT,
+    notes = notes, style = svg.STYLE .. page.STYLE, script = page.SCRIPT,
   }))
 end
 

@@ -3,8 +3,6 @@
 local page = {}
 
 page.STYLE = [[
-text { font: 12px system-ui, -apple-system, "Segoe UI", Helvetica, Arial, sans-serif; fill: #57606a }
-#heading { font-size: 17px; font-weight: 600; fill: #1f2328 }
 #frames g { cursor: pointer }
 #frames rect { stroke: #fff; stroke-width: .5; rx: 2px }
 #frames text, #details { font: 11px ui-monospace, Menlo, Consolas, "DejaVu Sans Mono", monospace;

@@ -4,6 +4,7 @@ local core = require "perfbpf.native"
 local progress = {}
 
 local QUIET_NS, INTERVAL_NS = 1000000000, 200000000
+local TIMER_SECONDS = 0.25
 local CLEAR_LINE = "\r\27[K"
 
 ---@class perfbpf.report.Progress
@@ -32,6 +33,15 @@ function Progress:update(describe)
     self.due, self.shown = now + INTERVAL_NS, true
     io.stderr:write(CLEAR_LINE .. describe((now - self.began) / 1e9))
   end
+end
+
+--- A timer for `pb.run` that keeps the line up to date; nil if nobody is watching.
+---@param describe fun(seconds: number): string
+---@return perfbpf.Timer?
+function Progress:timer(describe)
+  return self.enabled and require("perfbpf.io.timer").timer(TIMER_SECONDS, function()
+    self:update(describe)
+  end) or nil
 end
 
 function Progress:close()

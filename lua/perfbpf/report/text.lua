@@ -35,6 +35,17 @@ function text.printable(name)
     :gsub("\xEF\xBF[\xBE\xBF]", hexadecimal))
 end
 
+local LONGEST_PRINTED_NAME = 100
+
+--- As `printable`, and short enough for a table.
+---@param name string
+---@return string
+function text.abridge(name)
+  name = text.printable(name)
+  local beyond = utf8.offset(name, LONGEST_PRINTED_NAME + 1)
+  return beyond and beyond <= #name and name:sub(1, beyond - 1) .. "..." or name
+end
+
 local ENTITIES = {
   ["<"] = "&lt;", [">"] = "&gt;", ["&"] = "&amp;", ['"'] = "&quot;", ["'"] = "&#39;",
 }

@@ -6,7 +6,7 @@ local handle = require "perfbpf.util.handle"
 
 local elf = {}
 
-local PT_LOAD, SHT_NOBITS = 1, 8
+local PT_LOAD, PF_X, SHT_NOBITS = 1, 1, 8
 local MACHINES = { [3] = "i386", [40] = "arm", [62] = "x86_64", [183] = "aarch64", [247] = "bpf" }
 local KINDS = { "relocatable", "executable", "shared", "core" }
 
@@ -143,6 +143,34 @@ function Elf:address_of(offset)
   return translate(self.segments, offset, "offset", "address")
 end
 
+--- Where a loaded file lies in its process.
+---@class perfbpf.symbols.Placement
+---@field bias integer what the loader added to the file's addresses
+---@field start integer
+---@field zeros integer where its last bytes from the file end, and .bss begins
+---@field stop integer
+
+--- Works out the whole from one mapping of its code.
+---@param start integer the mapping's address
+---@param offset integer its offset in the file
+---@return perfbpf.symbols.Placement?
+function Elf:placement(start, offset)
+  local bias, first, last
+  for _, segment in ipairs(self.segments) do
+    if segment.type == PT_LOAD then
+      first, last = first or segment, segment
+      -- The mapping may begin before its segment, in a page that it shares with the previous one.
+      if not bias and segment.flags & PF_X ~= 0 and offset < segment.offset + segment.size then
+        bias = start - offset + segment.offset - segment.address
+      end
+    end
+  end
+  return bias and {
+    bias = bias, start = bias + first.address, zeros = bias + last.address + last.size,
+    stop = bias + last.address + last.memory_size,
+  }
+end
+
 ---@return perfbpf.symbols.Usdt[]
 function Elf:usdt()
   return elf_notes.usdt(check_open(self))
@@ -232,19 +260,37 @@ function Elf:symbols(name)
   return symbols
 end
 
+---@param tables perfbpf.core.SymbolTable[]
+---@param method "at"|"variable_at"
+---@param address integer
+---@return string? name as linked
+---@return integer? start
+local function look_up(tables, method, address)
+  for index = #tables, 1, -1 do
+    local name, start = tables[index][method](tables[index], address)
+    if name then
+      return name:match("^.[^@]*"), start
+    end
+  end
+  return nil
+end
+
 --- The function that holds an address, given a file's `symbol_tables`.
 ---@param tables perfbpf.core.SymbolTable[]
 ---@param address integer
 ---@return string? name as linked
 ---@return integer? start
 function elf.function_in(tables, address)
-  for index = #tables, 1, -1 do
-    local name, start = tables[index]:at(address)
-    if name then
-      return name:match("^.[^@]*"), start
-    end
-  end
-  return nil
+  return look_up(tables, "at", address)
+end
+
+--- The same for a global or static variable.
+---@param tables perfbpf.core.SymbolTable[]
+---@param address integer
+---@return string? name as linked
+---@return integer? start
+function elf.variable_in(tables, address)
+  return look_up(tables, "variable_at", address)
 end
 
 ---@param address integer

@@ -43,7 +43,7 @@ function Symbols:describe()
   if self.kernel then
     return ("symbols of the kernel (%d functions)"):format(self.kernel.symbols:count())
   end
-  local count = #self.processes:get(self.pid).mappings
+  local count = self.processes:get(self.pid).space:count()
   return ("symbols of process %d (%d code mappings)"):format(self.pid, count)
 end
 
@@ -168,7 +168,7 @@ local function read_process(self)
   local done, message, code = self.processes:read_maps(self.pid, true)
   if code == errno.EACCES or code == errno.EPERM then
     return nil, message .. "; run as root, or as the user that owns the process", code
-  elseif not done or #self.processes:get(self.pid).mappings == 0 then
+  elseif not done or self.processes:get(self.pid).space:count() == 0 then
     return nil, ("process %d has exited, or is a kernel thread; call pb.symbols while it runs, or "
       .. "on a child before it starts"):format(self.pid), errno.ESRCH
   end

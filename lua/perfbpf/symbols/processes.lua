@@ -1,5 +1,6 @@
--- What code each process has mapped, from /proc or from the kernel's records. It is remembered
+-- What each process has mapped, from /proc or from the kernel's records. It is remembered
 -- after the process has exited.
+local Space = require "perfbpf.symbols.space"
 local binaries = require "perfbpf.symbols.binaries"
 local budget = require "perfbpf.symbols.budget"
 local file = require "perfbpf.util.file"
@@ -16,13 +17,17 @@ local ANONYMOUS = { "^$", "^//anon", "^%[anon", "^%[heap", "^%[stack", "^/dev/ze
 ---@field size integer
 ---@field offset integer
 ---@field inode integer
----@field path string "[jit]" for code that is in no file
+---@field name string as the kernel gives it
+---@field path string "[jit]" for memory that is in no file
+---@field is_code boolean
+---@field is_reserved boolean? it may not be accessed at all
 ---@field binary perfbpf.symbols.Binary?
 
 ---@class perfbpf.symbols.Process
 ---@field pid integer
 ---@field parent perfbpf.symbols.Process?
----@field mappings perfbpf.symbols.Mapping[] the newest last
+---@field name string? of its main thread
+---@field space perfbpf.symbols.Space
 ---@field memo table<integer, any> the caller's, by address; emptied when addresses change meaning
 ---@field perf_map perfbpf.symbols.PerfMap?
 
@@ -32,6 +37,8 @@ local ANONYMOUS = { "^$", "^//anon", "^%[anon", "^%[heap", "^%[stack", "^/dev/ze
 ---@field binaries perfbpf.symbols.Binaries
 ---@field ration fun(work: function)
 ---@field perf_maps perfbpf.symbols.PerfMap[]
+---@field on_mapping? fun(process: perfbpf.symbols.Process, mapping: perfbpf.symbols.Mapping) hears of
+--- each before it is added. Only with it are mappings of data kept too.
 local Processes = {}
 Processes.__index = Processes
 
@@ -44,12 +51,22 @@ function processes.new(debug_directories)
   }, Processes)
 end
 
+--- Begins a process, or the new program of one.
+---@param pid integer
+---@param parent perfbpf.symbols.Process?
+---@param space perfbpf.symbols.Space?
+---@return perfbpf.symbols.Process
+function Processes:begin(pid, parent, space)
+  self.by_pid[pid] = {
+    pid = pid, parent = parent, name = self.thread_names[pid], space = space or Space.new(), memo = {},
+  }
+  return self.by_pid[pid]
+end
+
 ---@param pid integer
 ---@return perfbpf.symbols.Process
 function Processes:get(pid)
-  local process = self.by_pid[pid] or { pid = pid, mappings = {}, memo = {} }
-  self.by_pid[pid] = process
-  return process
+  return self.by_pid[pid] or self:begin(pid)
 end
 
 ---@param path string
@@ -63,69 +80,74 @@ local function normal_path(path)
   return (path:gsub(" %(deleted%)$", ""))
 end
 
----@param outer perfbpf.symbols.Mapping
----@param address integer
----@return boolean
-local function holds(outer, address)
-  return math.ult(address - outer.start, outer.size)
-end
-
---- Adds a mapping, which hides what lay there before.
+--- Whether it is code that is already known to lie there.
 ---@param process perfbpf.symbols.Process
 ---@param new perfbpf.symbols.Mapping
----@return boolean is_new
-local function add_mapping(process, new)
-  local mappings = process.mappings
-  for index = #mappings, 1, -1 do
-    local old = mappings[index]
-    if holds(old, new.start) or holds(new, old.start) then
-      local is_same = old.path == new.path and old.inode == new.inode
-      if is_same and holds(old, new.start) and holds(old, new.start + new.size - 1)
-        and (new.path == "[jit]" or old.start - old.offset == new.start - new.offset) then
-        return false
-      elseif holds(new, old.start) and holds(new, old.start + old.size - 1) then
-        table.remove(mappings, index)
-      end
-      process.memo = is_same and new.path == "[jit]" and process.memo or {}
-    end
-  end
-  mappings[#mappings + 1] = new
-  return true
+---@return boolean
+local function is_known_code(process, new)
+  local old, _, stop = process.space:at(new.start)
+  return old ~= nil and old.is_code and new.is_code and new.start + new.size <= stop
+    and old.path == new.path and old.inode == new.inode
+    and (new.path == "[jit]" or old.start - old.offset == new.start - new.offset)
 end
 
 ---@param process perfbpf.symbols.Process
 ---@param mapping perfbpf.symbols.Mapping
 ---@param always_hold boolean?
 function Processes:map(process, mapping, always_hold)
-  mapping.path = normal_path(mapping.path)
-  if not add_mapping(process, mapping) then
+  mapping.path = normal_path(mapping.name)
+  if not (mapping.is_code or self.on_mapping) or is_known_code(process, mapping) then
     return
-  elseif mapping.path:find("^/") then
+  elseif self.on_mapping then
+    self.on_mapping(process, mapping)
+  end
+  for _, hidden in ipairs(process.space:put(mapping)) do
+    if hidden.mapping.is_code and not (hidden.mapping.path == "[jit]" and mapping.path == "[jit]") then
+      process.memo = {}
+    end
+  end
+  if mapping.is_code and mapping.path:find("^/") then
     self.binaries:hold(mapping, process, always_hold)
-  elseif mapping.path == "[jit]" and always_hold then
+  elseif mapping.is_code and mapping.path == "[jit]" and always_hold then
     self:perf_map(process)
   end
 end
 
---- Reads a live process's mappings.
+--- What a live process has mapped now.
 ---@param pid integer
----@param always_hold boolean? whether to open all their files now
----@return true?, string?, integer?
-function Processes:read_maps(pid, always_hold)
+---@param only_code boolean
+---@return perfbpf.symbols.Mapping[]?, string?, integer?
+function processes.mappings_of(pid, only_code)
   local maps, message, code = file.read(("/proc/%d/maps"):format(pid))
   if not maps then
     return nil, message, code
   end
-  local process = self:get(pid)
+  local list = {}
   for line in maps:gmatch("[^\n]+") do
-    local first, last, offset, inode, path = line:match("^(%x+)%-(%x+) ..x. (%x+) %S+ (%d+) *(.*)")
-    if first then
+    local first, last, access, offset, inode, name = line:match("^(%x+)%-(%x+) (...). (%x+) %S+ (%d+) *(.*)")
+    if first and (access:find("x") or not only_code) then
       local start = tonumber(first, 16)
-      self:map(process, {
+      list[#list + 1] = {
         start = start, size = tonumber(last, 16) - start, offset = tonumber(offset, 16),
-        inode = math.tointeger(tonumber(inode)) or 0, path = path:gsub("\\012", "\n"),
-      }, always_hold)
+        inode = math.tointeger(tonumber(inode)) or 0, name = name:gsub("\\012", "\n"),
+        is_code = access:find("x") ~= nil, is_reserved = access == "---",
+      }
     end
+  end
+  return list
+end
+
+--- Reads where a live process has code.
+---@param pid integer
+---@param always_hold boolean? whether to open all their files now
+---@return true?, string?, integer?
+function Processes:read_maps(pid, always_hold)
+  local mappings, message, code = processes.mappings_of(pid, true)
+  if not mappings then
+    return nil, message, code
+  end
+  for _, mapping in ipairs(mappings) do
+    self:map(self:get(pid), mapping, always_hold)
   end
   return true
 end
@@ -151,19 +173,18 @@ end
 local HANDLERS = {}
 
 function HANDLERS.mmap2(known, record)
-  if record.prot & PROT_EXEC ~= 0 then
-    known:map(known:get(record.pid), {
-      start = record.addr, size = record.len, offset = record.pgoff, inode = record.ino or 0,
-      path = record.filename,
-    })
-  end
+  known:map(known:get(record.pid), {
+    start = record.addr, size = record.len, offset = record.pgoff, inode = record.ino or 0,
+    name = record.filename, is_code = record.prot & PROT_EXEC ~= 0, is_reserved = record.prot == 0,
+  })
 end
 
 function HANDLERS.comm(known, record)
   known.thread_names[record.tid] = record.comm
   if record.exec then
-    local parent = known:get(record.pid).parent
-    known.by_pid[record.pid] = { pid = record.pid, parent = parent, mappings = {}, memo = {} }
+    known:begin(record.pid, known:get(record.pid).parent)
+  elseif record.pid == record.tid then
+    known:get(record.pid).name = record.comm
   end
 end
 
@@ -171,8 +192,7 @@ function HANDLERS.fork(known, record)
   known.thread_names[record.tid] = known.thread_names[record.ptid]
   if record.pid ~= record.ppid then
     local parent = known:get(record.ppid)
-    local mappings = record.existing and {} or table.move(parent.mappings, 1, #parent.mappings, 1, {})
-    known.by_pid[record.pid] = { pid = record.pid, parent = parent, mappings = mappings, memo = {} }
+    known:begin(record.pid, parent, not record.existing and parent.space:copy() or nil)
   end
 end
 
@@ -185,22 +205,25 @@ end
 
 --- Keeps up with a reader's records, which must come in order.
 ---@param reader perfbpf.Reader
-function Processes:follow(reader)
+---@param before? fun(time: integer) is called before each of them takes effect
+function Processes:follow(reader, before)
   for kind, handler in pairs(HANDLERS) do
-    reader:on(kind, function(record) handler(self, record) end)
+    reader:on(kind, function(record)
+      if before then
+        before(record.sample_id.time)
+      end
+      handler(self, record)
+    end)
   end
 end
 
+--- The code that lies at an address.
 ---@param process perfbpf.symbols.Process
 ---@param address integer
 ---@return perfbpf.symbols.Mapping?
 function processes.mapping_at(process, address)
-  for index = #process.mappings, 1, -1 do
-    if holds(process.mappings[index], address) then
-      return process.mappings[index]
-    end
-  end
-  return nil
+  local mapping = process.space:at(address)
+  return mapping and mapping.is_code and mapping or nil
 end
 
 --- The ELF file behind a mapping and the address in it, if there is one.

@@ -7,6 +7,7 @@ local event = require "perfbpf.event"
 local funcstat_kernel = require "perfbpf.tools.funcstat_kernel"
 local handle = require "perfbpf.util.handle"
 local probe = require "perfbpf.probe"
+local session = require "perfbpf.perf.session"
 local targets = require "perfbpf.perf.target"
 
 local funcstat = {}
@@ -173,9 +174,7 @@ local function progress_sources(run)
     return ("funcstat: %.0f s, %s calls; Ctrl-C ends the run")
       :format(seconds, require("perfbpf.report.format").number(calls))
   end
-  return { line.enabled and run.guard:hold(require("perfbpf.io.timer").timer(0.5, function()
-    line:update(describe)
-  end)) or nil }
+  return { (run.guard:hold(line:timer(describe))) }
 end
 
 ---@param run perfbpf.tools.FuncstatRun
@@ -214,7 +213,7 @@ end
 --- Measures calls to functions: their number, their wall time, and what the events counted in the
 --- calling thread meanwhile. A recursive function's counts are taken once, at the outermost call.
 ---@param functions string|string[] "FILE:NAME", "kprobe:NAME", or a name in the target's program
----@param events? perfbpf.Events "task-clock" by default
+---@param events? perfbpf.Events may be left out, for "task-clock"
 ---@param target? any any target, `{ command = { ... } }`, or a function to call
 ---@param options? perfbpf.FuncstatOptions
 ---@return perfbpf.FuncstatResult? result
@@ -222,6 +221,7 @@ end
 ---@return integer? errno
 function funcstat.funcstat(functions, events, target, options)
   local names = check_names(functions)
+  events, target, options = session.arguments(events, target, options)
   options = check.options(options, "funcstat", RULES)
   local specs, message, code = event.parse(events or "task-clock")
   local problem = specs and find_unfit(specs)
@@ -234,7 +234,7 @@ function funcstat.funcstat(functions, events, target, options)
     cpus = require("perfbpf.util.cpus").online(),
   }
   local outcome
-  outcome, message, code = require("perfbpf.perf.session").run(target, options, function(resolved)
+  outcome, message, code = session.run(target, options, function(resolved)
     return open(run, resolved)
   end)
   if not outcome then

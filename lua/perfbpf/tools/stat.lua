@@ -28,6 +28,10 @@ local stat = {}
 
 local OPTIONS = { strict = "boolean", group = "boolean", inherit = "boolean", duration = check.seconds }
 
+-- As perf stat's, which on whole CPUs has cpu-clock in place of task-clock.
+local DEFAULT_EVENTS = "context-switches,cpu-migrations,page-faults,cycles,instructions,branches,"
+  .. "branch-misses"
+
 local Result = { __name = "perfbpf.stat" }
 
 ---@param result perfbpf.StatResult
@@ -45,10 +49,17 @@ end
 ---@param result perfbpf.StatResult
 ---@return string
 function Result.__tostring(result)
-  local rows, reasons = {}, {}
+  local rows, reasons, shared = {}, {}, {}
   for index, name in ipairs(result.names) do
     rows[index] = result.details[name] or { name = name }
-    reasons[#reasons + 1] = result.unsupported[name]
+    local reason = result.unsupported[name]
+    local cause = reason and reason:gsub("^cannot open '.-': ", "")
+    if cause and shared[cause] then
+      reasons[shared[cause]] = ("%s\n      the same for '%s'"):format(reasons[shared[cause]], name)
+    elseif cause then
+      reasons[#reasons + 1] = reason
+      shared[cause] = #reasons
+    end
   end
   local remarks = notes.render(reasons) .. notes.render(result.notes)
   return ("\n Performance counter stats for %s:\n\n%s\n\n%s\n%s"):format(
@@ -105,14 +116,20 @@ end
 
 --- Counts events while a command or a function runs, for a duration, or until a process exits or
 --- Ctrl-C. Events that do not open go in `result.unsupported`, and the rest are counted.
----@param events perfbpf.Events
+---@param events? perfbpf.Events may be left out, for those that perf stat counts by default
 ---@param target function|perfbpf.Child|perfbpf.RunTarget
 ---@param options? perfbpf.StatOptions
 ---@return perfbpf.StatResult? result
 ---@return string? message
 ---@return integer? errno
 function stat.stat(events, target, options)
+  events, target, options = session.arguments(events, target, options)
   options = check.options(options, "stat", OPTIONS)
+  if events == nil then
+    local is_wide = type(target) == "table" and not getmetatable(target)
+      and (target.cpu or target.cgroup) and not (target.pid or target.tid)
+    events = (is_wide and "cpu-clock," or "task-clock,") .. DEFAULT_EVENTS
+  end
   local specs, message, code = event.parse(events, {
     keep_going = not options.strict, pid = targets.running_id(target),
   })

@@ -4,6 +4,7 @@ local collector = {}
 
 -- A callchain's markers are the last 4095 addresses.
 local CONTEXT_KERNEL, CONTEXT_USER, CONTEXT_MAX = -128, -512, -4095
+local CONTEXTS = { kernel = CONTEXT_KERNEL, user = CONTEXT_USER }
 local SAMPLES, EVENTS = 1, 2
 
 ---@class perfbpf.tools.Trace
@@ -34,12 +35,33 @@ function collector.new(namer, deepest)
   }, Collector)
 end
 
+--- A precise event's call chain starts where the interrupt came, some instructions past the cause.
+--- Only `ip` is exact, so it takes the place of that address.
+---@param record table a sample
+local function start_chain_at_ip(record)
+  local chain, context = record.callchain, CONTEXTS[record.cpumode]
+  if not context or chain[1] == context and chain[2] == record.ip then
+    return
+  end
+  -- From user space, the interrupt may have slipped into the kernel.
+  while context == CONTEXT_USER and chain[1] and chain[1] ~= context do
+    table.remove(chain, 1)
+  end
+  if chain[1] ~= context then
+    table.move(chain, 1, #chain, 3)
+  end
+  chain[1], chain[2] = context, record.ip
+end
+
 --- Fills the scratch list from the innermost call outwards, and gives its length.
 ---@param record table a sample
 ---@return integer
 function Collector:locate(record)
   local namer, found, chain = self.namer, self.scratch, record.callchain
   local process = namer.processes:get(record.pid)
+  if record.ip then
+    start_chain_at_ip(record)
+  end
   local count, context, back = 0, nil, 0
   for index = 1, #chain do
     local address = chain[index]

@@ -14,7 +14,6 @@ local session = require "perfbpf.perf.session"
 
 local profile = {}
 
-local PROGRESS_SECONDS = 0.25
 local USUAL_DEPTH = 127
 
 --- How `pb.profile` samples. Without `frequency` or `period`, clocks and hardware events are
@@ -38,7 +37,7 @@ local RULES = {
 }
 
 ---@class perfbpf.tools.Run
----@field event perfbpf.OneEvent
+---@field event perfbpf.OneEvent? nil for the default
 ---@field options perfbpf.ProfileOptions
 ---@field is_function boolean
 ---@field guard perfbpf.Guard
@@ -118,16 +117,11 @@ end
 ---@param run perfbpf.tools.Run
 ---@return perfbpf.perf.Hooks
 local function loop_hooks(run)
-  local line, sources = run.guard:hold(progress.new(run.options.progress)), { run.reader }
-  local function describe(seconds)
+  local line = run.guard:hold(progress.new(run.options.progress))
+  local sources = { run.reader, run.guard:hold(line:timer(function(seconds)
     return ("perfbpf: profiling, %d s, %s samples (Ctrl-C ends it)")
       :format(seconds // 1, format.number(run.collector.samples))
-  end
-  if line.enabled then
-    sources[2] = run.guard:hold(require("perfbpf.io.timer").timer(PROGRESS_SECONDS, function()
-      line:update(describe)
-    end))
-  end
+  end)) }
   return {
     sources = sources,
     start = function() return run.set:enable() end,
@@ -139,22 +133,55 @@ local function loop_hooks(run)
 end
 
 ---@param run perfbpf.tools.Run
+---@param given perfbpf.OneEvent
+---@param target perfbpf.perf.Target
+---@return perfbpf.Set?, string?, integer?
+local function open_event(run, given, target)
+  local spec, message, code = sampler.spec(given, run.options, target)
+  if not spec then
+    return nil, message, code
+  end
+  run.spec = spec
+  return run.guard:hold(sampler.open(spec, target, run.options, run.is_function))
+end
+
+--- Cycles, or the clock where they cannot be sampled.
+---@param run perfbpf.tools.Run
+---@param target perfbpf.perf.Target
+---@return perfbpf.Set?, string?, integer?
+local function open_default_event(run, target)
+  local cycles, reason = open_event(run, "cycles", target)
+  if cycles then
+    return cycles
+  end
+  local clock, message, code = open_event(run, "cpu-clock", target)
+  if not clock then
+    return nil, message, code
+  end
+  reason = require("perfbpf.perf.machine").has_counters() and reason or "this machine has no hardware PMU"
+  local allowed, refusal, refusal_code =
+    notes.fallback(run.notes, run.options.strict, "cpu-clock stands in for cycles: " .. reason)
+  return allowed and clock, refusal, refusal_code
+end
+
+---@param run perfbpf.tools.Run
 ---@param target perfbpf.perf.Target
 ---@return perfbpf.perf.Hooks?, string?, integer?
 local function open(run, target)
-  local spec, set, reader, message, code
-  spec, message, code = sampler.spec(run.event, run.options, target)
-  if spec then
-    set, message, code = run.guard:hold(sampler.open(spec, target, run.options, run.is_function))
+  local set, reader, message, code
+  if run.event == nil then
+    set, message, code = open_default_event(run, target)
+  else
+    set, message, code = open_event(run, run.event, target)
   end
   if set then
     local is_new = run.is_function or target.child ~= nil and target.child:is_held()
     reader, message, code = set:reader { ordered = true, existing = not is_new }
   end
-  if not (spec and set and reader) then
+  if not (set and reader) then
     return nil, message, code
   end
-  run.target, run.spec, run.set, run.reader = target, spec, set, reader
+  run.target, run.set, run.reader = target, set, reader
   collect_samples(run)
   if target.kind == "cpus" and not set.descriptors[1].attr.exclude_kernel then
     run.namer:load_kernel() -- now, or it would be the top of an idle machine's profile
@@ -185,6 +212,7 @@ end
 ---@return perfbpf.Profile
 local function conclude(run, fields)
   drain(run.reader)
+  run.set:read() -- for its note, if the event never got a counter
   run.namer:finish()
   if run.lua then
     run.lua:finish()
@@ -203,13 +231,14 @@ end
 
 --- Samples the stacks of a target on one event, until the command exits, the function returns, the
 --- duration passes or Ctrl-C is pressed. Given a Lua function, it shows Lua functions too.
----@param event perfbpf.OneEvent
+---@param event? perfbpf.OneEvent may be left out, for cycles, or the clock where there are none
 ---@param target perfbpf.RunTarget|perfbpf.Child|function
 ---@param options? perfbpf.ProfileOptions
 ---@return perfbpf.Profile? profile
 ---@return string? message
 ---@return integer? errno
 function profile.profile(event, target, options)
+  event, target, options = session.arguments(event, target, options)
   options = check.options(options, "profile", RULES)
   if options.frequency and options.period then
     check.raise("profile: give frequency or period, not both")

@@ -7,7 +7,7 @@ local text = require "perfbpf.report.text"
 
 local result = {}
 
-local PRINTED_FUNCTIONS, LONGEST_PRINTED_NAME = 20, 100
+local PRINTED_FUNCTIONS = 20
 
 --- The samples that share their thread name and their functions.
 ---@class perfbpf.Stack
@@ -120,14 +120,6 @@ local function summary(self)
     text.printable(self.event), self.rate, format.duration(self.elapsed * 1e9))
 end
 
----@param name string
----@return string
-local function abridge(name)
-  name = text.printable(name)
-  local beyond = utf8.offset(name, LONGEST_PRINTED_NAME + 1)
-  return beyond and beyond <= #name and name:sub(1, beyond - 1) .. "..." or name
-end
-
 --- The table that printing shows, with as many functions as asked for.
 ---@param count? integer 20 if nil
 ---@return string
@@ -139,10 +131,10 @@ function Profile:top(count)
     local entry = self.functions[index]
     rows[index + 1] = {
       format.percent(entry.self, self.weight), format.percent(entry.total, self.weight), entry.self,
-      abridge((entry.module or ""):match("[^/]*$")), abridge(entry.name),
+      text.abridge((entry.module or ""):match("[^/]*$")), text.abridge(entry.name),
     }
   end
-  local lines = { ("Profile of %s: %s"):format(abridge(self.target), summary(self)) }
+  local lines = { ("Profile of %s: %s"):format(text.abridge(self.target), summary(self)) }
   lines[#lines + 1] = self.method
   lines[#lines + 1] = self.samples > 0 and "\n" .. format.table(rows, "rrrll") or nil
   if #self.functions > count then

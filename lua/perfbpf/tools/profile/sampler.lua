@@ -1,9 +1,10 @@
 -- Opens an event for sampling stacks.
 local Set = require "perfbpf.perf.set"
-local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local event = require "perfbpf.event"
 local format = require "perfbpf.report.format"
+local plan = require "perfbpf.perf.plan"
+local ring_size = require "perfbpf.io.ring_size"
 
 local sampler = {}
 
@@ -26,7 +27,7 @@ end
 ---@param attr perfbpf.Attr
 ---@param options perfbpf.ProfileOptions
 local function configure(spec, attr, options)
-  local is_continuous = sampler.is_clock(spec) or spec.kind == "hardware" or spec.kind == "pmu"
+  local is_continuous = sampler.is_clock(spec) or plan.needs_counter(spec)
   if options.period then
     attr.sample_period = options.period
   elseif options.frequency or attr.sample_period == 0 and is_continuous then
@@ -36,7 +37,8 @@ local function configure(spec, attr, options)
   end
   -- With any other fixed period, asking for it makes a software event sample every hit.
   local has_period = attr.freq or attr.sample_period == 1
-  attr.sample_type = { "tid", "callchain", has_period and "period" or nil } --[[@as integer]]
+  local fields = "tid|callchain" .. (has_period and "|period" or "")
+  attr.sample_type = fields .. (plan.needs_counter(spec) and "|ip" or "") --[[@as integer]]
   for _, bit in ipairs(SIDE_BAND) do
     attr[bit] = true
   end
@@ -88,7 +90,7 @@ function sampler.open(spec, target, options, is_function)
   local settings = {
     strict = options.strict, inherit = options.inherit,
     enabled = target.child ~= nil and target.child:is_held(),
-    pages = options.pages or bytes and bytes // core.page_size() or nil,
+    pages = options.pages or bytes and ring_size.pages_for(bytes) or nil,
   }
   local set, message, code = Set.open_specs({ spec }, target, settings)
   if settings.pages ~= options.pages and (code == errno.EPERM or code == errno.ENOMEM) then

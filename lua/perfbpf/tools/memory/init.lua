@@ -1,0 +1,192 @@
+-- pb.memory: finds which memory misses the cache, over one run.
+local check = require "perfbpf.util.check"
+local choice = require "perfbpf.tools.memory.choice"
+local core = require "perfbpf.native"
+local format = require "perfbpf.report.format"
+local handle = require "perfbpf.util.handle"
+local notes = require "perfbpf.util.notes"
+local regions = require "perfbpf.tools.memory.regions"
+local sampler = require "perfbpf.tools.memory.sampler"
+local session = require "perfbpf.perf.session"
+
+local memory = {}
+
+--- How `pb.memory` samples.
+---@class perfbpf.MemoryOptions
+---@field granularity integer? the smallest block that rows can be asked for, in bytes (4096)
+---@field levels boolean? true samples loads wherever they found their data, for rows by "level"
+---@field period integer? events between samples: 1009 on Intel, 65,536 cycles on AMD, 1 for faults
+---@field duration number? seconds; it may also stand in the target
+---@field inherit boolean? false leaves out later threads and children
+---@field pages integer? the size of each ring
+---@field progress boolean? whether to show progress on standard error; by default on a terminal
+---@field debug_directories string[]? that hold `.build-id/`; searched before /usr/lib/debug
+---@field strict boolean? refuse instead of falling back
+
+local RULES = {
+  granularity = check.range(1), levels = "boolean", period = check.range(1), duration = check.seconds,
+  inherit = "boolean", pages = require("perfbpf.perf.sampling").OPTIONS.pages, progress = "boolean",
+  debug_directories = require("perfbpf.symbols").check_directories, strict = "boolean",
+}
+
+local DEFAULT_GRANULARITY = 4096
+-- How often the ring is looked at: seldom where the kernel counts, and often where it takes every sample.
+local COUNTING_SECONDS, STREAMING_SECONDS = 0.02, 0.004
+-- A few samples always fall outside every mapping, as when a program tests an address.
+local NOTABLE_SHARE = 0.01
+
+---@class perfbpf.memory.Run
+---@field chosen perfbpf.memory.Choice
+---@field options perfbpf.MemoryOptions
+---@field guard perfbpf.Guard
+---@field notes string[]
+---@field namer perfbpf.tools.Namer
+---@field tally perfbpf.memory.Tally
+---@field target perfbpf.perf.Target
+---@field sampler perfbpf.memory.Sampler
+---@field collector perfbpf.memory.Collector
+---@field ended integer
+
+---@param run perfbpf.memory.Run
+---@return perfbpf.perf.Hooks
+local function hooks_of(run)
+  local counter, set = run.sampler.counter, run.sampler.set
+  local line = run.guard:hold(require("perfbpf.report.progress").new(run.options.progress))
+  local tender = run.guard:hold(require("perfbpf.io.timer").timer(
+    counter and COUNTING_SECONDS or STREAMING_SECONDS, function() run.collector:tend() end))
+  local progress = run.guard:hold(line:timer(function(seconds)
+    return ("perfbpf: sampling memory, %d s (Ctrl-C ends it)"):format(seconds // 1)
+  end))
+  return {
+    sources = { tender, progress },
+    start = function()
+      run.tally.began = core.now()
+      if counter then
+        counter:resume(run.tally.began)
+      end
+      return set:enable()
+    end,
+    stop = function()
+      run.ended = core.now()
+      line:close()
+      return set:disable()
+    end,
+  }
+end
+
+---@param run perfbpf.memory.Run
+---@param target perfbpf.perf.Target
+---@return perfbpf.perf.Hooks?, string?, integer?
+local function open(run, target)
+  local opened, message, code = sampler.open(run.chosen, target, run.options, run.guard)
+  if not opened then
+    return nil, message, code
+  end
+  for _, sentences in ipairs { run.chosen.shortfalls, opened.shortfalls } do
+    for _, sentence in ipairs(sentences) do
+      local allowed, refusal, refusal_code = notes.fallback(run.notes, run.options.strict, sentence)
+      if not allowed then
+        return nil, refusal, refusal_code
+      end
+    end
+  end
+  run.target, run.sampler = target, opened
+  run.collector = require("perfbpf.tools.memory.collector").new(opened, run.chosen, run.tally,
+    run.namer.processes)
+  return hooks_of(run)
+end
+
+---@param run perfbpf.memory.Run
+---@return integer
+local function count_unknown(run)
+  local unknown = 0
+  for _, totals in pairs(run.tally.totals) do
+    local row = totals.regions[regions.UNKNOWN.key]
+    unknown = unknown + (row and row.samples or 0)
+  end
+  return unknown
+end
+
+---@param run perfbpf.memory.Run
+---@param lost integer
+local function add_notes(run, lost)
+  local opened, samples = run.sampler, run.tally.samples
+  opened.set:read() -- for its note, if the event never got a counter
+  for _, list in ipairs { opened.set.notes, opened.reader.notes } do
+    for _, sentence in ipairs(list) do
+      notes.adopt(run.notes, sentence)
+    end
+  end
+  local function add(sentence, count, ...)
+    notes.add(run.notes, sentence:format(format.number(count), ...))
+  end
+  if lost > 0 then
+    add("%s records were lost, so the shares may be off; raise the option period, or pages above %d",
+      lost, opened.set.rings.pages)
+  end
+  -- IBS samples every kind of instruction.
+  if run.collector.unaddressed > 0 and not run.chosen.is_ibs then
+    add("%s samples had no data address, and are left out", run.collector.unaddressed)
+  end
+  if count_unknown(run) > samples * NOTABLE_SHARE then
+    add("%s samples are in no known mapping: it was not mapped, or another thread or CPU than the "
+      .. "target's mapped it, or mremap moved it unseen", count_unknown(run))
+  end
+  if opened.changes and opened.changes.dropped() > 0 then
+    add("%s calls to mremap came too fast to be followed, so some regions may be wrong",
+      opened.changes.dropped())
+  end
+end
+
+---@param run perfbpf.memory.Run
+---@param fields table how the run went
+---@return perfbpf.Memory
+local function conclude(run, fields)
+  run.collector:collect()
+  run.namer:finish()
+  local chosen = run.chosen
+  fields.event, fields.precise, fields.period = chosen.spec.name, chosen.precise, chosen.spec.attr.sample_period
+  fields.target = fields.ended == "return" and "a Lua function" or tostring(run.target)
+  fields.subject, fields.in_kernel = chosen.subject, run.sampler.counter ~= nil
+  fields.lost, fields.notes = run.sampler.reader:stats().lost or 0, run.notes
+  add_notes(run, fields.lost)
+  return require("perfbpf.tools.memory.result").new(fields, require("perfbpf.tools.memory.rows").new(
+    run.tally, run.namer.processes.thread_names, run.ended - run.tally.began, chosen.has_levels))
+end
+
+--- Finds which memory misses the cache, until the command exits, the function returns, the duration
+--- passes or Ctrl-C is pressed.
+---@param event? perfbpf.OneEvent may be left out, for the best that the processor has
+---@param target perfbpf.RunTarget|perfbpf.Child|function
+---@param options? perfbpf.MemoryOptions
+---@return perfbpf.Memory? memory
+---@return string? message
+---@return integer? errno
+function memory.memory(event, target, options)
+  event, target, options = session.arguments(event, target, options)
+  options = check.options(options, "memory", RULES)
+  local guard <close> = handle.guard()
+  local namer = guard:hold(require("perfbpf.tools.profile.namer").new(options.debug_directories))
+  local run = {
+    options = options, guard = guard, notes = {}, namer = namer,
+    tally = require("perfbpf.tools.memory.tally").new(namer, options.granularity or DEFAULT_GRANULARITY),
+  }
+  local message, code
+  if event == nil then
+    run.chosen = choice.best(options)
+  else
+    run.chosen, message, code = choice.named(event, options)
+  end
+  if not run.chosen then
+    return nil, message, code
+  end
+  local outcome, refusal, refusal_code = session.run(target, options, function(resolved)
+    return open(run, resolved)
+  end)
+  if not outcome then
+    return nil, refusal, refusal_code
+  end
+  return (conclude(run, outcome))
+end
+
+return memory

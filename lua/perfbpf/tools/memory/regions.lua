@@ -1,0 +1,196 @@
+-- Names the memory at an address: its region, and the loaded file whose variables lie there.
+local processes = require "perfbpf.symbols.processes"
+
+local regions = {}
+
+--- What a programmer would call one piece of memory. It may be several mappings, side by side or
+--- one after another.
+---@class perfbpf.memory.Region
+---@field key string the same for all of them
+---@field name string
+---@field kind string what stands for it among variables, such as "[heap]"
+---@field address integer? of anonymous memory
+---@field size integer?
+---@field is_reservation boolean? it was mapped with no access, to be opened up in parts
+
+---@class perfbpf.symbols.Mapping
+---@field region? perfbpf.memory.Region
+
+--- A stretch of addresses that all mean the same.
+---@class perfbpf.memory.Place
+---@field start integer
+---@field stop integer
+---@field region perfbpf.memory.Region
+---@field binary perfbpf.symbols.Binary? whose variables lie here
+---@field bias integer? what the loader added to that file's addresses
+
+-- Faults grow a stack, and come before the record of its growth. The kernel keeps at least this
+-- much free below it.
+local STACK_ROOM = 128 << 20
+-- How many mappings may lie between a file's code and its variables.
+local MOST_NEIGHBOURS = 8
+
+---@param name string
+---@return perfbpf.memory.Region
+local function named(name)
+  return { key = name, name = name, kind = name:match("^%[.*%]$") or "[" .. name:match("[^/]*$") .. "]" }
+end
+
+local KERNEL = named("[kernel]")
+regions.UNKNOWN = named("[unknown]")
+
+---@param mapping perfbpf.symbols.Mapping
+---@return boolean
+local function is_anonymous(mapping)
+  return mapping.name == "//anon" or mapping.name == ""
+end
+
+---@param mapping perfbpf.symbols.Mapping
+---@param key string? of the region that it continues
+---@return perfbpf.memory.Region
+local function anonymous(mapping, key)
+  local name = ("[anonymous, %d KiB at %x]"):format(mapping.size // 1024, mapping.start)
+  return {
+    key = key or name, name = name, kind = "[anonymous]", address = mapping.start, size = mapping.size,
+    is_reservation = mapping.is_reserved,
+  }
+end
+
+--- Gives a new mapping its region, before it is added to its process.
+---@param process perfbpf.symbols.Process
+---@param mapping perfbpf.symbols.Mapping
+function regions.assign(process, mapping)
+  local old = process.space:at(mapping.start)
+  local former = old and old.region or regions.UNKNOWN
+  if mapping.region then
+    return
+  elseif not is_anonymous(mapping) then
+    mapping.region = named((mapping.name:gsub(" %(deleted%)$", "")))
+    -- The kernel calls the heap anonymous until it has grown once.
+    if mapping.name == "[heap]" and old and old.start == mapping.start then
+      mapping.region.key = former.key
+    end
+  elseif former.is_reservation and mapping.start + mapping.size <= former.address + former.size then
+    mapping.region = former
+  else
+    mapping.region = anonymous(mapping)
+  end
+end
+
+--- A copy of a mapping at another place.
+---@param mapping perfbpf.symbols.Mapping
+---@param from integer an address in it
+---@param to integer where that comes to lie
+---@param size integer
+---@return perfbpf.symbols.Mapping
+local function relocated(mapping, from, to, size)
+  return {
+    start = to, size = size, offset = mapping.offset + from - mapping.start, inode = mapping.inode,
+    name = mapping.name, path = mapping.path, is_code = mapping.is_code,
+  }
+end
+
+--- Follows an mremap, of which the kernel writes no record. The memory stays in its region.
+---@param known perfbpf.symbols.Processes
+---@param move perfbpf.memory.Move
+function regions.move(known, move)
+  local process = known.by_pid[move.pid]
+  local old = process and process.space:at(move.from)
+  if old then
+    local new = relocated(old, move.from, move.to, move.size)
+    new.region = is_anonymous(old) and anonymous(new, old.region.key) or old.region
+    known:map(process, new)
+  end
+end
+
+--- Asks /proc about an address that no record told of. It may know of later mappings, so only the
+--- gap is filled in.
+---@param known perfbpf.symbols.Processes
+---@param process perfbpf.symbols.Process
+---@param address integer
+local function discover(known, process, address)
+  local _, gap_start, gap_stop = process.space:at(address)
+  for _, mapping in ipairs(processes.mappings_of(process.pid, false) or {}) do
+    local start, stop = math.max(mapping.start, gap_start), math.min(mapping.start + mapping.size, gap_stop)
+    if start < stop then
+      known:map(process, relocated(mapping, start, start, stop - start))
+    end
+  end
+end
+
+--- Goes from one mapping to the next until it finds code from that file.
+---@param space perfbpf.symbols.Space
+---@param address integer
+---@param downwards boolean
+---@return perfbpf.symbols.Mapping?
+local function find_code(space, address, downwards)
+  local inode
+  for _ = 1, MOST_NEIGHBOURS do
+    local mapping, start, stop = space:at(address)
+    local is_bss = mapping and downwards and not inode and mapping.inode == 0
+    if mapping and not is_bss then
+      inode = inode or mapping.inode
+      if mapping.inode ~= inode or inode == 0 then
+        return nil
+      elseif mapping.is_code then
+        return mapping
+      end
+    elseif not mapping then
+      return nil
+    end
+    address = downwards and start - 1 or stop
+  end
+  return nil
+end
+
+--- Narrows a place to what is the loaded file's, or to what lies beyond that.
+---@param known perfbpf.symbols.Processes
+---@param process perfbpf.symbols.Process
+---@param mapping perfbpf.symbols.Mapping
+---@param address integer
+---@param place perfbpf.memory.Place
+local function find_variables(known, process, mapping, address, place)
+  local code = find_code(process.space, address, true) or find_code(process.space, address, false)
+  local binary = code and known.binaries:get(code, process)
+  local loaded = code and binary and binary.elf and binary.elf:placement(code.start, code.offset)
+  local is_bss = mapping.inode == 0
+  if not (code and loaded) or is_bss and mapping.start < loaded.zeros or address < loaded.start then
+    return
+  elseif address >= loaded.stop then
+    -- The kernel joins .bss to any anonymous memory that follows it.
+    place.start = math.max(place.start, loaded.stop)
+    return
+  end
+  place.binary, place.bias, place.stop = binary, loaded.bias, math.min(place.stop, loaded.stop)
+  if is_bss then
+    place.region = named(code.region.name .. " (bss)")
+    place.region.kind = code.region.kind
+  end
+end
+
+---@param known perfbpf.symbols.Processes
+---@param process perfbpf.symbols.Process
+---@param address integer
+---@return perfbpf.memory.Place
+function regions.place_of(known, process, address)
+  if address < 0 then
+    return { start = math.mininteger, stop = 0, region = KERNEL }
+  end
+  local mapping, start, stop = process.space:at(address)
+  if not mapping then
+    local above = process.space:at(stop)
+    if above and above.name == "[stack]" and stop - address <= STACK_ROOM then
+      return { start = address, stop = stop, region = above.region }
+    end
+    known.ration(function() discover(known, process, address) end)
+    mapping, start, stop = process.space:at(address)
+  end
+  if not mapping then
+    return { start = address, stop = address + 1, region = regions.UNKNOWN }
+  end
+  local place = { start = start, stop = stop, region = mapping.region }
+  find_variables(known, process, mapping, address, place)
+  return place
+end
+
+return regions

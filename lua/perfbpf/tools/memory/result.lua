@@ -1,0 +1,183 @@
+-- What pb.memory found, as rows, as text and as a picture.
+local check = require "perfbpf.util.check"
+local core = require "perfbpf.native"
+local errno = require "perfbpf.util.errno"
+local format = require "perfbpf.report.format"
+local notes = require "perfbpf.util.notes"
+local printable = require "perfbpf.util.printable"
+local text = require "perfbpf.report.text"
+
+local result = {}
+
+--- Which memory the samples fell in. It prints its top regions, and holds nothing open.
+---@class perfbpf.Memory: perfbpf.RunResult
+---@field event string the one that was sampled; where core types differ, one for each, with commas
+---@field precise boolean false for page faults
+---@field period integer events between samples
+---@field in_kernel boolean whether BPF counted the samples, rather than the script
+---@field target string a description of it
+---@field samples integer in each kind of rows
+---@field lost integer records that the kernel had to drop
+---@field granularity integer
+---@field notes string[]
+---@field package subject string
+---@field package table perfbpf.memory.Rows
+local Memory = { __name = "perfbpf.memory" }
+Memory.__index = Memory
+
+--- What rows are made by: a name, or the size of a block in bytes.
+---@alias perfbpf.MemoryBy "region"|"symbol"|"function"|"thread"|"level"|integer
+
+local PRINTED_ROWS = 12
+local NOTABLE_SHARE = 0.05
+local HEADINGS = {
+  region = "region", symbol = "variable", ["function"] = "function", thread = "thread", level = "level",
+}
+
+---@param self any
+---@return perfbpf.Memory
+local function check_self(self)
+  if getmetatable(self) ~= Memory then
+    check.wrong_type(self, "memory", "a perfbpf.memory (methods are called with ':')")
+  end
+  return self
+end
+
+---@param self perfbpf.Memory
+---@param by any
+---@return perfbpf.MemoryBy
+local function check_by(self, by)
+  if type(by) ~= "number" then
+    by = by == nil and "region" or by
+    check.choice(by, "kind of rows", HEADINGS)
+    return by
+  end
+  local size = check.integer(by, "the size of a block", 1)
+  if size % self.table.granularity ~= 0 then
+    check.raise("the size of a block must be a multiple of the granularity, %d; for %d, give that "
+      .. "option to pb.memory", self.table.granularity, size)
+  end
+  return size
+end
+
+---@param list perfbpf.MemoryRow[]
+---@param by perfbpf.MemoryBy
+---@param count integer
+---@return string
+local function render(list, by, count)
+  local heading = HEADINGS[by] or ("block of " .. format.bytes(by --[[@as integer]]):gsub("%.00", ""))
+  local lines = { { "samples", "share", by == "level" and "cycles" or "process", heading } }
+  for index = 1, math.min(count, #list) do
+    local row = list[index]
+    local detail = row.pid and ("%d %s"):format(row.pid, text.printable(row.process or "?"))
+      or row.latency and format.number(row.latency, 0) or "-"
+    local place = row.tid or not row.unnamed and row.module and row.module:match("[^/]*$")
+    lines[index + 1] = {
+      row.samples, format.percent(row.share, 1), detail,
+      text.abridge(row.name) .. (place and text.printable((" (%s)"):format(place)) or ""),
+    }
+  end
+  local more = #list > count and ("\n(and %s more)"):format(format.number(#list - count)) or ""
+  return format.table(lines, by == "level" and "rrrl" or "rrll") .. more
+end
+
+---@param self perfbpf.Memory
+---@param by "symbol"|"function"
+local function note_missing_names(self, by)
+  local paths, samples = self.table:stripped(by)
+  if samples > self.table.samples * NOTABLE_SHARE then
+    notes.add(self.notes, ("%s of the samples have no %s's name, as %s%s stripped; install the debug "
+      .. "file, or name its place in debug_directories"):format(format.percent(samples, self.table.samples),
+      HEADINGS[by], text.printable(paths[1]), paths[2] and " and others are" or " is"))
+  end
+end
+
+--- The samples by region (a mapping), by global variable, by the function that took them, by thread,
+--- by the level where the data was found, or by blocks of a size. Levels are refused where the event
+--- does not tell them.
+---@param by? perfbpf.MemoryBy "region" if nil; a size is a multiple of `granularity`
+---@return perfbpf.MemoryRow[]? rows the largest first
+---@return string? message
+---@return integer? errno
+function Memory:rows(by)
+  by = check_by(check_self(self), by)
+  if by == "level" and not self.table.has_levels then
+    return nil, ("the samples of '%s' do not say where their data was found; %s"):format(self.event,
+      self.precise and "give pb.memory the option levels = true, and no event"
+      or "that takes a precise event, on Intel or AMD"), errno.ENODATA
+  elseif by == "symbol" or by == "function" then
+    note_missing_names(self, by)
+  end
+  local list = self.table:by(by)
+  for _, row in ipairs(list) do
+    printable(row)
+  end
+  return (setmetatable(list, { __tostring = function(all) return render(all, by, #all) end }))
+end
+
+---@param self perfbpf.Memory
+---@return string
+local function summary(self)
+  local rate = self.period == 1 and "every one" or "one in " .. format.number(self.period)
+  return ("%s samples of %s (%s) in %s, %s lost"):format(format.number(self.samples),
+    text.printable(self.event), rate, format.duration(self.elapsed * 1e9), format.number(self.lost))
+end
+
+--- The text that printing shows, with as many rows as asked for.
+---@param count? integer 12 if nil
+---@param by? perfbpf.MemoryBy "region" if nil
+---@return string? text
+---@return string? message
+---@return integer? errno
+function Memory:top(count, by)
+  by = check_by(check_self(self), by)
+  count = count == nil and PRINTED_ROWS or check.integer(count, "memory:top: count", 0)
+  local list, message, code = self:rows(by)
+  if not list then
+    return nil, message, code
+  end
+  local lines = { "Memory of " .. text.abridge(self.target), summary(self) }
+  lines[#lines + 1] = self.subject ~= "" and ("These are %s."):format(self.subject) or nil
+  lines[#lines + 1] = list[1] and "\n" .. render(list, by, count) or nil
+  return table.concat(lines, "\n") .. notes.render(self.notes)
+end
+
+---@param self perfbpf.Memory
+---@return string
+function Memory.__tostring(self)
+  return (assert(self:top()))
+end
+
+--- The hot regions over time, as one SVG document.
+---@param options? { title: string? }
+---@return string
+function Memory:svg(options)
+  options = check.options(options, "memory:svg", { title = "string" })
+  return require("perfbpf.report.heatmap").render(check_self(self).table:by("region"), {
+    title = options.title or ("Memory of " .. self.target), subtitle = summary(self),
+    elapsed = self.table.elapsed, notes = self.notes,
+  })
+end
+
+--- Writes `svg` to a file, which is replaced atomically.
+---@param path string ends in .svg
+---@param options? { title: string? }
+---@return true?, string?, integer?
+function Memory:save(path, options)
+  check_self(self)
+  if not check.text(path, "memory:save: path"):lower():find("%.svg$") then
+    check.raise("memory:save writes SVG, so the path must end in .svg, and %s does not", check.describe(path))
+  end
+  return core.replace_file(path, self:svg(options))
+end
+
+--- Completes a table of the fields that were measured.
+---@param fields table
+---@param rows perfbpf.memory.Rows
+---@return perfbpf.Memory
+function result.new(fields, rows)
+  fields.table, fields.samples, fields.granularity = rows, rows.samples, rows.granularity
+  return setmetatable(fields, Memory)
+end
+
+return result

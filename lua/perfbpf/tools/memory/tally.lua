@@ -1,0 +1,170 @@
+-- Adds samples up by region, variable, block, function, thread and level. They must come in order
+-- of time with the changes to their process's mappings.
+local binaries = require "perfbpf.symbols.binaries"
+local levels = require "perfbpf.tools.memory.levels"
+local regions = require "perfbpf.tools.memory.regions"
+local timeline = require "perfbpf.tools.memory.timeline"
+
+local tally = {}
+
+---@class perfbpf.memory.RegionTotals
+---@field region perfbpf.memory.Region as it last was
+---@field binary perfbpf.symbols.Binary? whose variables lie in it
+---@field timeline perfbpf.memory.Timeline
+---@field unnamed { samples: integer } those in no variable
+
+--- The samples of one program in one process.
+---@class perfbpf.memory.Totals
+---@field process perfbpf.symbols.Process
+---@field regions table<string, perfbpf.memory.RegionTotals> by key
+---@field variables table<string, { name: string, module: string, address: integer, samples: integer }>
+---@field blocks table<integer, integer> by address over granularity
+---@field functions table<perfbpf.tools.Location, integer>
+---@field in_kernel table<integer, integer> by address, as naming them is slow and often not wanted
+---@field threads table<integer, integer>
+---@field package place perfbpf.memory.Spot the last one used
+---@field package places table<integer, perfbpf.memory.Spot> by the start of their extent
+---@field package version integer of the process's mappings, when those were found
+
+---@class perfbpf.memory.Spot: perfbpf.memory.Place
+---@field row perfbpf.memory.RegionTotals
+
+---@class perfbpf.memory.Tally
+---@field samples integer
+---@field granularity integer
+---@field began integer
+---@field totals table<perfbpf.symbols.Process, perfbpf.memory.Totals>
+---@field levels table<string, { samples: integer, timed: integer, cycles: integer }> by name
+---@field private namer perfbpf.tools.Namer
+---@field private level_of table<integer, perfbpf.memory.Level> by data_src
+---@field private slice integer the last one used
+---@field private slice_end integer
+local Tally = {}
+Tally.__index = Tally
+
+local NOWHERE = { start = 0, stop = 0 }
+
+---@param namer perfbpf.tools.Namer
+---@param granularity integer
+---@return perfbpf.memory.Tally
+function tally.new(namer, granularity)
+  namer.processes.on_mapping = regions.assign
+  return setmetatable({
+    namer = namer, granularity = granularity, samples = 0, began = 0, totals = {}, levels = {},
+    level_of = {}, slice = 0, slice_end = 0,
+  }, Tally)
+end
+
+--- The totals that samples of a process at a time go to.
+---@param pid integer
+---@param time integer
+---@return perfbpf.memory.Totals
+function Tally:enter(pid, time)
+  local elapsed = time - self.began
+  if elapsed < self.slice or elapsed >= self.slice_end then
+    self.slice = timeline.slice_of(math.max(elapsed, 0))
+    self.slice_end = timeline.end_of(self.slice)
+  end
+  local process = self.namer.processes:get(pid)
+  local totals = self.totals[process]
+  if not totals then
+    totals = {
+      process = process, regions = {}, variables = {}, blocks = {}, functions = {}, in_kernel = {},
+      threads = {},
+    }
+    self.totals[process] = totals
+  end
+  if totals.version ~= process.space.version then
+    totals.place, totals.places, totals.version = NOWHERE, {}, process.space.version
+  end
+  return totals
+end
+
+---@private
+---@param totals perfbpf.memory.Totals
+---@param address integer
+---@return perfbpf.memory.Spot
+function Tally:find_place(totals, address)
+  local _, extent = totals.process.space:at(address)
+  local place = totals.places[extent] or NOWHERE
+  if address >= place.start and address < place.stop then
+    return place
+  end
+  place = regions.place_of(self.namer.processes, totals.process, address) --[[@as perfbpf.memory.Spot]]
+  local row = totals.regions[place.region.key] or { timeline = {}, unnamed = { samples = 0 } }
+  row.region, row.binary = place.region, place.binary or row.binary
+  place.row, totals.regions[place.region.key], totals.places[extent] = row, row, place
+  return place
+end
+
+---@param totals perfbpf.memory.Totals
+---@param place perfbpf.memory.Spot
+---@param address integer
+---@return { samples: integer }?
+local function find_variable(totals, place, address)
+  local binary = place.binary --[[@as perfbpf.symbols.Binary]]
+  local name, start = binaries.variable_at(binary, address - place.bias)
+  if not name then
+    return nil
+  end
+  local key = binary.path .. "\0" .. start
+  totals.variables[key] = totals.variables[key]
+    or { name = name, module = binary.path, address = start + place.bias, samples = 0 }
+  return totals.variables[key]
+end
+
+--- Counts samples by the memory that they touched.
+---@param totals perfbpf.memory.Totals
+---@param address integer
+---@param count integer
+function Tally:add_data(totals, address, count)
+  local place = totals.place
+  if address < place.start or address >= place.stop then
+    place = self:find_place(totals, address)
+    totals.place = place
+  end
+  local row, blocks, block = place.row, totals.blocks, address // self.granularity
+  local variable = place.binary and find_variable(totals, place, address) or row.unnamed
+  local slices, slice = row.timeline, self.slice
+  variable.samples = variable.samples + count
+  blocks[block], slices[slice] = (blocks[block] or 0) + count, (slices[slice] or 0) + count
+end
+
+--- Counts the same samples by the thread and the code that took them.
+---@param totals perfbpf.memory.Totals
+---@param tid integer
+---@param ip integer
+---@param count integer
+function Tally:add_code(totals, tid, ip, count)
+  local namer, process, threads = self.namer, totals.process, totals.threads
+  if not threads[tid] and not namer.processes.thread_names[tid] then
+    namer.processes:name_thread(tid)
+  end
+  self.samples, threads[tid] = self.samples + count, (threads[tid] or 0) + count
+  local counts, key = totals.in_kernel, ip
+  if ip >= 0 then
+    counts, key = totals.functions, process.memo[ip] or namer:user_location(process, ip)
+    if not key then
+      namer.processes:discover(process.pid, tid)
+      key = namer:user_location(process, ip) or namer:place("user")
+    end
+  end
+  counts[key] = (counts[key] or 0) + count
+end
+
+---@param word integer a data_src
+---@return perfbpf.memory.Level
+function Tally:level(word)
+  self.level_of[word] = self.level_of[word] or levels.of(word)
+  return self.level_of[word]
+end
+
+---@param level perfbpf.memory.Level
+---@param cycles integer 0 if the sample has no latency
+function Tally:add_level(level, cycles)
+  local row = self.levels[level.name] or { samples = 0, timed = 0, cycles = 0 }
+  self.levels[level.name], row.samples = row, row.samples + 1
+  row.timed, row.cycles = row.timed + math.min(cycles, 1), row.cycles + cycles
+end
+
+return tally
