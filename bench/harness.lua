@@ -101,6 +101,15 @@ function harness.sample(sides, runs)
   return results
 end
 
+--- What one figure has over another, round by round.
+function harness.difference(figure, baseline)
+  local values = {}
+  for round, value in ipairs(figure.rounds) do
+    values[round] = value - baseline.rounds[round]
+  end
+  return summarise(values)
+end
+
 local SCALES = {
   s = { { 1, "s" }, { 1e-3, "ms" }, { 1e-6, "us" }, { 1e-9, "ns" } },
   B = { { 1 << 30, "GiB" }, { 1 << 20, "MiB" }, { 1 << 10, "KiB" }, { 1, "B" } },

@@ -14,12 +14,18 @@ local function count(event, period, field)
   end, child)
 end
 
-local references <close> = count("cache-references", 1009, "references")
-if not (references and count("cache-misses", 1009, "misses")) then
+for _, pair in ipairs {
+  { "LLC-loads", "LLC-load-misses", 1009, "the last-level cache" },
+  { "cache-references", "cache-misses", 1009, "this CPU has no LLC events, and these are L2 or L1D" },
+  { "page-faults", "major-faults", 1, "page faults stand in, as there are no cache events here" },
+} do
+  local references, refusal = count(pair[1], pair[3], "references")
+  if references and count(pair[2], pair[3], "misses") then
+    print(("%s and %s: %s"):format(pair[1], pair[2], pair[4]))
+    break
+  end
+  assert(pair[1] ~= "page-faults", refusal)
   if references then references:close() end
-  print("No cache events here: page faults stand in for references, and major faults for misses.")
-  assert(count("page-faults", 1, "references"))
-  assert(count("major-faults", 1, "misses"))
 end
 child:wait()
 

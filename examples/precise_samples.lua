@@ -17,7 +17,7 @@ local function attach(event, period)
   return pb.probe({ event, sample_period = period, sample_type = fields }, is_first, child)
 end
 
-local link = attach("cpu/mem-loads,ldlat=30/pp", 1009)
+local link = attach("mem-loads/ldlat=30/pp", 1009)
 if not link then
   print("No precise load event here: page faults stand in, and have no weight or data source.")
   link = assert(attach("page-faults", 1))

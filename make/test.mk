@@ -17,7 +17,7 @@ BPF_FIXTURES := $(patsubst spec/support/bpf/%.c,$(BUILD)/bpf/%.o,\
 
 HOSTS := $(patsubst %.c,$(BUILD)/hosts/%,$(notdir $(wildcard spec/support/hosts/*.c) examples/host.c))
 
-.PHONY: workloads hosts test run-tests test-sanitizers test-minimal
+.PHONY: workloads hosts test run-tests test-sanitizers test-minimal test-perfs
 workloads: $(WORKLOADS) $(BPF_FIXTURES) $(BUILD)/processors/stand_in.so
 hosts: $(HOSTS)
 
@@ -48,6 +48,11 @@ test:
 run-tests: all workloads hosts
 	@[ "$$(id -u)" = 0 ] || echo "Tests that need root will be skipped; 'sudo make test' runs them."
 	@env -u MAKEFLAGS -u MAKELEVEL $(BUSTED) $(BUSTED_FLAGS) $(SPEC)
+
+# Every vendor name, with each version of perf that Debian has.
+test-perfs:
+	@spec/support/fetch_perfs.sh $(CACHE)/perfs
+	@PERFBPF_PERFS=$(CACHE)/perfs $(MAKE) $(AGAIN) test SPEC=spec/processors/vendor_names_spec.lua
 
 # Without the optional libraries.
 test-minimal:

@@ -1,6 +1,7 @@
 local errno = require "perfbpf.util.errno"
 local event = require "perfbpf.event"
 local events = require "spec.event.support"
+local pb = require "perfbpf"
 local support = require "spec.support"
 
 local encoding, refused = events.encoding, events.refused
@@ -65,6 +66,19 @@ describe("event names", function()
     local list = assert(event.parse "cycles:P,{cs}:W,cs:b")
     assert.same({ true, 0, true }, { list[1].max_precise, list[1].attr.precise_ip, list[2].weak })
     support.contains(list[3].notes[1], "'b'")
+  end)
+
+  it("take the rest of perf's syntax", function()
+    assert.equal(encoding "task-clock:u", encoding "1:1:u")
+    assert.equal("config=0x1a8 sample_period=0x5 type=0x4", encoding "4:0x1a8/period=5/")
+    assert.equal("config2=0x1", encoding "cpu-cycles/config2/")
+    assert.equal(1 << 19, pb.attr("cycles/branch_type=counter/").branch_sample_type)
+    assert.is_true(pb.attr("cycles/aux-action=pause/").aux_pause)
+    assert.equal(encoding "cycles:u", encoding "cycles:uX")
+    assert.same({ 0, 2, 3 }, assert(event.parse_one "cs/cpu=2-3,cpu=0/").cpus)
+    refused("cs/cpu=3-2/", "range such as 0-3")
+    refused("cycles:R", "retire latency", "weight_struct")
+    refused("cycles/ratio-to-prev=2/", "not supported")
   end)
 
   it("include perf's tool events", function()

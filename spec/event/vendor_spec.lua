@@ -8,6 +8,7 @@ local support = require "spec.support"
 local FAKE_PERF = [=[#!/bin/sh
 echo "$*" >> "$SYSFS_PATH/calls"
 case "$*" in
+*--json*) exit 129 ;;
 *metric) printf '%s\n' 'Metrics:' '' '  miss_ratio' \
   '       [Misses per load]' '       [loads.miss / loads.all]' ;;
 stat*) printf '%s\n' 'perf_event_attr:' '  type   4' '  config   0x109' \
@@ -27,13 +28,26 @@ stat*) printf '%s\n' 'perf_event_attr:' '  type   4' '  config   0x109' \
 esac
 ]=]
 
-local function with_fake_perf(pmus, names)
+local function with_fake_perf(pmus, names, script, environment)
   local directory <close> = support.directory()
   events.write_tree(directory.path, pmus)
-  assert(file.write(directory.path .. "/perf", FAKE_PERF))
+  assert(file.write(directory.path .. "/perf", script or FAKE_PERF))
   support.shell("chmod +x " .. directory.path .. "/perf")
-  local environment = ("PATH=%s SYSFS_PATH=%s"):format(directory.path, directory.path)
+  environment = ("PATH=%s SYSFS_PATH=%s %s"):format(directory.path, directory.path, environment or "")
   return events.encodings_under(environment, names), file.read(directory.path .. "/calls")
+end
+
+local function listing_calls(section)
+  return ("list --json --details --deprecated %s\nlist --details --deprecated %s\n"):format(section, section)
+end
+
+--- A perf that prints one text for `list`, another for `stat`, and perhaps a third for `list --json`.
+local function perf_printing(list, stat, json)
+  local function printing(text)
+    return text and "printf '%s\\n' " .. support.quote(text) or "exit 129"
+  end
+  return ('#!/bin/sh\ncase "$*" in\n*--json*) %s ;;\nlist*) %s ;;\nstat*) %s ;;\nesac\n')
+    :format(printing(json), printing(list), printing(stat))
 end
 
 local function on_skylake(names)
@@ -74,7 +88,7 @@ describe("perf's tables", function()
     local _, calls = with_fake_perf(events.SERVER, { "cycles", "mem-loads", "cpu/event=1/", "r1" })
     assert.is_nil(calls)
     _, calls = with_fake_perf(events.SERVER, { "loads.miss", "loads.newer", "unc_m_reads" })
-    assert.equal("list --details --deprecated pmu\n", calls)
+    assert.equal(listing_calls("pmu"), calls)
   end)
 
   it("explain the names that cannot be opened, and never see the user's text", function()
@@ -82,7 +96,60 @@ describe("perf's tables", function()
     support.contains(messages[1], "did you mean 'loads.miss'")
     support.contains(messages[2], "needs the term 'any'")
     support.contains(messages[3], "metric", "loads.miss / loads.all")
-    assert.equal("list --details --deprecated pmu\nlist --details --deprecated metric\n", calls)
+    assert.equal(listing_calls("pmu") .. listing_calls("metric"), calls)
+  end)
+
+  it("are read as JSON, with its escapes, where perf has that", function()
+    local json = [=[[
+{
+  "Unit": "cpu", "EventName": "loads.miss", "BriefDescription": "A \"}\" and a \\",
+  "Encoding": "cpu/event=0xd1,period=100007,umask=32/"
+},
+{ "Unit": "cpu", "EventName": "loads.wide", "Encoding": "cpu/event=9,offcore_rsp=0x3FBFC00001/" },
+{ "Unit": "uncore_imc", "EventName": "uncore_imc/plain/", "Encoding": "uncore_imc/event=5/" },
+{ "Unit": "uncore_imc_2", "EventName": "one.box", "Encoding": "uncore_imc/event=6/" }
+]]=]
+    assert.same({
+      "config=0x20d1 type=0x4", "config=0x9 config1=0x3fbfc00001 type=0x4",
+      "config=0x5 type=0x14 | config=0x5 type=0x15 | config=0x5 type=0x16", "config=0x6 type=0x15",
+    }, (with_fake_perf(events.SERVER, { "loads.miss", "loads.wide", "plain", "one.box" },
+      perf_printing(nil, nil, json))))
+  end)
+
+  it("are read in the text of perf 5.10 and of 6.12", function()
+    local list = table.concat({
+      "  old.one", "       [With no name for the period]", "        cpu/umask=0x20,(null)=0x186a7,event=0xd1/ ",
+      "  old.filter", "       [Unit: uncore_imc Nor for config1]", "        uncore_imc_2/event=0x35,(null)=0x40/ ",
+      "  wrapped", "       [Unit: cpu]", "        cpu/event=0xa5,cmask=0x1,period=0x186a3,", "        umask=0x7/",
+      "  uncore_imc/bare/      [Kernel PMU event]", "        uncore_imc/event=0x7/",
+    }, "\n")
+    local stat = "perf_event_attr:\n  type  21\n  config  0x35\n  { bp_addr, config1 }  0x40\n---"
+    assert.same({
+      "config=0x20d1 type=0x4", "config=0x35 config1=0x40 type=0x14", "config=0x10007a5 type=0x4",
+      "config=0x7 type=0x16",
+    }, (with_fake_perf(events.SERVER, { "old.one", "uncore_imc_0/old.filter/", "wrapped", "uncore_imc_10/bare/" },
+      perf_printing(list, stat))))
+  end)
+
+  it("never give config 0 for what is not understood", function()
+    local cut_attr = "perf_event_attr:\n  type  4 (cpu)\n  size  144\n------\nperf_event_attr:\n  type  0\n---"
+    for _, terms in ipairs { "", "period=5", "event=?", "event:5", "event=1,offcore_rsp=0x2" } do
+      local list = ("  odd.one\n       [Text]\n        cpu/%s/"):format(terms)
+      for _, message in ipairs((with_fake_perf(events.SERVER, { "odd.one", "cpu/odd.one/" },
+        perf_printing(list, cut_attr)))) do
+        support.contains(message, "refused", "not understood")
+      end
+    end
+    local cut_json = '[\n{ "EventName": "odd.one", "Encoding": "cpu/event=1/" },\n{ "EventName": "od'
+    support.contains(with_fake_perf(events.SERVER, { "odd.one" }, perf_printing("", nil, cut_json))[1], "unknown")
+  end)
+
+  it("leave a name to libpfm4 when perf does not work, and otherwise say so", function()
+    local wrapper = "#!/bin/sh\necho 'WARNING: perf not found for kernel' >&2\nexit 2\n"
+    support.contains(with_fake_perf(events.SERVER, { "no.such_thing" }, wrapper)[1], "does not work", "status 2")
+    needs.that(core.has_libpfm() and select(2, core.uname()) == "x86_64", "libpfm4's x86 tables")
+    assert.same({ "config=0x20d1 type=0x4" },
+      (with_fake_perf(events.SERVER, { "mem_load_retired.l3_miss" }, wrapper, "LIBPFM_FORCE_PMU=skl")))
   end)
 
   it("are said to be missing when perf is", function()

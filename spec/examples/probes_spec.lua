@@ -76,12 +76,11 @@ describe("the example", function()
   end)
 
   it("memory_regions names the regions, and says which event it used", function()
-    local output = run("memory_regions", PATH .. " touch 100")
-    support.contains(output, "0 samples dropped, 0 mappings lost")
-    if not output:find("\nLast%-level cache misses") then
-      support.contains(output, "these are page faults", "/probed\n", "[stack]\n")
-      local samples = output:match("REGION\n +(%d+)[^\n]+probed +%[anonymous")
-      assert.near(1000, tonumber(samples), 10)
+    local output = run("memory_regions", support.workload("touched") .. " anonymous 900")
+    assert.matches("samples of [^\n]+, 0 lost\n", output)
+    if output:find("samples of page%-faults") then
+      support.contains(output, "page faults stand in", "/touched\n", "[stack]\n")
+      assert.matches("region\n +900 [^\n]+ touched +%[anonymous", output)
     end
   end)
 
@@ -94,12 +93,12 @@ describe("the example", function()
 
   it("memory_regions has a command of its own", function()
     needs.real_speed()
-    assert.matches("%d+ samples in %d+ regions", run("memory_regions", ""))
+    assert.matches("sort %-r.*%d+ samples of ", run("memory_regions", ""))
   end)
 end)
 
 it("each short example is under 40 lines", function()
-  local names = "opensnoop execsnoop syscount runqlat llcstat stackcount precise_samples"
+  local names = "opensnoop execsnoop syscount runqlat llcstat stackcount precise_samples memory_regions"
   for name in names:gmatch("%S+") do
     local source <close> = assert(io.open("examples/" .. name .. ".lua"))
     assert.is_true(occurrences(source:read("a"), "\n") < 40, name)

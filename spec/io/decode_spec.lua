@@ -52,6 +52,16 @@ describe("a sample", function()
     assert.same({ 300, 400, true }, { stack[2].from, stack[2].to, stack[2].predicted })
   end)
 
+  it("has branch counters when it asks for them, or another member of its group does", function()
+    local branches, rest = words(2, 100, 200, 0, 300, 400, 0), words(55, 7 << 46)
+    for asked, counters in pairs { any = words(3, 4), ["any|counters"] = words(3, 4), ["any|user"] = "" } do
+      local record = decode({ sample_type = "branch_stack|weight|data_src", branch_sample_type = asked }, 9,
+        branches .. counters .. rest)
+      assert.same({ 55, "mmio", 400 }, { record.weight, record.data_src.mem_region, record.branch_stack[2].to })
+      assert.equal(counters ~= "" and 4 or nil, record.branch_stack[2].counters)
+    end
+  end)
+
   it("names the parts of data_src", function()
     local load, l3_hit, hitm, l2_tlb_hit = 0x02, 0x42 << 5, 0x10 << 19, 0x12 << 26
     local source = sample("data_src", words(load | l3_hit | hitm | l2_tlb_hit | 3 << 33 | 1 << 37))

@@ -204,6 +204,19 @@ describe("sampling", function()
     finished(run)
     assert.is_true(run.reader:stats().throttled > 0)
     support.contains(table.concat(run.reader.notes), "kernel.perf_event_max_sample_rate (now 1000)")
+
+    -- A probe's ring has no reader, whether or not samples go to it, and may overflow.
+    for _, case in ipairs { { function() end }, { function() end, 1 }, { function() return true end } } do
+      local child <close> = assert(pb.spawn { support.workload("producer"), "spin", "300" })
+      local link <close> = assert(pb.probe("cpu-clock", case[1], child, { period = 20000, pages = case[2] }))
+      local unasked = assert(pb.probe("cpu-clock", case[1], child, { period = 20000 }))
+      assert(child:wait())
+      local throttled = link:stats().throttled
+      assert.is_true(throttled > 20, throttled)
+      unasked:close()
+      support.contains(link.notes[1], "throttled cpu-clock")
+      support.contains(unasked.notes[1], "throttled cpu-clock")
+    end
   end)
 
   it("samples a loop's cycles", function()

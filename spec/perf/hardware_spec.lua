@@ -70,6 +70,38 @@ describe("hardware counters", function()
     support.contains(set.notes[1], "counted separately")
   end)
 
+  it("never leave a group that is one too large without a refusal or a note", function()
+    for size = 2, 12 do
+      local set <close>, message = pb.open("{" .. copies(size) .. "}")
+      spin(1000)
+      if set and not set:values() then
+        assert.is_falsy(IS_EMULATED)
+        support.contains(set.notes[1], "never ran")
+      elseif not set then
+        support.contains(message, "group is too large")
+        local weak <close> = assert(pb.open("{" .. copies(size) .. "}:W"))
+        support.contains(weak.notes[1], "counted separately")
+      end
+    end
+  end)
+
+  it("report throttling on a probe that fires too often", function()
+    needs.that(IS_EMULATED, "an emulated PMU, whose speed is known")
+    local child <close> = assert(pb.spawn(counted.command("loop", 50000000)))
+    local link <close> = assert(pb.probe({ "cycles:u", sample_period = 1009 }, function() end, child))
+    assert(child:wait())
+    assert.is_true(link:stats().throttled > 0)
+    support.contains(link.notes[1], "throttled cycles:u", "perf_event_max_sample_rate")
+  end)
+
+  it("are not said to be precise on Arm", function()
+    needs.that(select(2, core.uname()) == "aarch64", "Arm")
+    assert.same({ false, 0 }, { pb.features().precise_sampling, pb.features().precise_level })
+    local set <close> = assert(pb.open { "cycles:pp", sample_period = 1 << 24 })
+    support.contains(set.notes[1], "no precise sampling")
+    support.contains(assert(pb.memory(function() end)).notes[1], "page faults stand in", "Arm")
+  end)
+
   it("say when the CPU lacks an event", function()
     needs.that(IS_EMULATED, "an emulated PMU, which has no cache events")
     support.contains(support.refusal(pb.open("LLC-load-misses")), "this CPU does not support")

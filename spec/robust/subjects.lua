@@ -32,6 +32,7 @@ local function make_handles()
   it.program = it.object.programs.on_sample
   it.link = assert(it.program:attach_perf_event("page-faults", it.child, { pages = 1 }))
   it.profile = assert(pb.profile("page-faults", function() return ("x"):rep(1 << 20) end))
+  it.memory = assert(pb.memory("page-faults", function() return ("x"):rep(1 << 20) end, { pages = 4 }))
   it.symbols = assert(pb.symbols(core.getpid()))
   it.metrics = pb.metrics()
   it["map#per-CPU"] = assert(pb.map { type = "percpu_array", value = "u64", max_entries = 4 })
@@ -58,6 +59,8 @@ local function right_arguments(it)
     ["pb.probe"] = { "page-faults", function() end, it.child, { period = 5, pages = 1 } },
     ["pb.funcstat"] = { "no/such:f", "cs", brief, { max_threads = 1 } },
     ["pb.profile"] = { "page-faults", meanwhile, { pages = 1 } },
+    ["pb.memory"] = { "page-faults", meanwhile, { pages = 1, granularity = 64 } },
+    rows = { 4096 },
     ["pb.symbols"] = { it.child, { debug_directories = { "." } } },
     ["pb.histogram"] = { { 1, 2 }, { print = false, unit = "s" } },
     ["pb.metrics"] = { { prefix = "a", labels = { b = 1 } } },

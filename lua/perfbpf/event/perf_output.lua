@@ -25,7 +25,9 @@ local function entry_of_text(heading, body)
     return nil
   end
   body = body:gsub("%s+", " ")
-  local before, encoded_on, terms = body:match("^(.*) (" .. NAME .. ")/(%S*)/ ?$")
+  -- Long terms may be wrapped after a comma.
+  local before, encoded_on, terms =
+    body:gsub("(=%w+,) ", "%1"):match("^(.*) (" .. NAME .. ")/(%S*)/ ?$")
   if terms then
     local description = before:match("%[(.*)%]") or ""
     local unit = description:match("Unit: ([%w_]+)")

@@ -23,13 +23,16 @@ end
 ---@param pmu perfbpf.event.Pmu
 ---@return boolean
 function vendor.belongs_to(entry, pmu)
-  if not entry.pmu or pmu.name == entry.pmu then
-    return entry.pmu ~= nil
+  if not entry.pmu then
+    return false
   elseif pmu.is_core then
-    return entry.pmu == "default_core"
+    return entry.pmu == pmu.name or entry.pmu == "default_core"
   end
-  local family = without_box_numbers(entry.pmu)
-  return without_box_numbers(pmu.name) == family and not (entry.unit == entry.pmu and entry.unit ~= family)
+  local family, unit = without_box_numbers(entry.pmu), entry.unit or ""
+  if unit ~= family and without_box_numbers(unit) == family then
+    return pmu.name == unit
+  end
+  return without_box_numbers(pmu.name) == family
 end
 
 --- The listed terms, if they can be trusted. Before 6.6 perf prints only the low 32 bits of a

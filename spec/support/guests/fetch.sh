@@ -4,29 +4,6 @@
 set -euo pipefail
 . spec/support/guests/guests.sh
 
-# Points apt at the package lists of one architecture and release, with nothing installed.
-use_apt() {
-  local state=$work/apt-$1-$2 mirror security
-  APT=(-qq -o "APT::Architecture=$1" -o "APT::Architectures=$1" -o "Dir::State=$state"
-    -o "Dir::State::status=$state/status" -o "Dir::Cache=$state" -o "APT::Sandbox::User=$(id -un)"
-    -o "Dir::Etc::SourceList=$state/sources.list" -o Dir::Etc::SourceParts=-
-    -o Dir::Cache::pkgcache=pkgcache.bin -o Acquire::Languages=none -o Acquire::Retries=3)
-  ARCHIVES=$state/archives
-  [ ! -d "$state" ] || return 0
-  mirror=$(mirror_of "$RELEASE") security=$(mirror_of "$RELEASE-security")
-  if [ -z "$mirror" ]; then
-    echo "The guests need a Debian 12 host: apt has no source for $RELEASE here." >&2
-    exit 1
-  fi
-  mkdir -p "$state/lists/partial" "$ARCHIVES/partial"
-  touch "$state/status"
-  echo "deb $mirror $2 main" >"$state/sources.list"
-  if [ "$2" = "$RELEASE" ] && [ -n "$security" ]; then
-    echo "deb $security $2-security main" >>"$state/sources.list"
-  fi
-  apt-get "${APT[@]}" --error-on=any update
-}
-
 fetch_kernel() {
   local image
   use_apt "$ARCH" "$KERNEL_RELEASE"

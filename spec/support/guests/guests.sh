@@ -30,6 +30,31 @@ mirror_of() {
     awk -v release="$1" '$2 == release && !found++ { print $1 }'
 }
 
+# Points apt at the package lists of one architecture and release, with nothing installed.
+# Its state goes under $work.
+# shellcheck disable=SC2154
+use_apt() {
+  local state=$work/apt-$1-$2 mirror security
+  APT=(-qq -o "APT::Architecture=$1" -o "APT::Architectures=$1" -o "Dir::State=$state"
+    -o "Dir::State::status=$state/status" -o "Dir::Cache=$state" -o "APT::Sandbox::User=$(id -un)"
+    -o "Dir::Etc::SourceList=$state/sources.list" -o Dir::Etc::SourceParts=-
+    -o Dir::Cache::pkgcache=pkgcache.bin -o Acquire::Languages=none -o Acquire::Retries=3)
+  ARCHIVES=$state/archives
+  [ ! -d "$state" ] || return 0
+  mirror=$(mirror_of "$RELEASE") security=$(mirror_of "$RELEASE-security")
+  if [ -z "$mirror" ]; then
+    echo "The guests need a Debian 12 host: apt has no source for $RELEASE here." >&2
+    exit 1
+  fi
+  mkdir -p "$state/lists/partial" "$ARCHIVES/partial"
+  touch "$state/status"
+  echo "deb $mirror $2 main" >"$state/sources.list"
+  if [ "$2" = "$RELEASE" ] && [ -n "$security" ]; then
+    echo "deb $security $2-security main" >>"$state/sources.list"
+  fi
+  apt-get "${APT[@]}" --error-on=any update
+}
+
 # The unpacked packages of an architecture. Beside it, with .cpio added, is what a guest boots.
 root_of() {
   echo "$GUEST_CACHE/root-$1-$(cksum <<<"$PACKAGES" | cut -d' ' -f1)"

@@ -1,4 +1,4 @@
-// arch/x86/events/core.c, and core.c, ds.c and cstate.c in its folder intel.
+// arch/x86/events/core.c, and core.c and ds.c in its folder intel.
 #include <errno.h>
 
 #include "model.h"
@@ -108,9 +108,6 @@ static int check_size(const struct model *model, struct event *event, const stru
 int intel_accept(const struct model *model, struct event *event, const struct group *group)
 {
     const struct perf_event_attr *attr = &event->attr;
-    // cstate_pmu_event_init, and perf_try_init_event for the modes
-    if (event->pmu == TYPE_CSTATE_CORE || event->pmu == TYPE_CSTATE_PKG)
-        return attr->sample_period || event->cpu < 0 || excludes_a_mode(attr) ? EINVAL : 0;
     // x86_setup_perfctr: these have no code on these cores.
     if (is_hardware(attr, PERF_COUNT_HW_STALLED_CYCLES_FRONTEND) ||
         is_hardware(attr, PERF_COUNT_HW_STALLED_CYCLES_BACKEND))

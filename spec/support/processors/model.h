@@ -13,8 +13,8 @@ enum {
     TYPE_IBS_OP,
     TYPE_ARM,
     TYPE_ARM_LITTLE,
-    TYPE_CSTATE_CORE,
-    TYPE_CSTATE_PKG,
+    FIRST_UNCORE_TYPE, // these only count, and for a core or a socket rather than a task
+    LAST_UNCORE_TYPE = 49,
 };
 
 enum { MOST_MEMBERS = 64 };

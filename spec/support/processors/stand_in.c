@@ -73,7 +73,7 @@ static int pmu_of(const struct perf_event_attr *attr)
     uint64_t type = is_generic(attr) ? attr->config >> 32 : attr->type;
     if ((is_generic(attr) && type == 0) || type == PERF_TYPE_RAW)
         return model()->first_pmu;
-    return type >= TYPE_ATOM && type <= TYPE_CSTATE_PKG ? (int)type : 0;
+    return type >= TYPE_ATOM && type <= LAST_UNCORE_TYPE ? (int)type : 0;
 }
 
 static int consult_driver(struct event *event, int leader)
@@ -85,6 +85,13 @@ static int consult_driver(struct event *event, int leader)
         if (find(fd) && fd != leader && opened[fd].leader == leader)
             group.members[group.count++] = &opened[fd].event;
     group.members[group.count++] = event;
+    // cstate_pmu_event_init, uncore_pmu_event_init, amd_uncore_event_init; and for the modes,
+    // perf_try_init_event
+    if (event->pmu >= FIRST_UNCORE_TYPE)
+        return event->attr.sample_period || event->pid != -1 || excludes_a_mode(&event->attr) ||
+                       event->attr.exclude_guest
+                   ? EINVAL
+                   : 0;
     // x86_pmu_event_init, armpmu_event_init
     if (event->cpu != -1 && cpu_of(event->pmu) != -1 && event->cpu != cpu_of(event->pmu))
         return ENOENT;
@@ -104,6 +111,13 @@ static void make_software(struct perf_event_attr *attr)
         attr->sample_period = 1;
 }
 
+// With PERFBPF_MODEL_LOG set, shows what a program such as perf asks for.
+static void log_request(const struct perf_event_attr *attr)
+{
+    if (getenv("PERFBPF_MODEL_LOG"))
+        fprintf(stderr, "asked for %u 0x%llx 0x%llx\n", attr->type, attr->config, attr->config1);
+}
+
 static long open_event(const struct perf_event_attr *asked, int pid, int cpu, int leader, long flags)
 {
     union {
@@ -113,6 +127,7 @@ static long open_event(const struct perf_event_attr *asked, int pid, int cpu, in
     memcpy(&real, asked, asked->size < sizeof real ? asked->size : sizeof real);
     struct event event = {.attr = real.attr, .pid = pid, .cpu = cpu, .pmu = pmu_of(asked)};
     if (event.pmu) {
+        log_request(asked);
         errno = consult_driver(&event, leader);
         if (errno)
             return -1;

@@ -44,6 +44,13 @@ local GRACEMONT = with(INTEL, {
 
 local CSTATE = { ["format/event"] = "config:0-63", ["events/c6-residency"] = "event=0x02" }
 
+local function box(type, umask)
+  return {
+    type = type, cpumask = "FIRST", ["format/event"] = "config:0-7", ["format/umask"] = umask,
+    ["format/edge"] = "config:18", ["format/inv"] = "config:23", ["format/cmask"] = "config:24-28",
+  }
+end
+
 local ZEN = with(X86, {
   ["format/event"] = "config:0-7,32-35", ["events/cpu-cycles"] = "event=0x76", ["caps/max_precise"] = 0,
 })
@@ -65,10 +72,15 @@ return {
     pmus = {
       cpu = SKYLAKE, cstate_core = with(CSTATE, { type = 44, cpumask = "ALL" }),
       cstate_pkg = with(CSTATE, { type = 45, cpumask = "FIRST" }),
+      uncore_cbox_0 = box(46, "config:8-15"), uncore_cbox_1 = box(47, "config:8-15"),
     },
   },
   ["sapphire-rapids"] = {
-    cpuid = "GenuineIntel-6-8F-8", libpfm = "spr", sysctls = WATCHDOG, pmus = { cpu = GOLDEN_COVE },
+    cpuid = "GenuineIntel-6-8F-8", libpfm = "spr", sysctls = WATCHDOG,
+    pmus = {
+      cpu = GOLDEN_COVE,
+      uncore_cha_0 = box(46, "config:8-15,32-63"), uncore_cha_1 = box(47, "config:8-15,32-63"),
+    },
   },
   ["alder-lake"] = {
     cpuid = "GenuineIntel-6-97-2", sysctls = WATCHDOG,
@@ -79,7 +91,7 @@ return {
   },
   zen3 = {
     cpuid = "AuthenticAMD-25-1-1", libpfm = "amd64_fam19h_zen3", sysctls = WATCHDOG,
-    pmus = { cpu = ZEN, ibs_op = IBS },
+    pmus = { cpu = ZEN, ibs_op = IBS, amd_l3 = box(46, "config:8-15") },
   },
   ["zen3-linux6.1"] = {
     cpuid = "AuthenticAMD-25-1-1", libpfm = "amd64_fam19h_zen3", sysctls = WATCHDOG,

@@ -23,9 +23,13 @@ enum { PAGE = 4096, BIG = 600, SMALL = 50, ROUND_PAGES = 10000, THREADS = 4 };
 static char big[BIG * PAGE] __attribute__((aligned(PAGE)));
 static char small[SMALL * PAGE] __attribute__((aligned(PAGE))) = {1};
 
-// Two variables in one page.
-__attribute__((section(".data.pair"), aligned(PAGE))) char left[PAGE / 2] = {1};
-__attribute__((section(".data.pair"), aligned(PAGE / 2))) char right[PAGE / 2] = {1};
+// Two variables in one page, in this order whatever the compiler would choose.
+__attribute__((visibility("hidden"))) extern char left[], right[];
+__asm__(".pushsection .data\n"
+        ".balign 4096\n"
+        ".type left, STT_OBJECT; .size left, 2048; left: .zero 2048\n"
+        ".type right, STT_OBJECT; .size right, 2048; right: .zero 2048\n"
+        ".popsection");
 
 static char **arguments;
 
