@@ -2,7 +2,7 @@
 local needs = require "spec.support.needs"
 local support = require "spec.support"
 
-local FLOWS = { "events", "counting", "sampling", "maps", "kernel_lua", "profile" }
+local FLOWS = { "memory", "events", "counting", "sampling", "maps", "kernel_lua", "profile" }
 
 -- How many of a flow's allocations fail in turn. 0 means all.
 local STARVED_RUNS = os.getenv("PERFBPF_STARVED_RUNS") or os.getenv("PERFBPF_EMULATED") and 3 or 25

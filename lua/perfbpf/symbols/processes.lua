@@ -203,17 +203,19 @@ function HANDLERS.exit(known, record)
   end
 end
 
---- Keeps up with a reader's records, which must come in order.
+--- The kinds of record that `apply` takes.
+processes.KINDS = { "mmap2", "comm", "fork", "exit" }
+
+---@param record table records must come in order
+function Processes:apply(record)
+  HANDLERS[record.kind](self, record)
+end
+
+--- Keeps up with an ordered reader's records.
 ---@param reader perfbpf.Reader
----@param before? fun(time: integer) is called before each of them takes effect
-function Processes:follow(reader, before)
-  for kind, handler in pairs(HANDLERS) do
-    reader:on(kind, function(record)
-      if before then
-        before(record.sample_id.time)
-      end
-      handler(self, record)
-    end)
+function Processes:follow(reader)
+  for _, kind in ipairs(processes.KINDS) do
+    reader:on(kind, function(record) self:apply(record) end)
   end
 end
 

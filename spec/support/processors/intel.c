@@ -48,8 +48,8 @@ static int check_precision(const struct model *model, struct event *event)
     }
     // intel_pmu_hw_config, intel_pmu_large_pebs_flags
     uint64_t fields = BATCHED_FIELDS & ~(uint64_t)(attr->use_clockid ? PERF_SAMPLE_TIME : 0);
-    event->is_batched = !attr->freq && !(attr->wakeup_events && !attr->watermark) &&
-                        !(attr->sample_type & ~fields);
+    event->is_batched =
+        !attr->freq && !(attr->wakeup_events && !attr->watermark) && !(attr->sample_type & ~fields);
     // get_data_src, and the tables of PEBS constraints that set its flags
     if (code_of(event) == (event->pmu == TYPE_ATOM ? ATOM_LOAD_LATENCY : LOAD_LATENCY))
         event->data = SLOW_LOADS;

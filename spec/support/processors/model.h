@@ -46,7 +46,7 @@ struct group {
 
 struct model {
     const char *name;
-    const char *release; // of Linux
+    const char *release;                                                       // of Linux
     int (*accept)(const struct model *, struct event *, const struct group *); // gives an errno
     int first_pmu, second_pmu;                                                 // its core types
     int counters;                                                              // of the first

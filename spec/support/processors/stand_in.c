@@ -118,7 +118,8 @@ static void log_request(const struct perf_event_attr *attr)
         fprintf(stderr, "asked for %u 0x%llx 0x%llx\n", attr->type, attr->config, attr->config1);
 }
 
-static long open_event(const struct perf_event_attr *asked, int pid, int cpu, int leader, long flags)
+static long open_event(const struct perf_event_attr *asked, int pid, int cpu, int leader,
+                       long flags)
 {
     union {
         struct perf_event_attr attr;

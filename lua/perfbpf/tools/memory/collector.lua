@@ -1,8 +1,11 @@
--- Brings the kernel's counts, the ring's records and the mremaps into one order of time, so that
--- each sample is charged to what lay at its address just then.
-local core = require "perfbpf.native"
-local regions = require "perfbpf.tools.memory.regions"
+-- Merges the kernel's counts, the ring's records and the mremaps, so that each sample is charged to
+-- what lay at its address just then. Samples need no order among themselves: each must only come
+-- after the changes to mappings that preceded it, and before those that followed.
+local STOP = require "perfbpf.io.stop"
 local STRIDE = require("perfbpf.tools.memory.counter").STRIDE
+local core = require "perfbpf.native"
+local processes = require "perfbpf.symbols.processes"
+local regions = require "perfbpf.tools.memory.regions"
 
 local collector = {}
 
@@ -16,25 +19,14 @@ local collector = {}
 ---@field private chosen perfbpf.memory.Choice
 ---@field private tally perfbpf.memory.Tally
 ---@field private known perfbpf.symbols.Processes
----@field private waiting (perfbpf.memory.Entry|perfbpf.memory.Move)[] the earliest last
----@field private moves_taken_at number all the earlier ones are waiting, or done with
+---@field private horizon number all of the kernel's counts up to this time are at hand
+---@field private held_back function? deals with the first record that lay beyond the horizon
+---@field private unsorted function? iterates over the counts that are not yet in `entries`
+---@field private entries perfbpf.memory.Entry[] the earliest last
+---@field private moves perfbpf.memory.Move[] the earliest last
+---@field private moves_taken_at number all the earlier ones are in `moves`, or done with
 local Collector = {}
 Collector.__index = Collector
-
----@param sources perfbpf.memory.Sources
----@param chosen perfbpf.memory.Choice
----@param tally perfbpf.memory.Tally
----@param known perfbpf.symbols.Processes
----@return perfbpf.memory.Collector
-function collector.new(sources, chosen, tally, known)
-  local self = setmetatable({
-    reader = sources.reader, counter = sources.counter, changes = sources.changes, chosen = chosen,
-    tally = tally, known = known, waiting = {}, unaddressed = 0,
-    moves_taken_at = sources.changes and 0 or math.huge,
-  }, Collector)
-  known:follow(self.reader, function(time) self:catch_up(time) end)
-  return self
-end
 
 ---@param a { time: integer }
 ---@param b { time: integer }
@@ -44,97 +36,155 @@ local function is_later(a, b)
 end
 
 ---@private
----@param items (perfbpf.memory.Entry|perfbpf.memory.Move)[]
-function Collector:enqueue(items)
-  if items[1] then
-    table.sort(table.move(items, 1, #items, #self.waiting + 1, self.waiting), is_later)
-  end
-end
-
----@private
-function Collector:take_moves()
-  local moves = {}
-  self.moves_taken_at = core.now()
-  for _, move in self.changes.moves:drain() do
-    moves[#moves + 1] = move
-  end
-  self:enqueue(moves)
-end
-
----@private
+---@param key perfbpf.memory.Key
 ---@param entry perfbpf.memory.Entry
-function Collector:add_entry(entry)
-  local tally, key, counts, sum = self.tally, entry.key, entry.counts, 0
+function Collector:add_entry(key, entry)
+  local tally = self.tally
   local totals = tally:enter(key.pid, entry.time)
-  for page = 1, #counts do
-    local count = counts[page]
-    if count > 0 then
-      tally:add_data(totals, key.address + (page - 1) * STRIDE, count)
-      sum = sum + count
+  tally:add_code(totals, key.tid, key.ip, tally:add_row(totals, key.address, STRIDE, entry.counts))
+end
+
+--- Adds the kernel's counts up to a time. Only here, before a change, must they be sorted.
+---@private
+---@param time number
+function Collector:count_until(time)
+  local entries = self.entries
+  if self.unsorted then
+    for key, entry in self.unsorted do
+      entries[#entries + 1], entry.key = entry, key
+    end
+    table.sort(entries, is_later)
+    self.unsorted = nil
+  end
+  while entries[1] and entries[#entries].time <= time do
+    local entry = table.remove(entries)
+    self:add_entry(entry.key, entry)
+  end
+end
+
+--- Follows the mremaps up to a time.
+---@private
+---@param time number
+function Collector:move_until(time)
+  local moves = self.moves
+  if time > self.moves_taken_at then
+    self.moves_taken_at = core.now()
+    for _, move in self.changes.moves:drain() do
+      moves[#moves + 1] = move
+    end
+    table.sort(moves, is_later)
+  end
+  while moves[1] and moves[#moves].time <= time do
+    local move = table.remove(moves)
+    if self.known.by_pid[move.pid] then
+      self:count_until(move.time)
+      regions.move(self.known, move)
     end
   end
-  tally:add_code(totals, key.tid, key.ip, sum)
 end
 
---- Deals with what happened outside the ring, up to a time.
+---@private
+---@param record table of a change to a process or its mappings
+---@return any
+function Collector:add_change(record)
+  local time = record.sample_id.time
+  if time > self.horizon then
+    self.held_back = function() self:add_change(record) end
+    return STOP
+  end
+  self:move_until(time)
+  self:count_until(time)
+  self.known:apply(record)
+  return nil
+end
+
+--- Adds one sample from the ring. Its last two fields are there only if the event has levels.
 ---@private
 ---@param time integer
-function Collector:catch_up(time)
-  if time > self.moves_taken_at then
-    self:take_moves()
-  end
-  local waiting = self.waiting
-  while waiting[1] and waiting[#waiting].time <= time do
-    local item = table.remove(waiting)
-    if item.key then
-      self:add_entry(item)
-    else
-      regions.move(self.known, item)
+---@param pid integer
+---@param tid integer
+---@param ip integer
+---@param address integer
+---@param source integer?
+---@param cycles integer?
+function Collector:add_sample(time, pid, tid, ip, address, source, cycles)
+  local tally = self.tally
+  local level = source and tally:level(source)
+  if address == 0 then
+    self.unaddressed = self.unaddressed + 1
+  elseif not (level and level.is_hit and self.chosen.only_misses) then
+    self:move_until(time)
+    local totals = tally:enter(pid, time)
+    tally:add_data(totals, address, 1)
+    tally:add_code(totals, tid, ip, 1)
+    if level then
+      tally:add_level(level, cycles or 0)
     end
   end
 end
+
+local FIELDS = { "time", "pid", "tid", "ip", "addr", "data_src.val", "weight" }
 
 ---@private
 function Collector:read_ring()
-  local tally, only_misses, fields = self.tally, self.chosen.only_misses, { "time", "pid", "tid", "ip", "addr" }
-  if self.chosen.has_levels then
-    fields[6], fields[7] = "data_src.val", "weight"
+  local held_back, horizon = self.held_back, self.horizon
+  self.held_back = nil
+  if held_back then
+    held_back()
   end
-  for time, pid, tid, ip, address, source, cycles in self.reader:fields(table.unpack(fields)) do
-    local level = source and tally:level(source)
-    if address == 0 then
-      self.unaddressed = self.unaddressed + 1
-    elseif not (only_misses and level.is_hit) then
-      self:catch_up(time)
-      local totals = tally:enter(pid, time)
-      tally:add_data(totals, address, 1)
-      tally:add_code(totals, tid, ip, 1)
-      if level then
-        tally:add_level(level, cycles)
+  local samples = self.reader:fields(table.unpack(FIELDS, 1, self.chosen.has_levels and 7 or 5))
+  for time, pid, tid, ip, address, source, cycles in samples do
+    if time > horizon then
+      self.held_back = function() self:add_sample(time, pid, tid, ip, address, source, cycles) end
+      break
+    end
+    self:add_sample(time, pid, tid, ip, address, source, cycles)
+  end
+end
+
+--- Adds the rest of the counts, after the last change before the horizon.
+---@private
+function Collector:count_the_rest()
+  local unsorted = self.unsorted
+  self.unsorted = nil
+  self:count_until(self.horizon)
+  if unsorted then
+    for key, entry in unsorted do
+      if entry.time <= self.horizon then
+        self:add_entry(key, entry)
+      else
+        self.entries[#self.entries + 1], entry.key = entry, key
       end
     end
   end
 end
 
---- Adds up all that has happened so far. Meanwhile the kernel counts nothing, or a count might be
---- left behind that is older than a record which has been read.
+--- Adds up all that has happened so far.
 function Collector:collect()
-  if self.counter then
-    self:enqueue(self.counter:take())
-  end
   local now = core.now()
-  self:read_ring()
-  self:catch_up(now)
   if self.counter then
-    self.counter:resume(self.tally.began)
+    self.horizon, self.unsorted = now, self.counter:take()
   end
+  self:read_ring()
+  self:move_until(now)
+  self:count_the_rest()
 end
 
---- Collects, unless the kernel's counts are all that is new.
-function Collector:tend()
-  if self.reader:wait(0) or self.changes and self.changes.moves:peek() then
-    self:collect()
+---@param sources perfbpf.memory.Sources
+---@param chosen perfbpf.memory.Choice
+---@param tally perfbpf.memory.Tally
+---@param known perfbpf.symbols.Processes
+---@return perfbpf.memory.Collector
+function collector.new(sources, chosen, tally, known)
+  local self = setmetatable({
+    reader = sources.reader, counter = sources.counter, changes = sources.changes, chosen = chosen,
+    tally = tally, known = known, entries = {}, moves = {}, unaddressed = 0, horizon = math.huge,
+    moves_taken_at = sources.changes and 0 or math.huge,
+  }, Collector)
+  for _, kind in ipairs(processes.KINDS) do
+    self.reader:on(kind, function(record) return self:add_change(record) end)
   end
+  return self
 end
 
 return collector

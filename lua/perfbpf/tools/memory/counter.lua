@@ -1,6 +1,6 @@
 -- Counts samples in the kernel. An entry covers one thread, one instruction, one slice of time, and
--- one offset in each of 16 pages in a row, so it loses nothing that any row needs. Samples that find
--- the map full or paused go to the ring instead.
+-- one offset in each of 16 pages in a row, so it loses nothing that any row needs. Two maps take
+-- turns at being filled and emptied, and a sample that finds its map full goes to the ring instead.
 local Map = require "perfbpf.bpf.map"
 local core = require "perfbpf.native"
 local k = require "perfbpf.kernel.k"
@@ -10,49 +10,49 @@ local counter = {}
 
 local PAGE_SHIFT, PAGES = 12, 16
 local PAGE_BITS = (PAGES - 1) << PAGE_SHIFT
-local MOST_ENTRIES = 1 << 14
+local MOST_ENTRIES = 1 << 13
+
+---@alias perfbpf.memory.Key { address: integer, ip: integer, pid: integer, tid: integer }
 
 ---@class perfbpf.memory.Entry
 ---@field time integer of its last sample
----@field key { address: integer, ip: integer, pid: integer, tid: integer }
----@field counts integer[] at `address`, and at each `counter.STRIDE` above
+---@field counts integer[] at its key's address, and at each `counter.STRIDE` above
+---@field key? perfbpf.memory.Key
 
 counter.STRIDE = 1 << PAGE_SHIFT
 
-local MAPS = {
-  entries = {
-    type = "hash", name = "pb_memory", max_entries = MOST_ENTRIES,
-    key = {
-      { "address", "u64" }, { "ip", "u64" }, { "slice", "u64" }, { "pid", "u32" }, { "tid", "u32" },
-      { "generation", "u64" },
-    },
-    value = { { "time", "u64" }, { "counts", ("u32[%d]"):format(PAGES) } },
+local ENTRIES = {
+  type = "hash", name = "pb_memory", max_entries = MOST_ENTRIES,
+  key = {
+    { "address", "u64" }, { "ip", "u64" }, { "slice", "u64" }, { "pid", "u32" }, { "tid", "u32" },
+    { "generation", "u64" },
   },
-  -- When the run began; 0 while counting is paused.
-  origin = { type = "array", value = "u64", max_entries = 1 },
+  value = { { "time", "u64" }, { "counts", ("u32[%d]"):format(PAGES) } },
+}
+
+local MAPS = {
+  ENTRIES, ENTRIES,
+  -- When the run began, and which of the two maps is being filled.
+  control = { type = "array", value = { { "began", "u64" }, { "turn", "u64" } }, max_entries = 1 },
   -- 1 while a CPU is in the program.
   busy = { type = "percpu_array", value = "u64", max_entries = 1 },
 }
 
 ---@class perfbpf.memory.Counter
 ---@field program perfbpf.Program
----@field private maps table<string, perfbpf.Map>
+---@field private maps table<string|integer, perfbpf.Map>
+---@field private control { began: integer, turn: 1|2 }
 local Counter = {}
 Counter.__index = Counter
 
----@param maps table<string, perfbpf.Map>
+---@param maps table<string|integer, perfbpf.Map>
 ---@param generation fun(pid: integer): integer
 ---@return fun(ctx: table): boolean
 local function on_sample(maps, generation)
-  local entries, origin, busy, slice_of = maps.entries, maps.origin, maps.busy, timeline.slice_of
-  local function count(ctx)
-    local began, now, pid = origin:get(0), k.time(), k.pid()
-    -- Every CPU's idle thread has the id 0, as have the tasks of other namespaces.
-    if began == 0 or pid == 0 or ctx.addr == 0 then
-      return false
-    end
+  local function count_in(entries, ctx, began)
+    local now, pid = k.time(), k.pid()
     local entry = entries:ensure {
-      address = ctx.addr & ~PAGE_BITS, ip = ctx.ip, slice = slice_of(now - began), pid = pid,
+      address = ctx.addr & ~PAGE_BITS, ip = ctx.ip, slice = timeline.slice_of(now - began), pid = pid,
       tid = k.tid(), generation = generation(pid),
     }
     if not entry then
@@ -63,14 +63,22 @@ local function on_sample(maps, generation)
     return true
   end
   return function(ctx)
-    busy:add(0, 1)
-    local is_counted = count(ctx)
-    busy:add(0, -1)
+    -- Every CPU's idle thread has the id 0, as have the tasks of other namespaces.
+    if ctx.addr == 0 or k.pid() == 0 then
+      return true
+    end
+    maps.busy:add(0, 1)
+    local control, is_counted = maps.control:get(0)
+    if control.turn == 1 then
+      is_counted = count_in(maps[1], ctx, control.began)
+    else
+      is_counted = count_in(maps[2], ctx, control.began)
+    end
+    maps.busy:add(0, -1)
     return not is_counted
   end
 end
 
---- It starts out paused.
 ---@param changes perfbpf.memory.Changes
 ---@param guard perfbpf.Guard
 ---@return perfbpf.memory.Counter?, string?, integer?
@@ -91,16 +99,18 @@ function counter.open(changes, guard)
   return (setmetatable({ program = program, maps = maps }, Counter))
 end
 
----@param began integer when the run did
-function Counter:resume(began)
-  assert(self.maps.origin:set(0, began))
+---@param began integer when the run does
+function Counter:start(began)
+  self.control = { began = began, turn = 1 }
+  assert(self.maps.control:set(0, self.control))
 end
 
---- Pauses counting, and takes every entry out.
----@return perfbpf.memory.Entry[]
+--- Takes every entry out. Those of later samples go to the other map.
+---@return fun(): perfbpf.memory.Key, perfbpf.memory.Entry
 function Counter:take()
-  local maps, entries = self.maps, {}
-  assert(maps.origin:set(0, 0))
+  local maps, filled = self.maps, self.maps[self.control.turn]
+  self.control.turn = self.control.turn == 1 and 2 or 1
+  assert(maps.control:set(0, self.control))
   -- An increment that raced with the deletion of its entry would be lost.
   for cpu, is_busy in pairs(maps.busy:get(0)) do
     while is_busy ~= 0 do
@@ -108,10 +118,7 @@ function Counter:take()
       is_busy = maps.busy:get(0)[cpu]
     end
   end
-  for key, entry in maps.entries:drain() do
-    entries[#entries + 1], entry.key = entry, key
-  end
-  return entries
+  return filled:drain()
 end
 
 return counter

@@ -30,8 +30,8 @@ local RULES = {
 }
 
 local DEFAULT_GRANULARITY = 4096
--- How often the ring is looked at: seldom where the kernel counts, and often where it takes every sample.
-local COUNTING_SECONDS, STREAMING_SECONDS = 0.02, 0.004
+-- How often samples are collected: seldom where the kernel counts them, and often where a ring does.
+local COUNTING_SECONDS, STREAMING_SECONDS = 0.025, 0.004
 -- A few samples always fall outside every mapping, as when a program tests an address.
 local NOTABLE_SHARE = 0.01
 
@@ -52,17 +52,17 @@ local NOTABLE_SHARE = 0.01
 local function hooks_of(run)
   local counter, set = run.sampler.counter, run.sampler.set
   local line = run.guard:hold(require("perfbpf.report.progress").new(run.options.progress))
-  local tender = run.guard:hold(require("perfbpf.io.timer").timer(
-    counter and COUNTING_SECONDS or STREAMING_SECONDS, function() run.collector:tend() end))
+  local collecting = run.guard:hold(require("perfbpf.io.timer").timer(
+    counter and COUNTING_SECONDS or STREAMING_SECONDS, function() run.collector:collect() end))
   local progress = run.guard:hold(line:timer(function(seconds)
     return ("perfbpf: sampling memory, %d s (Ctrl-C ends it)"):format(seconds // 1)
   end))
   return {
-    sources = { tender, progress },
+    sources = { collecting, progress },
     start = function()
       run.tally.began = core.now()
       if counter then
-        counter:resume(run.tally.began)
+        counter:start(run.tally.began)
       end
       return set:enable()
     end,

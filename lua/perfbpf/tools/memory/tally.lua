@@ -113,6 +113,15 @@ local function find_variable(totals, place, address)
   return totals.variables[key]
 end
 
+---@param row perfbpf.memory.RegionTotals
+---@param variable { samples: integer }?
+---@param slice integer
+---@param count integer
+local function charge(row, variable, slice, count)
+  variable = variable or row.unnamed
+  variable.samples, row.timeline[slice] = variable.samples + count, (row.timeline[slice] or 0) + count
+end
+
 --- Counts samples by the memory that they touched.
 ---@param totals perfbpf.memory.Totals
 ---@param address integer
@@ -123,11 +132,37 @@ function Tally:add_data(totals, address, count)
     place = self:find_place(totals, address)
     totals.place = place
   end
-  local row, blocks, block = place.row, totals.blocks, address // self.granularity
-  local variable = place.binary and find_variable(totals, place, address) or row.unnamed
-  local slices, slice = row.timeline, self.slice
-  variable.samples = variable.samples + count
-  blocks[block], slices[slice] = (blocks[block] or 0) + count, (slices[slice] or 0) + count
+  local blocks, block = totals.blocks, address // self.granularity
+  blocks[block] = (blocks[block] or 0) + count
+  charge(place.row, place.binary and find_variable(totals, place, address), self.slice, count)
+end
+
+--- As `add_data`, for a row of addresses. Most lie in one place, and then only their blocks differ.
+---@param totals perfbpf.memory.Totals
+---@param first integer
+---@param stride integer
+---@param counts integer[]
+---@return integer sum
+function Tally:add_row(totals, first, stride, counts)
+  local place, blocks, granularity, sum = totals.place, totals.blocks, self.granularity, 0
+  local is_plain = not place.binary and first >= place.start and first + (#counts - 1) * stride < place.stop
+  for index = 1, #counts do
+    local count = counts[index]
+    if count > 0 then
+      local address = first + (index - 1) * stride
+      sum = sum + count
+      if is_plain then
+        local block = address // granularity
+        blocks[block] = (blocks[block] or 0) + count
+      else
+        self:add_data(totals, address, count)
+      end
+    end
+  end
+  if is_plain then
+    charge(place.row, nil, self.slice, sum)
+  end
+  return sum
 end
 
 --- Counts the same samples by the thread and the code that took them.
