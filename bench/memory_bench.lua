@@ -8,11 +8,11 @@ if not harness.has_program("memory", "perf") then
   return
 end
 local directory <close> = support.directory()
-local touched = harness.workload("touched")
+local touched, data = harness.workload("touched"), support.quote(directory.path .. "/perf.data")
 
 local SCRIPT = 'print(assert(require("perfbpf").memory("page-faults", { command = { %q, "rounds", %d } })))'
-local WITH_PERF = "perf record -q --no-bpf-event -e page-faults -d -c 1 -o DATA -- %s rounds %d && "
-  .. "perf report -i DATA --mem-mode --sort symbol_daddr --stdio >/dev/null"
+local WITH_PERF = "perf record -q --no-bpf-event -e page-faults -d -c 1 -o %s -- %s rounds %d && "
+  .. "perf report -i %s --mem-mode --sort symbol_daddr --stdio >/dev/null"
 
 local function ours(rounds)
   local run = harness.command { harness.LUA, "-e", SCRIPT:format(touched, rounds) }
@@ -24,7 +24,7 @@ end
 local got = harness.sample({
   bare = { touched, "rounds", ROUNDS },
   ours = function() return ours(ROUNDS) end,
-  perf = { "sh", "-c", (WITH_PERF:format(support.quote(touched), ROUNDS):gsub("DATA", directory.path .. "/data")) },
+  perf = { "sh", "-c", WITH_PERF:format(data, support.quote(touched), ROUNDS, data) },
 }, 9)
 
 for _, field in ipairs { "seconds", "cpu" } do

@@ -118,21 +118,26 @@ describe("perf's tables", function()
 
   it("are read in the text of perf 5.10 and of 6.12", function()
     local list = table.concat({
-      "  old.one", "       [With no name for the period]", "        cpu/umask=0x20,(null)=0x186a7,event=0xd1/ ",
-      "  old.filter", "       [Unit: uncore_imc Nor for config1]", "        uncore_imc_2/event=0x35,(null)=0x40/ ",
-      "  wrapped", "       [Unit: cpu]", "        cpu/event=0xa5,cmask=0x1,period=0x186a3,", "        umask=0x7/",
+      "  old.one", "       [With no name for the period]",
+      "        cpu/umask=0x20,(null)=0x186a7,event=0xd1/ ",
+      "  old.filter", "       [Unit: uncore_imc Nor for config1]",
+      "        uncore_imc_2/event=0x35,(null)=0x40/ ",
+      "  wrapped", "       [Unit: cpu]", "        cpu/event=0xa5,cmask=0x1,period=0x186a3,",
+      "        umask=0x7/",
       "  uncore_imc/bare/      [Kernel PMU event]", "        uncore_imc/event=0x7/",
     }, "\n")
     local stat = "perf_event_attr:\n  type  21\n  config  0x35\n  { bp_addr, config1 }  0x40\n---"
     assert.same({
       "config=0x20d1 type=0x4", "config=0x35 config1=0x40 type=0x14", "config=0x10007a5 type=0x4",
       "config=0x7 type=0x16",
-    }, (with_fake_perf(events.SERVER, { "old.one", "uncore_imc_0/old.filter/", "wrapped", "uncore_imc_10/bare/" },
+    }, (with_fake_perf(events.SERVER,
+      { "old.one", "uncore_imc_0/old.filter/", "wrapped", "uncore_imc_10/bare/" },
       perf_printing(list, stat))))
   end)
 
   it("never give config 0 for what is not understood", function()
-    local cut_attr = "perf_event_attr:\n  type  4 (cpu)\n  size  144\n------\nperf_event_attr:\n  type  0\n---"
+    local cut_attr =
+      "perf_event_attr:\n  type  4 (cpu)\n  size  144\n------\nperf_event_attr:\n  type  0\n---"
     for _, terms in ipairs { "", "period=5", "event=?", "event:5", "event=1,offcore_rsp=0x2" } do
       local list = ("  odd.one\n       [Text]\n        cpu/%s/"):format(terms)
       for _, message in ipairs((with_fake_perf(events.SERVER, { "odd.one", "cpu/odd.one/" },
@@ -141,12 +146,14 @@ describe("perf's tables", function()
       end
     end
     local cut_json = '[\n{ "EventName": "odd.one", "Encoding": "cpu/event=1/" },\n{ "EventName": "od'
-    support.contains(with_fake_perf(events.SERVER, { "odd.one" }, perf_printing("", nil, cut_json))[1], "unknown")
+    support.contains(with_fake_perf(events.SERVER, { "odd.one" }, perf_printing("", nil, cut_json))[1],
+      "unknown")
   end)
 
   it("leave a name to libpfm4 when perf does not work, and otherwise say so", function()
     local wrapper = "#!/bin/sh\necho 'WARNING: perf not found for kernel' >&2\nexit 2\n"
-    support.contains(with_fake_perf(events.SERVER, { "no.such_thing" }, wrapper)[1], "does not work", "status 2")
+    support.contains(with_fake_perf(events.SERVER, { "no.such_thing" }, wrapper)[1], "does not work",
+      "status 2")
     needs.that(core.has_libpfm() and select(2, core.uname()) == "x86_64", "libpfm4's x86 tables")
     assert.same({ "config=0x20d1 type=0x4" },
       (with_fake_perf(events.SERVER, { "mem_load_retired.l3_miss" }, wrapper, "LIBPFM_FORCE_PMU=skl")))

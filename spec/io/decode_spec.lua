@@ -57,7 +57,8 @@ describe("a sample", function()
     for asked, counters in pairs { any = words(3, 4), ["any|counters"] = words(3, 4), ["any|user"] = "" } do
       local record = decode({ sample_type = "branch_stack|weight|data_src", branch_sample_type = asked }, 9,
         branches .. counters .. rest)
-      assert.same({ 55, "mmio", 400 }, { record.weight, record.data_src.mem_region, record.branch_stack[2].to })
+      assert.same({ 55, "mmio", 400 },
+        { record.weight, record.data_src.mem_region, record.branch_stack[2].to })
       assert.equal(counters ~= "" and 4 or nil, record.branch_stack[2].counters)
     end
   end)

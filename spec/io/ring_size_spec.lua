@@ -6,7 +6,8 @@ describe("default rings", function()
       return support.lua(([[
         require("perfbpf.native").page_size = function() return %d end
         local page, ring_size = %d, require "perfbpf.io.ring_size"
-        print(ring_size.default(144, true) * page, ring_size.default(144, false) * page, ring_size.watermark(),
+        print(ring_size.default(144, true) * page, ring_size.default(144, false) * page,
+          ring_size.watermark(),
           require("perfbpf.bpf.attach_rules").default_pages {} * page)]]):format(page_size, page_size))
     end
     assert.equal("524288\t524288\t65536\t262144\n", sizes(1 << 12))

@@ -6,7 +6,8 @@ local check = processors.check
 describe("on AMD,", function()
   it("pb.features finds precise sampling", function()
     for _, model in ipairs { "zen3", "zen3-linux6.1", "zen4" } do
-      check(model, "assert.same({ true, 2 }, { pb.features().precise_sampling, pb.features().precise_level })")
+      check(model,
+        "assert.same({ true, 2 }, { pb.features().precise_sampling, pb.features().precise_level })")
     end
   end)
 
@@ -20,7 +21,9 @@ describe("on AMD,", function()
 
   it("a refusal gives IBS's own rule", function()
     check("zen3-linux6.1", [[
-      local function why(event, period, target) return refusal(pb.open({ event, sample_period = period }, target)) end
+      local function why(event, period, target)
+        return refusal(pb.open({ event, sample_period = period }, target))
+      end
       contains(why("cycles:upp", 65536, { cpu = FIRST }), "swfilt", "leave out modifiers")
       contains(why("cycles:pp", 65536), "cannot follow a task", '{ cpu = "all" }')
       contains(why("cache-misses:p", 65536), "only cycles, r076 and r0c1")
@@ -42,13 +45,15 @@ describe("on Arm,", function()
   it("nothing is said to be precise", function()
     check("neoverse", [[
       local features = pb.features()
-      assert.same({ true, false, 0 }, { features.hardware_counters, features.precise_sampling, features.precise_level })
+      assert.same({ true, false, 0 },
+        { features.hardware_counters, features.precise_sampling, features.precise_level })
       notes = {}
       local best <close> = assert(pb.open { "cycles:P", sample_period = 1000 })
       assert.same({ 0, {} }, { best.descriptors[1].attr.precise_ip, notes })
       assert(pb.open { "cycles:p", sample_period = 1000 }):close()
       contains(notes[1], "no precise sampling")
-      contains(refusal(pb.open({ "cycles:p", sample_period = 1000 }, nil, { strict = true })), "no precise")]])
+      contains(refusal(pb.open({ "cycles:p", sample_period = 1000 }, nil, { strict = true })),
+        "no precise")]])
   end)
 
   it("a group that is one too large is refused, or split if it is weak", function()

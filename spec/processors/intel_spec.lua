@@ -21,14 +21,16 @@ describe("on Intel, a program on a precise event", function()
 
   it("runs on every sample", function()
     check("skylake", PROBING .. [[
-      for _, event in ipairs { EVENT, EVENT:gsub("pp$", "P"), { EVENT, wakeup_watermark = 4096, use_clockid = false } } do
+      local with_watermark = { EVENT, wakeup_watermark = 4096, use_clockid = false }
+      for _, event in ipairs { EVENT, EVENT:gsub("pp$", "P"), with_watermark } do
         assert.same({ 2000, {} }, { hits_of(function(child) return pb.probe(event, count, child) end) })
       end]])
   end)
 
   it("gets a note if a raw attr would be batched, as then it does miss them", function()
     check("skylake", PROBING .. [[
-      local program, attr = assert(pb.program("perf_event", count)), pb.attr { EVENT, sample_type = "ip|tid|addr" }
+      local program = assert(pb.program("perf_event", count))
+      local attr = pb.attr { EVENT, sample_type = "ip|tid|addr" }
       local function attach(child) return program:attach_perf_event_raw(attr, { pid = child.pid }) end
       local seen, told = hits_of(attach)
       assert.is_true(seen < 20)
@@ -85,7 +87,8 @@ describe("on Intel,", function()
       check(model, [[
         for _, events in ipairs {
           "topdown-retiring", "{cycles,slots,topdown-retiring}", "{topdown-retiring,page-faults}:u",
-          "topdown-be-bound,cycles,topdown-retiring,slots,topdown-retiring", "topdown-retiring,topdown-bad-spec:X",
+          "topdown-be-bound,cycles,topdown-retiring,slots,topdown-retiring",
+          "topdown-retiring,topdown-bad-spec:X",
         } do
           local command = touched("pin", FIRST, "anonymous", 5000)
           local result = assert(pb.stat(events, { command = command }, { strict = true }))
@@ -101,7 +104,8 @@ describe("on Intel,", function()
 
   it("top-down events share one slots, and are never read from user space", function()
     check("sapphire-rapids", [[
-      local set <close> = assert(pb.open "topdown-retiring,topdown-bad-spec,topdown-fe-bound:X,topdown-be-bound:u")
+      local set <close> =
+        assert(pb.open "topdown-retiring,topdown-bad-spec,topdown-fe-bound:X,topdown-be-bound:u")
       local leaders = {}
       for index, descriptor in ipairs(set.descriptors) do leaders[index] = descriptor.leader end
       assert(leaders[1] == leaders[2] and leaders[1] ~= leaders[3] and leaders[4].attr.exclude_kernel)
@@ -130,8 +134,8 @@ describe("on Intel,", function()
   it("a core's C-states are that core's, and a package's the package's", function()
     needs.cpus(2)
     check("skylake", [[
-      for _, event in ipairs { "cstate_core/c6-residency/", "cstate_core/c6-residency,cpu=" .. SECOND .. "/" } do
-        local set <close> = assert(pb.open(event, { cpu = event:find("cpu=") and "all" or SECOND }))
+      for term, cpu in pairs { [""] = SECOND, [",cpu=" .. SECOND] = "all" } do
+        local set <close> = assert(pb.open("cstate_core/c6-residency" .. term .. "/", { cpu = cpu }))
         assert.same({ 1, SECOND, {} }, { #set.descriptors, set.descriptors[1].cpu, notes })
       end
       contains(refusal(pb.open "cstate_core/c6-residency/"), "whole core")

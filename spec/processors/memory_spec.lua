@@ -49,22 +49,26 @@ describe("pb.memory", function()
     it("counts every miss in the kernel, on " .. model, function()
       needs_perf()
       check(model, GLOBALS .. ([[
-        assert.same({ %q, true, true, 600, {} }, { result.event, result.precise, result.in_kernel, big, notes })
+        assert.same({ %q, true, true, 600, {} },
+          { result.event, result.precise, result.in_kernel, big, notes })
         contains(refusal(result:rows "level"), "levels = true")]]):format(event))
-      assert.matches(event:gsub("%p", "%%%0") .. ".*\n +500 [^\n]+ %[anonymous", example(model, "memory_regions"))
+      assert.matches(event:gsub("%p", "%%%0") .. ".*\n +500 [^\n]+ %[anonymous",
+        example(model, "memory_regions"))
     end)
   end
 
   it("covers both core types of Alder Lake", function()
     needs_perf()
     check("alder-lake", [[
-      local result = assert(pb.memory { command = touched("pin", FIRST, "anonymous", 900, "pin", SECOND, "globals", 1) })
+      local command = touched("pin", FIRST, "anonymous", 900, "pin", SECOND, "globals", 1)
+      local result = assert(pb.memory { command = command })
       assert.same({ 900, 600 }, { result:rows()[1].samples, result:rows("function")[2].samples })]])
   end)
 
   it("takes mem-loads on Alder Lake without perf, and gives the real reason", function()
     check("alder-lake", [[
-      local result = assert(pb.memory { command = touched("pin", SECOND, "anonymous", 900, "pin", FIRST, "globals", 1) })
+      local command = touched("pin", SECOND, "anonymous", 900, "pin", FIRST, "globals", 1)
+      local result = assert(pb.memory { command = command })
       assert.same({ "cpu_core/mem-loads,ldlat=30/pp,cpu_atom/mem-loads,ldlat=30/pp", true },
         { result.event, result.precise })
       assert.same({ 360, 240, 1 }, { result:rows()[1].samples, result:rows("function")[2].samples, #notes })
@@ -82,7 +86,8 @@ describe("pb.memory", function()
   for _, model in ipairs { "zen3", "zen3-linux6.1" } do
     it("keeps the samples that missed, on " .. model, function()
       check(model, GLOBALS .. LEVELS .. [[
-        assert.same({ "ibs_op//", true, false, 240, {} }, { result.event, result.precise, result.in_kernel, big, notes })
+        assert.same({ "ibs_op//", true, false, 240, {} },
+          { result.event, result.precise, result.in_kernel, big, notes })
         contains(result, "Before Zen 4")
         assert.same({ RAM = 300, ["remote RAM"] = 500 }, levels(assert(pb.memory(target))))]])
     end)

@@ -27,7 +27,8 @@ local COMPARE = [[
   end
   local listed = select(2, support.shell("perf list --details pmu"):gsub("event=", ""))
   assert(#named > 100 and #named >= listed / 2, ("only %%d names of %%d"):format(#named, listed))
-  assert(#wrong == 0, ("%%d of %%d:\n%%s"):format(#wrong, #named, table.concat(wrong, "\n", 1, math.min(#wrong, 5))))
+  assert(#wrong == 0,
+    ("%%d of %%d:\n%%s"):format(#wrong, #named, table.concat(wrong, "\n", 1, math.min(#wrong, 5))))
 ]]
 
 local folders = { installed = false }

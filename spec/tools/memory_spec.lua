@@ -73,7 +73,8 @@ describe("pb.memory", function()
   it("tells variables in one page apart, even when one instruction touches both", function()
     for _, step in ipairs { "pair", "blurred" } do
       local result = run(step .. " 100")
-      assert.same({ { 200 }, { 100 } }, { samples(result, "symbol", "^left$"), samples(result, "symbol", "^right$") })
+      assert.same({ { 200 }, { 100 } },
+        { samples(result, "symbol", "^left$"), samples(result, "symbol", "^right$") })
     end
   end)
 
@@ -86,7 +87,8 @@ describe("pb.memory", function()
     assert.equal(3, result:rows(3 * 4096)[1].size // 4096)
     support.raises(function() result:rows(64) end, "multiple of the granularity, 4096")
     local halves = run("blurred 100", { granularity = 64 }):rows(2048)
-    assert.same({ 200, 100, 2048 }, { halves[1].samples, halves[2].samples, halves[2].address - halves[1].address })
+    assert.same({ 200, 100, 2048 },
+      { halves[1].samples, halves[2].samples, halves[2].address - halves[1].address })
   end)
 
   it("gives each thread its own", function()
@@ -99,7 +101,8 @@ describe("pb.memory", function()
 
   it("charges an address to what lay there at the time", function()
     local result = run("reuse 2000")
-    assert.same({ { 6000 }, { 4000 } }, { samples(result, "region", "first"), samples(result, "region", "second") })
+    assert.same({ { 6000 }, { 4000 } },
+      { samples(result, "region", "first"), samples(result, "region", "second") })
     assert.same({}, result.notes)
   end)
 
@@ -120,6 +123,12 @@ describe("pb.memory", function()
     assert.same({ 700 }, samples(run("reserved 700"), "region", "at 2000000000"))
   end)
 
+  it("says when many samples are in no mapping", function()
+    local result = run("unmapped 40")
+    assert.same({ 40 }, samples(result, "region", "^%[unknown%]$"))
+    support.contains(result.notes[1], "40 samples are in no known mapping")
+  end)
+
   it("loses nothing when the kernel's map fills up", function()
     needs.real_speed()
     local result = run("scattered 60000")
@@ -135,7 +144,8 @@ describe("pb.memory", function()
     end
     local result = assert(pb.memory("page-faults", { pid = child.pid }))
     assert.same({ { 600 }, { 70 }, "touched" },
-      { samples(result, "symbol", "^big$"), samples(result, "region", "at 2000000000"), result:rows()[1].process })
+      { samples(result, "symbol", "^big$"), samples(result, "region", "at 2000000000"),
+        result:rows()[1].process })
   end)
 
   it("takes a function", function()
@@ -148,9 +158,12 @@ describe("pb.memory", function()
   it("counts the same without BPF, and says what that costs", function()
     needs.program("setpriv")
     local output = support.lua(([[
-      local result = assert(require("perfbpf").memory("page-faults", { command = { %q, "globals", 1, "reuse", 100 } }))
-      print(result.in_kernel, result:top(4, "symbol"))]]):format(TOUCHED), "setpriv --bounding-set=-bpf,-sys_admin")
-    assert.matches("false.*\n +600 [^\n]+ big [^\n]+\n +300 [^\n]+first%]\n +200 [^\n]+second%]\n +50 ", output)
+      local result =
+        assert(require("perfbpf").memory("page-faults", { command = { %q, "globals", 1, "reuse", 100 } }))
+      print(result.in_kernel, result:top(4, "symbol"))
+    ]]):format(TOUCHED), "setpriv --bounding-set=-bpf,-sys_admin")
+    assert.matches("false.*\n +600 [^\n]+ big [^\n]+\n +300 [^\n]+first%]\n +200 [^\n]+second%]\n +50 ",
+      output)
     support.contains(output, "note: without BPF", "mremap")
   end)
 

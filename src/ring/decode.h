@@ -56,6 +56,14 @@ static inline uint16_t pb_record_misc(const struct pb_record *record)
     return pb_u16(record->bytes + offsetof(struct perf_event_header, misc));
 }
 
+// Whether the sample is whole. A bare one has no parts to find.
+static inline bool pb_locate_sample(const struct pb_record *record, struct pb_offsets *offsets)
+{
+    offsets->has_group_counters = false;
+    return record->stream->bare ||
+           pb_locate(&record->stream->format, record->bytes, record->size, offsets);
+}
+
 // For a located sample that has a payload.
 static inline struct pb_payload pb_payload_of(const struct pb_record *record,
                                               const struct pb_offsets *offsets)

@@ -180,8 +180,7 @@ PB_ALWAYS_INLINE void push_fields(lua_State *L, const struct plan *plan,
     struct sample sample;
     sample.record = record;
     sample.payload = (struct pb_payload){record->bytes, 0};
-    bool is_located =
-        stream->bare || pb_locate(&stream->format, record->bytes, record->size, &sample.offsets);
+    bool is_located = pb_locate_sample(record, &sample.offsets);
     if (is_located && recipe->reads_payload)
         sample.payload = pb_payload_of(record, &sample.offsets);
     if (!is_located || (recipe->reads_payload && sample.payload.size < stream->layout->size)) {

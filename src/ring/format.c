@@ -143,7 +143,6 @@ bool pb_locate_later_parts(const struct pb_format *format, const uint8_t *record
                            struct pb_offsets *offsets)
 {
     size_t end = walk_later_parts(format, record, size, offsets);
-    offsets->has_group_counters = false;
     if (end == size || !pb_format_has(format, PB_PART_BRANCH_STACK))
         return end != 0;
     // Branches have counters while any member of the event's group asks for them. Members come and

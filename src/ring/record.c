@@ -286,10 +286,9 @@ static bool push_side_band(lua_State *L, const struct pb_record *record)
 
 bool pb_push_record(lua_State *L, const struct pb_record *record)
 {
-    const struct pb_stream *stream = record->stream;
     struct pb_offsets offsets;
     if (record->type == PERF_RECORD_SAMPLE) {
-        if (stream->bare || pb_locate(&stream->format, record->bytes, record->size, &offsets))
+        if (pb_locate_sample(record, &offsets))
             return pb_push_sample(L, record, &offsets);
     } else if (record->type != 0 && push_side_band(L, record)) {
         return true;

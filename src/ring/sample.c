@@ -113,7 +113,7 @@ bool pb_build_sample(lua_State *L, const struct pb_record *record)
     const struct pb_layout *layout = stream->layout;
     struct pb_offsets offsets;
     struct pb_payload payload = {NULL, 0};
-    bool is_whole = stream->bare || pb_locate(format, record->bytes, record->size, &offsets);
+    bool is_whole = pb_locate_sample(record, &offsets);
     if (is_whole && (stream->bare || format->sample_type & PERF_SAMPLE_RAW))
         payload = pb_payload_of(record, &offsets);
     int members = layout && layout->nodes->kind == PB_STRUCT ? (int)layout->nodes->count : 1;

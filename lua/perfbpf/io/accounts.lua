@@ -84,7 +84,8 @@ end
 function accounts.note_on_throttling(name)
   local rate = require("perfbpf.util.file").line("/proc/sys/kernel/perf_event_max_sample_rate")
   return ("the kernel throttled %s, so samples are missing: it allows kernel.perf_event_max_sample_rate "
-    .. "(now %s) a second on each CPU. Sample less often, or raise that sysctl"):format(name, rate or "unknown")
+    .. "(now %s) a second on each CPU. Sample less often, or raise that sysctl")
+    :format(name, rate or "unknown")
 end
 
 --- How often the kernel has paused the events of rings that may have no reader.

@@ -50,7 +50,7 @@ function core.record_types() end
 
 --- The named parts of a sample's `data_src` word.
 ---@param word integer
----@return table<string, string|boolean|integer>
+---@return table
 function core.data_source(word) end
 
 ---@param fd integer

@@ -56,15 +56,14 @@ end
 ---@return integer? errno
 ---@return perfbpf.Attr tried the last
 local function open_most_precise(spec, attr, levels, ...)
-  local event, _, code, tried
-  for _, level in ipairs(levels) do
-    tried = precision.at_level(spec, attr, level)
-    event, _, code = core.perf_event_open(tried, ...)
-    if event or not UNSUPPORTED[code] then
-      break
+  for index, level in ipairs(levels) do
+    local tried = precision.at_level(spec, attr, level)
+    local event, _, code = core.perf_event_open(tried, ...)
+    if event or not UNSUPPORTED[code] or index == #levels then
+      return event, code, tried
     end
   end
-  return event, code, tried
+  error("no precise level to try")
 end
 
 --- On success `member.attr` is what opened, ready for the member's other descriptors.

@@ -71,7 +71,10 @@ local OPTIONS = {
 ---@param self perfbpf.Set
 local function explain_missing_counts(self)
   local sums, taken, starved = not self.closed and self.counter:details(), 0, {}
-  for _, spec in ipairs(sums and self.specs or {}) do
+  if not sums then
+    return
+  end
+  for _, spec in ipairs(self.specs) do
     if not self.gauges[spec] then
       taken = taken + 1
       local has_waited = sums[taken].time_enabled > 0 or spec.attr.pinned

@@ -7,7 +7,7 @@ local text = require "perfbpf.report.text"
 local heatmap = {}
 
 local MOST_LINES, LINE, HEADER, AXIS = 24, 22, 76, 34
-local PROCESS_LETTERS, NAME_LETTERS, NAME_X, CELLS_X, CELLS_WIDTH = 19, 41, 152, 438, 640
+local PROCESS_LETTERS, NAME_LETTERS, NAME_X, CELLS_X, CELLS_WIDTH = 17, 40, 138, 414, 640
 local TICKS, LEGEND_STEPS, LEGEND_STEP = 4, 8, 14
 local EMPTY, SHADES = "#f3f5f7", { { 255, 233, 168 }, { 247, 137, 58 }, { 150, 16, 38 } }
 
@@ -49,10 +49,14 @@ end
 ---@return string
 local function keep_end(name)
   name = text.printable(name)
-  return utf8.len(name) <= NAME_LETTERS and name or "\u{2026}" .. name:sub(utf8.offset(name, 1 - NAME_LETTERS))
+  if utf8.len(name) <= NAME_LETTERS then
+    return name
+  end
+  return "\u{2026}" .. name:sub(utf8.offset(name, 1 - NAME_LETTERS))
 end
 
-local LABELS = '<g><title>%s</title><text x="%d" y="%d">%s</text><text class="label" x="%d" y="%d">%s</text></g>'
+local LABELS = '<g><title>%s</title><text x="%d" y="%d">%s</text>'
+  .. '<text class="label" x="%d" y="%d">%s</text></g>'
 local CELL = '<rect x="%d" y="%d" width="%d" height="%d" fill="%s"><title>%s</title></rect>'
 local FIGURE = '<text x="%d" y="%d" text-anchor="%s">%s</text>'
 
@@ -67,7 +71,7 @@ local function draw_line(line, y, most, elapsed)
   local parts = {
     LABELS:format(text.xml(line.name), svg.MARGIN, baseline, text.xml(svg.shorten(process, PROCESS_LETTERS)),
       NAME_X, baseline, text.xml(keep_end(line.name))),
-    FIGURE:format(right - 52, baseline, "end", format.number(line.samples)),
+    FIGURE:format(right - 62, baseline, "end", format.number(line.samples)),
     FIGURE:format(right, baseline, "end", format.percent(line.share, 1)), '<g class="cells">',
   }
   local width = CELLS_WIDTH // #slices
@@ -92,18 +96,19 @@ local function draw_axis(y, elapsed)
   return table.concat(parts, "\n")
 end
 
+---@param y integer
 ---@param most integer
 ---@return string
-local function draw_legend(most)
-  local right = CELLS_X + CELLS_WIDTH
-  local left = right - LEGEND_STEPS * LEGEND_STEP
+local function draw_legend(y, most)
+  local left = svg.MARGIN + 12
+  local right = left + LEGEND_STEPS * LEGEND_STEP
   local parts = {
-    FIGURE:format(left - 6, 54, "end", "samples in a slice, on a log scale: 1"),
-    FIGURE:format(right + 6, 54, "start", format.number(math.max(most, 2))),
+    FIGURE:format(svg.MARGIN, y + 14, "start", "1"),
+    FIGURE:format(right + 5, y + 14, "start", format.number(math.max(most, 2)) .. " in a slice (log scale)"),
   }
   for step = 0, LEGEND_STEPS - 1 do
-    parts[#parts + 1] = ('<rect x="%d" y="44" width="%d" height="12" fill="%s"/>')
-      :format(left + step * LEGEND_STEP, LEGEND_STEP, shade(step / (LEGEND_STEPS - 1)))
+    parts[#parts + 1] = ('<rect x="%d" y="%d" width="%d" height="12" fill="%s"/>')
+      :format(left + step * LEGEND_STEP, y + 4, LEGEND_STEP, shade(step / (LEGEND_STEPS - 1)))
   end
   return table.concat(parts, "\n")
 end
@@ -134,7 +139,7 @@ function heatmap.render(regions, about)
   end
   local bottom = HEADER + #lines * LINE
   if lines[1] then
-    parts[#parts + 1] = draw_axis(bottom, about.elapsed) .. "\n" .. draw_legend(most)
+    parts[#parts + 1] = draw_axis(bottom, about.elapsed) .. "\n" .. draw_legend(bottom, most)
   end
   local notes, height = svg.notes(about.notes, bottom + AXIS + 10)
   return (DOCUMENT:gsub("%$(%l+)", {

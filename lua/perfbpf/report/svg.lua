@@ -62,7 +62,8 @@ end
 function svg.notes(notes, top)
   local lines = wrap(notes)
   for index, line in ipairs(lines) do
-    lines[index] = ('<text x="%d" y="%d">%s</text>'):format(svg.MARGIN, top + index * NOTE_ROW - 10, text.xml(line))
+    lines[index] = ('<text x="%d" y="%d">%s</text>')
+      :format(svg.MARGIN, top + index * NOTE_ROW - 10, text.xml(line))
   end
   return table.concat(lines, "\n"), top + #lines * NOTE_ROW
 end

@@ -18,7 +18,7 @@ local ANONYMOUS = { "^$", "^//anon", "^%[anon", "^%[heap", "^%[stack", "^/dev/ze
 ---@field offset integer
 ---@field inode integer
 ---@field name string as the kernel gives it
----@field path string "[jit]" for memory that is in no file
+---@field path? string "[jit]" for memory that is in no file; `Processes:map` sets it
 ---@field is_code boolean
 ---@field is_reserved boolean? it may not be accessed at all
 ---@field binary perfbpf.symbols.Binary?

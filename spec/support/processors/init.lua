@@ -63,11 +63,11 @@ function processors.prefix(name)
   } do
     words[#words + 1] = variable .. "=" .. support.quote(value)
   end
-  local has_two_types = name == "alder-lake" or name == "big-little"
-  if has_two_types then
+  if tree.has_two_core_types then
     needs.cpus(2)
+    table.insert(words, 1, ("taskset -c %d,%d"):format(online[1], online[2]))
   end
-  return (has_two_types and ("taskset -c %d,%d "):format(online[1], online[2]) or "") .. table.concat(words, " ")
+  return table.concat(words, " ")
 end
 
 local PREAMBLE = [[
@@ -85,8 +85,8 @@ function processors.check(name, source, environment)
   needs.root()
   local preamble = PREAMBLE:format(online[1], online[2] or -1):gsub("\n", " ")
   local lua = support.shell("command -v " .. support.LUA):match("[^\n]+")
-  local output, status = support.shell(("%s %s %s -e %s"):format(processors.prefix(name), environment or "", lua,
-    support.quote(preamble .. source)))
+  local output, status = support.shell(("%s %s %s -e %s")
+    :format(processors.prefix(name), environment or "", lua, support.quote(preamble .. source)))
   assert(status == 0, output)
 end
 

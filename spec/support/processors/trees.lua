@@ -31,8 +31,10 @@ local GOLDEN_COVE = with(INTEL, {
   ["format/frontend"] = "config1:0-23", ["caps/pmu_name"] = "sapphire_rapids",
   ["events/mem-loads"] = "event=0xcd,umask=0x1,ldlat=3", ["events/mem-stores"] = "event=0xcd,umask=0x2",
   ["events/mem-loads-aux"] = "event=0x03,umask=0x82", ["events/slots"] = "event=0x00,umask=0x4",
-  ["events/topdown-retiring"] = "event=0x00,umask=0x80", ["events/topdown-bad-spec"] = "event=0x00,umask=0x81",
-  ["events/topdown-fe-bound"] = "event=0x00,umask=0x82", ["events/topdown-be-bound"] = "event=0x00,umask=0x83",
+  ["events/topdown-retiring"] = "event=0x00,umask=0x80",
+  ["events/topdown-bad-spec"] = "event=0x00,umask=0x81",
+  ["events/topdown-fe-bound"] = "event=0x00,umask=0x82",
+  ["events/topdown-be-bound"] = "event=0x00,umask=0x83",
 })
 
 local GRACEMONT = with(INTEL, {
@@ -83,7 +85,7 @@ return {
     },
   },
   ["alder-lake"] = {
-    cpuid = "GenuineIntel-6-97-2", sysctls = WATCHDOG,
+    cpuid = "GenuineIntel-6-97-2", sysctls = WATCHDOG, has_two_core_types = true,
     pmus = {
       cpu_core = with(GOLDEN_COVE, { cpus = "FIRST", ["caps/pmu_name"] = "alderlake_hybrid" }),
       cpu_atom = GRACEMONT,
@@ -103,7 +105,7 @@ return {
   },
   neoverse = { cpuid = "0x00000000410fd0c0", sysctls = USER_ACCESS, pmus = { armv8_pmuv3_0 = ARM } },
   ["big-little"] = {
-    cpuid = "0x00000000410fd0b0", sysctls = USER_ACCESS,
+    cpuid = "0x00000000410fd0b0", sysctls = USER_ACCESS, has_two_core_types = true,
     pmus = {
       armv8_cortex_a76 = with(ARM, { cpus = "FIRST" }),
       armv8_cortex_a55 = with(ARM, { type = 43, cpus = "SECOND" }),

@@ -5,6 +5,8 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
+#include <setjmp.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -145,6 +147,21 @@ STEP stack(long pages)
         bottom[i * PAGE] = 1;
 }
 
+static sigjmp_buf recovery;
+
+static void recover(int signal_number)
+{
+    siglongjmp(recovery, signal_number);
+}
+
+STEP unmapped(long times)
+{
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = recover}, NULL);
+    for (volatile long time = 0; time < times; time++)
+        if (sigsetjmp(recovery, 1) == 0)
+            fill(PLACE, 1);
+}
+
 STEP poke_right(void)
 {
     touch(right, 1);
@@ -235,6 +252,7 @@ static const struct {
     {"scattered", scattered}, {"reserved", reserved},   {"moved", moved},   {"heap", heap},
     {"stack", stack},         {"blurred", blurred},     {"pair", pair},     {"threads", threads},
     {"forked", forked},       {"again", again},         {"pin", pin},       {"rest", rest},
+    {"unmapped", unmapped},
 };
 
 int main(int argc, char **argv)

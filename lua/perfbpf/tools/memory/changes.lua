@@ -29,8 +29,8 @@ local ARCHITECTURES = {
 local SLOTS, MOST_MOVES = 1024, 1 << 14
 local MOVE = { { "time", "u64" }, { "pid", "u64" }, { "from", "u64" }, { "to", "u64" }, { "size", "u64" } }
 
----@param generations perfbpf.Map
----@param moves perfbpf.Map
+---@param generations table a map, with the methods that it has in the kernel
+---@param moves table the same
 ---@return function
 local function on_system_call_exit(generations, moves)
   local layout = ARCHITECTURES[select(2, core.uname())]
@@ -60,7 +60,8 @@ function changes.watch(guard)
   if not generations then
     return nil, message, code
   end
-  local moves, reason, number = guard:hold(Map.open { type = "queue", value = MOVE, max_entries = MOST_MOVES })
+  local moves, reason, number =
+    guard:hold(Map.open { type = "queue", value = MOVE, max_entries = MOST_MOVES })
   if not moves then
     return nil, reason, number
   end

@@ -45,7 +45,7 @@ local MAPS = {
 local Counter = {}
 Counter.__index = Counter
 
----@param maps table<string|integer, perfbpf.Map>
+---@param maps table with the methods that they have in the kernel
 ---@param generation fun(pid: integer): integer
 ---@return fun(ctx: table): boolean
 local function on_sample(maps, generation)
@@ -68,7 +68,8 @@ local function on_sample(maps, generation)
       return true
     end
     maps.busy:add(0, 1)
-    local control, is_counted = maps.control:get(0)
+    local control = maps.control:get(0)
+    local is_counted
     if control.turn == 1 then
       is_counted = count_in(maps[1], ctx, control.began)
     else

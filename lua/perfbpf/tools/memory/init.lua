@@ -102,7 +102,7 @@ local function count_unknown(run)
   local unknown = 0
   for _, totals in pairs(run.tally.totals) do
     local row = totals.regions[regions.UNKNOWN.key]
-    unknown = unknown + (row and row.samples or 0)
+    unknown = unknown + (row and row.unnamed.samples or 0)
   end
   return unknown
 end
@@ -145,7 +145,8 @@ local function conclude(run, fields)
   run.collector:collect()
   run.namer:finish()
   local chosen = run.chosen
-  fields.event, fields.precise, fields.period = chosen.spec.name, chosen.precise, chosen.spec.attr.sample_period
+  fields.event, fields.period = chosen.spec.name, chosen.spec.attr.sample_period
+  fields.precise = chosen.precise
   fields.target = fields.ended == "return" and "a Lua function" or tostring(run.target)
   fields.subject, fields.in_kernel = chosen.subject, run.sampler.counter ~= nil
   fields.lost, fields.notes = run.sampler.reader:stats().lost or 0, run.notes

@@ -33,7 +33,7 @@ local MOST_NEIGHBOURS = 8
 ---@param name string
 ---@return perfbpf.memory.Region
 local function named(name)
-  return { key = name, name = name, kind = name:match("^%[.*%]$") or "[" .. name:match("[^/]*$") .. "]" }
+  return { key = name, name = name, kind = name:match("^%[.*%]$") or ("[%s]"):format(name:match("[^/]*$")) }
 end
 
 local KERNEL = named("[kernel]")

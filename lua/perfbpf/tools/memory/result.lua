@@ -82,7 +82,7 @@ local function render(list, by, count)
 end
 
 ---@param self perfbpf.Memory
----@param by "symbol"|"function"
+---@param by string "symbol" or "function"
 local function note_missing_names(self, by)
   local paths, samples = self.table:stripped(by)
   if samples > self.table.samples * NOTABLE_SHARE then
@@ -106,7 +106,7 @@ function Memory:rows(by)
       self.precise and "give pb.memory the option levels = true, and no event"
       or "that takes a precise event, on Intel or AMD"), errno.ENODATA
   elseif by == "symbol" or by == "function" then
-    note_missing_names(self, by)
+    note_missing_names(self, by --[[@as string]])
   end
   local list = self.table:by(by)
   for _, row in ipairs(list) do

@@ -44,16 +44,18 @@ function rows.new(tally, thread_names, elapsed, has_levels)
   }, Rows)
 end
 
---- Each gives the rows of one program in one process.
----@type table<string, fun(self: perfbpf.memory.Rows|table, totals: perfbpf.memory.Totals, by: any): table[]>
+--- Gives the rows of one program in one process.
+---@alias perfbpf.memory.RowMaker fun(whole: table, totals: perfbpf.memory.Totals, by: any): table[]
+
+---@type table<string|integer, perfbpf.memory.RowMaker>
 local OF_PROCESS = {}
 
-function OF_PROCESS.region(self, totals)
+function OF_PROCESS.region(whole, totals)
   local list = {}
   for _, row in pairs(totals.regions) do
     list[#list + 1] = {
       name = row.region.name, address = row.region.address, size = row.region.size,
-      samples = timeline.total(row.timeline), slices = timeline.resample(row.timeline, self.elapsed, SLICES),
+      samples = timeline.total(row.timeline), slices = timeline.resample(row.timeline, whole.elapsed, SLICES),
     }
   end
   return list
@@ -75,7 +77,7 @@ function OF_PROCESS.symbol(_, totals)
   return list
 end
 
-OF_PROCESS["function"] = function(self, totals)
+OF_PROCESS["function"] = function(whole, totals)
   local list, of_frame = {}, {}
   local function add(frame, samples)
     if not of_frame[frame] then
@@ -88,26 +90,27 @@ OF_PROCESS["function"] = function(self, totals)
     add(location.frame, samples)
   end
   for address, samples in pairs(totals.in_kernel) do
-    self.kernel = self.kernel or require("perfbpf.tools.profile.namer").new()
-    add(self.kernel:kernel_location(address).frame, samples)
+    whole.kernel = whole.kernel or require("perfbpf.tools.profile.namer").new()
+    add(whole.kernel:kernel_location(address).frame, samples)
   end
   return list
 end
 
-function OF_PROCESS.thread(self, totals)
+function OF_PROCESS.thread(whole, totals)
   local list = {}
   for tid, samples in pairs(totals.threads) do
-    list[#list + 1] = { name = self.thread_names[tid] or "[unknown]", tid = tid, samples = samples }
+    list[#list + 1] = { name = whole.thread_names[tid] or "[unknown]", tid = tid, samples = samples }
   end
   return list
 end
 
-function OF_PROCESS.block(self, totals, size)
-  local list, of_index, blocks_in_each = {}, {}, size // self.granularity
+function OF_PROCESS.block(whole, totals, size)
+  local list, of_index, blocks_in_each = {}, {}, size // whole.granularity
   for block, samples in pairs(totals.blocks) do
     local index = block // blocks_in_each
     if not of_index[index] then
-      of_index[index] = { name = ("0x%x"):format(index * size), address = index * size, size = size, samples = 0 }
+      local address = index * size
+      of_index[index] = { name = ("0x%x"):format(address), address = address, size = size, samples = 0 }
       list[#list + 1] = of_index[index]
     end
     of_index[index].samples = of_index[index].samples + samples
@@ -120,7 +123,8 @@ end
 function Rows:of_levels()
   local list = {}
   for name, row in pairs(self.levels) do
-    list[#list + 1] = { name = name, samples = row.samples, latency = row.timed > 0 and row.cycles / row.timed or nil }
+    local latency = row.timed > 0 and row.cycles / row.timed or nil
+    list[#list + 1] = { name = name, samples = row.samples, latency = latency }
   end
   return list
 end
@@ -175,7 +179,7 @@ function Rows:by(by)
 end
 
 --- The stripped files in which samples found no variable, or no function.
----@param by "symbol"|"function"
+---@param by string "symbol" or "function"
 ---@return string[] paths the one with the most such samples first
 ---@return integer samples
 function Rows:stripped(by)

@@ -64,7 +64,8 @@ end
 ---@param guard perfbpf.Guard
 ---@return perfbpf.memory.Sampler?, string?, integer?
 function sampler.open(chosen, target, options, guard)
-  local opened, message, code = { shortfalls = {} }, nil, nil
+  local opened = { shortfalls = {} }
+  local message, code
   local is_new = target.child ~= nil and target.child:is_held()
   load_helpers(opened, chosen, guard)
   if choice.needs_whole_cpus(chosen) and target.kind ~= "cpus" then

@@ -70,7 +70,7 @@ function Tally:enter(pid, time)
   if not totals then
     totals = {
       process = process, regions = {}, variables = {}, blocks = {}, functions = {}, in_kernel = {},
-      threads = {},
+      threads = {}, place = NOWHERE, places = {}, version = process.space.version,
     }
     self.totals[process] = totals
   end
@@ -176,15 +176,16 @@ function Tally:add_code(totals, tid, ip, count)
     namer.processes:name_thread(tid)
   end
   self.samples, threads[tid] = self.samples + count, (threads[tid] or 0) + count
-  local counts, key = totals.in_kernel, ip
-  if ip >= 0 then
-    counts, key = totals.functions, process.memo[ip] or namer:user_location(process, ip)
-    if not key then
-      namer.processes:discover(process.pid, tid)
-      key = namer:user_location(process, ip) or namer:place("user")
-    end
+  if ip < 0 then
+    totals.in_kernel[ip] = (totals.in_kernel[ip] or 0) + count
+    return
   end
-  counts[key] = (counts[key] or 0) + count
+  local location = process.memo[ip] or namer:user_location(process, ip)
+  if not location then
+    namer.processes:discover(process.pid, tid)
+    location = namer:user_location(process, ip) or namer:place("user")
+  end
+  totals.functions[location] = (totals.functions[location] or 0) + count
 end
 
 ---@param word integer a data_src
