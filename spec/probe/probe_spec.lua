@@ -93,6 +93,22 @@ describe("pb.probe", function()
     assert.equal(hits:get(0), records)
   end)
 
+  it("gives the event's other records, although the function lets no sample through", function()
+    local event = { "page-faults", sample_period = 1, comm = true }
+    local program <close> = assert(pb.program("perf_event", function() end))
+    for _, attach in ipairs { program.attach_perf_event, program.attach_perf_event_raw } do
+      local child <close> = assert(pb.spawn { "sh", "-c", "exec true" })
+      local link <close> = assert(attach(program, event, { pid = child.pid }))
+      local reader <close>, last = assert(link:reader()), nil
+      assert(child:wait())
+      for record in reader:records() do
+        last = last == "true" and last or record.comm
+      end
+      local stats = reader:stats()
+      assert.same({ "true", stats.records, 0 }, { last, stats.side_band, stats.lost })
+    end
+  end)
+
   it("tells the target's samples from the others with filter = false", function()
     local child <close> = probing.spawn("touch 5 fork 1")
     local set <close> = assert(pb.open("page-faults:u", child))

@@ -86,12 +86,12 @@ end
 ---@param job perfbpf.bpf.AttachJob
 ---@param specs perfbpf.event.Spec[]
 ---@param programs table<table, perfbpf.Program> by variant
----@param samples boolean
+---@param has_records boolean
 ---@return perfbpf.Set?, string?, integer?
-local function open_events(job, specs, programs, samples)
+local function open_events(job, specs, programs, has_records)
   local options = {
-    strict = job.options.strict, rings = samples or rules.can_be_throttled(specs),
-    only_throttles = not samples,
+    strict = job.options.strict, rings = has_records or rules.can_be_throttled(specs),
+    only_throttles = not has_records,
     pages = job.options.pages or rules.default_pages(programs[specs[1].variants[1]]),
   }
   if not rules.is_tracing(specs[1]) then
@@ -102,7 +102,7 @@ local function open_events(job, specs, programs, samples)
   end
   local open = require("perfbpf.perf.set").open_specs
   local set, message, code = job.guard:hold(open(specs, job.target, options))
-  if options.rings and not samples and NO_ROOM[code] then
+  if options.rings and not has_records and NO_ROOM[code] then
     options.rings = false
     local reason = message
     set, message, code = job.guard:hold(open(specs, job.target, options))
@@ -150,18 +150,18 @@ function attach.link(specs, target, options, program_for)
     names[index] = spec.name
   end
   local is_sampled = not rules.is_tracing(specs[1])
-  local samples = is_sampled and programs[1].passes_samples ~= false
+  local has_records = rules.has_records(programs[1], specs[1])
   local set
   if is_sampled or options.count or options.count == nil and specs[1].kind == "tracepoint" then
     local message, code
-    set, message, code = open_events(job, specs, by_variant, samples)
+    set, message, code = open_events(job, specs, by_variant, has_records)
     if not set then
       return nil, message, code
     end
   end
   return Link.new {
     name = ("%s, for %s"):format(table.concat(names, ","), targets.describe(target)),
-    programs = programs, owned = guard:release(), set = set, samples = samples, notes = job.notes,
+    programs = programs, owned = guard:release(), set = set, has_records = has_records, notes = job.notes,
     uncounted = "attach it with count = true",
   }
 end

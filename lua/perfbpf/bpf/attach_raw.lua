@@ -151,8 +151,8 @@ local function attach_spec(program, spec, options)
     return nil, message, code
   end
   local set = guard:hold(require("perfbpf.perf.set").adopt(descriptors, {}))
-  local samples = not is_tracing and program.passes_samples ~= false
-  if samples or rules.can_be_throttled { spec } then
+  local has_records = rules.has_records(program, spec)
+  if has_records or rules.can_be_throttled { spec } then
     map_rings(set, options.pages or rules.default_pages(program))
   end
   for index, descriptor in ipairs(descriptors) do
@@ -170,7 +170,7 @@ local function attach_spec(program, spec, options)
   local counts_one_cpu = is_tracing and spec.kind ~= "tracepoint" and options.cpu == -1
   return Link.new {
     name = spec.name, programs = { program }, owned = guard:release(), notes = list,
-    set = not counts_one_cpu and set or nil, samples = samples, leader = options.group,
+    set = not counts_one_cpu and set or nil, has_records = has_records, leader = options.group,
     uncounted = "use attach_perf_event with count = true",
   }
 end

@@ -43,6 +43,15 @@ function attach_rules.can_be_throttled(specs)
   return false
 end
 
+--- Whether the event's rings get more than news of throttling.
+---@param program perfbpf.Program
+---@param spec perfbpf.event.Spec
+---@return boolean
+function attach_rules.has_records(program, spec)
+  return not attach_rules.is_tracing(spec)
+    and (program.passes_samples ~= false or require("perfbpf.io.traits").has_side_band(spec.attr))
+end
+
 --- Few programs let samples through, so the rings of the rest stay small unless asked for.
 ---@param program perfbpf.Program
 ---@return integer?

@@ -13,7 +13,7 @@ local printable = require "perfbpf.util.printable"
 ---@field package owned table[] closed with it, the last first
 ---@field package set perfbpf.Set? what `read` reads
 ---@field package uncounted string? the remedy when there is no set
----@field package samples boolean? whether `reader` has anything to read
+---@field package has_records boolean? whether `reader` has anything to read
 ---@field package statistics (fun(): table)?
 local Link = {}
 local check_open = handle.define(Link, "link")
@@ -106,13 +106,13 @@ function Link:read()
   return nil, ("the link to %s has no count: %s"):format(self.name, why), errno.ENODATA
 end
 
---- Reads the samples that a perf_event program lets through.
+--- Reads the samples that a perf_event program lets through, and the other records that its event asks for.
 ---@param options? perfbpf.ReaderOptions
 ---@return perfbpf.Reader? reader
 ---@return string? message
 ---@return integer? errno
 function Link:reader(options)
-  if check_open(self).samples then
+  if check_open(self).has_records then
     return self.set:reader(options)
   end
   return nil, ("the link to %s has no samples: only a perf_event program that can return true "
@@ -137,7 +137,7 @@ local function review_events(link)
   set:read()
   adopt_notes(link)
   local accounts = require "perfbpf.io.accounts"
-  local count = accounts.throttles(set.rings.list, not link.samples)
+  local count = accounts.throttles(set.rings.list, not link.has_records)
   if count > 0 then
     notes.add(link.notes, accounts.note_on_throttling(set.rings.name))
   end

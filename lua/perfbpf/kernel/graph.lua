@@ -262,7 +262,7 @@ local function common_dominator(a, b)
     if a.depth < b.depth then
       a, b = b, a
     end
-    a = a.dominator
+    a = a.dominator --[[@as perfbpf.kernel.Block]]
   end
   return a
 end
