@@ -1,7 +1,9 @@
 -- guest_tests.lua RESULTS: of a run on the host, prints the tests that CI repeats in its guests.
 local results = require "spec.support.results"
 
-local ALWAYS = { "^spec/bpf/attach", "^spec/io/map", "^spec/kernel/data", "^spec/perf/target" }
+local ALWAYS = {
+  "^spec/bpf/attach", "^spec/io/map", "^spec/kernel/data", "^spec/perf/target", "^spec/tools/memory",
+}
 
 local function is_wanted(result)
   for _, pattern in ipairs(ALWAYS) do

@@ -49,8 +49,10 @@ describe("an unprivileged user", function()
 
   it("is told when the kernel allows nothing", function()
     needs.that(file.integer(PARANOID) == 3, "kernel.perf_event_paranoid = 3")
-    support.contains(as_nobody_at(3, [[print(pb.open("page-faults"))]]),
-      "any use of perf events needs kernel.perf_event_paranoid <= 2, and it is 3")
+    for _, options in ipairs { "", "--inh-caps=+cap_38 --ambient-caps=+cap_38" } do
+      support.contains(as_nobody_at(3, [[print(pb.open("page-faults"))]], options),
+        "any use of perf events needs kernel.perf_event_paranoid <= 2, and it is 3", "CAP_SYS_ADMIN")
+    end
   end)
 
   it("counts everything with CAP_PERFMON", function()

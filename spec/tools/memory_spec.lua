@@ -49,7 +49,7 @@ describe("pb.memory", function()
     needs.that(core.page_size() == 4096, "pages of 4 KiB")
   end)
 
-  for _, variant in ipairs { "", "-fixed", "-lld" } do
+  for _, variant in ipairs { "", "-fixed", "-lld", "-gaps" } do
     it("gives 600 and 50 by symbol and by function, in touched" .. variant, function()
       local result = run("globals 1", nil, TOUCHED .. variant)
       local symbols, functions = result:rows("symbol"), result:rows("function")
@@ -157,6 +157,7 @@ describe("pb.memory", function()
 
   it("counts the same without BPF, and says what that costs", function()
     needs.program("setpriv")
+    needs.that(file.integer("/proc/sys/kernel/perf_event_paranoid") <= 2, "kernel.perf_event_paranoid <= 2")
     local output = support.lua(([[
       local result =
         assert(require("perfbpf").memory("page-faults", { command = { %q, "globals", 1, "reuse", 100 } }))

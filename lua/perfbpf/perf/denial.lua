@@ -27,10 +27,19 @@ local LEVELS = {
     end },
   { level = 1, what = "counting in the kernel", otherwise = "leave the kernel out (:u, exclude_kernel)",
     applies = function(call) return not call.attr.exclude_kernel end },
-  { level = 2, what = "any use of perf events", applies = function(call)
-    return not call.opens(function(attr) attr.exclude_kernel = true end, { pid = 0 })
-  end },
 }
+
+--- Above level 2, Debian's kernels forbid everything, also with CAP_PERFMON.
+---@param call perfbpf.perf.Call
+---@return string?
+local function by_distribution(call)
+  local paranoid = machine.paranoid() or 2
+  if paranoid > 2 and not machine.is_capable("sys_admin")
+    and not call.opens(function(attr) attr.exclude_kernel = true end, { pid = 0 }) then
+    return ("any use of perf events needs kernel.perf_event_paranoid <= 2, and it is %d; run as root or "
+      .. "with CAP_SYS_ADMIN, or run `sysctl kernel.perf_event_paranoid=2`"):format(paranoid)
+  end
+end
 
 ---@param call perfbpf.perf.Call
 ---@return string?
@@ -88,9 +97,8 @@ end
 ---@param call perfbpf.perf.Call
 ---@return string cause
 function denial.explain(call)
-  local cause = by_capability(call)
+  local cause = by_capability(call) or by_distribution(call)
   if not cause and not machine.is_capable("perfmon") then
-    -- Only some distributions' kernels forbid everything, and only above level 2.
     cause = by_owner(call) or by_level(call)
   end
   if cause and machine.in_user_namespace() then

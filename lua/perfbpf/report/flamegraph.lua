@@ -137,14 +137,7 @@ local function draw_legend(kinds)
   return table.concat(parts, "\n")
 end
 
-local DOCUMENT = [=[
-<?xml version="1.0" encoding="UTF-8"?>
-<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 $width $height" width="100%">
-<title>$title</title>
-<style>$style</style>
-<rect width="$width" height="$height" fill="#fff"/>
-<text id="heading" x="$margin" y="30">$title</text>
-<text x="$margin" y="54">$subtitle</text>
+local PICTURE = [=[
 $legend
 <g id="controls" class="hidden">
 <text id="reset" class="hidden" x="850" y="29" text-anchor="end">Reset zoom</text>
@@ -156,11 +149,8 @@ $legend
 $frames
 </g>
 <text id="details" x="$margin" y="$status"></text>
-$notes
 <script><![CDATA[
-$script]]></script>
-</svg>
-]=]
+$script]]></script>]=]
 
 --- Draws stacks, with callers below their callees.
 ---@param stacks perfbpf.Stack[]
@@ -174,14 +164,11 @@ function flamegraph.render(stacks, about)
   for index, box in ipairs(canvas.boxes) do
     frames[index] = draw_box(canvas, box)
   end
-  local notes, height = svg.notes(about.notes, bottom + FOOTER)
-  return (DOCUMENT:gsub("%$(%l+)", {
-    width = WIDTH, height = height, margin = MARGIN,
-    inner = GRAPH_WIDTH, letter = coordinate(LETTER), status = bottom + 20,
-    title = svg.title(about.title), subtitle = text.xml(about.subtitle),
-    legend = draw_legend(canvas.kinds), frames = table.concat(frames, "\n"),
-    notes = notes, style = svg.STYLE .. page.STYLE, script = page.SCRIPT,
-  }))
+  local picture = PICTURE:gsub("%$(%l+)", {
+    margin = MARGIN, inner = GRAPH_WIDTH, letter = coordinate(LETTER), status = bottom + 20,
+    legend = draw_legend(canvas.kinds), frames = table.concat(frames, "\n"), script = page.SCRIPT,
+  })
+  return svg.document(about, page.STYLE, picture, bottom + FOOTER)
 end
 
 return flamegraph

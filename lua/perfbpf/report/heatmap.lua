@@ -11,7 +11,7 @@ local PROCESS_LETTERS, NAME_LETTERS, NAME_X, CELLS_X, CELLS_WIDTH = 17, 40, 138,
 local TICKS, LEGEND_STEPS, LEGEND_STEP = 4, 8, 14
 local EMPTY, SHADES = "#f3f5f7", { { 255, 233, 168 }, { 247, 137, 58 }, { 150, 16, 38 } }
 
-local STYLE = svg.STYLE .. [[
+local STYLE = [[
 .label { font: 11px ui-monospace, Menlo, Consolas, "DejaVu Sans Mono", monospace; fill: #1f2328 }
 .cells rect { stroke: #fff; stroke-width: 1 }
 .cells rect:hover { stroke: #1f2328 }
@@ -113,19 +113,6 @@ local function draw_legend(y, most)
   return table.concat(parts, "\n")
 end
 
-local DOCUMENT = [[
-<?xml version="1.0" encoding="UTF-8"?>
-<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 $width $height" width="100%">
-<title>$title</title>
-<style>$style</style>
-<rect width="$width" height="$height" fill="#fff"/>
-<text id="heading" x="$margin" y="30">$title</text>
-<text x="$margin" y="54">$subtitle</text>
-$picture
-$notes
-</svg>
-]]
-
 ---@param regions perfbpf.MemoryRow[] the largest first
 ---@param about { title: string, subtitle: string, elapsed: integer, notes: string[] }
 ---@return string svg
@@ -141,11 +128,7 @@ function heatmap.render(regions, about)
   if lines[1] then
     parts[#parts + 1] = draw_axis(bottom, about.elapsed) .. "\n" .. draw_legend(bottom, most)
   end
-  local notes, height = svg.notes(about.notes, bottom + AXIS + 10)
-  return (DOCUMENT:gsub("%$(%l+)", {
-    width = svg.WIDTH, height = height, margin = svg.MARGIN, style = STYLE, title = svg.title(about.title),
-    subtitle = text.xml(about.subtitle), picture = table.concat(parts, "\n"), notes = notes,
-  }))
+  return svg.document(about, STYLE, table.concat(parts, "\n"), bottom + AXIS + 10)
 end
 
 return heatmap

@@ -1,6 +1,7 @@
 // Faults exactly known pages. Its arguments are pairs of a step and a number, as in
 // `touched globals 1 threads 25`.
 // variant fixed: -no-pie -fno-pie
+// variant gaps: -no-pie -fno-pie -Wl,-z,max-page-size=0x200000
 // variant lld: -fuse-ld=lld
 #include <fcntl.h>
 #include <pthread.h>

@@ -27,8 +27,8 @@ local regions = {}
 -- Faults grow a stack, and come before the record of its growth. The kernel keeps at least this
 -- much free below it.
 local STACK_ROOM = 128 << 20
--- How many mappings may lie between a file's code and its variables.
-local MOST_NEIGHBOURS = 8
+-- How many mappings and gaps may lie between a file's code and its variables.
+local MOST_NEIGHBOURS = 10
 
 ---@param name string
 ---@return perfbpf.memory.Region
@@ -118,7 +118,8 @@ local function discover(known, process, address)
   end
 end
 
---- Goes from one mapping to the next until it finds code from that file.
+--- Goes from one mapping to the next until it finds code from the same file. Downwards, that is the
+--- first file on the way, as .bss is anonymous. Between a file's segments may lie gaps, or other memory.
 ---@param space perfbpf.symbols.Space
 ---@param address integer
 ---@param downwards boolean
@@ -127,15 +128,10 @@ local function find_code(space, address, downwards)
   local inode
   for _ = 1, MOST_NEIGHBOURS do
     local mapping, start, stop = space:at(address)
-    local is_bss = mapping and downwards and not inode and mapping.inode == 0
-    if mapping and not is_bss then
-      inode = inode or mapping.inode
-      if mapping.inode ~= inode or inode == 0 then
-        return nil
-      elseif mapping.is_code then
-        return mapping
-      end
-    elseif not mapping then
+    inode = inode or mapping and mapping.inode ~= 0 and mapping.inode
+    if mapping and mapping.inode == inode and mapping.is_code then
+      return mapping
+    elseif not inode and not (mapping and downwards) then
       return nil
     end
     address = downwards and start - 1 or stop
