@@ -14,19 +14,26 @@ local function count(event, period, field)
   end, child)
 end
 
-for _, pair in ipairs {
-  { "LLC-loads", "LLC-load-misses", 1009, "the last-level cache" },
-  { "cache-references", "cache-misses", 1009, "this CPU has no LLC events, and these are L2 or L1D" },
-  { "page-faults", "major-faults", 1, "page faults stand in, as there are no cache events here" },
+local refusal
+for _, choice in ipairs {
+  { all = "LLC-loads", missed = "LLC-load-misses", period = 1009, meaning = "the last-level cache" },
+  { all = "cache-references", missed = "cache-misses", period = 1009,
+    meaning = "this CPU has no LLC events, and these are L2 or L1D" },
+  { all = "page-faults", missed = "major-faults", period = 1,
+    meaning = "page faults stand in, as there are no cache events here" },
 } do
-  local references, refusal = count(pair[1], pair[3], "references")
-  if references and count(pair[2], pair[3], "misses") then
-    print(("%s and %s: %s"):format(pair[1], pair[2], pair[4]))
-    break
+  local references
+  references, refusal = count(choice.all, choice.period, "references")
+  if references then
+    refusal = select(2, count(choice.missed, choice.period, "misses"))
+    if not refusal then
+      print(("%s and %s: %s"):format(choice.all, choice.missed, choice.meaning))
+      break
+    end
+    references:close()
   end
-  assert(pair[1] ~= "page-faults", refusal)
-  if references then references:close() end
 end
+assert(not refusal, refusal)
 child:wait()
 
 print(("%-8s %-16s %12s %12s %7s"):format("TID", "COMM", "REFERENCES", "MISSES", "HIT%"))

@@ -52,14 +52,14 @@ describe("pb.memory", function()
   for _, variant in ipairs { "", "-fixed", "-lld", "-gaps" } do
     it("gives 600 and 50 by symbol and by function, in touched" .. variant, function()
       local result = run("globals 1", nil, TOUCHED .. variant)
+      assert.same({ "page-faults", false, true, 0, {} },
+        { result.event, result.precise, result.in_kernel, result.lost, result.notes })
       local symbols, functions = result:rows("symbol"), result:rows("function")
       assert.same({ "big", 600, "small", 50 },
         { symbols[1].name, symbols[1].samples, symbols[2].name, symbols[2].samples })
       assert.same({ "fill_big", 600, "fill_small", 50 },
         { functions[1].name, functions[1].samples, functions[2].name, functions[2].samples })
       assert.matches("/touched[%a-]* %(bss%)$", result:rows()[1].name)
-      assert.same({ "page-faults", false, true, 0, {} },
-        { result.event, result.precise, result.in_kernel, result.lost, result.notes })
       assert_adds_up(result)
     end)
   end
@@ -121,6 +121,17 @@ describe("pb.memory", function()
     assert.same({ 200 }, samples(result, "region", "^%[heap%]$"))
     assert.near(502, samples(result, "region", "^%[stack%]$")[1], 4)
     assert.same({ 700 }, samples(run("reserved 700"), "region", "at 2000000000"))
+  end)
+
+  it("gives each anonymous buffer its own row, although the kernel joins them", function()
+    local found = {}
+    for _, row in ipairs(run("neighbours 100"):rows()) do
+      if row.address and row.address >= PLACE and row.address <= OTHER_PLACE then
+        found[#found + 1] = { (row.address - PLACE) // 4096, row.size // 4096, row.samples }
+      end
+    end
+    assert.same({ { 0, 300, 300 }, { 300, 200, 200 }, { (OTHER_PLACE - PLACE) // 4096, 400, 101 },
+      { 500, 100, 2 } }, found)
   end)
 
   it("says when many samples are in no mapping", function()
@@ -194,8 +205,8 @@ describe("pb.memory", function()
     support.shell(("strip -o %s/bare %s"):format(dir.path, TOUCHED))
     local result = run("globals 1", nil, dir.path .. "/bare")
     assert.same({ "[bare]", true }, { result:rows("symbol")[1].name, result:rows("function")[1].unnamed })
-    support.contains(result.notes[1], "no variable's name", "bare", "stripped")
-    support.contains(result.notes[2], "no function's name")
+    support.contains(result.notes[1], "no variable name", "stripped symbols in bare")
+    support.contains(result.notes[2], "no function name")
   end)
 
   it("refuses what has no addresses, no levels or no meaning", function()

@@ -92,6 +92,13 @@ static int counter_values(lua_State *L)
     return push_values(L, counter, opt_snapshot(L, counter));
 }
 
+static int after_explaining(lua_State *L, int status, lua_KContext count)
+{
+    (void)L;
+    (void)status;
+    return (int)count;
+}
+
 // This is set:values itself. Its counter is an upvalue, which needs no look-up and no type check.
 static int bound_values(lua_State *L)
 {
@@ -104,7 +111,7 @@ static int bound_values(lua_State *L)
         lua_pushvalue(L, lua_upvalueindex(2));
         lua_pushnil(L);
         lua_replace(L, lua_upvalueindex(2));
-        lua_call(L, 0, 0);
+        lua_callk(L, 0, 0, count, after_explaining);
     }
     return count;
 }

@@ -72,6 +72,9 @@ local function prepare_variant(job, spec, variant, program)
     if job.options.period or job.options.frequency then
       return rules.refuse(program, spec, ("a program runs on every hit of a %s; give no period or "
         .. "frequency"):format(spec.kind))
+    elseif spec.cpus then
+      return rules.refuse(program, spec, ("the term 'cpu' cannot confine a program on a %s; put cpu in "
+        .. "the target"):format(spec.kind))
     end
     return require("perfbpf.bpf.attach_tracing").attach(job, spec, variant, program)
   end

@@ -23,9 +23,7 @@ local attached = {} -- luacheck: ignore 241
 
 ---@param link perfbpf.Link
 local function adopt_notes(link)
-  for _, sentence in ipairs(link.set and link.set.notes or {}) do
-    notes.adopt(link.notes, sentence)
-  end
+  notes.adopt_all(link.notes, link.set and link.set.notes or {})
 end
 
 ---@package
@@ -60,9 +58,7 @@ function Link.gather(items, attach)
       return nil, message, code, log
     end
     whole[index], names[index] = link, link.name
-    for _, sentence in ipairs(link.notes) do
-      notes.adopt(whole.notes, sentence)
-    end
+    notes.adopt_all(whole.notes, link.notes)
   end
   whole.name, whole.owned = table.concat(names, "; "), guard:release()
   -- Each part is kept attached by itself, so the whole need not be.
@@ -134,7 +130,7 @@ local function review_events(link)
   if not set or set.closed or not set.rings then
     return nil
   end
-  set:read()
+  require("perfbpf.perf.set").explain_missing_counts(set)
   adopt_notes(link)
   local accounts = require "perfbpf.io.accounts"
   local count = accounts.throttles(set.rings.list, not link.has_records)
@@ -171,7 +167,7 @@ end
 ---@package
 function Link:release()
   attached[self] = nil
-  local _ <close> = setmetatable({}, { __close = function() owner.close_all(self) end })
+  local _ <close> = handle.finally(function() owner.close_all(self) end)
   review_events(self) -- for its notes, which a script that never asked would not get
 end
 

@@ -51,9 +51,7 @@ local function store(map, set, by_cpu, code)
     end
     map.slots[cpu] = descriptors[event]
   end
-  for _, sentence in ipairs(set.notes) do
-    notes.adopt(map.notes, sentence)
-  end
+  notes.adopt_all(map.notes, set.notes)
   guard:release()
   map:own(set)
   return set

@@ -128,6 +128,9 @@ function event.attr(given)
   elseif not spec.attr then
     local text = "'%s' has no attr: it is not a kernel event, and only pb.stat measures it"
     return nil, text:format(spec.name), errno.EINVAL
+  elseif spec.cpus then
+    local text = "an attr cannot hold the term 'cpu' of '%s'; give the CPU to the call that opens it"
+    return nil, text:format(spec.name), errno.EINVAL
   end
   return spec.attr
 end

@@ -4,7 +4,7 @@ local traits = {}
 --- The bits of sample_type that readers care about.
 traits.SAMPLE = {
   ip = 1 << 0, tid = 1 << 1, time = 1 << 2, read = 1 << 4, cpu = 1 << 7, period = 1 << 8,
-  raw = 1 << 10, identifier = 1 << 16,
+  raw = 1 << 10, data_src = 1 << 15, identifier = 1 << 16,
 }
 
 traits.FORMAT = { id = 1 << 2, group = 1 << 3, lost = 1 << 4 }

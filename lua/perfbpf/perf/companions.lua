@@ -1,6 +1,7 @@
 -- Events that Intel's driver opens only behind another, which must lead their group.
 local core = require "perfbpf.native"
 local specs = require "perfbpf.event.spec"
+local traits = require "perfbpf.io.traits"
 
 local companions = {}
 
@@ -9,7 +10,7 @@ local companions = {}
 ---@field config integer
 ---@field serves fun(attr: perfbpf.Attr): boolean
 
-local LOAD_LATENCY, SAMPLE_DATA_SRC = 0x01cd, 1 << 15
+companions.LOAD_LATENCY = 0x01cd
 
 --- The topdown-* events are fractions of `slots`, and are all read from one register.
 ---@type perfbpf.perf.Companion
@@ -21,7 +22,7 @@ local SLOTS = {
 local LOADS_AUX = {
   name = "mem-loads-aux", config = 0x8203,
   serves = function(attr)
-    return attr.config & 0xffff == LOAD_LATENCY and attr.sample_type & SAMPLE_DATA_SRC ~= 0
+    return attr.config & 0xffff == companions.LOAD_LATENCY and traits.samples(attr, "data_src")
   end,
 }
 

@@ -49,20 +49,40 @@ function counts.detail(spec, sum, parts, is_scaled)
   return (printable(sum))
 end
 
----@param starved perfbpf.event.Spec[] enabled, but never on a counter
+---@param specs perfbpf.event.Spec[]
 ---@return string
-function counts.note_on_starved(starved)
-  local subject, remedy = ("'%s'"):format(starved[1].name), "count fewer hardware events at once"
-  if #starved > 1 then
-    subject = ("%s and %d more"):format(subject, #starved - 1)
-  end
-  if starved[1].group then
+local function subject_of(specs)
+  return ("'%s'%s"):format(specs[1].name, #specs > 1 and (" and %d more"):format(#specs - 1) or "")
+end
+
+---@param starved perfbpf.event.Spec
+---@return string
+local function remedy_for(starved)
+  local remedy = "count fewer hardware events at once"
+  if starved.group then
     remedy = "a group runs only when all of it fits, so split it, or " .. remedy
   end
   if require("perfbpf.perf.machine").sysctl("nmi_watchdog") == 1 then
     remedy = remedy .. "; the NMI watchdog holds one counter, which `sysctl kernel.nmi_watchdog=0` frees"
   end
-  return ("%s never ran, for want of free counters, and so there is no count: %s"):format(subject, remedy)
+  return remedy
+end
+
+--- Why some events have no count.
+---@param starved perfbpf.event.Spec[] they waited for a counter
+---@param elsewhere perfbpf.event.Spec[] their task kept to other CPUs
+---@return string[] sentences
+function counts.notes_on_missing(starved, elsewhere)
+  local sentences = {}
+  if starved[1] then
+    sentences[1] = ("%s never ran, for want of free counters, and so there is no count: %s")
+      :format(subject_of(starved), remedy_for(starved[1]))
+  end
+  if elsewhere[1] then
+    sentences[#sentences + 1] = ("%s never ran, and so there is no count: the target ran only on other "
+      .. "CPUs than the event's"):format(subject_of(elsewhere))
+  end
+  return sentences
 end
 
 --- Makes a list of details print as a table, and answer to the events' names too.

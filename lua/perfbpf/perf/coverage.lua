@@ -6,13 +6,11 @@ local specs = require "perfbpf.event.spec"
 
 local coverage = {}
 
-local DUMMY = 9
-
 ---@param reach integer[]
 ---@param inherit boolean
 ---@return perfbpf.event.Spec
 local function new_clock(reach, inherit)
-  local attr = specs.attr(specs.TYPE.software, DUMMY)
+  local attr = specs.attr(specs.TYPE.software, require("perfbpf.io.traits").DUMMY)
   attr.exclude_kernel, attr.inherit = true, inherit
   local clock = specs.new("software", { { attr = attr } })
   clock.name, clock.cpus, clock.given = "dummy", reach, { inherit = true, exclude_kernel = true }

@@ -161,13 +161,20 @@ end
 
 --- The CPUs that the target and the events' `cpu=` terms leave; nil if neither names any.
 ---@param members perfbpf.perf.Member[]
----@param target perfbpf.perf.Target
+---@param settings perfbpf.perf.Settings
 ---@return integer[]?
-local function chosen_cpus(members, target)
-  local chosen = target.cpus
+local function chosen_cpus(members, settings)
+  local chosen = settings.target.cpus
   for _, member in ipairs(members) do
     if member.spec.cpus then
       chosen = cpus.common(chosen or cpus.online(), member.spec.cpus)
+    end
+  end
+  for _, member in ipairs(chosen and members or {}) do
+    local alone = cpus.common(settings.target.cpus or cpus.online(), member.spec.cpus)
+    if #alone > #chosen and not member.spec.serves then
+      table.insert(settings.notes, ("'%s' counts only on CPUs %s, as a term 'cpu' confines its whole group")
+        :format(member.spec.name, cpus.format(chosen or {})))
     end
   end
   return chosen
@@ -178,7 +185,7 @@ end
 ---@return perfbpf.perf.Lane? lane
 ---@return perfbpf.perf.Member? misfit a per-socket event, if the target cannot have one
 local function place_lane(members, settings)
-  local target, chosen = settings.target, chosen_cpus(members, settings.target)
+  local target, chosen = settings.target, chosen_cpus(members, settings)
   local bound, takes_counters = nil, false
   for _, member in ipairs(members) do
     if member.variant.per_socket and target.kind ~= "cpus" then

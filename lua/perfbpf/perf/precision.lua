@@ -1,8 +1,9 @@
 -- Precise sampling, which each vendor's driver does in its own way: PEBS on Intel, IBS on AMD, and
 -- not at all on Arm.
+local TYPE = require("perfbpf.event.spec").TYPE
+
 local precision = {}
 
-local HARDWARE, RAW = 0, 4
 local SOFTWARE_FILTER = 1 -- bit of config2, for IBS
 
 -- What Intel's driver can fill in later, on its newest cores. On the kernel's own clock, time too.
@@ -27,8 +28,8 @@ function precision.goes_to_ibs(spec, attr)
   if not ibs or attr.type == ibs.type then
     return ibs ~= nil
   end
-  local is_handed_over = attr.type == HARDWARE and attr.config == 0
-    or attr.type == RAW and (attr.config == 0x76 or attr.config == 0xc1)
+  local is_handed_over = attr.type == TYPE.hardware and attr.config == 0
+    or attr.type == TYPE.raw and (attr.config == 0x76 or attr.config == 0xc1)
   return is_handed_over and attr.precise_ip > 0
 end
 

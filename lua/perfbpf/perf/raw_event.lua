@@ -10,6 +10,7 @@ local raw_event = {}
 ---@class perfbpf.RawEvent: perfbpf.Handle
 ---@field pid integer
 ---@field cpu integer
+---@field notes string[]
 ---@field package event perfbpf.core.Event
 ---@field package attr perfbpf.Attr
 ---@field package leader perfbpf.RawEvent? kept alive, as closing it would break the group up
@@ -140,13 +141,13 @@ function Event:set_bpf(program)
   local has_descriptor = type(program) == "table" and type(program.fileno) == "function"
   local fd = has_descriptor and (program --[[@as perfbpf.Program]]):fileno() or program
   local attached, message, code = check_open(self).event:set_bpf(fd --[[@as integer]])
-  local spec = attached and require("perfbpf.event").from_attr(self.attr)
-  local batches = spec and require("perfbpf.perf.precision").note_on_batches(spec)
-  if batches then
-    require("perfbpf.util.notes").add(self.notes, batches)
-  end
   if not attached then
     return nil, message, code
+  end
+  local spec = require("perfbpf.event").from_attr(self.attr)
+  local batches = require("perfbpf.perf.precision").note_on_batches(spec)
+  if batches then
+    require("perfbpf.util.notes").add(self.notes, batches)
   end
   return true
 end

@@ -243,6 +243,21 @@ local function add_outcome(result, child)
   end
 end
 
+--- Gives a sampled run the notes of its events and its reader, and one on what was lost.
+---@param list string[]
+---@param set perfbpf.Set
+---@param reader perfbpf.Reader
+function session.adopt_notes(list, set, reader)
+  local notes, lost = require "perfbpf.util.notes", reader:stats().lost or 0
+  require("perfbpf.perf.set").explain_missing_counts(set)
+  notes.adopt_all(list, set.notes)
+  notes.adopt_all(list, reader.notes)
+  if lost > 0 then
+    notes.add(list, ("%s records were lost, so the shares may be off; sample less often, or raise the "
+      .. "option pages above %d"):format(require("perfbpf.report.format").number(lost), set.rings.pages))
+  end
+end
+
 --- Whether what stands in the place of the events is a target.
 ---@param value any
 ---@param is_last boolean no argument follows it

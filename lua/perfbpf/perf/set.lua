@@ -67,26 +67,28 @@ local OPTIONS = {
   user_reads = "boolean",
 }
 
---- Leaves a note on the events that have no count because they never got a counter.
+--- Leaves a note on the events that have no count.
 ---@param self perfbpf.Set
 local function explain_missing_counts(self)
-  local sums, taken, starved = not self.closed and self.counter:details(), 0, {}
+  local sums, taken, starved, elsewhere = not self.closed and self.counter:details(), 0, {}, {}
   if not sums then
     return
   end
   for _, spec in ipairs(self.specs) do
     if not self.gauges[spec] then
       taken = taken + 1
-      local has_waited = sums[taken].time_enabled > 0 or spec.attr.pinned
-      if not sums[taken].count and has_waited and not self.is_explained[spec] then
-        starved[#starved + 1], self.is_explained[spec] = spec, true
+      if not sums[taken].count and not self.is_explained[spec] then
+        local has_waited = self.scaled[spec] and (sums[taken].time_enabled > 0 or spec.attr.pinned)
+        table.insert(has_waited and starved or elsewhere, spec)
+        self.is_explained[spec] = true
       end
     end
   end
-  if starved[1] then
-    notes.add(self.notes, require("perfbpf.perf.counts").note_on_starved(starved))
+  for _, sentence in ipairs(require("perfbpf.perf.counts").notes_on_missing(starved, elsewhere)) do
+    notes.add(self.notes, sentence)
   end
 end
+Set.explain_missing_counts = explain_missing_counts
 
 --- Every event's count, from the C counter's values and the gauges.
 ---@param self perfbpf.Set
@@ -201,7 +203,7 @@ end
 function Set:measure(fn, ...)
   check.type(fn, "measure: the function", "function")
   local _ <close> = not check_open(self).is_enabled and self:enable()
-    and setmetatable({}, { __close = function() return self.closed or self:disable() end })
+    and handle.finally(function() return self.closed or self:disable() end)
   local baselines = read_gauges(self)
   local snapshot, message, code = self.counter:snapshot()
   if not snapshot then

@@ -63,12 +63,12 @@ end
 ---@field started integer nanoseconds since 1970
 ---@field duration integer nanoseconds
 ---@field comments string[]
----@field line_of fun(location: perfbpf.tools.Location): string?, integer?
+---@field line_of fun(location: perfbpf.symbols.Location): string?, integer?
 
 ---@param output string[]
 ---@param source perfbpf.report.PprofSource
 ---@param string_id fun(key: string): integer
----@return fun(location: perfbpf.tools.Location): integer
+---@return fun(location: perfbpf.symbols.Location): integer
 local function location_numbering(output, source, string_id)
   local build_ids, functions = {}, {}
   -- Marked as having functions and lines, or pprof would look for the files and name them again.

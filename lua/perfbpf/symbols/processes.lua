@@ -31,23 +31,26 @@ local ANONYMOUS = { "^$", "^//anon", "^%[anon", "^%[heap", "^%[stack", "^/dev/ze
 ---@field memo table<integer, any> the caller's, by address; emptied when addresses change meaning
 ---@field perf_map perfbpf.symbols.PerfMap?
 
+--- Hears of each mapping before it is added.
+---@alias perfbpf.symbols.MappingListener fun(process: perfbpf.symbols.Process, new: perfbpf.symbols.Mapping)
+
 ---@class perfbpf.symbols.Processes
 ---@field by_pid table<integer, perfbpf.symbols.Process>
 ---@field thread_names table<integer, string>
 ---@field binaries perfbpf.symbols.Binaries
 ---@field ration fun(work: function)
 ---@field perf_maps perfbpf.symbols.PerfMap[]
----@field on_mapping? fun(process: perfbpf.symbols.Process, mapping: perfbpf.symbols.Mapping) hears of
---- each before it is added. Only with it are mappings of data kept too.
+---@field private on_mapping perfbpf.symbols.MappingListener?
 local Processes = {}
 Processes.__index = Processes
 
 ---@param debug_directories string[]?
+---@param on_mapping perfbpf.symbols.MappingListener? only with it are mappings of data kept too
 ---@return perfbpf.symbols.Processes
-function processes.new(debug_directories)
+function processes.new(debug_directories, on_mapping)
   return setmetatable({
     by_pid = {}, thread_names = {}, perf_maps = {}, binaries = binaries.new(debug_directories),
-    ration = budget(),
+    ration = budget(), on_mapping = on_mapping,
   }, Processes)
 end
 
@@ -169,14 +172,20 @@ function Processes:discover(pid, tid)
   end)
 end
 
+---@param record table an mmap2
+---@return perfbpf.symbols.Mapping
+function processes.mapping_in(record)
+  return {
+    start = record.addr, size = record.len, offset = record.pgoff, inode = record.ino or 0,
+    name = record.filename, is_code = record.prot & PROT_EXEC ~= 0, is_reserved = record.prot == 0,
+  }
+end
+
 ---@type table<string, fun(known: perfbpf.symbols.Processes, record: table)>
 local HANDLERS = {}
 
 function HANDLERS.mmap2(known, record)
-  known:map(known:get(record.pid), {
-    start = record.addr, size = record.len, offset = record.pgoff, inode = record.ino or 0,
-    name = record.filename, is_code = record.prot & PROT_EXEC ~= 0, is_reserved = record.prot == 0,
-  })
+  known:map(known:get(record.pid), processes.mapping_in(record))
 end
 
 function HANDLERS.comm(known, record)

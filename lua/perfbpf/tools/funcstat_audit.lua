@@ -89,9 +89,7 @@ function funcstat_audit.conclude(run, outcome)
     result[name] = value
   end
   for _, source in ipairs { run.set, table.unpack(run.links) } do
-    for _, sentence in ipairs(source.notes) do
-      notes.adopt(result.notes, sentence)
-    end
+    notes.adopt_all(result.notes, source.notes)
   end
   for _, sentence in ipairs(doubts) do
     notes.add(result.notes, sentence)

@@ -79,6 +79,13 @@ function handle.guard()
   return setmetatable({ held = {} }, Guard)
 end
 
+--- For `local _ <close> = handle.finally(fn)`.
+---@param fn function
+---@return table
+function handle.finally(fn)
+  return setmetatable({}, { __close = function() fn() end })
+end
+
 --- Closes handles, the last one first.
 ---@param handles table[]
 function handle.close_all(handles)

@@ -34,6 +34,14 @@ function notes.adopt(list, sentence)
   return true
 end
 
+---@param list string[]
+---@param sentences string[] that pb.on_note has already heard
+function notes.adopt_all(list, sentences)
+  for _, sentence in ipairs(sentences) do
+    notes.adopt(list, sentence)
+  end
+end
+
 --- Records a sentence and tells pb.on_note, unless the list already has it.
 ---@param list string[]
 ---@param sentence string

@@ -123,6 +123,27 @@ STEP moved(long pages)
     fill(OTHER_PLACE + size, pages);
 }
 
+// Three buffers side by side, which the kernel joins, where a reservation once was. The last one
+// moves away, and another takes its place.
+STEP neighbours(long pages)
+{
+    size_t size = (size_t)pages * PAGE;
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS;
+    munmap(mmap(PLACE, 6 * size, PROT_NONE, flags, -1, 0), 6 * size);
+    char *starts[] = {PLACE, PLACE + 3 * size, PLACE + 5 * size};
+    for (size_t i = 0; i < 3; i++)
+        if (mmap(starts[i], (3 - i) * size, PROT_READ | PROT_WRITE, flags, -1, 0) != starts[i])
+            exit(1);
+    madvise(PLACE, 6 * size, MADV_NOHUGEPAGE);
+    mprotect(PLACE, PAGE, PROT_READ);
+    mprotect(PLACE, PAGE, PROT_READ | PROT_WRITE);
+    fill(PLACE, 6 * pages);
+    if (mremap(starts[2], size, 4 * size, MREMAP_MAYMOVE | MREMAP_FIXED, OTHER_PLACE) == MAP_FAILED)
+        exit(1);
+    fill(OTHER_PLACE + size, 1);
+    fill(map(starts[2], pages, -1), 2);
+}
+
 // As a thread's arena does: a reservation is opened up a page at a time.
 STEP reserved(long pages)
 {
@@ -249,11 +270,11 @@ static const struct {
     const char *name;
     void (*run)(long);
 } STEPS[] = {
-    {"globals", globals},     {"anonymous", anonymous}, {"rounds", rounds}, {"reuse", reuse},
-    {"scattered", scattered}, {"reserved", reserved},   {"moved", moved},   {"heap", heap},
-    {"stack", stack},         {"blurred", blurred},     {"pair", pair},     {"threads", threads},
-    {"forked", forked},       {"again", again},         {"pin", pin},       {"rest", rest},
-    {"unmapped", unmapped},
+    {"globals", globals},     {"anonymous", anonymous},   {"rounds", rounds}, {"reuse", reuse},
+    {"scattered", scattered}, {"reserved", reserved},     {"moved", moved},   {"heap", heap},
+    {"stack", stack},         {"blurred", blurred},       {"pair", pair},     {"threads", threads},
+    {"forked", forked},       {"again", again},           {"pin", pin},       {"rest", rest},
+    {"unmapped", unmapped},   {"neighbours", neighbours},
 };
 
 int main(int argc, char **argv)

@@ -1,4 +1,5 @@
 -- Chooses the event that best tells which memory misses the cache, on this processor.
+local LOAD_LATENCY = require("perfbpf.perf.companions").LOAD_LATENCY
 local errno = require "perfbpf.util.errno"
 local event = require "perfbpf.event"
 local handle = require "perfbpf.util.handle"
@@ -30,10 +31,9 @@ local MISS_EVENTS = {
 }
 local SLOW_LOADS = "mem-loads,ldlat=30"
 -- The codes of mem-loads and mem-stores that have a data source, on large cores and on Atoms.
-local LATENCY_CODES = { [0x01cd] = true, [0x02cd] = true, [0x05d0] = true, [0x06d0] = true }
+local LATENCY_CODES = { [LOAD_LATENCY] = true, [0x02cd] = true, [0x05d0] = true, [0x06d0] = true }
 -- page-faults, minor-faults, major-faults and alignment-faults.
 local FAULTS = { [2] = true, [5] = true, [6] = true, [7] = true }
-local SAMPLE_DATA_SRC = 1 << 15
 
 local MISSES = "loads that missed the last-level cache"
 local IBS_TOO_OLD = "AMD's IBS gives data addresses only from Linux 6.1"
@@ -151,6 +151,9 @@ local function on_core_types(kind, cores, asked)
       whole = part
     end
   end
+  if whole and first_reason then
+    whole.shortfalls[1] = "not every core type is sampled: " .. first_reason
+  end
   return whole, first_reason
 end
 
@@ -160,21 +163,24 @@ end
 ---@return perfbpf.memory.Choice?
 ---@return string? why_not
 local function on_intel(cores, asked)
-  local best, reason = on_core_types(asked.levels and slow_loads or misses, cores, asked)
-  local other, other_reason
-  if reason and not asked.levels then
-    other, other_reason = on_core_types(slow_loads, cores, asked)
+  local exact, why_not_exact
+  if not asked.levels then
+    exact, why_not_exact = on_core_types(misses, cores, asked)
+    if not why_not_exact then
+      return exact
+    end
   end
-  if other and (not best or #other.spec.variants > #best.spec.variants) then
-    other.shortfalls[1] = "mem-loads is used, whose samples are mostly hits that must be left out: " .. reason
-    best, reason = other, other_reason
-  elseif not best then
-    local has_pebs = sysfs.listing(cores[1], "events")["mem-loads"] ~= nil
-    return nil, has_pebs and (other_reason or reason)
-      or "this CPU offers neither Intel's PEBS nor AMD's IBS, as in most virtual machines"
+  local loads, why_not_loads = on_core_types(slow_loads, cores, asked)
+  if loads and (not exact or #loads.spec.variants > #exact.spec.variants) then
+    if why_not_exact then
+      table.insert(loads.shortfalls, 1,
+        "mem-loads is used, whose samples are mostly hits that must be left out: " .. why_not_exact)
+    end
+    return loads
+  elseif exact or sysfs.listing(cores[1], "events")["mem-loads"] then
+    return exact, why_not_loads
   end
-  best.shortfalls[#best.shortfalls + 1] = reason and "not every core type is sampled: " .. reason
-  return best
+  return nil, "this CPU offers neither Intel's PEBS nor AMD's IBS, as in most virtual machines"
 end
 
 ---@param asked perfbpf.memory.Asked
@@ -243,7 +249,7 @@ function choice.named(given, asked)
   local attr, has_levels = spec.attr, asked.levels
   if has_levels == nil then
     has_levels = precision.goes_to_ibs(spec, attr) or LATENCY_CODES[attr.config & 0xffff] == true
-      or attr.sample_type & SAMPLE_DATA_SRC ~= 0
+      or require("perfbpf.io.traits").samples(attr, "data_src")
   end
   return prepare(spec, "", has_levels and spec.processor ~= nil, asked)
 end

@@ -1,5 +1,5 @@
--- Merges the kernel's counts, the ring's records and the mremaps, so that each sample is charged to
--- what lay at its address just then. Samples need no order among themselves: each must only come
+-- Merges the kernel's counts, the ring's records and the system calls, so that each sample is charged
+-- to what lay at its address just then. Samples need no order among themselves: each must only come
 -- after the changes to mappings that preceded it, and before those that followed.
 local STOP = require "perfbpf.io.stop"
 local STRIDE = require("perfbpf.tools.memory.counter").STRIDE
@@ -23,8 +23,8 @@ local collector = {}
 ---@field private held_back function? deals with the first record that lay beyond the horizon
 ---@field private unsorted function? iterates over the counts that are not yet in `entries`
 ---@field private entries perfbpf.memory.Entry[] the earliest last
----@field private moves perfbpf.memory.Move[] the earliest last
----@field private moves_taken_at number all the earlier ones are in `moves`, or done with
+---@field private calls perfbpf.memory.Call[] the earliest last
+---@field private calls_taken_at number all the earlier ones are in `calls`, or done with
 local Collector = {}
 Collector.__index = Collector
 
@@ -41,7 +41,7 @@ end
 function Collector:add_entry(key, entry)
   local tally = self.tally
   local totals = tally:enter(key.pid, entry.time)
-  tally:add_code(totals, key.tid, key.ip, tally:add_row(totals, key.address, STRIDE, entry.counts))
+  tally:add_code(totals, key.tid, key.ip, tally:add_pages(totals, key.address, STRIDE, entry.counts))
 end
 
 --- Adds the kernel's counts up to a time. Only here, before a change, must they be sorted.
@@ -62,23 +62,36 @@ function Collector:count_until(time)
   end
 end
 
---- Follows the mremaps up to a time.
+---@private
+---@param process perfbpf.symbols.Process
+---@param call perfbpf.memory.Call
+function Collector:add_call(process, call)
+  self:count_until(call.time)
+  if call.from == 0 then
+    return regions.allocate(self.known, process, call)
+  end
+  local old, new = regions.move(self.known, process, call)
+  if old and new then
+    self.tally:carry_over(process, old, new)
+  end
+end
+
+--- Follows the system calls up to a time.
 ---@private
 ---@param time number
-function Collector:move_until(time)
-  local moves = self.moves
-  if time > self.moves_taken_at then
-    self.moves_taken_at = core.now()
-    for _, move in self.changes.moves:drain() do
-      moves[#moves + 1] = move
+function Collector:follow_until(time)
+  local calls = self.calls
+  if time > self.calls_taken_at then
+    self.calls_taken_at = core.now()
+    for _, call in self.changes.calls:drain() do
+      calls[#calls + 1] = call
     end
-    table.sort(moves, is_later)
+    table.sort(calls, is_later)
   end
-  while moves[1] and moves[#moves].time <= time do
-    local move = table.remove(moves)
-    if self.known.by_pid[move.pid] then
-      self:count_until(move.time)
-      regions.move(self.known, move)
+  while calls[1] and calls[#calls].time <= time do
+    local call = table.remove(calls)
+    if self.known.by_pid[call.pid] then
+      self:add_call(self.known.by_pid[call.pid], call)
     end
   end
 end
@@ -92,9 +105,13 @@ function Collector:add_change(record)
     self.held_back = function() self:add_change(record) end
     return STOP
   end
-  self:move_until(time)
+  self:follow_until(time)
   self:count_until(time)
-  self.known:apply(record)
+  if self.changes and record.kind == "mmap2" then
+    regions.add_unjoined(self.known, record)
+  else
+    self.known:apply(record)
+  end
   return nil
 end
 
@@ -113,7 +130,7 @@ function Collector:add_sample(time, pid, tid, ip, address, source, cycles)
   if address == 0 then
     self.unaddressed = self.unaddressed + 1
   elseif not (level and level.is_hit and self.chosen.only_misses) then
-    self:move_until(time)
+    self:follow_until(time)
     local totals = tally:enter(pid, time)
     tally:add_data(totals, address, 1)
     tally:add_code(totals, tid, ip, 1)
@@ -166,7 +183,7 @@ function Collector:collect()
     self.horizon, self.unsorted = now, self.counter:take()
   end
   self:read_ring()
-  self:move_until(now)
+  self:follow_until(now)
   self:count_the_rest()
 end
 
@@ -178,8 +195,8 @@ end
 function collector.new(sources, chosen, tally, known)
   local self = setmetatable({
     reader = sources.reader, counter = sources.counter, changes = sources.changes, chosen = chosen,
-    tally = tally, known = known, entries = {}, moves = {}, unaddressed = 0, horizon = math.huge,
-    moves_taken_at = sources.changes and 0 or math.huge,
+    tally = tally, known = known, entries = {}, calls = {}, unaddressed = 0, horizon = math.huge,
+    calls_taken_at = sources.changes and 0 or math.huge,
   }, Collector)
   for _, kind in ipairs(processes.KINDS) do
     self.reader:on(kind, function(record) return self:add_change(record) end)

@@ -40,7 +40,7 @@ local NOTABLE_SHARE = 0.01
 ---@field options perfbpf.MemoryOptions
 ---@field guard perfbpf.Guard
 ---@field notes string[]
----@field namer perfbpf.tools.Namer
+---@field namer perfbpf.symbols.Namer
 ---@field tally perfbpf.memory.Tally
 ---@field target perfbpf.perf.Target
 ---@field sampler perfbpf.memory.Sampler
@@ -101,28 +101,18 @@ end
 local function count_unknown(run)
   local unknown = 0
   for _, totals in pairs(run.tally.totals) do
-    local row = totals.regions[regions.UNKNOWN.key]
-    unknown = unknown + (row and row.unnamed.samples or 0)
+    local sums = totals.regions[regions.UNKNOWN.key]
+    unknown = unknown + (sums and sums.unnamed.samples or 0)
   end
   return unknown
 end
 
 ---@param run perfbpf.memory.Run
----@param lost integer
-local function add_notes(run, lost)
+local function add_notes(run)
   local opened, samples = run.sampler, run.tally.samples
-  opened.set:read() -- for its note, if the event never got a counter
-  for _, list in ipairs { opened.set.notes, opened.reader.notes } do
-    for _, sentence in ipairs(list) do
-      notes.adopt(run.notes, sentence)
-    end
-  end
+  session.adopt_notes(run.notes, opened.set, opened.reader)
   local function add(sentence, count, ...)
     notes.add(run.notes, sentence:format(format.number(count), ...))
-  end
-  if lost > 0 then
-    add("%s records were lost, so the shares may be off; raise the option period, or pages above %d",
-      lost, opened.set.rings.pages)
   end
   -- IBS samples every kind of instruction.
   if run.collector.unaddressed > 0 and not run.chosen.is_ibs then
@@ -133,7 +123,7 @@ local function add_notes(run, lost)
       .. "target's mapped it, or mremap moved it unseen", count_unknown(run))
   end
   if opened.changes and opened.changes.dropped() > 0 then
-    add("%s calls to mremap came too fast to be followed, so some regions may be wrong",
+    add("%s calls to mmap or mremap came too fast to be followed, so some regions may be wrong",
       opened.changes.dropped())
   end
 end
@@ -150,9 +140,9 @@ local function conclude(run, fields)
   fields.target = fields.ended == "return" and "a Lua function" or tostring(run.target)
   fields.subject, fields.in_kernel = chosen.subject, run.sampler.counter ~= nil
   fields.lost, fields.notes = run.sampler.reader:stats().lost or 0, run.notes
-  add_notes(run, fields.lost)
+  add_notes(run)
   return require("perfbpf.tools.memory.result").new(fields, require("perfbpf.tools.memory.rows").new(
-    run.tally, run.namer.processes.thread_names, run.ended - run.tally.began, chosen.has_levels))
+    run.tally, run.namer, run.ended - run.tally.began, chosen.has_levels))
 end
 
 --- Finds which memory misses the cache, until the command exits, the function returns, the duration
@@ -167,7 +157,7 @@ function memory.memory(event, target, options)
   event, target, options = session.arguments(event, target, options)
   options = check.options(options, "memory", RULES)
   local guard <close> = handle.guard()
-  local namer = guard:hold(require("perfbpf.tools.profile.namer").new(options.debug_directories))
+  local namer = guard:hold(require("perfbpf.symbols.namer").new(options.debug_directories, regions.assign))
   local run = {
     options = options, guard = guard, notes = {}, namer = namer,
     tally = require("perfbpf.tools.memory.tally").new(namer, options.granularity or DEFAULT_GRANULARITY),

@@ -46,12 +46,11 @@ local function is_anonymous(mapping)
 end
 
 ---@param mapping perfbpf.symbols.Mapping
----@param key string? of the region that it continues
 ---@return perfbpf.memory.Region
-local function anonymous(mapping, key)
+local function anonymous(mapping)
   local name = ("[anonymous, %d KiB at %x]"):format(mapping.size // 1024, mapping.start)
   return {
-    key = key or name, name = name, kind = "[anonymous]", address = mapping.start, size = mapping.size,
+    key = name, name = name, kind = "[anonymous]", address = mapping.start, size = mapping.size,
     is_reservation = mapping.is_reserved,
   }
 end
@@ -86,21 +85,69 @@ end
 local function relocated(mapping, from, to, size)
   return {
     start = to, size = size, offset = mapping.offset + from - mapping.start, inode = mapping.inode,
-    name = mapping.name, path = mapping.path, is_code = mapping.is_code,
+    name = mapping.name, is_code = mapping.is_code, is_reserved = mapping.is_reserved,
   }
 end
 
---- Follows an mremap, of which the kernel writes no record. The memory stays in its region.
+--- Adds what lies of a mapping between two addresses.
 ---@param known perfbpf.symbols.Processes
----@param move perfbpf.memory.Move
-function regions.move(known, move)
-  local process = known.by_pid[move.pid]
-  local old = process and process.space:at(move.from)
-  if old then
-    local new = relocated(old, move.from, move.to, move.size)
-    new.region = is_anonymous(old) and anonymous(new, old.region.key) or old.region
-    known:map(process, new)
+---@param process perfbpf.symbols.Process
+---@param mapping perfbpf.symbols.Mapping
+---@param low integer
+---@param high integer
+local function map_part(known, process, mapping, low, high)
+  local start, stop = math.max(mapping.start, low), math.min(mapping.start + mapping.size, high)
+  if start < stop then
+    known:map(process, relocated(mapping, start, start, stop - start))
   end
+end
+
+--- Takes the kernel's record of a mapping, where `regions.allocate` hears of each mmap too. Known
+--- anonymous memory then keeps its region; what exec or brk made lies at an end of the record.
+---@param known perfbpf.symbols.Processes
+---@param record table
+function regions.add_unjoined(known, record)
+  local process, mapping = known:get(record.pid), processes.mapping_in(record)
+  if mapping.is_code or not is_anonymous(mapping) then
+    return known:map(process, mapping)
+  end
+  for _, address in ipairs { mapping.start, mapping.start + mapping.size - 1 } do
+    local old, start, stop = process.space:at(address)
+    if not (old and is_anonymous(old)) then
+      map_part(known, process, mapping, start, stop)
+    end
+  end
+end
+
+--- Follows an mmap. It makes a region of its own, unless it opens up part of a reservation.
+---@param known perfbpf.symbols.Processes
+---@param process perfbpf.symbols.Process
+---@param call perfbpf.memory.Call
+function regions.allocate(known, process, call)
+  local mapping = {
+    start = call.start, size = call.size, offset = 0, inode = 0, name = "//anon", is_code = false,
+    is_reserved = call.is_reserved,
+  }
+  mapping.region = not call.is_fixed and anonymous(mapping) or nil
+  known:map(process, mapping)
+end
+
+--- Follows an mremap.
+---@param known perfbpf.symbols.Processes
+---@param process perfbpf.symbols.Process
+---@param call perfbpf.memory.Call
+---@return perfbpf.memory.Region? old if it is anonymous, and all of it has moved
+---@return perfbpf.memory.Region? new
+function regions.move(known, process, call)
+  local old = process.space:at(call.from)
+  if not old then
+    return nil
+  end
+  local new = relocated(old, call.from, call.start, call.size)
+  new.region = is_anonymous(old) and anonymous(new) or old.region
+  known:map(process, new)
+  local is_whole = old.region.address == call.from and old.region.size == call.from_size
+  return is_whole and old.region or nil, new.region
 end
 
 --- Asks /proc about an address that no record told of. It may know of later mappings, so only the
@@ -111,10 +158,7 @@ end
 local function discover(known, process, address)
   local _, gap_start, gap_stop = process.space:at(address)
   for _, mapping in ipairs(processes.mappings_of(process.pid, false) or {}) do
-    local start, stop = math.max(mapping.start, gap_start), math.min(mapping.start + mapping.size, gap_stop)
-    if start < stop then
-      known:map(process, relocated(mapping, start, start, stop - start))
-    end
+    map_part(known, process, mapping, gap_start, gap_stop)
   end
 end
 

@@ -29,7 +29,6 @@ Memory.__index = Memory
 ---@alias perfbpf.MemoryBy "region"|"symbol"|"function"|"thread"|"level"|integer
 
 local PRINTED_ROWS = 12
-local NOTABLE_SHARE = 0.05
 local HEADINGS = {
   region = "region", symbol = "variable", ["function"] = "function", thread = "thread", level = "level",
 }
@@ -81,17 +80,6 @@ local function render(list, by, count)
   return format.table(lines, by == "level" and "rrrl" or "rrll") .. more
 end
 
----@param self perfbpf.Memory
----@param by string "symbol" or "function"
-local function note_missing_names(self, by)
-  local paths, samples = self.table:stripped(by)
-  if samples > self.table.samples * NOTABLE_SHARE then
-    notes.add(self.notes, ("%s of the samples have no %s's name, as %s%s stripped; install the debug "
-      .. "file, or name its place in debug_directories"):format(format.percent(samples, self.table.samples),
-      HEADINGS[by], text.printable(paths[1]), paths[2] and " and others are" or " is"))
-  end
-end
-
 --- The samples by region (a mapping), by global variable, by the function that took them, by thread,
 --- by the level where the data was found, or by blocks of a size. Levels are refused where the event
 --- does not tell them.
@@ -105,10 +93,11 @@ function Memory:rows(by)
     return nil, ("the samples of '%s' do not say where their data was found; %s"):format(self.event,
       self.precise and "give pb.memory the option levels = true, and no event"
       or "that takes a precise event, on Intel or AMD"), errno.ENODATA
-  elseif by == "symbol" or by == "function" then
-    note_missing_names(self, by --[[@as string]])
   end
   local list = self.table:by(by)
+  for _, sentence in ipairs(self.table:caveats(by)) do
+    notes.add(self.notes, sentence)
+  end
   for _, row in ipairs(list) do
     printable(row)
   end

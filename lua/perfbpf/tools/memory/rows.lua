@@ -1,4 +1,5 @@
 -- Turns a finished tally into rows, in each of the ways that they can be asked for.
+local nameless = require "perfbpf.symbols.nameless"
 local timeline = require "perfbpf.tools.memory.timeline"
 
 local rows = {}
@@ -26,21 +27,20 @@ local SLICES = 64
 ---@field has_levels boolean
 ---@field private totals table<perfbpf.symbols.Process, perfbpf.memory.Totals>
 ---@field private levels table<string, { samples: integer, timed: integer, cycles: integer }>
----@field private thread_names table<integer, string>
+---@field private namer perfbpf.symbols.Namer
 ---@field elapsed integer nanoseconds
----@field private kernel perfbpf.tools.Namer? once the kernel's functions are wanted
 local Rows = {}
 Rows.__index = Rows
 
 ---@param tally perfbpf.memory.Tally
----@param thread_names table<integer, string>
+---@param namer perfbpf.symbols.Namer
 ---@param elapsed integer nanoseconds
 ---@param has_levels boolean
 ---@return perfbpf.memory.Rows
-function rows.new(tally, thread_names, elapsed, has_levels)
+function rows.new(tally, namer, elapsed, has_levels)
   return setmetatable({
     samples = tally.samples, granularity = tally.granularity, totals = tally.totals, levels = tally.levels,
-    thread_names = thread_names, elapsed = elapsed, has_levels = has_levels,
+    namer = namer, elapsed = elapsed, has_levels = has_levels,
   }, Rows)
 end
 
@@ -52,26 +52,28 @@ local OF_PROCESS = {}
 
 function OF_PROCESS.region(whole, totals)
   local list = {}
-  for _, row in pairs(totals.regions) do
+  for _, sums in pairs(totals.regions) do
     list[#list + 1] = {
-      name = row.region.name, address = row.region.address, size = row.region.size,
-      samples = timeline.total(row.timeline), slices = timeline.resample(row.timeline, whole.elapsed, SLICES),
+      name = sums.region.name, address = sums.region.address, size = sums.region.size,
+      samples = timeline.total(sums.timeline),
+      slices = timeline.resample(sums.timeline, whole.elapsed, SLICES),
     }
   end
   return list
 end
 
 function OF_PROCESS.symbol(_, totals)
-  local list, of_kind = {}, {}
-  for _, row in pairs(totals.variables) do
-    list[#list + 1] = { name = row.name, samples = row.samples, address = row.address, module = row.module }
+  local list, unnamed = {}, {}
+  for _, found in pairs(totals.variables) do
+    list[#list + 1] =
+      { name = found.name, samples = found.samples, address = found.address, module = found.module }
   end
-  for _, row in pairs(totals.regions) do
-    local kind = row.region.kind
-    if row.unnamed.samples > 0 then
-      list[#list + 1] = not of_kind[kind] and { name = kind, unnamed = true, samples = 0 } or nil
-      of_kind[kind] = of_kind[kind] or list[#list]
-      of_kind[kind].samples = of_kind[kind].samples + row.unnamed.samples
+  for _, sums in pairs(totals.regions) do
+    unnamed[sums.region.kind] = (unnamed[sums.region.kind] or 0) + sums.unnamed.samples
+  end
+  for kind, samples in pairs(unnamed) do
+    if samples > 0 then
+      list[#list + 1] = { name = kind, unnamed = true, samples = samples }
     end
   end
   return list
@@ -89,17 +91,8 @@ OF_PROCESS["function"] = function(whole, totals)
   for location, samples in pairs(totals.functions) do
     add(location.frame, samples)
   end
-  for address, samples in pairs(totals.in_kernel) do
-    whole.kernel = whole.kernel or require("perfbpf.tools.profile.namer").new()
-    add(whole.kernel:kernel_location(address).frame, samples)
-  end
-  return list
-end
-
-function OF_PROCESS.thread(whole, totals)
-  local list = {}
-  for tid, samples in pairs(totals.threads) do
-    list[#list + 1] = { name = whole.thread_names[tid] or "[unknown]", tid = tid, samples = samples }
+  for address, samples in pairs(totals.kernel_ips) do
+    add(whole.namer:kernel_location(address).frame, samples)
   end
   return list
 end
@@ -129,24 +122,37 @@ function Rows:of_levels()
   return list
 end
 
+--- A thread stays the same when it starts another program.
+---@private
+---@return perfbpf.MemoryRow[]
+function Rows:of_threads()
+  local list, of_ids, names = {}, {}, self.namer.processes.thread_names
+  for process, totals in pairs(self.totals) do
+    for tid, samples in pairs(totals.threads) do
+      local pid = process.pid
+      local ids = pid << 32 | tid
+      if not of_ids[ids] then
+        of_ids[ids] = {
+          name = names[tid] or "[unknown]", tid = tid, pid = pid, process = names[pid] or process.name,
+          samples = 0,
+        }
+        list[#list + 1] = of_ids[ids]
+      end
+      of_ids[ids].samples = of_ids[ids].samples + samples
+    end
+  end
+  return list
+end
+
 ---@private
 ---@param by string|integer
 ---@return perfbpf.MemoryRow[]
 function Rows:of_processes(by)
-  local list, of_thread = {}, {}
+  local list = {}
   for process, totals in pairs(self.totals) do
     for _, row in ipairs((OF_PROCESS[by] or OF_PROCESS.block)(self, totals, by)) do
-      row.pid, row.process = process.pid, process.name or self.thread_names[process.pid]
-      -- A thread stays the same when it starts another program.
-      local earlier = row.tid and of_thread[row.pid << 32 | row.tid]
-      if earlier then
-        earlier.samples = earlier.samples + row.samples
-      else
-        list[#list + 1] = row
-      end
-      if row.tid and not earlier then
-        of_thread[row.pid << 32 | row.tid], row.process = row, self.thread_names[row.pid] or row.process
-      end
+      row.pid, row.process = process.pid, process.name or self.namer.processes.thread_names[process.pid]
+      list[#list + 1] = row
     end
   end
   return list
@@ -170,7 +176,8 @@ end
 ---@param by string|integer
 ---@return perfbpf.MemoryRow[]
 function Rows:by(by)
-  local list = by == "level" and self:of_levels() or self:of_processes(by)
+  local list = by == "level" and self:of_levels() or by == "thread" and self:of_threads()
+    or self:of_processes(by)
   for _, row in ipairs(list) do
     row.share = row.samples / self.samples
   end
@@ -178,31 +185,28 @@ function Rows:by(by)
   return list
 end
 
---- The stripped files in which samples found no variable, or no function.
----@param by string "symbol" or "function"
----@return string[] paths the one with the most such samples first
----@return integer samples
-function Rows:stripped(by)
-  local of_path, paths, sum = {}, {}, 0
-  local function add(binary, samples)
-    if binary and binary.stripped and samples > 0 then
-      paths[#paths + 1] = not of_path[binary.path] and binary.path or nil
-      of_path[binary.path], sum = (of_path[binary.path] or 0) + samples, sum + samples
-    end
+--- Why some of those rows have no name. For functions, `by` must have been called first.
+---@param by string|integer
+---@return string[] sentences
+function Rows:caveats(by)
+  local samples_of = {}
+  local function add(place, samples)
+    samples_of[place] = (samples_of[place] or 0) + samples
   end
   for _, totals in pairs(self.totals) do
-    if by == "symbol" then
-      for _, row in pairs(totals.regions) do
-        add(row.binary, row.unnamed.samples)
-      end
-    else
-      for location, samples in pairs(totals.functions) do
-        add(location.frame.unnamed and location.binary, samples)
+    for location, samples in pairs(by == "function" and totals.functions or {}) do
+      add(location, samples)
+    end
+    for _, sums in pairs(by == "symbol" and totals.regions or {}) do
+      if sums.binary then
+        add(sums.binary, sums.unnamed.samples)
       end
     end
   end
-  table.sort(paths, function(a, b) return of_path[a] > of_path[b] end)
-  return paths, sum
+  if by == "function" then
+    return nameless.functions(samples_of, self.samples, self.namer)
+  end
+  return nameless.variables(samples_of, self.samples)
 end
 
 return rows

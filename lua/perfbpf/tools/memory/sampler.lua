@@ -25,17 +25,18 @@ end
 --- Loads the programs that help. Without them the ring carries every sample.
 ---@param opened perfbpf.memory.Sampler
 ---@param chosen perfbpf.memory.Choice
+---@param target perfbpf.perf.Target
 ---@param guard perfbpf.Guard
-local function load_helpers(opened, chosen, guard)
+local function load_helpers(opened, chosen, target, guard)
   local held <close> = handle.guard()
-  local changes, message = require("perfbpf.tools.memory.changes").watch(held)
+  local changes, message = require("perfbpf.tools.memory.changes").watch(target, held)
   local counter
   if changes and can_count_in_kernel(chosen) then
     counter, message = require("perfbpf.tools.memory.counter").open(changes, held)
   end
   if message then
-    opened.shortfalls[1] = "without BPF every sample goes through a ring, and memory that mremap moves "
-      .. "may get the wrong region: " .. message
+    opened.shortfalls[1] = "without BPF every sample goes through a ring, anonymous mappings that lie "
+      .. "side by side are joined, and memory that mremap moves may get the wrong region: " .. message
     return
   end
   opened.changes, opened.counter, opened.program = changes, counter, counter and counter.program
@@ -67,7 +68,7 @@ function sampler.open(chosen, target, options, guard)
   local opened = { shortfalls = {} }
   local message, code
   local is_new = target.child ~= nil and target.child:is_held()
-  load_helpers(opened, chosen, guard)
+  load_helpers(opened, chosen, target, guard)
   if choice.needs_whole_cpus(chosen) and target.kind ~= "cpus" then
     opened.program, message, code = load_filter(target, guard)
     if not opened.program then

@@ -19,15 +19,15 @@ local tally = {}
 ---@field regions table<string, perfbpf.memory.RegionTotals> by key
 ---@field variables table<string, { name: string, module: string, address: integer, samples: integer }>
 ---@field blocks table<integer, integer> by address over granularity
----@field functions table<perfbpf.tools.Location, integer>
----@field in_kernel table<integer, integer> by address, as naming them is slow and often not wanted
+---@field functions table<perfbpf.symbols.Location, integer>
+---@field kernel_ips table<integer, integer> by address, as naming them is slow and often not wanted
 ---@field threads table<integer, integer>
 ---@field package place perfbpf.memory.Spot the last one used
 ---@field package places table<integer, perfbpf.memory.Spot> by the start of their extent
 ---@field package version integer of the process's mappings, when those were found
 
 ---@class perfbpf.memory.Spot: perfbpf.memory.Place
----@field row perfbpf.memory.RegionTotals
+---@field of_region perfbpf.memory.RegionTotals
 
 ---@class perfbpf.memory.Tally
 ---@field samples integer
@@ -35,7 +35,7 @@ local tally = {}
 ---@field began integer
 ---@field totals table<perfbpf.symbols.Process, perfbpf.memory.Totals>
 ---@field levels table<string, { samples: integer, timed: integer, cycles: integer }> by name
----@field private namer perfbpf.tools.Namer
+---@field private namer perfbpf.symbols.Namer
 ---@field private level_of table<integer, perfbpf.memory.Level> by data_src
 ---@field private slice integer the last one used
 ---@field private slice_end integer
@@ -44,11 +44,10 @@ Tally.__index = Tally
 
 local NOWHERE = { start = 0, stop = 0 }
 
----@param namer perfbpf.tools.Namer
+---@param namer perfbpf.symbols.Namer whose mappings go through `regions.assign`
 ---@param granularity integer
 ---@return perfbpf.memory.Tally
 function tally.new(namer, granularity)
-  namer.processes.on_mapping = regions.assign
   return setmetatable({
     namer = namer, granularity = granularity, samples = 0, began = 0, totals = {}, levels = {},
     level_of = {}, slice = 0, slice_end = 0,
@@ -69,7 +68,7 @@ function Tally:enter(pid, time)
   local totals = self.totals[process]
   if not totals then
     totals = {
-      process = process, regions = {}, variables = {}, blocks = {}, functions = {}, in_kernel = {},
+      process = process, regions = {}, variables = {}, blocks = {}, functions = {}, kernel_ips = {},
       threads = {}, place = NOWHERE, places = {}, version = process.space.version,
     }
     self.totals[process] = totals
@@ -91,9 +90,10 @@ function Tally:find_place(totals, address)
     return place
   end
   place = regions.place_of(self.namer.processes, totals.process, address) --[[@as perfbpf.memory.Spot]]
-  local row = totals.regions[place.region.key] or { timeline = {}, unnamed = { samples = 0 } }
-  row.region, row.binary = place.region, place.binary or row.binary
-  place.row, totals.regions[place.region.key], totals.places[extent] = row, row, place
+  local of_region = totals.regions[place.region.key] or { timeline = {}, unnamed = { samples = 0 } }
+  of_region.region, of_region.binary = place.region, place.binary or of_region.binary
+  place.of_region, totals.regions[place.region.key] = of_region, of_region
+  totals.places[extent] = place
   return place
 end
 
@@ -113,13 +113,31 @@ local function find_variable(totals, place, address)
   return totals.variables[key]
 end
 
----@param row perfbpf.memory.RegionTotals
+---@param of_region perfbpf.memory.RegionTotals
 ---@param variable { samples: integer }?
 ---@param slice integer
 ---@param count integer
-local function charge(row, variable, slice, count)
-  variable = variable or row.unnamed
-  variable.samples, row.timeline[slice] = variable.samples + count, (row.timeline[slice] or 0) + count
+local function charge(of_region, variable, slice, count)
+  variable = variable or of_region.unnamed
+  variable.samples = variable.samples + count
+  of_region.timeline[slice] = (of_region.timeline[slice] or 0) + count
+end
+
+--- Gives an anonymous region's samples to the one that it has become.
+---@param process perfbpf.symbols.Process
+---@param old perfbpf.memory.Region
+---@param new perfbpf.memory.Region
+function Tally:carry_over(process, old, new)
+  local by_key = self.totals[process] and self.totals[process].regions or {}
+  local carried = by_key[old.key]
+  by_key[old.key] = nil
+  if carried and by_key[new.key] then
+    for slice, count in pairs(carried.timeline) do
+      charge(by_key[new.key], nil, slice, count)
+    end
+  elseif carried then
+    by_key[new.key], carried.region = carried, new
+  end
 end
 
 --- Counts samples by the memory that they touched.
@@ -134,16 +152,16 @@ function Tally:add_data(totals, address, count)
   end
   local blocks, block = totals.blocks, address // self.granularity
   blocks[block] = (blocks[block] or 0) + count
-  charge(place.row, place.binary and find_variable(totals, place, address), self.slice, count)
+  charge(place.of_region, place.binary and find_variable(totals, place, address), self.slice, count)
 end
 
---- As `add_data`, for a row of addresses. Most lie in one place, and then only their blocks differ.
+--- As `add_data`, for one address in each of some pages. Most lie in one place, and then only their blocks differ.
 ---@param totals perfbpf.memory.Totals
 ---@param first integer
 ---@param stride integer
 ---@param counts integer[]
 ---@return integer sum
-function Tally:add_row(totals, first, stride, counts)
+function Tally:add_pages(totals, first, stride, counts)
   local place, blocks, granularity, sum = totals.place, totals.blocks, self.granularity, 0
   local is_plain = not place.binary and first >= place.start and first + (#counts - 1) * stride < place.stop
   for index = 1, #counts do
@@ -160,7 +178,7 @@ function Tally:add_row(totals, first, stride, counts)
     end
   end
   if is_plain then
-    charge(place.row, nil, self.slice, sum)
+    charge(place.of_region, nil, self.slice, sum)
   end
   return sum
 end
@@ -177,7 +195,7 @@ function Tally:add_code(totals, tid, ip, count)
   end
   self.samples, threads[tid] = self.samples + count, (threads[tid] or 0) + count
   if ip < 0 then
-    totals.in_kernel[ip] = (totals.in_kernel[ip] or 0) + count
+    totals.kernel_ips[ip] = (totals.kernel_ips[ip] or 0) + count
     return
   end
   local location = process.memo[ip] or namer:user_location(process, ip)
@@ -198,9 +216,9 @@ end
 ---@param level perfbpf.memory.Level
 ---@param cycles integer 0 if the sample has no latency
 function Tally:add_level(level, cycles)
-  local row = self.levels[level.name] or { samples = 0, timed = 0, cycles = 0 }
-  self.levels[level.name], row.samples = row, row.samples + 1
-  row.timed, row.cycles = row.timed + math.min(cycles, 1), row.cycles + cycles
+  local sums = self.levels[level.name] or { samples = 0, timed = 0, cycles = 0 }
+  self.levels[level.name], sums.samples = sums, sums.samples + 1
+  sums.timed, sums.cycles = sums.timed + math.min(cycles, 1), sums.cycles + cycles
 end
 
 return tally

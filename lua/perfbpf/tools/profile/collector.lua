@@ -8,24 +8,24 @@ local CONTEXTS = { kernel = CONTEXT_KERNEL, user = CONTEXT_USER }
 local SAMPLES, EVENTS = 1, 2
 
 ---@class perfbpf.tools.Trace
----@field locations perfbpf.tools.Location[] the thread, then from the outermost call inwards
+---@field locations perfbpf.symbols.Location[] the thread, then from the outermost call inwards
 ---@field samples integer
 ---@field events integer the sum of their periods
 
 ---@class perfbpf.tools.Collector
----@field namer perfbpf.tools.Namer
+---@field namer perfbpf.symbols.Namer
 ---@field tree table by location, with each node's own samples and events at [1] and [2]
 ---@field samples integer
 ---@field period integer? that all samples share so far
 ---@field period_varies boolean?
 ---@field deepest integer how many addresses the kernel gives at most
 ---@field too_deep integer samples that had as many
----@field threads table<string, perfbpf.tools.Location>
----@field scratch perfbpf.tools.Location[]
+---@field threads table<string, perfbpf.symbols.Location>
+---@field scratch perfbpf.symbols.Location[]
 local Collector = {}
 Collector.__index = Collector
 
----@param namer perfbpf.tools.Namer
+---@param namer perfbpf.symbols.Namer
 ---@param deepest integer
 ---@return perfbpf.tools.Collector
 function collector.new(namer, deepest)
@@ -91,7 +91,7 @@ function Collector:locate(record)
 end
 
 ---@param record table a sample
----@return perfbpf.tools.Location
+---@return perfbpf.symbols.Location
 function Collector:thread_of(record)
   local names = self.namer.processes.thread_names
   if not names[record.tid] then
@@ -126,7 +126,7 @@ function Collector:count(record, period, count)
 end
 
 ---@param node table
----@param path perfbpf.tools.Location[]
+---@param path perfbpf.symbols.Location[]
 ---@param depth integer
 ---@param traces perfbpf.tools.Trace[]
 local function walk(node, path, depth, traces)

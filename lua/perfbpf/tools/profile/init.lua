@@ -5,7 +5,7 @@ local core = require "perfbpf.native"
 local file = require "perfbpf.util.file"
 local format = require "perfbpf.report.format"
 local handle = require "perfbpf.util.handle"
-local namer = require "perfbpf.tools.profile.namer"
+local namer = require "perfbpf.symbols.namer"
 local notes = require "perfbpf.util.notes"
 local progress = require "perfbpf.report.progress"
 local result = require "perfbpf.tools.profile.result"
@@ -41,7 +41,7 @@ local RULES = {
 ---@field options perfbpf.ProfileOptions
 ---@field is_function boolean
 ---@field guard perfbpf.Guard
----@field namer perfbpf.tools.Namer
+---@field namer perfbpf.symbols.Namer
 ---@field notes string[]
 ---@field target perfbpf.perf.Target
 ---@field spec perfbpf.event.Spec
@@ -191,17 +191,8 @@ end
 
 ---@param run perfbpf.tools.Run
 ---@param traces perfbpf.tools.Trace[]
----@param lost integer
-local function add_notes(run, traces, lost)
-  for _, list in ipairs { run.set.notes, run.reader.notes } do
-    for _, sentence in ipairs(list) do
-      notes.adopt(run.notes, sentence)
-    end
-  end
-  if lost > 0 then
-    notes.add(run.notes, ("%s records were lost, so the shares may be off; sample less often, or "
-      .. "raise the option pages above %d"):format(format.number(lost), run.set.rings.pages))
-  end
+local function add_notes(run, traces)
+  session.adopt_notes(run.notes, run.set, run.reader)
   for _, sentence in ipairs(require("perfbpf.tools.profile.caveats").find(traces, run.collector)) do
     notes.add(run.notes, sentence)
   end
@@ -212,7 +203,6 @@ end
 ---@return perfbpf.Profile
 local function conclude(run, fields)
   drain(run.reader)
-  run.set:read() -- for its note, if the event never got a counter
   run.namer:finish()
   if run.lua then
     run.lua:finish()
@@ -225,7 +215,7 @@ local function conclude(run, fields)
   fields.unit = run.collector.period_varies and "events" or "samples"
   fields.is_clock, fields.debug_directories = sampler.is_clock(run.spec), run.options.debug_directories
   fields.started = os.time() - math.floor(fields.elapsed)
-  add_notes(run, fields.traces, fields.lost)
+  add_notes(run, fields.traces)
   return result.new(fields)
 end
 

@@ -31,7 +31,7 @@ function Lines:reopen(binary)
   return file or false
 end
 
----@param location perfbpf.tools.Location
+---@param location perfbpf.symbols.Location
 ---@return string? file
 ---@return integer? line
 function Lines:of(location)

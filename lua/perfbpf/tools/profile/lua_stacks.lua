@@ -13,18 +13,18 @@ local HOOKED_LEVEL = 3
 ---@class perfbpf.tools.Mark
 ---@field began integer when the hook came upon new samples
 ---@field ended integer
----@field stack perfbpf.tools.Location[] the innermost first
+---@field stack perfbpf.symbols.Location[] the innermost first
 
 ---@class perfbpf.tools.LuaStacks
 ---@field collector perfbpf.tools.Collector
 ---@field marks table<integer, perfbpf.tools.Mark> a queue, from `first` to `last`
 ---@field first integer
 ---@field last integer
----@field known table<any, table<integer, perfbpf.tools.Location>> by source, then by lines
----@field infos table<perfbpf.tools.Location, debuginfo>
+---@field known table<any, table<integer, perfbpf.symbols.Location>> by source, then by lines
+---@field infos table<perfbpf.symbols.Location, debuginfo>
 ---@field thread thread that runs the function
 ---@field interpreter string? the path of its module
----@field own perfbpf.tools.Location[] the stack of samples that fell in the profiler itself
+---@field own perfbpf.symbols.Location[] the stack of samples that fell in the profiler itself
 local LuaStacks = {}
 LuaStacks.__index = LuaStacks
 
@@ -63,7 +63,7 @@ end
 
 --- All the closures of one function share a location.
 ---@param info debuginfo
----@return perfbpf.tools.Location
+---@return perfbpf.symbols.Location
 function LuaStacks:location_of(info)
   local source = info.what == "C" and info.func or info.source
   local lines = info.linedefined << 32 | info.lastlinedefined
@@ -79,7 +79,7 @@ end
 ---@param self perfbpf.tools.LuaStacks
 ---@param has_entered boolean true if the innermost function has only just been called
 ---@param replaced function? what a tail call took the place of
----@return perfbpf.tools.Location[]
+---@return perfbpf.symbols.Location[]
 local function capture(self, has_entered, replaced)
   local stack = { replaced and self:location_of(debug.getinfo(replaced, "Sf")) }
   local level, root = HOOKED_LEVEL + (has_entered and 1 or 0), "[deeper calls]"
@@ -120,7 +120,7 @@ function LuaStacks:watch(rings, drain_after, drain)
 end
 
 ---@param time integer
----@return perfbpf.tools.Location[]
+---@return perfbpf.symbols.Location[]
 function LuaStacks:stack_at(time)
   local mark = self.marks[self.first]
   while mark and mark.ended < time do

@@ -14,19 +14,19 @@ local namer = {}
 ---@field line integer? where a Lua function is defined
 ---@field unnamed boolean? true when the name is only the module's
 
----@class perfbpf.tools.Location
+---@class perfbpf.symbols.Location
 ---@field frame perfbpf.Frame
 ---@field address integer? in `binary`, if there is one
 ---@field binary perfbpf.symbols.Binary?
 ---@field problem string? why its file cannot be read
 
----@class perfbpf.tools.Namer
+---@class perfbpf.symbols.Namer
 ---@field processes perfbpf.symbols.Processes
 ---@field frames table<string, perfbpf.Frame>
----@field places table<perfbpf.Frame, perfbpf.tools.Location> for frames that have no address
----@field in_binaries table<perfbpf.symbols.Binary, table<integer, perfbpf.tools.Location>>
----@field in_kernel table<integer, perfbpf.tools.Location>
----@field in_jits table<perfbpf.tools.Location, perfbpf.symbols.PerfMap>
+---@field places table<perfbpf.Frame, perfbpf.symbols.Location> for frames that have no address
+---@field in_binaries table<perfbpf.symbols.Binary, table<integer, perfbpf.symbols.Location>>
+---@field in_kernel table<integer, perfbpf.symbols.Location>
+---@field in_jits table<perfbpf.symbols.Location, perfbpf.symbols.PerfMap>
 ---@field loaded perfbpf.symbols.Range[] BPF programs, even those that have gone since
 ---@field kernel perfbpf.symbols.Kernel?
 ---@field kernel_problem string?
@@ -34,11 +34,12 @@ local Namer = {}
 Namer.__index = Namer
 
 ---@param debug_directories string[]?
----@return perfbpf.tools.Namer
-function namer.new(debug_directories)
+---@param on_mapping perfbpf.symbols.MappingListener?
+---@return perfbpf.symbols.Namer
+function namer.new(debug_directories, on_mapping)
   return setmetatable({
-    processes = processes.new(debug_directories), frames = {}, places = {}, in_binaries = {},
-    in_kernel = {}, in_jits = {}, loaded = {},
+    processes = processes.new(debug_directories, on_mapping), frames = {}, places = {},
+    in_binaries = {}, in_kernel = {}, in_jits = {}, loaded = {},
   }, Namer)
 end
 
@@ -77,7 +78,7 @@ end
 ---@param kind string
 ---@param module string?
 ---@param name string?
----@return perfbpf.tools.Location
+---@return perfbpf.symbols.Location
 function Namer:place(kind, module, name)
   local frame = self:frame(kind, module, name)
   self.places[frame] = self.places[frame] or { frame = frame }
@@ -91,7 +92,7 @@ function Namer:load_kernel()
 end
 
 ---@param address integer
----@return perfbpf.tools.Location
+---@return perfbpf.symbols.Location
 function Namer:kernel_location(address)
   local program = kernel.range_at(self.loaded, address)
   local name, module = program and program.name, program and "[bpf]"
@@ -107,7 +108,7 @@ end
 
 ---@param binary perfbpf.symbols.Binary
 ---@param address integer
----@return perfbpf.tools.Location
+---@return perfbpf.symbols.Location
 function Namer:binary_location(binary, address)
   local known = self.in_binaries[binary] or {}
   self.in_binaries[binary] = known
@@ -121,7 +122,7 @@ end
 --- Gives nil where no code is mapped.
 ---@param process perfbpf.symbols.Process
 ---@param address integer
----@return perfbpf.tools.Location?
+---@return perfbpf.symbols.Location?
 function Namer:user_location(process, address)
   local mapping = processes.mapping_at(process, address)
   if not mapping then

@@ -1,0 +1,105 @@
+-- Says why samples have no function's or variable's name, and what would give them one.
+local core = require "perfbpf.native"
+local format = require "perfbpf.report.format"
+local text = require "perfbpf.report.text"
+
+local nameless = {}
+
+-- Every process has a few such samples, from the dynamic loader or the C library.
+local SHARE_WORTH_A_NOTE = 0.02
+local MOST_NAMED = 3
+
+local STRIPPED = "%%s of the samples have no %s name, because of stripped symbols in %%s; install the "
+  .. "debug files, or set debug_directories"
+
+local CAUSES = {
+  { name = "stripped", share = SHARE_WORTH_A_NOTE, sentence = STRIPPED:format("function") },
+  { name = "unreadable", share = 0, sentence = "%s of the samples have no function name (%s)" },
+  { name = "jit", share = SHARE_WORTH_A_NOTE,
+    sentence = "%s of the samples are in generated code that has no name; have the JIT write %s" },
+}
+
+--- Fills a sentence in with some samples' share and their chief places, if they exceed a share.
+---@param sentence string
+---@param samples_by_place table<string, integer>
+---@param total integer
+---@param share number
+---@return string?
+function nameless.summarise(sentence, samples_by_place, total, share)
+  local places, sum = {}, 0
+  for place, samples in pairs(samples_by_place) do
+    places[#places + 1], sum = place, sum + samples
+  end
+  table.sort(places, function(a, b) return samples_by_place[a] > samples_by_place[b] end)
+  local listed = text.printable(table.concat(places, ", ", 1, math.min(#places, MOST_NAMED)))
+    .. (#places > MOST_NAMED and " and others" or "")
+  return sum > total * share and sentence:format(format.percent(sum, total), listed) or nil
+end
+
+---@param location perfbpf.symbols.Location
+---@return string? cause
+---@return string? place
+local function cause_of(location)
+  local frame = location.frame
+  if not frame.unnamed or frame.kind == "kernel" or frame.module == "[vdso]" then
+    return nil
+  elseif location.problem then
+    return "unreadable", location.problem
+  elseif frame.kind == "jit" then
+    return "jit", "/tmp/perf-PID.map"
+  elseif location.binary and location.binary.stripped then
+    return "stripped", location.binary.path:match("[^/]*$")
+  end
+  return nil
+end
+
+---@param namer perfbpf.symbols.Namer
+---@return boolean
+local function has_mangled_names(namer)
+  for _, frame in pairs(namer.frames) do
+    if frame.name:find("^_Z") then
+      return true
+    end
+  end
+  return false
+end
+
+---@param samples_at table<perfbpf.symbols.Location, integer>
+---@param total integer
+---@param namer perfbpf.symbols.Namer
+---@return string[] sentences
+function nameless.functions(samples_at, total, namer)
+  local found, sentences = { stripped = {}, unreadable = {}, jit = {} }, {}
+  for location, samples in pairs(samples_at) do
+    local cause, place = cause_of(location)
+    if cause and place then
+      found[cause][place] = (found[cause][place] or 0) + samples
+    end
+  end
+  for _, cause in ipairs(CAUSES) do
+    sentences[#sentences + 1] = nameless.summarise(cause.sentence, found[cause.name], total, cause.share)
+  end
+  if namer.kernel_problem then
+    sentences[#sentences + 1] = "kernel functions have no names: " .. namer.kernel_problem
+  end
+  if has_mangled_names(namer) and not core.has_demangler() then
+    sentences[#sentences + 1] = "C++ names stay mangled; install libstdc++ to demangle them"
+  end
+  return sentences
+end
+
+---@param samples_in table<perfbpf.symbols.Binary, integer> those that lie in none of its variables
+---@param total integer
+---@return string[] sentences
+function nameless.variables(samples_in, total)
+  local stripped = {}
+  for binary, samples in pairs(samples_in) do
+    local name = binary.path:match("[^/]*$")
+    if binary.stripped and samples > 0 then
+      stripped[name] = (stripped[name] or 0) + samples
+    end
+  end
+  return { nameless.summarise(STRIPPED:format("variable"), stripped, total, SHARE_WORTH_A_NOTE) }
+end
+
+return nameless
