@@ -128,7 +128,12 @@ describe("on Intel,", function()
         contains(set.notes[1], "'cycles' and 4 more never ran", "split", "kernel.nmi_watchdog=0")
         assert.same({ 1 }, { #set.notes, set:values() })
       end
-      contains(assert(pb.stat(GROUP, { command = { "true" } })), "<not counted>", "NMI watchdog")]])
+      contains(assert(pb.stat(GROUP, { command = { "true" } })), "<not counted>", "NMI watchdog")
+      local set <close> = assert(pb.open(GROUP))
+      pb.on_note = coroutine.yield
+      local read = coroutine.wrap(function() return select("#", set:values()) end)
+      contains(read(), "never ran")
+      assert.equal(5, read())]])
   end)
 
   it("a core's C-states are that core's, and a package's the package's", function()
