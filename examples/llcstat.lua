@@ -8,32 +8,27 @@ local threads = assert(pb.map {
   value = { { "references", "u64" }, { "misses", "u64" } },
 })
 
-local function count(event, period, field)
-  return pb.probe({ event, sample_period = period }, function(ctx)
+local function count(event, field)
+  return pb.probe({ event, sample_period = event:find("faults") and 1 or 1009 }, function(ctx)
     threads:add({ tid = k.tid(), comm = k.comm() }, { [field] = ctx.sample_period })
   end, child)
 end
 
-local refusal
+local references, misses, refusal
 for _, choice in ipairs {
-  { all = "LLC-loads", missed = "LLC-load-misses", period = 1009, meaning = "the last-level cache" },
-  { all = "cache-references", missed = "cache-misses", period = 1009,
-    meaning = "this CPU has no LLC events, and these are L2 or L1D" },
-  { all = "page-faults", missed = "major-faults", period = 1,
-    meaning = "page faults stand in, as there are no cache events here" },
+  { all = "LLC-loads", missed = "LLC-load-misses", are = "the last-level cache" },
+  { all = "cache-references", missed = "cache-misses", are = "this CPU has no LLC events; L2 or L1D" },
+  { all = "page-faults", missed = "major-faults", are = "page faults stand in for cache events" },
 } do
-  local references
-  references, refusal = count(choice.all, choice.period, "references")
-  if references then
-    refusal = select(2, count(choice.missed, choice.period, "misses"))
-    if not refusal then
-      print(("%s and %s: %s"):format(choice.all, choice.missed, choice.meaning))
-      break
-    end
-    references:close()
+  references, refusal = count(choice.all, "references")
+  if references then misses, refusal = count(choice.missed, "misses") end
+  if misses then
+    print(("%s and %s: %s"):format(choice.all, choice.missed, choice.are))
+    break
   end
+  if references then references:close() end
 end
-assert(not refusal, refusal)
+assert(misses, refusal)
 child:wait()
 
 print(("%-8s %-16s %12s %12s %7s"):format("TID", "COMM", "REFERENCES", "MISSES", "HIT%"))

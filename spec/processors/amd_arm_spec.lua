@@ -28,7 +28,7 @@ describe("on AMD,", function()
       contains(why("cycles:pp", 65536), "cannot follow a task", '{ cpu = "all" }')
       contains(why("cache-misses:p", 65536), "only cycles, r076 and r0c1")
       contains(why("ibs_op//", 0, { cpu = FIRST }), "only samples")
-      contains(why("ibs_op//", 16, { cpu = FIRST }), "larger sample_period")
+      contains(why("ibs_op//", 16, { cpu = FIRST }), "larger period")
       contains(why("ibs_op/l3missonly=1/", 65536), "unknown term 'l3missonly'")]])
   end)
 

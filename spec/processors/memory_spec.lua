@@ -121,6 +121,10 @@ describe("pb.memory", function()
       assert.same({}, notes)]])
   end)
 
+  it("refuses a period that IBS does not take, rather than sample something else", function()
+    check("zen4", [[contains(refusal(pb.memory({ command = { "true" } }, { period = 100 })), "below 144")]])
+  end)
+
   it("says why page faults stand in, on Neoverse", function()
     check("neoverse", GLOBALS .. [[
       assert.same({ "page-faults", false, 600 }, { result.event, result.precise, big })

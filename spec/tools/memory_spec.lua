@@ -134,6 +134,12 @@ describe("pb.memory", function()
       { 500, 100, 2 } }, found)
   end)
 
+  it("keeps shared memory apart, and files of one name", function()
+    local result = run("namesakes 100")
+    assert.same({ { 400, 300 }, { 200, 100 } },
+      { samples(result, "region", "^%[shared anonymous, "), samples(result, "region", "twin") })
+  end)
+
   it("says when many samples are in no mapping", function()
     local result = run("unmapped 40")
     assert.same({ 40 }, samples(result, "region", "^%[unknown%]$"))
@@ -157,6 +163,26 @@ describe("pb.memory", function()
     assert.same({ { 600 }, { 70 }, "touched" },
       { samples(result, "symbol", "^big$"), samples(result, "region", "at 2000000000"),
         result:rows()[1].process })
+  end)
+
+  it("takes a process, or its thread, after its main thread has exited", function()
+    needs.real_speed()
+    for _, key in ipairs { "pid", "tid" } do
+      local child <close> = assert(pb.spawn(command "orphan 1000"))
+      assert(child:start())
+      while not file.read(("/proc/%d/stat"):format(child.pid)):find("%) Z") do
+        core.wait_readable(-1, 5)
+      end
+      local worker
+      for _, tid in ipairs(core.list_directory(("/proc/%d/task"):format(child.pid))) do
+        worker = tonumber(tid) ~= child.pid and tonumber(tid) or worker
+      end
+      local result = assert(pb.memory("page-faults", { [key] = key == "pid" and child.pid or worker }))
+      assert.same({ { 600 }, { 600 }, "touched" }, {
+        samples(result, "symbol", "^big$"), samples(result, "function", "^fill_big$"),
+        result:rows()[1].process,
+      })
+    end
   end)
 
   it("takes a function", function()
@@ -207,6 +233,7 @@ describe("pb.memory", function()
     assert.same({ "[bare]", true }, { result:rows("symbol")[1].name, result:rows("function")[1].unnamed })
     support.contains(result.notes[1], "no variable name", "stripped symbols in bare")
     support.contains(result.notes[2], "no function name")
+    assert.is_nil(result:top(1, "thread"):find("stripped"))
   end)
 
   it("refuses what has no addresses, no levels or no meaning", function()
@@ -215,6 +242,8 @@ describe("pb.memory", function()
     support.contains(support.refusal(pb.memory("page-faults/freq=99/", target)), "give it a period")
     support.contains(support.refusal(pb.memory("page-fualts", target)), "did you mean")
     support.contains(support.refusal(pb.memory { command = { "/no/such" } }), "/no/such")
+    support.raises(function() pb.memory { "ls", "/" } end, "{ command = ")
+    support.contains(assert(pb.memory("page-faults", { command = { "false" } })), "exited with 1")
     local result = run("rest 0")
     assert.equal(errno.ENODATA, select(2, support.refusal(result:rows("level"))))
     support.contains(support.refusal(result:top(3, "level")), "precise event")

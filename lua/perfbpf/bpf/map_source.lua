@@ -156,7 +156,7 @@ local function create(options)
   if not parts.descriptor then
     local descriptor, _, code = core.bpf_create_map(request)
     if not descriptor then
-      return refusal.of(("cannot create a %s of %d entries"):format(subject, request.max_entries),
+      return refusal.of(("cannot create the %s of %d entries"):format(subject, request.max_entries),
         code, CREATE_REMEDIES)
     end
     parts.descriptor, parts.untyped = descriptor, not kind.opaque and options.type ~= "stack_trace"

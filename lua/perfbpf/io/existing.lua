@@ -112,7 +112,7 @@ local MAPS_LINE = "(%x+)%-(%x+) (.)(.)(.)(.) (%x+) (%x+):(%x+) (%d+) *([^\n]*)"
 ---@param pid integer
 local function add_mappings(survey, pid)
   local askers = survey.askers
-  local text, _, code = file.read(("/proc/%d/maps"):format(pid))
+  local text, _, code = file.read(require("perfbpf.util.proc").directory_of(pid) .. "/maps")
   if code == errno.EACCES or code == errno.EPERM then
     survey.hidden = survey.hidden + 1
   end

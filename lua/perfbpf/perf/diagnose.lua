@@ -127,7 +127,7 @@ local function by_ibs(call)
   if attr.sample_period == 0 and attr.config & IBS_PERIOD == 0 then
     return "AMD's IBS only samples; give a sample_period, or count another event"
   elseif not attr.freq and attr.sample_period > 0 and attr.sample_period < SHORTEST_IBS_PERIOD then
-    return ("AMD's IBS takes no period below %d; give a larger sample_period"):format(SHORTEST_IBS_PERIOD)
+    return ("AMD's IBS takes no period below %d; give a larger period"):format(SHORTEST_IBS_PERIOD)
   elseif (attr.exclude_user or attr.exclude_kernel or attr.exclude_hv) and call.opens(in_all_modes) then
     return "AMD's IBS, which takes its precise samples, tells modes apart only with the term swfilt "
       .. "(Linux 6.14); leave out modifiers such as :u"

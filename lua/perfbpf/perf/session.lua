@@ -243,6 +243,14 @@ local function add_outcome(result, child)
   end
 end
 
+--- A sentence on a command that failed; nil for any other run.
+---@param result perfbpf.RunResult
+---@return string?
+function session.failure_of(result)
+  return result.signal and "The command was killed by signal " .. result.signal .. "."
+    or (result.exit_code or 0) ~= 0 and "The command exited with " .. result.exit_code .. "." or nil
+end
+
 --- Gives a sampled run the notes of its events and its reader, and one on what was lost.
 ---@param list string[]
 ---@param set perfbpf.Set

@@ -48,7 +48,7 @@ local function locate(mapping, process)
   if is_mapped_file(mapping.path, mapping) then
     return mapping.path
   end
-  local proc = "/proc/" .. process.pid
+  local proc = require("perfbpf.util.proc").directory_of(process.pid)
   -- These two reach even a file that was deleted.
   local direct = ("%s/map_files/%x-%x"):format(proc, mapping.start, mapping.start + mapping.size)
   for _, path in ipairs { direct, proc .. "/exe" } do

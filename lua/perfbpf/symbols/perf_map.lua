@@ -23,9 +23,9 @@ function PerfMap:find()
   if self.stream then
     return
   end
-  local proc = "/proc/" .. self.pid
+  local proc = require("perfbpf.util.proc").directory_of(self.pid)
   local status = file.read(proc .. "/status") or ""
-  local inner_pid = status:match("\nNSpid:[^\n]-(%d+)\n") or self.pid
+  local inner_pid = status:match("\nNStgid:[^\n]-(%d+)\n") or self.pid
   local owner = tonumber(status:match("\nUid:%s+%d+%s+(%d+)"))
   for _, path in ipairs {
     ("%s/root/tmp/perf-%s.map"):format(proc, inner_pid), ("/tmp/perf-%d.map"):format(self.pid),

@@ -121,7 +121,7 @@ end
 ---@param only_code boolean
 ---@return perfbpf.symbols.Mapping[]?, string?, integer?
 function processes.mappings_of(pid, only_code)
-  local maps, message, code = file.read(("/proc/%d/maps"):format(pid))
+  local maps, message, code = file.read(require("perfbpf.util.proc").directory_of(pid) .. "/maps")
   if not maps then
     return nil, message, code
   end

@@ -41,8 +41,8 @@ local function render_footer(result)
   if result.user_time then
     lines[2] = ("\n%18.9f seconds user\n%18.9f seconds sys"):format(result.user_time, result.system_time)
   end
-  lines[#lines + 1] = result.signal and "\nThe command was killed by signal " .. result.signal .. "."
-    or (result.exit_code or 0) ~= 0 and "\nThe command exited with " .. result.exit_code .. "." or nil
+  local failure = session.failure_of(result)
+  lines[#lines + 1] = failure and "\n" .. failure
   return table.concat(lines, "\n")
 end
 

@@ -156,6 +156,19 @@ STEP reserved(long pages)
     }
 }
 
+// Two pieces of shared anonymous memory, and two files of one name: 4, 3, 2 and 1 times `pages`.
+STEP namesakes(long pages)
+{
+    for (long times = 4; times > 0; times--) {
+        size_t size = (size_t)(times * pages) * PAGE;
+        int fd = times > 2 ? -1 : memfd_create("twin", 0);
+        if (fd >= 0 && ftruncate(fd, (off_t)size) != 0)
+            exit(1);
+        int flags = MAP_SHARED | (fd < 0 ? MAP_ANONYMOUS : 0);
+        fill(mmap(NULL, size, PROT_READ | PROT_WRITE, flags, fd, 0), times * pages);
+    }
+}
+
 STEP heap(long pages)
 {
     for (long i = 0; i < pages; i++)
@@ -237,6 +250,22 @@ STEP threads(long pages)
         pthread_join(ids[i], NULL);
 }
 
+static void *outlive(void *milliseconds)
+{
+    usleep((useconds_t)strtol(milliseconds, NULL, 10) * 1000);
+    globals(0);
+    return NULL;
+}
+
+// The main thread exits. Another waits for so many milliseconds, and fills the globals.
+STEP orphan(long milliseconds)
+{
+    (void)milliseconds;
+    pthread_t id;
+    pthread_create(&id, NULL, outlive, arguments[1]);
+    pthread_exit(NULL);
+}
+
 // The child does the remaining steps first, and then the parent.
 STEP forked(long unused)
 {
@@ -270,11 +299,13 @@ static const struct {
     const char *name;
     void (*run)(long);
 } STEPS[] = {
-    {"globals", globals},     {"anonymous", anonymous},   {"rounds", rounds}, {"reuse", reuse},
-    {"scattered", scattered}, {"reserved", reserved},     {"moved", moved},   {"heap", heap},
-    {"stack", stack},         {"blurred", blurred},       {"pair", pair},     {"threads", threads},
-    {"forked", forked},       {"again", again},           {"pin", pin},       {"rest", rest},
-    {"unmapped", unmapped},   {"neighbours", neighbours},
+    {"globals", globals},     {"anonymous", anonymous}, {"rounds", rounds},
+    {"reuse", reuse},         {"scattered", scattered}, {"reserved", reserved},
+    {"moved", moved},         {"heap", heap},           {"stack", stack},
+    {"blurred", blurred},     {"pair", pair},           {"threads", threads},
+    {"forked", forked},       {"again", again},         {"pin", pin},
+    {"rest", rest},           {"unmapped", unmapped},   {"neighbours", neighbours},
+    {"namesakes", namesakes}, {"orphan", orphan},
 };
 
 int main(int argc, char **argv)

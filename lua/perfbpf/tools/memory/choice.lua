@@ -202,10 +202,12 @@ end
 
 --- The best that this processor has, or else page faults.
 ---@param asked perfbpf.memory.Asked
----@return perfbpf.memory.Choice
+---@return perfbpf.memory.Choice?, string?, integer?
 function choice.best(asked)
   local chosen, why_not = precise_event(asked)
-  if not chosen then
+  if not chosen and asked.period and precise_event { levels = asked.levels } then
+    return nil, why_not, errno.EINVAL
+  elseif not chosen then
     chosen = prepare(assert(event.parse_one("page-faults")), "", false, asked)
     chosen.shortfalls[1] = "page faults stand in for cache misses, and show only where memory is first "
       .. "touched: " .. why_not

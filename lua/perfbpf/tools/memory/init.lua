@@ -36,6 +36,7 @@ local COUNTING_SECONDS, STREAMING_SECONDS = 0.025, 0.004
 local NOTABLE_SHARE = 0.01
 
 ---@class perfbpf.memory.Run
+---@field event perfbpf.OneEvent? as the script named it
 ---@field chosen perfbpf.memory.Choice
 ---@field options perfbpf.MemoryOptions
 ---@field guard perfbpf.Guard
@@ -78,11 +79,19 @@ end
 ---@param target perfbpf.perf.Target
 ---@return perfbpf.perf.Hooks?, string?, integer?
 local function open(run, target)
-  local opened, message, code = sampler.open(run.chosen, target, run.options, run.guard)
-  if not opened then
+  local chosen, opened, message, code
+  if run.event == nil then
+    chosen, message, code = choice.best(run.options)
+  else
+    chosen, message, code = choice.named(run.event, run.options)
+  end
+  if chosen then
+    opened, message, code = sampler.open(chosen, target, run.options, run.guard)
+  end
+  if not (chosen and opened) then
     return nil, message, code
   end
-  for _, sentences in ipairs { run.chosen.shortfalls, opened.shortfalls } do
+  for _, sentences in ipairs { chosen.shortfalls, opened.shortfalls } do
     for _, sentence in ipairs(sentences) do
       local allowed, refusal, refusal_code = notes.fallback(run.notes, run.options.strict, sentence)
       if not allowed then
@@ -90,9 +99,9 @@ local function open(run, target)
       end
     end
   end
-  run.target, run.sampler = target, opened
-  run.collector = require("perfbpf.tools.memory.collector").new(opened, run.chosen, run.tally,
-    run.namer.processes)
+  run.chosen, run.target, run.sampler = chosen, target, opened
+  run.collector =
+    require("perfbpf.tools.memory.collector").new(opened, chosen, run.tally, run.namer.processes)
   return hooks_of(run)
 end
 
@@ -159,18 +168,9 @@ function memory.memory(event, target, options)
   local guard <close> = handle.guard()
   local namer = guard:hold(require("perfbpf.symbols.namer").new(options.debug_directories, regions.assign))
   local run = {
-    options = options, guard = guard, notes = {}, namer = namer,
+    event = event, options = options, guard = guard, notes = {}, namer = namer,
     tally = require("perfbpf.tools.memory.tally").new(namer, options.granularity or DEFAULT_GRANULARITY),
   }
-  local message, code
-  if event == nil then
-    run.chosen = choice.best(options)
-  else
-    run.chosen, message, code = choice.named(event, options)
-  end
-  if not run.chosen then
-    return nil, message, code
-  end
   local outcome, refusal, refusal_code = session.run(target, options, function(resolved)
     return open(run, resolved)
   end)

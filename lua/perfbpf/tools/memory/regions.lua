@@ -30,6 +30,10 @@ local STACK_ROOM = 128 << 20
 -- How many mappings and gaps may lie between a file's code and its variables.
 local MOST_NEIGHBOURS = 10
 
+local HIDDEN_FILES = {
+  ["/dev/zero (deleted)"] = "shared anonymous", ["/anon_hugepage (deleted)"] = "anonymous huge pages",
+}
+
 ---@param name string
 ---@return perfbpf.memory.Region
 local function named(name)
@@ -46,13 +50,25 @@ local function is_anonymous(mapping)
 end
 
 ---@param mapping perfbpf.symbols.Mapping
+---@param noun string? if it is not plain anonymous memory
 ---@return perfbpf.memory.Region
-local function anonymous(mapping)
-  local name = ("[anonymous, %d KiB at %x]"):format(mapping.size // 1024, mapping.start)
+local function anonymous(mapping, noun)
+  noun = noun or "anonymous"
+  local name = ("[%s, %d KiB at %x]"):format(noun, mapping.size // 1024, mapping.start)
   return {
-    key = name, name = name, kind = "[anonymous]", address = mapping.start, size = mapping.size,
+    key = name, name = name, kind = "[" .. noun .. "]", address = mapping.start, size = mapping.size,
     is_reservation = mapping.is_reserved,
   }
+end
+
+--- Files may share a name, as do all the hidden ones behind shared anonymous memory.
+---@param mapping perfbpf.symbols.Mapping
+---@return perfbpf.memory.Region
+local function of_file(mapping)
+  local noun = HIDDEN_FILES[mapping.name]
+  local region = noun and anonymous(mapping, noun) or named((mapping.name:gsub(" %(deleted%)$", "")))
+  region.key = noun and region.key or region.name .. "\0" .. mapping.inode
+  return region
 end
 
 --- Gives a new mapping its region, before it is added to its process.
@@ -64,7 +80,8 @@ function regions.assign(process, mapping)
   if mapping.region then
     return
   elseif not is_anonymous(mapping) then
-    mapping.region = named((mapping.name:gsub(" %(deleted%)$", "")))
+    local is_same_file = old and old.inode == mapping.inode and old.name == mapping.name
+    mapping.region = is_same_file and former or of_file(mapping)
     -- The kernel calls the heap anonymous until it has grown once.
     if mapping.name == "[heap]" and old and old.start == mapping.start then
       mapping.region.key = former.key
@@ -147,7 +164,7 @@ function regions.move(known, process, call)
   new.region = is_anonymous(old) and anonymous(new) or old.region
   known:map(process, new)
   local is_whole = old.region.address == call.from and old.region.size == call.from_size
-  return is_whole and old.region or nil, new.region
+  return is_whole and is_anonymous(old) and old.region or nil, new.region
 end
 
 --- Asks /proc about an address that no record told of. It may know of later mappings, so only the

@@ -19,7 +19,8 @@ local result = {}
 ---@field samples integer in each kind of rows
 ---@field lost integer records that the kernel had to drop
 ---@field granularity integer
----@field notes string[]
+---@field notes string[] those on missing names are added when such rows are asked for
+---@field package run_notes string[] those that hold for every kind of rows
 ---@field package subject string
 ---@field package table perfbpf.memory.Rows
 local Memory = { __name = "perfbpf.memory" }
@@ -108,8 +109,9 @@ end
 ---@return string
 local function summary(self)
   local rate = self.period == 1 and "every one" or "one in " .. format.number(self.period)
-  return ("%s samples of %s (%s) in %s, %s lost"):format(format.number(self.samples),
-    text.printable(self.event), rate, format.duration(self.elapsed * 1e9), format.number(self.lost))
+  return ("%s sample%s of %s (%s) in %s, %s lost"):format(format.number(self.samples),
+    self.samples == 1 and "" or "s", text.printable(self.event), rate, format.duration(self.elapsed * 1e9),
+    format.number(self.lost))
 end
 
 --- The text that printing shows, with as many rows as asked for.
@@ -127,8 +129,9 @@ function Memory:top(count, by)
   end
   local lines = { "Memory of " .. text.abridge(self.target), summary(self) }
   lines[#lines + 1] = self.subject ~= "" and ("These are %s."):format(self.subject) or nil
+  lines[#lines + 1] = require("perfbpf.perf.session").failure_of(self)
   lines[#lines + 1] = list[1] and "\n" .. render(list, by, count) or nil
-  return table.concat(lines, "\n") .. notes.render(self.notes)
+  return table.concat(lines, "\n") .. notes.render(self.run_notes) .. notes.render(self.table:caveats(by))
 end
 
 ---@param self perfbpf.Memory
@@ -144,7 +147,7 @@ function Memory:svg(options)
   options = check.options(options, "memory:svg", { title = "string" })
   return require("perfbpf.report.heatmap").render(check_self(self).table:by("region"), {
     title = options.title or ("Memory of " .. self.target), subtitle = summary(self),
-    elapsed = self.table.elapsed, notes = self.notes,
+    elapsed = self.table.elapsed, notes = self.run_notes,
   })
 end
 
@@ -166,6 +169,7 @@ end
 ---@return perfbpf.Memory
 function result.new(fields, rows)
   fields.table, fields.samples, fields.granularity = rows, rows.samples, rows.granularity
+  fields.run_notes = table.move(fields.notes, 1, #fields.notes, 1, {})
   return setmetatable(fields, Memory)
 end
 

@@ -72,6 +72,9 @@ function Tally:enter(pid, time)
       threads = {}, place = NOWHERE, places = {}, version = process.space.version,
     }
     self.totals[process] = totals
+    if not self.namer.processes.thread_names[pid] then
+      self.namer.processes:name_thread(pid)
+    end
   end
   if totals.version ~= process.space.version then
     totals.place, totals.places, totals.version = NOWHERE, {}, process.space.version
@@ -155,7 +158,8 @@ function Tally:add_data(totals, address, count)
   charge(place.of_region, place.binary and find_variable(totals, place, address), self.slice, count)
 end
 
---- As `add_data`, for one address in each of some pages. Most lie in one place, and then only their blocks differ.
+--- As `add_data`, for one address in each of some pages. Most lie in one place, and then only
+--- their blocks differ.
 ---@param totals perfbpf.memory.Totals
 ---@param first integer
 ---@param stride integer
