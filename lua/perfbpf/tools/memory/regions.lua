@@ -15,6 +15,7 @@ local regions = {}
 
 ---@class perfbpf.symbols.Mapping
 ---@field region? perfbpf.memory.Region
+---@field stands_alone? boolean the kernel chose its place, so it is no file's .bss
 
 --- A stretch of addresses that all mean the same.
 ---@class perfbpf.memory.Place
@@ -145,7 +146,9 @@ function regions.allocate(known, process, call)
     start = call.start, size = call.size, offset = 0, inode = 0, name = "//anon", is_code = false,
     is_reserved = call.is_reserved,
   }
-  mapping.region = not call.is_fixed and anonymous(mapping) or nil
+  if not call.is_fixed then
+    mapping.region, mapping.stands_alone = anonymous(mapping), true
+  end
   known:map(process, mapping)
 end
 
@@ -246,7 +249,9 @@ function regions.place_of(known, process, address)
     return { start = address, stop = address + 1, region = regions.UNKNOWN }
   end
   local place = { start = start, stop = stop, region = mapping.region }
-  find_variables(known, process, mapping, address, place)
+  if not mapping.stands_alone then
+    find_variables(known, process, mapping, address, place)
+  end
   return place
 end
 
