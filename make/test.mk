@@ -61,8 +61,11 @@ test-minimal:
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 SANITIZED := $(abspath $(BUILD))/sanitizers
 
+# GCC 12's runtime now and then misreads a library's thread-local block, and its leak check then crashes
+# (google/sanitizers 1322).
 test-sanitizers: $(SANITIZED)/bin/lua5.4
 	@PERFBPF_SANITIZED=1 PERFBPF_LUA=$< UBSAN_OPTIONS=print_stacktrace=1 \
+		ASAN_OPTIONS=intercept_tls_get_addr=0 \
 		$(MAKE) $(AGAIN) test BUILD=$(SANITIZED) CFLAGS="$(SANITIZE)" BUSTED="$< spec/support/busted.lua"
 
 # The stock interpreter, with the sanitizer's runtime loaded into it but not into its children.

@@ -17,7 +17,9 @@ local COMPARE = [[
     local name = named[index]
     local spec, message = events.parse_one(name)
     local scope = spec and spec.variants[1].per_socket and "-a" or ""
-    local log = support.shell(("PERFBPF_MODEL_LOG=1 perf stat %%s -e %%s true"):format(scope, name))
+    -- Under the sanitizers, children do not inherit LD_PRELOAD.
+    local log = support.shell(("LD_PRELOAD=%%s/processors/stand_in.so PERFBPF_MODEL_LOG=1 "
+      .. "perf stat %%s -e %%s true"):format(support.quote(support.BUILD), scope, name))
     for _, variant in ipairs(spec and spec.variants or {}) do
       local attr = variant.attr
       local line = ("asked for %%d 0x%%x 0x%%x\n"):format(attr.type, attr.config, attr.config1)
