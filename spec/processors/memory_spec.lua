@@ -4,12 +4,7 @@ local needs = require "spec.support.needs"
 local processors = require "spec.support.processors"
 local support = require "spec.support"
 
-local check = processors.check
-
-local function needs_perf()
-  needs.program("perf")
-  needs.that(support.shell("uname -m") == "x86_64\n", "perf's tables for x86")
-end
+local check, needs_perf = processors.check, processors.needs_perf
 
 local GLOBALS = [[
   local result = assert(pb.memory { command = touched("pin", FIRST, "globals", 1) })

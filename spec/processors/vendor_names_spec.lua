@@ -41,10 +41,7 @@ end
 for release, folder in pairs(folders) do
   describe("vendor names from the perf of " .. release, function()
     local path = folder and ("PATH=%s:$PATH"):format(support.quote(folder)) or ""
-    needs.in_each_test(function()
-      needs.program("perf")
-      needs.that(support.shell("uname -m") == "x86_64\n", "perf's tables for x86")
-    end)
+    needs.in_each_test(processors.needs_perf)
 
     for _, model in ipairs { "skylake", "sapphire-rapids", "alder-lake", "zen3", "zen4" } do
       it("are encoded as perf encodes them, on " .. model, function()

@@ -64,14 +64,8 @@ local HISTOGRAM_RULES = {
   sum = "number|function",
 }
 
----@param self any
----@return perfbpf.Metrics
-local function check_self(self)
-  if getmetatable(self) ~= Metrics then
-    check.wrong_type(self, "metrics", "a perfbpf.metrics (methods are called with ':')")
-  end
-  return self
-end
+---@type fun(self: any): perfbpf.Metrics
+local check_self = check.instance_of(Metrics, "metrics")
 
 ---@param source any
 ---@return any

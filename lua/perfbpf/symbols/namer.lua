@@ -143,6 +143,16 @@ function Namer:user_location(process, address)
   return location
 end
 
+--- For an address where a thread ran although no code is known there.
+---@param process perfbpf.symbols.Process
+---@param tid integer
+---@param address integer
+---@return perfbpf.symbols.Location
+function Namer:discover_location(process, tid, address)
+  self.processes:discover(process.pid, tid)
+  return self:user_location(process, address) or self:place("user")
+end
+
 --- Names JIT code. That waits for the end, since a JIT may write its map late.
 function Namer:finish()
   for _, map in ipairs(self.processes.perf_maps) do

@@ -162,6 +162,16 @@ function Processes:name_thread(tid)
     or tid == 0 and "swapper" or "[unknown]"
 end
 
+--- A thread's name, from /proc if no record has given it.
+---@param tid integer
+---@return string
+function Processes:name_of(tid)
+  if not self.thread_names[tid] then
+    self:name_thread(tid)
+  end
+  return self.thread_names[tid]
+end
+
 --- Asks /proc for what no record told: what happened on another CPU or thread, or was lost.
 ---@param pid integer
 ---@param tid integer

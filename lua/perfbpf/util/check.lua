@@ -50,6 +50,19 @@ function check.wrong_type(value, what, expected)
   check.raise("%s must be %s, got %s", what, expected, check.describe(value))
 end
 
+--- The check of `self` for the methods of a class that has a `__name`.
+---@param class table
+---@param noun string what messages call it
+---@return fun(value: any): any check gives the value, or raises unless it is of that class
+function check.instance_of(class, noun)
+  return function(value)
+    if getmetatable(value) ~= class then
+      check.wrong_type(value, noun, ("a %s (methods are called with ':')"):format(class.__name))
+    end
+    return value
+  end
+end
+
 ---@generic T
 ---@param value T
 ---@param what string

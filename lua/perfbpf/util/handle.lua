@@ -15,13 +15,7 @@ local handle = {}
 ---@return fun(value: any): any check_open gives the value, or raises unless it is an open handle
 function handle.define(class, noun)
   class.__index, class.__name = class, "perfbpf." .. noun
-
-  local function check_class(value)
-    if getmetatable(value) ~= class then
-      check.wrong_type(value, noun, ("a %s (methods are called with ':')"):format(class.__name))
-    end
-    return value
-  end
+  local check_class = check.instance_of(class, noun)
 
   function class.close(self)
     if not check_class(self).closed then

@@ -70,6 +70,11 @@ function processors.prefix(name)
   return table.concat(words, " ")
 end
 
+function processors.needs_perf()
+  needs.program("perf")
+  needs.that(support.shell("uname -m") == "x86_64\n", "perf's tables for x86")
+end
+
 local PREAMBLE = [[
 local pb, assert = require "perfbpf", require "luassert"
 local support = require "spec.support"

@@ -34,14 +34,8 @@ local HEADINGS = {
   region = "region", symbol = "variable", ["function"] = "function", thread = "thread", level = "level",
 }
 
----@param self any
----@return perfbpf.Memory
-local function check_self(self)
-  if getmetatable(self) ~= Memory then
-    check.wrong_type(self, "memory", "a perfbpf.memory (methods are called with ':')")
-  end
-  return self
-end
+---@type fun(self: any): perfbpf.Memory
+local check_self = check.instance_of(Memory, "memory")
 
 ---@param self perfbpf.Memory
 ---@param by any

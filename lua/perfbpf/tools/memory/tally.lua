@@ -72,9 +72,7 @@ function Tally:enter(pid, time)
       threads = {}, place = NOWHERE, places = {}, version = process.space.version,
     }
     self.totals[process] = totals
-    if not self.namer.processes.thread_names[pid] then
-      self.namer.processes:name_thread(pid)
-    end
+    self.namer.processes:name_of(pid) -- while /proc still has it
   end
   if totals.version ~= process.space.version then
     totals.place, totals.places, totals.version = NOWHERE, {}, process.space.version
@@ -194,8 +192,8 @@ end
 ---@param count integer
 function Tally:add_code(totals, tid, ip, count)
   local namer, process, threads = self.namer, totals.process, totals.threads
-  if not threads[tid] and not namer.processes.thread_names[tid] then
-    namer.processes:name_thread(tid)
+  if not threads[tid] then
+    namer.processes:name_of(tid) -- while /proc still has it
   end
   self.samples, threads[tid] = self.samples + count, (threads[tid] or 0) + count
   if ip < 0 then
@@ -203,10 +201,7 @@ function Tally:add_code(totals, tid, ip, count)
     return
   end
   local location = process.memo[ip] or namer:user_location(process, ip)
-  if not location then
-    namer.processes:discover(process.pid, tid)
-    location = namer:user_location(process, ip) or namer:place("user")
-  end
+    or namer:discover_location(process, tid, ip)
   totals.functions[location] = (totals.functions[location] or 0) + count
 end
 

@@ -76,8 +76,7 @@ function Collector:locate(record)
         if not location and back == 1 then
           return count -- the frame pointer held something else, and the rest is noise
         elseif not location then
-          namer.processes:discover(record.pid, record.tid)
-          location = namer:user_location(process, address)
+          location = namer:discover_location(process, record.tid, address)
         end
       elseif context == CONTEXT_KERNEL then
         location = namer.in_kernel[address] or namer:kernel_location(address)
@@ -93,11 +92,7 @@ end
 ---@param record table a sample
 ---@return perfbpf.symbols.Location
 function Collector:thread_of(record)
-  local names = self.namer.processes.thread_names
-  if not names[record.tid] then
-    self.namer.processes:name_thread(record.tid)
-  end
-  local name = names[record.tid]
+  local name = self.namer.processes:name_of(record.tid)
   self.threads[name] = self.threads[name] or self.namer:place("thread", nil, name)
   return self.threads[name]
 end

@@ -40,14 +40,8 @@ local PRINTED_FUNCTIONS = 20
 local Profile = { __name = "perfbpf.profile" }
 Profile.__index = Profile
 
----@param self any
----@return perfbpf.Profile
-local function check_self(self)
-  if getmetatable(self) ~= Profile then
-    check.wrong_type(self, "profile", "a perfbpf.profile (methods are called with ':')")
-  end
-  return self
-end
+---@type fun(self: any): perfbpf.Profile
+local check_self = check.instance_of(Profile, "profile")
 
 --- Merges the traces that differ only in their addresses.
 ---@param traces perfbpf.tools.Trace[]
