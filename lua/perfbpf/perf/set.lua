@@ -98,7 +98,7 @@ Set.explain_missing_counts = explain_missing_counts
 ---@return string? message
 ---@return integer? errno
 local function merge(self, baselines, ...)
-  local values, counts, taken, is_whole = { ... }, {}, 0, true
+  local values, counts, taken, needs_note = { ... }, {}, 0, false
   if type(values[2]) == "string" then
     return ...
   end
@@ -106,9 +106,9 @@ local function merge(self, baselines, ...)
     local gauge = self.gauges[spec]
     taken = gauge and taken or taken + 1
     counts[index] = gauge and gauge:read() - (baselines[spec] or 0) or values[taken]
-    is_whole = is_whole and counts[index] ~= nil
+    needs_note = needs_note or not (counts[index] or self.is_explained[spec])
   end
-  if not is_whole then
+  if needs_note then
     explain_missing_counts(self)
   end
   return counts
@@ -166,15 +166,15 @@ function Set:details()
   if not sums then
     return nil, message, code
   end
-  local details, taken, counts, is_whole = {}, 0, require "perfbpf.perf.counts", true
+  local details, taken, counts, needs_note = {}, 0, require "perfbpf.perf.counts", false
   for index, spec in ipairs(self.specs) do
     local gauge = self.gauges[spec]
     taken = gauge and taken or taken + 1
     local sum = gauge and counts.plain(gauge:read() - (self.baselines[spec] or 0)) or sums[taken]
     details[index] = counts.detail(spec, sum, self.parts[spec], self.scaled[spec])
-    is_whole = is_whole and sum.count ~= nil
+    needs_note = needs_note or not (sum.count or self.is_explained[spec])
   end
-  if not is_whole then
+  if needs_note then
     explain_missing_counts(self)
   end
   return (counts.listing(details, self.descriptors))

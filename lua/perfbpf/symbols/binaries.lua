@@ -164,17 +164,16 @@ function binaries.function_at(binary, address)
   return nil
 end
 
---- The global or static variable at an address of a file, demangled.
+--- The global or static variable at an address of a file.
 ---@param binary perfbpf.symbols.Binary
 ---@param address integer
----@return string? name
+---@return string? name as linked
 ---@return integer? start
 function binaries.variable_at(binary, address)
   if not binary.tables then
     read_symbols(binary)
   end
-  local name, start = elf.variable_in(binary.tables, address)
-  return name and demangle.full(name), start
+  return elf.variable_in(binary.tables, address)
 end
 
 return binaries

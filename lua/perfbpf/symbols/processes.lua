@@ -83,13 +83,13 @@ local function normal_path(path)
   return (path:gsub(" %(deleted%)$", ""))
 end
 
---- Whether it is code that is already known to lie there.
+--- Whether that code is already known to lie there.
 ---@param process perfbpf.symbols.Process
 ---@param new perfbpf.symbols.Mapping
 ---@return boolean
 local function is_known_code(process, new)
   local old, _, stop = process.space:at(new.start)
-  return old ~= nil and old.is_code and new.is_code and new.start + new.size <= stop
+  return old ~= nil and old.is_code and new.start + new.size <= stop
     and old.path == new.path and old.inode == new.inode
     and (new.path == "[jit]" or old.start - old.offset == new.start - new.offset)
 end
@@ -99,7 +99,7 @@ end
 ---@param always_hold boolean?
 function Processes:map(process, mapping, always_hold)
   mapping.path = normal_path(mapping.name)
-  if not (mapping.is_code or self.on_mapping) or is_known_code(process, mapping) then
+  if not (mapping.is_code or self.on_mapping) or mapping.is_code and is_known_code(process, mapping) then
     return
   elseif self.on_mapping then
     self.on_mapping(process, mapping)

@@ -77,17 +77,18 @@ local function try(chosen)
   return (select(2, require("perfbpf.perf.opener").open({ chosen.spec }, settings, guard, {})))
 end
 
+---@param ibs perfbpf.event.Pmu
 ---@param asked perfbpf.memory.Asked
 ---@return perfbpf.memory.Choice?
 ---@return string? why_not
-local function on_amd(asked)
+local function on_amd(ibs, asked)
   if linux.is_older_than("6.1") then
     return nil, IBS_TOO_OLD
   end
   local chosen
   if asked.levels then
     chosen = prepare(assert(event.parse_one("ibs_op//")), "loads and stores", true, asked)
-  elseif sysfs.listing(machine.processor().pmus.ibs_op, "format").l3missonly then
+  elseif sysfs.listing(ibs, "format").l3missonly then
     local spec = assert(event.parse_one("ibs_op/l3missonly=1/"))
     chosen = prepare(spec, "accesses that missed the last-level cache", false, asked)
   else
@@ -195,7 +196,7 @@ local function precise_event(asked)
     return nil, "Arm's counters record no data addresses. Its SPE does, where there is one, but "
       .. "through the AUX area, which perfbpf does not read (perf mem does)"
   elseif processor.ibs then
-    return on_amd(asked)
+    return on_amd(processor.ibs, asked)
   end
   return on_intel(processor.cores, asked)
 end

@@ -118,22 +118,22 @@ end
 
 ---@param run perfbpf.memory.Run
 local function add_notes(run)
-  local opened, samples = run.sampler, run.tally.samples
+  local opened, unknown = run.sampler, count_unknown(run)
+  local unfollowed = opened.changes and opened.changes.dropped() or 0
   session.adopt_notes(run.notes, opened.set, opened.reader)
-  local function add(sentence, count, ...)
-    notes.add(run.notes, sentence:format(format.number(count), ...))
+  local function add(sentence, count)
+    notes.add(run.notes, sentence:format(format.number(count)))
   end
   -- IBS samples every kind of instruction.
   if run.collector.unaddressed > 0 and not run.chosen.is_ibs then
     add("%s samples had no data address, and are left out", run.collector.unaddressed)
   end
-  if count_unknown(run) > samples * NOTABLE_SHARE then
+  if unknown > run.tally.samples * NOTABLE_SHARE then
     add("%s samples are in no known mapping: it was not mapped, or another thread or CPU than the "
-      .. "target's mapped it, or mremap moved it unseen", count_unknown(run))
+      .. "target's mapped it, or mremap moved it unseen", unknown)
   end
-  if opened.changes and opened.changes.dropped() > 0 then
-    add("%s calls to mmap or mremap came too fast to be followed, so some regions may be wrong",
-      opened.changes.dropped())
+  if unfollowed > 0 then
+    add("%s calls to mmap or mremap came too fast to be followed, so some regions may be wrong", unfollowed)
   end
 end
 

@@ -76,11 +76,12 @@ end
 ---@param process perfbpf.symbols.Process
 ---@param mapping perfbpf.symbols.Mapping
 function regions.assign(process, mapping)
-  local old = process.space:at(mapping.start)
-  local former = old and old.region or regions.UNKNOWN
   if mapping.region then
     return
-  elseif not is_anonymous(mapping) then
+  end
+  local old = process.space:at(mapping.start)
+  local former = old and old.region or regions.UNKNOWN
+  if not is_anonymous(mapping) then
     local is_same_file = old and old.inode == mapping.inode and old.name == mapping.name
     mapping.region = is_same_file and former or of_file(mapping)
     -- The kernel calls the heap anonymous until it has grown once.

@@ -75,6 +75,30 @@ local function render(list, by, count)
   return format.table(lines, by == "level" and "rrrl" or "rrll") .. more
 end
 
+---@param self perfbpf.Memory
+---@param by perfbpf.MemoryBy
+---@return string? reason
+local function why_no_rows(self, by)
+  if by == "level" and not self.table.has_levels then
+    return ("the samples of '%s' do not say where their data was found; %s"):format(self.event,
+      self.precise and "give pb.memory the option levels = true, and no event"
+      or "that takes a precise event, on Intel or AMD")
+  end
+  return nil
+end
+
+---@param self perfbpf.Memory
+---@param by perfbpf.MemoryBy
+---@return perfbpf.MemoryRow[] rows
+---@return string[] caveats which are now among the notes
+local function make_rows(self, by)
+  local list, caveats = self.table:by(by)
+  for _, sentence in ipairs(caveats) do
+    notes.add(self.notes, sentence)
+  end
+  return list, caveats
+end
+
 --- The samples by region (a mapping), by global variable, by the function that took them, by thread,
 --- by the level where the data was found, or by blocks of a size. Levels are refused where the event
 --- does not tell them.
@@ -84,15 +108,11 @@ end
 ---@return integer? errno
 function Memory:rows(by)
   by = check_by(check_self(self), by)
-  if by == "level" and not self.table.has_levels then
-    return nil, ("the samples of '%s' do not say where their data was found; %s"):format(self.event,
-      self.precise and "give pb.memory the option levels = true, and no event"
-      or "that takes a precise event, on Intel or AMD"), errno.ENODATA
+  local reason = why_no_rows(self, by)
+  if reason then
+    return nil, reason, errno.ENODATA
   end
-  local list = self.table:by(by)
-  for _, sentence in ipairs(self.table:caveats(by)) do
-    notes.add(self.notes, sentence)
-  end
+  local list = make_rows(self, by)
   for _, row in ipairs(list) do
     printable(row)
   end
@@ -117,15 +137,16 @@ end
 function Memory:top(count, by)
   by = check_by(check_self(self), by)
   count = count == nil and PRINTED_ROWS or check.integer(count, "memory:top: count", 0)
-  local list, message, code = self:rows(by)
-  if not list then
-    return nil, message, code
+  local reason = why_no_rows(self, by)
+  if reason then
+    return nil, reason, errno.ENODATA
   end
+  local list, caveats = make_rows(self, by)
   local lines = { "Memory of " .. text.abridge(self.target), summary(self) }
   lines[#lines + 1] = self.subject ~= "" and ("These are %s."):format(self.subject) or nil
   lines[#lines + 1] = require("perfbpf.perf.session").failure_of(self)
   lines[#lines + 1] = list[1] and "\n" .. render(list, by, count) or nil
-  return table.concat(lines, "\n") .. notes.render(self.run_notes) .. notes.render(self.table:caveats(by))
+  return table.concat(lines, "\n") .. notes.render(self.run_notes) .. notes.render(caveats)
 end
 
 ---@param self perfbpf.Memory

@@ -92,7 +92,7 @@ OF_PROCESS["function"] = function(whole, totals)
     add(location.frame, samples)
   end
   for address, samples in pairs(totals.kernel_ips) do
-    add(whole.namer:kernel_location(address).frame, samples)
+    add((whole.namer.in_kernel[address] or whole.namer:kernel_location(address)).frame, samples)
   end
   return list
 end
@@ -172,9 +172,36 @@ local function is_larger(a, b)
   return #a.name < #b.name or #a.name == #b.name and a.name < b.name
 end
 
+---@private
+---@return string[]
+function Rows:on_nameless_functions()
+  local samples_at = {}
+  for _, totals in pairs(self.totals) do
+    for location, samples in pairs(totals.functions) do
+      samples_at[location] = (samples_at[location] or 0) + samples
+    end
+  end
+  return nameless.functions(samples_at, self.samples, self.namer)
+end
+
+---@private
+---@return string[]
+function Rows:on_nameless_variables()
+  local samples_in = {}
+  for _, totals in pairs(self.totals) do
+    for _, sums in pairs(totals.regions) do
+      if sums.binary then
+        samples_in[sums.binary] = (samples_in[sums.binary] or 0) + sums.unnamed.samples
+      end
+    end
+  end
+  return nameless.variables(samples_in, self.samples)
+end
+
 --- Fresh rows, the largest first.
 ---@param by string|integer
----@return perfbpf.MemoryRow[]
+---@return perfbpf.MemoryRow[] rows
+---@return string[] caveats why some of them have no name
 function Rows:by(by)
   local list = by == "level" and self:of_levels() or by == "thread" and self:of_threads()
     or self:of_processes(by)
@@ -182,31 +209,8 @@ function Rows:by(by)
     row.share = row.samples / self.samples
   end
   table.sort(list, is_larger)
-  return list
-end
-
---- Why some of those rows have no name. For functions, `by` must have been called first.
----@param by string|integer
----@return string[] sentences
-function Rows:caveats(by)
-  local samples_of = {}
-  local function add(place, samples)
-    samples_of[place] = (samples_of[place] or 0) + samples
-  end
-  for _, totals in pairs(self.totals) do
-    for location, samples in pairs(by == "function" and totals.functions or {}) do
-      add(location, samples)
-    end
-    for _, sums in pairs(by == "symbol" and totals.regions or {}) do
-      if sums.binary then
-        add(sums.binary, sums.unnamed.samples)
-      end
-    end
-  end
-  if by == "function" then
-    return nameless.functions(samples_of, self.samples, self.namer)
-  end
-  return nameless.variables(samples_of, self.samples)
+  return list, by == "function" and self:on_nameless_functions()
+    or by == "symbol" and self:on_nameless_variables() or {}
 end
 
 return rows

@@ -1,6 +1,7 @@
 -- Adds samples up by region, variable, block, function, thread and level. They must come in order
 -- of time with the changes to their process's mappings.
 local binaries = require "perfbpf.symbols.binaries"
+local demangle = require "perfbpf.symbols.demangle"
 local levels = require "perfbpf.tools.memory.levels"
 local regions = require "perfbpf.tools.memory.regions"
 local timeline = require "perfbpf.tools.memory.timeline"
@@ -110,7 +111,7 @@ local function find_variable(totals, place, address)
   end
   local key = binary.path .. "\0" .. start
   totals.variables[key] = totals.variables[key]
-    or { name = name, module = binary.path, address = start + place.bias, samples = 0 }
+    or { name = demangle.full(name), module = binary.path, address = start + place.bias, samples = 0 }
   return totals.variables[key]
 end
 
