@@ -27,6 +27,54 @@ describe("a function in the kernel", function()
     assert.same({ -11, 98 }, { map:get(1), map:get(2), map:get(3) })
   end)
 
+  for type, order in pairs { queue = { 1, 2, 3 }, stack = { 3, 2, 1 } } do
+    it("pushes to, peeks at and pops a " .. type, function()
+      local map <close> = assert(pb.map { type = type, value = "s64", max_entries = 3 })
+      local push <close> = harness.in_kernel(function(value) return map:push(value) end)
+      local peek <close> = harness.in_kernel(function() return map:peek() end)
+      local pop <close> = harness.in_kernel(function() return map:pop() end)
+      assert.same({ true, true, true, false }, { push(1), push(2), push(3), push(4) })
+      assert.same({ errors = 0, dropped = 1 }, push.loaded.stats())
+      assert.same({ order[1], order[1], order[2] }, { peek(), pop(), map:pop() })
+      assert.equal(order[3], pop())
+      assert.same({}, { peek(), pop() })
+    end)
+  end
+
+  it("pushes structs over a full queue's oldest, when asked to", function()
+    local map <close> = assert(pb.map {
+      type = "queue", value = { { "small", "u8" }, { "large", "s64" } }, max_entries = 2,
+    })
+    local push <close> = harness.load(function()
+      map:push({ small = k.arg(1), large = -k.arg(1) }, "exist")
+    end)
+    local pop <close> = harness.in_kernel(function()
+      local oldest = map:pop()
+      return oldest and oldest.small * 1000 + oldest.large
+    end)
+    for value = 1, 3 do
+      push(value)
+    end
+    assert.equal(1998, pop())
+    assert.same({ small = 3, large = -3 }, map:pop())
+  end)
+
+  it("sets and deletes a trie's prefixes, and gets the longest", function()
+    local map <close> = assert(pb.map {
+      type = "lpm_trie", key = { { "prefixlen", "u32" }, { "address", "u8[4]" } }, value = "u32",
+    })
+    local function key(bits, first, second)
+      return { prefixlen = bits, address = { first, second, 0, 0 } }
+    end
+    local set <close> = harness.in_kernel(function(bits, a, b) return map:set(key(bits, a, b), bits) end)
+    local get <close> = harness.in_kernel(function(a, b) return map:get(key(32, a, b)) end)
+    local delete <close> = harness.in_kernel(function(bits, a, b) return map:delete(key(bits, a, b)) end)
+    assert(set(8, 10, 0) and set(16, 10, 7))
+    assert.same({ 16, 8, nil }, { get(10, 7), get(10, 9), get(11, 7) })
+    assert.equal(16, map:get(key(32, 10, 7)))
+    assert.same({ true, false, 8 }, { delete(16, 10, 7), delete(16, 10, 7), get(10, 7) })
+  end)
+
   it("changes a struct in place, under a padded key", function()
     local map <close> = assert(pb.map {
       type = "hash", key = { { "small", "u8" }, { "large", "u64" }, { "comm", "char[16]" } },

@@ -73,6 +73,16 @@ function needs.cpus(count)
   needs.that(tonumber((support.shell("nproc"))) >= count, count .. " CPUs")
 end
 
+--- Makes a control group of version 2, and gives its directory, which the test is to remove.
+function needs.new_cgroup(name)
+  local mounts <close> = assert(io.open("/proc/self/mounts"))
+  local mount = mounts:read("a"):match("%S+ (%S+) cgroup2 rw")
+  needs.that(mount, "cgroup v2")
+  local output, status = support.shell(("mktemp -d %s/%s-XXXXXX"):format(mount, name))
+  needs.that(status == 0, "a new cgroup")
+  return output:match("[^\n]+")
+end
+
 local found_programs = {}
 
 function needs.program(name)

@@ -318,6 +318,13 @@ static void versions(long count)
     fclose(old(buffer, sizeof buffer, "r"));
 }
 
+// Takes `id` as its real user, and the next three numbers as its real group and effective ids.
+static void become(long id)
+{
+    if (setresgid(id + 1, id + 3, 0) != 0 || setresuid(id, id + 2, 0) != 0)
+        exit(1);
+}
+
 static const struct {
     const char *name;
     void (*run)(long);
@@ -329,7 +336,7 @@ static const struct {
     {"return", returns},    {"tail", ping},         {"spin", spin},
     {"named", named},       {"strlen", lengths},    {"versions", versions},
     {"usdt", usdt},         {"deeper", deeper},     {"idle", idle},
-    {"migrate", migrate},   {"faults", faults},
+    {"migrate", migrate},   {"faults", faults},     {"become", become},
 };
 
 int main(int argc, char **argv)
