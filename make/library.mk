@@ -28,7 +28,7 @@ DIALECT := -std=gnu11 -D_GNU_SOURCE -Wall -Wextra
 OWN_CFLAGS := $(DIALECT) $(FEATURES) -fPIC -fvisibility=hidden -Isrc $(LUA_CFLAGS)
 COMPILE := $(CC) $(OWN_CFLAGS) $(CPPFLAGS) $(CFLAGS)
 
-SOURCES := $(filter-out src/embed/%,$(wildcard src/*.c src/*/*.c))
+SOURCES := $(filter-out src/embed/open.c,$(wildcard src/*.c src/*/*.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/src/lua_layer.o
 LUA_SOURCES := $(sort $(shell find -H lua -name '*.lua' ! -path 'lua/perfbpf/meta/*'))
 MODULE := $(BUILD)/perfbpf/core.so

@@ -18,7 +18,9 @@ void pb_open_event(lua_State *L);
 void pb_open_bpf(lua_State *L);
 void pb_open_ring(lua_State *L);
 void pb_open_sym(lua_State *L);
-void pb_open_report(lua_State *L);
+void pb_open_gzip(lua_State *L);
+void pb_open_replace(lua_State *L);
+void pb_open_lua_watch(lua_State *L);
 void pb_open_precompiled(lua_State *L);
 
 #endif

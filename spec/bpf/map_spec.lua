@@ -1,4 +1,4 @@
-local cpus = require "perfbpf.util.cpus"
+local cpus = require "perfbpf.system.cpus"
 local errno = require "perfbpf.util.errno"
 local needs = require "spec.support.needs"
 local pb = require "perfbpf"

@@ -1,6 +1,6 @@
 -- What the specs of event names share: other machines, and attrs as text.
 local event = require "perfbpf.event"
-local file = require "perfbpf.util.file"
+local file = require "perfbpf.system.file"
 local support = require "spec.support"
 
 local events = {}

@@ -1,6 +1,6 @@
 local core = require "perfbpf.native"
 local events = require "spec.event.support"
-local file = require "perfbpf.util.file"
+local file = require "perfbpf.system.file"
 local needs = require "spec.support.needs"
 local support = require "spec.support"
 

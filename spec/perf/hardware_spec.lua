@@ -1,7 +1,7 @@
 local core = require "perfbpf.native"
 local counted = require "spec.support.counted"
 local errno = require "perfbpf.util.errno"
-local file = require "perfbpf.util.file"
+local file = require "perfbpf.system.file"
 local needs = require "spec.support.needs"
 local pb = require "perfbpf"
 local support = require "spec.support"

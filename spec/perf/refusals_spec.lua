@@ -2,7 +2,7 @@ local Set = require "perfbpf.perf.set"
 local core = require "perfbpf.native"
 local counted = require "spec.support.counted"
 local errno = require "perfbpf.util.errno"
-local file = require "perfbpf.util.file"
+local file = require "perfbpf.system.file"
 local needs = require "spec.support.needs"
 local pb = require "perfbpf"
 local support = require "spec.support"
@@ -106,7 +106,7 @@ describe("a fallback", function()
 
   it("leaves nothing open when preparing a descriptor fails or raises", function()
     local specs = assert(require("perfbpf.event").parse("cs,dummy"))
-    local target, seen = require("perfbpf.perf.target").resolve { cpu = "all" }, nil
+    local target, seen = require("perfbpf.system.target").resolve { cpu = "all" }, nil
     for _, fail in ipairs { error, function() return nil, "no", errno.EIO end } do
       pcall(Set.open_specs, specs, target, { prepare = function(descriptor)
         seen = descriptor

@@ -1,5 +1,5 @@
 local counted = require "spec.support.counted"
-local file = require "perfbpf.util.file"
+local file = require "perfbpf.system.file"
 local needs = require "spec.support.needs"
 local pb = require "perfbpf"
 local support = require "spec.support"

@@ -4,11 +4,11 @@ local core = require "perfbpf.native"
 local counted = require "spec.support.counted"
 local errno = require "perfbpf.util.errno"
 local event = require "perfbpf.event"
-local file = require "perfbpf.util.file"
+local file = require "perfbpf.system.file"
 local needs = require "spec.support.needs"
 local pb = require "perfbpf"
 local support = require "spec.support"
-local targets = require "perfbpf.perf.target"
+local targets = require "perfbpf.system.target"
 
 local CALLS = counted.CALLS
 
@@ -131,7 +131,7 @@ describe("events of several PMUs", function()
 
     it("go in a map one box at a time, on its own CPU", function()
       local output = with_boxes [[
-        local counters = require "perfbpf.perf.map_counters"
+        local counters = require "perfbpf.bpf.map_counters"
         print(counters.open("uncore_box/ticks/"))
         print(counters.open_on_cpu("uncore_box_1/ticks/", second))
         local _, slots = assert(counters.open("uncore_box_1/ticks/"))
@@ -143,7 +143,7 @@ describe("events of several PMUs", function()
 end)
 
 describe("counters for a map", function()
-  local counters = require "perfbpf.perf.map_counters"
+  local counters = require "perfbpf.bpf.map_counters"
   needs.in_each_test(needs.root)
 
   it("are one for each online CPU, or one thread's in every slot", function()

@@ -11,15 +11,15 @@ describe("the Lua layer's bytecode", function()
   end
 
   it("stands in for the files, under their names", function()
-    assert.equal("@COPY/perfbpf/io/timer.lua\t:preload:\n", run_copy("true", [[
+    assert.equal("@COPY/perfbpf/records/timer.lua\t:preload:\n", run_copy("true", [[
       local _ = require("perfbpf").STOP
-      local module, origin = require "perfbpf.io.timer"
+      local module, origin = require "perfbpf.records.timer"
       print(debug.getinfo(module.timer).source, origin)]]))
   end)
 
   it("gives way to a file that was edited, even to the same size", function()
     assert.equal("timer: EVERY 1 s, called 0 times\n", run_copy(
-      "sed -i 's/timer: every/timer: EVERY/' perfbpf/io/timer.lua",
+      "sed -i 's/timer: every/timer: EVERY/' perfbpf/records/timer.lua",
       [[print(require("perfbpf").timer(1, print))]]))
   end)
 end)

@@ -2,7 +2,7 @@ local core = require "perfbpf.native"
 local demangle = require "perfbpf.symbols.demangle"
 local elf = require "perfbpf.symbols.elf"
 local errno = require "perfbpf.util.errno"
-local file = require "perfbpf.util.file"
+local file = require "perfbpf.system.file"
 local needs = require "spec.support.needs"
 local support = require "spec.support"
 

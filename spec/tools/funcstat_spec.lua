@@ -68,7 +68,7 @@ describe("pb.funcstat", function()
   describe("when the kernel does not report a thread's arrival", function()
     -- Runs the switch hook as if sched_switch had never named the arriving task.
     local function measure_blind(drop_optional)
-      local kernel_side = require "perfbpf.tools.funcstat_kernel"
+      local kernel_side = require "perfbpf.tools.funcstat.kernel_side"
       local hooks = kernel_side.hooks
       finally(function() kernel_side.hooks = hooks end)
       function kernel_side.hooks(maps)

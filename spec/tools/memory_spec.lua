@@ -1,7 +1,7 @@
 -- pb.memory on page faults, whose number and places are known exactly.
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
-local file = require "perfbpf.util.file"
+local file = require "perfbpf.system.file"
 local needs = require "spec.support.needs"
 local pb = require "perfbpf"
 local support = require "spec.support"

@@ -1,5 +1,5 @@
 local core = require "perfbpf.native"
-local file = require "perfbpf.util.file"
+local file = require "perfbpf.system.file"
 local needs = require "spec.support.needs"
 local pb = require "perfbpf"
 local profiles = require "spec.support.profiles"

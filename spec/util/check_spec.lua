@@ -1,6 +1,6 @@
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
-local cpus = require "perfbpf.util.cpus"
+local cpus = require "perfbpf.system.cpus"
 local suggest = require "perfbpf.util.suggest"
 local support = require "spec.support"
 

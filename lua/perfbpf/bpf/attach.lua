@@ -6,7 +6,7 @@ local handle = require "perfbpf.util.handle"
 local notes = require "perfbpf.util.notes"
 local precision = require "perfbpf.perf.precision"
 local rules = require "perfbpf.bpf.attach_rules"
-local targets = require "perfbpf.perf.target"
+local targets = require "perfbpf.system.target"
 
 local attach = {}
 
@@ -24,7 +24,7 @@ attach.OPTIONS = {
 }
 
 ---@class perfbpf.bpf.AttachJob
----@field target perfbpf.perf.Target
+---@field target perfbpf.system.Target
 ---@field options table
 ---@field notes string[]
 ---@field guard perfbpf.Guard
@@ -76,7 +76,7 @@ local function prepare_variant(job, spec, variant, program)
       return rules.refuse(program, spec, ("the term 'cpu' cannot confine a program on a %s; put cpu in "
         .. "the target"):format(spec.kind))
     end
-    return require("perfbpf.bpf.attach_tracing").attach(job, spec, variant, program)
+    return require("perfbpf.bpf.attach_traced").attach(job, spec, variant, program)
   end
   add_sampling_defaults(spec, variant.attr, program, job.options)
   reason = rules.never_fires(variant.attr)
@@ -119,7 +119,7 @@ end
 --- Opens the events, attaches and enables. With `options.filtered` the programs apply the target by
 --- themselves.
 ---@param specs perfbpf.event.Spec|perfbpf.event.Spec[]
----@param target perfbpf.perf.Target
+---@param target perfbpf.system.Target
 ---@param options table
 ---@param program_for fun(variant: table, spec: table): perfbpf.Program?, string?, integer?, string?
 ---@return perfbpf.Link?, string?, integer?, string? log
@@ -172,7 +172,7 @@ end
 --- Attaches to events that are already parsed.
 ---@param program perfbpf.Program
 ---@param specs perfbpf.event.Spec[]
----@param target perfbpf.perf.Target
+---@param target perfbpf.system.Target
 ---@param options table
 ---@return perfbpf.Link?, string?, integer?, string? log
 function attach.specs(program, specs, target, options)

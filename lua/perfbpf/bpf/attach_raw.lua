@@ -2,7 +2,7 @@
 local Link = require "perfbpf.bpf.link"
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
-local cpus = require "perfbpf.util.cpus"
+local cpus = require "perfbpf.system.cpus"
 local errno = require "perfbpf.util.errno"
 local events = require "perfbpf.event"
 local handle = require "perfbpf.util.handle"

@@ -1,7 +1,7 @@
 -- Which attachments cannot work. The kernel accepts some, and gives a bare EINVAL for the rest.
 local errno = require "perfbpf.util.errno"
 local refusal = require "perfbpf.bpf.refusal"
-local ring_size = require "perfbpf.io.ring_size"
+local ring_size = require "perfbpf.records.ring_size"
 
 local attach_rules = {}
 
@@ -49,7 +49,7 @@ end
 ---@return boolean
 function attach_rules.has_records(program, spec)
   return not attach_rules.is_tracing(spec)
-    and (program.passes_samples ~= false or require("perfbpf.io.traits").has_side_band(spec.attr))
+    and (program.passes_samples ~= false or require("perfbpf.event.traits").has_side_band(spec.attr))
 end
 
 --- Few programs let samples through, so the rings of the rest stay small unless asked for.

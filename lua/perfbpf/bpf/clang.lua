@@ -2,8 +2,8 @@
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
-local file = require "perfbpf.util.file"
-local spawn = require("perfbpf.perf.child").spawn
+local file = require "perfbpf.system.file"
+local spawn = require("perfbpf.system.child").spawn
 
 local clang = {}
 

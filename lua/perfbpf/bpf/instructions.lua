@@ -2,7 +2,7 @@
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
-local map_source = require "perfbpf.bpf.map_source"
+local map_source = require "perfbpf.bpf.map_origin"
 local refusal = require "perfbpf.bpf.refusal"
 
 local instructions = {}

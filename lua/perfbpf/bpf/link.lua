@@ -2,8 +2,8 @@
 local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
 local notes = require "perfbpf.util.notes"
-local owner = require "perfbpf.bpf.owner"
-local printable = require "perfbpf.util.printable"
+local owner = require "perfbpf.util.owner"
+local printable = require "perfbpf.util.pretty"
 
 --- An attachment. It stays until it, its program or its object is closed, even if dropped.
 ---@class perfbpf.Link: perfbpf.Handle
@@ -132,7 +132,7 @@ local function review_events(link)
   end
   require("perfbpf.perf.set").explain_missing_counts(set)
   adopt_notes(link)
-  local accounts = require "perfbpf.io.accounts"
+  local accounts = require "perfbpf.records.accounts"
   local count = accounts.throttles(set.rings.list, not link.has_records)
   if count > 0 then
     notes.add(link.notes, accounts.note_on_throttling(set.rings.name))

@@ -4,8 +4,8 @@ local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
-local owner = require "perfbpf.bpf.owner"
-local printable = require "perfbpf.util.printable"
+local owner = require "perfbpf.util.owner"
+local printable = require "perfbpf.util.pretty"
 local refusal = require "perfbpf.bpf.refusal"
 local types = require "perfbpf.types"
 
@@ -90,7 +90,7 @@ function Map.wrap(parts)
     key_type = type_of(parts, info, "key"), value_type = type_of(parts, info, "value"),
     data_type = parts.data_type, btf = parts.btf or parts.kernel_btf,
     per_cpu = info.per_cpu, foreign = parts.foreign, untyped = parts.untyped,
-    cpus = info.per_cpu and require("perfbpf.util.cpus").possible() or {},
+    cpus = info.per_cpu and require("perfbpf.system.cpus").possible() or {},
     slots = {}, owned = {}, notes = {},
   }, Map)
   self.key_layout, self.value_layout = core.layout(self.key_type), core.layout(self.value_type)
@@ -106,7 +106,7 @@ end
 ---@return string? message
 ---@return integer? errno
 function Map.open(options)
-  local parts, message, code = require("perfbpf.bpf.map_source").open(options)
+  local parts, message, code = require("perfbpf.bpf.map_origin").open(options)
   if not parts then
     return nil, message, code
   end
@@ -392,7 +392,7 @@ end
 ---@return string? message
 ---@return integer? errno
 function Map:reader(options)
-  return require("perfbpf.io.map_reader").open(check_open(self), options)
+  return require("perfbpf.bpf.map_reader").open(check_open(self), options)
 end
 
 ---@package

@@ -63,7 +63,7 @@ end
 ---@param options any
 ---@return perfbpf.Set?, string?, integer?
 function map_slots.open(map, event, target, options)
-  return store(map, require("perfbpf.perf.map_counters").open(event, target, options))
+  return store(map, require("perfbpf.bpf.map_counters").open(event, target, options))
 end
 
 ---@param map perfbpf.Map
@@ -75,7 +75,7 @@ function map_slots.set(map, cpu, value)
   local event, attr, event_cpu, pid = require("perfbpf.perf.raw_event").unwrap(value)
   if not event or not attr then
     local set, message, code = store(map,
-      require("perfbpf.perf.map_counters").open_on_cpu(value, cpu))
+      require("perfbpf.bpf.map_counters").open_on_cpu(value, cpu))
     return set and true, message, code
   end
   local stored, message, code = map_slots.put(map, cpu, event)

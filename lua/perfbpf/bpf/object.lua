@@ -72,7 +72,7 @@ local function read_origin(options)
       return nil, ("cannot load %s: it is not a regular file"):format(options.path), errno.EINVAL
     end
     origin[is_source and "source" or "bytes"], message, code =
-      require("perfbpf.util.file").read(options.path)
+      require("perfbpf.system.file").read(options.path)
   end
   if origin.source then
     local clang = require "perfbpf.bpf.clang"
@@ -128,7 +128,7 @@ local function configure(native, declared, options)
     local count = check.options(given, "pb.load: maps." .. name,
       { max_entries = check.range(1, map.is_ring and 1 << 31 or 0xffffffff) }).max_entries
     if count then
-      count = map.is_ring and require("perfbpf.bpf.map_source").ring_size(count) or count
+      count = map.is_ring and require("perfbpf.bpf.map_origin").ring_size(count) or count
       assert(native:set_max_entries(map.position, count))
     end
   end

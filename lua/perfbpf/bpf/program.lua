@@ -2,8 +2,8 @@
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local handle = require "perfbpf.util.handle"
-local owner = require "perfbpf.bpf.owner"
-local printable = require "perfbpf.util.printable"
+local owner = require "perfbpf.util.owner"
+local printable = require "perfbpf.util.pretty"
 local refusal = require "perfbpf.bpf.refusal"
 
 --- What the kernel says of a program.

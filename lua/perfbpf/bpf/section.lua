@@ -49,7 +49,7 @@ end
 --- A SEC("usdt") program finds its arguments through maps that only libbpf fills in.
 ---@param program perfbpf.Program
 ---@param spec perfbpf.event.Spec
----@param target perfbpf.perf.Target
+---@param target perfbpf.system.Target
 ---@param options table
 ---@return perfbpf.Link?, string?, integer?, string? log
 function section.attach_usdt(program, spec, target, options)
@@ -58,7 +58,7 @@ function section.attach_usdt(program, spec, target, options)
     return rules.refuse(program, spec, "it is a usdt program, but the event is a " .. spec.kind)
   end
   local job = { target = target, options = options, notes = {} }
-  local pid, message, code = require("perfbpf.bpf.attach_tracing").task_of(job, program, spec)
+  local pid, message, code = require("perfbpf.bpf.attach_traced").task_of(job, program, spec)
   if not pid then
     return nil, message, code
   end

@@ -36,7 +36,7 @@ local function render(rows, footer)
     lines[#lines + 1] = { row.name, row.kind, row.description }
   end
   table.move(footer, 1, #footer, #lines + 1, lines)
-  local text = lines[2] and require("perfbpf.report.format").table(lines) or "no event matches"
+  local text = lines[2] and require("perfbpf.util.format").table(lines) or "no event matches"
   return text .. notes.render(rows.notes)
 end
 

@@ -180,7 +180,7 @@ end
 ---@param pid integer?
 ---@return perfbpf.event.Found?, string?, integer?
 local function resolve_probe(member, pid)
-  local spec, message, code = require("perfbpf.event.probe").parse(member.head, pid)
+  local spec, message, code = require("perfbpf.event.sites").parse(member.head, pid)
   if not spec then
     return nil, message, code
   end

@@ -1,7 +1,7 @@
 -- The PMUs that the kernel describes in sysfs, or in the tree that SYSFS_PATH names.
 local core = require "perfbpf.native"
-local cpus = require "perfbpf.util.cpus"
-local file = require "perfbpf.util.file"
+local cpus = require "perfbpf.system.cpus"
+local file = require "perfbpf.system.file"
 local specs = require "perfbpf.event.spec"
 
 local sysfs = {}
@@ -147,7 +147,7 @@ end
 ---@param pmu perfbpf.event.Pmu
 ---@return boolean
 function sysfs.takes_generic_events(pmu)
-  return pmu.name:find("^cpu_") ~= nil or not require("perfbpf.util.linux").is_older_than("6.6")
+  return pmu.name:find("^cpu_") ~= nil or not require("perfbpf.system.linux").is_older_than("6.6")
 end
 
 ---@param pmu perfbpf.event.Pmu

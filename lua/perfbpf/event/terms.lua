@@ -113,7 +113,7 @@ end
 --- Each such term adds a CPU, a range of them, or those of a PMU.
 ---@type perfbpf.event.TermEffect
 local function add_cpus(spec, term)
-  local cpus, written = require "perfbpf.util.cpus", term.value or ""
+  local cpus, written = require "perfbpf.system.cpus", term.value or ""
   local pmu = require("perfbpf.event.processor").of().pmus[written]
   local first, last = written:match("^(%d%d?%d?%d?)%-(%d%d?%d?%d?)$")
   local is_range = first and tonumber(first) <= tonumber(last) or written:find("^%d%d?%d?%d?$")

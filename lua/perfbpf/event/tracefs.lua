@@ -2,7 +2,7 @@
 -- through a private mount, and the mount table stays as it was.
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
-local file = require "perfbpf.util.file"
+local file = require "perfbpf.system.file"
 
 local tracefs = {}
 

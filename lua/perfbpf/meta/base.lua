@@ -91,3 +91,13 @@ function core.uname() end
 ---@return integer soft
 ---@return integer hard
 function core.limit(resource) end
+
+---@param bytes string
+---@return string
+function core.gzip(bytes) end
+
+--- Writes a file atomically. Links are followed, and devices and pipes are written in place.
+---@param path string
+---@param contents string
+---@return true?, string?, integer?
+function core.replace_file(path, contents) end

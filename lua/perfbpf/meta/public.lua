@@ -6,33 +6,33 @@ local pb = {}
 
 pb.stat = require("perfbpf.tools.stat").stat
 pb.open = require("perfbpf.perf.set").open
-pb.spawn = require("perfbpf.perf.child").spawn
+pb.spawn = require("perfbpf.system.child").spawn
 pb.attr = require("perfbpf.event").attr
 pb.list = require("perfbpf.event.list").list
 pb.perf_event_open = require("perfbpf.perf.raw_event").open
-pb.run = require("perfbpf.io.run").run
+pb.run = require("perfbpf.records.run").run
 
 --- What a callback returns to end `pb.run`.
-pb.STOP = require "perfbpf.io.stop"
+pb.STOP = require "perfbpf.records.stop"
 
-pb.timer = require("perfbpf.io.timer").timer
+pb.timer = require("perfbpf.records.timer").timer
 pb.map = require("perfbpf.bpf.map").open
 pb.load = require("perfbpf.bpf.object").load
-pb.program = require("perfbpf.probe.program").program
-pb.probe = require("perfbpf.probe").probe
+pb.program = require("perfbpf.bpf.lua_program").program
+pb.probe = require("perfbpf.bpf.probe").probe
 
 --- What a function that runs in the kernel may call; `k` below.
 ---@type perfbpf.Kernel
-pb.kernel = require "perfbpf.kernel.k"
+pb.kernel = require "perfbpf.compiler.k"
 
 pb.funcstat = require("perfbpf.tools.funcstat").funcstat
 pb.profile = require("perfbpf.tools.profile").profile
 pb.memory = require("perfbpf.tools.memory").memory
-pb.symbols = require("perfbpf.symbols").open
+pb.symbols = require("perfbpf.tools.symbols").open
 pb.histogram = require("perfbpf.report.histogram").histogram
 pb.metrics = require("perfbpf.report.metrics").metrics
-pb.features = require("perfbpf.perf.features").features
-pb.cpus = require("perfbpf.util.cpus").online
+pb.features = require("perfbpf.tools.features").features
+pb.cpus = require("perfbpf.system.cpus").online
 pb.on_note = require("perfbpf.util.notes").print_once
 
 --- The library's version, such as "0.1.0".

@@ -109,3 +109,13 @@ function core.wait(fds, nanoseconds) end
 --- Catches Ctrl-C until it is closed.
 ---@return perfbpf.core.InterruptWatch
 function core.watch_interrupt() end
+
+--- Until the handle is closed, calls `callback` at the first Lua call or return after any of the
+--- rings has grown. Gives nil if this coroutine has a hook already, or its state a watch.
+---@param rings perfbpf.core.Ring[]
+---@param callback fun(written: integer, has_entered: boolean, replaced: function?)
+---@return perfbpf.core.Handle?
+function core.watch_lua(rings, callback) end
+
+---@return integer address of some code in the Lua interpreter
+function core.interpreter_address() end

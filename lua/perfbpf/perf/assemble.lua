@@ -60,7 +60,7 @@ local function note_silent_zeros(assembly)
 end
 
 ---@param specs perfbpf.event.Spec[]
----@param target perfbpf.perf.Target
+---@param target perfbpf.system.Target
 ---@param options table
 ---@param has_rings boolean
 ---@return perfbpf.perf.Settings
@@ -95,7 +95,7 @@ local function gauge_module(spec, assembly)
   end
   local is_inherited = settings.inherit and plan.follows_tasks(settings.target)
   return plan.PROBES[spec.kind] and is_inherited and settings.only_counts
-    and "perfbpf.probe.counter" or nil
+    and "perfbpf.bpf.probe_counter" or nil
 end
 
 ---@param assembly perfbpf.perf.Assembly
@@ -183,7 +183,7 @@ end
 
 --- Everything is left disabled, and held by the guard.
 ---@param specs perfbpf.event.Spec[]
----@param target perfbpf.perf.Target
+---@param target perfbpf.system.Target
 ---@param options table as for Set.open_specs
 ---@param guard perfbpf.Guard
 ---@return perfbpf.perf.Assembly? assembly

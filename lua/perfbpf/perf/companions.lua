@@ -1,7 +1,7 @@
 -- Events that Intel's driver opens only behind another, which must lead their group.
 local core = require "perfbpf.native"
 local specs = require "perfbpf.event.spec"
-local traits = require "perfbpf.io.traits"
+local traits = require "perfbpf.event.traits"
 
 local companions = {}
 

@@ -1,5 +1,5 @@
 -- The shapes in which a set gives its counts.
-local printable = require "perfbpf.util.printable"
+local printable = require "perfbpf.util.pretty"
 
 local counts = {}
 
@@ -16,7 +16,7 @@ function counts.metatable(names)
       for index, name in ipairs(names) do
         rows[index] = { named[name] or "<not counted>", name }
       end
-      return require("perfbpf.report.format").table(rows, "rl")
+      return require("perfbpf.util.format").table(rows, "rl")
     end,
   }
 end
@@ -62,7 +62,7 @@ local function remedy_for(starved)
   if starved.group then
     remedy = "a group runs only when all of it fits, so split it, or " .. remedy
   end
-  if require("perfbpf.perf.machine").sysctl("nmi_watchdog") == 1 then
+  if require("perfbpf.system.machine").sysctl("nmi_watchdog") == 1 then
     remedy = remedy .. "; the NMI watchdog holds one counter, which `sysctl kernel.nmi_watchdog=0` frees"
   end
   return remedy
@@ -97,7 +97,7 @@ function counts.listing(details, descriptors)
   return setmetatable(details, {
     __index = named,
     __tostring = function()
-      return require("perfbpf.report.counts").table(details, descriptors)
+      return require("perfbpf.perf.count_table").table(details, descriptors)
     end,
   })
 end

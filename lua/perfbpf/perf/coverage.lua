@@ -1,6 +1,6 @@
 -- Events that count on only some CPUs. Such an event's enabled time also runs while its task is on
 -- the others, and that must not be taken for multiplexing.
-local cpus = require "perfbpf.util.cpus"
+local cpus = require "perfbpf.system.cpus"
 local plan = require "perfbpf.perf.plan"
 local specs = require "perfbpf.event.spec"
 
@@ -10,7 +10,7 @@ local coverage = {}
 ---@param inherit boolean
 ---@return perfbpf.event.Spec
 local function new_clock(reach, inherit)
-  local attr = specs.attr(specs.TYPE.software, require("perfbpf.io.traits").DUMMY)
+  local attr = specs.attr(specs.TYPE.software, require("perfbpf.event.traits").DUMMY)
   attr.exclude_kernel, attr.inherit = true, inherit
   local clock = specs.new("software", { { attr = attr } })
   clock.name, clock.cpus, clock.given = "dummy", reach, { inherit = true, exclude_kernel = true }
@@ -47,7 +47,7 @@ function coverage.clocks(descriptors)
 end
 
 ---@param spec perfbpf.event.Spec
----@param target perfbpf.perf.Target
+---@param target perfbpf.system.Target
 ---@return string? note
 function coverage.note_on_core_types(spec, target)
   if spec.kind ~= "hardware" or not spec.processor or spec.on_one_core_type or spec.cpus then

@@ -159,7 +159,7 @@ local function explain_fields(call, guilty)
     names[index] = suspect.name
   end
   local list, since = table.concat(names, ", "), SINCE[first.name]
-  if since and require("perfbpf.util.linux").is_older_than(since) then
+  if since and require("perfbpf.system.linux").is_older_than(since) then
     return ("the attr field %s needs Linux %s, and this is %s; leave it out"):format(
       first.name, since, (core.uname()))
   elseif first.field == "precise_ip" then

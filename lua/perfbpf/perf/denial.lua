@@ -1,6 +1,6 @@
 -- Says which permission an EACCES or an EPERM from perf_event_open was about.
 local core = require "perfbpf.native"
-local machine = require "perfbpf.perf.machine"
+local machine = require "perfbpf.system.machine"
 
 local denial = {}
 

@@ -1,11 +1,11 @@
 -- Says why the kernel refused an event, and what to do about it.
 local companions = require "perfbpf.perf.companions"
 local core = require "perfbpf.native"
-local cpus = require "perfbpf.util.cpus"
+local cpus = require "perfbpf.system.cpus"
 local errno = require "perfbpf.util.errno"
-local machine = require "perfbpf.perf.machine"
+local machine = require "perfbpf.system.machine"
 local plan = require "perfbpf.perf.plan"
-local targets = require "perfbpf.perf.target"
+local targets = require "perfbpf.system.target"
 
 local diagnose = {}
 
@@ -65,7 +65,7 @@ end
 
 ---@type perfbpf.perf.Rule
 local function by_probe(call)
-  return plan.PROBES[call.spec.kind] and require("perfbpf.event.probe").explain(call.spec, call.errno)
+  return plan.PROBES[call.spec.kind] and require("perfbpf.event.sites").explain(call.spec, call.errno)
 end
 
 ---@type perfbpf.perf.Rule
@@ -131,7 +131,7 @@ local function by_ibs(call)
   elseif (attr.exclude_user or attr.exclude_kernel or attr.exclude_hv) and call.opens(in_all_modes) then
     return "AMD's IBS, which takes its precise samples, tells modes apart only with the term swfilt "
       .. "(Linux 6.14); leave out modifiers such as :u"
-  elseif require("perfbpf.util.linux").is_older_than("6.2") and (call.pid ~= -1 or call.is_cgroup)
+  elseif require("perfbpf.system.linux").is_older_than("6.2") and (call.pid ~= -1 or call.is_cgroup)
     and call.opens(in_all_modes, any_cpu) then
     return "before Linux 6.2 AMD's IBS, which takes its precise samples, cannot follow a task or a "
       .. 'cgroup; give the target { cpu = "all" }'
@@ -163,7 +163,7 @@ local function by_cgroup(call)
   return call.is_cgroup and call.opens(nil, { pid = -1, flags = 0 })
     and ("the perf_event controller is not in that cgroup's hierarchy, or the kernel lacks "
       .. "CONFIG_CGROUP_PERF; use a cgroup under %s"):format(
-      require("perfbpf.perf.cgroup").mounts()[1] or "a cgroup2 mount")
+      require("perfbpf.system.cgroup").mounts()[1] or "a cgroup2 mount")
 end
 
 ---@type perfbpf.perf.Rule

@@ -45,7 +45,7 @@ local function leave_kernel_out(attr, spec)
   attr.exclude_kernel, attr.exclude_hv = true, true
   return ("counting user space only (:u), because kernel.perf_event_paranoid is %s; to include the "
     .. "kernel, run as root or with CAP_PERFMON, or set it to 1"):format(
-    require("perfbpf.perf.machine").paranoid())
+    require("perfbpf.system.machine").paranoid())
 end
 
 ---@param spec perfbpf.event.Spec

@@ -4,7 +4,7 @@ local errno = require "perfbpf.util.errno"
 local fallbacks = require "perfbpf.perf.fallbacks"
 local handle = require "perfbpf.util.handle"
 local plan = require "perfbpf.perf.plan"
-local targets = require "perfbpf.perf.target"
+local targets = require "perfbpf.system.target"
 
 local opener = {}
 

@@ -1,14 +1,14 @@
 -- Decides which descriptors a set needs: what goes in a group, with which attr, on which CPUs.
 local companions = require "perfbpf.perf.companions"
-local cpus = require "perfbpf.util.cpus"
+local cpus = require "perfbpf.system.cpus"
 local errno = require "perfbpf.util.errno"
-local file = require "perfbpf.util.file"
-local targets = require "perfbpf.perf.target"
+local file = require "perfbpf.system.file"
+local targets = require "perfbpf.system.target"
 
 local plan = {}
 
 ---@class perfbpf.perf.Settings
----@field target perfbpf.perf.Target
+---@field target perfbpf.system.Target
 ---@field inherit boolean the target's later threads and children are counted too
 ---@field at_exec boolean counting starts when the held child execs
 ---@field per_cpu boolean? even for a task
@@ -36,7 +36,7 @@ local ARM_USER_READS = 2 -- bit of config1
 local ANY_CPU = { -1 }
 
 --- Whether the target's events follow tasks rather than stay on CPUs.
----@param target perfbpf.perf.Target
+---@param target perfbpf.system.Target
 ---@return boolean
 function plan.follows_tasks(target)
   return target.kind ~= "cpus" and target.kind ~= "cgroup"
@@ -230,7 +230,7 @@ end
 
 ---@param group perfbpf.event.Spec[]
 ---@param lanes perfbpf.perf.Lane[]
----@param target perfbpf.perf.Target
+---@param target perfbpf.system.Target
 ---@return perfbpf.perf.Failure?
 local function find_homeless(group, lanes, target)
   local placed = {}

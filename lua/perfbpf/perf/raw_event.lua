@@ -2,7 +2,7 @@
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local handle = require "perfbpf.util.handle"
-local printable = require "perfbpf.util.printable"
+local printable = require "perfbpf.util.pretty"
 
 local raw_event = {}
 

@@ -2,8 +2,8 @@
 local check = require "perfbpf.util.check"
 local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
-local ring_size = require "perfbpf.io.ring_size"
-local traits = require "perfbpf.io.traits"
+local ring_size = require "perfbpf.records.ring_size"
+local traits = require "perfbpf.event.traits"
 
 local sampling = {}
 
@@ -59,7 +59,7 @@ local function prepare_writer(spec, attr, options)
     | SAMPLE.identifier | SAMPLE.time | SAMPLE.cpu
   attr.sample_id_all = true
   -- Where no samples are written, an old kernel's lack of `lost` is not worth a fallback.
-  if not (options.only_throttles and require("perfbpf.util.linux").is_older_than("6.0")) then
+  if not (options.only_throttles and require("perfbpf.system.linux").is_older_than("6.0")) then
     attr.read_format = attr.read_format | FORMAT.lost | (spec.group and FORMAT.id or 0)
   end
   attr.write_backward = attr.write_backward or options.overwrite == true
@@ -92,7 +92,7 @@ end
 ---@param descriptors table[]
 ---@param options? { pages: integer?, strict: boolean? }
 ---@param notes string[]
----@return perfbpf.io.Rings?, string?, integer?
+---@return perfbpf.records.Rings?, string?, integer?
 function sampling.map(descriptors, options, notes)
   local writers = {}
   for _, descriptor in ipairs(descriptors) do
@@ -103,14 +103,14 @@ function sampling.map(descriptors, options, notes)
     return nil, ("cannot read records from %s: it only counts; give it a sample_period, a sample_freq "
       .. "or a side-band bit such as comm"):format(name), errno.EINVAL
   end
-  return require("perfbpf.io.rings").open(writers, options or {}, notes)
+  return require("perfbpf.records.rings").open(writers, options or {}, notes)
 end
 
 ---@param options any
 ---@return perfbpf.ReaderOptions
 ---@return perfbpf.Type? data
 local function check_options(options)
-  options = check.options(options, "reader", require("perfbpf.io.reader").OPTIONS)
+  options = check.options(options, "reader", require("perfbpf.records.reader").OPTIONS)
   return options, options.data and require("perfbpf.types.named").resolve(options.data, "data")
 end
 
@@ -131,7 +131,7 @@ function sampling.reader(set, given)
     check.raise("reader: the rings were mapped with %d pages when the events were opened; give "
       .. "pages = %d there", set.rings.pages, options.pages)
   end
-  return require("perfbpf.io.perf_reader").open {
+  return require("perfbpf.records.perf_reader").open {
     rings = set.rings, options = options, notes = notes, data = data, target = set.target,
   }
 end
@@ -146,7 +146,7 @@ function sampling.reader_of(descriptors, given)
   local notes, reader = {}, nil
   local rings, message, code = guard:hold(sampling.map(descriptors, options, notes))
   if rings then
-    reader, message, code = require("perfbpf.io.perf_reader").open {
+    reader, message, code = require("perfbpf.records.perf_reader").open {
       rings = rings, options = options, notes = notes, data = data, owned = { rings },
     }
   end

@@ -6,13 +6,13 @@ local event = require "perfbpf.event"
 local handle = require "perfbpf.util.handle"
 local notes = require "perfbpf.util.notes"
 local tally = require "perfbpf.perf.tally"
-local targets = require "perfbpf.perf.target"
+local targets = require "perfbpf.system.target"
 
 --- Events that are open on a target. Counts are scaled for multiplexing, and an event that was
 --- enabled but never ran has no count (nil).
 ---@class perfbpf.Set: perfbpf.Handle
 ---@field names string[] the events' keys, in order
----@field target perfbpf.perf.Target
+---@field target perfbpf.system.Target
 ---@field descriptors perfbpf.perf.Descriptor[]
 ---@field rings table?
 ---@field user_reads boolean? whether its hardware counters are read with no system call
@@ -331,7 +331,7 @@ end
 --- of each Spec that does not open, while the rest go on).
 ---@package
 ---@param specs perfbpf.event.Spec[]
----@param target perfbpf.perf.Target
+---@param target perfbpf.system.Target
 ---@param options? table
 ---@return perfbpf.Set?, string?, integer?
 function Set.open_specs(specs, target, options)
@@ -355,7 +355,7 @@ end
 --- A Set that takes over descriptors which were opened elsewhere, and leaves their state alone.
 ---@package
 ---@param descriptors perfbpf.perf.Descriptor[]
----@param options? { target: perfbpf.perf.Target?, notes: string[]? }
+---@param options? { target: perfbpf.system.Target?, notes: string[]? }
 ---@return perfbpf.Set
 function Set.adopt(descriptors, options)
   options = options or {}

@@ -1,7 +1,7 @@
 -- duration_time, user_time and system_time: perf's events that come from clocks, in nanoseconds.
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
-local file = require "perfbpf.util.file"
+local file = require "perfbpf.system.file"
 
 local tool_event = {}
 
@@ -20,7 +20,7 @@ local function task_times(path, with_children)
   end
 end
 
----@type table<string, fun(target: perfbpf.perf.Target): integer?, integer?>
+---@type table<string, fun(target: perfbpf.system.Target): integer?, integer?>
 local TIMES = {}
 
 function TIMES.thread(target)
@@ -89,7 +89,7 @@ function Stopwatch:disable()
 end
 Stopwatch.close = function() end
 
----@param target perfbpf.perf.Target
+---@param target perfbpf.system.Target
 ---@return fun(): integer?
 local function wall_clock(target)
   local child = target.child
@@ -102,7 +102,7 @@ local function wall_clock(target)
 end
 
 ---@param spec perfbpf.event.Spec
----@param target perfbpf.perf.Target
+---@param target perfbpf.system.Target
 ---@return perfbpf.perf.Gauge? gauge
 ---@return string? message
 ---@return integer? errno

@@ -1,7 +1,7 @@
 -- Prometheus's text format: families of samples, with every name and value made valid.
 local check = require "perfbpf.util.check"
 local suggest = require "perfbpf.util.suggest"
-local text = require "perfbpf.report.text"
+local text = require "perfbpf.util.text"
 
 local exposition = {}
 

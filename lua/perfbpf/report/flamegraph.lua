@@ -1,8 +1,8 @@
 -- A flame graph as one SVG file. It is complete without its script, as when shown as an image.
-local format = require "perfbpf.report.format"
+local format = require "perfbpf.util.format"
 local page = require "perfbpf.report.flamegraph_page"
 local svg = require "perfbpf.report.svg"
-local text = require "perfbpf.report.text"
+local text = require "perfbpf.util.text"
 
 local flamegraph = {}
 

@@ -1,8 +1,8 @@
 -- Regions of memory over time as one SVG file, with no script: a line for each region, and a cell
 -- for each slice of the run.
-local format = require "perfbpf.report.format"
+local format = require "perfbpf.util.format"
 local svg = require "perfbpf.report.svg"
-local text = require "perfbpf.report.text"
+local text = require "perfbpf.util.text"
 
 local heatmap = {}
 

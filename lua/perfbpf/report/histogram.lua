@@ -2,7 +2,7 @@
 local check = require "perfbpf.util.check"
 local entries = require "perfbpf.report.entries"
 local suggest = require "perfbpf.util.suggest"
-local text = require "perfbpf.report.text"
+local text = require "perfbpf.util.text"
 
 local histogram = {}
 

@@ -1,5 +1,5 @@
 -- A profile as pprof's protocol buffer. The field numbers are those of its profile.proto.
-local text = require "perfbpf.report.text"
+local text = require "perfbpf.util.text"
 
 local pprof = {}
 

@@ -39,7 +39,7 @@ end
 ---@param describe fun(seconds: number): string
 ---@return perfbpf.Timer?
 function Progress:timer(describe)
-  return self.enabled and require("perfbpf.io.timer").timer(TIMER_SECONDS, function()
+  return self.enabled and require("perfbpf.records.timer").timer(TIMER_SECONDS, function()
     self:update(describe)
   end) or nil
 end

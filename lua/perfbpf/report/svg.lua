@@ -1,5 +1,5 @@
 -- What the pictures share: a heading, text that fits, and the notes at their foot.
-local text = require "perfbpf.report.text"
+local text = require "perfbpf.util.text"
 
 local svg = {}
 

@@ -48,7 +48,7 @@ local function locate(mapping, process)
   if is_mapped_file(mapping.path, mapping) then
     return mapping.path
   end
-  local proc = require("perfbpf.util.proc").directory_of(process.pid)
+  local proc = require("perfbpf.system.proc").directory_of(process.pid)
   -- These two reach even a file that was deleted.
   local direct = ("%s/map_files/%x-%x"):format(proc, mapping.start, mapping.start + mapping.size)
   for _, path in ipairs { direct, proc .. "/exe" } do
@@ -71,7 +71,7 @@ end
 --- The kernel maps the same vdso into every 64-bit process, so this one's copy serves.
 ---@return string?
 local function own_vdso()
-  local maps = require("perfbpf.util.file").read("/proc/self/maps") or ""
+  local maps = require("perfbpf.system.file").read("/proc/self/maps") or ""
   local first, last = maps:match("\n(%x+)%-(%x+) [^\n]* %[vdso%]\n")
   local memory <close> = first and io.open("/proc/self/mem", "rb")
   if not memory or not memory:seek("set", tonumber(first, 16)) then

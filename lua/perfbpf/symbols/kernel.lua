@@ -2,7 +2,7 @@
 local budget = require "perfbpf.symbols.budget"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
-local file = require "perfbpf.util.file"
+local file = require "perfbpf.system.file"
 
 local kernel = {}
 

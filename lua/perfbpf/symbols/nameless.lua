@@ -1,7 +1,7 @@
 -- Says why samples have no function's or variable's name, and what would give them one.
 local core = require "perfbpf.native"
-local format = require "perfbpf.report.format"
-local text = require "perfbpf.report.text"
+local format = require "perfbpf.util.format"
+local text = require "perfbpf.util.text"
 
 local nameless = {}
 

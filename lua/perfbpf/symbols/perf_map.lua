@@ -1,6 +1,6 @@
 -- The names that a JIT compiler gives its code in /tmp/perf-PID.map.
 local core = require "perfbpf.native"
-local file = require "perfbpf.util.file"
+local file = require "perfbpf.system.file"
 
 local perf_map = {}
 
@@ -23,7 +23,7 @@ function PerfMap:find()
   if self.stream then
     return
   end
-  local proc = require("perfbpf.util.proc").directory_of(self.pid)
+  local proc = require("perfbpf.system.proc").directory_of(self.pid)
   local status = file.read(proc .. "/status") or ""
   local inner_pid = status:match("\nNStgid:[^\n]-(%d+)\n") or self.pid
   local owner = tonumber(status:match("\nUid:%s+%d+%s+(%d+)"))

@@ -3,7 +3,7 @@
 local Space = require "perfbpf.symbols.space"
 local binaries = require "perfbpf.symbols.binaries"
 local budget = require "perfbpf.symbols.budget"
-local file = require "perfbpf.util.file"
+local file = require "perfbpf.system.file"
 local perf_map = require "perfbpf.symbols.perf_map"
 
 local processes = {}
@@ -121,7 +121,7 @@ end
 ---@param only_code boolean
 ---@return perfbpf.symbols.Mapping[]?, string?, integer?
 function processes.mappings_of(pid, only_code)
-  local maps, message, code = file.read(require("perfbpf.util.proc").directory_of(pid) .. "/maps")
+  local maps, message, code = file.read(require("perfbpf.system.proc").directory_of(pid) .. "/maps")
   if not maps then
     return nil, message, code
   end

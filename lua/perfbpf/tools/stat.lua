@@ -4,8 +4,8 @@ local check = require "perfbpf.util.check"
 local event = require "perfbpf.event"
 local handle = require "perfbpf.util.handle"
 local notes = require "perfbpf.util.notes"
-local session = require "perfbpf.perf.session"
-local targets = require "perfbpf.perf.target"
+local session = require "perfbpf.tools.session"
+local targets = require "perfbpf.system.target"
 
 local stat = {}
 
@@ -63,14 +63,14 @@ function Result.__tostring(result)
   end
   local remarks = notes.render(reasons) .. notes.render(result.notes)
   return ("\n Performance counter stats for %s:\n\n%s\n\n%s\n%s"):format(
-    require("perfbpf.report.format").text(result.subject),
-    require("perfbpf.report.counts").table(rows, result.descriptors, result.elapsed),
+    require("perfbpf.util.format").text(result.subject),
+    require("perfbpf.perf.count_table").table(rows, result.descriptors, result.elapsed),
     render_footer(result), remarks)
 end
 
 --- Opens those that open. It refuses only if none does, with the first one's reason.
 ---@param specs perfbpf.event.Spec[]
----@param target perfbpf.perf.Target
+---@param target perfbpf.system.Target
 ---@param options perfbpf.StatOptions
 ---@param failed table<perfbpf.event.Spec, perfbpf.perf.Failure>
 ---@return perfbpf.Set?, string?, integer?

@@ -1,6 +1,6 @@
 -- Runs programs on modelled processors. docs/testing.md says what the models cover.
 local TREES = require "spec.support.processors.trees"
-local file = require "perfbpf.util.file"
+local file = require "perfbpf.system.file"
 local needs = require "spec.support.needs"
 local support = require "spec.support"
 
@@ -9,7 +9,7 @@ local processors = {}
 local DEVICES = "/bus/event_source/devices/"
 local REAL_PMUS = { "software", "tracepoint", "breakpoint", "uprobe", "kprobe" }
 
-local online = require("perfbpf.util.cpus").online()
+local online = require("perfbpf.system.cpus").online()
 --- The CPUs of the two core types, on a model that has two.
 processors.FIRST, processors.SECOND = online[1], online[2]
 

@@ -3,9 +3,9 @@
 -- join an anonymous mapping to its neighbours, and of an mremap there is none.
 local Map = require "perfbpf.bpf.map"
 local core = require "perfbpf.native"
-local k = require "perfbpf.kernel.k"
-local x86 = require("perfbpf.kernel.builtins.registers").x86_64.offsets
-local arm = require("perfbpf.kernel.builtins.registers").aarch64
+local k = require "perfbpf.compiler.k"
+local x86 = require("perfbpf.compiler.registers").x86_64.offsets
+local arm = require("perfbpf.compiler.registers").aarch64
 
 local changes = {}
 
@@ -88,22 +88,22 @@ local function on_system_call_exit(generations, calls, is_watched)
 end
 
 --- Tells the tasks whose calls matter. Any thread on any CPU may map a process's memory.
----@param target perfbpf.perf.Target
+---@param target perfbpf.system.Target
 ---@param guard perfbpf.Guard
 ---@return (fun(): boolean)? test nil for all
 ---@return string? message
 ---@return integer? errno
 local function watched_tasks(target, guard)
   if target.kind == "self" then
-    return (require("perfbpf.probe.family").id_tests(core.getpid()))
+    return (require("perfbpf.bpf.family").id_tests(core.getpid()))
   elseif target.kind ~= "child" and target.kind ~= "process" then
     return nil
   end
-  local filter, message, code = guard:hold(require("perfbpf.probe.filter").open(target))
+  local filter, message, code = guard:hold(require("perfbpf.bpf.filter").open(target))
   return filter and filter.membership.test, message, code
 end
 
----@param target perfbpf.perf.Target
+---@param target perfbpf.system.Target
 ---@param guard perfbpf.Guard
 ---@return perfbpf.memory.Changes?, string?, integer?
 function changes.watch(target, guard)
@@ -116,7 +116,7 @@ function changes.watch(target, guard)
     calls, message, code = guard:hold(Map.open { type = "queue", value = CALL, max_entries = MOST_CALLS })
   end
   if generations and calls then
-    program, message, code = guard:hold(require("perfbpf.probe.compile").hook("sys_exit",
+    program, message, code = guard:hold(require("perfbpf.bpf.compile").hook("sys_exit",
       on_system_call_exit(generations, calls, is_watched)))
   end
   if not (generations and calls and program) then

@@ -3,11 +3,11 @@ local LOAD_LATENCY = require("perfbpf.perf.companions").LOAD_LATENCY
 local errno = require "perfbpf.util.errno"
 local event = require "perfbpf.event"
 local handle = require "perfbpf.util.handle"
-local linux = require "perfbpf.util.linux"
-local machine = require "perfbpf.perf.machine"
+local linux = require "perfbpf.system.linux"
+local machine = require "perfbpf.system.machine"
 local precision = require "perfbpf.perf.precision"
 local sysfs = require "perfbpf.event.sysfs"
-local targets = require "perfbpf.perf.target"
+local targets = require "perfbpf.system.target"
 
 local choice = {}
 
@@ -252,7 +252,7 @@ function choice.named(given, asked)
   local attr, has_levels = spec.attr, asked.levels
   if has_levels == nil then
     has_levels = precision.goes_to_ibs(spec, attr) or LATENCY_CODES[attr.config & 0xffff] == true
-      or require("perfbpf.io.traits").samples(attr, "data_src")
+      or require("perfbpf.event.traits").samples(attr, "data_src")
   end
   return prepare(spec, "", has_levels and spec.processor ~= nil, asked)
 end

@@ -1,7 +1,7 @@
 -- Merges the kernel's counts, the ring's records and the system calls, so that each sample is charged
 -- to what lay at its address just then. Samples need no order among themselves: each must only come
 -- after the changes to mappings that preceded it, and before those that followed.
-local STOP = require "perfbpf.io.stop"
+local STOP = require "perfbpf.records.stop"
 local STRIDE = require("perfbpf.tools.memory.counter").STRIDE
 local core = require "perfbpf.native"
 local processes = require "perfbpf.symbols.processes"

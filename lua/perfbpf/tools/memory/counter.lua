@@ -3,7 +3,7 @@
 -- turns at being filled and emptied, and a sample that finds its map full goes to the ring instead.
 local Map = require "perfbpf.bpf.map"
 local core = require "perfbpf.native"
-local k = require "perfbpf.kernel.k"
+local k = require "perfbpf.compiler.k"
 local timeline = require "perfbpf.tools.memory.timeline"
 
 local counter = {}
@@ -92,7 +92,7 @@ function counter.open(changes, guard)
     end
     maps[name] = map
   end
-  local program, message, code = guard:hold(require("perfbpf.probe.compile").load("perf_event",
+  local program, message, code = guard:hold(require("perfbpf.bpf.compile").load("perf_event",
     on_sample(maps, changes.generation), { name = "pb_memory" }))
   if not program then
     return nil, message, code

@@ -2,12 +2,12 @@
 local check = require "perfbpf.util.check"
 local choice = require "perfbpf.tools.memory.choice"
 local core = require "perfbpf.native"
-local format = require "perfbpf.report.format"
+local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
 local notes = require "perfbpf.util.notes"
 local regions = require "perfbpf.tools.memory.regions"
 local sampler = require "perfbpf.tools.memory.sampler"
-local session = require "perfbpf.perf.session"
+local session = require "perfbpf.tools.session"
 
 local memory = {}
 
@@ -26,7 +26,7 @@ local memory = {}
 local RULES = {
   granularity = check.range(1), levels = "boolean", period = check.range(1), duration = check.seconds,
   inherit = "boolean", pages = require("perfbpf.perf.sampling").OPTIONS.pages, progress = "boolean",
-  debug_directories = require("perfbpf.symbols").check_directories, strict = "boolean",
+  debug_directories = require("perfbpf.tools.symbols").check_directories, strict = "boolean",
 }
 
 local DEFAULT_GRANULARITY = 4096
@@ -43,17 +43,17 @@ local NOTABLE_SHARE = 0.01
 ---@field notes string[]
 ---@field namer perfbpf.symbols.Namer
 ---@field tally perfbpf.memory.Tally
----@field target perfbpf.perf.Target
+---@field target perfbpf.system.Target
 ---@field sampler perfbpf.memory.Sampler
 ---@field collector perfbpf.memory.Collector
 ---@field ended integer
 
 ---@param run perfbpf.memory.Run
----@return perfbpf.perf.Hooks
+---@return perfbpf.tools.Hooks
 local function hooks_of(run)
   local counter, set = run.sampler.counter, run.sampler.set
   local line = run.guard:hold(require("perfbpf.report.progress").new(run.options.progress))
-  local collecting = run.guard:hold(require("perfbpf.io.timer").timer(
+  local collecting = run.guard:hold(require("perfbpf.records.timer").timer(
     counter and COUNTING_SECONDS or STREAMING_SECONDS, function() run.collector:collect() end))
   local progress = run.guard:hold(line:timer(function(seconds)
     return ("perfbpf: sampling memory, %d s (Ctrl-C ends it)"):format(seconds // 1)
@@ -76,8 +76,8 @@ local function hooks_of(run)
 end
 
 ---@param run perfbpf.memory.Run
----@param target perfbpf.perf.Target
----@return perfbpf.perf.Hooks?, string?, integer?
+---@param target perfbpf.system.Target
+---@return perfbpf.tools.Hooks?, string?, integer?
 local function open(run, target)
   local chosen, opened, message, code
   if run.event == nil then

@@ -2,10 +2,10 @@
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
-local format = require "perfbpf.report.format"
+local format = require "perfbpf.util.format"
 local notes = require "perfbpf.util.notes"
-local printable = require "perfbpf.util.printable"
-local text = require "perfbpf.report.text"
+local printable = require "perfbpf.util.pretty"
+local text = require "perfbpf.util.text"
 
 local result = {}
 
@@ -144,7 +144,7 @@ function Memory:top(count, by)
   local list, caveats = make_rows(self, by)
   local lines = { "Memory of " .. text.abridge(self.target), summary(self) }
   lines[#lines + 1] = self.subject ~= "" and ("These are %s."):format(self.subject) or nil
-  lines[#lines + 1] = require("perfbpf.perf.session").failure_of(self)
+  lines[#lines + 1] = require("perfbpf.tools.session").failure_of(self)
   lines[#lines + 1] = list[1] and "\n" .. render(list, by, count) or nil
   return table.concat(lines, "\n") .. notes.render(self.run_notes) .. notes.render(caveats)
 end

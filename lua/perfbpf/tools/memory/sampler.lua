@@ -3,7 +3,7 @@ local Set = require "perfbpf.perf.set"
 local choice = require "perfbpf.tools.memory.choice"
 local event = require "perfbpf.event"
 local handle = require "perfbpf.util.handle"
-local targets = require "perfbpf.perf.target"
+local targets = require "perfbpf.system.target"
 
 local sampler = {}
 
@@ -19,13 +19,13 @@ local MAPPINGS = { "dummy:u", mmap2 = true, mmap_data = true, comm = true, comm_
 ---@param chosen perfbpf.memory.Choice
 ---@return boolean
 local function can_count_in_kernel(chosen)
-  return not chosen.has_levels and not (chosen.is_ibs and require("perfbpf.util.linux").is_older_than("6.3"))
+  return not chosen.has_levels and not (chosen.is_ibs and require("perfbpf.system.linux").is_older_than("6.3"))
 end
 
 --- Loads the programs that help. Without them the ring carries every sample.
 ---@param opened perfbpf.memory.Sampler
 ---@param chosen perfbpf.memory.Choice
----@param target perfbpf.perf.Target
+---@param target perfbpf.system.Target
 ---@param guard perfbpf.Guard
 local function load_helpers(opened, chosen, target, guard)
   local held <close> = handle.guard()
@@ -46,21 +46,21 @@ local function load_helpers(opened, chosen, target, guard)
 end
 
 --- A program that lets only the target's samples through.
----@param target perfbpf.perf.Target
+---@param target perfbpf.system.Target
 ---@param guard perfbpf.Guard
 ---@return perfbpf.Program?, string?, integer?
 local function load_filter(target, guard)
-  local filter, message, code = guard:hold(require("perfbpf.probe.filter").open(target))
+  local filter, message, code = guard:hold(require("perfbpf.bpf.filter").open(target))
   if not filter then
     return nil, message, code
   end
-  return guard:hold(require("perfbpf.probe.compile").load("perf_event",
+  return guard:hold(require("perfbpf.bpf.compile").load("perf_event",
     function(ctx) return ctx.addr ~= 0 end, { name = "pb_memory", filter = filter.test }))
 end
 
 --- Everything is left disabled, unless it waits for a child's exec.
 ---@param chosen perfbpf.memory.Choice
----@param target perfbpf.perf.Target
+---@param target perfbpf.system.Target
 ---@param options perfbpf.MemoryOptions
 ---@param guard perfbpf.Guard
 ---@return perfbpf.memory.Sampler?, string?, integer?

@@ -1,6 +1,6 @@
 -- Samples over time, in bounded room although nobody knows how long the run will be. A slice is
 -- about a 256th of the time that had passed before it, so only the number of doublings grows.
-local k = require "perfbpf.kernel.k"
+local k = require "perfbpf.compiler.k"
 
 local timeline = {}
 

@@ -1,5 +1,5 @@
 -- What a reader of a profile should know about its stacks and names.
-local format = require "perfbpf.report.format"
+local format = require "perfbpf.util.format"
 local nameless = require "perfbpf.symbols.nameless"
 
 local caveats = {}

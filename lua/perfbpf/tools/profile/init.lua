@@ -2,15 +2,15 @@
 local check = require "perfbpf.util.check"
 local collector = require "perfbpf.tools.profile.collector"
 local core = require "perfbpf.native"
-local file = require "perfbpf.util.file"
-local format = require "perfbpf.report.format"
+local file = require "perfbpf.system.file"
+local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
 local namer = require "perfbpf.symbols.namer"
 local notes = require "perfbpf.util.notes"
 local progress = require "perfbpf.report.progress"
 local result = require "perfbpf.tools.profile.result"
 local sampler = require "perfbpf.tools.profile.sampler"
-local session = require "perfbpf.perf.session"
+local session = require "perfbpf.tools.session"
 
 local profile = {}
 
@@ -32,7 +32,7 @@ local USUAL_DEPTH = 127
 local RULES = {
   frequency = check.range(1), period = check.range(1), duration = check.seconds,
   inherit = "boolean", lua = "boolean", pages = require("perfbpf.perf.sampling").OPTIONS.pages,
-  progress = "boolean", debug_directories = require("perfbpf.symbols").check_directories,
+  progress = "boolean", debug_directories = require("perfbpf.tools.symbols").check_directories,
   strict = "boolean",
 }
 
@@ -43,7 +43,7 @@ local RULES = {
 ---@field guard perfbpf.Guard
 ---@field namer perfbpf.symbols.Namer
 ---@field notes string[]
----@field target perfbpf.perf.Target
+---@field target perfbpf.system.Target
 ---@field spec perfbpf.event.Spec
 ---@field set perfbpf.Set
 ---@field reader perfbpf.Reader
@@ -89,7 +89,7 @@ local function watch_lua(run)
 end
 
 ---@param run perfbpf.tools.Run
----@return perfbpf.perf.Hooks
+---@return perfbpf.tools.Hooks
 local function function_hooks(run)
   local watch
   run.namer.processes:discover(core.getpid(), core.gettid())
@@ -115,7 +115,7 @@ local function function_hooks(run)
 end
 
 ---@param run perfbpf.tools.Run
----@return perfbpf.perf.Hooks
+---@return perfbpf.tools.Hooks
 local function loop_hooks(run)
   local line = run.guard:hold(progress.new(run.options.progress))
   local sources = { run.reader, run.guard:hold(line:timer(function(seconds)
@@ -134,7 +134,7 @@ end
 
 ---@param run perfbpf.tools.Run
 ---@param given perfbpf.OneEvent
----@param target perfbpf.perf.Target
+---@param target perfbpf.system.Target
 ---@return perfbpf.Set?, string?, integer?
 local function open_event(run, given, target)
   local spec, message, code = sampler.spec(given, run.options, target)
@@ -147,7 +147,7 @@ end
 
 --- Cycles, or the clock where they cannot be sampled.
 ---@param run perfbpf.tools.Run
----@param target perfbpf.perf.Target
+---@param target perfbpf.system.Target
 ---@return perfbpf.Set?, string?, integer?
 local function open_default_event(run, target)
   local cycles, reason = open_event(run, "cycles", target)
@@ -158,15 +158,15 @@ local function open_default_event(run, target)
   if not clock then
     return nil, message, code
   end
-  reason = require("perfbpf.perf.machine").has_counters() and reason or "this machine has no hardware PMU"
+  reason = require("perfbpf.system.machine").has_counters() and reason or "this machine has no hardware PMU"
   local allowed, refusal, refusal_code =
     notes.fallback(run.notes, run.options.strict, "cpu-clock stands in for cycles: " .. reason)
   return allowed and clock, refusal, refusal_code
 end
 
 ---@param run perfbpf.tools.Run
----@param target perfbpf.perf.Target
----@return perfbpf.perf.Hooks?, string?, integer?
+---@param target perfbpf.system.Target
+---@return perfbpf.tools.Hooks?, string?, integer?
 local function open(run, target)
   local set, reader, message, code
   if run.event == nil then

@@ -1,6 +1,6 @@
 -- Names for Lua's functions, which have none of their own.
 local core = require "perfbpf.native"
-local file = require "perfbpf.util.file"
+local file = require "perfbpf.system.file"
 
 local lua_names = {}
 

@@ -1,9 +1,9 @@
 -- A finished profile, and the forms that it can be written in.
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
-local format = require "perfbpf.report.format"
+local format = require "perfbpf.util.format"
 local notes = require "perfbpf.util.notes"
-local text = require "perfbpf.report.text"
+local text = require "perfbpf.util.text"
 
 local result = {}
 

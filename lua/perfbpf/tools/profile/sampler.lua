@@ -2,9 +2,9 @@
 local Set = require "perfbpf.perf.set"
 local errno = require "perfbpf.util.errno"
 local event = require "perfbpf.event"
-local format = require "perfbpf.report.format"
+local format = require "perfbpf.util.format"
 local plan = require "perfbpf.perf.plan"
-local ring_size = require "perfbpf.io.ring_size"
+local ring_size = require "perfbpf.records.ring_size"
 
 local sampler = {}
 
@@ -48,7 +48,7 @@ end
 --- Resolves the event, and sets its rate and what it records.
 ---@param given perfbpf.OneEvent
 ---@param options perfbpf.ProfileOptions
----@param target perfbpf.perf.Target
+---@param target perfbpf.system.Target
 ---@return perfbpf.event.Spec?, string?, integer?
 function sampler.spec(given, options, target)
   local pid = (target.kind == "process" or target.kind == "thread") and (target.pid or target.tid)
@@ -80,7 +80,7 @@ end
 
 --- Opens the event, disabled unless it waits for a child's exec.
 ---@param spec perfbpf.event.Spec
----@param target perfbpf.perf.Target
+---@param target perfbpf.system.Target
 ---@param options perfbpf.ProfileOptions
 ---@param is_function boolean
 ---@return perfbpf.Set?, string?, integer?

@@ -1,0 +1,212 @@
+-- Where pb.map gets its kernel map: a new one, a pinned one or one named by id.
+local KINDS = require "perfbpf.bpf.map_kinds"
+local check = require "perfbpf.util.check"
+local core = require "perfbpf.native"
+local errno = require "perfbpf.util.errno"
+local refusal = require "perfbpf.bpf.refusal"
+local types = require "perfbpf.types"
+
+local map_source = {}
+
+--- What `pb.map` takes: `type` for a new map, or else `pinned` or `id`.
+---@class perfbpf.MapOptions
+---@field type? string Such as "hash", "percpu_array", "stack_trace" or "ringbuf".
+---@field key? perfbpf.TypeSpec A type name or a field list.
+---@field value? perfbpf.TypeSpec A type name or a field list.
+---@field data? perfbpf.TypeSpec The records of a ringbuf or a perf_event_array.
+---@field max_entries? integer Arrays need it; the default for the others is 16,384.
+---@field size? integer A ringbuf's bytes, rounded up to a power of two (default 4 MiB).
+---@field depth? integer The frames that a stack_trace keeps (default 127).
+---@field name? string Shown by bpftool and in messages.
+---@field flags? integer The kernel's `BPF_F_*` bits.
+---@field pinned? string Opens the map pinned at this path.
+---@field id? integer Opens the map with this id.
+
+---@class perfbpf.bpf.MapParts
+---@field descriptor perfbpf.core.Descriptor
+---@field name? string
+---@field key_type? perfbpf.Type
+---@field value_type? perfbpf.Type
+---@field data_type? perfbpf.Type
+---@field btf? perfbpf.types.Btf its object's
+---@field kernel_btf? perfbpf.types.Btf what the kernel keeps with it
+---@field foreign? boolean others may have filled it
+---@field untyped? boolean the kernel has no BTF for it
+
+local U32_MAX = 0xffffffff
+local DEFAULT_DEPTH, DEFAULT_RING_SIZE = 127, 4 << 20
+
+local RULES = {
+  type = "string", key = types.parse, value = types.parse, data = types.parse,
+  max_entries = check.range(1, U32_MAX), size = check.range(1, 1 << 31),
+  depth = check.range(1, 1 << 16), name = check.text, flags = check.range(0, U32_MAX),
+  pinned = check.text, id = check.range(0, U32_MAX),
+}
+
+--- The kernel wants a power of two, and whole pages.
+---@param size integer
+---@return integer
+function map_source.ring_size(size)
+  local rounded = core.page_size()
+  while rounded < size do
+    rounded = rounded * 2
+  end
+  return rounded
+end
+
+--- A name as the kernel takes it.
+---@param name string
+---@return string
+function map_source.kernel_name(name)
+  return (name:sub(1, 15):gsub("[^A-Za-z0-9_]", "_"):gsub("^%d", "_"))
+end
+
+---@param options table
+---@param subject string
+---@param ... string
+local function forbid(options, subject, ...)
+  for _, name in ipairs { ... } do
+    if options[name] ~= nil then
+      check.raise("pb.map: %s takes no '%s'", subject, name)
+    end
+  end
+end
+
+---@param options table
+---@param part "key"|"value"
+---@param fixed string|false|nil
+---@return perfbpf.Type?
+local function type_of(options, part, fixed)
+  local subject, given = "a map of type " .. options.type, options[part]
+  if fixed == false then
+    return forbid(options, subject, part)
+  elseif not fixed then
+    return given or check.raise('pb.map: %s needs a %s, such as %s = "u64"', subject, part, part)
+  end
+  local required = types.parse(fixed, part)
+  if given and given.size ~= required.size then
+    check.raise("pb.map: the %s of %s must be %s", part, subject, fixed)
+  end
+  return given or required
+end
+
+---@param options table
+---@param kind perfbpf.bpf.MapKind
+---@return integer
+local function entries_of(options, kind)
+  if options.type == "ringbuf" then
+    return map_source.ring_size(options.size or options.max_entries or DEFAULT_RING_SIZE)
+  elseif options.type == "perf_event_array" and not options.max_entries then
+    local possible = require("perfbpf.system.cpus").possible()
+    return possible[#possible] + 1
+  end
+  return options.max_entries or kind.entries
+    or check.raise("pb.map: a map of type %s needs max_entries", options.type)
+end
+
+--- Tries to give the kernel the map's types too, which some kernels and some names do not allow.
+---@param request table
+---@param parts table
+---@return perfbpf.core.Descriptor?
+local function create_typed(request, parts)
+  local writer = require("perfbpf.types.btf_writer").new()
+  local typed = setmetatable({
+    btf_key_type_id = writer:type(parts.key_type),
+    btf_value_type_id = writer:type(parts.value_type),
+  }, { __index = request })
+  local btf <close> = core.bpf_load_btf(writer:bytes())
+  typed.btf_fd = btf and btf:fileno()
+  return btf and (core.bpf_create_map(typed))
+end
+
+local CREATE_REMEDIES = {
+  [errno.E2BIG] = "the key, the value or max_entries is too large for this type of map",
+  [errno.EINVAL] = "the sizes or flags do not suit this type of map (an lpm_trie's key starts "
+    .. "with a u32 prefix length; a ringbuf needs Linux 5.8)",
+}
+
+---@param options table
+---@return perfbpf.bpf.MapParts?, string?, integer?
+local function create(options)
+  options.type = options.type:lower():gsub("^bpf_map_type_", "")
+  local kind, subject = check.choice(options.type, "map type", KINDS), options.type .. " map"
+  local is_ring = options.type == "ringbuf" or options.type == "perf_event_array"
+  for name, allowed in pairs {
+    data = is_ring, size = options.type == "ringbuf", depth = options.type == "stack_trace",
+  } do
+    forbid(allowed and {} or options, "a map of type " .. options.type, name)
+  end
+  if options.type == "stack_trace" then
+    local frames = ("u64[%d]"):format(options.depth or DEFAULT_DEPTH)
+    options.value = options.value or types.parse(frames, "value")
+  end
+  local parts = {
+    name = options.name, data_type = options.data,
+    key_type = type_of(options, "key", kind.key),
+    value_type = type_of(options, "value", kind.value),
+  }
+  local request = {
+    type = kind.number, name = map_source.kernel_name(options.name or "perfbpf"),
+    key_size = parts.key_type and parts.key_type.size,
+    value_size = parts.value_type and parts.value_type.size,
+    max_entries = entries_of(options, kind), flags = (options.flags or 0) | (kind.flags or 0),
+  }
+  local takes_btf = kind.batched or options.type == "lpm_trie"
+  parts.descriptor = takes_btf and create_typed(request, parts) or nil
+  if not parts.descriptor then
+    local descriptor, _, code = core.bpf_create_map(request)
+    if not descriptor then
+      return refusal.of(("cannot create the %s of %d entries"):format(subject, request.max_entries),
+        code, CREATE_REMEDIES)
+    end
+    parts.descriptor, parts.untyped = descriptor, not kind.opaque and options.type ~= "stack_trace"
+  end
+  return parts
+end
+
+local OPEN_REMEDIES = {
+  [errno.ENOENT] = "`bpftool map` lists the maps that exist",
+  [errno.EACCES] = "it must be a pin in a mounted bpf file system that this user may read",
+  [errno.EPERM] = "opening another's map needs root (CAP_SYS_ADMIN), or a readable pin in a "
+    .. "bpf file system",
+}
+
+---@param options table
+---@return perfbpf.bpf.MapParts?, string?, integer?
+local function open_existing(options)
+  forbid(options, "an existing map", "type", "max_entries", "size", "depth", "flags")
+  local descriptor, _, code
+  if options.pinned then
+    forbid(options, "a pinned map", "id")
+    descriptor, _, code = core.bpf_open_pinned(options.pinned)
+  else
+    descriptor, _, code = core.bpf_map_by_id(options.id)
+  end
+  local subject = "cannot open the map " .. (options.pinned or ("with id " .. options.id))
+  if not descriptor then
+    return refusal.of(subject, code, OPEN_REMEDIES)
+  end
+  local pinned_kind = core.read_link("/proc/self/fd/" .. descriptor:fileno()) or "bpf-map"
+  if not pinned_kind:find("bpf-map", 1, true) then
+    descriptor:close()
+    return nil, subject .. ": that pin is a program or a link, not a map", errno.EINVAL
+  end
+  return {
+    descriptor = descriptor, foreign = true, name = options.name,
+    key_type = options.key, value_type = options.value, data_type = options.data,
+  }
+end
+
+---@param given perfbpf.MapOptions
+---@return perfbpf.bpf.MapParts?, string?, integer?
+function map_source.open(given)
+  local options = check.options(check.type(given, "pb.map: options", "table"), "pb.map", RULES)
+  if options.pinned or options.id then
+    return open_existing(options)
+  elseif not options.type then
+    check.raise('pb.map needs a type, such as type = "hash", or else pinned = path or id = n')
+  end
+  return create(options)
+end
+
+return map_source

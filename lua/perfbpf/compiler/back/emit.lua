@@ -1,0 +1,331 @@
+-- Chooses BPF instructions for a graph whose variables have their places.
+local isa = require "perfbpf.compiler.back.isa"
+
+local emit = {}
+
+---@class perfbpf.compiler.Machine one BPF instruction
+---@field opcode integer
+---@field destination integer
+---@field source integer
+---@field offset integer
+---@field immediate integer
+---@field site perfbpf.compiler.Site
+---@field target? perfbpf.compiler.Block
+---@field map? { map: table? }
+
+---@class perfbpf.compiler.Emitter
+---@field code perfbpf.compiler.Machine[]
+---@field site perfbpf.compiler.Site
+---@field following? perfbpf.compiler.Block
+local Emitter = {}
+Emitter.__index = Emitter
+
+-- The two registers that no variable gets.
+local FIRST_SPARE, SECOND_SPARE = 0, 5
+local OPERATIONS, SIZES = isa.OPERATIONS, isa.SIZES
+local COMMUTES = { add = true, mul = true, band = true, bor = true, xor = true }
+local OPPOSITE = {
+  ["=="] = "~=", ["~="] = "==", ["<"] = ">=", ["<="] = ">", [">"] = "<=", [">="] = "<",
+  ult = "uge", ugt = "ule",
+}
+local MIRRORED = { ["=="] = "==", ["~="] = "~=", ["<"] = ">", ["<="] = ">=", ult = "ugt" }
+
+---@param operand perfbpf.compiler.Operand
+---@return boolean
+local function is_immediate(operand)
+  return type(operand) == "number" and operand >= -0x80000000 and operand <= 0x7fffffff
+end
+
+---@param opcode integer
+---@param destination integer
+---@param source integer
+---@param offset integer
+---@param immediate integer
+---@return perfbpf.compiler.Machine
+function Emitter:put(opcode, destination, source, offset, immediate)
+  local machine = {
+    opcode = opcode, destination = destination, source = source, offset = offset,
+    immediate = immediate, site = self.site,
+  }
+  self.code[#self.code + 1] = machine
+  return machine
+end
+
+---@param register integer
+---@param source integer
+---@param value integer
+---@return perfbpf.compiler.Machine
+function Emitter:wide(register, source, value)
+  local first = self:put(isa.WIDE_CONSTANT, register, source, 0, value & 0xffffffff)
+  self:put(0, 0, 0, 0, value >> 32)
+  return first
+end
+
+---@param to integer
+---@param from integer
+function Emitter:copy(to, from)
+  if to ~= from then
+    self:put(isa.ALU | OPERATIONS.move | isa.FROM_REGISTER, to, from, 0, 0)
+  end
+end
+
+---@param register integer
+---@param operand perfbpf.compiler.Operand
+function Emitter:fetch(register, operand)
+  if is_immediate(operand) then
+    self:put(isa.ALU | OPERATIONS.move, register, 0, 0, operand --[[@as integer]])
+  elseif type(operand) == "number" and operand >> 32 == 0 then
+    self:put(isa.ALU32 | OPERATIONS.move, register, 0, 0, operand)
+  elseif type(operand) == "number" then
+    self:wide(register, 0, operand)
+  elseif operand.register then
+    self:copy(register, operand.register)
+  else
+    self:put(isa.LDX | isa.MEMORY | SIZES[8], register, operand.base, operand.offset, 0)
+  end
+end
+
+--- The register that holds an operand, which is `spare` if it had to be fetched.
+---@param operand perfbpf.compiler.Operand
+---@param spare integer
+---@return integer
+function Emitter:register(operand, spare)
+  if type(operand) == "table" and operand.register then
+    return operand.register
+  end
+  self:fetch(spare, operand)
+  return spare
+end
+
+---@param variable perfbpf.compiler.Variable
+---@param register integer where its new value is
+function Emitter:settle(variable, register)
+  if variable.register then
+    self:copy(variable.register, register)
+  else
+    self:put(isa.STX | isa.MEMORY | SIZES[8], variable.base, register, variable.offset, 0)
+  end
+end
+
+--- An instruction whose second operand is an immediate or a register.
+---@param opcode integer
+---@param destination integer
+---@param operand perfbpf.compiler.Operand
+---@return perfbpf.compiler.Machine
+function Emitter:apply(opcode, destination, operand)
+  if is_immediate(operand) then
+    return self:put(opcode, destination, 0, 0, operand --[[@as integer]])
+  end
+  return self:put(opcode | isa.FROM_REGISTER, destination, self:register(operand, SECOND_SPARE), 0, 0)
+end
+
+--- The register and offset through which a load or a store reaches its place.
+---@param instruction perfbpf.compiler.Instruction
+---@return integer register
+---@return integer offset
+function Emitter:reach(instruction)
+  local base, offset = instruction[1], instruction.offset
+  local register = base.kind == "buffer" and base.base or self:register(base, FIRST_SPARE)
+  offset = base.kind == "buffer" and base.offset + offset or offset
+  if offset > 0x7fff then
+    self:copy(FIRST_SPARE, register)
+    self:apply(isa.ALU | OPERATIONS.add, FIRST_SPARE, offset)
+    return FIRST_SPARE, 0
+  end
+  return register, offset
+end
+
+---@alias perfbpf.compiler.Emit fun(emitter: perfbpf.compiler.Emitter, instruction: table)
+
+---@type table<string, perfbpf.compiler.Emit>
+local EMITTERS = {}
+
+---@param emitter perfbpf.compiler.Emitter
+---@param instruction perfbpf.compiler.Instruction
+local function arithmetic(emitter, instruction)
+  local op, to, x, y = instruction.op, assert(instruction.to), instruction[1], instruction[2]
+  local register = to.register or FIRST_SPARE
+  if op == "sub" and x == 0 then
+    op, x, y = "neg", y, 0
+  elseif type(y) == "table" and y.register == register and x ~= y then
+    if COMMUTES[op] then
+      x, y = y, x
+    else
+      register = FIRST_SPARE
+    end
+  end
+  emitter:fetch(register, x)
+  emitter:apply(isa.ALU | OPERATIONS[op], register, y)
+  emitter:settle(to, register)
+end
+
+function EMITTERS.allocate() end
+
+function EMITTERS.context(emitter, instruction)
+  emitter:settle(instruction.to, 1)
+end
+
+function EMITTERS.move(emitter, instruction)
+  local to = instruction.to
+  emitter:settle(to, emitter:register(instruction[1], to.register or FIRST_SPARE))
+end
+
+function EMITTERS.map(emitter, instruction)
+  local register = instruction.to.register or FIRST_SPARE
+  emitter:wide(register, instruction.op == "map" and isa.MAP or isa.MAP_VALUE, 0).map = instruction.map
+  emitter:settle(instruction.to, register)
+end
+
+EMITTERS.map_value = EMITTERS.map
+
+function EMITTERS.address(emitter, instruction)
+  local register, base, offset = instruction.to.register or FIRST_SPARE, emitter:reach(instruction)
+  emitter:copy(register, base)
+  if offset ~= 0 then
+    emitter:apply(isa.ALU | OPERATIONS.add, register, offset)
+  end
+  emitter:settle(instruction.to, register)
+end
+
+-- The position is known to be in range, but the verifier may not know it, so it is tested again.
+function EMITTERS.element(emitter, instruction)
+  emitter:fetch(FIRST_SPARE, instruction[2])
+  emitter:put(isa.JMP | isa.CONDITIONS.ult, FIRST_SPARE, 0, 1, instruction.count)
+  emitter:fetch(FIRST_SPARE, 0)
+  if instruction.size > 1 then
+    emitter:apply(isa.ALU | OPERATIONS.mul, FIRST_SPARE, instruction.size)
+  end
+  local register = instruction.to.register or SECOND_SPARE
+  emitter:fetch(register, instruction[1])
+  emitter:put(isa.ALU | OPERATIONS.add | isa.FROM_REGISTER, register, FIRST_SPARE, 0, 0)
+  emitter:settle(instruction.to, register)
+end
+
+function EMITTERS.load(emitter, instruction)
+  local register, base, offset = instruction.to.register or FIRST_SPARE, emitter:reach(instruction)
+  emitter:put(isa.LDX | isa.MEMORY | SIZES[instruction.size], register, base, offset, 0)
+  emitter:settle(instruction.to, register)
+end
+
+function EMITTERS.store(emitter, instruction)
+  local value, size, base, offset = instruction[2], instruction.size, emitter:reach(instruction)
+  if is_immediate(value) or type(value) == "number" and size < 8 then
+    emitter:put(isa.ST | isa.MEMORY | SIZES[size], base, 0, offset, value)
+  else
+    emitter:put(isa.STX | isa.MEMORY | SIZES[size], base, emitter:register(value, SECOND_SPARE), offset, 0)
+  end
+end
+
+function EMITTERS.atomic_add(emitter, instruction)
+  local base, offset = emitter:reach(instruction)
+  local amount = emitter:register(instruction[2], SECOND_SPARE)
+  emitter:put(isa.STX | isa.ATOMIC | SIZES[instruction.size], base, amount, offset, 0)
+end
+
+--- Copies registers into registers as if all at once.
+---@param sources table<integer, integer> by destination, 1 to 5
+function Emitter:shuffle(sources)
+  while next(sources) do
+    local wanted, moved, blocked = {}, false, nil
+    for _, source in next, sources do
+      wanted[source] = true
+    end
+    for register = 1, 5 do
+      if sources[register] and not wanted[register] then
+        self:copy(register, sources[register])
+        sources[register], moved = nil, true
+      end
+      blocked = sources[register] and register or blocked
+    end
+    if not moved then
+      self:copy(FIRST_SPARE, sources[blocked])
+      sources[blocked] = FIRST_SPARE
+    end
+  end
+end
+
+function EMITTERS.call(emitter, instruction)
+  local sources = {}
+  for position, argument in ipairs(instruction) do
+    local register = type(argument) == "table" and argument.register
+    sources[position] = register ~= position and register or nil
+  end
+  emitter:shuffle(sources)
+  for position, argument in ipairs(instruction) do
+    if type(argument) == "number" or not argument.register then
+      emitter:fetch(position, argument)
+    end
+  end
+  emitter:put(isa.CALL, 0, 0, 0, isa.HELPERS[instruction.helper])
+  if instruction.to then
+    emitter:settle(instruction.to, 0)
+  end
+end
+
+function EMITTERS.exit(emitter, instruction)
+  emitter:fetch(0, instruction[1])
+  emitter:put(isa.EXIT, 0, 0, 0, 0)
+end
+
+--- Where a jump ends up, past blocks whose moves all turned out to be needless.
+---@param block perfbpf.compiler.Block
+---@return perfbpf.compiler.Block
+local function destination(block)
+  return block.skipped and destination(block[#block].yes) or block
+end
+
+function EMITTERS.jump(emitter, instruction)
+  if destination(instruction.yes) ~= emitter.following then
+    emitter:put(isa.JUMP, 0, 0, 0, 0).target = destination(instruction.yes)
+  end
+end
+
+function EMITTERS.branch(emitter, instruction)
+  local x, y, condition = instruction[1], instruction[2], instruction.condition
+  local yes, no = destination(instruction.yes), destination(instruction.no)
+  if type(x) == "number" then
+    x, y, condition = y, x, MIRRORED[condition]
+  end
+  if yes == emitter.following then
+    yes, no, condition = no, yes, OPPOSITE[condition]
+  end
+  local opcode = (x.narrow and isa.JMP32 or isa.JMP) | isa.CONDITIONS[condition]
+  emitter:apply(opcode, emitter:register(x, FIRST_SPARE), y).target = yes
+  EMITTERS.jump(emitter, { yes = no })
+end
+
+---@param block perfbpf.compiler.Block
+---@return boolean
+local function only_jumps(block)
+  for index = 1, #block - 1 do
+    local instruction = block[index]
+    local from = instruction.op == "move" and instruction[1]
+    if type(from) ~= "table" or not from.register or from.register ~= instruction.to.register then
+      return false
+    end
+  end
+  return block[#block].op == "jump"
+end
+
+---@param blocks perfbpf.compiler.Block[]
+---@return perfbpf.compiler.Machine[]
+function emit.code(blocks)
+  local self, emitted, starts = setmetatable({ code = {} }, Emitter), {}, {}
+  for index, block in ipairs(blocks) do
+    block.skipped = index > 1 and only_jumps(block)
+    emitted[#emitted + 1] = not block.skipped and block or nil
+  end
+  for index, block in ipairs(emitted) do
+    starts[block], self.following = #self.code, emitted[index + 1]
+    for _, instruction in ipairs(block) do
+      self.site = instruction.site;
+      (EMITTERS[instruction.op] or arithmetic)(self, instruction)
+    end
+  end
+  for index, machine in ipairs(self.code) do
+    machine.offset = machine.target and starts[machine.target] - index or machine.offset
+  end
+  return self.code
+end
+
+return emit

@@ -1,0 +1,94 @@
+-- Drops what no run needs, and puts the blocks in the order in which they are emitted.
+local simplify = {}
+
+--- Where a jump to a block ends up, past blocks that only jump on.
+---@param block perfbpf.compiler.Block
+---@return perfbpf.compiler.Block
+local function destination(block)
+  while #block == 1 and block[1].op == "jump" and not block.gate do
+    block = block[1].yes
+  end
+  return block
+end
+
+--- The reachable blocks in reverse postorder, with each branch's likelier side straight after it.
+---@param entry perfbpf.compiler.Block
+---@return perfbpf.compiler.Block[]
+---@return boolean folded whether a branch turned out to have one destination
+local function in_order(entry)
+  local finished, seen, folded = {}, {}, false
+  local function visit(block)
+    seen[block] = true
+    local last = block[#block]
+    local yes, no = last.yes and destination(last.yes), last.no and destination(last.no)
+    if no and no == yes then
+      last.op, last[1], last[2], no, folded = "jump", nil, nil, nil, true
+    end
+    last.yes, last.no = yes, no
+    if no and yes.rare and not no.rare then
+      yes, no = no, yes
+    end
+    if no and not seen[no] then
+      visit(no)
+    end
+    if yes and not seen[yes] then
+      visit(yes)
+    end
+    finished[#finished + 1] = block
+  end
+  visit(entry)
+  local blocks = {}
+  for index = #finished, 1, -1 do
+    blocks[#blocks + 1] = finished[index]
+  end
+  return blocks, folded
+end
+
+---@param blocks perfbpf.compiler.Block[]
+---@return boolean emptied whether some block now only jumps
+local function drop_unused(blocks)
+  local needed, queue, emptied = {}, {}, false
+  for _, block in ipairs(blocks) do
+    for _, instruction in ipairs(block) do
+      if instruction.effect or not instruction.to then
+        needed[instruction], queue[#queue + 1] = true, instruction
+      end
+    end
+  end
+  for _, instruction in ipairs(queue) do
+    for _, operand in ipairs(instruction) do
+      if type(operand) == "table" and not needed[operand] then
+        needed[operand] = true
+        for _, definition in ipairs(operand.definitions) do
+          needed[definition], queue[#queue + 1] = true, definition
+        end
+      end
+    end
+  end
+  for _, block in ipairs(blocks) do
+    local length, kept = #block, 0
+    for index = 1, length do
+      local instruction = block[index]
+      block[index] = nil
+      if needed[instruction] then
+        instruction.to = needed[instruction.to] and instruction.to or nil
+        kept = kept + 1
+        block[kept] = instruction
+      end
+    end
+    emptied = emptied or kept == 1 and length > 1
+  end
+  return emptied
+end
+
+---@param graph perfbpf.compiler.Graph
+---@return perfbpf.compiler.Block[]
+function simplify.blocks(graph)
+  local blocks, changed = in_order(graph.entry), true
+  while changed and drop_unused(blocks) do
+    blocks, changed = in_order(graph.entry)
+  end
+  return blocks
+end
+
+return simplify

@@ -1,0 +1,329 @@
+-- The methods of maps, by the map's type.
+local encode = require "perfbpf.compiler.encode"
+local errno = require "perfbpf.util.errno"
+local records = require "perfbpf.compiler.views"
+local values = require "perfbpf.compiler.values"
+
+local maps = {}
+
+---@alias perfbpf.compiler.Method fun(lowering: perfbpf.compiler.Lowering, map: table, ...: any): any
+
+local ANY, NOEXIST, EXIST = 0, 1, 2
+local FLAGS = { any = ANY, noexist = NOEXIST, exist = EXIST }
+local CURRENT_CPU = 0xffffffff
+local U32 = { kind = "int", size = 4 }
+
+---@param lowering perfbpf.compiler.Lowering
+---@param map table
+---@return perfbpf.compiler.Variable
+function maps.pointer(lowering, map)
+  if map.closed then
+    lowering:refuse("the %s map is closed; keep it open for as long as the program", map.type)
+  end
+  return lowering.graph:pointer { op = "map", map = { map = map } }
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param described perfbpf.Type
+---@param value perfbpf.compiler.Value
+---@param what string
+---@return perfbpf.compiler.Place
+local function in_memory(lowering, described, value, what)
+  return encode.buffer(lowering, encode.plan(lowering, described, value, what))
+end
+
+---@param map table
+---@param pointer perfbpf.compiler.Variable
+---@return perfbpf.compiler.View
+local function entry_at(map, pointer)
+  return { kind = "memory", type = map.value_type, base = pointer, offset = 0, in_map = true }
+end
+
+--- Goes on where the key is found, and gives the block where it is not.
+---@param lowering perfbpf.compiler.Lowering
+---@param map table
+---@param key perfbpf.compiler.Place
+---@return perfbpf.compiler.Variable pointer
+---@return perfbpf.compiler.Block missing
+local function look_up(lowering, map, key)
+  local graph = lowering.graph
+  local pointer = graph:pointer {
+    op = "call", helper = "map_lookup_elem", maps.pointer(lowering, map), graph:address(key),
+  }
+  return pointer, graph:assume(pointer, "~=", 0)
+end
+
+--- Counts the runs in `failed` as dropped, and gives whether the run took the current block.
+---@param lowering perfbpf.compiler.Lowering
+---@param failed perfbpf.compiler.Block
+---@param declined? perfbpf.compiler.Block a failure that the caller asked for
+---@return perfbpf.compiler.Value
+local function succeeded(lowering, failed, declined)
+  local graph = lowering.graph
+  local done = graph.block
+  graph.block = failed
+  lowering:count("dropped")
+  return values.boolean(graph:join({ done, failed, declined }, { 1, 0, 0 }))
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param flag perfbpf.compiler.Value
+---@return integer
+local function flag_of(lowering, flag)
+  return (flag == nil or flag == values.NIL) and ANY or FLAGS[flag]
+    or lowering:refuse('the flag must be the constant "any", "exist" or "noexist"')
+end
+
+--- Checks what `add` was given: a number, or a table of numbers for a struct or an array.
+---@param lowering perfbpf.compiler.Lowering
+---@param map table
+---@param amount perfbpf.compiler.Value
+---@return perfbpf.compiler.Plan
+local function amounts(lowering, map, amount)
+  return encode.plan(lowering, map.value_type, amount == nil and 1 or amount, "the amount to add")
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param pointer perfbpf.compiler.Variable
+---@param plan perfbpf.compiler.Plan
+local function add_all(lowering, pointer, plan)
+  for _, piece in ipairs(plan) do
+    local place = { base = pointer, offset = piece.offset, bit_size = piece.bit_size }
+    records.add(lowering, place, piece.type, piece.value)
+  end
+end
+
+---@type table<string, perfbpf.compiler.Method>
+local hash = {}
+
+function hash.get(lowering, map, key)
+  local pointer, missing = look_up(lowering, map, in_memory(lowering, map.key_type, key, "the key"))
+  lowering:also(missing, values.MISSING)
+  return records.read(lowering, entry_at(map, pointer))
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param map table
+---@param key perfbpf.compiler.Place
+---@param plan perfbpf.compiler.Plan
+---@param flag integer
+---@return perfbpf.compiler.Variable status
+local function update(lowering, map, key, plan, flag)
+  local graph = lowering.graph
+  local value = encode.buffer(lowering, plan)
+  return graph:status("map_update_elem", maps.pointer(lowering, map), graph:address(key),
+    graph:address(value), flag)
+end
+
+function hash.set(lowering, map, key, value, flag)
+  local graph, plan = lowering.graph, encode.plan(lowering, map.value_type, value, "the value")
+  flag = flag_of(lowering, flag)
+  local status = update(lowering, map, in_memory(lowering, map.key_type, key, "the key"), plan, flag)
+  local failed = graph:assume(status, "==", 0)
+  if flag == ANY then
+    return succeeded(lowering, failed)
+  end
+  local done, expected = graph.block, flag == NOEXIST and errno.EEXIST or errno.ENOENT
+  graph.block = failed
+  local declined = graph:assume(status, "~=", -expected)
+  failed, graph.block = graph.block, done
+  return succeeded(lowering, failed, declined)
+end
+
+function hash.delete(lowering, map, key)
+  local graph, place = lowering.graph, in_memory(lowering, map.key_type, key, "the key")
+  local status = graph:status("map_delete_elem", maps.pointer(lowering, map), graph:address(place))
+  local missing = graph:assume(status, "==", 0)
+  return values.boolean(graph:join({ graph.block, missing }, { 1, 0 }))
+end
+
+--- Finds a key's value, which starts as zeros. Another CPU may insert it meanwhile, which is fine.
+---@param lowering perfbpf.compiler.Lowering
+---@param map table
+---@param key perfbpf.compiler.Value
+---@return perfbpf.compiler.Variable pointer
+---@return perfbpf.compiler.Block full
+local function find_or_insert(lowering, map, key)
+  local graph, place = lowering.graph, in_memory(lowering, map.key_type, key, "the key")
+  local existing, missing = look_up(lowering, map, place)
+  local found = graph.block
+  graph.block, missing.rare = missing, true
+  update(lowering, map, place, { size = map.value_type.size }, NOEXIST)
+  local inserted, full = look_up(lowering, map, place)
+  local pointer = graph:join({ found, graph.block }, { existing, inserted })
+  return pointer --[[@as perfbpf.compiler.Variable]], full
+end
+
+function hash.ensure(lowering, map, key)
+  local graph = lowering.graph
+  local pointer, full = find_or_insert(lowering, map, key)
+  local found = graph.block
+  graph.block = full
+  lowering:count("dropped")
+  lowering:also(full, values.MISSING)
+  graph.block = found
+  return records.read(lowering, entry_at(map, pointer))
+end
+
+function hash.add(lowering, map, key, amount)
+  local plan = amounts(lowering, map, amount)
+  local pointer, full = find_or_insert(lowering, map, key)
+  add_all(lowering, pointer, plan)
+  return succeeded(lowering, full)
+end
+
+---@type table<string, perfbpf.compiler.Method>
+local array = {}
+
+--- Goes on with an array's entry, and gives the block where the index is out of range.
+---@param lowering perfbpf.compiler.Lowering
+---@param map table
+---@param index perfbpf.compiler.Value
+---@return perfbpf.compiler.View
+---@return perfbpf.compiler.Block outside
+local function array_entry(lowering, map, index)
+  local graph = lowering.graph
+  index = lowering:integer(index, "an array's index")
+  local outside = graph:assume(index, "ult", map.max_entries)
+  if map.type == "array" and map.max_entries == 1 and not map.closed then
+    return entry_at(map, graph:pointer { op = "map_value", map = { map = map } }), outside
+  end
+  local pointer, impossible = look_up(lowering, map, in_memory(lowering, U32, index, "the index"))
+  lowering:fail_at(impossible)
+  return entry_at(map, pointer), outside
+end
+
+function array.get(lowering, map, index)
+  local entry, outside = array_entry(lowering, map, index)
+  lowering:also(outside, values.MISSING)
+  return records.read(lowering, entry)
+end
+
+array.ensure = array.get
+
+function array.set(lowering, map, index, value, flag)
+  local plan = encode.plan(lowering, map.value_type, value, "the value")
+  local entry, outside = array_entry(lowering, map, index)
+  lowering:fail_at(outside)
+  if flag_of(lowering, flag) == NOEXIST then
+    return false
+  end
+  encode.overwrite(lowering, entry, plan)
+  return true
+end
+
+function array.add(lowering, map, index, amount)
+  local plan = amounts(lowering, map, amount)
+  local entry, outside = array_entry(lowering, map, index)
+  lowering:fail_at(outside)
+  add_all(lowering, entry.base, plan)
+  return true
+end
+
+---@type table<string, perfbpf.compiler.Method>
+local queue = {}
+
+function queue.push(lowering, map, value, flag)
+  local graph, place = lowering.graph, in_memory(lowering, map.value_type, value, "the value")
+  local status = graph:status("map_push_elem", maps.pointer(lowering, map), graph:address(place),
+    flag_of(lowering, flag))
+  return succeeded(lowering, graph:assume(status, "==", 0))
+end
+
+for name, helper in pairs { pop = "map_pop_elem", peek = "map_peek_elem" } do
+  queue[name] = function(lowering, map)
+    local graph = lowering.graph
+    local place = graph:buffer(map.value_type.size)
+    local status = graph:status(helper, maps.pointer(lowering, map), graph:address(place))
+    lowering:also(graph:assume(status, "==", 0), values.MISSING)
+    return records.read(lowering,
+      { kind = "memory", type = map.value_type, base = place.base, offset = 0 })
+  end
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param map table
+---@param value perfbpf.compiler.Value
+---@return perfbpf.compiler.Plan
+local function payload(lowering, map, value)
+  if not map.data_type then
+    lowering:refuse("the %s has no record type; make it with data = { { \"pid\", \"u32\" }, ... }",
+      map.type)
+  end
+  return encode.plan(lowering, map.data_type, value, "the record")
+end
+
+---@type perfbpf.compiler.Method
+local function output_to_ring(lowering, map, value)
+  local graph, plan = lowering.graph, payload(lowering, map, value)
+  local record = graph:pointer {
+    op = "call", helper = "ringbuf_reserve", effect = true, maps.pointer(lowering, map), plan.size, 0,
+  }
+  local full = graph:assume(record, "~=", 0)
+  encode.write(lowering, { base = record, offset = 0 }, plan, true)
+  graph:call("ringbuf_submit", record, 0)
+  local done, drops, message = graph.block, map:drop_counter()
+  graph.block = full
+  local counter = graph:pointer { op = "map_value", map = { map = drops or lowering:refuse("%s", message) } }
+  graph:emit { op = "atomic_add", size = 8, offset = 0, counter, 1 }
+  graph.block = done
+  return succeeded(lowering, full)
+end
+
+---@type perfbpf.compiler.Method
+local function output_to_event(lowering, map, value)
+  local graph, plan = lowering.graph, payload(lowering, map, value)
+  local place = encode.buffer(lowering, plan)
+  local status = graph:status("perf_event_output", lowering.context, maps.pointer(lowering, map),
+    CURRENT_CPU, graph:address(place), plan.size)
+  return succeeded(lowering, graph:assume(status, "==", 0))
+end
+
+local METHODS = {
+  hash = hash, percpu_hash = hash, lru_hash = hash, lru_percpu_hash = hash,
+  lpm_trie = { get = hash.get, set = hash.set, delete = hash.delete },
+  array = array, percpu_array = array, queue = queue, stack = queue,
+  ringbuf = { output = output_to_ring }, perf_event_array = { output = output_to_event },
+}
+local PROPERTIES = { type = true, name = true, max_entries = true }
+
+--- A map's method or property.
+---@param lowering perfbpf.compiler.Lowering
+---@param map table
+---@param name perfbpf.compiler.Value
+---@return perfbpf.compiler.Value
+function maps.index(lowering, map, name)
+  local methods = METHODS[map.type] or {}
+  local method = methods[name]
+  if PROPERTIES[name] then
+    return lowering:import(map[name])
+  elseif not method then
+    local names = table.concat(require("perfbpf.util.suggest").keys(methods), ", ")
+    lowering:refuse("in the kernel, a %s map has %s%s", map.type,
+      names == "" and "no methods" or "only the methods " .. names,
+      type(name) == "string" and ("; there is no '%s'"):format(name) or "; write map:get(key)")
+  end
+  local function lower(_, self, ...)
+    if type(self) ~= "table" or self.map ~= map then
+      lowering:refuse("call a map's methods with a colon, as in map:%s(...)", name)
+    end
+    return method(lowering, map, ...)
+  end
+  local known = lowering:import(map)
+  known[name .. " method"] = known[name .. " method"] or { kind = "builtin", lower = lower }
+  return known[name .. " method"]
+end
+
+--- k.add
+---@type perfbpf.compiler.Builtin
+function maps.add(lowering, record, key, amount)
+  record = lowering:expect(record, "k.add's first argument", "memory", "a map's struct or array")
+  if not record.in_map then
+    lowering:refuse("k.add changes only what a map holds")
+  end
+  amount = lowering:integer(amount == nil and 1 or amount, "the amount to add")
+  local target = records.target(lowering, record, lowering:definite(key, "the index"))
+  records.add(lowering, target, target.type, amount)
+end
+
+return maps

@@ -1,0 +1,180 @@
+-- The parts of Lua's own library that work on values in the kernel, and k's pure functions.
+local Graph = require "perfbpf.compiler.graph"
+local access = require "perfbpf.compiler.front.access"
+local conditions = require "perfbpf.compiler.front.conditions"
+local integers = require "perfbpf.compiler.integers"
+local values = require "perfbpf.compiler.values"
+
+---@type table<string, perfbpf.compiler.Builtin>
+local standard = {}
+
+local kind_of = values.kind
+
+---@param name string
+---@param pick fun(x: integer, y: integer): integer
+---@return perfbpf.compiler.Builtin
+local function extreme(name, pick)
+  return function(lowering, first, ...)
+    local graph, what = lowering.graph, "an argument of math." .. name
+    local best = lowering:integer(first, what)
+    for _, argument in ipairs { ... } do
+      local other = lowering:integer(argument, what)
+      local a, b = Graph.range(best)
+      local c, d = Graph.range(other)
+      local above = graph:assume(best, "<=", other)
+      local chosen = graph:join({ graph.block, above }, name == "min" and { best, other } or { other, best })
+      best = integers.bounded(graph, chosen, pick(a, c), pick(b, d))
+    end
+    return best
+  end
+end
+
+standard.min, standard.max = extreme("min", math.min), extreme("max", math.max)
+
+function standard.abs(lowering, x)
+  return integers.absolute(lowering.graph, lowering:integer(x, "the argument of math.abs"))
+end
+
+function standard.ult(lowering, x, y)
+  local what = "an argument of math.ult"
+  x, y = lowering:integer(x, what), lowering:integer(y, what)
+  lowering:also(lowering.graph:assume(x, "ult", y), false)
+  return true
+end
+
+for _, name in ipairs { "floor", "ceil", "tointeger" } do
+  standard[name] = function(lowering, x)
+    return lowering:integer(x, "the argument of math." .. name)
+  end
+end
+
+function standard.log2(lowering, x)
+  return integers.log2(lowering.graph, lowering:integer(x, "the argument of k.log2"))
+end
+
+function standard.signed(lowering, x, bits)
+  x = lowering:integer(x, "the argument of k.signed")
+  return integers.extend(lowering.graph, x, lowering:constant(bits or 32, "the bits", 1, 64), true)
+end
+
+local TYPE_NAMES = {
+  ["nil"] = "nil", int = "number", bool = "boolean", string = "string", closure = "function",
+  builtin = "function",
+}
+
+function standard.type(lowering, value)
+  if value == nil then
+    lowering:refuse("type needs an argument")
+  elseif kind_of(value) == "mixed" then
+    lowering:also(lowering.graph:assume(value.tag, "<", values.INTEGER_TAG), "number")
+    lowering:also(lowering.graph:assume(value.tag, "<", values.BOOLEAN_TAG), "boolean")
+    return "nil"
+  end
+  return kind_of(value) == "host" and type(value.value) or TYPE_NAMES[kind_of(value)] or "table"
+end
+
+function standard.select(lowering, which, ...)
+  if which ~= "#" then
+    which = lowering:constant(which, "select's first argument", -255, 255)
+  end
+  return lowering:evaluate(select, which, ...)
+end
+
+function standard.assert(lowering, ...)
+  lowering:fail_at(conditions.assume(lowering.graph, ... == nil and values.NIL or ...))
+  local first = ...
+  if first and kind_of(first) == "mixed" and first.tags >> values.BOOLEAN_TAG & 1 == 0 then
+    return first.bits, select(2, ...)
+  end
+  return ...
+end
+
+function standard.error(lowering)
+  lowering:abandon()
+end
+
+function standard.unpack(lowering, list, first, last)
+  if kind_of(list or false) ~= "table" and kind_of(list or false) ~= "host" then
+    lowering:refuse("table.unpack needs a table")
+  end
+  local items = {}
+  first = lowering:constant(first or 1, "the first index", -255, 255)
+  last = lowering:constant(last or access.length(lowering, list), "the last index", -255, 255)
+  for index = first, last do
+    items[#items + 1] = access.index(lowering, list, index)
+  end
+  return table.unpack(items)
+end
+
+local NEXT_ITEM = { kind = "builtin" }
+
+---@type perfbpf.compiler.Builtin
+function NEXT_ITEM.lower(lowering, list, index)
+  index = lowering:constant(index, "the iterator's position", 0, math.maxinteger) + 1
+  local item = access.index(lowering, list, index)
+  if kind_of(item) == "mixed" then
+    lowering:also(lowering.graph:assume(values.BOOLEAN_TAG, "<=", item.tag), values.NIL)
+    return index, item
+  end
+  return kind_of(item) == "nil" and values.NIL or index, item
+end
+
+function standard.ipairs(lowering, list)
+  return NEXT_ITEM, lowering:definite(list or values.NIL, "the argument of ipairs"), 0
+end
+
+function standard.pairs(lowering, object)
+  object = lowering:definite(object or values.NIL, "the argument of pairs")
+  local is_plain = kind_of(object) == "host" and type(object.value) == "table"
+    and not rawget(debug.getmetatable(object.value) or {}, "__pairs")
+  if not is_plain and kind_of(object) ~= "table" then
+    lowering:refuse("the kernel can walk only plain tables, not %s; read it from the script",
+      values.describe(object))
+  end
+  local following, previous = {}, values.NIL
+  for _, key in ipairs((require("perfbpf.compiler.encode").entries(lowering, object))) do
+    following[previous], previous = lowering:import(key), lowering:import(key)
+  end
+  local function lower(_, _, key)
+    key = following[key]
+    while key ~= nil and kind_of(access.index(lowering, object, key)) == "nil" do
+      key = following[key]
+    end
+    return key == nil and values.NIL or key, key ~= nil and access.index(lowering, object, key)
+  end
+  return { kind = "builtin", lower = lower }, object, values.NIL
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param text perfbpf.compiler.Value
+---@return perfbpf.compiler.Value
+local function string_argument(lowering, text)
+  return lowering:expect(text, "the first argument", "string", "a string")
+end
+
+function standard.len(lowering, text)
+  return access.length(lowering, string_argument(lowering, text))
+end
+
+function standard.sub(lowering, text, first, last)
+  text = string_argument(lowering, text)
+  first = lowering:constant(first, "the start of a substring", 1, 4096)
+  last = last and last ~= -1 and lowering:constant(last, "the end of a substring", 0, 4096) or nil
+  return require("perfbpf.compiler.strings").sub(lowering, text, first, last)
+end
+
+function standard.byte(lowering, text, position, last)
+  text, position = string_argument(lowering, text), lowering:integer(position or 1, "the position")
+  if last then
+    lowering:refuse("in the kernel, string.byte gives one byte at a time")
+  elseif type(text) ~= "string" then
+    return require("perfbpf.compiler.strings").byte(lowering, text, position)
+  end
+  local bytes = {}
+  for index = 1, #text do
+    bytes[index], bytes[-index] = text:byte(index), text:byte(-index)
+  end
+  return access.index(lowering, lowering:import(bytes), position)
+end
+
+return standard

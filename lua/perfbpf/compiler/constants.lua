@@ -1,0 +1,190 @@
+-- The script's tables, indexed by a value that is known only in the kernel. A list of integers or
+-- strings goes into a map of constants; anything else becomes a search with one path for each item.
+local Graph = require "perfbpf.compiler.graph"
+local integers = require "perfbpf.compiler.integers"
+local memory = require "perfbpf.compiler.memory"
+local values = require "perfbpf.compiler.values"
+
+local constants = {}
+
+local FEWEST_PACKED, LARGEST_PACKED, SPARSEST = 4, 1 << 21, 16
+
+---@param graph perfbpf.compiler.Graph
+---@param key perfbpf.compiler.Operand
+---@param keys integer[]
+---@param visit fun(key: integer)
+---@param missed perfbpf.compiler.Block[]
+---@param span { first: integer, last: integer, min: integer, max: integer }
+local function search(graph, key, keys, visit, missed, span)
+  local first, last = span.first, span.last
+  if first == last then
+    missed[#missed + 1] = span.min ~= span.max and graph:assume(key, "==", keys[first]) or nil
+    if not graph.block.dead then
+      visit(keys[first])
+    end
+    return
+  end
+  local middle = (first + last + 1) // 2
+  local above = graph:assume(key, "<", keys[middle])
+  search(graph, key, keys, visit, missed,
+    { first = first, last = middle - 1, min = span.min, max = keys[middle] - 1 })
+  graph.block = above
+  search(graph, key, keys, visit, missed,
+    { first = middle, last = last, min = keys[middle], max = span.max })
+end
+
+--- Calls `visit` for each of the sorted keys, in the block where `key` equals it.
+---@param graph perfbpf.compiler.Graph
+---@param key perfbpf.compiler.Operand
+---@param keys integer[]
+---@param visit fun(key: integer)
+---@return perfbpf.compiler.Block otherwise
+function constants.switch(graph, key, keys, visit)
+  local possible, missed, min, max = {}, {}, Graph.range(key)
+  for _, candidate in ipairs(keys) do
+    possible[#possible + 1] = candidate >= min and candidate <= max and candidate or nil
+  end
+  if #possible > 0 then
+    search(graph, key, possible, visit, missed, { first = 1, last = #possible, min = min, max = max })
+    graph:join(missed)
+  end
+  return graph.block
+end
+
+---@param list table
+---@param lua_type string
+---@return any[] keys sorted
+local function keys_of(list, lua_type)
+  local keys = {}
+  for key in next, list do
+    if (math.type(key) or type(key)) == lua_type then
+      keys[#keys + 1] = key
+    end
+  end
+  table.sort(keys)
+  return keys
+end
+
+---@class perfbpf.compiler.Packed
+---@field first integer the lowest key
+---@field count integer
+---@field offset integer in the map of constants
+---@field size integer of an item
+---@field stride integer more than `size` if there are holes: a byte then says which items exist
+---@field type string of the items
+---@field min integer
+---@field max integer
+
+---@param list table
+---@param keys integer[]
+---@return perfbpf.compiler.Packed?
+local function measure(list, keys)
+  local count, sample = keys[#keys] - keys[1] + 1, list[keys[1]]
+  local item_type, min, max = math.type(sample) or type(sample), math.maxinteger, math.mininteger
+  for _, key in ipairs(keys) do
+    local item = list[key]
+    local number = item_type == "integer" and item or item_type == "boolean" and values.bit(item)
+      or item_type == "string" and type(item) == "string" and not item:find("\0") and #item
+    if (math.type(item) or type(item)) ~= item_type or not number then
+      return nil
+    end
+    ---@cast number integer
+    min, max = math.min(min, number), math.max(max, number)
+  end
+  local size = item_type == "string" and max + 1
+    or (min < 0 or max >> 32 > 0) and 8 or max > 0xffff and 4 or max > 0xff and 2 or 1
+  local stride = count == #keys and size or item_type == "string" and size + 1 or size * 2
+  if count < 1 or count > #keys * SPARSEST or count * stride > LARGEST_PACKED then
+    return nil
+  end
+  return {
+    first = keys[1], count = count, size = size, stride = stride, type = item_type, min = min,
+    max = max,
+  }
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param list table
+---@param keys integer[]
+---@return perfbpf.compiler.Packed?
+local function pack(lowering, list, keys)
+  local pool = lowering.constants
+  local packed = pool.tables[list] or #keys >= FEWEST_PACKED and measure(list, keys) or nil
+  if packed and not packed.offset then
+    local format = packed.type == "string" and "c" or packed.size == 8 and "<i" or "<I"
+    local present = ("\1"):rep(packed.stride - packed.size)
+    for key = packed.first, packed.first + packed.count - 1 do
+      local item = list[key]
+      if type(item) == "boolean" then
+        item = item and 1 or 0
+      end
+      pool[#pool + 1] = item == nil and ("\0"):rep(packed.stride)
+        or (format .. packed.size):pack(item) .. present
+    end
+    pool[#pool + 1] = ("\0"):rep(-packed.count * packed.stride % 8)
+    pool.tables[list], packed.offset = packed, pool.size
+    pool.size = pool.size + packed.count * packed.stride + #pool[#pool]
+  end
+  return packed
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param packed perfbpf.compiler.Packed
+---@param key perfbpf.compiler.Operand
+---@return perfbpf.compiler.Value
+local function read_packed(lowering, packed, key)
+  local graph = lowering.graph
+  local position = integers.alu(graph, "sub", key, packed.first)
+  lowering:also(graph:assume(position, "ult", packed.count), values.ABSENT)
+  local pool = { base = graph:pointer { op = "map_value", map = lowering.constants }, offset = packed.offset }
+  local place = memory.element(graph, pool, position, packed.count, packed.stride)
+  if packed.stride > packed.size then
+    local present = memory.load(graph, memory.at(place, packed.size), 1)
+    lowering:also(graph:assume(present, "~=", 0), values.ABSENT)
+  end
+  if packed.type == "string" then
+    local strings = require "perfbpf.compiler.strings"
+    return strings.read(lowering, "probe_read_kernel_str", graph:address(place), packed.size)
+  end
+  local item = integers.bounded(graph, memory.load(graph, place, packed.size), packed.min, packed.max)
+  return packed.type == "boolean" and values.boolean(item) or item
+end
+
+--- Indexes one of the script's tables by a variable.
+---@param lowering perfbpf.compiler.Lowering
+---@param list any
+---@param key perfbpf.compiler.Value
+---@return perfbpf.compiler.Value
+function constants.index(lowering, list, key)
+  local graph, kind, meta = lowering.graph, values.kind(key), debug.getmetatable(list)
+  if type(list) ~= "table" or meta and rawget(meta, "__index") then
+    lowering:refuse("__index cannot run in the kernel; copy the items into a plain table")
+  end
+  local function visit(found)
+    lowering:also(graph.block, lowering:import(list[found]))
+  end
+  if kind == "int" then
+    local keys = keys_of(list, "integer")
+    local packed = pack(lowering, list, keys)
+    if packed then
+      return read_packed(lowering, packed, key)
+    end
+    graph.block = constants.switch(graph, key, keys, visit)
+  elseif kind == "string" then
+    for _, name in ipairs(keys_of(list, "string")) do
+      local otherwise = require("perfbpf.compiler.strings").assume_equal(lowering, key, name)
+      visit(name)
+      graph.block = otherwise
+    end
+  elseif kind == "bool" then
+    local otherwise = graph:assume(key.bit, "~=", 0)
+    visit(true)
+    graph.block = otherwise
+    return lowering:import(list[false])
+  else
+    lowering:refuse("%s cannot index a table of the script's; use a map", values.describe(key))
+  end
+  return values.ABSENT
+end
+
+return constants

@@ -1,0 +1,293 @@
+-- Lua values as keys, map values and payloads. A plan is made first, which may refuse the value or
+-- end the run; writing it then cannot fail, so a ring's reservation is never left open.
+local Graph = require "perfbpf.compiler.graph"
+local integers = require "perfbpf.compiler.integers"
+local memory = require "perfbpf.compiler.memory"
+local values = require "perfbpf.compiler.values"
+
+local encode = {}
+
+--- A scalar, a string or a record, and where in the whole it goes.
+---@class perfbpf.compiler.Piece
+---@field offset integer
+---@field type perfbpf.Type
+---@field value perfbpf.compiler.Value
+---@field bit_offset? integer
+---@field bit_size? integer
+
+---@alias perfbpf.compiler.Plan { size: integer, [integer]: perfbpf.compiler.Piece }
+
+local alu, kind_of = integers.alu, values.kind
+local BYTE = { kind = "int", size = 1 }
+
+--- How many bytes hold an integer, which may be a bit field.
+---@param lowering perfbpf.compiler.Lowering
+---@param described perfbpf.Type
+---@param bits { bit_offset: integer?, bit_size: integer? }
+---@return integer
+function encode.width(lowering, described, bits)
+  local size = bits.bit_size and (bits.bit_offset + bits.bit_size + 7) // 8 or described.size
+  if described.kind == "float" then
+    lowering:refuse("the kernel has no floats; give this field an integer type")
+  elseif size > 8 then
+    lowering:refuse("this integer spans more than 64 bits; describe it as an array of u64")
+  end
+  return size
+end
+
+--- Visits a struct's fields, and those of its anonymous members.
+---@param described perfbpf.Type
+---@param offset integer
+---@param visit fun(field: perfbpf.Field, offset: integer)
+local function each_field(described, offset, visit)
+  for _, field in ipairs(described.fields) do
+    if field.name then
+      visit(field, offset + field.offset)
+    elseif field.type.fields then
+      each_field(field.type, offset + field.offset, visit)
+    end
+  end
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param described perfbpf.Type
+---@param name perfbpf.compiler.Value
+---@param what string|false|nil
+---@return perfbpf.Field
+---@return integer offset
+function encode.field(lowering, described, name, what)
+  local found, found_at, names = nil, 0, {}
+  each_field(described, 0, function(field, offset)
+    names[#names + 1] = field.name
+    if field.name == name then
+      found, found_at = field, offset
+    end
+  end)
+  if type(name) ~= "string" then
+    lowering:refuse("the fields of %s go by constant names: %s", what or "a struct",
+      table.concat(names, ", "))
+  elseif not found then
+    lowering:refuse("%s has no field '%s'%s", what or "the struct", name,
+      require("perfbpf.util.suggest").hint(name, names))
+  end
+  return found --[[@as perfbpf.Field]], found_at
+end
+
+---@param a any
+---@param b any
+---@return boolean
+local function same_layout(a, b)
+  if a == b or type(a) ~= "table" or type(b) ~= "table" then
+    return a == b
+  end
+  local same = a.kind == b.kind and a.size == b.size and same_layout(a.element, b.element)
+  for index = 1, same and a.fields and math.max(#a.fields, #b.fields) or 0 do
+    local left, right = a.fields[index] or {}, b.fields[index] or {}
+    same = same and left.name == right.name and left.offset == right.offset
+      and left.bit_size == right.bit_size and same_layout(left.type, right.type)
+  end
+  return same
+end
+
+--- The keys and values of a table, whether the function built it or the script did.
+---@param lowering perfbpf.compiler.Lowering
+---@param value perfbpf.compiler.Value
+---@return any[] keys
+---@return table<any, perfbpf.compiler.Value> fields
+function encode.entries(lowering, value)
+  local keys, fields = {}, {}
+  if value.kind == "table" then
+    fields = lowering.step.path.heap[value]
+    for _, key in ipairs(value.keys) do
+      local field = fields[key]
+      local is_nil = field == nil or kind_of(field) == "nil" and field.tag == values.NIL.tag
+      keys[#keys + 1] = (not is_nil or field and field.owner == _G) and key or nil
+    end
+    return keys, fields
+  end
+  for key, field in next, value.value do
+    keys[#keys + 1], fields[key] = key, lowering:import(field)
+  end
+  table.sort(keys, function(a, b) return tostring(a) < tostring(b) end)
+  return keys, fields
+end
+
+local add_pieces
+
+---@param lowering perfbpf.compiler.Lowering
+---@param plan perfbpf.compiler.Plan
+---@param whole perfbpf.compiler.Piece
+---@param what string
+local function add_members(lowering, plan, whole, what)
+  local described, element = whole.type, whole.type.element or BYTE
+  local keys, fields = encode.entries(lowering, whole.value)
+  for _, key in ipairs(keys) do
+    local piece = { value = fields[key], type = element }
+    if described.fields then
+      local field, offset = encode.field(lowering, described, key, what)
+      piece.type, piece.offset = field.type, whole.offset + offset
+      piece.bit_offset, piece.bit_size = field.bit_offset, field.bit_size
+    elseif math.type(key) == "integer" and key >= 1 and key <= (described.count or described.size) then
+      piece.offset = whole.offset + (key - 1) * element.size
+    else
+      lowering:refuse("%s is a list of %d, and has no item %s", what,
+        described.count or described.size, tostring(key))
+    end
+    local name = described.fields and "field '%s' of %s" or "item %s of %s"
+    add_pieces(lowering, plan, piece, name:format(key, what))
+  end
+end
+
+--- Ends the run unless an integer fits its field. A 32-bit field takes either sign, because a C
+--- `int` arrives in a 64-bit register with either extension.
+---@param lowering perfbpf.compiler.Lowering
+---@param piece perfbpf.compiler.Piece
+---@param value perfbpf.compiler.Operand
+---@param what string
+---@return perfbpf.compiler.Operand
+local function fitted(lowering, piece, value, what)
+  local bits, signed = piece.bit_size or piece.type.size * 8, piece.type.signed
+  local min = (signed or bits == 32) and -(1 << bits - 1) or 0
+  local max = (1 << (signed and bits ~= 32 and bits - 1 or bits)) - 1
+  local lowest, highest = Graph.range(value)
+  if bits == 64 or lowest >= min and highest <= max then
+    return value
+  elseif type(value) == "number" then
+    lowering:refuse("%s has %d bits, and cannot hold %d", what, bits, value)
+  end
+  local graph = lowering.graph
+  min = lowest >= 0 and 0 or min
+  lowering:check(alu(graph, "sub", value, min), "ult", max - min + 1)
+  return value
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param piece perfbpf.compiler.Piece
+---@param what string
+---@return perfbpf.compiler.Operand
+local function scalar(lowering, piece, what)
+  local described, value = piece.type, piece.value
+  encode.width(lowering, described, piece)
+  if described.kind == "bool" then
+    return values.bit(lowering:expect(value, what, "bool", "a boolean"))
+  elseif described.values and type(value) == "string" then
+    local suggest = require "perfbpf.util.suggest"
+    return described.values[value] or lowering:refuse("%s has no value '%s'%s", what, value,
+      suggest.hint(value, suggest.keys(described.values)))
+  end
+  return fitted(lowering, piece, lowering:integer(value, what), what)
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param plan perfbpf.compiler.Plan
+---@param piece perfbpf.compiler.Piece
+---@param what string
+function add_pieces(lowering, plan, piece, what)
+  local described, value = piece.type, lowering:definite(piece.value, what)
+  local kind, size = kind_of(value), described.size
+  local is_table = kind == "table" or kind == "host" and type(value.value) == "table"
+  piece.value = value
+  if described.kind == "int" or described.kind == "bool" or described.kind == "float" then
+    piece.value = scalar(lowering, piece, what)
+  elseif described.kind == "string" or described.kind == "bytes" and kind == "string" then
+    lowering:expect(value, what, "string", "a string")
+    if size == 0 or type(value) == "string" and #value > size then
+      lowering:refuse("%s holds %d bytes, and the string is longer", what, size)
+    end
+  elseif is_table then
+    return add_members(lowering, plan, piece, what)
+  elseif kind == "int" and described.kind == "bytes" and size <= 8 then
+    piece.type = { kind = "int", size = size }
+    fitted(lowering, piece, value, what)
+  elseif kind ~= "memory" or not same_layout(value.type, described) then
+    lowering:refuse("%s must be a table for %s, but is %s%s", what,
+      require("perfbpf.types").describe(described), values.describe(value),
+      kind == "memory" and " of another type" or "")
+  end
+  plan[#plan + 1] = piece
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param described perfbpf.Type
+---@param value perfbpf.compiler.Value
+---@param what string
+---@param bit_size? integer if the whole is a bit field
+---@return perfbpf.compiler.Plan
+function encode.plan(lowering, described, value, what, bit_size)
+  local plan = { size = described.size }
+  local whole = { offset = 0, type = described, value = value == nil and values.NIL or value }
+  whole.bit_offset, whole.bit_size = bit_size and 0, bit_size
+  add_pieces(lowering, plan, whole, what)
+  return plan
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param place perfbpf.compiler.Place
+---@param piece perfbpf.compiler.Piece
+---@param ragged? boolean
+local function write_piece(lowering, place, piece, ragged)
+  local graph, kind, size = lowering.graph, kind_of(piece.value), piece.type.size
+  if kind == "string" then
+    local strings = require "perfbpf.compiler.strings"
+    strings.store(lowering, place, size, piece.value, ragged and piece.type.kind == "string")
+  elseif kind == "memory" then
+    memory.copy(graph, place, piece.value, size)
+  elseif piece.bit_size then
+    size = encode.width(lowering, piece.type, piece)
+    local mask = (1 << piece.bit_size) - 1 << piece.bit_offset
+    local bits = alu(graph, "band", alu(graph, "shl", piece.value, piece.bit_offset), mask)
+    local rest = alu(graph, "band", memory.load(graph, place, size), ~mask)
+    memory.store(graph, place, size, alu(graph, "bor", rest, bits))
+  else
+    memory.store(graph, place, size, piece.value)
+  end
+end
+
+--- Writes the whole value, with zeros for padding and for what the table leaves out.
+---@param lowering perfbpf.compiler.Lowering
+---@param place perfbpf.compiler.Place
+---@param plan perfbpf.compiler.Plan
+---@param ragged? boolean whatever follows a string's NUL may stay
+function encode.write(lowering, place, plan, ragged)
+  local by_offset, done = { { offset = plan.size, type = BYTE } }, 0
+  for _, piece in ipairs(plan) do
+    by_offset[#by_offset + 1] = not piece.bit_size and piece or nil
+  end
+  table.sort(by_offset, function(a, b) return a.offset < b.offset end)
+  for _, piece in ipairs(by_offset) do
+    memory.zero(lowering.graph, memory.at(place, done), math.max(piece.offset - done, 0))
+    done = math.max(done, piece.offset + piece.type.size)
+  end
+  for _, piece in ipairs(plan) do
+    write_piece(lowering, memory.at(place, piece.offset), piece, ragged)
+  end
+end
+
+--- Writes the value into fresh memory.
+---@param lowering perfbpf.compiler.Lowering
+---@param plan perfbpf.compiler.Plan
+---@return perfbpf.compiler.Place
+function encode.buffer(lowering, plan)
+  local place = lowering.graph:buffer(plan.size)
+  encode.write(lowering, place, plan)
+  return place
+end
+
+--- Replaces a field or an element. The new value may hold parts of the old one.
+---@param lowering perfbpf.compiler.Lowering
+---@param record perfbpf.compiler.View
+---@param plan perfbpf.compiler.Plan
+function encode.overwrite(lowering, record, plan)
+  if record.bit_size then
+    plan[1].bit_offset, plan[1].bit_size = record.bit_offset, record.bit_size
+    return write_piece(lowering, record, plan[1])
+  end
+  for _, piece in ipairs(plan) do
+    if kind_of(piece.value) == "memory" and piece.type.size < plan.size then
+      return memory.copy(lowering.graph, record, encode.buffer(lowering, plan), plan.size)
+    end
+  end
+  encode.write(lowering, record, plan)
+end
+
+return encode

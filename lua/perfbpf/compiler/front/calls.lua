@@ -1,0 +1,130 @@
+-- Calls: to a builtin, to a Lua function, which is inlined, or to one of Lua's own with constants.
+local k = require "perfbpf.compiler.k"
+local paths = require "perfbpf.compiler.front.paths"
+local values = require "perfbpf.compiler.values"
+
+local calls = {}
+
+--- The module that lowers each builtin, and the builtin's name there.
+---@type table<function, { module: string, name: string }>
+local BUILTINS = {}
+for name, module in pairs(getmetatable(k).modules) do
+  BUILTINS[k[name]] = { module = module, name = name }
+end
+for name, fn in pairs {
+  min = math.min, max = math.max, abs = math.abs, ult = math.ult, floor = math.floor,
+  ceil = math.ceil, tointeger = math.tointeger, type = type, select = select, ipairs = ipairs,
+  pairs = pairs, assert = assert, error = error, unpack = table.unpack, len = string.len,
+  sub = string.sub, byte = string.byte,
+} do
+  BUILTINS[fn] = { module = "standard", name = name }
+end
+
+--- Functions of Lua's library that have no effect, and so may run while compiling.
+local FOLDED = {}
+for _, fn in ipairs {
+  tostring, tonumber, rawequal, rawget, rawlen, math.type, math.fmod, string.char, string.find,
+  string.format, string.lower, string.upper, string.match, string.rep, string.reverse,
+  string.pack, string.packsize, string.unpack, string.sub, string.byte, table.concat,
+} do
+  FOLDED[fn] = true
+end
+
+local SEND_INSTEAD = "send the values out with ring:output { ... }, and print them when you read it"
+
+---@param fn function
+---@return string
+local function library_name(fn)
+  for _, library in ipairs { "_G", "string", "math", "table", "io", "os", "coroutine", "utf8" } do
+    for name, value in next, package.loaded[library] or {} do
+      if value == fn then
+        return library == "_G" and name or library .. "." .. name
+      end
+    end
+  end
+  return "a C function"
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param arguments perfbpf.compiler.Value[]
+---@return any[]? constants
+local function all_constant(lowering, arguments)
+  local constants = {}
+  for index, argument in ipairs(arguments) do
+    local is_constant
+    is_constant, constants[index] = lowering:export(argument)
+    if not is_constant then
+      return nil
+    end
+  end
+  return constants
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param fn function
+---@param constants any[]
+---@param count integer
+---@return perfbpf.compiler.Value ...
+local function fold(lowering, fn, constants, count)
+  local results = table.pack(lowering:evaluate(fn, table.unpack(constants, 1, count)))
+  for index = 1, results.n do
+    results[index] = lowering:import(results[index])
+  end
+  return table.unpack(results, 1, results.n)
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param fn function
+local function refuse_c_function(lowering, fn)
+  local name = library_name(fn)
+  if name == "print" or name == "warn" or name:find("^io%.") then
+    lowering:refuse("%s cannot run in the kernel; %s", name, SEND_INSTEAD)
+  elseif FOLDED[fn] then
+    lowering:refuse("%s can run only on constants, while compiling; for the rest, send the values "
+      .. "out, or compare a string's start with s:sub(1, n) == \"text\"", name)
+  end
+  lowering:refuse("%s cannot run in the kernel; call it outside the function, and use its result "
+    .. "as an upvalue%s", name, name:find("^os%.") and ", or use k.time()" or "")
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param callee perfbpf.compiler.Value
+---@param arguments perfbpf.compiler.Value[]
+function calls.inline(lowering, callee, arguments)
+  local caller = lowering.step.path
+  for _, outcome in ipairs(lowering:inline(callee, arguments, caller.heap)) do
+    local returned = outcome.path
+    outcome.path = {
+      block = returned.block, registers = paths.copy(caller.registers), heap = returned.heap,
+    }
+    table.insert(lowering.step.outcomes, outcome)
+  end
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param callee perfbpf.compiler.Value
+---@param arguments perfbpf.compiler.Value[]
+---@return perfbpf.compiler.Value ...
+function calls.call(lowering, callee, arguments)
+  callee = lowering:definite(callee, "the function to call")
+  local kind = values.kind(callee)
+  local fn = kind == "host" and type(callee.value) == "function" and callee.value
+  if kind == "builtin" then
+    return callee.lower(lowering, table.unpack(arguments))
+  elseif not fn and kind ~= "closure" then
+    lowering:refuse("%s is %s, which cannot be called", lowering:name(callee, "the value"),
+      values.describe(callee))
+  end
+  local builtin, constants = BUILTINS[fn], FOLDED[fn] and all_constant(lowering, arguments)
+  if constants then
+    return fold(lowering, callee.value, constants, #arguments)
+  elseif builtin then
+    local module = require("perfbpf.compiler.builtins." .. builtin.module)
+    return module[builtin.name](lowering, table.unpack(arguments))
+  elseif fn and debug.getinfo(fn, "S").what == "C" then
+    refuse_c_function(lowering, fn)
+  end
+  calls.inline(lowering, callee, arguments)
+end
+
+return calls

@@ -1,0 +1,147 @@
+-- Truth, comparisons, and the branches that they make.
+local Graph = require "perfbpf.compiler.graph"
+local Lowering = require "perfbpf.compiler.front.lowering"
+local integers = require "perfbpf.compiler.integers"
+local paths = require "perfbpf.compiler.front.paths"
+local values = require "perfbpf.compiler.values"
+
+local conditions = {}
+
+local kind_of = values.kind
+
+--- Goes on where a value is true, and gives the block where it is nil or false.
+---@param graph perfbpf.compiler.Graph
+---@param value perfbpf.compiler.Value
+---@return perfbpf.compiler.Block otherwise
+function conditions.assume(graph, value)
+  local kind = kind_of(value)
+  if kind ~= "mixed" then
+    return graph:assume(kind == "bool" and values.bit(value) or kind == "nil" and 0 or 1, "~=", 0)
+  end
+  -- The bits of nil and of false are 0.
+  local other = graph:assume(value.tag, "==", values.INTEGER_TAG)
+  local integer = graph.block
+  graph.block = other
+  local otherwise = graph:assume(value.bits, "~=", 0)
+  graph:join { integer, graph.block }
+  return otherwise
+end
+
+--- If an operand is mixed, takes the step once for each thing that it may be.
+---@param lowering perfbpf.compiler.Lowering
+---@param operation function
+---@param op perfbpf.compiler.Operation
+---@param value perfbpf.compiler.Value
+---@return boolean was_mixed
+local function each_case(lowering, operation, op, value)
+  if kind_of(value) ~= "mixed" then
+    return false
+  end
+  local step = lowering.step
+  for _, path in ipairs(paths.split(lowering.graph, step.path, value)) do
+    step.path, lowering.graph.block = path, path.block
+    if not path.block.dead then
+      operation(lowering, op)
+    end
+  end
+  lowering.graph.block = Graph.dead_block()
+  return true
+end
+
+--- Sends the current block to the operation's target, and `otherwise` to what follows it.
+---@param lowering perfbpf.compiler.Lowering
+---@param op perfbpf.compiler.Operation
+---@param otherwise perfbpf.compiler.Block
+---@return perfbpf.compiler.Path yes
+---@return perfbpf.compiler.Path no
+local function branch(lowering, op, otherwise)
+  local yes, block = lowering.step.path, lowering.graph.block
+  local no = (otherwise.dead or block.dead) and { registers = yes.registers, heap = yes.heap }
+    or paths.fork(yes, otherwise)
+  yes.block, no.block, lowering.graph.block = block, otherwise, Graph.dead_block()
+  lowering:proceed(yes, op.target)
+  lowering:proceed(no, op.next)
+  return yes, no
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param op perfbpf.compiler.Operation
+function conditions.test(lowering, op)
+  local value = lowering:read(op.x)
+  if each_case(lowering, conditions.test, op, value) then
+    return
+  end
+  local yes, no = branch(lowering, op, conditions.assume(lowering.graph, value))
+  local copying = op.copy and (op.copy_when and yes or no)
+  if copying and not copying.block.dead then
+    Lowering.write(copying, op.copy, value)
+  end
+end
+
+--- The end of a generic for loop's body.
+---@param lowering perfbpf.compiler.Lowering
+---@param op perfbpf.compiler.Operation
+function conditions.iterated(lowering, op)
+  local control = lowering:read(op.x)
+  if type(control) == "table" and control.kind ~= "nil" then
+    lowering:refuse("the kernel needs a bound on every loop, and this iterator's end is not known "
+      .. "when compiling; write 'for i = 1, 100 do' with a break")
+  end
+  lowering.step.path.registers[op.to] = control
+  branch(lowering, op, lowering.graph:assume(type(control) == "table" and 0 or 1, "~=", 0))
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param x perfbpf.compiler.Value
+---@param y perfbpf.compiler.Value
+---@return perfbpf.compiler.Block otherwise
+local function assume_equal(lowering, x, y)
+  local graph, kind = lowering.graph, kind_of(x)
+  local equal = x == y or kind == "nil"
+  if kind ~= kind_of(y) then
+    equal = false
+  elseif kind == "int" then
+    return graph:assume(x, "==", y)
+  elseif kind == "bool" then
+    return graph:assume(values.bit(x), "==", values.bit(y))
+  elseif kind == "string" then
+    return require("perfbpf.compiler.strings").assume_equal(lowering, x, y)
+  elseif kind == "host" then
+    equal = lowering:evaluate(function() return x.value == y.value end)
+  elseif kind == "memory" then
+    lowering:refuse("structs and arrays cannot be compared; compare their fields")
+  end
+  return graph:assume(equal and 1 or 0, "~=", 0)
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param op perfbpf.compiler.Operation
+function conditions.compare(lowering, op)
+  local x, y = lowering:read(op.x), lowering:read(op.y)
+  if op.operator == "==" then
+    if not each_case(lowering, conditions.compare, op, kind_of(x) == "mixed" and x or y) then
+      branch(lowering, op, assume_equal(lowering, x, y))
+    end
+    return
+  elseif type(x) == "string" and type(y) == "string" then
+    x, y = x < y and 0 or x == y and 1 or 2, 1
+  elseif kind_of(x) == "string" and kind_of(y) == "string" then
+    lowering:refuse("the kernel compares strings only with == and ~=; sort them when you read them")
+  end
+  local what = "an operand of a comparison"
+  x, y = lowering:integer(x, what), lowering:integer(y, what)
+  branch(lowering, op, lowering.graph:assume(x, op.operator, y))
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param value perfbpf.compiler.Value
+---@return perfbpf.compiler.Value
+function conditions.negate(lowering, value)
+  if kind_of(value) == "bool" then
+    return values.boolean(integers.alu(lowering.graph, "xor", values.bit(value), 1))
+  end
+  lowering:also(conditions.assume(lowering.graph, value), true)
+  return false
+end
+
+return conditions

@@ -1,0 +1,138 @@
+-- Runs a function over the compiler's values, which builds its graph. Calls are inlined.
+local Graph = require "perfbpf.compiler.graph"
+local Lowering = require "perfbpf.compiler.front.lowering"
+local liveness = require "perfbpf.compiler.front.liveness"
+local loops = require "perfbpf.compiler.front.loops"
+local operations = require "perfbpf.compiler.front.operations"
+local paths = require "perfbpf.compiler.front.paths"
+local undump = require "perfbpf.compiler.front.undump"
+local values = require "perfbpf.compiler.values"
+
+local interpret = {}
+
+local DEEPEST_CALL, MOST_PATHS, MOST_STEPS = 32, 1024, 400000
+-- A few paths stay apart over these, so that a function's `return a < b` feeds its caller's `if`.
+local PASSED_APART, MOST_APART = { jump = true, test = true, leave = true }, 4
+
+---@param lowering perfbpf.compiler.Lowering
+---@param operation perfbpf.compiler.Operation
+---@param outcome perfbpf.compiler.Outcome
+local function deliver(lowering, operation, outcome)
+  local path, to, count = outcome.path, operation.to, operation.results or 1
+  if operation.count == -1 then
+    path.open, path.top = nil, nil
+  end
+  if count < 0 then
+    count, path.open, path.top = #outcome, to, to + #outcome - 1
+  end
+  for index = 1, to and count or 0 do
+    Lowering.write(path, to + index - 1, outcome[index] == nil and values.NIL or outcome[index])
+  end
+  lowering:proceed(path, operation.next)
+end
+
+---@param step perfbpf.compiler.Step
+---@param graph perfbpf.compiler.Graph
+---@param succeeded boolean
+---@param ... any the operation's results, or its error
+local function conclude(step, graph, succeeded, ...)
+  if not succeeded and ... ~= Lowering.ABANDONED then
+    error(..., 0)
+  elseif succeeded and not graph.block.dead then
+    step.path.block = graph.block
+    table.insert(step.outcomes, { path = step.path, ... })
+  end
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param step perfbpf.compiler.Step
+---@param operation perfbpf.compiler.Operation
+local function take_step(lowering, step, operation)
+  lowering.step, lowering.steps, lowering.graph.block = step, lowering.steps + 1, step.path.block
+  if lowering.steps > MOST_STEPS then
+    lowering:refuse("the function is too large for the kernel once its loops are unrolled "
+      .. "and its calls inlined; make the loops shorter")
+  end
+  local lower = operations[operation.name] or loops[operation.name]
+  conclude(step, lowering.graph, pcall(lower, lowering, operation, interpret.run))
+  lowering.step = step
+  for _, outcome in ipairs(step.outcomes) do
+    deliver(lowering, operation, outcome)
+  end
+end
+
+--- Advances the waiting paths, the one furthest behind first, until all have reached `stop`.
+---@param lowering perfbpf.compiler.Lowering
+---@param frame perfbpf.compiler.Frame
+---@param stop number
+function interpret.run(lowering, frame, stop)
+  local graph, prototype = lowering.graph, frame.prototype
+  while true do
+    local pc = math.huge
+    for reached in next, frame.waiting do
+      pc = reached < pc and reached or pc
+    end
+    if pc >= stop then
+      return
+    end
+    local arrived, operation, shared = frame.waiting[pc], prototype.code[pc], {}
+    local site = { source = prototype.source, line = operation.line }
+    frame.waiting[pc], graph.site = nil, site
+    if #arrived > (PASSED_APART[operation.name] and MOST_APART or 1) then
+      arrived = paths.merge(graph, arrived, liveness.at(prototype, pc), frame.roots)
+    end
+    if #arrived > MOST_PATHS then
+      lowering:refuse("too many values may each be one of several strings, tables or structs here; "
+        .. "finish with one before you get the next")
+    end
+    for _, path in ipairs(arrived) do
+      graph.site = site
+      take_step(lowering, { frame = frame, pc = pc, path = path, outcomes = {}, shared = shared },
+        operation)
+    end
+  end
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param callee perfbpf.compiler.Value
+---@param heap table
+---@return perfbpf.compiler.Frame
+local function new_frame(lowering, callee, heap)
+  local caller, roots = lowering.step and lowering.step.frame, {}
+  local active = caller
+  while active do
+    if active.callee == callee or active.depth == DEEPEST_CALL then
+      lowering:refuse("the kernel cannot run recursion; write a for loop with constant bounds")
+    end
+    active = active.caller
+  end
+  for object in next, heap do
+    roots[#roots + 1] = object
+  end
+  table.sort(roots, function(a, b) return a.serial < b.serial end)
+  return {
+    prototype = callee.prototype or undump.prototype(callee.value), callee = callee,
+    caller = caller, called_at = lowering.graph.site, depth = caller and caller.depth + 1 or 1,
+    roots = roots, copies = caller and loops.copies(lowering.step) or 1, waiting = {}, returns = {},
+  }
+end
+
+--- Inlines a call in the current block. Gives each way in which it returns.
+---@param lowering perfbpf.compiler.Lowering
+---@param callee perfbpf.compiler.Value
+---@param arguments perfbpf.compiler.Value[]
+---@param heap table
+---@return perfbpf.compiler.Outcome[]
+function interpret.inline(lowering, callee, arguments, heap)
+  local graph, step, site = lowering.graph, lowering.step, lowering.graph.site
+  local frame = new_frame(lowering, callee, heap)
+  local named = frame.prototype.parameters
+  local registers = table.move(arguments, 1, named, 0, {})
+  frame.varargs = table.move(arguments, named + 1, #arguments, 1, {})
+  frame.waiting[1] = { { block = graph.block, registers = registers, heap = paths.copy(heap) } }
+  interpret.run(lowering, frame, math.huge)
+  lowering.step, graph.site, graph.block = step, site, Graph.dead_block()
+  return frame.returns
+end
+
+return interpret

@@ -1,0 +1,318 @@
+-- The state of one compilation, and what every operation and builtin needs from it.
+local Graph = require "perfbpf.compiler.graph"
+local paths = require "perfbpf.compiler.front.paths"
+local source = require "perfbpf.compiler.source"
+local values = require "perfbpf.compiler.values"
+
+--- One inlined call.
+---@class perfbpf.compiler.Frame
+---@field prototype perfbpf.compiler.Prototype
+---@field callee perfbpf.compiler.Value
+---@field caller? perfbpf.compiler.Frame
+---@field called_at perfbpf.compiler.Site
+---@field depth integer
+---@field varargs perfbpf.compiler.Value[]
+---@field roots table[] the tables and cells that callers may hold
+---@field copies integer how many times the callers' unrolled loops repeat it
+---@field waiting table<integer, perfbpf.compiler.Path[]> by the operation that they have reached
+---@field returns perfbpf.compiler.Outcome[]
+
+---@alias perfbpf.compiler.Outcome { path: perfbpf.compiler.Path, [integer]: perfbpf.compiler.Value }
+
+--- An operation being lowered on one path.
+---@class perfbpf.compiler.Step
+---@field frame perfbpf.compiler.Frame
+---@field pc integer
+---@field path perfbpf.compiler.Path
+---@field outcomes perfbpf.compiler.Outcome[]
+---@field shared table common to all the paths that take this step together
+
+---@class perfbpf.compiler.Lowering
+---@field graph perfbpf.compiler.Graph
+---@field kind string
+---@field options perfbpf.compiler.Options
+---@field context perfbpf.compiler.Variable
+---@field step perfbpf.compiler.Step
+---@field steps integer
+---@field inline fun(self, callee: any, arguments: any[], heap: table): perfbpf.compiler.Outcome[]
+---@field imported table<any, perfbpf.compiler.Value>
+---@field strings perfbpf.compiler.String[]
+---@field constants { map: table?, size: integer, tables: table, [integer]: string }
+---@field counters { map: table? } errors, dropped, and a word that stays 0
+---@field created table[] the maps made for this program
+---@field default_result integer
+---@field needs_payload? boolean the refusal would go if the event were known
+---@field failure? perfbpf.compiler.Block
+local Lowering = {}
+Lowering.__index = Lowering
+
+--- Raised to give up the rest of a step, when every run that gets there ends in an error.
+Lowering.ABANDONED = {}
+Lowering.COUNTER_OFFSETS = { errors = 0, dropped = 8, zero = 16 }
+
+local kind_of = values.kind
+
+---@param kind string
+---@param options perfbpf.compiler.Options
+---@param site perfbpf.compiler.Site
+---@return perfbpf.compiler.Lowering
+function Lowering.new(kind, options, site)
+  local graph = Graph.new(site)
+  return setmetatable({
+    graph = graph, kind = kind, options = options, context = graph:pointer { op = "context" },
+    steps = 0, imported = {}, strings = {}, constants = { size = 0, tables = {} },
+    counters = { map = options.counters }, created = {},
+  }, Lowering)
+end
+
+--- Stops the compilation with a message about the current line.
+---@param format string
+---@param ... any
+function Lowering:refuse(format, ...)
+  local message = source.where(self.graph.site) .. ": " .. format:format(...)
+  local frame = self.step and self.step.frame
+  while frame and frame.caller do
+    message, frame = message .. "\n  called from " .. source.where(frame.called_at), frame.caller
+  end
+  error({ refusal = message }, 0)
+end
+
+--- The compiler's view of a value of the script's.
+---@param value any
+---@return perfbpf.compiler.Value
+function Lowering:import(value)
+  local lua_type = math.type(value) or type(value)
+  if lua_type == "integer" or lua_type == "string" or lua_type == "boolean" then
+    return value
+  elseif lua_type == "nil" then
+    return values.NIL
+  elseif lua_type == "float" then
+    local whole = math.tointeger(value)
+    self:refuse("the kernel has no floats, and %s is one; %s", value,
+      whole and "write " .. whole or "scale to integers, as in x * 3 // 2")
+  end
+  if not self.imported[value] then
+    local meta = debug.getmetatable(value)
+    local is_map = meta and rawget(meta, "__name") == "perfbpf.map"
+    self.imported[value] = is_map and { kind = "map", map = value }
+      or { kind = "host", value = value }
+  end
+  return self.imported[value]
+end
+
+--- The Lua value behind a constant.
+---@param value perfbpf.compiler.Value
+---@param depth? integer
+---@return boolean is_constant
+---@return any value
+function Lowering:export(value, depth)
+  if type(value) ~= "table" then
+    return true, value
+  elseif value.kind == "host" or value.kind == "map" then
+    return true, value.value or value.map
+  elseif value.kind ~= "table" or (depth or 0) > 32 then
+    return value.kind == "nil" and value.tag == values.NIL.tag, nil
+  end
+  local copy = {}
+  for key, field in pairs(self.step.path.heap[value]) do
+    local is_constant
+    is_constant, copy[key] = self:export(field, (depth or 0) + 1)
+    if not is_constant then
+      return false, nil
+    end
+  end
+  return true, copy
+end
+
+--- Runs some of the script's own code, such as a metamethod, while compiling.
+---@param fn function
+---@param ... any
+---@return any ...
+function Lowering:evaluate(fn, ...)
+  local results = table.pack(pcall(fn, ...))
+  if not results[1] then
+    self:refuse("%s", (tostring(results[2]):gsub("^[^\n]-:%d+: ", "")))
+  end
+  return table.unpack(results, 2, results.n)
+end
+
+---@param operand perfbpf.compiler.Source
+---@return perfbpf.compiler.Value
+function Lowering:read(operand)
+  local step = self.step
+  local value
+  if type(operand) == "number" then
+    value = step.path.registers[operand]
+  elseif not operand.upvalue then
+    return self:import(operand.value)
+  elseif step.frame.callee.upvalues then
+    value = step.frame.callee.upvalues[operand.upvalue]
+  else
+    return self:import((select(2, debug.getupvalue(step.frame.callee.value, operand.upvalue))))
+  end
+  if type(value) == "table" then
+    if value.kind == "cell" then
+      value = step.path.heap[value][1]
+    elseif value.kind == "upvalue" then
+      value = self:import((select(2, debug.getupvalue(value.owner, value.index))))
+    end
+  end
+  return value == nil and values.NIL or value
+end
+
+---@param path perfbpf.compiler.Path
+---@param register integer
+---@param value perfbpf.compiler.Value
+function Lowering.write(path, register, value)
+  local held = path.registers[register]
+  if type(held) == "table" and held.kind == "cell" then
+    paths.set_field(path, held, 1, value)
+  else
+    path.registers[register] = value
+  end
+end
+
+--- Another way for the step to end: in `block`, with these results.
+---@param block perfbpf.compiler.Block
+---@param ... perfbpf.compiler.Value
+---@return perfbpf.compiler.Path
+function Lowering:also(block, ...)
+  local path = paths.fork(self.step.path, block)
+  table.insert(self.step.outcomes, { path = path, ... })
+  return path
+end
+
+--- Queues a path at an operation of the current function.
+---@param path perfbpf.compiler.Path
+---@param pc integer
+function Lowering:proceed(path, pc)
+  local waiting = self.step.frame.waiting
+  if not path.block.dead then
+    waiting[pc] = waiting[pc] or {}
+    table.insert(waiting[pc], path)
+  end
+end
+
+--- Adds one to "errors" or "dropped".
+---@param name string
+function Lowering:count(name)
+  self.graph.block.rare = true
+  local counters = self.graph:pointer { op = "map_value", map = self.counters }
+  self.graph:emit { op = "atomic_add", size = 8, offset = self.COUNTER_OFFSETS[name], counters, 1 }
+end
+
+--- Ends the runs that reach `block`, and counts them as errors.
+---@param block perfbpf.compiler.Block
+function Lowering:fail_at(block)
+  local graph = self.graph
+  local current = graph.block
+  if block.dead then
+    return
+  elseif not self.failure then
+    self.failure = graph:new_block(graph.entry)
+    graph.block, self.failure.weight = self.failure, 1
+    self:count("errors")
+    graph:exit(self.default_result)
+  end
+  graph.block = block
+  graph:jump(self.failure)
+  graph.block = current == block and graph.block or current
+end
+
+--- Ends every run that gets here, and gives up the step.
+function Lowering:abandon()
+  self:fail_at(self.graph.block)
+  error(Lowering.ABANDONED, 0)
+end
+
+--- Ends the runs in which a condition does not hold.
+---@param x perfbpf.compiler.Operand
+---@param condition string
+---@param y perfbpf.compiler.Operand
+function Lowering:check(x, condition, y)
+  self:fail_at(self.graph:assume(x, condition, y))
+  if self.graph.block.dead then
+    self:abandon()
+  end
+end
+
+--- How a message names a value: by its variable, if the current operation has it in one.
+---@param value perfbpf.compiler.Value
+---@param what string
+---@return string
+function Lowering:name(value, what)
+  local step = self.step
+  for register = 0, 255 do
+    local name = step.path.registers[register] ~= nil and self:read(register) == value
+      and require("perfbpf.compiler.front.undump").local_name(step.frame.prototype, step.pc, register)
+    if name and type(value) == "table" and name:find("^[%a_]") then
+      return ("%s ('%s')"):format(what, name)
+    end
+  end
+  return type(value) == "table" and value.name and ("%s ('%s')"):format(what, value.name) or what
+end
+
+--- A value that is about to be used, and so may not be nil.
+---@param value perfbpf.compiler.Value
+---@param what string
+---@return perfbpf.compiler.Value
+function Lowering:definite(value, what)
+  local kind = kind_of(value)
+  if value == values.ABSENT then
+    self:abandon()
+  elseif kind == "nil" and value.tag == values.NIL.tag then
+    local hint = ""
+    if value.owner then
+      local suggest = require "perfbpf.util.suggest"
+      hint = suggest.hint(value.name, suggest.keys(value.owner))
+    end
+    self:refuse("%s %s nil%s", self:name(value, what), value.owner and "is" or "may be",
+      value.owner and hint or "; give it a value on every path, or test it with 'if'")
+  elseif kind == "mixed" then
+    local tags = value.tags & ~(1 << values.ABSENT.tag)
+    if tags == 1 << values.INTEGER_TAG or tags == 1 << values.BOOLEAN_TAG then
+      self:check(value.tag, "~=", values.ABSENT.tag)
+      return tags == 1 << values.INTEGER_TAG and value.bits or values.boolean(value.bits)
+    end
+  elseif kind ~= "nil" then
+    return value
+  end
+  self:refuse("%s may be nil%s; test it with 'if' first, or give a default as in (x or 0)",
+    self:name(value, what), kind == "mixed" and " or a boolean" or "")
+end
+
+---@param value perfbpf.compiler.Value
+---@param what string
+---@param kind string
+---@param expected string
+---@return perfbpf.compiler.Value
+function Lowering:expect(value, what, kind, expected)
+  value = self:definite(value == nil and values.NIL or value, what)
+  if kind_of(value) ~= kind then
+    self:refuse("%s must be %s, but may be %s here", self:name(value, what), expected,
+      values.describe(value))
+  end
+  return value
+end
+
+---@param value perfbpf.compiler.Value
+---@param what string
+---@return perfbpf.compiler.Operand
+function Lowering:integer(value, what)
+  return self:expect(value, what, "int", "an integer")
+end
+
+---@param value perfbpf.compiler.Value
+---@param what string
+---@param min integer
+---@param max integer
+---@return integer
+function Lowering:constant(value, what, min, max)
+  value = self:integer(value, what)
+  if type(value) ~= "number" or value < min or value > max then
+    self:refuse("%s must be a constant from %d to %d", what, min, max)
+  end
+  return value --[[@as integer]]
+end
+
+return Lowering

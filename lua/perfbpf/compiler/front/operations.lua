@@ -1,0 +1,192 @@
+-- What each operation does to the graph. Its results are what it returns, in the current block.
+local Graph = require "perfbpf.compiler.graph"
+local access = require "perfbpf.compiler.front.access"
+local calls = require "perfbpf.compiler.front.calls"
+local conditions = require "perfbpf.compiler.front.conditions"
+local integers = require "perfbpf.compiler.integers"
+local paths = require "perfbpf.compiler.front.paths"
+local values = require "perfbpf.compiler.values"
+
+---@type table<string, fun(lowering: perfbpf.compiler.Lowering, op: perfbpf.compiler.Operation): ...>
+local operations = {
+  test = conditions.test, compare = conditions.compare, iterated = conditions.iterated,
+}
+
+local FLOAT_OPERATORS = {
+  ["/"] = "write // for integer division",
+  ["^"] = "multiply, or write 1 << n for a power of two",
+}
+
+---@param lowering perfbpf.compiler.Lowering
+---@param op perfbpf.compiler.Operation
+---@return perfbpf.compiler.Value[]
+local function listed(lowering, op)
+  local list = {}
+  for register = op.first, op.count < 0 and lowering.step.path.top or op.first + op.count - 1 do
+    list[#list + 1] = lowering:read(register)
+  end
+  return list
+end
+
+--- A new table or cell. Paths that make it together get the same one, so that they can still join.
+---@param lowering perfbpf.compiler.Lowering
+---@param kind string
+---@param key any
+---@return table
+local function new_object(lowering, kind, key)
+  local shared = lowering.step.shared
+  shared[key] = shared[key] or { kind = kind, keys = {}, has = {}, serial = lowering.steps + key / 256 }
+  lowering.step.path.heap[shared[key]] = {}
+  return shared[key]
+end
+
+function operations.move(lowering, op)
+  return lowering:read(op.x)
+end
+
+function operations.clear() end
+
+function operations.jump(lowering, op)
+  if op.next <= lowering.step.pc then
+    lowering:refuse("the kernel needs a bound on every loop, and while, repeat and goto have none; "
+      .. "write 'for i = 1, 100 do' with a break")
+  end
+end
+
+function operations.binary(lowering, op)
+  local operator = op.operator
+  if FLOAT_OPERATORS[operator] then
+    lowering:refuse("the kernel has no floats, and %s gives one; %s", operator,
+      FLOAT_OPERATORS[operator])
+  end
+  local what = "an operand of " .. operator
+  local x = lowering:integer(lowering:read(op.x), what)
+  local y = lowering:integer(lowering:read(op.y), what)
+  if operator == "//" or operator == "%" then
+    lowering:check(y, "~=", 0)
+  end
+  return integers.binary(lowering.graph, operator, x, y)
+end
+
+function operations.unary(lowering, op)
+  local x = lowering:read(op.x)
+  if op.operator == "not" then
+    return conditions.negate(lowering, x)
+  elseif op.operator == "#" then
+    return access.length(lowering, x)
+  end
+  x = lowering:integer(x, "the operand of " .. op.operator)
+  if op.operator == "-" then
+    return integers.alu(lowering.graph, "sub", 0, x)
+  end
+  return integers.alu(lowering.graph, "xor", x, -1)
+end
+
+function operations.concatenate(lowering, op)
+  local parts = listed(lowering, op)
+  for _, part in ipairs(parts) do
+    if type(part) ~= "string" and type(part) ~= "number" then
+      lowering:refuse("the kernel can join only constants with '..'; "
+        .. "put the parts in separate fields, and join them when you read them")
+    end
+  end
+  return table.concat(parts)
+end
+
+function operations.new_table(lowering)
+  return new_object(lowering, "table", 0)
+end
+
+function operations.set_list(lowering, op)
+  local object = lowering:read(op.x)
+  for position, item in ipairs(listed(lowering, op)) do
+    paths.set_field(lowering.step.path, object, op.index + position, item)
+  end
+end
+
+function operations.index(lowering, op)
+  return access.index(lowering, lowering:read(op.x), lowering:read(op.y))
+end
+
+function operations.method(lowering, op)
+  local object = lowering:read(op.x)
+  return access.index(lowering, object, lowering:read(op.y)), object
+end
+
+function operations.assign(lowering, op)
+  access.assign(lowering, lowering:read(op.x), lowering:read(op.y), lowering:read(op.z))
+end
+
+function operations.set_upvalue(lowering, op)
+  local frame = lowering.step.frame
+  local cell = frame.callee.upvalues and frame.callee.upvalues[op.index]
+  if not cell or cell.kind ~= "cell" then
+    lowering:refuse("the kernel cannot assign to the upvalue '%s', which is read once, when "
+      .. "compiling; keep it in a map, as in counts:add(0, 1)",
+      frame.prototype.upvalues[op.index].name or "?")
+  end
+  paths.set_field(lowering.step.path, cell, 1, lowering:read(op.x))
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param register integer
+---@return table cell
+local function capture(lowering, register)
+  local path = lowering.step.path
+  local held = path.registers[register]
+  if type(held) ~= "table" or held.kind ~= "cell" then
+    path.registers[register] = new_object(lowering, "cell", register)
+    paths.set_field(path, path.registers[register], 1, held)
+  end
+  return path.registers[register]
+end
+
+function operations.closure(lowering, op)
+  local step = lowering.step
+  local prototype, outer = step.frame.prototype.children[op.index], step.frame.callee
+  local upvalues, identity = {}, {}
+  for index, upvalue in ipairs(prototype.upvalues) do
+    local number = upvalue.index + 1
+    upvalues[index] = upvalue.in_stack and capture(lowering, upvalue.index)
+      or outer.upvalues and outer.upvalues[number]
+      or { kind = "upvalue", owner = outer.value, index = number }
+    identity[index] = upvalue.in_stack and ("%p"):format(upvalues[index]) or ""
+  end
+  local key = table.concat(identity, " ")
+  step.shared[key] = step.shared[key]
+    or { kind = "closure", prototype = prototype, upvalues = upvalues }
+  return step.shared[key]
+end
+
+function operations.close(lowering, op)
+  local registers = lowering.step.path.registers
+  for register, held in next, registers do
+    if register >= op.index and values.kind(held) == "cell" then
+      registers[register] = lowering:read(register)
+    end
+  end
+end
+
+function operations.to_be_closed(lowering)
+  lowering:refuse("nothing in the kernel needs closing; leave out <close>")
+end
+
+function operations.vararg(lowering)
+  return table.unpack(lowering.step.frame.varargs)
+end
+
+function operations.call(lowering, op)
+  local arguments = listed(lowering, op)
+  return calls.call(lowering, table.remove(arguments, 1), arguments)
+end
+
+operations.iterate = operations.call
+
+function operations.leave(lowering, op)
+  local outcome = listed(lowering, op) --[[@as table]]
+  outcome.path = lowering.step.path
+  table.insert(lowering.step.frame.returns, outcome)
+  lowering.graph.block = Graph.dead_block()
+end
+
+return operations

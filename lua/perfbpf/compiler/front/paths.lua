@@ -1,0 +1,338 @@
+-- Paths through a function. Each carries its own types, so `if v then` needs no narrowing: the path
+-- on which v is nil simply never enters. Paths join as soon as their values have the same shapes.
+local values = require "perfbpf.compiler.values"
+
+local paths = {}
+
+---@class perfbpf.compiler.Path
+---@field block perfbpf.compiler.Block
+---@field registers table<integer, perfbpf.compiler.Value>
+---@field heap table<table, table> the fields of tables and cells, which are copied on writing
+---@field open? integer the first register of a list of values whose length the code does not state
+---@field top? integer its last register
+
+--- What matters of a path: for each value, the table or cell that holds it (false for a register).
+---@alias perfbpf.compiler.Slots { owners: (table|false)[], keys: any[], values: any[] }
+
+-- Beyond this many shapes, nil, booleans and integers share one, with a tag to tell them apart.
+local MOST_EXACT_SHAPES = 4
+local SCALARS = { ["nil"] = true, bool = true, int = true, mixed = true }
+local NONE = {}
+local kind_of = values.kind
+
+---@param original table
+---@return table
+local function copy(original)
+  local result = {}
+  for key, value in next, original do
+    result[key] = value
+  end
+  return result
+end
+paths.copy = copy
+
+---@param path perfbpf.compiler.Path
+---@param block perfbpf.compiler.Block
+---@return perfbpf.compiler.Path
+function paths.fork(path, block)
+  return {
+    block = block, registers = copy(path.registers), heap = copy(path.heap),
+    open = path.open, top = path.top,
+  }
+end
+
+---@param path perfbpf.compiler.Path
+---@param owner table a table or a cell
+---@param key any
+---@param value perfbpf.compiler.Value
+function paths.set_field(path, owner, key, value)
+  if not owner.has[key] then
+    owner.keys[#owner.keys + 1], owner.has[key] = key, true
+  end
+  path.heap[owner] = copy(path.heap[owner])
+  path.heap[owner][key] = value
+end
+
+--- Makes a plain local again of each captured one that no closure still holds. Otherwise a closure
+--- that is made in one branch would keep that branch's path from ever joining the others.
+---@param path perfbpf.compiler.Path
+---@param live table<integer, boolean>
+---@param roots table[]
+local function release_cells(path, live, roots)
+  local cells, seen = {}, {}
+  for number, value in next, path.registers do
+    cells[number] = kind_of(value) == "cell" and value or nil
+  end
+  if not next(cells) then
+    return
+  end
+  local function visit(value)
+    if type(value) == "table" and not seen[value] then
+      seen[value] = true
+      for _, reached in next, path.heap[value] or value.upvalues or NONE do
+        visit(reached)
+      end
+    end
+  end
+  for number, value in next, path.registers do
+    if live[number] or path.top and number >= path.open and number <= path.top then
+      visit(cells[number] and path.heap[value][1] or not cells[number] and value)
+    end
+  end
+  for _, root in ipairs(roots) do
+    visit(root)
+  end
+  for number, cell in next, cells do
+    if not seen[cell] then
+      path.registers[number] = path.heap[cell][1]
+    end
+  end
+end
+
+--- Lists the live registers, and all that they or the callers can reach.
+---@param path perfbpf.compiler.Path
+---@param live table<integer, boolean>
+---@param roots table[]
+---@return perfbpf.compiler.Slots
+function paths.slots(path, live, roots)
+  local owners, keys, held, seen, count = {}, {}, {}, {}, 0
+  release_cells(path, live, roots)
+  local add
+  local function visit(value)
+    if type(value) ~= "table" or seen[value] then
+      return
+    end
+    seen[value] = true
+    for _, reached in ipairs(value.upvalues or NONE) do
+      visit(reached)
+    end
+    if path.heap[value] then
+      add(value, false, value)
+      for _, key in ipairs(value.keys) do
+        add(value, key, path.heap[value][key])
+      end
+    end
+  end
+  function add(owner, key, value)
+    count = count + 1
+    owners[count], keys[count], held[count] = owner, key, value == nil and values.NIL or value
+    visit(value)
+  end
+  local numbers = {}
+  for number in next, live do
+    numbers[#numbers + 1] = number
+  end
+  for number, value in next, path.registers do
+    local is_open = path.top and number >= path.open and number <= path.top
+    if not live[number] and (is_open or kind_of(value) == "cell") then
+      numbers[#numbers + 1] = number
+    end
+  end
+  table.sort(numbers)
+  for _, number in ipairs(numbers) do
+    add(false, number, path.registers[number])
+  end
+  for _, root in ipairs(roots) do
+    visit(root)
+  end
+  return { owners = owners, keys = keys, values = held }
+end
+
+---@param value perfbpf.compiler.Value
+---@param loose boolean?
+---@return string
+local function shape_of(value, loose)
+  local kind = kind_of(value)
+  if SCALARS[kind] and loose then
+    return "scalar"
+  elseif kind == "int" or kind == "bool" then
+    return kind
+  elseif type(value) == "string" then
+    return ("%q"):format(value)
+  elseif kind == "mixed" or kind == "nil" then
+    return kind .. (value.tags or value.tag)
+  elseif kind == "memory" and value.in_map then
+    return ("%p+%d"):format(value.type, value.offset)
+  elseif kind == "loop" then
+    return ("%d,%d,%d,%p"):format(value.index, value.last, value.step, value.limit)
+  end
+  return ("%p"):format(value)
+end
+
+--- Paths with equal shapes can join, and their slots line up.
+---@param slots perfbpf.compiler.Slots
+---@param loose? boolean
+---@return string
+function paths.shape(slots, loose)
+  local parts = {}
+  for index, value in ipairs(slots.values) do
+    parts[index] = (slots.owners[index] and "" or slots.keys[index]) .. shape_of(value, loose)
+  end
+  return table.concat(parts, " ")
+end
+
+--- A scalar as a mixed value holds it.
+---@param value perfbpf.compiler.Value
+---@return integer tags a bit for each tag that it may have
+---@return perfbpf.compiler.Operand tag
+---@return perfbpf.compiler.Operand bits
+local function tagged(value)
+  local kind = kind_of(value)
+  if kind == "mixed" then
+    return value.tags, value.tag, value.bits
+  elseif kind == "nil" then
+    return 1 << value.tag, value.tag, 0
+  elseif kind == "bool" then
+    return 1 << values.BOOLEAN_TAG, values.BOOLEAN_TAG, values.bit(value)
+  end
+  return 1 << values.INTEGER_TAG, values.INTEGER_TAG, value
+end
+
+---@param graph perfbpf.compiler.Graph
+---@param blocks perfbpf.compiler.Block[]
+---@param choices perfbpf.compiler.Value[] of one shape, and not all the same
+---@return perfbpf.compiler.Value
+local function choose(graph, blocks, choices)
+  local first, all_tags, tags, bits = choices[1], 0, {}, {}
+  if kind_of(first) == "memory" then
+    for index, choice in ipairs(choices) do
+      bits[index] = choice.base
+    end
+    first = copy(first)
+    first.base = graph:choose(blocks, bits)
+  end
+  if not SCALARS[kind_of(first)] then
+    return first
+  end
+  for index, choice in ipairs(choices) do
+    local own
+    own, tags[index], bits[index] = tagged(choice)
+    all_tags = all_tags | own
+  end
+  local chosen = graph:choose(blocks, bits)
+  if all_tags == 1 << values.INTEGER_TAG then
+    return chosen
+  elseif all_tags == 1 << values.BOOLEAN_TAG then
+    return values.boolean(chosen)
+  elseif all_tags & all_tags - 1 == 0 then
+    return first
+  end
+  return { kind = "mixed", tags = all_tags, tag = graph:choose(blocks, tags), bits = chosen }
+end
+
+--- The path that holds just these slots.
+---@param slots perfbpf.compiler.Slots
+---@param block perfbpf.compiler.Block
+---@return perfbpf.compiler.Path
+function paths.from_slots(slots, block)
+  local registers, heap = {}, {}
+  for index, value in ipairs(slots.values) do
+    local owner, key = slots.owners[index], slots.keys[index]
+    if not owner then
+      registers[key] = value
+    elseif key == false then
+      heap[owner] = {}
+    else
+      heap[owner][key] = value
+    end
+  end
+  return { block = block, registers = registers, heap = heap }
+end
+
+---@param graph perfbpf.compiler.Graph
+---@param group perfbpf.compiler.Path[]
+---@param slots_of table<perfbpf.compiler.Path, perfbpf.compiler.Slots>
+---@return perfbpf.compiler.Path
+local function join(graph, group, slots_of)
+  local blocks, slots = {}, slots_of[group[1]]
+  for index, path in ipairs(group) do
+    blocks[index] = path.block
+  end
+  for slot, first in ipairs(slots.values) do
+    local choices, differs = {}, false
+    for index, path in ipairs(group) do
+      choices[index] = slots_of[path].values[slot]
+      differs = differs or choices[index] ~= first
+    end
+    if differs then
+      slots.values[slot] = choose(graph, blocks, choices)
+    end
+  end
+  graph:join(blocks)
+  local joined = paths.from_slots(slots, graph.block)
+  joined.open, joined.top = group[1].open, group[1].top
+  return joined
+end
+
+---@param arrived perfbpf.compiler.Path[]
+---@param slots_of table<perfbpf.compiler.Path, perfbpf.compiler.Slots>
+---@param loose boolean
+---@return perfbpf.compiler.Path[][]
+local function group_by_shape(arrived, slots_of, loose)
+  local groups, by_shape = {}, {}
+  for _, path in ipairs(arrived) do
+    local shape = paths.shape(slots_of[path], loose) .. "/" .. (path.top or "")
+    if not by_shape[shape] then
+      by_shape[shape] = {}
+      groups[#groups + 1] = by_shape[shape]
+    end
+    table.insert(by_shape[shape], path)
+  end
+  return groups
+end
+
+--- Joins what can be joined of the paths that have reached one operation.
+---@param graph perfbpf.compiler.Graph
+---@param arrived perfbpf.compiler.Path[]
+---@param live table<integer, boolean>
+---@param roots table[]
+---@return perfbpf.compiler.Path[]
+function paths.merge(graph, arrived, live, roots)
+  local slots_of, merged = {}, {}
+  for _, path in ipairs(arrived) do
+    slots_of[path] = paths.slots(path, live, roots)
+  end
+  local groups = group_by_shape(arrived, slots_of, false)
+  if #groups > MOST_EXACT_SHAPES then
+    groups = group_by_shape(arrived, slots_of, true)
+  end
+  for index, group in ipairs(groups) do
+    merged[index] = #group == 1 and group[1] or join(graph, group, slots_of)
+  end
+  return merged
+end
+
+--- Splits a path into one for each thing that a mixed value may be.
+---@param graph perfbpf.compiler.Graph
+---@param path perfbpf.compiler.Path
+---@param mixed perfbpf.compiler.Value
+---@return perfbpf.compiler.Path[]
+function paths.split(graph, path, mixed)
+  local cases = {}
+  for tag = 0, values.INTEGER_TAG do
+    if mixed.tags >> tag & 1 == 1 then
+      local rest = mixed.tags >> tag > 1 and graph:assume(mixed.tag, "==", tag)
+      local case = paths.fork(path, graph.block)
+      local value = values.NILS[tag] or mixed.bits
+      if tag == values.BOOLEAN_TAG then
+        value = values.boolean(value)
+      end
+      for number, held in next, case.registers do
+        if held == mixed then
+          case.registers[number] = value
+        end
+      end
+      for owner, fields in next, case.heap do
+        for key, held in next, fields do
+          if held == mixed then
+            paths.set_field(case, owner, key, value)
+          end
+        end
+      end
+      cases[#cases + 1], graph.block = case, rest or graph.block
+    end
+  end
+  return cases
+end
+
+return paths

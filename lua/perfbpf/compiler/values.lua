@@ -1,0 +1,67 @@
+-- What the compiler knows of a Lua value. A constant integer, boolean or string stands for itself.
+-- Everything else is a table with a `kind`:
+--   nil      one of the three below
+--   int      a variable of the graph
+--   bool     `bit` is 0 or 1
+--   mixed    nil, a boolean or an integer: `tag` says which of `tags`, and `bits` holds it
+--   string   see strings.lua
+--   table    built by the function; its fields are in the path's heap, in the order of `keys`
+--   memory   a struct or array of some `type` at `base` + `offset`
+--   host     the table, function or userdata in `value`, as it is while compiling
+--   map      the map in `map`
+--   closure, builtin, context, cell (a captured local), loop (a for loop's progress)
+local values = {}
+
+---@alias perfbpf.compiler.Value any
+
+values.NIL = { kind = "nil", tag = 0 }
+--- What a map gives for a missing key. Using it is refused.
+values.MISSING = { kind = "nil", tag = 1 }
+--- What an index out of range or a failed read gives. Using it ends the run, as an error would.
+values.ABSENT = { kind = "nil", tag = 2 }
+
+values.NILS = { [0] = values.NIL, values.MISSING, values.ABSENT }
+values.BOOLEAN_TAG, values.INTEGER_TAG = 3, 4
+
+local CONSTANT_KINDS = { number = "int", boolean = "bool", string = "string" }
+
+---@param value perfbpf.compiler.Value
+---@return string
+function values.kind(value)
+  return CONSTANT_KINDS[type(value)] or value.kind
+end
+
+---@param bit perfbpf.compiler.Operand
+---@return perfbpf.compiler.Value
+function values.boolean(bit)
+  if type(bit) == "number" then
+    return bit ~= 0
+  end
+  return { kind = "bool", bit = bit }
+end
+
+---@param boolean perfbpf.compiler.Value
+---@return perfbpf.compiler.Operand
+function values.bit(boolean)
+  return type(boolean) == "table" and boolean.bit or boolean and 1 or 0
+end
+
+local DESCRIPTIONS = {
+  ["nil"] = "nil", int = "an integer", bool = "a boolean", string = "a string", table = "a table",
+  map = "a map", closure = "a function", builtin = "a function", context = "ctx",
+  mixed = "a value that may be nil or a boolean",
+}
+
+---@param value perfbpf.compiler.Value
+---@return string
+function values.describe(value)
+  local kind = values.kind(value)
+  if kind == "host" then
+    return "a " .. type(value.value)
+  elseif kind == "memory" then
+    return value.type.fields and "a struct" or "an array"
+  end
+  return value == values.MISSING and "a value that may be nil" or DESCRIPTIONS[kind] or kind
+end
+
+return values

@@ -1,0 +1,229 @@
+-- Where a uprobe goes: the file offsets of a function, of FUNCTION+OFFSET, or a bare offset.
+local errno = require "perfbpf.util.errno"
+local place = require "perfbpf.event.sites.place"
+
+local functions = {}
+
+local PT_LOAD, PF_X = 1, 1
+local ALIGNMENT = { aarch64 = 4 }
+-- The copies that a compiler makes of a whole function, as opposed to its .cold and .part pieces.
+local CLONE_SUFFIXES = { constprop = true, isra = true, lto_priv = true, llvm = true }
+
+---@param elf perfbpf.symbols.Elf
+---@param offset integer?
+---@return boolean
+local function is_code(elf, offset)
+  for _, segment in ipairs(offset and elf.segments or {}) do
+    local executable = segment.type == PT_LOAD and segment.flags & PF_X ~= 0
+    if executable and math.ult(offset - segment.offset, segment.size) then
+      return true
+    end
+  end
+  return false
+end
+
+---@param elf perfbpf.symbols.Elf
+---@param symbols perfbpf.symbols.Symbol[]
+---@param accept fun(symbol: perfbpf.symbols.Symbol): any
+---@return perfbpf.symbols.Symbol[]
+local function select_code(elf, symbols, accept)
+  local selected = {}
+  for _, symbol in ipairs(symbols) do
+    if symbol.type ~= "object" and accept(symbol) and is_code(elf, elf:offset_of(symbol.address))
+    then
+      selected[#selected + 1] = symbol
+    end
+  end
+  return selected
+end
+
+--- The name of the function that a symbol is a whole copy of; nil for a piece of one.
+---@param name string
+---@return string?
+local function original_name(name)
+  local original, suffixes = name:match("^([^.]+)(.*)$")
+  for word in (suffixes or ""):gmatch("%.([%a_]+)") do
+    if not CLONE_SUFFIXES[word] then
+      return nil
+    end
+  end
+  return original
+end
+
+--- Matches compilers' clones, and C++ and Rust names with or without their parameters.
+---@param name string
+---@return fun(symbol: perfbpf.symbols.Symbol): any
+local function loosely_named(name)
+  local demangle = require "perfbpf.symbols.demangle"
+  local wanted = name:gsub("%s", "")
+  local word = not name:find("operator") and name:match("^[^(<]*"):match("[%w_]+$") or ""
+  return function(symbol)
+    if not symbol.name:find(word, 1, true) then
+      return false
+    end
+    local is_rust = symbol.name:find("^_ZN.*17h%x+E$") -- and may hold dots
+    local original = is_rust and symbol.name or original_name(symbol.name)
+    return original and (demangle.short(original):gsub("%s", "") == wanted
+      or demangle.full(original):gsub("%s", "") == wanted)
+  end
+end
+
+---@param elf perfbpf.symbols.Elf
+---@param name string
+---@return nil, string, integer
+local function refuse_missing(elf, name)
+  local demangle, names = require "perfbpf.symbols.demangle", {}
+  local bare = name:match("^[^@]*")
+  for _, symbol in ipairs(elf:symbols()) do
+    if symbol.name == name then
+      return nil, ("'%s' in %s is data, not a function"):format(name, elf.path), errno.EINVAL
+    elseif symbol.type == "function" or symbol.type == "ifunc" then
+      names[#names + 1] = symbol.name == bare and symbol.version and bare .. "@" .. symbol.version
+        or (name:find("(", 1, true) and demangle.full or demangle.short)(symbol.name)
+    end
+  end
+  local message = ("%s has no function '%s'"):format(elf.path, name)
+  if elf:is_stripped() then
+    message = message .. "; it is stripped, so install its debug symbols or give a file offset "
+      .. "in place of the name, such as 0x1149"
+  end
+  local near = require("perfbpf.util.suggest").nearest(name, names)
+  if #near > 0 then
+    message = ("%s; did you mean '%s'?"):format(message, table.concat(near, "' or '"))
+  elseif not elf:is_stripped() then
+    message = message .. "; it may be inlined, or belong to a library"
+  end
+  return nil, message, errno.ENOENT
+end
+
+---@param elf perfbpf.symbols.Elf
+---@param name string
+---@return perfbpf.symbols.Symbol[]
+local function symbols_named(elf, name)
+  local bare, version = name:match("^([^@]+)@@?(.+)$")
+  local symbols = select_code(elf, elf:symbols(bare or name), function(symbol)
+    return not version or symbol.version == version
+  end)
+  return #symbols > 0 and symbols or select_code(elf, elf:symbols(), loosely_named(name))
+end
+
+---@param symbols perfbpf.symbols.Symbol[]
+---@param name string
+---@param notes string[]
+local function note_choices(symbols, name, notes)
+  local labels, seen, cloned = {}, {}, false
+  for _, symbol in ipairs(symbols) do
+    if not seen[symbol.address] then
+      seen[symbol.address] = true
+      labels[#labels + 1] = require("perfbpf.symbols.demangle").full(symbol.name)
+        .. (symbol.version and "@" .. symbol.version or "")
+      cloned = cloned or symbol.name ~= name and original_name(symbol.name) ~= symbol.name
+    end
+  end
+  table.sort(labels)
+  if cloned then
+    notes[#notes + 1] = ("'%s' is probed as the compiler's %s, whose arguments may differ")
+      :format(name, table.concat(labels, ", "))
+  elseif #labels > 1 then
+    notes[#notes + 1] = ("'%s' names %d functions, and all are probed: %s")
+      :format(name, #labels, table.concat(labels, ", "))
+  end
+end
+
+---@param elf perfbpf.symbols.Elf
+---@param symbols perfbpf.symbols.Symbol[]
+---@return integer[]?, string?, integer?
+local function entry_offsets(elf, symbols)
+  local offsets, seen = {}, {}
+  for _, symbol in ipairs(symbols) do
+    ---@type integer[]?, string?, integer?
+    local entries, message, code = { (elf:offset_of(symbol.address)) }, nil, nil
+    if symbol.type == "ifunc" then
+      entries, message, code = require("perfbpf.event.sites.ifunc").offsets(elf, symbol)
+    end
+    if not entries then
+      return nil, message, code
+    end
+    for _, offset in ipairs(entries) do
+      offsets[#offsets + 1], seen[offset] = not seen[offset] and offset or nil, true
+    end
+  end
+  return offsets
+end
+
+---@param elf perfbpf.symbols.Elf
+---@param name string
+---@param extra integer
+---@param request perfbpf.event.Request
+---@return integer[]?, string?, integer?
+local function by_name(elf, name, extra, request)
+  local symbols = symbols_named(elf, name)
+  if #symbols == 0 then
+    return refuse_missing(elf, name)
+  elseif request.returns and name:find(".", 1, true) and elf:section(".go.buildinfo") then
+    return nil, "Go moves its stacks, so a return probe would crash the program", errno.EOPNOTSUPP
+  end
+  local offsets, message, code = entry_offsets(elf, symbols)
+  if offsets and extra == 0 then
+    note_choices(symbols, name, request.notes)
+  end
+  if not offsets or extra == 0 then
+    return offsets, message, code
+  elseif request.returns then
+    return nil, "a return probe takes a function, without an offset", errno.EINVAL
+  elseif #offsets > 1 or symbols[1].type == "ifunc" then
+    return nil, ("'%s' has several implementations; name one to add an offset to"):format(name),
+      errno.EINVAL
+  elseif symbols[1].size > 0 and not math.ult(extra, symbols[1].size) then
+    return nil, ("'%s' is only %d bytes long"):format(name, symbols[1].size), errno.ERANGE
+  end
+  return { offsets[1] + extra }
+end
+
+--- A breakpoint inside an instruction corrupts the program, so an address that was given by mistake
+--- is refused even where it could pass for an offset.
+---@param elf perfbpf.symbols.Elf
+---@param offset integer
+---@param request perfbpf.event.Request
+---@return integer[]?, string?, integer?
+local function by_offset(elf, offset, request)
+  local address, meant = is_code(elf, offset) and elf:address_of(offset), elf:offset_of(offset)
+  local name, start = elf:function_at(address or -1)
+  local mistaken = not address or start ~= address and select(2, elf:function_at(offset)) == offset
+  if mistaken and is_code(elf, meant) then
+    return nil, ("%#x is an address, and a probe takes a file offset: write %#x")
+      :format(offset, meant), errno.EINVAL
+  elseif not address then
+    return nil, ("%s has no code at offset %#x"):format(elf.path, offset), errno.EINVAL
+  elseif request.returns and name and start ~= address then
+    return nil, ("a return probe goes at a function's start, and that is %s+%#x")
+      :format(name, address - start), errno.EINVAL
+  end
+  return { offset }
+end
+
+---@param elf perfbpf.symbols.Elf
+---@param request perfbpf.event.Request
+---@return perfbpf.event.Site[]?, string?, integer?
+function functions.find(elf, request)
+  local name, number = place.split(request.name)
+  local offsets, message, code
+  if name then
+    offsets, message, code = by_name(elf, name, number, request)
+  else
+    offsets, message, code = by_offset(elf, number, request)
+  end
+  if not offsets then
+    return nil, message, code
+  end
+  local sites = {}
+  for index, offset in ipairs(offsets) do
+    if offset % (ALIGNMENT[elf.machine] or 1) ~= 0 then
+      return nil, ("no instruction starts at offset %#x"):format(offset), errno.EINVAL
+    end
+    sites[index] = { offset = offset }
+  end
+  return sites
+end
+
+return functions

@@ -1,0 +1,49 @@
+-- Where a kprobe goes. The kernel looks the name up itself, so its symbol table, which is slow to
+-- read, is consulted only to explain a refusal.
+local errno = require "perfbpf.util.errno"
+local file = require "perfbpf.system.file"
+
+local kernel_functions = {}
+
+---@param request perfbpf.event.Request
+---@return perfbpf.event.Site[]?, string?, integer?
+function kernel_functions.find(request)
+  local name, offset = require("perfbpf.event.sites.place").split(request.name)
+  if name and not name:find("^[%a_][%w_.:]*$") then
+    return nil, "write a function, FUNCTION+OFFSET or an address", errno.EINVAL
+  elseif request.returns and name and offset ~= 0 then
+    return nil, "a return probe takes a function, without an offset", errno.EINVAL
+  end
+  return { { symbol = name, offset = offset } }
+end
+
+local EILSEQ, EADDRNOTAVAIL = 84, 99
+local REFUSED_PLACE = {
+  [errno.ENOENT] = true, [errno.EINVAL] = true, [EILSEQ] = true, [EADDRNOTAVAIL] = true,
+}
+
+---@param site perfbpf.event.Site
+---@param code integer
+---@return string? cause
+function kernel_functions.explain(site, code)
+  local symbols = site.symbol and REFUSED_PLACE[code] and file.read("/proc/kallsyms")
+  if not symbols then
+    return nil
+  end
+  local wanted, names, found = site.symbol:match("[^:]*$"), {}, 0
+  for name in symbols:gmatch(" [tTwW] (%S+)") do
+    names[#names + 1] = name:sub(1, 6) ~= "__pfx_" and name or nil
+    found = found + (name == wanted and 1 or 0)
+  end
+  if found == 0 then
+    local hint = require("perfbpf.util.suggest").hint(wanted, names)
+    return ("the kernel has no function '%s'%s"):format(wanted, hint)
+  elseif found > 1 then
+    return ("the kernel has %d functions named '%s'; give an address from /proc/kallsyms")
+      :format(found, wanted)
+  end
+  return site.offset ~= 0 and "no instruction that may be probed starts at that offset"
+    or "the kernel does not allow probes on that function; probe one of its callers"
+end
+
+return kernel_functions

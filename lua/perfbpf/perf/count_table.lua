@@ -1,0 +1,118 @@
+-- Counts, printed as perf stat prints them.
+local format = require "perfbpf.util.format"
+
+local counts = {}
+
+local HARDWARE, SOFTWARE, CACHE = 0, 1, 3
+local ROLES = {
+  [HARDWARE] = {
+    [0] = "cycles", "instructions", "cache references", "cache misses", "branches", "branch misses",
+    [7] = "frontend stalls", [8] = "backend stalls",
+  },
+  [SOFTWARE] = { [0] = "clock", "clock" },
+}
+local CACHE_MISS = 1 << 16
+
+---@class perfbpf.report.Ratio
+---@field base string the role of the event to divide by
+---@field label string
+---@field is_percent boolean?
+
+---@type table<string, perfbpf.report.Ratio>
+local RATIOS = {
+  cycles = { base = "clock", label = "GHz" },
+  instructions = { base = "cycles", label = "insn per cycle" },
+  ["cache misses"] = { base = "cache references", label = "of all cache refs", is_percent = true },
+  ["branch misses"] = { base = "branches", label = "of all branches", is_percent = true },
+  ["frontend stalls"] = { base = "cycles", label = "frontend cycles idle", is_percent = true },
+  ["backend stalls"] = { base = "cycles", label = "backend cycles idle", is_percent = true },
+}
+
+--- What an event means, and a key that is the same for events that may be divided by each other.
+---@param attr perfbpf.Attr?
+---@return string? role
+---@return string scope
+local function classify(attr)
+  if not attr then
+    return nil, ""
+  end
+  local config = attr.type == SOFTWARE and attr.config or attr.config & 0xffffffff
+  local role = attr.type == CACHE and "cache " .. config or (ROLES[attr.type] or {})[config]
+  -- The clocks ignore exclude_* when they count.
+  return role, role == "clock" and "" or ("%s %s %s"):format(
+    attr.exclude_user, attr.exclude_kernel, attr.config >> 32)
+end
+
+---@param role string?
+---@param attr perfbpf.Attr?
+---@return perfbpf.report.Ratio?
+local function ratio_of(role, attr)
+  if attr and attr.type == CACHE and attr.config & CACHE_MISS ~= 0 then
+    return { base = "cache " .. (attr.config & 0xffff), label = "of all accesses", is_percent = true }
+  end
+  return RATIOS[role]
+end
+
+--- The figure after the "#", and what it is.
+---@param detail perfbpf.Detail
+---@param attr perfbpf.Attr?
+---@param known table<string, integer> counts by role and scope
+---@param elapsed number?
+---@return string? figure
+---@return string? label
+local function remark(detail, attr, known, elapsed)
+  local count, role, scope = assert(detail.count), classify(attr)
+  local ratio = ratio_of(role, attr)
+  local base = ratio and (known[ratio.base .. scope] or known[ratio.base])
+  if role == "clock" then
+    return elapsed and elapsed > 0 and format.number(count / 1e9 / elapsed, 3) or nil, "CPUs utilized"
+  elseif ratio and base then
+    return ratio.is_percent and format.percent(count, base)
+      or format.number(count / base, role == "cycles" and 3 or 2), ratio.label
+  elseif known.clock and not detail.unit then
+    return format.rate(count * 1e9 / known.clock):match("(%S+) (.*)")
+  end
+end
+
+---@param detail perfbpf.Detail
+---@return string
+local function amount(detail)
+  if not detail.count then
+    return detail.raw and "<not counted>" or "<not supported>"
+  end
+  return format.number(detail.scale == 1 and detail.count or detail.count * detail.scale)
+end
+
+--- One line for each event: its count, unit and name, a ratio, and its share of the time if it was
+--- multiplexed. A detail that has only a name is an event that did not open.
+---@param details perfbpf.Detail[]
+---@param descriptors perfbpf.perf.Descriptor[]
+---@param elapsed? number seconds
+---@return string
+function counts.table(details, descriptors, elapsed)
+  local attrs, known, rows = {}, {}, {}
+  for _, descriptor in ipairs(descriptors) do
+    attrs[descriptor.spec.name] = attrs[descriptor.spec.name] or descriptor.attr
+  end
+  for _, detail in ipairs(details) do
+    local role, scope = classify(attrs[detail.name])
+    if role and (detail.count or 0) > 0 then
+      known[role .. scope] = known[role .. scope] or detail.count
+    end
+  end
+  for index, detail in ipairs(details) do
+    local figure, label
+    if detail.count then
+      figure, label = remark(detail, attrs[detail.name], known, elapsed)
+    end
+    rows[index] = {
+      ("%18s"):format(amount(detail)), ("%-4s"):format(detail.unit or ""),
+      detail.name .. (" "):rep(24 - #detail.name), figure and "#" or "",
+      figure and ("%8s"):format(figure) or "", figure and label or "",
+      detail.multiplexed and " (" .. format.percent(detail.time_running, detail.time_enabled) .. ")" or "",
+    }
+  end
+  return format.table(rows, "rlllrll", " ")
+end
+
+return counts

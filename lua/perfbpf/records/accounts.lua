@@ -1,0 +1,226 @@
+-- What a reader has read and what it has missed: its statistics, and the notes about them.
+local notes = require "perfbpf.util.notes"
+local traits = require "perfbpf.event.traits"
+
+local accounts = {}
+
+--- A reader's totals since its rings were mapped. The last four are there only when they are not 0.
+---@class perfbpf.ReaderStats
+---@field records integer Records taken from the rings, without the reports of loss and throttling.
+---@field lost integer? Records that were dropped; nil where nobody can know.
+---@field throttled integer How often the kernel paused an event that sampled too fast.
+---@field side_band integer? Those of `records` that are not samples.
+---@field unhandled integer? Those of `records` that were passed over for want of a callback.
+---@field late integer? Those of `records` that an ordered reader got too late to put in order.
+---@field overwritten integer? Bytes of old records that a flight recorder gave up for newer ones.
+local Stats = { __name = "perfbpf.reader_stats" }
+
+local RARE = {
+  { "side_band", "side-band" }, { "unhandled", "without a callback" }, { "late", "out of order" },
+  { "overwritten", "bytes overwritten" },
+}
+
+---@return string
+function Stats:__tostring()
+  local parts = { self.records .. " records", self.lost and self.lost .. " lost" or "losses unknown" }
+  parts[#parts + 1] = self.throttled > 0 and ("throttled %d times"):format(self.throttled) or nil
+  for _, rare in ipairs(RARE) do
+    parts[#parts + 1] = self[rare[1]] and self[rare[1]] .. " " .. rare[2]
+  end
+  return table.concat(parts, ", ")
+end
+
+-- As in enum pb_news.
+local LOST, FILLED, THROTTLED, UNDECODED, LATE = 1, 2, 4, 8, 16
+
+local SENTENCES = {
+  lost = "%s lost records because a ring was full; reader:stats().lost counts them. Give it %s, or "
+    .. "do less for each record (reader:fields is the cheapest)",
+  dropped = "the kernel dropped records of %s although no ring was full, as it does when output is "
+    .. "paused or a record does not fit; reader:stats().lost counts them",
+  unknown = "%s was nearly full, and the kernel does not count what a ring buffer drops. Make it "
+    .. "larger, or count failed reservations in the program",
+  short = "a ring of %s was full, and the kernel reports such losses only when another record "
+    .. "follows, so `lost` may be too low. read_format \"lost\" (Linux 6.0) makes it exact",
+  derived = "a ring of %s was full, so `lost` comes from the event's count, and includes any sample "
+    .. "that a BPF program held back. read_format \"lost\" (Linux 6.0) makes it exact",
+  undecoded = "some records of %s are shorter than their layout or name no known event; they arrive "
+    .. "as bytes in `raw`, and as false from reader:fields",
+  late = "some records of %s reached their ring too late to be put in order; reader:stats().late "
+    .. "counts them",
+}
+
+---@param source perfbpf.records.Source
+---@param key string
+---@param detail any
+local function note(source, key, detail)
+  if not source.noted[key] then
+    source.noted[key] = true
+    notes.add(source.notes, SENTENCES[key]:format(source.name, detail))
+  end
+end
+
+--- The kernel's own count of an event's losses; nil if it keeps none.
+---@param member table
+---@return integer?
+local function lost_by(member)
+  if member.attr.read_format & traits.FORMAT.lost == 0 or member.event:is_closed() then
+    return nil
+  end
+  local count, reading = member.event:read()
+  if not count or reading.lost or #reading == 1 then
+    return count and (reading.lost or reading[1].lost)
+  end
+  local id = member.event:id()
+  for _, entry in ipairs(reading) do
+    if entry.id == id then
+      return entry.lost
+    end
+  end
+end
+
+---@param name string of the events
+---@return string
+function accounts.note_on_throttling(name)
+  local rate = require("perfbpf.system.file").line("/proc/sys/kernel/perf_event_max_sample_rate")
+  return ("the kernel throttled %s, so samples are missing: it allows kernel.perf_event_max_sample_rate "
+    .. "(now %s) a second on each CPU. Sample less often, or raise that sysctl")
+    :format(name, rate or "unknown")
+end
+
+--- How often the kernel has paused the events of rings that may have no reader.
+---@param rings perfbpf.records.Ring[]
+---@param get_no_samples boolean then all that they lost was the two records of each pause
+---@return integer
+function accounts.throttles(rings, get_no_samples)
+  local seen, lost = 0, 0
+  for _, ring in ipairs(rings) do
+    local here = ring.native:throttles()
+    seen = seen + here
+    for _, member in ipairs(get_no_samples and here > 0 and ring.members or {}) do
+      lost = lost + (lost_by(member) or 0)
+    end
+  end
+  return seen + lost // 2
+end
+
+--- For a ring that ended full, when the kernel has not said what that cost.
+---@param source perfbpf.records.Source
+---@param ring perfbpf.records.Ring
+---@param tally perfbpf.core.RingTally
+---@return integer
+local function estimate(source, ring, tally)
+  local hits = ring.counted_before and require("perfbpf.records.rings").hits(ring)
+  local waiting, holds = source.cursor:survey()
+  if waiting > 0 or holds then
+    return tally.lost
+  elseif not hits then
+    note(source, "short")
+    return tally.lost
+  end
+  local missing = hits - ring.counted_before - tally.samples
+  if missing > tally.lost then
+    note(source, "derived")
+  end
+  return math.max(missing, tally.lost)
+end
+
+--- A LOST record is written only when a later record fits, so the events are asked as well.
+---@param source perfbpf.records.Source
+---@param ring perfbpf.records.Ring
+---@param tally perfbpf.core.RingTally
+---@return integer?
+local function lost_in(source, ring, tally)
+  if source.lost then
+    return source.lost()
+  end
+  local total, is_complete = 0, true
+  for _, member in ipairs(ring.members) do
+    local lost = lost_by(member)
+    total, is_complete = total + (lost or 0), is_complete and lost ~= nil
+  end
+  local known = not is_complete and tally.ended_full and estimate(source, ring, tally) or tally.lost
+  return math.max(total, known)
+end
+
+---@param source perfbpf.records.Source
+local function note_loss(source)
+  local was_full = source.lost ~= nil
+  for _, ring in ipairs(source.rings) do
+    was_full = was_full or not ring.native:is_closed() and ring.native:tally().was_full
+  end
+  note(source, was_full and "lost" or "dropped", source.lost and "a larger ring buffer" or "more pages")
+end
+
+---@param source perfbpf.records.Source
+---@return perfbpf.ReaderStats
+function accounts.stats(source)
+  local stats = { records = 0, lost = 0, throttled = 0, side_band = 0, overwritten = 0 }
+  for _, ring in ipairs(source.rings) do
+    local tally = ring.native:tally()
+    local lost = lost_in(source, ring, tally)
+    stats.records, stats.throttled = stats.records + tally.records, stats.throttled + tally.throttled
+    stats.side_band = stats.side_band + tally.records - tally.samples
+    stats.overwritten = stats.overwritten + tally.overwritten
+    stats.lost = lost and stats.lost and stats.lost + lost + tally.lost_samples
+  end
+  stats.unhandled, stats.late = source.cursor:tally()
+  for _, rare in ipairs(RARE) do
+    stats[rare[1]] = stats[rare[1]] > 0 and stats[rare[1]] or nil
+  end
+  if stats.overwritten then
+    stats.lost = nil
+  elseif stats.lost and stats.lost > 0 and not source.overwrite then
+    note_loss(source)
+  end
+  return setmetatable(stats, Stats)
+end
+
+--- Adds a "lost" record for each ring that has losses of which the script has not heard.
+---@param source perfbpf.records.Source
+---@param pending perfbpf.Record[]
+local function announce_losses(source, pending)
+  for _, ring in ipairs(source.rings) do
+    if source.cursor:is_closed() then
+      return
+    end
+    local tally = ring.native:tally()
+    local total = (tally.ended_full or source.lost) and lost_in(source, ring, tally)
+    local fresh = total and not source.cursor:is_closed() and ring.native:announce(total) or 0
+    if fresh > 0 then
+      local member = ring.members[1]
+      pending[#pending + 1] = {
+        kind = "lost", event = member.spec and member.spec.name or source.stream_name, lost = fresh,
+        cpu = ring.cpu >= 0 and ring.cpu or nil,
+      }
+      note_loss(source)
+    elseif source.lost and not total then
+      note(source, "unknown")
+    end
+  end
+end
+
+--- Acts on what the last pass found.
+---@param source perfbpf.records.Source
+---@param news integer
+---@param pending perfbpf.Record[]
+function accounts.review(source, news, pending)
+  if news & FILLED ~= 0 then
+    announce_losses(source, pending)
+  end
+  if news & LOST ~= 0 and not source.overwrite then
+    note_loss(source)
+  end
+  if news & THROTTLED ~= 0 and not source.noted.throttled then
+    source.noted.throttled = true
+    notes.add(source.notes, accounts.note_on_throttling(source.name))
+  end
+  if news & UNDECODED ~= 0 then
+    note(source, "undecoded")
+  end
+  if news & LATE ~= 0 then
+    note(source, "late")
+  end
+end
+
+return accounts

@@ -1,0 +1,158 @@
+-- Makes a reader over perf rings: works out how each event's records decode.
+local Streams = require "perfbpf.records.streams"
+local core = require "perfbpf.native"
+local errno = require "perfbpf.util.errno"
+local notes = require "perfbpf.util.notes"
+local reader = require "perfbpf.records.reader"
+local traits = require "perfbpf.event.traits"
+
+local perf_reader = {}
+
+---@class perfbpf.records.PerfReading
+---@field rings perfbpf.records.Rings
+---@field options perfbpf.ReaderOptions
+---@field notes string[]
+---@field name? string
+---@field data? perfbpf.Type the layout of BPF output
+---@field target? table
+---@field owned? table[]
+
+---@param reading perfbpf.records.PerfReading
+---@param member table
+---@param has_bpf_output boolean
+---@return perfbpf.Type? payload
+---@return string? why_not
+local function payload_of(reading, member, has_bpf_output)
+  local attr = member.attr
+  if not traits.samples(attr, "raw") then
+    return nil
+  elseif reading.data and (traits.is_bpf_output(attr) or not has_bpf_output) then
+    return reading.data
+  elseif attr.type == traits.TRACEPOINT then
+    local payload, message = require("perfbpf.event").payload_of_id(attr.config)
+    return payload, message
+  end
+end
+
+--- Makes one stream for each variant of an event, however many descriptors it has.
+---@param reading perfbpf.records.PerfReading
+---@param members table[]
+---@return perfbpf.records.Streams?, string?, integer?
+local function describe(reading, members)
+  local streams, has_bpf_output = Streams.new(), false
+  for _, member in ipairs(members) do
+    has_bpf_output = has_bpf_output or traits.is_bpf_output(member.attr)
+  end
+  for _, member in ipairs(members) do
+    if not streams.index[member.variant] then
+      local payload, why_not = payload_of(reading, member, has_bpf_output)
+      if why_not then
+        local allowed, message, code = notes.fallback(reading.notes, reading.options.strict,
+          ("the payloads of %s arrive as bytes in `raw`: %s"):format(member.spec.name, why_not))
+        if not allowed then
+          return nil, message, code
+        end
+      end
+      streams.index[member.variant] = streams:add(member.spec.name, member.attr, payload)
+    end
+  end
+  return streams
+end
+
+---@param members table[]
+---@return string? why_not
+local function why_not_ordered(members)
+  local first = members[1].attr
+  for _, member in ipairs(members) do
+    local attr = member.attr
+    if not traits.samples(attr, "time") or traits.has_side_band(attr) and not attr.sample_id_all then
+      return ("the records of %s have no time; add \"time\" to its sample_type, and set "
+        .. "sample_id_all"):format(member.spec.name)
+    elseif attr.use_clockid ~= first.use_clockid or attr.clockid ~= first.clockid then
+      return ("%s and %s use different clocks; give them the same use_clockid and clockid")
+        :format(members[1].spec.name, member.spec.name)
+    end
+  end
+end
+
+--- Whether only this thread writes records, so that none is under way while it reads.
+---@param members table[]
+---@return boolean
+local function is_own_thread(members)
+  for _, member in ipairs(members) do
+    if member.attr.inherit or member.tid ~= 0 and member.tid ~= core.gettid() then
+      return false
+    end
+  end
+  return true
+end
+
+---@param rings perfbpf.records.Rings
+---@param streams perfbpf.records.Streams
+---@param ordered boolean?
+---@param settled boolean
+---@return perfbpf.core.Cursor
+local function new_cursor(rings, streams, ordered, settled)
+  local natives, ring_streams, ids, id_streams = {}, {}, {}, {}
+  for index, ring in ipairs(rings.list) do
+    natives[index], ring_streams[index] = ring.native, streams.index[ring.members[1].variant]
+    for _, member in ipairs(ring.members) do
+      if member.variant ~= ring.members[1].variant then
+        ring_streams[index] = 0
+      end
+    end
+    for _, member in ipairs(ring_streams[index] == 0 and ring.members or {}) do
+      ids[#ids + 1], id_streams[#ids + 1] = assert(member.event:id()), streams.index[member.variant]
+    end
+  end
+  return core.ring_cursor(streams.list, natives, ring_streams, ids, id_streams, ordered, settled)
+end
+
+---@param reading perfbpf.records.PerfReading
+---@param members table[]
+---@return string? why_not
+---@return integer? errno
+local function why_not_readable(reading, members)
+  local rings, options = reading.rings, reading.options
+  if rings.reader and not rings.reader.closed then
+    return "it has a reader already; use that one, or close it first", errno.EBUSY
+  elseif options.overwrite and not rings.overwrite then
+    return "overwriting is chosen when an event is opened; give overwrite = true to pb.open, or set "
+      .. "write_backward in the attr", errno.EINVAL
+  end
+  return options.ordered and why_not_ordered(members) or nil, errno.EINVAL
+end
+
+---@param reading perfbpf.records.PerfReading
+---@return perfbpf.Reader?, string?, integer?
+function perf_reader.open(reading)
+  local rings, members = reading.rings, {}
+  local name = reading.name or rings.name
+  for _, ring in ipairs(rings.list) do
+    table.move(ring.members, 1, #ring.members, #members + 1, members)
+  end
+  local message, code = why_not_readable(reading, members)
+  if message then
+    return nil, ("cannot read %s: %s"):format(name, message), code
+  end
+  local streams, existing
+  streams, message, code = describe(reading, members)
+  if streams and reading.options.existing then
+    existing, message, code = require("perfbpf.records.existing").records(members, reading)
+  end
+  if not streams or message then
+    return nil, message, code
+  end
+  rings.reader, message, code = reader.new {
+    name = name, rings = rings.list, overwrite = rings.overwrite, notes = reading.notes,
+    owned = reading.owned, existing = existing, streams = streams,
+    cursor = new_cursor(rings, streams, reading.options.ordered or rings.overwrite,
+      rings.overwrite or is_own_thread(members)),
+  }
+  if not rings.reader then
+    return nil, message, code
+  end
+  return rings.reader
+end
+
+return perf_reader

@@ -1,0 +1,197 @@
+-- pb.run: the loop over readers, timers and children.
+local STOP = require "perfbpf.records.stop"
+local check = require "perfbpf.util.check"
+local clock = require "perfbpf.records.clock"
+local core = require "perfbpf.native"
+local passes = require "perfbpf.records.passes"
+local timer = require "perfbpf.records.timer"
+
+local run = {}
+
+--- What `pb.run` takes: a list of readers, timers and children.
+---@class perfbpf.RunOptions
+---@field [integer] perfbpf.Reader|perfbpf.Timer|perfbpf.Child
+---@field timeout? number The most seconds to run for.
+
+---@class perfbpf.records.Loop
+---@field sources perfbpf.records.Source[]
+---@field timers perfbpf.Timer[]
+---@field children perfbpf.Child[]
+---@field fds integer[]
+---@field deadline integer
+---@field watch perfbpf.core.InterruptWatch
+
+-- Ctrl-C interrupts the wait of only one thread, and none if it comes just before the wait.
+local LONGEST_WAIT = 50 * clock.MILLISECOND
+
+---@param loop perfbpf.records.Loop
+---@param item any
+---@param index integer
+local function add(loop, item, index)
+  local meta = getmetatable(item)
+  local name = type(meta) == "table" and rawget(meta, "__name")
+  local source = name == "perfbpf.reader" and require("perfbpf.records.reader").source_of(item)
+  if source then
+    table.insert(loop.sources, source)
+  elseif timer.is_timer(item) then
+    table.insert(loop.timers, timer.check_open(item))
+  elseif name == "perfbpf.child" and item:pollfd() then
+    table.insert(loop.children, item)
+  else
+    local has_reader = type(item) == "table" and type(item.reader) == "function"
+    check.wrong_type(item, "run: item " .. index,
+      "a reader, a timer or a child" .. (has_reader and " (call its reader method)" or ""))
+  end
+end
+
+---@param loop perfbpf.records.Loop
+local function note_missing_callbacks(loop)
+  for _, source in ipairs(loop.sources) do
+    if not next(source.callbacks) then
+      require("perfbpf.util.notes").add(source.notes, ("the reader of %s has no callback, so pb.run "
+        .. "only counts its records; set one with reader:on"):format(source.name))
+    end
+  end
+end
+
+--- Whether all the children have exited or, without any, nothing can happen any more.
+---@param loop perfbpf.records.Loop
+---@return boolean
+local function is_over(loop)
+  for _, child in ipairs(loop.children) do
+    if not child.closed and not child:poll() then
+      return false
+    end
+  end
+  if #loop.children > 0 or loop.deadline < clock.NEVER or #loop.sources + #loop.timers == 0 then
+    return #loop.children > 0
+  end
+  for _, source in ipairs(loop.sources) do
+    if not source.closed and source.waker.live > 0 then
+      return false
+    end
+  end
+  for _, each in ipairs(loop.timers) do
+    if not each.closed then
+      return false
+    end
+  end
+  return true
+end
+
+---@param loop perfbpf.records.Loop
+---@param now integer
+---@return integer
+local function next_deadline(loop, now)
+  local deadline = loop.deadline
+  for _, each in ipairs(loop.timers) do
+    deadline = math.min(deadline, timer.due(each, now))
+  end
+  return deadline
+end
+
+---@param loop perfbpf.records.Loop
+local function wait(loop)
+  local fds, count = loop.fds, 0
+  for _, source in ipairs(loop.sources) do
+    if not source.closed and not source.overwrite then
+      count, fds[count + 1] = count + 1, source.waker.fd
+    elseif not source.closed then
+      source.waker:collect()
+    end
+  end
+  for _, child in ipairs(loop.children) do
+    if not child.closed and not child:poll() then
+      count, fds[count + 1] = count + 1, child:pollfd()
+    end
+  end
+  for index = #fds, count + 1, -1 do
+    fds[index] = nil
+  end
+  if not is_over(loop) then
+    local now = core.now()
+    core.wait(fds, math.max(0, math.min(next_deadline(loop, now) - now, LONGEST_WAIT)))
+  end
+end
+
+--- Gives each reader a turn, and then the timers, which should see all that came before them.
+---@param loop perfbpf.records.Loop
+---@return boolean stop
+local function serve(loop)
+  for _, source in ipairs(loop.sources) do
+    if not source.closed and not source.overwrite then
+      local _, outcome = passes.dispatch(source, core.now() + passes.SLICE)
+      if outcome == "stop" then
+        return true
+      end
+    end
+  end
+  for _, each in ipairs(loop.timers) do
+    if timer.fire(each, math.min(core.now(), loop.deadline)) == STOP then
+      return true
+    end
+  end
+  return false
+end
+
+--- Delivers what is still buffered.
+---@param loop perfbpf.records.Loop
+---@param ending string
+---@return string ending
+local function flush(loop, ending)
+  local deadline = ending == "exit" and clock.NEVER or core.now()
+  for _, source in ipairs(loop.sources) do
+    local outcome = not source.closed and select(2, passes.drain(source, deadline, true, loop.watch))
+    if outcome == "stop" then
+      return "stop"
+    elseif outcome then
+      require("perfbpf.util.notes").add(source.notes, ("pb.run ended before its callbacks caught up "
+        .. "with %s; the rest is still in the reader"):format(source.name))
+      ending = ending == "exit" and "interrupt" or ending
+    end
+  end
+  return ending
+end
+
+--- Starts the children that are held, and calls back for records and timers until all the children
+--- have exited, the timeout is up, Ctrl-C is pressed or a callback returns `pb.STOP`.
+---@param items perfbpf.RunOptions
+---@return "exit"|"timeout"|"interrupt"|"stop"|nil ending Nil if a child could not be started.
+---@return string? message
+---@return integer? errno
+function run.run(items)
+  local options = check.options(check.type(items, "run: items", "table"), "run",
+    { "any", timeout = check.seconds })
+  local timeout = clock.nanoseconds(options.timeout or math.huge)
+  options.timeout = nil
+  local loop = { sources = {}, timers = {}, children = {}, fds = {} }
+  for index, item in ipairs(check.list(options, "run: items")) do
+    add(loop, item, index)
+  end
+  note_missing_callbacks(loop)
+  local watch <close> = core.watch_interrupt()
+  for _, child in ipairs(loop.children) do
+    local started, message, code = child:start()
+    if not started then
+      return nil, message, code
+    end
+  end
+  local start = core.now()
+  loop.watch, loop.deadline = watch, start + timeout
+  next_deadline(loop, start)
+  while true do
+    wait(loop)
+    local is_last = core.now() >= loop.deadline
+    if serve(loop) then
+      return "stop"
+    end
+    -- Ctrl-C ends the children too, so it is looked at after them and reported before them.
+    local over = is_over(loop)
+    local ending = watch:pressed() and "interrupt" or over and "exit" or is_last and "timeout"
+    if ending then
+      return flush(loop, ending)
+    end
+  end
+end
+
+return run

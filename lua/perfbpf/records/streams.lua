@@ -1,0 +1,105 @@
+-- The streams of a reader: for each event, how its samples become tables.
+local core = require "perfbpf.native"
+local traits = require "perfbpf.event.traits"
+
+---@class perfbpf.records.Streams
+---@field list perfbpf.core.Stream[]
+---@field builders table<integer, function>
+---@field index table<table, integer> by the event's variant
+---@field private payloads table<integer, perfbpf.Type>
+local Streams = {}
+Streams.__index = Streams
+
+-- A Lua function has at most 200 locals.
+local MOST_MEMBERS = 150
+
+---@return perfbpf.records.Streams
+function Streams.new()
+  return setmetatable({ list = {}, builders = {}, payloads = {}, index = {} }, Streams)
+end
+
+--- The names of a struct's members, if a builder can take each as an argument.
+---@param payload perfbpf.Type
+---@return string[]?
+local function member_names(payload)
+  local names = {}
+  for index, field in ipairs(payload.fields) do
+    if not field.name or index > MOST_MEMBERS then
+      return nil
+    end
+    names[index] = field.name
+  end
+  return names
+end
+
+--- Compiles a table constructor for the values that pb_build_sample gives, in their order. The
+--- interpreter fills a table sooner than C can through Lua's API.
+---@param name string
+---@param keys string[] after the ring's CPU
+---@param members string[]? of `data`, after the keys
+---@param has_cpu boolean whether the ring's CPU is wanted
+---@return function?
+local function compile_builder(name, keys, members, has_cpu)
+  local parameters = { "cpu" }
+  local function assignments(names, parts)
+    for _, key in ipairs(names) do
+      parameters[#parameters + 1] = "v" .. #parameters
+      parts[#parts + 1] = ("[%q] = %s"):format(key, parameters[#parameters])
+    end
+    return parts
+  end
+  local parts = assignments(keys, { "kind = 'sample'", ("event = %q"):format(name) })
+  parts[#parts + 1] = has_cpu and "cpu = cpu" or nil
+  parts[#parts + 1] = members and ("data = { %s }"):format(table.concat(assignments(members, {}), ", "))
+  local source = ("return function(%s) return { %s } end")
+    :format(table.concat(parameters, ", "), table.concat(parts, ", "))
+  -- A host may have taken `load` away; the records are then built in C.
+  local chunk = load and load(source, "=(record builder)", "t", {})
+  return chunk and chunk()
+end
+
+---@param name string
+---@param attr perfbpf.Attr? nil for a BPF ring buffer
+---@param payload perfbpf.Type?
+---@return integer index
+function Streams:add(name, attr, payload)
+  local index = #self.list + 1
+  self.list[index] = core.record_stream(name, attr, payload and core.layout(payload))
+  self.payloads[index] = payload
+  local keys, is_struct = self.list[index]:field_names(), payload and payload.kind == "struct"
+  keys[#keys + 1] = attr and traits.samples(attr, "ip") and "cpumode" or nil
+  if not is_struct and (not attr or traits.samples(attr, "raw")) then
+    keys[#keys + 1] = payload and "data" or "raw"
+  end
+  local members = is_struct and member_names(payload --[[@as perfbpf.Type]]) or nil
+  if members or not is_struct then
+    local has_cpu = attr ~= nil and not traits.samples(attr, "cpu")
+    self.builders[index] = compile_builder(name, keys, members, has_cpu)
+  end
+  return index
+end
+
+---@param described perfbpf.Type?
+---@param path string
+---@param names table<string, boolean>
+local function add_paths(described, path, names)
+  names[path] = described and true or names[path]
+  for _, field in ipairs(described and described.fields or {}) do
+    add_paths(field.type, field.name and path .. "." .. field.name or path, names)
+  end
+end
+
+--- The names that `reader:fields` takes, for suggestions.
+---@return string[]
+function Streams:field_names()
+  local names = { event = true }
+  for index, stream in ipairs(self.list) do
+    for _, name in ipairs(stream:field_names()) do
+      names[name] = true
+    end
+    add_paths(self.payloads[index], "data", names)
+  end
+  return require("perfbpf.util.suggest").keys(names)
+end
+
+return Streams

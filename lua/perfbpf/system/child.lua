@@ -1,0 +1,217 @@
+-- Child processes that wait before exec, so that measuring can start with their first instruction.
+local check = require "perfbpf.util.check"
+local command = require "perfbpf.system.command"
+local core = require "perfbpf.native"
+local errno = require "perfbpf.util.errno"
+local handle = require "perfbpf.util.handle"
+
+local child = {}
+
+--- A process made by `pb.spawn`. Closing it kills and reaps it.
+---@class perfbpf.Child: perfbpf.Handle
+---@field pid integer
+---@field command string[] its arguments
+---@field path string the program that it runs
+---@field exit_code integer? set once it has exited by itself
+---@field signal integer? set once a signal has ended it
+---@field user_time integer? nanoseconds of CPU in user space, set once it has ended
+---@field system_time integer? nanoseconds of CPU in the kernel, set once it has ended
+---@field started_at integer? nanoseconds on CLOCK_MONOTONIC
+---@field ended_at integer? likewise, when its end was noticed
+---@field package process perfbpf.core.Process
+---@field package state "held"|"running"|"ended"
+---@field package options perfbpf.system.Command
+---@field package waits_for_pipe boolean
+---@field package failure { message: string, errno: integer }?
+local Child = {}
+local check_open = handle.define(Child, "child")
+
+-- A signal that lands just before a wait begins does not interrupt it, so no wait is for ever.
+local WAIT_MILLISECONDS = 200
+
+local SIGNALS = {}
+for name in ([[HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT
+  STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS]]):gmatch("%w+") do
+  SIGNALS[#SIGNALS + 1] = name
+  SIGNALS[name] = #SIGNALS
+end
+local LAST_SIGNAL = 64
+
+local EXEC_HINTS = {
+  [errno.ENOEXEC] = "; a script needs a #! line, and a binary must be built for this machine",
+  [errno.ENOENT] = "; the interpreter that it names is missing",
+}
+
+---@param self perfbpf.Child
+---@param step string?
+---@param code integer?
+local function record_failure(self, step, code)
+  if not code or code == 0 then
+    return
+  end
+  local place = step == "exec" and "" or ("%s %s: "):format(step, self.options[step])
+  local hint = step == "exec" and EXEC_HINTS[code] or ""
+  local message = ("cannot run '%s': %s%s%s"):format(self.command[1], place, core.strerror(code), hint)
+  self.failure = { message = message, errno = code }
+end
+
+--- Waits until the child is held, has exec'd or has failed.
+---@param self perfbpf.Child
+---@return string step
+local function await_report(self)
+  local step, code
+  repeat
+    step, code = self.process:report(WAIT_MILLISECONDS)
+  until step
+  record_failure(self, step, code)
+  return step --[[@as string]]
+end
+
+---@param self perfbpf.Child
+---@return true? succeeded
+---@return string? message
+---@return integer? errno
+local function outcome(self)
+  if self.failure then
+    return nil, self.failure.message, self.failure.errno
+  end
+  return true
+end
+
+--- Tells whether it has yet to be started.
+---@return boolean
+function Child:is_held()
+  return check_open(self).state == "held" and not self:poll()
+end
+
+--- Lets it exec, unless it already has. Refuses if the program cannot be run.
+---@return true? started
+---@return string? message
+---@return integer? errno
+function Child:start()
+  if check_open(self).state == "held" then
+    self.state, self.started_at = "running", core.now()
+    self.process:open_gate()
+    if not self.waits_for_pipe then
+      await_report(self)
+    end
+  end
+  return outcome(self)
+end
+
+--- Tells whether it has ended, and reaps it if so. Never blocks.
+---@return boolean
+function Child:poll()
+  if check_open(self).state == "ended" then
+    return true
+  end
+  local how, status, user_time, system_time = self.process:reap()
+  if how == false then
+    return false
+  end
+  self.state, self.ended_at = "ended", core.now()
+  if how then
+    self[how == "exit" and "exit_code" or "signal"] = status
+    self.user_time, self.system_time = user_time, system_time
+  elseif not self.failure then
+    local message = "the exit status of '%s' is lost: this process ignores SIGCHLD, or reaped it elsewhere"
+    self.failure = { message = message:format(self.command[1]), errno = errno.ECHILD }
+  end
+  record_failure(self, self.process:report(0))
+  return true
+end
+
+--- Starts it if need be and waits for its end. Returns as `os.execute` does.
+---@return true? succeeded
+---@return string how "exit" or "signal", or the message of a refusal
+---@return integer code the exit status or the signal, or an errno
+function Child:wait()
+  check_open(self):start()
+  while not self:poll() do
+    core.wait_readable(self.process:fileno(), WAIT_MILLISECONDS)
+  end
+  if self.failure then
+    return nil, self.failure.message, self.failure.errno
+  end
+  local code = assert(self.signal or self.exit_code)
+  return self.exit_code == 0 or nil, self.signal and "signal" or "exit", code
+end
+
+--- Sends it a signal, by default TERM.
+---@param signal? integer|string a number, or a name such as "INT" or "SIGINT"
+---@return true? sent
+---@return string? message
+---@return integer? errno
+function Child:kill(signal)
+  check_open(self)
+  if signal == nil or type(signal) == "string" then
+    signal = check.choice((signal or "TERM"):upper():gsub("^SIG", ""), "signal", SIGNALS)
+  end
+  return self.process:kill(check.integer(signal, "signal", 0, LAST_SIGNAL))
+end
+
+--- A descriptor that becomes readable when it ends, for an event loop.
+---@return integer
+function Child:pollfd()
+  return check_open(self).process:fileno()
+end
+
+--- What to wait for on `pollfd`, as cqueues asks.
+---@return "r"
+function Child:events()
+  check_open(self)
+  return "r"
+end
+
+---@package
+function Child:release()
+  self.process:close()
+end
+
+---@package
+---@return string
+function Child:describe()
+  local state = self:poll() and self.exit_code and "exited with " .. self.exit_code
+    or self.signal and "killed by signal " .. (SIGNALS[self.signal] or self.signal)
+    or self.state
+  return ("child %d (%s): %s"):format(self.pid, state, table.concat(self.command, " "))
+end
+
+---@param value any
+---@return boolean
+function child.is_child(value)
+  return getmetatable(value) == Child
+end
+
+--- Forks a child and holds it before exec, until `start`, `wait` or `pb.run`.
+---@param arguments (string|number)[]|perfbpf.SpawnOptions the program and its arguments; no shell sees them
+---@param options? perfbpf.SpawnOptions
+---@return perfbpf.Child? child
+---@return string? message
+---@return integer? errno
+function child.spawn(arguments, options)
+  local checked = command.check(arguments, options)
+  local path, message, code = command.find_program(checked)
+  if not path then
+    return nil, message, code
+  end
+  local guard <close> = handle.guard()
+  local process
+  process, message, code = guard:hold(core.spawn(path, checked.arguments, checked.environment,
+    checked.cwd, checked.stdin, checked.stdout, checked.stderr))
+  if not process then
+    return nil, ("cannot run '%s': %s"):format(checked.arguments[1], message), code
+  end
+  local self = setmetatable({
+    process = process, pid = process:pid(), state = "held",
+    command = checked.arguments, path = path, options = checked,
+  }, Child)
+  self.waits_for_pipe = await_report(self) == "held by pipe"
+  if self.failure then
+    return nil, self.failure.message, self.failure.errno
+  end
+  guard:release()
+  return self
+end
+
+return child

@@ -1,0 +1,131 @@
+-- Checks a command and its options, and finds its program.
+local check = require "perfbpf.util.check"
+local core = require "perfbpf.native"
+local errno = require "perfbpf.util.errno"
+
+local command = {}
+
+--- How to run a command. These may also be named keys of the argument list itself.
+---@class perfbpf.SpawnOptions
+---@field cwd? string the directory that it runs in
+---@field env? table<string, string|number|false>|string[] variables to set, or with false to remove
+---@field clear_env? boolean start from an empty environment instead of the caller's
+---@field stdin? string a path to read from
+---@field stdout? string a path to write to, which is truncated
+---@field stderr? string likewise; it may be the same path as stdout
+
+---@class perfbpf.system.Command: perfbpf.SpawnOptions
+---@field arguments string[]
+---@field environment string[]? nil: the caller's
+---@field search_path string
+
+local DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
+
+---@param value any
+---@param what string
+---@return string
+local function word(value, what)
+  return type(value) == "number" and tostring(value) or check.text(value, what)
+end
+
+command.OPTIONS = {
+  cwd = check.text, env = "table", clear_env = "boolean",
+  stdin = check.text, stdout = check.text, stderr = check.text,
+}
+local WITH_ARGUMENTS = { word }
+for name, rule in pairs(command.OPTIONS) do
+  WITH_ARGUMENTS[name] = rule
+end
+
+---@param env table
+---@param clear boolean?
+---@return table<string, string>
+local function variables_of(env, clear)
+  local variables = {}
+  for _, entry in ipairs(clear and {} or core.environment()) do
+    local name, value = entry:match("^([^=]*)=?(.*)")
+    variables[name] = variables[name] or value
+  end
+  for name, value in pairs(env) do
+    if math.type(name) == "integer" then
+      name, value = check.text(value, "spawn: an item of env"):match("^([^=]*)=(.*)")
+    end
+    if type(name) ~= "string" or not name:find("^[^=\0]+$") then
+      check.raise("spawn: env must map names to values, or list 'NAME=value' strings")
+    end
+    variables[name] = value ~= false and word(value, "spawn: env." .. name) or nil
+  end
+  return variables
+end
+
+---@param checked table
+local function add_environment(checked)
+  local search_path = os.getenv("PATH")
+  if checked.env or checked.clear_env then
+    local variables = variables_of(checked.env or {}, checked.clear_env)
+    checked.environment, search_path = {}, variables.PATH or search_path
+    for name, value in pairs(variables) do
+      table.insert(checked.environment, name .. "=" .. value)
+    end
+    table.sort(checked.environment)
+  end
+  checked.search_path = search_path or DEFAULT_PATH
+end
+
+---@param arguments any
+---@param options any
+---@return perfbpf.system.Command
+function command.check(arguments, options)
+  if type(arguments) ~= "table" then
+    check.wrong_type(arguments, "the command", 'a list of arguments, such as { "ls", "-l" }')
+  end
+  local checked, words = check.options(options, "spawn", command.OPTIONS), {}
+  for key, value in pairs(check.options(arguments, "spawn", WITH_ARGUMENTS)) do
+    (type(key) == "string" and checked or words)[key] = value
+  end
+  if #check.list(words, "the command") == 0 then
+    check.raise("the command is empty: give the program, then its arguments")
+  end
+  checked.arguments = words
+  add_environment(checked)
+  return checked
+end
+
+---@param name string
+---@param search_path string
+---@return string[]
+local function candidates(name, search_path)
+  if name:find("/", 1, true) then
+    return { name }
+  end
+  local paths = {}
+  for directory in (search_path .. ":"):gmatch("([^:]*):") do
+    paths[#paths + 1] = (directory == "" and "." or directory) .. "/" .. name
+  end
+  return name == "" and {} or paths
+end
+
+--- The path to exec, as the child will see it from its own directory.
+---@param checked perfbpf.system.Command
+---@return string? path
+---@return string? message
+---@return integer? errno
+function command.find_program(checked)
+  local name, unusable = checked.arguments[1], nil
+  for _, path in ipairs(candidates(name, checked.search_path)) do
+    local is_moved = checked.cwd and path:sub(1, 1) ~= "/"
+    local status = core.stat(is_moved and checked.cwd .. "/" .. path or path)
+    if status and status.kind == "file" and status.executable then
+      return path
+    end
+    unusable = unusable or status and path
+  end
+  if unusable then
+    return nil, ("cannot run '%s': %s is not an executable file"):format(name, unusable), errno.EACCES
+  end
+  local cause = name:find("/", 1, true) and "no such file" or "not found on PATH"
+  local hint = name:find(" ") and '; give each argument as its own item, as in { "ls", "-l" }' or ""
+  return nil, ("cannot run '%s': %s%s"):format(name, cause, hint), errno.ENOENT
+end
+
+return command

@@ -1,0 +1,179 @@
+-- pb.features: what this machine and this user may do, found by trying each thing.
+local core = require "perfbpf.native"
+local cpus = require "perfbpf.system.cpus"
+local machine = require "perfbpf.system.machine"
+
+local features = {}
+
+--- What this machine and this user may do. It prints as a table, with the cause and the remedy
+--- beside each thing that is missing.
+---@class perfbpf.Features
+---@field kernel string its release
+---@field machine string such as "x86_64"
+---@field cpus integer[] those online
+---@field paranoid integer? kernel.perf_event_paranoid
+---@field privileged boolean root, or CAP_PERFMON
+---@field pmus string[]
+---@field precise_level integer the highest precise_ip that cycles take
+---@field software_events boolean
+---@field kernel_counts boolean counting what happens in the kernel
+---@field cpu_wide boolean watching whole CPUs
+---@field cgroups boolean
+---@field hardware_counters boolean
+---@field precise_sampling boolean
+---@field user_reads boolean reading hardware counters with no system call
+---@field breakpoints boolean
+---@field tracepoints boolean
+---@field uprobes boolean
+---@field kprobes boolean
+---@field bpf boolean loading programs that attach to events
+---@field btf boolean the kernel's types, for CO-RE
+---@field clang boolean for `pb.load { source = }`
+---@field libpfm4 boolean for vendor event names
+---@field libdw boolean for source lines
+---@field reasons table<string, string> why each false one is false
+
+--- Opens an event as it is, and gives the cause if that is refused.
+---@param event any
+---@param target any
+---@param inspect? fun(set: perfbpf.Set): string?
+---@return string? reason
+local function try(event, target, inspect)
+  local specs, message = require("perfbpf.event").parse(event)
+  local place, opened
+  if specs then
+    place, message = require("perfbpf.system.target").resolve(target)
+  end
+  if specs and place then
+    opened, message = require("perfbpf.perf.set").open_specs(specs, place, {
+      strict = true, enabled = false, rings = false,
+    })
+  end
+  local set <close> = opened
+  if not set then
+    return (tostring(message):gsub("^cannot open '.-': ", ""))
+  end
+  return inspect and inspect(set)
+end
+
+---@param name string
+---@return string? reason
+local function probe_pmu(name)
+  if not machine.processor().pmus[name] then
+    return ("this kernel has no %s PMU; it takes CONFIG_%s_EVENTS"):format(name, name:upper())
+  elseif not machine.is_capable(name == "uprobe" and "sys_admin" or "perfmon") then
+    return "probes need root or CAP_SYS_ADMIN (for kprobes CAP_PERFMON will do)"
+  end
+end
+
+---@return string? reason
+local function load_program()
+  local return_zero = string.pack("<i8i8", 0xb7, 0x95)
+  local loaded, message = require("perfbpf.bpf.program").from_instructions {
+    type = "perf_event", name = "pb_features", instructions = return_zero,
+  }
+  local _ <close> = loaded
+  return not loaded and message or nil
+end
+
+--- AMD's IBS may refuse to leave the kernel out, or to follow a task, so each way is tried.
+---@param found perfbpf.Features
+---@return string? reason
+local function sample_precisely(found)
+  local processor = machine.processor()
+  if not found.hardware_counters then
+    return "it needs hardware counters"
+  elseif processor.is_arm then
+    return require("perfbpf.perf.precision").NONE_ON_ARM
+  end
+  for _, way in ipairs { { "cycles:uP" }, { "cycles:P" }, { "cycles:P", { cpu = found.cpus[1] } } } do
+    try({ way[1], sample_period = 1 << 24 }, way[2], function(set)
+      found.precise_level = set.descriptors[1].attr.precise_ip
+    end)
+    if found.precise_level > 0 then
+      return nil
+    end
+  end
+  if processor.ibs then
+    return try({ "cycles:p", sample_period = 1 << 24 })
+  end
+  return "this CPU has no precise level, as in most virtual machines; leave :p out"
+end
+
+---@param found perfbpf.Features
+---@return string? reason
+local function read_in_user_space(found)
+  local processor = machine.processor()
+  if not found.hardware_counters then
+    return "it needs hardware counters"
+  elseif processor.is_arm and processor.cores[2] then
+    return "on Arm it needs all cores to be of one type"
+  end
+  local switch = processor.is_arm and "/proc/sys/kernel/perf_user_access (Linux 5.17)"
+    or "/sys/bus/event_source/devices/cpu*/rdpmc"
+  return try("cycles:u", nil, function(set)
+    return not set.user_reads and "the kernel does not allow it; write 1 to " .. switch or nil
+  end)
+end
+
+local BREAKPOINT_ADDRESS = 0x10000
+
+--- Each gives the reason why its feature is missing, or nothing.
+---@type { [1]: string, [2]: fun(found: perfbpf.Features): string? }[]
+local CHECKS = {
+  { "software_events", function() return try("page-faults:u") end },
+  { "kernel_counts", function() return try("page-faults:k") end },
+  { "cpu_wide", function(found) return try("page-faults:u", { cpu = found.cpus[1] }) end },
+  { "cgroups", function() return try("page-faults:u", { cgroup = "/" }) end },
+  { "hardware_counters", function() return try("cycles:u") end },
+  { "precise_sampling", sample_precisely },
+  { "user_reads", read_in_user_space },
+  { "breakpoints", function() return try(("mem:0x%x/8:w:u"):format(BREAKPOINT_ADDRESS)) end },
+  { "tracepoints", function() return try("sched:sched_process_fork:u") end },
+  { "uprobes", function() return probe_pmu("uprobe") end },
+  { "kprobes", function() return probe_pmu("kprobe") end },
+  { "bpf", load_program },
+  { "btf", function()
+    return not core.stat("/sys/kernel/btf/vmlinux")
+      and "this kernel does not describe its types; it takes CONFIG_DEBUG_INFO_BTF" or nil
+  end },
+  { "clang", function()
+    local object, message = require("perfbpf.bpf.clang").compile("int nothing;", {})
+    return not object and message or nil
+  end },
+  { "libpfm4", function() return (select(2, core.has_libpfm())) end },
+  { "libdw", function() return (select(2, core.has_libdw())) end },
+}
+
+local Features = { __name = "perfbpf.features" }
+
+---@param found perfbpf.Features
+---@return string
+function Features.__tostring(found)
+  local rows = {}
+  for index, entry in ipairs(CHECKS) do
+    rows[index] = { entry[1], found[entry[1]] and "yes" or "no", found.reasons[entry[1]] }
+  end
+  return ("Linux %s on %s, CPUs %s\nuser %d (%s), kernel.perf_event_paranoid = %s\nPMUs: %s\n\n%s")
+    :format(found.kernel, found.machine, cpus.format(found.cpus), core.geteuid(),
+      found.privileged and "privileged" or "unprivileged", found.paranoid or "missing",
+      table.concat(found.pmus, " "), require("perfbpf.util.format").table(rows))
+end
+
+--- Finds out what this machine and this user may do.
+---@return perfbpf.Features
+function features.features()
+  local kernel, architecture = core.uname()
+  local found = {
+    kernel = kernel, machine = architecture, cpus = cpus.online(), paranoid = machine.paranoid(),
+    privileged = machine.is_capable("perfmon"), precise_level = 0, reasons = {},
+    pmus = require("perfbpf.util.suggest").keys(machine.processor().pmus),
+  }
+  for _, entry in ipairs(CHECKS) do
+    local reason = entry[2](found)
+    found[entry[1]], found.reasons[entry[1]] = reason == nil, reason
+  end
+  return setmetatable(found, Features)
+end
+
+return features

@@ -1,0 +1,100 @@
+-- Ends a run of pb.funcstat: reads its result, and notes all that makes it less than exact.
+local cpus = require "perfbpf.system.cpus"
+local format = require "perfbpf.util.format"
+local funcstat_result = require "perfbpf.tools.funcstat.result"
+local notes = require "perfbpf.util.notes"
+
+local funcstat_audit = {}
+
+local SOFTWARE, LAST_CLOCK = 1, 1
+
+---@param run perfbpf.tools.FuncstatRun
+---@param details perfbpf.Detail[]
+---@param doubts string[]
+---@return perfbpf.tools.FuncstatColumn[]
+local function columns_of(run, details, doubts)
+  local columns = {}
+  for index, spec in ipairs(run.specs) do
+    local detail, factor = details[index], 1 ---@type perfbpf.Detail, number?
+    if not detail.count then
+      factor = nil
+      doubts[#doubts + 1] = ("'%s' never got a counter; count fewer events at once")
+        :format(spec.name)
+    elseif detail.multiplexed then
+      factor = detail.time_enabled / detail.time_running
+      doubts[#doubts + 1] = ("'%s' was multiplexed and ran %s of the time: its totals are scaled "
+        .. "estimates, and its histogram is not scaled; count fewer events at once")
+        :format(spec.name, format.percent(detail.time_running, detail.time_enabled))
+    end
+    local is_time = spec.attr.type == SOFTWARE and math.ult(spec.attr.config, LAST_CLOCK + 1)
+    columns[index] = { name = spec.name, factor = factor, is_time = is_time }
+  end
+  return columns
+end
+
+---@param run perfbpf.tools.FuncstatRun
+---@param result perfbpf.FuncstatResult
+---@param unread integer
+---@param doubts string[]
+local function doubt_calls(run, result, unread, doubts)
+  local totals = { dropped = 0, missed = 0, errors = unread }
+  for _, link in ipairs(run.links) do
+    for name, count in pairs(link:stats()) do
+      totals[name] = (totals[name] or 0) + count
+    end
+  end
+  local function doubt(count, sentence)
+    doubts[#doubts + 1] = count > 0 and sentence:format(format.number(count)) or nil
+  end
+  for _, part in ipairs(result.functions) do
+    doubt(part.unfinished, "%s call(s) to " .. part.name:gsub("%%", "%%%%") .. " never returned, "
+      .. "and are not counted: still running, left by exit, exec or longjmp, or too deep to follow")
+  end
+  doubt(totals.dropped, "%s call(s) are not counted, as too many threads called; raise max_threads")
+  doubt(totals.missed, "the kernel skipped %s probe hit(s) that interrupted a BPF program")
+  doubt(run.maps.unseen:get(0), "the kernel did not report %s context switch(es), so some calls "
+    .. "may have wrong counts")
+  doubt(totals.errors, "%s reading(s) of the counters failed, so some calls have wrong counts")
+end
+
+---@param run perfbpf.tools.FuncstatRun
+---@param doubts string[]
+local function doubt_cpus(run, doubts)
+  local before, new = {}, {}
+  for _, cpu in ipairs(run.cpus) do
+    before[cpu] = true
+  end
+  for _, cpu in ipairs(cpus.online()) do
+    new[#new + 1] = not before[cpu] and cpu or nil
+  end
+  doubts[#doubts + 1] = new[1]
+    and ("nothing is counted on CPU %s, which came online during the run"):format(cpus.format(new))
+end
+
+---@param run perfbpf.tools.FuncstatRun
+---@param outcome table the session's
+---@return perfbpf.FuncstatResult?, string?, integer?
+function funcstat_audit.conclude(run, outcome)
+  local details, message, code = run.set:details()
+  if not details then
+    return nil, message, code
+  end
+  local doubts = {}
+  local result, unread = funcstat_result.read(run.names, columns_of(run, details, doubts), run.maps,
+    tostring(run.target))
+  doubt_calls(run, result, unread, doubts)
+  doubt_cpus(run, doubts)
+  result.notes = {}
+  for name, value in pairs(outcome) do
+    result[name] = value
+  end
+  for _, source in ipairs { run.set, table.unpack(run.links) } do
+    notes.adopt_all(result.notes, source.notes)
+  end
+  for _, sentence in ipairs(doubts) do
+    notes.add(result.notes, sentence)
+  end
+  return result
+end
+
+return funcstat_audit

@@ -1,0 +1,219 @@
+-- What pb.funcstat gives: the kernel's rows added up by function and by thread, and printed.
+local format = require "perfbpf.util.format"
+local histogram = require "perfbpf.report.histogram"
+local notes = require "perfbpf.util.notes"
+
+local funcstat_result = {}
+
+local BUCKETS = require("perfbpf.tools.funcstat.kernel_side").BUCKETS
+local MOST_PRINTED_THREADS = 20
+local SUMMED = { "calls", "wall_time", "recursive_calls", "unfinished" }
+
+--- What some calls cost in all.
+---@class perfbpf.CallTotals
+---@field calls integer the outermost calls that returned
+---@field counts table<string, integer> by event; an event that never ran has none
+---@field wall_time integer nanoseconds from entry to return, sleeping included
+---@field recursive_calls integer calls made inside another, whose counts already cover them
+---@field unfinished integer calls that were not seen to return, and so are not counted
+
+--- One thread's calls.
+---@class perfbpf.ThreadCalls: perfbpf.CallTotals
+---@field tid integer
+---@field pid integer
+---@field comm string its name at its first call
+
+--- The calls of one function, or of all that were measured.
+---@class perfbpf.FunctionCalls: perfbpf.CallTotals
+---@field name string? the function as it was written
+---@field threads table<integer, perfbpf.ThreadCalls> by tid
+---@field histograms table<string, perfbpf.Histogram> per call: "wall_time", and each event
+
+--- The result of `pb.funcstat`. Its own totals add up all the functions.
+---@class perfbpf.FuncstatResult: perfbpf.FunctionCalls
+---@field functions table<string|integer, perfbpf.FunctionCalls> by name as written, and in order
+---@field events string[] the keys of `counts`, in order
+---@field elapsed number seconds
+---@field exit_code integer? of a command
+---@field signal integer? that ended a command
+---@field ended string why the run ended
+---@field notes string[]
+---@field package target string
+---@field package columns perfbpf.tools.FuncstatColumn[]
+local Result = { __name = "perfbpf.funcstat" }
+
+---@class perfbpf.tools.FuncstatColumn
+---@field name string
+---@field factor number? what makes up for multiplexing; nil if the event never ran
+---@field is_time boolean it counts nanoseconds
+
+---@param columns perfbpf.tools.FuncstatColumn[]
+---@param fields table
+---@return any
+local function new_totals(columns, fields)
+  fields.counts = {}
+  for _, column in ipairs(columns) do
+    fields.counts[column.name] = column.factor and 0
+  end
+  for _, name in ipairs(SUMMED) do
+    fields[name] = 0
+  end
+  return fields
+end
+
+---@param totals perfbpf.CallTotals
+---@param row table
+---@param columns perfbpf.tools.FuncstatColumn[]
+local function add_row(totals, row, columns)
+  for _, name in ipairs(SUMMED) do
+    totals[name] = totals[name] + row[name]
+  end
+  for index, column in ipairs(columns) do
+    local count = row.counts[index]
+    if column.factor then
+      count = column.factor == 1 and count or math.floor(count * column.factor + 0.5)
+      totals.counts[column.name] = totals.counts[column.name] + count
+    end
+  end
+end
+
+---@param result perfbpf.FuncstatResult
+---@param rows table the kernel's map
+---@return integer unread
+local function add_rows(result, rows)
+  local columns, unread = result.columns, 0
+  for key, row in pairs(rows) do
+    -- A thread of a nested pid namespace has no id that BPF can give in ours.
+    local tid = row.tid ~= 0 and row.tid or key & 0xffffffff
+    row.unfinished, unread = row.abandoned + (row.stack ~= 0 and 1 or 0), unread + row.unread
+    for _, part in ipairs { result, result.functions[(key >> 32) + 1] } do
+      part.threads[tid] = part.threads[tid]
+        or new_totals(columns, { tid = tid, pid = row.pid, comm = row.comm })
+      add_row(part, row, columns)
+      add_row(part.threads[tid], row, columns)
+    end
+  end
+  return unread
+end
+
+---@param result perfbpf.FuncstatResult
+---@param map table
+local function add_histograms(result, map)
+  local series = { { name = "wall_time", is_time = true }, table.unpack(result.columns) }
+  local parts, buckets = { result, table.unpack(result.functions) }, {}
+  for _, part in ipairs(parts) do
+    buckets[part] = {}
+    for index in ipairs(series) do
+      buckets[part][index] = {}
+    end
+  end
+  for key, count in map:sums() do
+    local slot, bucket = key // BUCKETS, key % BUCKETS
+    for _, part in ipairs(count > 0 and { result, result.functions[slot // #series + 1] } or {}) do
+      local counts = buckets[part][slot % #series + 1]
+      counts[bucket] = (counts[bucket] or 0) + count
+    end
+  end
+  for _, part in ipairs(parts) do
+    for index, column in ipairs(series) do
+      part.histograms[column.name] = histogram.new(buckets[part][index], {
+        title = column.name:gsub("^wall_time$", "wall time") .. " per call",
+        unit = column.is_time and "ns" or "events",
+      })
+    end
+  end
+end
+
+--- Reads the maps.
+---@param names string[] of the functions
+---@param columns perfbpf.tools.FuncstatColumn[]
+---@param maps perfbpf.tools.FuncstatMaps
+---@param target string
+---@return perfbpf.FuncstatResult
+---@return integer unread how many readings of the counters failed
+function funcstat_result.read(names, columns, maps, target)
+  local result = new_totals(columns, {
+    functions = {}, events = {}, threads = {}, histograms = {}, columns = columns, target = target,
+  })
+  for index, column in ipairs(columns) do
+    result.events[index] = column.name
+  end
+  for index, name in ipairs(names) do
+    local part = new_totals(columns, { name = name, threads = {}, histograms = {} })
+    result.functions[index], result.functions[name] = part, part
+  end
+  add_histograms(result, maps.histograms)
+  return setmetatable(result, Result), add_rows(result, maps.rows)
+end
+
+---@param label string
+---@param totals perfbpf.CallTotals
+---@param columns perfbpf.tools.FuncstatColumn[]
+---@param per_call? boolean
+---@return (string|number)[]
+local function table_row(label, totals, columns, per_call)
+  local function share(value)
+    return per_call and value / totals.calls or value
+  end
+  local row = { label, per_call and "" or totals.calls, format.duration(share(totals.wall_time)) }
+  for _, column in ipairs(columns) do
+    local count = totals.counts[column.name]
+    row[#row + 1] = not count and "not counted"
+      or column.is_time and format.duration(share(count)) or share(count)
+  end
+  return row
+end
+
+---@param part perfbpf.FunctionCalls
+---@return perfbpf.ThreadCalls[] threads the longest in the function first
+local function sorted_threads(part)
+  local threads = {}
+  for _, thread in pairs(part.threads) do
+    threads[#threads + 1] = thread
+  end
+  table.sort(threads, function(a, b)
+    return a.wall_time > b.wall_time or a.wall_time == b.wall_time and a.tid < b.tid
+  end)
+  return threads
+end
+
+---@param result perfbpf.FuncstatResult
+---@param part perfbpf.FunctionCalls
+---@return string
+local function render(result, part)
+  local printable, columns = require("perfbpf.util.text").printable, result.columns
+  local heading = ("%s: %s call%s"):format(printable(part.name), format.number(part.calls),
+    part.calls == 1 and "" or "s")
+  if part.recursive_calls > 0 then
+    heading = ("%s, and %s recursive ones"):format(heading, format.number(part.recursive_calls))
+  end
+  if part.calls == 0 then
+    return heading
+  end
+  local rows = { { "thread", "calls", "wall time", table.unpack(result.events) } }
+  local threads = sorted_threads(part)
+  for index = 1, math.min(#threads, MOST_PRINTED_THREADS) do
+    local thread = threads[index]
+    rows[#rows + 1] = table_row(thread.tid .. " " .. printable(thread.comm), thread, columns)
+  end
+  if #threads > MOST_PRINTED_THREADS then
+    rows[#rows + 1] = { ("and %d more"):format(#threads - MOST_PRINTED_THREADS) }
+  end
+  rows[#rows + 1] = table_row("total", part, columns)
+  rows[#rows + 1] = table_row("per call", part, columns, true)
+  return ("%s\n\n%s\n\n%s"):format(heading, format.table(rows, "l" .. ("r"):rep(#columns + 2)),
+    part.histograms.wall_time)
+end
+
+---@param self perfbpf.FuncstatResult
+---@return string
+function Result.__tostring(self)
+  local target = require("perfbpf.util.text").printable(self.target)
+  local blocks = { ("Calls by %s in %s"):format(target, format.duration(self.elapsed * 1e9)) }
+  for _, part in ipairs(self.functions) do
+    blocks[#blocks + 1] = render(self, part)
+  end
+  return table.concat(blocks, "\n\n") .. notes.render(self.notes)
+end
+
+return funcstat_result

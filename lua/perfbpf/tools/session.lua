@@ -1,0 +1,333 @@
+-- Drives one measurement from start to end, for the calls that run to the end.
+local check = require "perfbpf.util.check"
+local children = require "perfbpf.system.child"
+local command = require "perfbpf.system.command"
+local core = require "perfbpf.native"
+local file = require "perfbpf.system.file"
+local handle = require "perfbpf.util.handle"
+local targets = require "perfbpf.system.target"
+
+local session = {}
+
+--- A target for the calls that run to the end. With `command` and another target, the other one is
+--- measured for as long as the command runs.
+---@class perfbpf.RunTarget: perfbpf.TargetOptions, perfbpf.SpawnOptions
+---@field command? string[] the program and its arguments
+---@field duration? number seconds, after which a command is ended
+
+--- How a run went.
+---@class perfbpf.RunResult
+---@field elapsed number seconds
+---@field ended "exit"|"return"|"timeout"|"interrupt"|"stop" why it ended
+---@field exit_code integer? of the command or the child
+---@field signal integer? that killed the command or the child
+---@field user_time number? seconds of CPU that the command spent in user space
+---@field system_time number? and in the kernel
+---@field returned table? what the function returned, as `table.pack` gives it
+
+---@class perfbpf.tools.Hooks
+---@field start? fun(): any
+---@field stop? fun(): any
+---@field sources? table[] readers and timers
+
+---@class perfbpf.tools.Session
+---@field target any
+---@field fn function?
+---@field child perfbpf.Child? the run ends when it does
+---@field owns_child boolean?
+---@field duration number?
+
+local CHECK_SECONDS = 0.02
+local GRACE_NS = 1000000000
+
+local RULES = { command = "any", duration = check.seconds }
+for _, source in ipairs { targets.RULES, command.OPTIONS } do
+  for name in pairs(source) do
+    RULES[name] = "any"
+  end
+end
+
+---@param given table
+---@param names table<string, any>
+---@return table? those that are among the names; nil if none is
+local function pick(given, names)
+  local picked = {}
+  for name in pairs(names) do
+    picked[name] = given[name]
+  end
+  return next(picked) and picked
+end
+
+---@param value table
+---@param run perfbpf.tools.Session
+---@param guard perfbpf.Guard
+---@return perfbpf.tools.Session?, string?, integer?
+local function read_table(value, run, guard)
+  if rawget(value, 1) ~= nil then
+    check.raise("a list is no target: to run a command, write { command = { ... } }")
+  end
+  local given = check.options(value, "target", RULES)
+  local spawn_options = pick(given, command.OPTIONS)
+  run.target, run.duration = pick(given, targets.RULES), given.duration or run.duration
+  if given.command == nil then
+    if spawn_options then
+      check.raise("target: '%s' needs a command", (next(spawn_options)))
+    end
+    return run
+  end
+  local child, message, code = guard:hold(children.spawn(given.command, spawn_options))
+  run.child, run.owns_child, run.target = child, true, run.target or child
+  return child and run, message, code
+end
+
+---@param value any
+---@param duration number?
+---@param guard perfbpf.Guard
+---@return perfbpf.tools.Session?, string?, integer?
+local function read_target(value, duration, guard)
+  local run = { target = value, duration = duration }
+  if type(value) == "function" then
+    if duration then
+      check.raise("a function runs until it returns, and takes no duration")
+    end
+    run.fn, run.target = value, "self"
+  elseif children.is_child(value) then
+    run.child = value
+  elseif type(value) == "table" and not targets.is_target(value) then
+    return read_table(value, run, guard)
+  end
+  return run
+end
+
+---@param tid integer
+---@return boolean
+local function thread_has_ended(tid)
+  return (file.read(("/proc/%d/stat"):format(tid)) or ") X"):match("^.*%) (%a)"):find("[XZ]") ~= nil
+end
+
+--- How to tell that the run's subject has gone, and a descriptor that is readable by then.
+---@param run perfbpf.tools.Session
+---@param target perfbpf.system.Target
+---@param guard perfbpf.Guard
+---@return fun(): boolean
+---@return integer fd -1 if there is none
+local function watch_exit(run, target, guard)
+  local child = run.child
+  if child then
+    return function() return child:poll() end, child:pollfd()
+  end
+  local pidfd = target.kind == "process" and guard:hold(core.pidfd_open(target.pid))
+  if pidfd then
+    return function() return core.wait_readable(pidfd:fileno(), 0) end, pidfd:fileno()
+  end
+  local id = target.tid or target.pid
+  return function() return id ~= nil and thread_has_ended(id) end, -1
+end
+
+---@param has_exited fun(): boolean
+---@param fd integer
+---@param deadline number nanoseconds
+---@param interrupt table?
+---@return string ended
+local function wait_idly(has_exited, fd, deadline, interrupt)
+  while true do
+    local left = (deadline - core.now()) / 1e9
+    if interrupt and interrupt:pressed() then
+      return "interrupt"
+    elseif has_exited() then
+      return "exit"
+    elseif left <= 0 then
+      return "timeout"
+    end
+    core.wait_readable(fd, math.ceil(1000 * math.min(left, fd == -1 and CHECK_SECONDS or 0.2)))
+  end
+end
+
+---@param sources table[]
+---@param timeout number?
+---@param extra table?
+---@return string ended
+local function run_sources(sources, timeout, extra)
+  local list = table.move(sources, 1, #sources, 1, { timeout = timeout })
+  list[#list + 1] = extra
+  return (assert(require("perfbpf.records.run").run(list))) -- the child has been started
+end
+
+---@param run perfbpf.tools.Session
+---@param sources table[]
+---@param has_exited fun(): boolean
+---@return string ended
+local function wait_reading(run, sources, has_exited)
+  if run.child then
+    return run_sources(sources, run.duration, run.child)
+  end
+  local timer <close> = require("perfbpf.records.timer").timer(CHECK_SECONDS, function()
+    return has_exited() and require "perfbpf.records.stop" or nil
+  end)
+  local ended = run_sources(sources, run.duration, timer)
+  return ended == "stop" and has_exited() and "exit" or ended
+end
+
+--- Asks the command to end, as `perf stat --timeout` does, and kills it if it will not.
+---@param child perfbpf.Child
+local function end_command(child)
+  for _, signal in ipairs { "TERM", "KILL" } do
+    if not child:poll() then
+      child:kill(signal)
+      wait_idly(function() return child:poll() end, child:pollfd(), core.now() + GRACE_NS)
+    end
+  end
+end
+
+---@param hook (fun(): any)?
+---@return true?, string?, integer?
+local function call(hook)
+  local done, message, code = true, nil, nil
+  if hook then
+    done, message, code = hook()
+  end
+  return (done or message == nil) or nil, message, code
+end
+
+---@param fn function
+---@param hooks perfbpf.tools.Hooks
+---@return perfbpf.RunResult?, string?, integer?
+local function run_function(fn, hooks)
+  local result = { ended = "return", elapsed = 0 }
+  local began = core.now()
+  -- Stopping comes before packing the results, which might fault a page in.
+  local function finish(...)
+    local stopped, message, code = call(hooks.stop)
+    result.elapsed, result.returned = (core.now() - began) / 1e9, table.pack(...)
+    return stopped and result, message, code
+  end
+  local started, message, code = call(hooks.start)
+  if not started then
+    return nil, message, code
+  end
+  return finish(fn())
+end
+
+---@param run perfbpf.tools.Session
+---@param target perfbpf.system.Target
+---@param hooks perfbpf.tools.Hooks
+---@param guard perfbpf.Guard
+---@return perfbpf.RunResult?, string?, integer?
+local function run_to_end(run, target, hooks, guard)
+  local interrupt <close> = core.watch_interrupt()
+  local has_exited, fd = watch_exit(run, target, guard)
+  local done, message, code = call(hooks.start)
+  local began = core.now()
+  if done and run.child then
+    done, message, code = run.child:start()
+  end
+  if not done then
+    return nil, message, code
+  end
+  local ended = hooks.sources and hooks.sources[1] and wait_reading(run, hooks.sources, has_exited)
+    or wait_idly(has_exited, fd, began + (run.duration or math.huge) * 1e9, interrupt)
+  local result = { elapsed = (core.now() - began) / 1e9, ended = ended }
+  done, message, code = call(hooks.stop)
+  if run.owns_child then
+    end_command(run.child)
+  end
+  return done and result, message, code
+end
+
+---@param result perfbpf.RunResult
+---@param child perfbpf.Child
+local function add_outcome(result, child)
+  result.exit_code, result.signal = child.exit_code, child.signal
+  if child.user_time then
+    result.user_time, result.system_time = child.user_time / 1e9, child.system_time / 1e9
+  end
+end
+
+--- A sentence on a command that failed; nil for any other run.
+---@param result perfbpf.RunResult
+---@return string?
+function session.failure_of(result)
+  return result.signal and "The command was killed by signal " .. result.signal .. "."
+    or (result.exit_code or 0) ~= 0 and "The command exited with " .. result.exit_code .. "." or nil
+end
+
+--- Gives a sampled run the notes of its events and its reader, and one on what was lost.
+---@param list string[]
+---@param set perfbpf.Set
+---@param reader perfbpf.Reader
+function session.adopt_notes(list, set, reader)
+  local notes, lost = require "perfbpf.util.notes", reader:stats().lost or 0
+  require("perfbpf.perf.set").explain_missing_counts(set)
+  notes.adopt_all(list, set.notes)
+  notes.adopt_all(list, reader.notes)
+  if lost > 0 then
+    notes.add(list, ("%s records were lost, so the shares may be off; sample less often, or raise the "
+      .. "option pages above %d"):format(require("perfbpf.util.format").number(lost), set.rings.pages))
+  end
+end
+
+--- Whether what stands in the place of the events is a target.
+---@param value any
+---@param is_last boolean no argument follows it
+---@return boolean
+local function is_target(value, is_last)
+  if type(value) == "function" or value == "self" or children.is_child(value) then
+    return true
+  elseif type(value) ~= "table" or getmetatable(value) or value[1] or value.type or value.config then
+    return false
+  end
+  -- With a misspelt key it is still meant as a target, and gets the message for one.
+  return is_last or pick(value, RULES) ~= nil
+end
+
+--- The events may be left out, and are then nil.
+---@param events any
+---@param target any
+---@param options any
+---@return any events
+---@return any target
+---@return any options
+function session.arguments(events, target, options)
+  if options == nil and is_target(events, target == nil) then
+    return nil, events, target
+  end
+  return events, target, options
+end
+
+--- Calls `open` with the target, before a command has started. Then come `start`, the run itself,
+--- `stop`, and a last reading of the sources. Whatever `open` opened is the caller's to close.
+---@param value any a target, a function, or a table with `command` or `duration`
+---@param options? { duration: number? }
+---@param open fun(target: perfbpf.system.Target): perfbpf.tools.Hooks?, string?, integer?
+---@return perfbpf.RunResult? result
+---@return string? message
+---@return integer? errno
+function session.run(value, options, open)
+  local guard <close> = handle.guard()
+  local run, target, hooks, result, message, code
+  run, message, code = read_target(value, options and options.duration, guard)
+  if run then
+    target, message, code = targets.resolve(run.target, "self")
+  end
+  if run and target and target.kind == "self" and not (run.fn or run.duration) then
+    check.raise("nothing would end this run: give a function, { command = { ... } } or a duration")
+  elseif target then
+    hooks, message, code = open(target)
+  end
+  if not (run and target and hooks) then
+    return nil, message, code
+  elseif run.fn then
+    result, message, code = run_function(run.fn, hooks)
+  else
+    result, message, code = run_to_end(run, target, hooks, guard)
+  end
+  if result and hooks.sources and hooks.sources[1] then
+    run_sources(hooks.sources, 0)
+  end
+  if result and run.child then
+    add_outcome(result, run.child)
+  end
+  return result, message, code
+end
+
+return session

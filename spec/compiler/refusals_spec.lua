@@ -1,0 +1,42 @@
+local harness = require "spec.compiler.harness"
+local needs = require "spec.support.needs"
+local pb = require "perfbpf"
+local support = require "spec.support"
+
+describe("the compiler refuses, with file, line and remedy,", function()
+  needs.in_each_test(needs.bpf)
+
+  for name, case in pairs {
+    ["a float"] = { "map:set(0, x * 1.5)", "no floats", "x * 3 // 2" },
+    ["a division"] = { "map:set(0, x / 2)", "no floats", "//" },
+    ["a power"] = { "map:set(0, x ^ 2)", "no floats" },
+    ["an endless while"] = { "while k.time() > 0 do x = x + 1 end", "bound", "for i = 1, 100" },
+    ["a for without a bound"] = { "for i = 1, x do map:add(i, 1) end", "bound", "math.min(n, 100)" },
+    ["recursion"] = { "local function f(n) return n > 0 and f(n - 1) end f(x)", "recursion", "for loop" },
+    ["arithmetic on what may be nil"] = { "map:set(0, map:get(x) + 1)", "may be nil", "or 0" },
+    ["an assignment to an upvalue"] = { "total = total + 1", "upvalue 'total'", "map" },
+    ["an assignment to a global"] = { "hits = 1", "global 'hits'", "map" },
+    ["print"] = { "print(x)", "print cannot run in the kernel", "output" },
+    ["the clock of os"] = { "map:set(0, os.time())", "k.time()" },
+    ["joining strings"] = { "local s = k.comm() .. 'x'", "join only constants" },
+    ["ordering strings"] = { "return k.comm() < 'x'", "only with ==" },
+    ["a map used as a table"] = { "map[x] = 1", "map:set(key, value)" },
+    ["a method that a map lacks"] = { "map:output(x)", "only the methods", "get" },
+    ["a misspelt builtin"] = { "map:set(0, k.pdi())", "pdi", "'pid'" },
+    ["a string for a number"] = { "map:set(0, k.comm())", "integer", "string" },
+    ["a field that ctx lacks"] = { "return ctx.phys_addr", "link:reader()", kind = "perf_event" },
+    ["arguments at a return"] = { "return k.arg(1)", "on its entry", kind = "uretprobe" },
+  } do
+    it(name, function()
+      local map <close> = assert(pb.map { type = "hash", key = "u64", value = "u64" })
+      local fn = assert(load(table.concat({
+        "local map, k, total = ... return function(ctx)", "local x = k.time()", case[1], "end",
+      }, "\n"), "@script.lua"))(map, pb.kernel, 0)
+      support.contains(harness.refusal(fn, case.kind), "script.lua:3: ", table.unpack(case, 2))
+    end)
+  end
+
+  it("a C function", function()
+    support.contains(harness.refusal(print), "write it in Lua")
+  end)
+end)
