@@ -45,13 +45,13 @@ local SHAPES = {
   },
 }
 
-local _ <close> = assert(core.bpf_enable_stats())
+harness.module("program_times").enable()
 -- Holds the tracepoint, whose last close takes a tenth of a second.
 local _ <close> = assert(pb.open(calls.TRACEPOINT))
 
 --- The first program after the id `known` that has run.
 local function running_program(known)
-  for _, id in ipairs(assert(core.bpf_ids("program"))) do
+  for _, id in ipairs(assert(core.bpf_program_ids())) do
     local program <close> = id > known and core.bpf_program_by_id(id) or nil
     local info = program and core.bpf_program_info(program)
     if info and info.run_count > 0 then
@@ -64,7 +64,7 @@ end
 local function per_run(attach)
   return function()
     local child <close>, finish = calls.spawn(COUNT)
-    local known = math.max(0, table.unpack((assert(core.bpf_ids("program")))))
+    local known = math.max(0, table.unpack((assert(core.bpf_program_ids()))))
     local _ <close> = attach(child.pid)
     local before, deadline = nil, harness.now() + 20
     while not before do

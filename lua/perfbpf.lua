@@ -9,7 +9,7 @@ local PARTS = {
   cpus = { "perfbpf.system.cpus", "online" },
   features = { "perfbpf.tools.features", "features" },
   perf_event_open = { "perfbpf.perf.raw_event", "open" },
-  open = { "perfbpf.perf.set", "open" },
+  open = { "perfbpf.tools.open", "open" },
   spawn = { "perfbpf.system.child", "spawn" },
   run = { "perfbpf.records.run", "run" },
   STOP = { "perfbpf.records.stop" },
@@ -39,6 +39,7 @@ function meta.__index(_, name)
     return nil
   end
   require "perfbpf.native" -- first, as it brings the other parts ready compiled
+  require("perfbpf.util.notes").audience = pb
   local module = require(part[1])
   pb[name] = part[2] and module[part[2]] or module
   return rawget(pb, name)

@@ -7,16 +7,20 @@ LINTED_C = $(filter %.c,$(LINTED))
 LINT_BUILD := $(BUILD)/lint
 export LUALS
 
-.PHONY: lint lint-lua lint-types lint-format lint-tidy lint-warnings lint-shell format
+.PHONY: lint lint-lua lint-layers lint-types lint-format lint-tidy lint-warnings lint-shell format
 lint:
 	@$(MAKE) --no-print-directory --keep-going \
-		lint-lua lint-format lint-shell lint-warnings lint-tidy lint-types $(if $(filter .,$(FILES)),lint-reference)
+		lint-lua lint-layers lint-format lint-shell lint-warnings lint-tidy lint-types \
+		$(if $(filter .,$(FILES)),lint-reference)
 
 # $(call on,FILES,COMMAND) runs the command on the files, if there are any.
 on = $(if $(strip $1),$2 $1,:)
 
 lint-lua:
 	@$(call on,$(LINTED_LUA),luacheck --quiet --no-color)
+
+lint-layers:
+	@$(call on,$(filter lua/%,$(LINTED_LUA)),$(LUA) scripts/check_layers.lua)
 
 lint-types:
 	@$(call on,$(filter lua/%,$(LINTED_LUA)),$(LUA) scripts/check_types.lua $(LUALS))

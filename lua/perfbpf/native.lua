@@ -1,14 +1,19 @@
--- The C core, told where the Lua layer lives so that its errors point at the script's own line.
-local check = require "perfbpf.util.check"
+-- The C core, told where the Lua layer lives: it then serves the layer's bytecode, and its errors
+-- point at the script's own line.
 
 ---@type perfbpf.core
 local core = require "perfbpf.core"
-core.set_up_errors(check.LIBRARY_ROOT, function(name, choices)
-  local suggest = require "perfbpf.util.suggest"
-  return suggest.hint(name, suggest.keys(choices))
-end)
-local directory = check.LIBRARY_ROOT:match("^@(.-)perfbpf$")
+
+local directory = debug.getinfo(1, "S").source:match("^@(.-)perfbpf/native%.lua$")
 if directory then
   core.use_precompiled(directory)
 end
+
+-- Only now, so that these too come as bytecode.
+local check = require "perfbpf.util.check"
+local suggest = require "perfbpf.util.suggest"
+
+core.set_up_errors(check.LIBRARY_ROOT, function(name, choices)
+  return suggest.hint(name, suggest.keys(choices))
+end)
 return core

@@ -122,7 +122,10 @@ describe("the target filter", function()
     local child <close> = probing.spawn("forks 50 threads 1")
     local target = require("perfbpf.system.target").resolve(child)
     local filter <close> = assert(require("perfbpf.bpf.filter").open(target))
-    local marks = filter.membership.marks
+    local marks
+    for _, held in ipairs(filter.membership.handles) do
+      marks = held.name == "pb_tasks" and held or marks
+    end
     assert(child:wait())
     local function members()
       local found = 0

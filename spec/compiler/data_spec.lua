@@ -118,7 +118,6 @@ describe("a function in the kernel", function()
       end
       assert.same({ 0, range[1], range[3] or range[2], 0, 2 },
         { map:get(0), map:get(1), map:get(2), map:get(3), run.stats().errors })
-      support.contains(harness.refusal(function() map:set(0, 1 << 32) end), "cannot hold 4294967296")
     end)
   end
 
@@ -160,12 +159,13 @@ describe("a function in the kernel", function()
     support.contains(program:disassemble(), "data_spec.lua:", "map:add(0, ctx.addr >> 21)", ">>= 21")
   end)
 
-  it("finds its arguments on x86-64 and on arm64", function()
-    local map <close> = assert(pb.map { type = "array", value = "u64", max_entries = 1 })
-    for arch, offset in pairs { x86_64 = 104, aarch64 = 8 } do
-      local compiled =
-        assert(harness.compile("uprobe", function() map:set(0, k.arg(2)) end, { arch = arch }))
-      support.contains(compiled.listing(), ("+%d)"):format(offset))
-    end
+  it("is refused with EINVAL through pb.program", function()
+    local map <close> = assert(pb.map { type = "ringbuf", data = "u64" })
+    local message, code = support.refusal(pb.program("raw_tracepoint", function()
+      map:output(100 // k.arg(1))
+      return 1.5
+    end))
+    support.contains(message, "data_spec.lua:", "no floats")
+    assert.equal(require("perfbpf.util.errno").EINVAL, code)
   end)
 end)

@@ -1,18 +1,8 @@
 -- Runs compiled functions in the real kernel, on arguments of the test's choosing.
-local Program = require "perfbpf.bpf.program"
-local kernel = require "perfbpf.compiler"
+local compile = require "perfbpf.bpf.compile"
 local pb = require "perfbpf"
-local support = require "spec.support"
 
 local harness = {}
-
-harness.ARCH = support.shell("uname -m"):match("%S+")
-
-function harness.compile(kind, fn, options)
-  options = options or {}
-  options.arch, options.new_map = options.arch or harness.ARCH, pb.map
-  return kernel.compile(kind, fn, options)
-end
 
 local Loaded = {}
 Loaded.__index = Loaded
@@ -25,18 +15,18 @@ end
 
 function Loaded:__close()
   self.program:close()
-  for _, map in ipairs(self.compiled.created) do
-    map:close()
-  end
 end
 
-function harness.load(fn, kind, options)
-  local compiled = assert(harness.compile(kind or "raw_tracepoint", fn, options))
-  local program, message, _, log = Program.from_instructions(compiled)
+function harness.load(fn)
+  local compiled, failure = compile.translate("raw_tracepoint", fn, {})
+  if not compiled then
+    error(failure.message, 2)
+  end
+  local program, message, _, log = compile.load("raw_tracepoint", compiled, "lua")
   if not program then
     error(("%s\n%s\n%s"):format(message, (log or ""):sub(-1500), compiled.listing():sub(1, 6000)), 2)
   end
-  return setmetatable({ program = program, compiled = compiled, stats = compiled.statistics }, Loaded)
+  return setmetatable({ program = program, compiled = compiled, stats = program.statistics }, Loaded)
 end
 
 local TAGS = { [1] = true, [2] = false }
@@ -68,11 +58,6 @@ function harness.in_kernel(fn)
       out:close()
     end,
   })
-end
-
---- The message with which a function is refused.
-function harness.refusal(fn, kind, options)
-  return (support.refusal(harness.compile(kind or "raw_tracepoint", fn, options)))
 end
 
 return harness

@@ -1,11 +1,8 @@
-local harness = require "spec.compiler.harness"
-local needs = require "spec.support.needs"
-local pb = require "perfbpf"
+local k = require "perfbpf.compiler.k"
+local offline = require "spec.compiler.offline"
 local support = require "spec.support"
 
 describe("the compiler refuses, with file, line and remedy,", function()
-  needs.in_each_test(needs.bpf)
-
   for name, case in pairs {
     ["a float"] = { "map:set(0, x * 1.5)", "no floats", "x * 3 // 2" },
     ["a division"] = { "map:set(0, x / 2)", "no floats", "//" },
@@ -26,17 +23,40 @@ describe("the compiler refuses, with file, line and remedy,", function()
     ["a string for a number"] = { "map:set(0, k.comm())", "integer", "string" },
     ["a field that ctx lacks"] = { "return ctx.phys_addr", "link:reader()", kind = "perf_event" },
     ["arguments at a return"] = { "return k.arg(1)", "on its entry", kind = "uretprobe" },
+    ["a result at an entry"] = { "return k.retval()", "a uprobe has no result", kind = "uprobe" },
+    ["a register at a tracepoint"] = { "return k.ip()", "no registers", "from ctx", kind = "tracepoint" },
+    ["a field in place of a builtin"] = { "return ctx.pid", "use k.pid()", kind = "uprobe" },
+    ["a thirteenth raw argument"] = { "return k.arg(13)", "from 1 to 12" },
   } do
     it(name, function()
-      local map <close> = assert(pb.map { type = "hash", key = "u64", value = "u64" })
+      local map = offline.map { type = "hash", key = "u64", value = "u64" }
       local fn = assert(load(table.concat({
         "local map, k, total = ... return function(ctx)", "local x = k.time()", case[1], "end",
-      }, "\n"), "@script.lua"))(map, pb.kernel, 0)
-      support.contains(harness.refusal(fn, case.kind), "script.lua:3: ", table.unpack(case, 2))
+      }, "\n"), "@script.lua"))(map, k, 0)
+      support.contains(offline.refusal(fn, case.kind), "script.lua:3: ", table.unpack(case, 2))
     end)
   end
 
+  for _, type in ipairs { "u8", "s16", "s32" } do
+    it("a constant that a field of type " .. type .. " cannot hold", function()
+      local map = offline.map { type = "array", value = type }
+      support.contains(offline.refusal(function() map:set(0, 1 << 32) end), "cannot hold 4294967296")
+    end)
+  end
+
+  it("a closed map", function()
+    local map = offline.map { type = "array", value = "u64", max_entries = 1, is_closed = true }
+    support.contains(offline.refusal(function() map:add(0, 1) end), "the array map is closed")
+  end)
+
+  it("a tracepoint's field while the event is not known, and says that knowing it would help", function()
+    local message, refusal = offline.refusal(function(ctx) return ctx.prev_pid end, "tracepoint")
+    support.contains(message, "pb.probe(event, fn)")
+    assert.is_true(refusal.needs_event)
+    assert.is_nil(select(2, offline.refusal(function() return k.time() / 2 end, "tracepoint")).needs_event)
+  end)
+
   it("a C function", function()
-    support.contains(harness.refusal(print), "write it in Lua")
+    support.contains(offline.refusal(print), "write it in Lua")
   end)
 end)

@@ -3,8 +3,8 @@ local errno = require "perfbpf.util.errno"
 local file = require "perfbpf.system.file"
 local needs = require "spec.support.needs"
 local pb = require "perfbpf"
-local probe_event = require "perfbpf.event.sites"
 local probing = require "spec.support.probing"
+local sites = require "perfbpf.event.sites"
 local support = require "spec.support"
 
 local PATH = probing.PATH
@@ -20,12 +20,12 @@ end
 
 local function refusal(text)
   needs.pmu("uprobe")
-  return support.refusal(probe_event.parse(text))
+  return support.refusal(sites.parse(text))
 end
 
 local function site(text)
   needs.pmu("uprobe")
-  return assert(probe_event.parse(text)).probe.sites[1]
+  return assert(sites.parse(text)).probe.sites[1]
 end
 
 local function address_of(path, name)
@@ -52,7 +52,7 @@ describe("a uprobe", function()
   end)
 
   it("finds the implementations of an IFUNC without running the file", function()
-    assert.equal(2, #assert(probe_event.parse("uprobe:" .. PATH .. ":chosen")).variants)
+    assert.equal(2, #assert(sites.parse("uprobe:" .. PATH .. ":chosen")).variants)
     assert.equal(5, (count("uprobe:" .. PATH .. ":chosen", "named 5")))
   end)
 
@@ -153,8 +153,45 @@ describe("a uprobe", function()
   it("prefers the files that a running target has mapped", function()
     probing.needs_uprobes()
     local child <close> = probing.stopped("stop 1")
-    local path = assert(probe_event.parse("uprobe:probed:work", child.pid)).probe.path
+    local target = require("perfbpf.system.target").resolve { pid = child.pid }
+    local path = assert(sites.parse("uprobe:probed:work", target)).probe.path
     support.contains(path, ("/proc/%d/root/"):format(child.pid))
+  end)
+
+  -- The workload is not on PATH, so only the target's own mappings know its name.
+  for form, target_of in pairs {
+    ["a running child"] = function(child) return child end,
+    ["a pid"] = function(child) return { pid = child.pid } end,
+    ["a tid"] = function(child) return { tid = child.pid } end,
+  } do
+    it("looks for a short name in " .. form .. ", whichever call is given it", function()
+      probing.needs_uprobes()
+      local child <close> = probing.stopped("stop 1")
+      local target, MISSING, BRIEFLY = target_of(child), "uprobe:probed:absent", { duration = 0 }
+      local program <close> = assert(pb.program("uprobe", function() end))
+      local map <close> = assert(pb.map { type = "perf_event_array" })
+      for _, message in ipairs {
+        support.refusal(pb.open(MISSING, target)),
+        support.refusal(pb.stat(MISSING, target, BRIEFLY)),
+        support.refusal(pb.profile(MISSING, target, BRIEFLY)),
+        support.refusal(pb.funcstat("probed:absent", "task-clock", target, BRIEFLY)),
+        support.refusal(pb.funcstat("probed:work", MISSING, target, BRIEFLY)),
+        support.refusal(pb.probe(MISSING, function() end, target)),
+        support.refusal(program:attach_perf_event(MISSING, target)),
+        (support.refusal(map:open_perf_event(MISSING, target))),
+      } do
+        support.contains(message, ("/proc/%d/root/"):format(child.pid), "has no function 'absent'")
+      end
+    end)
+  end
+
+  it("does not take a held child's mappings, which are still this process's, for its program's", function()
+    probing.needs_uprobes()
+    local own_name = core.read_link("/proc/self/exe"):match("[^/]*$")
+    local child <close> = probing.spawn("call 1")
+    local MISSING = ("uprobe:%s:absent"):format(own_name)
+    assert.not_matches("/proc/", (support.refusal(pb.open(MISSING, child))))
+    support.contains((support.refusal(pb.open(MISSING))), ("/proc/%d/root/"):format(core.getpid()))
   end)
 end)
 

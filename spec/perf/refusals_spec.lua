@@ -108,7 +108,7 @@ describe("a fallback", function()
     local specs = assert(require("perfbpf.event").parse("cs,dummy"))
     local target, seen = require("perfbpf.system.target").resolve { cpu = "all" }, nil
     for _, fail in ipairs { error, function() return nil, "no", errno.EIO end } do
-      pcall(Set.open_specs, specs, target, { prepare = function(descriptor)
+      pcall(Set.open, specs, target, { prepare = function(descriptor)
         seen = descriptor
         return fail()
       end })

@@ -22,7 +22,7 @@ local function stand_in(name, kind, variants, group)
 end
 
 local function open(specs, target, options)
-  return Set.open_specs(specs, assert(targets.resolve(target)), options)
+  return Set.open(specs, assert(targets.resolve(target)), options or {})
 end
 
 local function layout(set)
@@ -134,7 +134,7 @@ describe("events of several PMUs", function()
         local counters = require "perfbpf.bpf.map_counters"
         print(counters.open("uncore_box/ticks/"))
         print(counters.open_on_cpu("uncore_box_1/ticks/", second))
-        local _, slots = assert(counters.open("uncore_box_1/ticks/"))
+        local slots = assert(counters.open("uncore_box_1/ticks/")).slots
         print("slots", next(slots), next(slots, (next(slots))))]]
       support.contains(output, "it is 2 counters", "pb.open", ("only CPU %d can read"):format(first),
         "on the CPU that owns it: " .. first, ("slots\t%d\tnil"):format(first))
@@ -147,14 +147,16 @@ describe("counters for a map", function()
   needs.in_each_test(needs.root)
 
   it("are one for each online CPU, or one thread's in every slot", function()
-    local set <close>, slots = assert(counters.open("cpu-clock"))
+    local all = assert(counters.open("cpu-clock"))
+    local set <close>, slots = all.set, all.slots
     assert.equal(#pb.cpus(), #set.descriptors)
     for index, cpu in ipairs(pb.cpus()) do
-      assert.same({ cpu, slots[cpu] }, { set.descriptors[index].cpu, set.descriptors[index].event })
+      assert.same({ cpu, slots[cpu].event }, { set.descriptors[index].cpu, set.descriptors[index].event })
     end
-    local own <close>, own_slots = assert(counters.open("task-clock", { tid = core.gettid() }))
+    local one = assert(counters.open("task-clock", { tid = core.gettid() }))
+    local own <close> = one.set
     for _, cpu in ipairs(pb.cpus()) do
-      assert.equal(own.descriptors[1].event, own_slots[cpu])
+      assert.equal(own.descriptors[1].event, one.slots[cpu].event)
     end
   end)
 
@@ -170,7 +172,7 @@ describe("a set of descriptors that were opened elsewhere", function()
     local leader <close> = assert(pb.perf_event_open("dummy"))
     for _, format in ipairs { 0, "total_time_running", "group", { "group", "id", "total_time_enabled" } } do
       local attr = pb.attr { "syscalls:sys_enter_getpid", read_format = format }
-      local group = require("perfbpf.perf.raw_event").unwrap(leader)
+      local group = require("perfbpf.perf.raw_event").descriptor_of(leader).event
       local opened = assert(core.perf_event_open(attr, 0, -1, group))
       local spec = event.from_attr(attr)
       local set <close> = Set.adopt {

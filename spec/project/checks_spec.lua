@@ -42,6 +42,7 @@ end)
 describe("make lint", function()
   local FAULTS = {
     { "lint-lua", "luacheck", "lua/a.lua", "local unused = 1\n", "unused variable" },
+    { "lint-layers", "make", "lua/a.lua", "return require(...)\n", "a literal name" },
     { "lint-format", "clang-format", "src/a.c", "int  a;\n", "clang-format" },
     { "lint-shell", "shellcheck", "make/a.sh", "#!/bin/sh\nrm $1\n", "SC2086" },
     { "lint-warnings", "cc", "src/a.c", "static int a;\n", "-Werror" },
@@ -68,4 +69,45 @@ describe("make lint", function()
       assert.not_equal(0, status)
     end)
   end
+end)
+
+describe("the check of layers", function()
+  local function check(path, text)
+    local copy <close> = support.directory()
+    support.shell(("cp -rL lua scripts %s; mkdir -p %s/%s"):format(copy.path, copy.path, path:match(".*/")))
+    write(copy.path .. "/" .. path, text)
+    return support.shell(("cd %s; %s scripts/check_layers.lua %s"):format(copy.path, support.LUA, path))
+  end
+
+  for name, case in pairs {
+    ["a later layer"] = { 'local a = require "perfbpf.bpf.map"', "a.lua:1: perf may not require bpf" },
+    ["a later layer, lazily"] = {
+      'return function()\n  return "--" .. require("perfbpf.tools.stat").x\nend', "a.lua:2: perf may not",
+    },
+    ["the root table"] = { 'local pb = require "perfbpf"', "not a module of any layer" },
+    ["a module that is missing"] = { 'local a = require "perfbpf.util.absent"', "not a module" },
+    ["a computed name"] = { 'local a = require("perfbpf.util." .. ...)', "a literal name" },
+    ["require under another name"] = { "local a = pcall(require, 'perfbpf.bpf.map')", "a literal name" },
+    ["a lazy require that saves nothing"] = {
+      'return function() return require "perfbpf.util.errno" end', "require it at the top",
+    },
+    ["a folder that is no layer"] = {
+      'local a = require "perfbpf.util.errno"', "in no layer", path = "lua/perfbpf/other/a.lua",
+    },
+  } do
+    it("rejects " .. name, function()
+      local output, status = check(case.path or "lua/perfbpf/perf/a.lua", case[1])
+      support.contains(output, case[2])
+      assert.equal(1, status)
+    end)
+  end
+
+  it("accepts earlier layers, lazy requires that save time, and the word in comments and strings", function()
+    assert.same({ "", 0 }, { check("lua/perfbpf/perf/a.lua", [==[
+local event = require "perfbpf.event" -- it's no use to require "perfbpf.tools.stat"
+local text = [[require(x)]] .. 'require "\'' .. "require" --[[
+require(y) ]]
+return function() return require("perfbpf.perf.diagnose") end
+]==]) })
+  end)
 end)

@@ -15,7 +15,7 @@ local FIELDS = { { "n", "u32" }, { "text", "char[8]" } }
 -- These act on the whole process, or on other programs' objects.
 local SPARED = {
   set_descriptor_limit = true, set_up_errors = true, bpf_map_by_id = true, bpf_program_by_id = true,
-  bpf_enable_stats = true, use_precompiled = true,
+  use_precompiled = true,
 }
 
 local function make_handles()

@@ -218,6 +218,11 @@ describe("symbols in text", function()
     assert.is_nil((symbols:at(0x1000)))
   end)
 
+  it("keep their names where kallsyms hides the addresses, if asked to", function()
+    local symbols = core.parse_kallsyms("0000000000000000 T hidden\n0000000000000000 d data\n", true):list()
+    assert.same({ 1, "hidden" }, { #symbols, symbols[1].name })
+  end)
+
   it("come from a perf map, whose newest whole line wins", function()
     local symbols = core.parse_perf_map("1000 10 old\n0x1000 0x20 JS:*run a.js:1\n2000 10 half")
     assert.equal("JS:*run a.js:1", (symbols:at(0x101f)))

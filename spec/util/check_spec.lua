@@ -1,6 +1,6 @@
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
-local cpus = require "perfbpf.system.cpus"
+local numbers = require "perfbpf.util.numbers"
 local suggest = require "perfbpf.util.suggest"
 local support = require "spec.support"
 
@@ -36,9 +36,21 @@ describe("suggestions", function()
   end)
 end)
 
-describe("CPU lists", function()
-  it("keep their gaps", function()
-    assert.same({ 0, 1, 2, 5, 8, 9 }, cpus.parse("0-2,5,8-9\n"))
-    assert.equal("0-2,5,8-9", cpus.format { 0, 1, 2, 5, 8, 9 })
+describe("numbers", function()
+  it("are read whole, or not at all", function()
+    assert.same({ 255, 10, -1, -1, -8 }, {
+      numbers.unsigned("0XfF"), numbers.unsigned("010"), numbers.unsigned("18446744073709551615"),
+      numbers.unsigned("0x0ffffffffffffffff"), numbers.signed("-0x8"),
+    })
+    for _, text in ipairs { "", "0x", "-1", "1e3", "1.0", " 1", "18446744073709551616",
+      "0x10000000000000000" } do
+      assert.is_nil(numbers.unsigned(text), text)
+    end
+  end)
+
+  it("round up to a power of two", function()
+    for n, rounded in pairs { [0] = 1, 1, 2, 4, 4, 8, [1 << 40] = 1 << 40, [(1 << 40) + 1] = 1 << 41 } do
+      assert.equal(rounded, numbers.round_up_to_power_of_two(n))
+    end
   end)
 end)

@@ -1,4 +1,4 @@
-local counts = require "perfbpf.perf.count_table"
+local count_table = require "perfbpf.perf.count_table"
 local format = require "perfbpf.util.format"
 local pb = require "perfbpf"
 
@@ -20,6 +20,13 @@ describe("formatting", function()
   it("aligns columns by characters, and escapes control characters", function()
     assert.equal("é      1,000\na\\x1b      2", format.table({ { "é", 1000 }, { "a\27", 2 } }, "lr"))
   end)
+
+  it("escapes a name in the same way in a table, in a message and alone", function()
+    local name, escaped = "é\27\n\xc2\x9b\xff", "é\\x1b\\x0a\\xc2\\x9b\\xff"
+    assert.equal(escaped, require("perfbpf.util.text").printable(name))
+    assert.equal(escaped, format.table { { name } })
+    assert.equal("'" .. escaped .. "'", require("perfbpf.util.check").describe(name))
+  end)
 end)
 
 describe("a table of counts", function()
@@ -29,7 +36,7 @@ describe("a table of counts", function()
       table.insert(details, { name = name, count = count, raw = count, scale = 1 })
       table.insert(descriptors, { spec = { name = name }, attr = pb.attr(name) })
     end
-    for name, remark in (counts.table(details, descriptors, 2) .. "\n"):gmatch("(%S+) +# +(.-)\n") do
+    for name, remark in (count_table.render(details, descriptors, 2) .. "\n"):gmatch("(%S+) +# +(.-)\n") do
       found[name] = remark:gsub(" +", " ")
     end
     return found

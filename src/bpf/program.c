@@ -59,11 +59,25 @@ static void read_line_information(lua_State *L, struct bpf_prog_load_opts *optio
         records_field(L, "lines", options->line_info_rec_size, &options->line_info_cnt);
 }
 
+// libbpf's names are those that program:info() gives. The kernel's numbers have no gaps.
+static enum bpf_prog_type type_field(lua_State *L)
+{
+    lua_getfield(L, 1, "type");
+    const char *wanted = pb_check_cstring(L, -1, "type");
+    const char *name;
+    for (int type = 0; (name = libbpf_bpf_prog_type_str(type)); type++)
+        if (strcmp(name, wanted) == 0)
+            return type;
+    pb_raise(L, "unknown program type '%s'", wanted);
+}
+
 static int core_load_program(lua_State *L)
 {
     pb_check_table(L, 1, "program");
     LIBBPF_OPTS(bpf_prog_load_opts, options);
-    struct request request = {.type = int_field(L, "type", INT32_MAX), .options = &options};
+    struct request request = {.type = type_field(L), .options = &options};
+    options.expected_attach_type = int_field(L, "expected_attach_type", INT32_MAX);
+    options.attach_btf_id = (__u32)int_field(L, "attach_btf_id", INT32_MAX);
     lua_getfield(L, 1, "name");
     request.name = pb_opt_cstring(L, -1, "name");
     __u32 count;
@@ -163,10 +177,11 @@ static int open_raw_tracepoint(const void *argument)
     return bpf_raw_tracepoint_open(request->name, request->program);
 }
 
+// Without a name it attaches a program that was told of its place when it was loaded.
 static int core_attach_raw_tracepoint(lua_State *L)
 {
-    struct raw_tracepoint request = {pb_check_descriptor(L, 1), pb_check_cstring(L, 2, "name")};
-    return pb_bpf_push_descriptor(L, open_raw_tracepoint, &request, request.name);
+    struct raw_tracepoint request = {pb_check_descriptor(L, 1), pb_opt_cstring(L, 2, "name")};
+    return pb_bpf_push_descriptor(L, open_raw_tracepoint, &request, "cannot attach the program");
 }
 
 void pb_open_program(lua_State *L)

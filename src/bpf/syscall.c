@@ -1,4 +1,4 @@
-// The bpf(2) commands that concern no one kind of object: ids, pins, BTF and statistics.
+// The bpf(2) commands that concern no one kind of object: ids, pins and BTF.
 #include <bpf/bpf.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -47,12 +47,6 @@ static int open_pinned(const void *path)
     return bpf_obj_get(path);
 }
 
-static int open_statistics(const void *unused)
-{
-    (void)unused;
-    return bpf_enable_stats(BPF_STATS_RUN_TIME);
-}
-
 static int open_copy(const void *fd)
 {
     return fcntl(*(const int *)fd, F_DUPFD_CLOEXEC, 3);
@@ -87,11 +81,6 @@ static int core_open_pinned(lua_State *L)
     return pb_bpf_push_descriptor(L, open_pinned, path, path);
 }
 
-static int core_enable_stats(lua_State *L)
-{
-    return pb_bpf_push_descriptor(L, open_statistics, NULL, "BPF statistics");
-}
-
 static int core_duplicate(lua_State *L)
 {
     int fd = pb_check_int(L, 1, "fd");
@@ -113,32 +102,24 @@ static int core_pin(lua_State *L)
     return pb_succeed(L);
 }
 
-static int core_ids(lua_State *L)
+static int core_program_ids(lua_State *L)
 {
-    static const char *const KINDS[] = {"program", "map", NULL};
-    bool of_maps = luaL_checkoption(L, 1, NULL, KINDS) == 1;
     lua_newtable(L);
     __u32 id = 0;
-    for (lua_Integer count = 1;
-         (of_maps ? bpf_map_get_next_id(id, &id) : bpf_prog_get_next_id(id, &id)) == 0; count++) {
+    for (lua_Integer count = 1; bpf_prog_get_next_id(id, &id) == 0; count++) {
         lua_pushinteger(L, id);
         lua_rawseti(L, -2, count);
     }
-    return errno == ENOENT ? 1 : pb_refuse(L, errno, "cannot list BPF %ss", KINDS[of_maps]);
+    return errno == ENOENT ? 1 : pb_refuse(L, errno, "cannot list BPF programs");
 }
 
 void pb_open_bpf(lua_State *L)
 {
     static const luaL_Reg FUNCTIONS[] = {
-        {"bpf_map_by_id", core_map_by_id},
-        {"bpf_program_by_id", core_program_by_id},
-        {"bpf_open_pinned", core_open_pinned},
-        {"bpf_enable_stats", core_enable_stats},
-        {"bpf_duplicate", core_duplicate},
-        {"bpf_load_btf", core_load_btf},
-        {"bpf_pin", core_pin},
-        {"bpf_ids", core_ids},
-        {NULL, NULL},
+        {"bpf_map_by_id", core_map_by_id},     {"bpf_program_by_id", core_program_by_id},
+        {"bpf_open_pinned", core_open_pinned}, {"bpf_duplicate", core_duplicate},
+        {"bpf_load_btf", core_load_btf},       {"bpf_pin", core_pin},
+        {"bpf_program_ids", core_program_ids}, {NULL, NULL},
     };
     luaL_setfuncs(L, FUNCTIONS, 0);
     pb_open_map(L);

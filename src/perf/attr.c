@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/check.h"
+#include "base/error.h"
 #include "module.h"
 #include "perf/attr_value.h"
 
@@ -168,6 +169,23 @@ static int core_is_attr(lua_State *L)
     return 1;
 }
 
+// The names that a field takes, with their values.
+static int core_attr_constants(lua_State *L)
+{
+    const char *name = pb_check_cstring(L, 1, "field");
+    const struct pb_attr_field *field = PB_ATTR_FIELDS;
+    while (field->name && strcmp(field->name, name) != 0)
+        field++;
+    if (!field->constants)
+        pb_raise(L, "the attr has no field '%s' that takes names", name);
+    lua_newtable(L);
+    for (const struct pb_constant *constant = field->constants->list; constant->name; constant++) {
+        lua_pushinteger(L, (lua_Integer)constant->value);
+        lua_setfield(L, -2, constant->name);
+    }
+    return 1;
+}
+
 static void push_members(lua_State *L)
 {
     static const luaL_Reg METHODS[] = {
@@ -195,6 +213,7 @@ void pb_open_attr(lua_State *L)
     };
     static const luaL_Reg FUNCTIONS[] = {
         {"attr", core_attr},
+        {"attr_constants", core_attr_constants},
         {"is_attr", core_is_attr},
         {NULL, NULL},
     };

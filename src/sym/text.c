@@ -37,7 +37,7 @@ static bool take_hex(char **cursor, uint64_t *value)
 // "ffffffffc0a01000 t name\t[module]"; hidden addresses read as 0.
 static bool parse_kallsyms_line(char *line, struct pb_symbol *symbol)
 {
-    if (!take_hex(&line, &symbol->address) || symbol->address == 0)
+    if (!take_hex(&line, &symbol->address))
         return false;
     if (!line[0] || !strchr("tTwW", line[0]) || line[1] != ' ' || line[2] == '$')
         return false;
@@ -51,6 +51,11 @@ static bool parse_kallsyms_line(char *line, struct pb_symbol *symbol)
     symbol->limit = symbol->address + LONGEST_KERNEL_FUNCTION;
     symbol->rank = pb_rank_alias(symbol);
     return true;
+}
+
+static bool parse_visible_kallsyms_line(char *line, struct pb_symbol *symbol)
+{
+    return parse_kallsyms_line(line, symbol) && symbol->address != 0;
 }
 
 // "START SIZE name". A JIT reuses addresses, so the line that was written last wins.
@@ -90,7 +95,8 @@ static int parse_lines(lua_State *L, parse_line *parse)
 
 static int core_parse_kallsyms(lua_State *L)
 {
-    return parse_lines(L, parse_kallsyms_line);
+    bool with_hidden = lua_toboolean(L, 2);
+    return parse_lines(L, with_hidden ? parse_kallsyms_line : parse_visible_kallsyms_line);
 }
 
 static int core_parse_perf_map(lua_State *L)

@@ -5,7 +5,6 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -56,14 +55,6 @@ static int core_open_path(lua_State *L)
     struct pb_descriptor *descriptor = pb_new_descriptor(L);
     if (!pb_adopt_descriptor(descriptor, open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)))
         return pb_refuse(L, errno, "%s", path);
-    return 1;
-}
-
-static int core_memory_file(lua_State *L)
-{
-    struct pb_descriptor *descriptor = pb_new_descriptor(L);
-    if (!pb_adopt_descriptor(descriptor, memfd_create("perfbpf", MFD_CLOEXEC)))
-        return pb_refuse(L, errno, "memfd_create");
     return 1;
 }
 
@@ -136,7 +127,6 @@ void pb_open_files(lua_State *L)
     static const luaL_Reg FUNCTIONS[] = {
         {"list_directory", core_list_directory},
         {"open_path", core_open_path},
-        {"memory_file", core_memory_file},
         {"make_temporary_directory", core_make_temporary_directory},
         {"read_link", core_read_link},
         {"real_path", core_real_path},

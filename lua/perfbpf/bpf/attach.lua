@@ -1,11 +1,13 @@
--- Attaches programs to named events, with the defaults that make them fire.
+-- Attaches programs to events: checks what holds for every kind of probe, and leaves the rest to the
+-- kind's provider.
 local Link = require "perfbpf.bpf.link"
 local check = require "perfbpf.util.check"
-local errno = require "perfbpf.util.errno"
+local event = require "perfbpf.event"
 local handle = require "perfbpf.util.handle"
 local notes = require "perfbpf.util.notes"
-local precision = require "perfbpf.perf.precision"
+local providers = require "perfbpf.bpf.providers"
 local rules = require "perfbpf.bpf.attach_rules"
+local specs = require "perfbpf.event.spec"
 local targets = require "perfbpf.system.target"
 
 local attach = {}
@@ -23,186 +25,190 @@ attach.OPTIONS = {
   strict = "boolean",
 }
 
----@class perfbpf.bpf.AttachJob
+--- What is to be attached.
+---@class perfbpf.bpf.AttachRequest
+---@field specs perfbpf.event.Spec[]
+---@field program_of table<perfbpf.event.Variant, perfbpf.Program>
 ---@field target perfbpf.system.Target
----@field options table
----@field notes string[]
----@field guard perfbpf.Guard
+---@field options perfbpf.AttachOptions
+---@field is_filtered? boolean the programs turn other tasks' hits away by themselves
 
-local DEFAULT_FREQUENCY = 999
-local NO_ROOM = { [errno.EMFILE] = true, [errno.ENOMEM] = true, [errno.EPERM] = true }
-local SAMPLE_IP, SAMPLE_TID, SAMPLE_ADDR, SAMPLE_CALLCHAIN = 1 << 0, 1 << 1, 1 << 3, 1 << 5
+--- What a provider's `attach` is given: all the sites of all its events at once.
+---@class perfbpf.bpf.AttachJob: perfbpf.bpf.AttachRequest
+---@field pid_of table<perfbpf.event.Spec, integer> the process to bind a probe to, or -1 for none
+---@field notes string[] the link's
+---@field guard perfbpf.Guard what it holds closes with the link, or after a refusal
 
----@param spec perfbpf.event.Spec
----@param attr perfbpf.Attr
----@param program perfbpf.Program
----@param options table
-local function add_sampling_defaults(spec, attr, program, options)
-  if options.period then
-    attr.sample_period = options.period
-  elseif options.frequency then
-    attr.sample_freq = options.frequency
-  elseif attr.sample_period == 0 and not (spec.given.sample_period or spec.given.sample_freq) then
-    if rules.is_continuous(spec) then
-      attr.sample_freq = DEFAULT_FREQUENCY
-    else
-      attr.sample_period = 1
-    end
-  end
-  -- A precise event fills in only the fields that are asked for, even for a program.
-  local wanted = attr.sample_type == 0 and SAMPLE_IP | SAMPLE_TID | SAMPLE_ADDR or SAMPLE_ADDR
-  if program.takes_stacks and precision.is_asked(spec, attr) then
-    wanted = wanted | SAMPLE_CALLCHAIN
-  end
-  attr.sample_type = attr.sample_type | wanted
-  precision.prevent_batches(spec, attr)
-end
+--- What a provider's `attach` gives.
+---@class perfbpf.bpf.Attached
+---@field set? perfbpf.Set what `link:read()` reads
+---@field uncounted? string the remedy when there is no set
+---@field has_records? boolean the set has something for `link:reader()`
 
---- Checks one variant, and attaches to it now if it is a tracepoint or a probe.
+--- Refuses what cannot work on one event, and finds the process that it is to be bound to.
 ---@param job perfbpf.bpf.AttachJob
 ---@param spec perfbpf.event.Spec
----@param variant table
----@param program perfbpf.Program
----@return true?, string?, integer?
-local function prepare_variant(job, spec, variant, program)
-  local reason = rules.wrong_type(program, spec)
+---@param provider perfbpf.bpf.Provider
+---@return any fits
+---@return string? message
+---@return integer? errno
+local function check_event(job, spec, provider)
+  local program = job.program_of[spec.variants[1]]
+  local reason = rules.wrong_type(program, spec, provider)
   if reason then
     return rules.refuse(program, spec, reason)
-  elseif rules.is_tracing(spec) then
-    if job.options.period or job.options.frequency then
-      return rules.refuse(program, spec, ("a program runs on every hit of a %s; give no period or "
-        .. "frequency"):format(spec.kind))
-    elseif spec.cpus then
-      return rules.refuse(program, spec, ("the term 'cpu' cannot confine a program on a %s; put cpu in "
-        .. "the target"):format(spec.kind))
-    end
-    return require("perfbpf.bpf.attach_traced").attach(job, spec, variant, program)
+  elseif not provider.sees_every_task then
+    return true
+  elseif job.options.period or job.options.frequency then
+    return rules.refuse(program, spec, ("a program runs on every hit of a %s; give no period or "
+      .. "frequency"):format(spec.kind))
+  elseif spec.cpus then
+    return rules.refuse(program, spec, ("the term 'cpu' cannot confine a program on a %s; put cpu in "
+      .. "the target"):format(spec.kind))
   end
-  add_sampling_defaults(spec, variant.attr, program, job.options)
-  reason = rules.never_fires(variant.attr)
-  if reason then
-    return rules.refuse(program, spec, reason)
-  end
-  return true
+  local pid, message, code = rules.process_to_bind(job, program, spec, provider)
+  job.pid_of[spec] = pid
+  return pid, message, code
 end
 
----@param job perfbpf.bpf.AttachJob
----@param specs perfbpf.event.Spec[]
----@param programs table<table, perfbpf.Program> by variant
----@param has_records boolean
----@return perfbpf.Set?, string?, integer?
-local function open_events(job, specs, programs, has_records)
-  local options = {
-    strict = job.options.strict, rings = has_records or rules.can_be_throttled(specs),
-    only_throttles = not has_records,
-    pages = job.options.pages or rules.default_pages(programs[specs[1].variants[1]]),
+---@param request perfbpf.bpf.AttachRequest
+---@param own_specs perfbpf.event.Spec[] those of the request that the job covers
+---@param guard perfbpf.Guard
+---@return perfbpf.bpf.AttachJob
+local function new_job(request, own_specs, guard)
+  return {
+    specs = own_specs, program_of = request.program_of, target = request.target, options = request.options,
+    is_filtered = request.is_filtered, pid_of = {}, notes = {}, guard = guard,
   }
-  if not rules.is_tracing(specs[1]) then
-    ---@param descriptor table
-    function options.prepare(descriptor)
-      return rules.set_program(programs[descriptor.variant], descriptor.spec, descriptor.event)
-    end
-  end
-  local open = require("perfbpf.perf.set").open_specs
-  local set, message, code = job.guard:hold(open(specs, job.target, options))
-  if options.rings and not has_records and NO_ROOM[code] then
-    options.rings = false
-    local reason = message
-    set, message, code = job.guard:hold(open(specs, job.target, options))
-    if set then
-      notes.add(job.notes, "link:stats() cannot tell of throttling, which shows only in rings: " .. reason)
-    end
-  end
-  return set, message, code
 end
 
---- Opens the events, attaches and enables. With `options.filtered` the programs apply the target by
---- themselves.
----@param specs perfbpf.event.Spec|perfbpf.event.Spec[]
----@param target perfbpf.system.Target
----@param options table
----@param program_for fun(variant: table, spec: table): perfbpf.Program?, string?, integer?, string?
----@return perfbpf.Link?, string?, integer?, string? log
-function attach.link(specs, target, options, program_for)
-  specs = specs.variants and { specs } or specs
-  if options.period and options.frequency then
-    check.raise("give a period or a frequency, not both")
+---@param job perfbpf.bpf.AttachJob
+---@param provider perfbpf.bpf.Provider
+---@param name string
+---@return perfbpf.Link?, string?, integer?
+local function make_link(job, provider, name)
+  local attached, message, code = provider.attach(job)
+  if not attached then
+    return nil, message, code
   end
-  local guard <close> = handle.guard()
-  local job = { target = target, options = options, notes = {}, guard = guard }
-  local by_variant, programs, names = {}, {}, {}
-  for index, spec in ipairs(specs) do
-    if spec.kind == "tool" then
-      return nil, spec.name .. " is no kernel event, so no program can run on it", errno.EINVAL
-    end
+  local programs, is_listed = {}, {}
+  for _, spec in ipairs(job.specs) do
     for _, variant in ipairs(spec.variants) do
-      local program, message, code, log = program_for(variant, spec)
-      if not program then
-        return nil, message, code, log
+      local program = job.program_of[variant]
+      if not is_listed[program] then
+        programs[#programs + 1], is_listed[program] = program, true
       end
-      local prepared, reason, failure = prepare_variant(job, spec, variant, program)
-      if not prepared then
-        return nil, reason, failure
-      end
-      programs[#programs + 1] = not by_variant[program] and program or nil
-      by_variant[variant], by_variant[program] = program, program
-    end
-    for _, sentence in ipairs(spec.notes or {}) do
-      notes.add(job.notes, sentence)
-    end
-    names[index] = spec.name
-  end
-  local is_sampled = not rules.is_tracing(specs[1])
-  local has_records = rules.has_records(programs[1], specs[1])
-  local set
-  if is_sampled or options.count or options.count == nil and specs[1].kind == "tracepoint" then
-    local message, code
-    set, message, code = open_events(job, specs, by_variant, has_records)
-    if not set then
-      return nil, message, code
     end
   end
   return Link.new {
-    name = ("%s, for %s"):format(table.concat(names, ","), targets.describe(target)),
-    programs = programs, owned = guard:release(), set = set, has_records = has_records, notes = job.notes,
-    uncounted = "attach it with count = true",
+    name = name, programs = programs, owned = job.guard:release(), notes = job.notes,
+    set = attached.set, uncounted = attached.uncounted, has_records = attached.has_records,
   }
 end
 
---- Attaches to events that are already parsed.
----@param program perfbpf.Program
----@param specs perfbpf.event.Spec[]
----@param target perfbpf.system.Target
----@param options table
----@return perfbpf.Link?, string?, integer?, string? log
-function attach.specs(program, specs, target, options)
-  local own_way = program.attach_spec
-  if not own_way then
-    return attach.link(specs, target, options, function() return program end)
+--- Events whose providers attach in the same way, such as uprobes and kprobes, share a link.
+---@alias perfbpf.bpf.Batch { specs: perfbpf.event.Spec[], providers: perfbpf.bpf.Provider[] }
+
+---@param list perfbpf.event.Spec[]
+---@return perfbpf.bpf.Batch[]?, string?, integer?
+local function batches_of(list)
+  local batches, by_way = {}, {}
+  for _, spec in ipairs(list) do
+    local provider, message, code = providers.of(spec)
+    if not provider then
+      return nil, message, code
+    elseif not by_way[provider.attach] then
+      by_way[provider.attach] = { specs = {}, providers = {} }
+      batches[#batches + 1] = by_way[provider.attach]
+    end
+    table.insert(by_way[provider.attach].specs, spec)
+    table.insert(by_way[provider.attach].providers, provider)
   end
-  return Link.gather(specs, function(spec)
-    return own_way(program, spec, target, options)
-  end)
+  return batches
 end
 
+---@param request perfbpf.bpf.AttachRequest
+---@param batch perfbpf.bpf.Batch
+---@return perfbpf.Link?, string?, integer?
+local function attach_batch(request, batch)
+  local guard <close> = handle.guard()
+  local job, names = new_job(request, batch.specs, guard), {}
+  for index, spec in ipairs(batch.specs) do
+    local fits, message, code = check_event(job, spec, batch.providers[index])
+    if not fits then
+      return nil, message, code
+    end
+    notes.add_all(job.notes, spec.notes or {})
+    names[index] = spec.name
+  end
+  local name = ("%s, for %s"):format(table.concat(names, ","), targets.describe(job.target))
+  return make_link(job, batch.providers[1], name)
+end
+
+--- Attaches the programs, which then run at once.
+---@param request perfbpf.bpf.AttachRequest
+---@return perfbpf.Link?, string?, integer?
+function attach.link(request)
+  if request.options.period and request.options.frequency then
+    check.raise("give a period or a frequency, not both")
+  end
+  local batches, message, code = batches_of(request.specs)
+  if not batches then
+    return nil, message, code
+  end
+  return Link.gather(batches, function(batch) return attach_batch(request, batch) end)
+end
+
+--- Attaches one loaded program to every site of the events.
 ---@param program perfbpf.Program
----@param event any
+---@param list perfbpf.event.Spec[]
+---@param target perfbpf.system.Target
+---@param options perfbpf.AttachOptions
+---@return perfbpf.Link?, string?, integer?
+function attach.program(program, list, target, options)
+  local program_of = {}
+  for _, spec in ipairs(list) do
+    for _, variant in ipairs(spec.variants) do
+      program_of[variant] = program
+    end
+  end
+  return attach.link { specs = list, program_of = program_of, target = target, options = options }
+end
+
+--- `program:attach_perf_event`.
+---@param program perfbpf.Program
+---@param events any
 ---@param where any
 ---@param given any
 ---@return perfbpf.Link?, string?, integer?, string? log
-function attach.event(program, event, where, given)
+function attach.to_events(program, events, where, given)
   local options = check.options(given, "attach_perf_event", attach.OPTIONS)
   local target, message, code = targets.resolve(where, "cpus")
   if not target then
     return nil, message, code
   end
-  local pid = target.kind == "process" and target.pid or target.kind == "thread" and target.tid
-  local specs
-  specs, message, code = require("perfbpf.event").parse(event, { pid = pid or nil })
-  if not specs then
+  local list
+  list, message, code = event.parse(events, { target = target, parsers = providers.PARSERS })
+  if not list then
     return nil, message, code
+  elseif not program.attach_spec then
+    return attach.program(program, list, target, options)
   end
-  return attach.specs(program, specs, target, options)
+  return Link.gather(list, function(spec) return program:attach_spec(spec, target, options) end)
+end
+
+--- `program:attach_raw_tracepoint`. It takes no target, and the kernel checks the program's type.
+---@param program perfbpf.Program
+---@param name string
+---@return perfbpf.Link?, string?, integer?
+function attach.to_raw_tracepoint(program, name)
+  local guard <close> = handle.guard()
+  local spec = specs.new("raw_tracepoint", { {} })
+  spec.name = name
+  local request = {
+    specs = { spec }, program_of = { [spec.variants[1]] = program }, target = targets.of(), options = {},
+  }
+  return make_link(new_job(request, request.specs, guard), providers.named(spec.kind), name)
 end
 
 return attach

@@ -1,5 +1,8 @@
 -- Attaches a program to an attr exactly as the script made it.
 local Link = require "perfbpf.bpf.link"
+local PROBE_KINDS = require "perfbpf.event.probe_kinds"
+local Set = require "perfbpf.perf.set"
+local abi = require "perfbpf.event.abi"
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local cpus = require "perfbpf.system.cpus"
@@ -7,8 +10,11 @@ local errno = require "perfbpf.util.errno"
 local events = require "perfbpf.event"
 local handle = require "perfbpf.util.handle"
 local notes = require "perfbpf.util.notes"
+local precision = require "perfbpf.perf.precision"
+local providers = require "perfbpf.bpf.providers"
 local raw_event = require "perfbpf.perf.raw_event"
 local rules = require "perfbpf.bpf.attach_rules"
+local sampling = require "perfbpf.perf.sampling"
 
 local attach_raw = {}
 
@@ -26,16 +32,22 @@ local RULES = {
   pid = ID, cpu = ID, group = "any", flags = raw_event.flags, pages = check.range(1),
   strict = "boolean",
 }
-local PID_CGROUP = 4
+
+--- The checked options, with their defaults.
+---@class perfbpf.bpf.RawOptions: perfbpf.RawAttachOptions
+---@field leader? perfbpf.core.Event of `group`
+---@field is_cgroup boolean `pid` is the file descriptor of a control group
 
 ---@param given any
----@return table
+---@return perfbpf.bpf.RawOptions
 local function read_options(given)
   local options = check.options(given, "attach_perf_event_raw", RULES)
   options.pid, options.cpu, options.flags = options.pid or -1, options.cpu or -1, options.flags or 0
+  options.is_cgroup = options.flags & abi.OPEN_FLAG.pid_cgroup ~= 0
   if options.group ~= nil and options.group ~= -1 then
-    options.leader = raw_event.unwrap(options.group)
+    local leader = raw_event.descriptor_of(options.group)
       or check.wrong_type(options.group, "group", "an event from pb.perf_event_open")
+    options.leader = leader.event
     if options.cpu == -1 then
       check.raise("attach_perf_event_raw: group needs an explicit cpu, the one of its leader")
     end
@@ -43,45 +55,57 @@ local function read_options(given)
   return options
 end
 
+---@param attr perfbpf.Attr
+---@param options perfbpf.bpf.RawOptions
+---@return string? reason
+local function never_fires(attr, options)
+  local waits_in_vain = attr.enable_on_exec and attr.disabled and (options.pid == -1 or options.is_cgroup)
+  local reason = rules.never_fires(attr)
+  if not reason and waits_in_vain then
+    return "the event would never fire: enable_on_exec waits for a task to exec; give a pid"
+  end
+  return reason
+end
+
 ---@param program perfbpf.Program
 ---@param spec perfbpf.event.Spec
----@param options table
+---@param provider perfbpf.bpf.Provider
+---@param options perfbpf.bpf.RawOptions
 ---@return string? reason
 ---@return integer? errno
-local function find_fault(program, spec, options)
-  local attr, reason = spec.attr, rules.wrong_type(program, spec)
+local function find_fault(program, spec, provider, options)
+  local reason = rules.wrong_type(program, spec, provider)
   if reason then
     return reason
-  elseif not rules.is_tracing(spec) then
-    local has_no_task = options.pid == -1 or options.flags & PID_CGROUP ~= 0
-    return rules.never_fires(attr) or attr.enable_on_exec and attr.disabled and has_no_task
-      and "the event would never fire: enable_on_exec waits for a task to exec; give a pid" or nil
-  elseif options.pid ~= -1 and spec.kind:find("^[tk]") then
+  elseif not provider.sees_every_task then
+    return never_fires(spec.attr, options)
+  elseif options.pid ~= -1 and not provider.binds_to_process then
     return rules.unhonoured(spec, "pid " .. options.pid), errno.EOPNOTSUPP
-  elseif attr.inherit and options.pid ~= -1 then
+  elseif options.pid ~= -1 and spec.attr.inherit then
     return "inherit on a probe makes the task's fork fail; clear it"
   end
 end
 
 --- Each event on a probe is a probe of its own, so there one must do.
 ---@param spec perfbpf.event.Spec
----@param options table
+---@param options perfbpf.bpf.RawOptions
 ---@return integer[]
 local function cpus_of(spec, options)
   if options.cpu ~= -1 then
     return { options.cpu }
-  elseif rules.is_tracing(spec) and spec.kind ~= "tracepoint" then
+  elseif PROBE_KINDS[spec.kind] then
     return { options.pid == -1 and cpus.online()[1] or -1 }
   end
   return spec.variants[1].cpus or cpus.online()
 end
 
 ---@param spec perfbpf.event.Spec
----@param options table
+---@param options perfbpf.bpf.RawOptions
 ---@param guard perfbpf.Guard
 ---@return table[]?, string?, integer?
 local function open_events(spec, options, guard)
   local descriptors, attr, pid = {}, spec.attr, options.pid
+  local tid = pid == 0 and core.gettid() or pid
   for index, cpu in ipairs(cpus_of(spec, options)) do
     local event, _, code = guard:hold(
       core.perf_event_open(attr, pid, cpu, options.leader, options.flags))
@@ -91,7 +115,7 @@ local function open_events(spec, options, guard)
     end
     descriptors[index] = {
       event = event, attr = attr, spec = spec, variant = spec.variants[1], cpu = cpu,
-      tid = options.flags & PID_CGROUP ~= 0 and -1 or pid == 0 and core.gettid() or pid,
+      tid = options.is_cgroup and -1 or tid,
     }
   end
   return descriptors
@@ -99,31 +123,26 @@ end
 
 ---@param program perfbpf.Program
 ---@param spec perfbpf.event.Spec
----@param options table
----@param list string[]
----@return true?, string?, integer?
-local function note_surprises(program, spec, options, list)
-  for _, sentence in ipairs(spec.notes or {}) do
-    notes.add(list, sentence)
+---@param provider perfbpf.bpf.Provider
+---@param options perfbpf.bpf.RawOptions
+---@return string? sentence on how the kernel will depart from what the attr and the options ask
+local function find_surprise(program, spec, provider, options)
+  if not provider.sees_every_task then
+    return precision.note_on_batches(spec)
   end
-  local batches = require("perfbpf.perf.precision").note_on_batches(spec)
-  if batches then
-    return notes.fallback(list, options.strict, batches)
+  local runs = ("the kernel runs program '%s' on the %s %s"):format(program.name, spec.kind, spec.name)
+  if options.cpu ~= -1 then
+    return ("%s on every CPU, not only on CPU %d"):format(runs, options.cpu)
+  elseif options.pid ~= -1 then
+    return runs .. " in every thread of that process"
   end
-  local reach = options.cpu ~= -1 and ("on every CPU, not only on CPU %d"):format(options.cpu)
-    or options.pid ~= -1 and "in every thread of that process"
-  if not reach or not rules.is_tracing(spec) then
-    return true
-  end
-  return notes.fallback(list, options.strict, ("the kernel runs program '%s' on the %s %s %s")
-    :format(program.name, spec.kind, spec.name, reach))
+  return nil
 end
 
 --- Rings are mapped before the events start, or their first samples would be gone.
 ---@param set perfbpf.Set
 ---@param pages integer?
 local function map_rings(set, pages)
-  local sampling = require "perfbpf.perf.sampling"
   local rings, message = sampling.map(set.descriptors, { pages = pages }, set.notes)
   set.rings = rings
   if not rings then
@@ -132,45 +151,68 @@ local function map_rings(set, pages)
   end
 end
 
+--- Gives the program to the events, and starts them.
+---@param program perfbpf.Program
+---@param descriptors perfbpf.perf.Descriptor[]
+---@param provider perfbpf.bpf.Provider
+---@return true?, string?, integer?
+local function start(program, descriptors, provider)
+  for index, descriptor in ipairs(descriptors) do
+    -- The events of a tracepoint share its programs, so giving it to each would run it several times.
+    if index == 1 or not provider.sees_every_task then
+      local attached, message, code = rules.set_program(program, descriptor.spec, descriptor.event)
+      if not attached then
+        return nil, message, code
+      end
+    end
+    if not descriptor.attr.enable_on_exec then
+      local enabled, message, code = descriptor.event:enable()
+      if not enabled then
+        return nil, message, code
+      end
+    end
+  end
+  return true
+end
+
 ---@param program perfbpf.Program
 ---@param spec perfbpf.event.Spec
----@param options table
+---@param options perfbpf.bpf.RawOptions
 ---@return perfbpf.Link?, string?, integer?
 local function attach_spec(program, spec, options)
-  local reason, fault = find_fault(program, spec, options)
+  local provider = assert(providers.of(spec)) -- an attr is always a kernel event
+  local reason, fault = find_fault(program, spec, provider, options)
   if reason then
     return rules.refuse(program, spec, reason, fault)
   end
-  local guard <close>, list, is_tracing = handle.guard(), {}, rules.is_tracing(spec)
-  local allowed, message, code = note_surprises(program, spec, options, list)
-  local descriptors
-  if allowed then
-    descriptors, message, code = open_events(spec, options, guard)
+  local list = {}
+  notes.add_all(list, spec.notes or {})
+  local allowed, message, code =
+    notes.fallbacks(list, options.strict, { find_surprise(program, spec, provider, options) })
+  if not allowed then
+    return nil, message, code
   end
+  local guard <close> = handle.guard()
+  local descriptors
+  descriptors, message, code = open_events(spec, options, guard)
   if not descriptors then
     return nil, message, code
   end
-  local set = guard:hold(require("perfbpf.perf.set").adopt(descriptors, {}))
-  local has_records = rules.has_records(program, spec)
+  local set = guard:hold(Set.adopt(descriptors))
+  local has_records = not provider.sees_every_task and rules.has_records(program, spec)
   if has_records or rules.can_be_throttled { spec } then
     map_rings(set, options.pages or rules.default_pages(program))
   end
-  for index, descriptor in ipairs(descriptors) do
-    local done = true ---@type boolean?
-    if index == 1 or not is_tracing then
-      done, message, code = rules.set_program(program, spec, descriptor.event)
-    end
-    if done and not spec.attr.enable_on_exec then
-      done, message, code = descriptor.event:enable()
-    end
-    if not done then
-      return nil, message, code
-    end
+  local started
+  started, message, code = start(program, descriptors, provider)
+  if not started then
+    return nil, message, code
   end
-  local counts_one_cpu = is_tracing and spec.kind ~= "tracepoint" and options.cpu == -1
+  -- Such a probe's one event counts only one of the CPUs that the program runs on.
+  local is_count_whole = not (PROBE_KINDS[spec.kind] and options.cpu == -1)
   return Link.new {
     name = spec.name, programs = { program }, owned = guard:release(), notes = list,
-    set = not counts_one_cpu and set or nil, has_records = has_records, leader = options.group,
+    set = is_count_whole and set or nil, has_records = has_records, leader = options.group,
     uncounted = "use attach_perf_event with count = true",
   }
 end
@@ -189,12 +231,14 @@ function attach_raw.attach(program, attr, given)
     return nil, message, code
   end
   local spec = events.from_attr(own:clone())
-  if program.descriptor then
+  if program.fd then
     return attach_spec(program, spec, options)
   end
   -- A program that is compiled for its event also compiles its target in.
-  local tid = options.pid == 0 and core.gettid() or options.pid > 0 and options.pid or nil
-  local target = { tid = tid, cpu = options.cpu >= 0 and options.cpu or "all" }
+  local target = { cpu = options.cpu >= 0 and options.cpu or "all" }
+  if options.pid ~= -1 then
+    target.tid = options.pid == 0 and core.gettid() or options.pid
+  end
   return program:attach_perf_event(own, target, { strict = options.strict })
 end
 

@@ -1,55 +1,36 @@
 -- Which attachments cannot work. The kernel accepts some, and gives a bare EINVAL for the rest.
+local abi = require "perfbpf.event.abi"
+local cpus = require "perfbpf.system.cpus"
 local errno = require "perfbpf.util.errno"
+local notes = require "perfbpf.util.notes"
+local rate = require "perfbpf.event.rate"
 local refusal = require "perfbpf.bpf.refusal"
 local ring_size = require "perfbpf.records.ring_size"
+local targets = require "perfbpf.system.target"
+local traits = require "perfbpf.event.traits"
 
 local attach_rules = {}
 
-local SOFTWARE, CPU_CLOCK, TASK_CLOCK = 1, 0, 1
-local NEVER_OVERFLOWS = { [9] = "dummy", [10] = "bpf-output" }
-local ONLY_IN_KERNEL = { [3] = true, [4] = true, [11] = true } -- switches and migrations
-
-local PROGRAM_TYPES = {
-  tracepoint = "tracepoint", uprobe = "kprobe", uretprobe = "kprobe", kprobe = "kprobe",
-  kretprobe = "kprobe", usdt = "kprobe",
-}
-
---- Whether it is a tracepoint or a probe, where a program runs on every hit, for every task.
----@param spec perfbpf.event.Spec
----@return boolean
-function attach_rules.is_tracing(spec)
-  return PROGRAM_TYPES[spec.kind] ~= nil
-end
-
---- Whether it fires so often that it is sampled by frequency.
----@param spec perfbpf.event.Spec
----@return boolean
-function attach_rules.is_continuous(spec)
-  if spec.attr.type == SOFTWARE then
-    return spec.attr.config == CPU_CLOCK or spec.attr.config == TASK_CLOCK
-  end
-  return spec.kind == "hardware" or spec.kind == "pmu"
-end
+local NEVER_OVERFLOWS = { [abi.SOFTWARE.dummy] = "dummy", [abi.SOFTWARE.bpf_output] = "bpf-output" }
 
 --- The kernel pauses a clock or a counter that fires too often, and says so only in its ring.
 ---@param specs perfbpf.event.Spec[]
 ---@return boolean
 function attach_rules.can_be_throttled(specs)
   for _, spec in ipairs(specs) do
-    if attach_rules.is_continuous(spec) then
+    if rate.is_continuous(spec) then
       return true
     end
   end
   return false
 end
 
---- Whether the event's rings get more than news of throttling.
+--- Whether a sampled event's rings get more than news of throttling.
 ---@param program perfbpf.Program
 ---@param spec perfbpf.event.Spec
 ---@return boolean
 function attach_rules.has_records(program, spec)
-  return not attach_rules.is_tracing(spec)
-    and (program.passes_samples ~= false or require("perfbpf.event.traits").has_side_band(spec.attr))
+  return program.passes_samples ~= false or traits.has_side_band(spec.attr)
 end
 
 --- Few programs let samples through, so the rings of the rest stay small unless asked for.
@@ -71,31 +52,29 @@ end
 
 ---@param program perfbpf.Program
 ---@param spec perfbpf.event.Spec
+---@param provider perfbpf.bpf.Provider
 ---@return string? reason
-function attach_rules.wrong_type(program, spec)
-  local needed = PROGRAM_TYPES[spec.kind] or "perf_event"
-  if program.type == needed then
+function attach_rules.wrong_type(program, spec, provider)
+  if program.type == provider.program_type then
     return nil
   end
-  local event = PROGRAM_TYPES[spec.kind] and spec.kind or "sampled " .. spec.kind
+  local event = provider.sees_every_task and spec.kind or "sampled " .. spec.kind
   return ('it is a %s program, but a %s event takes a %s program, as SEC("%s") makes'):format(
-    program.type, event, needed, spec.kind == "usdt" and "usdt" or PROGRAM_TYPES[spec.kind]
-      and spec.kind or needed)
+    program.type, event, provider.program_type, provider.kind)
 end
 
 --- For an event that is sampled.
 ---@param attr perfbpf.Attr
 ---@return string? reason
 function attach_rules.never_fires(attr)
-  local software = attr.type == SOFTWARE and attr.config
-  local reason
-  if NEVER_OVERFLOWS[software] then
-    reason = ("%s counts nothing; choose an event that does"):format(NEVER_OVERFLOWS[software])
+  local is_software, reason = attr.type == abi.TYPE.software, nil
+  if is_software and NEVER_OVERFLOWS[attr.config] then
+    reason = ("%s counts nothing; choose an event that does"):format(NEVER_OVERFLOWS[attr.config])
   elseif attr.sample_period == 0 then
     reason = "it only counts, and a program runs on each sample; set sample_period or sample_freq"
-  elseif attr.exclude_user and attr.exclude_kernel and (attr.exclude_hv or software) then
+  elseif attr.exclude_user and attr.exclude_kernel and (attr.exclude_hv or is_software) then
     reason = "it excludes both user space and the kernel; clear exclude_user or exclude_kernel"
-  elseif attr.exclude_kernel and ONLY_IN_KERNEL[software] then
+  elseif attr.exclude_kernel and traits.happens_only_in_kernel(attr) then
     reason = "it happens only in the kernel, which it excludes; clear exclude_kernel (:u)"
   end
   return reason and "the event would never fire: " .. reason
@@ -109,6 +88,38 @@ function attach_rules.unhonoured(spec, target)
   return ("the kernel runs a program on a %s for every task and CPU, not only for %s; use "
     .. "pb.probe, which compiles the filter in, or give no target and filter with "
     .. "bpf_get_current_pid_tgid()"):format(spec.kind, target)
+end
+
+---@param target perfbpf.system.Target
+---@return boolean
+local function is_everything(target)
+  return target.kind == "cpus" and (not target.cpus or #target.cpus == #cpus.online())
+end
+
+--- For a program that the kernel runs on every hit: the process to which its probe is to be bound, or
+--- -1. A probe that is bound to one thread fires in that thread's whole process.
+---@param job { target: perfbpf.system.Target, options: table, notes: string[], is_filtered: boolean? }
+---@param program perfbpf.Program
+---@param spec perfbpf.event.Spec
+---@param provider perfbpf.bpf.Provider
+---@return integer?, string?, integer?
+function attach_rules.process_to_bind(job, program, spec, provider)
+  local target = job.target
+  if job.is_filtered then
+    -- One thread has no children to follow, so other processes can be spared the probe's cost.
+    return provider.binds_to_process and target.tid or -1
+  elseif is_everything(target) then
+    return -1
+  end
+  local is_whole_process = (target.kind == "process" or target.kind == "child") and not target.cpus
+  if not (provider.binds_to_process and is_whole_process) then
+    local reason = attach_rules.unhonoured(spec, targets.describe(target))
+    return attach_rules.refuse(program, spec, reason, errno.EOPNOTSUPP)
+  end
+  local allowed, message, code = notes.fallback(job.notes, job.options.strict, ("program '%s' on "
+    .. "%s sees the threads of %s but not its children; pb.probe follows those too"):format(
+    program.name, spec.name, targets.describe(target)))
+  return allowed and target.pid, message, code
 end
 
 local SET_REMEDIES = {

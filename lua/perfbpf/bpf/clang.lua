@@ -1,8 +1,11 @@
 -- Compiles C to a BPF object with the clang that is installed.
+local btf = require "perfbpf.types.btf"
 local check = require "perfbpf.util.check"
+local command = require "perfbpf.system.command"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local file = require "perfbpf.system.file"
+local linux = require "perfbpf.system.linux"
 local spawn = require("perfbpf.system.child").spawn
 
 local clang = {}
@@ -31,11 +34,9 @@ local function find_clang()
     names[#names + 1] = "clang-" .. version
   end
   for _, name in ipairs(names) do
-    for directory in (os.getenv("PATH") or "/usr/bin"):gmatch("[^:]+") do
-      local status = core.stat(directory .. "/" .. name)
-      if status and status.kind == "file" and status.executable then
-        return directory .. "/" .. name
-      end
+    local path = command.search(name)
+    if path then
+      return path
     end
   end
 end
@@ -51,7 +52,7 @@ end
 ---@param directory string
 ---@return true?, string?, integer?
 local function write_vmlinux_h(directory)
-  local kernel, message, code = require("perfbpf.types.btf").kernel()
+  local kernel, message, code = btf.kernel()
   local written = kernel and true
   if kernel then
     written, message, code = kernel.native:write_c(directory .. "/vmlinux_types.h")
@@ -104,7 +105,7 @@ end
 ---@param options table
 ---@return string[]
 local function command_line(program, directory, options)
-  local _, machine = core.uname()
+  local machine = linux.architecture()
   local words = {
     program, "-O2", "-g", "-target", "bpf", "-fno-color-diagnostics",
     "-D__TARGET_ARCH_" .. (ARCHITECTURES[machine] or machine),

@@ -1,66 +1,183 @@
--- Compiles a Lua function for this machine, and loads it.
+-- Compiles a Lua function for this machine, binds it to its maps, and loads it.
 local Map = require "perfbpf.bpf.map"
 local Program = require "perfbpf.bpf.program"
-local core = require "perfbpf.native"
+local compiler = require "perfbpf.compiler"
+local contexts = require "perfbpf.compiler.contexts"
+local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
-local kernel = require "perfbpf.compiler"
+local linux = require "perfbpf.system.linux"
 local namespace = require "perfbpf.system.namespace"
+local providers = require "perfbpf.bpf.providers"
 
 local compile = {}
 
---- A name for bpftool to show: the script's, which the kernel limits to 15 plain characters.
+---@class perfbpf.bpf.CompileOptions
+---@field name? string after the script and the line unless given
+---@field spec? perfbpf.event.Spec the event, if it is known
+---@field variant? perfbpf.event.Variant and its site
+---@field filter? function as for the compiler
+---@field in_target? function
+
+---@class perfbpf.bpf.CompileFailure: perfbpf.compiler.Refusal
+---@field errno? integer
+
+local LONGEST_NAME = 15
+local INSTRUCTION_SIZE, IMMEDIATE_OFFSET = 8, 4
+
+--- A name for bpftool to show: the script's, and the function's line.
 ---@param fn function
 ---@return string
 function compile.name_of(fn)
   local info = debug.getinfo(fn, "S")
   local script = info.source:match("^@.-([%w_]+)%.lua$") or "lua"
   local line = "_" .. info.linedefined
-  return script:sub(1, 15 - #line) .. line
+  return script:sub(1, LONGEST_NAME - #line) .. line
 end
 
---- `options` are the compiler's, less what describes the machine, and `name`.
----@param kind string
----@param fn function
----@param options? table
----@return perfbpf.Program? program
----@return string? message
----@return integer? errno
----@return string? detail the verifier's log, or what the compiler lacked
-function compile.load(kind, fn, options)
-  local settings = {
-    arch = select(2, core.uname()), new_map = Map.open, pid_namespace = namespace.own(),
-  }
-  for name, value in pairs(options or {}) do
-    settings[name] = value
+---@param value any
+---@return perfbpf.compiler.Map?
+local function describe_map(value)
+  if debug.getmetatable(value) ~= Map then
+    return nil
   end
-  local compiled, message, code, lacking = kernel.compile(kind, fn, settings)
-  if not compiled then
-    return nil, message, code, lacking
+  return {
+    origin = value, type = value.type, name = value.name, max_entries = value.max_entries,
+    key_type = value.key_type, value_type = value.value_type, data_type = value.data_type,
+    is_closed = value.closed,
+  }
+end
+
+--- The first half of `compile.program`, which creates nothing in the kernel.
+---@param kind string a provider's
+---@param fn function
+---@param options perfbpf.bpf.CompileOptions
+---@return perfbpf.compiler.Compiled? compiled
+---@return perfbpf.bpf.CompileFailure? failure
+function compile.translate(kind, fn, options)
+  local provider = providers.named(kind)
+  if provider.load_fields and not options.spec then
+    return nil, { message = ("a %s program is loaded for one event"):format(kind), needs_event = true }
+  end
+  local context, message, code = provider.context(contexts, options.spec, options.variant)
+  if not context then
+    return nil, { message = message, errno = code }
+  end
+  local compiled, refusal = compiler.compile(fn, {
+    kind = kind, context = context, arch = linux.architecture(), pid_namespace = namespace.own(),
+    describe_map = describe_map, filter = options.filter, in_target = options.in_target,
+  })
+  return compiled, refusal --[[@as perfbpf.bpf.CompileFailure?]]
+end
+
+--- The map that a description stands for.
+---@param described perfbpf.compiler.Map
+---@param guard perfbpf.Guard takes it, if it is the program's own
+---@return perfbpf.Map?, string?, integer?
+local function find_or_create(described, guard)
+  if described.origin then
+    return described.origin
+  elseif described.drops_of then
+    return described.drops_of.origin:drop_counter()
+  end
+  local map, message, code = guard:hold(Map.open {
+    type = described.type, name = described.name, value = described.value,
+    max_entries = described.max_entries,
+  })
+  if not map or not described.contents then
+    return map, message, code
+  end
+  local filled, reason, fill_code = map:set(0, described.contents)
+  return filled and map, reason, fill_code
+end
+
+--- The instructions, with each map's file descriptor in its places.
+---@param compiled perfbpf.compiler.Compiled
+---@param maps table<perfbpf.compiler.Map, perfbpf.Map>
+---@return string
+local function relocate(compiled, maps)
+  local pieces, copied = {}, 0
+  for _, relocation in ipairs(compiled.relocations) do
+    local immediate = relocation.instruction * INSTRUCTION_SIZE + IMMEDIATE_OFFSET
+    pieces[#pieces + 1] = compiled.instructions:sub(copied + 1, immediate)
+    pieces[#pieces + 1] = ("<i4"):pack(maps[relocation.map]:fileno())
+    copied = (relocation.instruction + 1) * INSTRUCTION_SIZE
+  end
+  return table.concat(pieces) .. compiled.instructions:sub(copied + 1)
+end
+
+---@param counters perfbpf.Map? nil if no run can fail
+---@return fun(): { errors: integer, dropped: integer }
+local function statistics_in(counters)
+  return function()
+    local counts = counters and counters:get(0) or { 0, 0 }
+    return { errors = counts[1], dropped = counts[2] }
+  end
+end
+
+--- The second half of `compile.program`.
+---@param kind string
+---@param compiled perfbpf.compiler.Compiled
+---@param name string
+---@param spec? perfbpf.event.Spec
+---@return perfbpf.Program?, string?, integer?, string? log
+function compile.load(kind, compiled, name, spec)
+  local provider, fields, message, code = providers.named(kind), {}, nil, nil
+  if provider.load_fields then
+    fields, message, code = provider.load_fields(assert(spec))
+  end
+  if not fields then
+    return nil, message, code
+  end
+  local guard <close> = handle.guard()
+  local maps = {}
+  for _, described in ipairs(compiled.maps) do
+    maps[described], message, code = find_or_create(described, guard)
+    if not maps[described] then
+      return nil, message, code
+    end
   end
   local program, refusal, load_code, log = Program.from_instructions {
-    type = compiled.type, name = settings.name or compile.name_of(fn),
-    instructions = compiled.instructions, lines = compiled.lines, keep = compiled.keep,
+    type = provider.program_type, load_fields = fields, name = name,
+    instructions = relocate(compiled, maps), lines = compiled.lines, keep = maps,
   }
   if not program then
-    handle.close_all(compiled.created)
     return nil, refusal, load_code, log
   end
-  for _, map in ipairs(compiled.created) do
+  for _, map in ipairs(guard:release()) do
     program:own(map)
   end
-  program.listing, program.statistics = compiled.listing, compiled.statistics
+  program.listing, program.statistics = compiled.listing, statistics_in(maps[compiled.counters])
   program.takes_stacks, program.passes_samples = compiled.takes_stacks, compiled.passes_samples
   return program
 end
 
---- Runs a function on a raw tracepoint, which unlike a tracepoint event detaches at once.
+---@param failure perfbpf.bpf.CompileFailure
+---@return nil, string, integer
+function compile.refuse(failure)
+  return nil, failure.message, failure.errno or errno.EINVAL
+end
+
+--- Compiles a function for one kind of probe, and loads it.
+---@param kind string a provider's
+---@param fn function
+---@param options perfbpf.bpf.CompileOptions
+---@return perfbpf.Program?, string?, integer?, string? log
+function compile.program(kind, fn, options)
+  local compiled, failure = compile.translate(kind, fn, options)
+  if not compiled then
+    return compile.refuse(assert(failure))
+  end
+  return compile.load(kind, compiled, options.name or compile.name_of(fn), options.spec)
+end
+
+--- Runs a function on a raw tracepoint, for every task.
 ---@param tracepoint string such as "sched_switch"
 ---@param fn function
 ---@return perfbpf.Program? program closing it detaches it
 ---@return string? message
 ---@return integer? errno
 function compile.hook(tracepoint, fn)
-  local program, message, code = compile.load("raw_tracepoint", fn, { name = "pb_" .. tracepoint })
+  local program, message, code = compile.program("raw_tracepoint", fn, { name = "pb_" .. tracepoint })
   if not program then
     return nil, message, code
   end

@@ -7,11 +7,17 @@ local Map = require "perfbpf.bpf.map"
 local compile = require "perfbpf.bpf.compile"
 local k = require "perfbpf.compiler.k"
 local namespace = require "perfbpf.system.namespace"
+local targets = require "perfbpf.system.target"
 
 local family = {}
 
 local MOST_TASKS = 32768
 local MEMBER, STRANGER = 1, 2
+
+local MAPS = {
+  marks = { type = "hash", name = "pb_tasks", key = "u64", value = "u32", max_entries = MOST_TASKS },
+  root_exited = { type = "array", name = "pb_root_exited", value = "u32", max_entries = 1 },
+}
 
 --- Kernel-side tests of the current task.
 ---@param id integer
@@ -34,7 +40,7 @@ end
 ---@return fun(): boolean is_member
 ---@return { [1]: string, [2]: function }[] hooks in the order of attaching
 local function kernel_side(target, marks, root_exited)
-  local inherits, held = target.kind ~= "thread", target.child and target.child:is_held() or false
+  local inherits, held = target.kind ~= "thread", targets.is_held(target)
   local in_process, is_root_thread = family.id_tests(target.tid or target.pid --[[@as integer]])
   local is_root = inherits and in_process or is_root_thread
 
@@ -83,19 +89,11 @@ end
 ---@param guard perfbpf.Guard
 ---@return perfbpf.bpf.Membership?, string?, integer?
 function family.follow(target, guard)
-  local marks, message, code = guard:hold(Map.open {
-    type = "hash", name = "pb_tasks", key = "u64", value = "u32", max_entries = MOST_TASKS,
-  })
-  local root_exited
-  if marks then
-    root_exited, message, code = guard:hold(Map.open {
-      type = "array", name = "pb_root_exited", key = "u32", value = "u32", max_entries = 1,
-    })
-  end
-  if not marks or not root_exited then
+  local maps, message, code = Map.open_all(MAPS, guard)
+  if not maps then
     return nil, message, code
   end
-  local is_member, hooks = kernel_side(target, marks, root_exited)
+  local is_member, hooks = kernel_side(target, maps.marks, maps.root_exited)
   local programs = {}
   for _, hook in ipairs(hooks) do
     programs[hook[1]], message, code = guard:hold(compile.hook(hook[1], hook[2]))
@@ -104,7 +102,7 @@ function family.follow(target, guard)
     end
   end
   return {
-    test = is_member, marks = marks,
+    test = is_member,
     untracked = function() return programs.task_newtask.statistics().dropped end,
   }
 end

@@ -1,7 +1,9 @@
 -- A target as a kernel-side test. The kernel runs a program on a tracepoint or a probe for every
 -- task, so the program itself must ask whether the current one is wanted.
+local Map = require "perfbpf.bpf.map"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
+local family = require "perfbpf.bpf.family"
 local handle = require "perfbpf.util.handle"
 local k = require "perfbpf.compiler.k"
 
@@ -10,7 +12,6 @@ local filter = {}
 ---@class perfbpf.bpf.Membership
 ---@field test? fun(): boolean runs in the kernel; nil when every task belongs
 ---@field untracked? fun(): integer how many new tasks found no room
----@field marks? table the map of the tasks that are followed
 ---@field handles? table[]
 ---@field users? integer
 
@@ -34,32 +35,26 @@ local function of_cgroup(target, guard)
       errno.EOPNOTSUPP
   end
   local directory <close>, message, code = core.open_path(target.cgroup)
-  local groups, stored
-  if directory then
-    groups, message, code = guard:hold(require("perfbpf.bpf.map").open {
-      type = "cgroup_array", name = "pb_cgroup", key = "u32", value = "u32", max_entries = 1,
-    })
+  if not directory then
+    return nil, message, code
   end
-  if directory and groups then
-    stored, message, code = groups:set(0, directory:fileno())
+  local groups, reason, map_code =
+    guard:hold(Map.open { type = "cgroup_array", name = "pb_cgroup", max_entries = 1 })
+  if not groups then
+    return nil, reason, map_code
   end
-  return stored and { test = function() return k.in_cgroup(groups --[[@as perfbpf.Map]]) end }, message, code
-end
-
----@param target perfbpf.system.Target
----@param guard perfbpf.Guard
----@return perfbpf.bpf.Membership?, string?, integer?
-local function of_family(target, guard)
-  return require("perfbpf.bpf.family").follow(target, guard)
+  local stored, refusal, store_code = groups:set(0, directory:fileno())
+  return stored and { test = function() return k.in_cgroup(groups) end }, refusal, store_code
 end
 
 ---@type table<string, fun(target: table, guard: perfbpf.Guard): table?, string?, integer?>
 local MEMBERSHIPS = {
   cpus = function() return {} end,
   self = function(target)
-    return { test = select(2, require("perfbpf.bpf.family").id_tests(target.tid)) }
+    local _, is_thread = family.id_tests(target.tid)
+    return { test = is_thread }
   end,
-  thread = of_family, process = of_family, child = of_family, cgroup = of_cgroup,
+  thread = family.follow, process = family.follow, child = family.follow, cgroup = of_cgroup,
 }
 
 ---@param test? fun(): boolean

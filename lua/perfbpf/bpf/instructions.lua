@@ -1,37 +1,30 @@
 -- Loads bare instructions, with their source lines.
-local check = require "perfbpf.util.check"
+local btf_writer = require "perfbpf.types.btf_writer"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
-local map_source = require "perfbpf.bpf.map_origin"
+local map_origin = require "perfbpf.bpf.map_origin"
 local refusal = require "perfbpf.bpf.refusal"
+local verifier = require "perfbpf.bpf.verifier"
 
 local instructions = {}
 
----@class perfbpf.bpf.Line
----@field instruction integer from 0
----@field file string
----@field line integer
----@field text string?
-
 ---@class perfbpf.bpf.Code
----@field type string
+---@field type string as libbpf names the kernel's types of program
+---@field load_fields perfbpf.bpf.LoadFields?
 ---@field name string?
 ---@field instructions string
----@field lines perfbpf.bpf.Line[]?
----@field keep any
+---@field lines perfbpf.compiler.Line[]?
+---@field keep any what must live as long as the program
 
-local PROGRAM_TYPES = {
-  socket_filter = 1, kprobe = 2, tracepoint = 5, perf_event = 7, raw_tracepoint = 17,
-}
 local LOG_SIZES = { 1 << 18, (1 << 24) - 1 }
 local LARGEST_LINE, COLUMN_BITS = (1 << 22) - 1, 10
 
 --- The kernel wants the first line at instruction 0, and the rest in rising order.
 ---@param request table
----@param lines perfbpf.bpf.Line[]
----@return perfbpf.core.Descriptor? btf
+---@param lines perfbpf.compiler.Line[]
+---@return perfbpf.core.Fd? btf
 local function add_lines(request, lines)
-  local writer, records, last = require("perfbpf.types.btf_writer").new(), {}, -1
+  local writer, records, last = btf_writer.new(), {}, -1
   for _, line in ipairs(lines) do
     local at = last < 0 and 0 or line.instruction
     if at > last and at < #request.instructions // 8 then
@@ -53,7 +46,6 @@ end
 ---@param log string
 ---@return string
 local function explain(code, name, log)
-  local verifier = require "perfbpf.bpf.verifier"
   local verdict = verifier.verdict(log)
   for _, line in ipairs(code.lines or {}) do
     if line.instruction <= (verdict.instruction or -1) then
@@ -63,28 +55,41 @@ local function explain(code, name, log)
   return verifier.message(verdict, name)
 end
 
+--- Logging slows the verifier down, so it is asked for only after a failure.
+---@param request table
+---@return perfbpf.core.Fd? fd if the program loads this time
+---@return string? log
+local function load_with_log(request)
+  local log
+  for _, size in ipairs(LOG_SIZES) do
+    request.log_size = size
+    local fd, _, code, text = core.bpf_load_program(request)
+    if code ~= errno.ENOSPC then
+      return fd, text
+    end
+    log = text
+  end
+  return nil, log
+end
+
 ---@param code perfbpf.bpf.Code
 ---@param name string
----@return perfbpf.core.Descriptor?, string?, integer?, string? log
+---@return perfbpf.core.Fd?, string?, integer?, string? log
 function instructions.load(code, name)
+  local fields = code.load_fields or {}
   local request = {
-    type = check.choice(code.type, "program type", PROGRAM_TYPES),
-    name = map_source.kernel_name(name), instructions = code.instructions,
+    type = code.type, name = map_origin.kernel_name(name), instructions = code.instructions,
+    expected_attach_type = fields.expected_attach_type, attach_btf_id = fields.attach_btf_id,
   }
-  local _ <close> = code.lines and #code.lines > 0 and add_lines(request, code.lines) or nil
-  local descriptor, _, failure = core.bpf_load_program(request)
-  -- Logging slows the verifier down, so only a failure pays for it.
-  local log ---@type string?
-  for _, size in ipairs(descriptor and {} or LOG_SIZES) do
-    request.log_size = size
-    local logged_failure
-    descriptor, _, logged_failure, log = core.bpf_load_program(request)
-    if logged_failure ~= errno.ENOSPC then
-      break
-    end
+  local has_lines = code.lines ~= nil and #code.lines > 0
+  local _ <close> = has_lines and add_lines(request, code.lines)
+  local fd, _, failure = core.bpf_load_program(request)
+  local log
+  if not fd then
+    fd, log = load_with_log(request)
   end
-  if descriptor then
-    return descriptor
+  if fd then
+    return fd
   elseif log and log ~= "" then
     return nil, explain(code, name, log), failure, log
   end

@@ -1,9 +1,11 @@
 -- A program's attachment. It lasts until it, its program or the Lua state is closed.
+local Set = require "perfbpf.perf.set"
+local accounts = require "perfbpf.records.accounts"
 local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
 local notes = require "perfbpf.util.notes"
 local owner = require "perfbpf.util.owner"
-local printable = require "perfbpf.util.pretty"
+local pretty = require "perfbpf.util.pretty"
 
 --- An attachment. It stays until it, its program or its object is closed, even if dropped.
 ---@class perfbpf.Link: perfbpf.Handle
@@ -130,9 +132,8 @@ local function review_events(link)
   if not set or set.closed or not set.rings then
     return nil
   end
-  require("perfbpf.perf.set").explain_missing_counts(set)
+  Set.explain_missing_counts(set)
   adopt_notes(link)
-  local accounts = require "perfbpf.records.accounts"
   local count = accounts.throttles(set.rings.list, not link.has_records)
   if count > 0 then
     notes.add(link.notes, accounts.note_on_throttling(set.rings.name))
@@ -144,17 +145,17 @@ end
 ---@return perfbpf.LinkStats
 function Link:stats()
   if check_open(self)[1] then
-    return (printable(assert(total_of_parts(self, Link.stats))))
+    return (pretty(assert(total_of_parts(self, Link.stats))))
   end
   local first = self.programs[1]
   local statistics = self.statistics or first and first.statistics
   local stats = statistics and statistics() or {}
   stats.missed, stats.throttled = 0, review_events(self)
   for _, program in ipairs(self.programs) do
-    local info = program.descriptor and program:info()
+    local info = program.fd and program:info()
     stats.missed = stats.missed + (info and info.recursion_misses or 0)
   end
-  return (printable(stats))
+  return (pretty(stats))
 end
 
 ---@package

@@ -1,8 +1,11 @@
 -- pb.program: a Lua function as a BPF program that is not attached yet.
 local Program = require "perfbpf.bpf.program"
+local attach = require "perfbpf.bpf.attach"
 local check = require "perfbpf.util.check"
 local compile = require "perfbpf.bpf.compile"
 local errno = require "perfbpf.util.errno"
+local probe = require "perfbpf.bpf.probe"
+local providers = require "perfbpf.bpf.providers"
 
 local program = {}
 
@@ -11,30 +14,30 @@ local program = {}
 ---| "perf_event" | "tracepoint" | "raw_tracepoint"
 ---| "uprobe" | "uretprobe" | "usdt" | "kprobe" | "kretprobe"
 
-local TYPES = require("perfbpf.compiler").KINDS
-
 --- The loaded code serves where it can. A tracepoint's fields, a USDT site's arguments and a
 --- target's filter are known only now, and take another compilation.
----@param kind string
+---@param own perfbpf.bpf.Provider
 ---@param fn function
 ---@return function
-local function attacher(kind, fn)
+local function attacher(own, fn)
   return function(self, spec, target, options)
-    local probe = require "perfbpf.bpf.probe"
-    local wanted = probe.kind_of(spec)
-    local is_everything = target.kind == "cpus" and not target.cpus
-    if TYPES[wanted] ~= TYPES[kind] then
+    local provider, message, code = providers.of(spec)
+    if not provider then
+      return nil, message, code
+    elseif provider.program_type ~= own.program_type then
       return nil, ("cannot attach %s program '%s' to %s, which takes a %s program")
-        :format(kind, self.name, spec.name, wanted), errno.EINVAL
-    elseif self.descriptor and wanted == kind and (is_everything or kind == "perf_event") then
-      return require("perfbpf.bpf.attach").link(spec, target, options, function() return self end)
+        :format(own.kind, self.name, spec.name, provider.kind), errno.EINVAL
     end
-    local link, message, code, log = probe.attach(spec, fn, target, options)
+    local needs_filter = provider.sees_every_task and (target.kind ~= "cpus" or target.cpus)
+    if self.fd and provider == own and not needs_filter then
+      return attach.program(self, { spec }, target, options)
+    end
+    local link, refusal, attach_code, log = probe.attach(spec, fn, target, options)
     if link then
       self:own(link)
       self.listing = self.listing or link.program.listing
     end
-    return link, message, code, log
+    return link, refusal, attach_code, log
   end
 end
 
@@ -47,17 +50,21 @@ end
 ---@return integer? errno
 ---@return string? log the verifier's
 function program.program(kind, fn)
-  local program_type = check.choice(kind, "program kind", TYPES)
+  local provider = providers.named(kind)
   check.type(fn, "program: the second argument", "function")
-  local attach = attacher(kind, fn)
-  local loaded, message, code, detail = compile.load(kind, fn)
-  if not loaded and detail ~= "payload" then
-    return nil, message, code, detail
-  elseif loaded then
-    loaded.attach_spec = attach
-    return loaded
+  local name, attach_spec = compile.name_of(fn), attacher(provider, fn)
+  local compiled, failure = compile.translate(kind, fn, {})
+  if failure and failure.needs_event then
+    return (Program.new { type = provider.program_type, name = name, attach_spec = attach_spec })
+  elseif not compiled then
+    return compile.refuse(assert(failure))
   end
-  return (Program.deferred { type = program_type, name = compile.name_of(fn), attach = attach })
+  local loaded, message, code, log = compile.load(kind, compiled, name)
+  if not loaded then
+    return nil, message, code, log
+  end
+  loaded.attach_spec = attach_spec
+  return loaded
 end
 
 return program

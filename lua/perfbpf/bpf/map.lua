@@ -2,10 +2,15 @@
 local KINDS = require "perfbpf.bpf.map_kinds"
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
+local cpus = require "perfbpf.system.cpus"
 local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
+local map_entries = require "perfbpf.bpf.map_entries"
+local map_origin = require "perfbpf.bpf.map_origin"
+local named_types = require "perfbpf.types.named"
+local notes = require "perfbpf.util.notes"
 local owner = require "perfbpf.util.owner"
-local printable = require "perfbpf.util.pretty"
+local pretty = require "perfbpf.util.pretty"
 local refusal = require "perfbpf.bpf.refusal"
 local types = require "perfbpf.types"
 
@@ -52,6 +57,7 @@ local Map = {}
 local check_open = handle.define(Map, "map")
 
 local UPDATE_FLAGS = { any = 0, noexist = 1, exist = 2 }
+local STACK_BUILD_ID = 1 << 5 -- the flag of a stack_trace that holds build ids and offsets
 
 ---@param parts perfbpf.bpf.MapParts
 ---@param info perfbpf.MapInfo
@@ -64,19 +70,19 @@ local function type_of(parts, info, part)
     check.raise("the map's %s takes %d bytes, but the type given takes %d", part, size, given.size)
   end
   local fixed = KINDS[info.type] and KINDS[info.type][part] ---@type any
-  if not given and info.type == "stack_trace" and part == "value" and info.flags & 1 << 5 == 0 then
+  if not given and info.type == "stack_trace" and part == "value" and info.flags & STACK_BUILD_ID == 0 then
     fixed = ("u64[%d]"):format(size // 8)
   end
   return given or fixed and types.parse(fixed, part) or types.bytes(size)
 end
 
---- Wraps a kernel map, and takes its descriptor over.
+--- Wraps a kernel map, and takes its fd over.
 ---@package
 ---@param parts perfbpf.bpf.MapParts
 ---@return perfbpf.Map?, string?, integer?
 function Map.wrap(parts)
   local guard <close> = handle.guard()
-  local native, message, code = guard:hold(core.bpf_map(parts.descriptor))
+  local native, message, code = guard:hold(core.bpf_map(parts.fd))
   if not native then
     return nil, message, code
   end
@@ -90,7 +96,7 @@ function Map.wrap(parts)
     key_type = type_of(parts, info, "key"), value_type = type_of(parts, info, "value"),
     data_type = parts.data_type, btf = parts.btf or parts.kernel_btf,
     per_cpu = info.per_cpu, foreign = parts.foreign, untyped = parts.untyped,
-    cpus = info.per_cpu and require("perfbpf.system.cpus").possible() or {},
+    cpus = info.per_cpu and cpus.possible() or {},
     slots = {}, owned = {}, notes = {},
   }, Map)
   self.key_layout, self.value_layout = core.layout(self.key_type), core.layout(self.value_type)
@@ -106,7 +112,7 @@ end
 ---@return string? message
 ---@return integer? errno
 function Map.open(options)
-  local parts, message, code = require("perfbpf.bpf.map_origin").open(options)
+  local parts, message, code = map_origin.open(options)
   if not parts then
     return nil, message, code
   end
@@ -116,6 +122,23 @@ function Map.open(options)
     self.only_lua_writes = not parts.foreign
   end
   return self, message, code
+end
+
+--- Creates several maps, and gives them under the keys of their options.
+---@package
+---@param options table<any, perfbpf.MapOptions>
+---@param guard perfbpf.Guard takes them
+---@return table<any, perfbpf.Map>?, string?, integer?
+function Map.open_all(options, guard)
+  local maps = {}
+  for key, each in pairs(options) do
+    local map, message, code = guard:hold(Map.open(each))
+    if not map then
+      return nil, message, code
+    end
+    maps[key] = map
+  end
+  return maps
 end
 
 ---@package
@@ -283,14 +306,14 @@ end
 
 ---@return function
 function Map:__pairs()
-  return require("perfbpf.bpf.map_entries").walk(check_readable(self))
+  return map_entries.walk(check_readable(self))
 end
 
 --- Takes every entry out, then iterates over them. An array's entries go back to zero, and a
 --- queue's keys are 1, 2, 3 and so on.
 ---@return fun(): any, any
 function Map:drain()
-  return require("perfbpf.bpf.map_entries").drain(check_readable(self))
+  return map_entries.drain(check_readable(self))
 end
 
 --- Removes every entry.
@@ -320,13 +343,13 @@ function Map:sum(key)
   if code then
     return nil, message, code
   end
-  return require("perfbpf.bpf.map_entries").total(self, value)
+  return map_entries.total(self, value)
 end
 
 --- Iterates over the keys, with their values added up over the CPUs.
 ---@return fun(): any, any
 function Map:sums()
-  local next_entry, total = Map.__pairs(self), require("perfbpf.bpf.map_entries").total
+  local next_entry, total = Map.__pairs(self), map_entries.total
   return not self.per_cpu and next_entry or function()
     local key, value = next_entry()
     return key, total(self, value)
@@ -351,7 +374,7 @@ function Map:pin(path)
   end
   self.only_lua_writes = false
   if self.untyped then
-    require("perfbpf.util.notes").add(self.notes, ("the kernel keeps no types for the %s: give "
+    notes.add(self.notes, ("the kernel keeps no types for the %s: give "
       .. "key and value again when opening %s"):format(self:label(), path))
   end
   return true
@@ -362,7 +385,7 @@ end
 function Map:info()
   local info = check_open(self).native:info()
   info.name = self.name
-  return (printable(info))
+  return (pretty(info))
 end
 
 --- The map's descriptor.
@@ -411,7 +434,7 @@ function Map:payload_type(data)
   if data == nil then
     return check_open(self).data_type
   end
-  return require("perfbpf.types.named").resolve(data, "data", check_open(self).btf)
+  return named_types.resolve(data, "data", check_open(self).btf)
 end
 
 --- Programs written in Lua count here what a full ring buffer made them drop.
@@ -419,7 +442,7 @@ end
 ---@return perfbpf.Map?, string?, integer?
 function Map:drop_counter()
   if not check_open(self).drops then
-    local drops, message, code = Map.open { type = "array", value = "u64", max_entries = 1 }
+    local drops, message, code = Map.open { type = "array", name = "drops", value = "u64", max_entries = 1 }
     if not drops then
       return nil, message, code
     end

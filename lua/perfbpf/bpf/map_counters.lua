@@ -10,6 +10,10 @@ local targets = require "perfbpf.system.target"
 
 local map_counters = {}
 
+---@class perfbpf.bpf.Counters
+---@field set perfbpf.Set
+---@field slots table<integer, perfbpf.perf.Descriptor> by CPU
+
 ---@param spec perfbpf.event.Spec
 ---@param target perfbpf.system.Target
 ---@return string? cause
@@ -30,13 +34,16 @@ end
 
 --- One thread's counter follows it from CPU to CPU, so the same one goes in every slot.
 ---@param set perfbpf.Set
----@return table<integer, perfbpf.core.Event>
+---@return table<integer, perfbpf.perf.Descriptor>
 local function slots_of(set)
   local slots = {}
   for _, descriptor in ipairs(set.descriptors) do
-    local any = descriptor.cpu == -1 and (descriptor.variant.cpus or cpus.possible())
-    for _, cpu in ipairs(any or { descriptor.cpu }) do
-      slots[cpu] = descriptor.event
+    local reach = { descriptor.cpu }
+    if descriptor.cpu == -1 then
+      reach = descriptor.variant.cpus or cpus.possible()
+    end
+    for _, cpu in ipairs(reach) do
+      slots[cpu] = descriptor
     end
   end
   return slots
@@ -46,15 +53,15 @@ end
 ---@param given perfbpf.OneEvent
 ---@param target any CPUs (all unless given) or one thread
 ---@param options? { strict: boolean?, enabled: boolean? }
----@return perfbpf.Set? set
----@return table<integer, perfbpf.core.Event>|string slots by CPU, or the message of a refusal
----@return integer? errno
+---@return perfbpf.bpf.Counters?, string?, integer?
 function map_counters.open(given, target, options)
   options = check.options(options, "open_perf_event", { strict = "boolean", enabled = "boolean" })
-  local spec, message, code = event.parse_one(given, { pid = targets.running_id(target) })
-  local place, reason, number = targets.resolve(target, "all")
-  if not (spec and place) then
-    return nil, message or reason or "", code or number
+  local place, reason, target_code = targets.resolve(target, "cpus")
+  local spec, message, code = event.parse_one(given, { target = place })
+  if not spec then
+    return nil, message, code
+  elseif not place then
+    return nil, reason, target_code
   end
   local obstacle = find_obstacle(spec, place)
   if obstacle then
@@ -62,9 +69,9 @@ function map_counters.open(given, target, options)
   end
   options.rings, options.inherit, options.user_reads = false, false, false
   local set
-  set, message, code = Set.open_specs({ spec }, place, options)
+  set, message, code = Set.open({ spec }, place, options)
   if not set then
-    return nil, message or "", code
+    return nil, message, code
   end
   if spec.variants[1].per_socket then
     local owners = {}
@@ -75,24 +82,22 @@ function map_counters.open(given, target, options)
       .. "runs on the CPU that owns it: %s"):format(spec.name, scope_of(spec.variants[1]).noun,
       cpus.format(owners)))
   end
-  return set, slots_of(set)
+  return { set = set, slots = slots_of(set) }
 end
 
 --- Opens one event for `map:set(cpu, event)`.
 ---@param given perfbpf.OneEvent
 ---@param cpu integer
----@return perfbpf.Set? set
----@return table<integer, perfbpf.core.Event>|string slots or the message of a refusal
----@return integer? errno
+---@return perfbpf.bpf.Counters?, string?, integer?
 function map_counters.open_on_cpu(given, cpu)
-  local set, slots, code = map_counters.open(given, { cpu = cpu })
-  if set and not slots[cpu] then
-    local owner = set.descriptors[1]
-    set:close()
-    return nil, ("cannot put '%s' in slot %d: it counts for a whole %s, and only CPU %d can read "
-      .. "it; use that slot"):format(set.names[1], cpu, scope_of(owner.variant).noun, owner.cpu), errno.EINVAL
+  local counters, message, code = map_counters.open(given, { cpu = cpu })
+  if not counters or counters.slots[cpu] then
+    return counters, message, code
   end
-  return set, slots, code
+  local set <close> = counters.set
+  local owner = set.descriptors[1]
+  return nil, ("cannot put '%s' in slot %d: it counts for a whole %s, and only CPU %d can read "
+    .. "it; use that slot"):format(set.names[1], cpu, scope_of(owner.variant).noun, owner.cpu), errno.EINVAL
 end
 
 return map_counters

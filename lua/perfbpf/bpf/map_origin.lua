@@ -1,12 +1,15 @@
 -- Where pb.map gets its kernel map: a new one, a pinned one or one named by id.
 local KINDS = require "perfbpf.bpf.map_kinds"
+local btf_writer = require "perfbpf.types.btf_writer"
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
+local cpus = require "perfbpf.system.cpus"
 local errno = require "perfbpf.util.errno"
 local refusal = require "perfbpf.bpf.refusal"
+local ring_size = require "perfbpf.records.ring_size"
 local types = require "perfbpf.types"
 
-local map_source = {}
+local map_origin = {}
 
 --- What `pb.map` takes: `type` for a new map, or else `pinned` or `id`.
 ---@class perfbpf.MapOptions
@@ -23,7 +26,7 @@ local map_source = {}
 ---@field id? integer Opens the map with this id.
 
 ---@class perfbpf.bpf.MapParts
----@field descriptor perfbpf.core.Descriptor
+---@field fd perfbpf.core.Fd
 ---@field name? string
 ---@field key_type? perfbpf.Type
 ---@field value_type? perfbpf.Type
@@ -43,21 +46,10 @@ local RULES = {
   pinned = check.text, id = check.range(0, U32_MAX),
 }
 
---- The kernel wants a power of two, and whole pages.
----@param size integer
----@return integer
-function map_source.ring_size(size)
-  local rounded = core.page_size()
-  while rounded < size do
-    rounded = rounded * 2
-  end
-  return rounded
-end
-
 --- A name as the kernel takes it.
 ---@param name string
 ---@return string
-function map_source.kernel_name(name)
+function map_origin.kernel_name(name)
   return (name:sub(1, 15):gsub("[^A-Za-z0-9_]", "_"):gsub("^%d", "_"))
 end
 
@@ -95,9 +87,9 @@ end
 ---@return integer
 local function entries_of(options, kind)
   if options.type == "ringbuf" then
-    return map_source.ring_size(options.size or options.max_entries or DEFAULT_RING_SIZE)
+    return ring_size.of_ring_buffer(options.size or options.max_entries or DEFAULT_RING_SIZE)
   elseif options.type == "perf_event_array" and not options.max_entries then
-    local possible = require("perfbpf.system.cpus").possible()
+    local possible = cpus.possible()
     return possible[#possible] + 1
   end
   return options.max_entries or kind.entries
@@ -107,9 +99,9 @@ end
 --- Tries to give the kernel the map's types too, which some kernels and some names do not allow.
 ---@param request table
 ---@param parts table
----@return perfbpf.core.Descriptor?
+---@return perfbpf.core.Fd?
 local function create_typed(request, parts)
-  local writer = require("perfbpf.types.btf_writer").new()
+  local writer = btf_writer.new()
   local typed = setmetatable({
     btf_key_type_id = writer:type(parts.key_type),
     btf_value_type_id = writer:type(parts.value_type),
@@ -131,10 +123,11 @@ local function create(options)
   options.type = options.type:lower():gsub("^bpf_map_type_", "")
   local kind, subject = check.choice(options.type, "map type", KINDS), options.type .. " map"
   local is_ring = options.type == "ringbuf" or options.type == "perf_event_array"
-  for name, allowed in pairs {
-    data = is_ring, size = options.type == "ringbuf", depth = options.type == "stack_trace",
-  } do
-    forbid(allowed and {} or options, "a map of type " .. options.type, name)
+  local takes = { data = is_ring, size = options.type == "ringbuf", depth = options.type == "stack_trace" }
+  for name, is_taken in pairs(takes) do
+    if not is_taken then
+      forbid(options, "a map of type " .. options.type, name)
+    end
   end
   if options.type == "stack_trace" then
     local frames = ("u64[%d]"):format(options.depth or DEFAULT_DEPTH)
@@ -146,20 +139,20 @@ local function create(options)
     value_type = type_of(options, "value", kind.value),
   }
   local request = {
-    type = kind.number, name = map_source.kernel_name(options.name or "perfbpf"),
+    type = kind.number, name = map_origin.kernel_name(options.name or "perfbpf"),
     key_size = parts.key_type and parts.key_type.size,
     value_size = parts.value_type and parts.value_type.size,
     max_entries = entries_of(options, kind), flags = (options.flags or 0) | (kind.flags or 0),
   }
   local takes_btf = kind.batched or options.type == "lpm_trie"
-  parts.descriptor = takes_btf and create_typed(request, parts) or nil
-  if not parts.descriptor then
-    local descriptor, _, code = core.bpf_create_map(request)
-    if not descriptor then
+  parts.fd = takes_btf and create_typed(request, parts) or nil
+  if not parts.fd then
+    local fd, _, code = core.bpf_create_map(request)
+    if not fd then
       return refusal.of(("cannot create the %s of %d entries"):format(subject, request.max_entries),
         code, CREATE_REMEDIES)
     end
-    parts.descriptor, parts.untyped = descriptor, not kind.opaque and options.type ~= "stack_trace"
+    parts.fd, parts.untyped = fd, not kind.opaque and options.type ~= "stack_trace"
   end
   return parts
 end
@@ -175,31 +168,31 @@ local OPEN_REMEDIES = {
 ---@return perfbpf.bpf.MapParts?, string?, integer?
 local function open_existing(options)
   forbid(options, "an existing map", "type", "max_entries", "size", "depth", "flags")
-  local descriptor, _, code
+  local fd, _, code
   if options.pinned then
     forbid(options, "a pinned map", "id")
-    descriptor, _, code = core.bpf_open_pinned(options.pinned)
+    fd, _, code = core.bpf_open_pinned(options.pinned)
   else
-    descriptor, _, code = core.bpf_map_by_id(options.id)
+    fd, _, code = core.bpf_map_by_id(options.id)
   end
   local subject = "cannot open the map " .. (options.pinned or ("with id " .. options.id))
-  if not descriptor then
+  if not fd then
     return refusal.of(subject, code, OPEN_REMEDIES)
   end
-  local pinned_kind = core.read_link("/proc/self/fd/" .. descriptor:fileno()) or "bpf-map"
+  local pinned_kind = core.read_link("/proc/self/fd/" .. fd:fileno()) or "bpf-map"
   if not pinned_kind:find("bpf-map", 1, true) then
-    descriptor:close()
+    fd:close()
     return nil, subject .. ": that pin is a program or a link, not a map", errno.EINVAL
   end
   return {
-    descriptor = descriptor, foreign = true, name = options.name,
+    fd = fd, foreign = true, name = options.name,
     key_type = options.key, value_type = options.value, data_type = options.data,
   }
 end
 
 ---@param given perfbpf.MapOptions
 ---@return perfbpf.bpf.MapParts?, string?, integer?
-function map_source.open(given)
+function map_origin.open(given)
   local options = check.options(check.type(given, "pb.map: options", "table"), "pb.map", RULES)
   if options.pinned or options.id then
     return open_existing(options)
@@ -209,4 +202,4 @@ function map_source.open(given)
   return create(options)
 end
 
-return map_source
+return map_origin

@@ -1,18 +1,22 @@
 -- Readers of BPF ring buffers and perf event arrays.
+local Rings = require "perfbpf.records.rings"
+local Streams = require "perfbpf.records.streams"
+local abi = require "perfbpf.event.abi"
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
+local cpus = require "perfbpf.system.cpus"
 local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
+local notes = require "perfbpf.util.notes"
+local perf_reader = require "perfbpf.records.perf_reader"
 local reader = require "perfbpf.records.reader"
+local sampling = require "perfbpf.perf.sampling"
+local specs = require "perfbpf.event.spec"
 local traits = require "perfbpf.event.traits"
 
 local map_reader = {}
 
----@type table<string, any>
-local OPTIONS = { replace = "boolean", sample_type = "string|table|number" }
-for name, rule in pairs(reader.OPTIONS) do
-  OPTIONS[name] = rule
-end
+local OPTIONS = check.join_rules(reader.OPTIONS, { replace = "boolean", sample_type = "string|table|number" })
 
 ---@type table<perfbpf.Map, perfbpf.Reader>
 local readers = setmetatable({}, { __mode = "k" })
@@ -39,7 +43,7 @@ local function open_ring_buffer(map, options, data)
   if not native then
     return nil, ("cannot map the %s: %s"):format(map:label(), message), code
   end
-  local streams = require("perfbpf.records.streams").new()
+  local streams = Streams.new()
   streams:add(name_of(map), nil, data)
   local members = { { event = map.native } }
   local opened
@@ -60,14 +64,14 @@ end
 ---@param model perfbpf.Attr?
 ---@return perfbpf.Attr
 local function output_attr(options, model)
-  local attr = core.attr()
-  attr.type, attr.config, attr.sample_period = traits.SOFTWARE, traits.BPF_OUTPUT, 1
+  local attr = specs.attr(abi.TYPE.software, abi.SOFTWARE.bpf_output)
+  attr.sample_period = 1
   attr.sample_type = (options.sample_type or 0) --[[@as integer]]
   attr.write_backward = options.overwrite or model ~= nil and model.write_backward
   local needs_time = options.ordered or attr.write_backward
-  attr.sample_type = attr.sample_type | traits.SAMPLE.raw | (needs_time and traits.SAMPLE.time or 0)
-  attr.read_format = traits.FORMAT.lost
-  require("perfbpf.perf.sampling").set_clock_and_watermark(attr, {}, options)
+  attr.sample_type = attr.sample_type | abi.SAMPLE.raw | (needs_time and abi.SAMPLE.time or 0)
+  attr.read_format = abi.FORMAT.lost
+  sampling.set_clock_and_watermark(attr, {}, options)
   if model then
     attr.use_clockid, attr.clockid = model.use_clockid, model.clockid
   end
@@ -137,10 +141,10 @@ end
 ---@param guard perfbpf.Guard
 ---@return table[]?, string?, integer?
 local function open_missing(map, attr, guard)
-  local spec = { name = name_of(map), kind = "software", attr = attr, given = {} }
-  spec.variants = { { attr = attr } }
+  local spec = specs.new("software", { { attr = attr } })
+  spec.name = name_of(map)
   local descriptors = {}
-  for _, cpu in ipairs(require("perfbpf.system.cpus").online()) do
+  for _, cpu in ipairs(cpus.online()) do
     if cpu < map.max_entries and not map.slots[cpu] then
       local descriptor, message, code = open_output(spec, cpu)
       if not descriptor then
@@ -179,13 +183,35 @@ end
 ---@param list string[] notes
 ---@return true?, string?, integer?
 local function check_slot_count(map, options, list)
-  local online = require("perfbpf.system.cpus").online()
+  local online = cpus.online()
   if online[#online] < map.max_entries then
     return true
   end
-  return require("perfbpf.util.notes").fallback(list, options.strict, ("the %s has %d slots, so "
+  return notes.fallback(list, options.strict, ("the %s has %d slots, so "
     .. "programs cannot write to it on higher CPUs; give it no max_entries")
     :format(map:label(), map.max_entries), errno.E2BIG)
+end
+
+--- Fills the empty slots with events, which get their rings before a program can write to them.
+---@param map perfbpf.Map|table
+---@param descriptors table[] the script's own events; it gains the new ones
+---@param options perfbpf.ReaderOptions
+---@param list string[] notes
+---@param guard perfbpf.Guard
+---@return perfbpf.records.Rings?, string?, integer?
+local function map_rings(map, descriptors, options, list, guard)
+  local model = descriptors[1] and descriptors[1].attr
+  local own, message, code = open_missing(map, output_attr(options, model), guard)
+  if not own then
+    return nil, message, code
+  end
+  table.move(own, 1, #own, #descriptors + 1, descriptors)
+  local rings, reason, ring_code = guard:hold(Rings.open(descriptors, options, list))
+  if not rings then
+    return nil, reason, ring_code
+  end
+  local filled, refusal, fill_code = fill_slots(map, own, guard)
+  return filled and rings, refusal, fill_code
 end
 
 ---@param map perfbpf.Map|table
@@ -198,26 +224,22 @@ local function open_event_array(map, options, data)
   if message then
     return nil, ("cannot read the %s: %s"):format(map:label(), message), code
   end
+  local allowed
+  allowed, message, code = check_slot_count(map, options, list)
+  if not allowed then
+    return nil, message, code
+  end
   local guard <close> = handle.guard()
-  local own, done, rings, opened
-  done, message, code = check_slot_count(map, options, list)
-  if done then
-    own, message, code = open_missing(map, output_attr(options, (descriptors[1] or {}).attr), guard)
-  end
-  if own then
-    table.move(own, 1, #own, #descriptors + 1, descriptors)
-    rings, message, code = guard:hold(require("perfbpf.records.rings").open(descriptors, options, list))
-  end
+  local rings
+  rings, message, code = map_rings(map, descriptors, options, list, guard)
   if not rings then
     return nil, message, code
   end
-  done, message, code = fill_slots(map, own --[[@as table]], guard)
-  if done then
-    opened, message, code = require("perfbpf.records.perf_reader").open {
-      name = "the " .. map:label(), rings = rings, options = options, notes = list, data = data,
-      owned = guard.held,
-    }
-  end
+  local opened
+  opened, message, code = perf_reader.open {
+    name = "the " .. map:label(), rings = rings, options = options, notes = list, data = data,
+    owned = guard.held,
+  }
   if opened then
     guard:release()
   end

@@ -3,7 +3,9 @@
 local check = require "perfbpf.util.check"
 local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
+local map_counters = require "perfbpf.bpf.map_counters"
 local notes = require "perfbpf.util.notes"
+local raw_event = require "perfbpf.perf.raw_event"
 local refusal = require "perfbpf.bpf.refusal"
 
 local map_slots = {}
@@ -17,7 +19,7 @@ local REMEDIES = {
 
 ---@param map perfbpf.Map
 ---@param cpu integer
----@param event perfbpf.core.Descriptor|table anything with fileno
+---@param event perfbpf.core.Fd|table anything with fileno
 ---@return true?, string?, integer?
 function map_slots.put(map, cpu, event)
   local stored, _, code = map.native:update(("I4"):pack(cpu), ("i4"):pack(event:fileno()))
@@ -30,26 +32,23 @@ end
 
 --- Stores a Set's events, and keeps the Set until the map closes.
 ---@param map perfbpf.Map
----@param set perfbpf.Set?
----@param by_cpu any the events by CPU, or the refusal's message
+---@param counters perfbpf.bpf.Counters?
+---@param message string?
 ---@param code integer?
 ---@return perfbpf.Set?, string?, integer?
-local function store(map, set, by_cpu, code)
-  if not set then
-    return nil, by_cpu, code
+local function store(map, counters, message, code)
+  if not counters then
+    return nil, message, code
   end
+  local set = counters.set
   local guard <close> = handle.guard()
   guard:hold(set)
-  local descriptors = {}
-  for _, descriptor in ipairs(set.descriptors) do
-    descriptors[descriptor.event] = descriptor
-  end
-  for cpu, event in pairs(by_cpu) do
-    local stored, message, put_code = map_slots.put(map, cpu, event)
+  for cpu, descriptor in pairs(counters.slots) do
+    local stored, reason, put_code = map_slots.put(map, cpu, descriptor.event)
     if not stored then
-      return nil, message, put_code
+      return nil, reason, put_code
     end
-    map.slots[cpu] = descriptors[event]
+    map.slots[cpu] = descriptor
   end
   notes.adopt_all(map.notes, set.notes)
   guard:release()
@@ -63,7 +62,7 @@ end
 ---@param options any
 ---@return perfbpf.Set?, string?, integer?
 function map_slots.open(map, event, target, options)
-  return store(map, require("perfbpf.bpf.map_counters").open(event, target, options))
+  return store(map, map_counters.open(event, target, options))
 end
 
 ---@param map perfbpf.Map
@@ -72,19 +71,15 @@ end
 ---@return true?, string?, integer?
 function map_slots.set(map, cpu, value)
   cpu = check.integer(cpu, "slot", 0, map.max_entries - 1)
-  local event, attr, event_cpu, pid = require("perfbpf.perf.raw_event").unwrap(value)
-  if not event or not attr then
-    local set, message, code = store(map,
-      require("perfbpf.bpf.map_counters").open_on_cpu(value, cpu))
+  local descriptor = raw_event.descriptor_of(value)
+  if not descriptor then
+    local set, message, code = store(map, map_counters.open_on_cpu(value, cpu))
     return set and true, message, code
   end
-  local stored, message, code = map_slots.put(map, cpu, event)
+  local stored, message, code = map_slots.put(map, cpu, descriptor.event)
   if stored then
-    local spec = require("perfbpf.event").from_attr(attr)
-    map.slots[cpu] = {
-      event = event, attr = attr, spec = spec, variant = spec.variants[1], cpu = event_cpu,
-      tid = pid, owner = value,
-    }
+    descriptor.owner = value
+    map.slots[cpu] = descriptor
   end
   return stored, message, code
 end

@@ -1,13 +1,20 @@
 -- BPF objects: programs, maps and globals that are loaded together.
 local KINDS = require "perfbpf.bpf.map_kinds"
+local Link = require "perfbpf.bpf.link"
 local Map = require "perfbpf.bpf.map"
 local Program = require "perfbpf.bpf.program"
+local btfs = require "perfbpf.types.btf"
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
+local elf_check = require "perfbpf.bpf.elf_check"
 local errno = require "perfbpf.util.errno"
+local file = require "perfbpf.system.file"
 local globals = require "perfbpf.bpf.globals"
 local handle = require "perfbpf.util.handle"
+local load_failure = require "perfbpf.bpf.load_failure"
 local notes = require "perfbpf.util.notes"
+local ring_size = require "perfbpf.records.ring_size"
+local section = require "perfbpf.bpf.section"
 local suggest = require "perfbpf.util.suggest"
 
 --- What `pb.load` takes: exactly one of `path`, `source` and `bytes`.
@@ -38,13 +45,12 @@ local check_open = handle.define(Object, "object")
 ---@param what string
 ---@return string[]
 local function check_flags(value, what)
-  local flags = {}
-  if type(value) == "string" then
-    check.text(value, what):gsub("%S+", function(word) flags[#flags + 1] = word end)
-    return flags
+  if type(value) ~= "string" then
+    return check.texts(value, what, "each flag")
   end
-  for index, word in ipairs(check.list(value, what)) do
-    flags[index] = check.text(word, what .. ": each flag")
+  local flags = {}
+  for word in check.text(value, what):gmatch("%S+") do
+    flags[#flags + 1] = word
   end
   return flags
 end
@@ -72,7 +78,7 @@ local function read_origin(options)
       return nil, ("cannot load %s: it is not a regular file"):format(options.path), errno.EINVAL
     end
     origin[is_source and "source" or "bytes"], message, code =
-      require("perfbpf.system.file").read(options.path)
+      file.read(options.path)
   end
   if origin.source then
     local clang = require "perfbpf.bpf.clang"
@@ -82,7 +88,7 @@ local function read_origin(options)
   if not origin.bytes then
     return nil, message, code, log
   end
-  local fault = require("perfbpf.bpf.elf_check").fault(origin.bytes)
+  local fault = elf_check.fault(origin.bytes)
   if fault then
     return nil, ("cannot load %s: %s"):format(origin.name, fault), errno.ENOEXEC
   end
@@ -128,7 +134,7 @@ local function configure(native, declared, options)
     local count = check.options(given, "pb.load: maps." .. name,
       { max_entries = check.range(1, map.is_ring and 1 << 31 or 0xffffffff) }).max_entries
     if count then
-      count = map.is_ring and require("perfbpf.bpf.map_origin").ring_size(count) or count
+      count = map.is_ring and ring_size.of_ring_buffer(count) or count
       assert(native:set_max_entries(map.position, count))
     end
   end
@@ -150,7 +156,7 @@ local function directory_of(noun)
   })
 end
 
---- Each map gets a descriptor of its own, and so outlives an object that the script drops.
+--- Each map gets an fd of its own, and so outlives an object that the script drops.
 ---@param self perfbpf.Object
 ---@param declared table[]
 ---@param btf perfbpf.types.Btf?
@@ -158,12 +164,12 @@ end
 local function adopt_maps(self, declared, btf)
   local by_position = {}
   for position, parts in ipairs(declared) do
-    local _, fd = self.native:map(position)
-    if fd >= 0 then
-      local descriptor, message, code = core.bpf_duplicate(fd)
-      if descriptor then
+    local _, shared_fd = self.native:map(position)
+    if shared_fd >= 0 then
+      local fd, message, code = core.bpf_duplicate(shared_fd)
+      if fd then
         by_position[position], message, code = Map.wrap {
-          descriptor = descriptor, name = parts.name, btf = btf, foreign = parts.is_pinned,
+          fd = fd, name = parts.name, btf = btf, foreign = parts.is_pinned,
           key_type = parts.key_type, value_type = parts.value_type,
         }
       end
@@ -171,7 +177,9 @@ local function adopt_maps(self, declared, btf)
         return nil, message, code
       end
       self.owned[#self.owned + 1] = by_position[position]
-      self.maps[parts.name] = not parts.is_section and by_position[position] or nil
+      if not parts.is_section then
+        self.maps[parts.name] = by_position[position]
+      end
     end
   end
   return by_position
@@ -181,18 +189,18 @@ end
 ---@return true?, string?, integer?
 local function adopt_programs(self)
   for position = 1, math.maxinteger do
-    local name, fd, takes_stacks, section = self.native:program(position)
+    local name, shared_fd, takes_stacks, section_name = self.native:program(position)
     if not name then
       break
-    elseif fd >= 0 then
-      local descriptor, message, code = core.bpf_duplicate(fd)
-      if not descriptor then
+    elseif shared_fd >= 0 then
+      local fd, message, code = core.bpf_duplicate(shared_fd)
+      if not fd then
         return nil, message, code
       end
       self.programs[name] = Program.new {
-        descriptor = descriptor, name = name, section = section, takes_stacks = takes_stacks,
-        type = assert(core.bpf_program_info(descriptor)).type, object = self, position = position,
-        attach_spec = section:find("^usdt") and require("perfbpf.bpf.section").attach_usdt or nil,
+        fd = fd, name = name, section = section_name, takes_stacks = takes_stacks,
+        type = assert(core.bpf_program_info(fd)).type, object = self, position = position,
+        attach_spec = section_name:find("^usdt") and section.attach_usdt or nil,
       }
       self.owned[#self.owned + 1] = self.programs[name]
     end
@@ -216,7 +224,7 @@ function Object.load(given)
   local native, _
   native, _, code, log = core.bpf_open_object(origin.bytes, short_name)
   if not native then
-    return require("perfbpf.bpf.load_failure").explain(origin, code, log)
+    return load_failure.explain(origin, code, log)
   end
   local guard <close> = handle.guard()
   local self = guard:hold(setmetatable({
@@ -224,20 +232,21 @@ function Object.load(given)
     notes = {}, programs = directory_of("program"), maps = directory_of("map"),
   }, Object))
   local btf_bytes = native:btf()
-  local btf = btf_bytes and require("perfbpf.types.btf").open(btf_bytes)
+  local btf = btf_bytes and btfs.open(btf_bytes)
   local declared = declared_maps(native, btf)
   local variables = configure(native, declared, options)
   local loaded
   loaded, _, code, log = native:load()
   if not loaded then
-    return require("perfbpf.bpf.load_failure").explain(origin, code, log)
+    return load_failure.explain(origin, code, log)
   end
   local maps
   maps, message, code = adopt_maps(self, declared, btf)
-  if maps then
-    loaded, message, code = adopt_programs(self)
+  if not maps then
+    return nil, message, code
   end
-  if not maps or not loaded then
+  loaded, message, code = adopt_programs(self)
+  if not loaded then
     return nil, message, code
   end
   self.globals = globals.view(variables, maps)
@@ -253,7 +262,7 @@ end
 function Object:attach(target)
   local placed, unplaced = {}, {}
   for _, name in ipairs(suggest.keys(check_open(self).programs)) do
-    if require("perfbpf.bpf.section").names_a_place(self.programs[name]) then
+    if section.names_a_place(self.programs[name]) then
       placed[#placed + 1] = self.programs[name]
     else
       unplaced[#unplaced + 1] = "'" .. name .. "'"
@@ -269,7 +278,7 @@ function Object:attach(target)
       return nil, message, code
     end
   end
-  return require("perfbpf.bpf.link").gather(placed, function(program)
+  return Link.gather(placed, function(program)
     return program:attach(target)
   end)
 end

@@ -2,10 +2,11 @@
 local attach = require "perfbpf.bpf.attach"
 local check = require "perfbpf.util.check"
 local compile = require "perfbpf.bpf.compile"
-local errno = require "perfbpf.util.errno"
 local event = require "perfbpf.event"
+local filters = require "perfbpf.bpf.filter"
 local handle = require "perfbpf.util.handle"
 local notes = require "perfbpf.util.notes"
+local providers = require "perfbpf.bpf.providers"
 local targets = require "perfbpf.system.target"
 
 local probe = {}
@@ -17,60 +18,50 @@ local probe = {}
 ---@class perfbpf.Link
 ---@field program? perfbpf.Program What `pb.probe` compiled its function to.
 
----@class perfbpf.event.Variant
----@field usdt_arguments? string where a USDT site keeps its arguments
+--- The options of `pb.probe`, and one that only the library gives.
+---@class perfbpf.bpf.ProbeOptions: perfbpf.ProbeOptions
+---@field unfiltered? boolean the function may run for other tasks too
 
----@type table<string, any>
-local RULES = { filter = "boolean" }
-for name, rule in pairs(attach.OPTIONS) do
-  RULES[name] = rule
-end
+local RULES = check.join_rules(attach.OPTIONS, { filter = "boolean" })
 
---- The kind of program that each kind of event runs; the others are sampled, and run "perf_event".
-local TRACED = {
-  tracepoint = true, uprobe = true, uretprobe = true, usdt = true, kprobe = true, kretprobe = true,
-}
+---@class perfbpf.bpf.Programs
+---@field list perfbpf.Program[]
+---@field by_variant table<perfbpf.event.Variant, perfbpf.Program>
 
+--- Loads one program for all of the event's sites, or several if the provider tells them apart.
 ---@param spec perfbpf.event.Spec
----@return string
-function probe.kind_of(spec)
-  return TRACED[spec.kind] and spec.kind or "perf_event"
-end
-
---- Loads one program for each variant, or for each way that USDT sites pass their arguments.
----@param spec perfbpf.event.Spec
+---@param provider perfbpf.bpf.Provider
 ---@param fn function
----@param settings table the compiler's options
+---@param tests { filter: function?, in_target: function? }
 ---@param guard perfbpf.Guard
----@return table<string, perfbpf.Program>?, string?, integer?, string?
-local function load_programs(spec, fn, settings, guard)
-  local programs, kind = {}, probe.kind_of(spec)
-  local payload, message, code = event.payload(spec)
-  if message then
-    return nil, message, code
-  end
+---@return perfbpf.bpf.Programs?, string?, integer?, string? log
+local function load_programs(spec, provider, fn, tests, guard)
+  local programs, by_key = { list = {}, by_variant = {} }, {}
   for _, variant in ipairs(spec.variants) do
-    local key = variant.usdt_arguments or ""
-    if not programs[key] then
-      settings.payload, settings.usdt_arguments = payload, variant.usdt_arguments
-      local program, refusal, load_code, log = guard:hold(compile.load(kind, fn, settings))
+    local key = provider.program_key and provider.program_key(variant) or ""
+    if not by_key[key] then
+      local program, message, code, log = guard:hold(compile.program(provider.kind, fn, {
+        spec = spec, variant = variant, filter = tests.filter, in_target = tests.in_target,
+      }))
       if not program then
-        return nil, refusal, load_code, log
+        return nil, message, code, log
       end
-      programs[key] = program
+      by_key[key] = program
+      table.insert(programs.list, program)
     end
+    programs.by_variant[variant] = by_key[key]
   end
   return programs
 end
 
 ---@param link perfbpf.Link
----@param programs table<string, perfbpf.Program>
+---@param programs perfbpf.Program[]
 ---@param filter perfbpf.bpf.Filter?
 ---@return fun(): perfbpf.LinkStats
 local function statistics_of(link, programs, filter)
   return function()
     local totals = { errors = 0, dropped = 0, untracked = filter and filter:untracked() or 0 }
-    for _, program in pairs(programs) do
+    for _, program in ipairs(programs) do
       for name, count in pairs(program.statistics()) do
         totals[name] = (totals[name] or 0) + count
       end
@@ -82,45 +73,43 @@ local function statistics_of(link, programs, filter)
   end
 end
 
---- `pb.probe`, for arguments that are already checked. With `options.unfiltered` the function may
---- run for other tasks too.
+--- `pb.probe`, for arguments that are already checked.
 ---@param spec perfbpf.event.Spec
 ---@param fn function
 ---@param target perfbpf.system.Target
----@param options table
+---@param options perfbpf.bpf.ProbeOptions
 ---@return perfbpf.Link?, string?, integer?, string? log
 function probe.attach(spec, fn, target, options)
-  if spec.kind == "tool" then
-    return nil, ("'%s' is not a kernel event, so nothing can run on it"):format(spec.name),
-      errno.EINVAL
+  local provider, message, code = providers.of(spec)
+  if not provider then
+    return nil, message, code
   end
   local guard <close> = handle.guard()
-  local for_all, filtered = options.filter == false, TRACED[spec.kind]
-  local filter, message, code
-  if (filtered or for_all) and not options.unfiltered then
-    filter, message, code = guard:hold(require("perfbpf.bpf.filter").open(target))
+  local runs_for_all, filter, tests = options.filter == false, nil, {}
+  if (provider.sees_every_task or runs_for_all) and not options.unfiltered then
+    filter, message, code = guard:hold(filters.open(target))
     if not filter then
       return nil, message, code
     end
+    tests[runs_for_all and "in_target" or "filter"] = filter.test
   end
-  local test = filter and filter.test
-  local settings = for_all and { in_target = test } or { filter = test }
-  local programs, link, log
-  programs, message, code, log = load_programs(spec, fn, settings, guard)
-  if programs then
-    link, message, code = attach.link(spec, for_all and targets.resolve(nil, "cpus") or target,
-      setmetatable({ filtered = filtered }, { __index = options }),
-      function(variant) return programs[variant.usdt_arguments or ""] end)
+  local programs, refusal, load_code, log = load_programs(spec, provider, fn, tests, guard)
+  if not programs then
+    return nil, refusal, load_code, log
   end
-  if not programs or not link then
-    return nil, message, code, log
+  local link
+  link, message, code = attach.link {
+    specs = { spec }, program_of = programs.by_variant, target = runs_for_all and targets.of() or target,
+    options = options, is_filtered = provider.sees_every_task,
+  }
+  if not link then
+    return nil, message, code
   end
   local held = guard:release()
   for index = #held, 1, -1 do
     link:own(held[index])
   end
-  link.statistics = statistics_of(link, programs, filter)
-  link.program = programs[spec.variants[1].usdt_arguments or ""]
+  link.statistics, link.program = statistics_of(link, programs.list, filter), programs.list[1]
   return link
 end
 
@@ -136,26 +125,17 @@ end
 ---@return string? log the verifier's
 function probe.probe(given, fn, target, options)
   check.type(fn, "probe: the second argument", "function")
-  options = check.options(options, "probe", RULES)
+  local checked = check.options(options, "probe", RULES)
   local resolved, message, code = targets.resolve(target, "cpus")
-  local spec
-  if resolved then
-    spec, message, code = event.parse_one(given, { pid = probe.running_pid(resolved) })
-  end
-  if not resolved or not spec then
+  if not resolved then
     return nil, message, code
   end
-  return probe.attach(spec, fn, resolved, options)
-end
-
---- The process whose mappings tell which file a library's short name means.
----@param target perfbpf.system.Target
----@return integer?
-function probe.running_pid(target)
-  if target.child and target.child:is_held() then
-    return nil
+  local spec
+  spec, message, code = event.parse_one(given, { target = resolved, parsers = providers.PARSERS })
+  if not spec then
+    return nil, message, code
   end
-  return target.pid or target.tid
+  return probe.attach(spec, fn, resolved, checked)
 end
 
 return probe

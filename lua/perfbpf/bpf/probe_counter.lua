@@ -1,9 +1,8 @@
 -- Counts a probe across threads and children. An inherited probe event would make the target's fork
 -- fail, so a filtered program counts instead.
-local Map = require "perfbpf.bpf.map"
 local handle = require "perfbpf.util.handle"
 
-local counter = {}
+local probe_counter = {}
 
 ---@class perfbpf.bpf.Counter: perfbpf.Handle
 ---@field package enabled perfbpf.Map one flag
@@ -12,7 +11,7 @@ local counter = {}
 ---@field package handles table[]
 local Counter = {}
 local check_open = handle.define(Counter, "probe counter")
--- A link outlives the script's interest in it, and a set's counter must not.
+-- A link stays attached when it is dropped, but this one must go when its set is collected.
 Counter.__gc = Counter.close
 
 ---@return integer hits
@@ -42,39 +41,41 @@ function Counter:describe()
   return ("counter of %s: %d"):format(self.link.name, self:read())
 end
 
---- It counts at once, or from a held child's exec, unless `options.enabled` is false.
+local MAPS = {
+  enabled = { type = "array", name = "pb_enabled", value = "u32", max_entries = 1 },
+  hits = { type = "percpu_array", name = "pb_hits", value = "u64", max_entries = 1 },
+}
+
 ---@param spec perfbpf.event.Spec
----@param target perfbpf.system.Target
----@param options? { enabled: boolean?, strict: boolean? }
----@return perfbpf.bpf.Counter?, string?, integer?
-function counter.open(spec, target, options)
-  options = options or {}
-  local guard <close> = handle.guard()
-  local hits, link
-  local enabled, message, code = guard:hold(Map.open {
-    type = "array", name = "pb_enabled", key = "u32", value = "u32", max_entries = 1,
-  })
-  if enabled then
-    hits, message, code = guard:hold(Map.open {
-      type = "percpu_array", name = "pb_hits", key = "u32", value = "u64", max_entries = 1,
-    })
-  end
-  if enabled and hits then
-    link, message, code = guard:hold(require("perfbpf.bpf.probe").attach(spec, function()
-      hits:add(0, enabled:get(0))
-    end, target, { strict = options.strict }))
-  end
-  if not link then
-    return nil, ("cannot count %s across threads and children, which takes BPF: %s")
-      :format(spec.name, message), code
-  end
-  local self = setmetatable({
-    enabled = enabled, hits = hits, link = link, notes = link.notes, handles = guard:release(),
-  }, Counter)
-  if options.enabled ~= false then
-    self:enable()
-  end
-  return self
+---@param message string?
+---@param code integer?
+---@return nil, string, integer?
+local function refuse(spec, message, code)
+  return nil, ("cannot count %s across threads and children, which takes BPF: %s"):format(spec.name,
+    message), code
 end
 
-return counter
+--- It starts disabled. For a held child, hits count only from its exec.
+---@param spec perfbpf.event.Spec
+---@param target perfbpf.system.Target
+---@param strict boolean?
+---@return perfbpf.bpf.Counter?, string?, integer?
+function probe_counter.open(spec, target, strict)
+  local guard <close> = handle.guard()
+  local maps, message, code = require("perfbpf.bpf.map").open_all(MAPS, guard)
+  if not maps then
+    return refuse(spec, message, code)
+  end
+  local enabled, hits = maps.enabled, maps.hits
+  local link, reason, attach_code = guard:hold(require("perfbpf.bpf.probe").attach(spec, function()
+    hits:add(0, enabled:get(0))
+  end, target, { strict = strict }))
+  if not link then
+    return refuse(spec, reason, attach_code)
+  end
+  return setmetatable({
+    enabled = enabled, hits = hits, link = link, notes = link.notes, handles = guard:release(),
+  }, Counter)
+end
+
+return probe_counter

@@ -1,10 +1,12 @@
 -- BPF programs, whether from an object or from Lua.
+local attach = require "perfbpf.bpf.attach"
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local handle = require "perfbpf.util.handle"
+local instructions = require "perfbpf.bpf.instructions"
 local owner = require "perfbpf.util.owner"
-local printable = require "perfbpf.util.pretty"
-local refusal = require "perfbpf.bpf.refusal"
+local pretty = require "perfbpf.util.pretty"
+local section = require "perfbpf.bpf.section"
 
 --- What the kernel says of a program.
 ---@class perfbpf.ProgramInfo
@@ -25,13 +27,13 @@ local refusal = require "perfbpf.bpf.refusal"
 ---@field type string Such as "perf_event", "tracepoint" or "kprobe" (which uprobes use too).
 ---@field section string? Its SEC() name, if it came from an object.
 ---@field notes string[]
----@field package descriptor perfbpf.core.Descriptor? nil while it waits for its event
+---@field package fd perfbpf.core.Fd? nil if its code depends on the event, and is compiled on attaching
 ---@field package owned table[]
 ---@field package object perfbpf.Object?
 ---@field package position integer? in its object
 ---@field package takes_stacks boolean?
 ---@field package passes_samples boolean? nil when unknown
----@field package attach_spec function? its own way to attach to one event
+---@field package attach_spec function? its own way to attach to one event, in place of the provider's
 ---@field package listing (fun(): string)?
 ---@field package statistics (fun(): table)?
 local Program = {}
@@ -50,27 +52,17 @@ end
 ---@return perfbpf.Program?, string?, integer?, string? log
 function Program.from_instructions(code)
   local name = code.name or "lua"
-  local descriptor, message, failure, log = require("perfbpf.bpf.instructions").load(code, name)
-  if not descriptor then
+  local fd, message, failure, log = instructions.load(code, name)
+  if not fd then
     return nil, message, failure, log
   end
-  return (Program.new { descriptor = descriptor, name = name, type = code.type, keep = code.keep })
-end
-
---- A program whose code depends on the event, and is compiled when it is attached.
----@package
----@param options { type: string, name: string?, attach: function }
----@return perfbpf.Program
-function Program.deferred(options)
-  return Program.new {
-    type = options.type, name = options.name or "lua", attach_spec = options.attach,
-  }
+  return (Program.new { fd = fd, name = name, type = code.type, keep = code.keep })
 end
 
 ---@param program any
----@return perfbpf.core.Descriptor
-local function descriptor_of(program)
-  return check_open(program).descriptor
+---@return perfbpf.core.Fd
+local function fd_of(program)
+  return check_open(program).fd
     or check.raise("program '%s' is compiled for each event, and has no code until it is attached",
       program.name)
 end
@@ -84,7 +76,7 @@ end
 ---@return string? message
 ---@return integer? errno
 function Program:attach_perf_event(event, target, options)
-  return require("perfbpf.bpf.attach").event(check_open(self), event, target, options)
+  return attach.to_events(check_open(self), event, target, options)
 end
 
 --- Attaches to an attr exactly as given.
@@ -103,7 +95,7 @@ end
 ---@return string? message
 ---@return integer? errno
 function Program:attach(target)
-  return require("perfbpf.bpf.section").attach(check_open(self), target)
+  return section.attach(check_open(self), target)
 end
 
 --- Attaches a raw_tracepoint program, which then runs for every task.
@@ -112,18 +104,8 @@ end
 ---@return string? message
 ---@return integer? errno
 function Program:attach_raw_tracepoint(name)
-  local descriptor = descriptor_of(self)
-  local attachment, _, code = core.bpf_attach_raw_tracepoint(descriptor, check.text(name, "name"))
-  if not attachment then
-    local errno = require "perfbpf.util.errno"
-    return refusal.of(("cannot attach program '%s' to raw tracepoint %s"):format(self.name, name),
-      code, {
-        [errno.ENOENT] = "this kernel has no such tracepoint; give its name without the group",
-        [errno.EINVAL] = "it takes a raw_tracepoint program that reads only the arguments it has",
-      })
-  end
-  local Link = require "perfbpf.bpf.link"
-  return Link.new { name = name, programs = { self }, owned = { attachment } }
+  fd_of(self)
+  return attach.to_raw_tracepoint(self, check.text(name, "name"))
 end
 
 --- Runs the program in the kernel on made-up input, where its type allows (BPF_PROG_TEST_RUN).
@@ -134,7 +116,7 @@ end
 function Program:run(options)
   local given = check.options(options, "program:run",
     { context = "string", data = "string", count = check.range(1, 1 << 30) })
-  return core.bpf_run_program(descriptor_of(self), given.context, given.data, given.count)
+  return core.bpf_run_program(fd_of(self), given.context, given.data, given.count)
 end
 
 --- What the kernel says of the program.
@@ -142,14 +124,14 @@ end
 ---@return string? message
 ---@return integer? errno
 function Program:info()
-  return printable(core.bpf_program_info(descriptor_of(self)))
+  return pretty(core.bpf_program_info(fd_of(self)))
 end
 
 --- The instructions of a program written in Lua, beside its source lines.
 ---@return string
 function Program:disassemble()
   if not check_open(self).listing then
-    descriptor_of(self)
+    fd_of(self)
     check.raise("program '%s' is not written in Lua: run `bpftool prog dump xlated id %d`",
       self.name, self:info().id)
   end
@@ -159,7 +141,7 @@ end
 --- The program's descriptor.
 ---@return integer
 function Program:fileno()
-  return descriptor_of(self):fileno()
+  return fd_of(self):fileno()
 end
 
 ---@package
@@ -171,13 +153,13 @@ end
 ---@package
 function Program:release()
   owner.close_all(self)
-  handle.close_all { self.descriptor }
+  handle.close_all { self.fd }
 end
 
 ---@package
 ---@return string
 function Program:describe()
-  local info = self.descriptor and self:info()
+  local info = self.fd and self:info()
   return ("%s program '%s'%s: %s"):format(self.type, self.name,
     self.section and (' in SEC("%s")'):format(self.section) or "",
     info and ("id %d, %d instructions"):format(info.id, info.instructions) or "compiled on attach")

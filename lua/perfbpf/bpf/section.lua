@@ -3,19 +3,11 @@
 local Link = require "perfbpf.bpf.link"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
+local providers = require "perfbpf.bpf.providers"
 local refusal = require "perfbpf.bpf.refusal"
+local rules = require "perfbpf.bpf.attach_rules"
 
 local section = {}
-
-local EVENTS = {
-  { "^tp/([^/]+)/(.+)", "%1:%2" },
-  { "^tracepoint/([^/]+)/(.+)", "%1:%2" },
-  { "^([ku]probe)/(.+)", "%1:%2" },
-  { "^([ku]retprobe)/(.+)", "%1:%2" },
-  { "^(uprobe)%.s/(.+)", "%1:%2" },
-  { "^(uretprobe)%.s/(.+)", "%1:%2" },
-  { "^usdt/(.+)", "usdt:%1" },
-}
 
 local REMEDIES = {
   [errno.EOPNOTSUPP] = "this kernel or libbpf cannot attach that section by name",
@@ -53,12 +45,11 @@ end
 ---@param options table
 ---@return perfbpf.Link?, string?, integer?, string? log
 function section.attach_usdt(program, spec, target, options)
-  local rules = require "perfbpf.bpf.attach_rules"
   if spec.kind ~= "usdt" then
     return rules.refuse(program, spec, "it is a usdt program, but the event is a " .. spec.kind)
   end
   local job = { target = target, options = options, notes = {} }
-  local pid, message, code = require("perfbpf.bpf.attach_traced").task_of(job, program, spec)
+  local pid, message, code = rules.process_to_bind(job, program, spec, providers.named("usdt"))
   if not pid then
     return nil, message, code
   end
@@ -84,11 +75,9 @@ function section.attach(program, target)
     return nil, ("program '%s' names no event in its section (%s): use program:attach_perf_event")
       :format(program.name, name), errno.EINVAL
   end
-  for _, rule in ipairs(EVENTS) do
-    local event, matched = name:gsub(rule[1], rule[2])
-    if matched > 0 then
-      return program:attach_perf_event(event, target)
-    end
+  local event = providers.event_of_section(name)
+  if event then
+    return program:attach_perf_event(event, target)
   end
   if target ~= nil then
     return nil, ("program '%s' on %s runs for every task: give no target, and filter with "

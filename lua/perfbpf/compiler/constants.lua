@@ -3,6 +3,7 @@
 local Graph = require "perfbpf.compiler.graph"
 local integers = require "perfbpf.compiler.integers"
 local memory = require "perfbpf.compiler.memory"
+local strings = require "perfbpf.compiler.strings"
 local values = require "perfbpf.compiler.values"
 
 local constants = {}
@@ -136,14 +137,14 @@ local function read_packed(lowering, packed, key)
   local graph = lowering.graph
   local position = integers.alu(graph, "sub", key, packed.first)
   lowering:also(graph:assume(position, "ult", packed.count), values.ABSENT)
-  local pool = { base = graph:pointer { op = "map_value", map = lowering.constants }, offset = packed.offset }
+  local contents = graph:pointer { op = "map_value", map = lowering.constants.map }
+  local pool = { base = contents, offset = packed.offset }
   local place = memory.element(graph, pool, position, packed.count, packed.stride)
   if packed.stride > packed.size then
     local present = memory.load(graph, memory.at(place, packed.size), 1)
     lowering:also(graph:assume(present, "~=", 0), values.ABSENT)
   end
   if packed.type == "string" then
-    local strings = require "perfbpf.compiler.strings"
     return strings.read(lowering, "probe_read_kernel_str", graph:address(place), packed.size)
   end
   local item = integers.bounded(graph, memory.load(graph, place, packed.size), packed.min, packed.max)
@@ -172,7 +173,7 @@ function constants.index(lowering, list, key)
     graph.block = constants.switch(graph, key, keys, visit)
   elseif kind == "string" then
     for _, name in ipairs(keys_of(list, "string")) do
-      local otherwise = require("perfbpf.compiler.strings").assume_equal(lowering, key, name)
+      local otherwise = strings.assume_equal(lowering, key, name)
       visit(name)
       graph.block = otherwise
     end

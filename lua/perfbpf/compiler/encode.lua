@@ -3,6 +3,9 @@
 local Graph = require "perfbpf.compiler.graph"
 local integers = require "perfbpf.compiler.integers"
 local memory = require "perfbpf.compiler.memory"
+local strings = require "perfbpf.compiler.strings"
+local suggest = require "perfbpf.util.suggest"
+local types = require "perfbpf.types"
 local values = require "perfbpf.compiler.values"
 
 local encode = {}
@@ -68,7 +71,7 @@ function encode.field(lowering, described, name, what)
       table.concat(names, ", "))
   elseif not found then
     lowering:refuse("%s has no field '%s'%s", what or "the struct", name,
-      require("perfbpf.util.suggest").hint(name, names))
+      suggest.hint(name, names))
   end
   return found --[[@as perfbpf.Field]], found_at
 end
@@ -171,7 +174,6 @@ local function scalar(lowering, piece, what)
   if described.kind == "bool" then
     return values.bit(lowering:expect(value, what, "bool", "a boolean"))
   elseif described.values and type(value) == "string" then
-    local suggest = require "perfbpf.util.suggest"
     return described.values[value] or lowering:refuse("%s has no value '%s'%s", what, value,
       suggest.hint(value, suggest.keys(described.values)))
   end
@@ -201,7 +203,7 @@ function add_pieces(lowering, plan, piece, what)
     fitted(lowering, piece, value, what)
   elseif kind ~= "memory" or not same_layout(value.type, described) then
     lowering:refuse("%s must be a table for %s, but is %s%s", what,
-      require("perfbpf.types").describe(described), values.describe(value),
+      types.describe(described), values.describe(value),
       kind == "memory" and " of another type" or "")
   end
   plan[#plan + 1] = piece
@@ -228,7 +230,6 @@ end
 local function write_piece(lowering, place, piece, ragged)
   local graph, kind, size = lowering.graph, kind_of(piece.value), piece.type.size
   if kind == "string" then
-    local strings = require "perfbpf.compiler.strings"
     strings.store(lowering, place, size, piece.value, ragged and piece.type.kind == "string")
   elseif kind == "memory" then
     memory.copy(graph, place, piece.value, size)

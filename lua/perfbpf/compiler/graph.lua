@@ -31,7 +31,7 @@
 ---@field size integer bytes accessed, or between elements
 ---@field count integer of elements
 ---@field helper string
----@field map { map: table? } filled in late for the compiler's own maps
+---@field map perfbpf.compiler.Map
 ---@field condition string
 ---@field yes perfbpf.compiler.Block
 ---@field no perfbpf.compiler.Block

@@ -1,54 +1,72 @@
--- Compiles Lua functions to BPF. This part is pure: it reaches the kernel only through `new_map`.
---   front/     reads bytecode, and runs it over what is known of each value to build a graph
---   builtins/  k, ctx, maps and Lua's library
---   back/      simplifies the graph, allocates registers, and emits instructions
+-- Compiles a Lua function to BPF instructions, descriptions of the maps that they use, and the
+-- relocations that join the two. It makes no BPF call, and so needs no privileges.
+-- docs/compiler.md describes the stages.
+local BUILTINS = require "perfbpf.compiler.builtins"
 local Lowering = require "perfbpf.compiler.front.lowering"
 local assemble = require "perfbpf.compiler.back.assemble"
-local check = require "perfbpf.util.check"
 local conditions = require "perfbpf.compiler.front.conditions"
-local errno = require "perfbpf.util.errno"
 local interpret = require "perfbpf.compiler.front.interpret"
+local isa = require "perfbpf.compiler.back.isa"
+local listing = require "perfbpf.compiler.back.listing"
+local strings = require "perfbpf.compiler.strings"
 
-local kernel = {}
-
---- The kernel's program type for each kind.
-kernel.KINDS = {
-  perf_event = "perf_event", tracepoint = "tracepoint", raw_tracepoint = "raw_tracepoint",
-  uprobe = "kprobe", uretprobe = "kprobe", kprobe = "kprobe", kretprobe = "kprobe", usdt = "kprobe",
-}
+local compiler = {}
 
 ---@class perfbpf.compiler.Options
+---@field kind string what messages call the program, such as "uprobe"
+---@field context perfbpf.compiler.Context
 ---@field arch string "x86_64" or "aarch64"
----@field new_map fun(options: table): table?, string?, integer?
----@field payload? perfbpf.Type a tracepoint's record
----@field usdt_arguments? string as the probe's note has them
+---@field describe_map fun(value: any): perfbpf.compiler.Map? nil for a value of the script's that is no map
 ---@field filter? function runs first, with ctx; the run ends unless its result is true
 ---@field in_target? function what k.in_target() stands for; without it, true
 ---@field pid_namespace? { dev: integer, ino: integer } where k.pid and k.tid count
----@field counters? table the `counters` of an earlier compilation, to share
+
+--- A map, as far as the compiler knows it. It is one of the script's (`origin`), the counter of a ring
+--- buffer's drops (`drops_of`), or else the program's own, which the loader is to make from `value`.
+---@class perfbpf.compiler.Map
+---@field type string
+---@field name string
+---@field max_entries integer
+---@field origin? any the script's value, which the compiler only hands back
+---@field is_closed? boolean
+---@field key_type? perfbpf.Type
+---@field value_type? perfbpf.Type
+---@field data_type? perfbpf.Type
+---@field drops_of? perfbpf.compiler.Map
+---@field value? string the name of a type
+---@field contents? string the bytes of its first entry
+
+--- An instruction whose immediate is to be a map's file descriptor.
+---@alias perfbpf.compiler.Relocation { instruction: integer, map: perfbpf.compiler.Map }
+
+--- The source line that starts at an instruction. Instructions count from 0.
+---@alias perfbpf.compiler.Line { instruction: integer, file: string, line: integer, text: string }
 
 ---@class perfbpf.compiler.Compiled
----@field type string
 ---@field instructions string
----@field lines { instruction: integer, file: string, line: integer, text: string }[]
----@field keep table[] every map that the instructions name
----@field created table[] those of them that the compiler made, which the caller is to close
----@field counters? table the map behind `statistics`, unless nothing can fail
+---@field maps perfbpf.compiler.Map[] each one that a relocation names
+---@field relocations perfbpf.compiler.Relocation[] in the order of their instructions
+---@field lines perfbpf.compiler.Line[]
+---@field counters perfbpf.compiler.Map holds { errors, dropped }; it is in `maps` only if a run can fail
 ---@field takes_stacks boolean
 ---@field passes_samples boolean
 ---@field listing fun(): string
----@field statistics fun(): { errors: integer, dropped: integer }
 
-local CONTEXT = { kind = "context" }
+---@class perfbpf.compiler.Refusal
+---@field message string with the file, the line and the remedy
+---@field needs_event? boolean the function reads what only a context made for an event describes
+
+local CTX = { kind = "context" }
+local PASS_SAMPLE = 1
 
 --- Inlines a function of ctx. Goes on where its result is true, and gives the blocks where not.
 ---@param lowering perfbpf.compiler.Lowering
 ---@param fn function
----@param is_tested boolean otherwise any result counts as false
+---@param is_tested boolean? otherwise any result counts as false
 ---@return perfbpf.compiler.Block[] rejected
-local function run(lowering, fn, is_tested)
+local function inline_test(lowering, fn, is_tested)
   local graph, passed, rejected = lowering.graph, {}, {}
-  for index, outcome in ipairs(lowering:inline(lowering:import(fn), { CONTEXT }, {})) do
+  for index, outcome in ipairs(lowering:inline(lowering:import(fn), { CTX }, {})) do
     graph.block = outcome.path.block
     rejected[index] = conditions.assume(graph, is_tested and outcome[1] or false)
     passed[index] = graph.block
@@ -57,20 +75,39 @@ local function run(lowering, fn, is_tested)
   return rejected
 end
 
----@param graph perfbpf.compiler.Graph
+--- Ends the runs that reach these blocks, with the context's default result.
+---@param lowering perfbpf.compiler.Lowering
 ---@param blocks perfbpf.compiler.Block[]
----@param result integer
-local function exit_from(graph, blocks, result)
+local function exit_from(lowering, blocks)
+  local graph = lowering.graph
   local current = graph.block
   graph:join(blocks)
-  graph:exit(result)
+  graph:exit(lowering.context.default_result)
   graph.block = current
+end
+
+--- Goes on in the body's first block. An empty block, the gate, comes before it: the back end claims
+--- scratch space there, so that runs which the filter turns away do not pay for it.
+---@param lowering perfbpf.compiler.Lowering
+---@return perfbpf.compiler.Block gate
+local function enter_body(lowering)
+  local graph = lowering.graph
+  local is_unreachable = graph.block.dead
+  local gate = graph:new_block(graph.block)
+  gate.gate = true
+  graph.in_body, lowering.failure = true, nil
+  local body = graph:new_block(gate)
+  body.dead = is_unreachable
+  graph:jump(gate)
+  graph.block = gate
+  graph:jump(body)
+  graph.block = body
+  return gate
 end
 
 ---@param code perfbpf.compiler.Machine[]
 ---@return boolean
 local function takes_stacks(code)
-  local isa = require "perfbpf.compiler.back.isa"
   for _, machine in ipairs(code) do
     if machine.opcode == isa.CALL and machine.immediate == isa.HELPERS.get_stackid then
       return true
@@ -83,65 +120,46 @@ end
 ---@param fn function
 ---@return perfbpf.compiler.Compiled
 local function build(lowering, fn)
-  local graph, is_sampled = lowering.graph, lowering.kind == "perf_event"
-  -- A probe that returned 0 would hide its event from every other tool.
-  lowering.default_result = (is_sampled or lowering.kind == "raw_tracepoint") and 0 or 1
+  local graph = lowering.graph
   if lowering.options.filter then
-    exit_from(graph, run(lowering, lowering.options.filter, true), lowering.default_result)
+    exit_from(lowering, inline_test(lowering, lowering.options.filter, true))
   end
-  local before = graph.block
-  local gate = graph:new_block(before)
-  graph.in_body, lowering.failure = true, nil
-  local body = graph:new_block(gate)
-  graph:jump(gate)
-  graph.block, gate.gate, body.dead = gate, true, before.dead
-  graph:jump(body)
-  graph.block = body
-  exit_from(graph, body.dead and {} or run(lowering, fn, is_sampled), lowering.default_result)
+  local gate = enter_body(lowering)
+  if not graph.block.dead then
+    exit_from(lowering, inline_test(lowering, fn, lowering.context.can_pass_samples))
+  end
   local passes_samples = not graph.block.dead
-  graph:exit(1)
-  if lowering.strings[1] then
-    require("perfbpf.compiler.strings").finish(lowering)
-  end
+  graph:exit(PASS_SAMPLE)
+  strings.finish(lowering)
   local program = assemble.program(lowering, gate)
-  local counters = lowering.counters.map
   return {
-    type = kernel.KINDS[lowering.kind], instructions = program.instructions, lines = program.lines,
-    keep = program.keep, created = lowering.created, counters = counters,
+    instructions = program.instructions, maps = program.maps, relocations = program.relocations,
+    lines = program.lines, counters = lowering.counters,
     takes_stacks = takes_stacks(program.code), passes_samples = passes_samples,
-    listing = function()
-      return require("perfbpf.compiler.back.listing").render(program.code, program.lines)
-    end,
-    statistics = function()
-      local counts = counters and counters:get(0) or { 0, 0 }
-      return { errors = counts[1], dropped = counts[2] }
-    end,
+    listing = function() return listing.render(program.code, program.lines) end,
   }
 end
 
---- Compiles a function. The fourth result is "payload" if knowing the event would end the refusal.
----@param kind string a key of `KINDS`
 ---@param fn function
 ---@param options perfbpf.compiler.Options
----@return perfbpf.compiler.Compiled?, string?, integer?, string?
-function kernel.compile(kind, fn, options)
-  check.choice(kind, "program kind", kernel.KINDS)
-  local info = debug.getinfo(check.type(fn, "the kernel's function", "function"), "S")
+---@return perfbpf.compiler.Compiled? compiled
+---@return perfbpf.compiler.Refusal? refusal
+function compiler.compile(fn, options)
+  local info = debug.getinfo(fn, "S")
   if info.what == "C" then
-    return nil, "a C function cannot run in the kernel; write it in Lua", errno.EINVAL
+    return nil, { message = "a C function cannot run in the kernel; write it in Lua" }
   end
-  local lowering = Lowering.new(kind, options, { source = info.source, line = info.linedefined })
-  lowering.inline = interpret.inline
+  local lowering = Lowering.new(options, { source = info.source, line = info.linedefined })
+  -- These two require the front end, so it cannot require them.
+  lowering.inline, lowering.builtins = interpret.inline, BUILTINS
   local succeeded, result = pcall(build, lowering, fn)
   if succeeded then
     return result
-  end
-  require("perfbpf.util.handle").close_all(lowering.created)
-  if type(result) ~= "table" then
+  elseif type(result) ~= "table" then
     error(result, 0)
   end
-  local failure = result --[[@as { refusal: string, code: integer? }]]
-  return nil, failure.refusal, failure.code or errno.EINVAL, lowering.needs_payload and "payload" or nil
+  local raised = result --[[@as { refusal: string }]]
+  return nil, { message = raised.refusal, needs_event = lowering.needs_event }
 end
 
-return kernel
+return compiler

@@ -1,10 +1,11 @@
 -- Lua's integer operators in terms of BPF's unsigned ones. Most are free of branches, because the
 -- verifier walks every path. Constants are folded, and known ranges pick shorter sequences.
 local Graph = require "perfbpf.compiler.graph"
+local numbers = require "perfbpf.util.numbers"
 
 local integers = {}
 
-local range = Graph.range
+local log2, range = numbers.log2, Graph.range
 local MIN, MAX = math.mininteger, math.maxinteger
 
 ---@param x integer
@@ -23,17 +24,6 @@ local function divide_unsigned(x, y)
   end
   local quotient = (x >> 1) // y << 1
   return math.ult(x - quotient * y, y) and quotient or quotient + 1
-end
-
---- The position of the highest set bit; 0 below 2.
----@param n integer
----@return integer
-local function log2(n)
-  local bit = 0
-  while n > 1 do
-    n, bit = n >> 1, bit + 1
-  end
-  return bit
 end
 
 ---@param limit integer

@@ -1,4 +1,7 @@
 -- The builtins of kernel-side Lua. The compiler recognises these functions; it never calls them.
+local check = require "perfbpf.util.check"
+local numbers = require "perfbpf.util.numbers"
+local suggest = require "perfbpf.util.suggest"
 
 --- What a function that runs in the kernel may ask of it: `local k = pb.kernel`.
 ---@class perfbpf.Kernel
@@ -33,24 +36,15 @@
 ---@field add fun(record: table, key: string|integer, n: integer) Adds to a field, atomically.
 local k = {}
 
--- Each builtin, under the module that lowers it.
-local MODULES = {
-  task = "pid tid global_pid global_tid ids_in uid gid cpu comm time random task cgroup in_target",
-  context = "arg retval ip sp register",
-  sampling = "stack user_stack counter counter_times in_cgroup",
-  reading = "string user_string read user_read",
-  maps = "add",
-  standard = "log2 signed",
-}
+local ONLY_IN_KERNEL = [[
+  pid tid global_pid global_tid ids_in uid gid cpu comm time random task cgroup in_cgroup in_target
+  arg retval ip sp register stack user_stack counter counter_times string user_string read user_read add
+]]
 
-local modules = {}
-for module, names in pairs(MODULES) do
-  for name in names:gmatch("%S+") do
-    modules[name] = module
-    k[name] = function()
-      require("perfbpf.util.check").raise("k.%s runs only in the kernel: call it from a function "
-        .. "that you give to pb.probe or pb.program", name)
-    end
+for name in ONLY_IN_KERNEL:gmatch("%S+") do
+  k[name] = function()
+    check.raise("k.%s runs only in the kernel: call it from a function that you give to pb.probe or "
+      .. "pb.program", name)
   end
 end
 
@@ -58,12 +52,7 @@ end
 ---@param n integer
 ---@return integer
 function k.log2(n)
-  local bit = 0
-  n = require("perfbpf.util.check").integer(n, "k.log2: n")
-  while n > 1 do
-    n, bit = n >> 1, bit + 1
-  end
-  return bit
+  return numbers.log2(check.integer(n, "k.log2: n"))
 end
 
 --- The low bits of a value as a signed number, as for a C `int` in a 64-bit register. It runs
@@ -72,14 +61,12 @@ end
 ---@param bits? integer 32 by default.
 ---@return integer
 function k.signed(n, bits)
-  local check = require "perfbpf.util.check"
   local sign = 1 << check.integer(bits or 32, "k.signed: bits", 1, 64) - 1
   return (check.integer(n, "k.signed: n") & sign * 2 - 1 ~ sign) - sign
 end
 
 return setmetatable(k, {
-  modules = modules,
   __tostring = function()
-    return "kernel-side builtins: " .. table.concat(require("perfbpf.util.suggest").keys(k), ", ")
+    return "kernel-side builtins: " .. table.concat(suggest.keys(k), ", ")
   end,
 })

@@ -8,7 +8,7 @@
 --   table    built by the function; its fields are in the path's heap, in the order of `keys`
 --   memory   a struct or array of some `type` at `base` + `offset`
 --   host     the table, function or userdata in `value`, as it is while compiling
---   map      the map in `map`
+--   map      one of the script's maps in `value`, and its description in `map`
 --   closure, builtin, context, cell (a captured local), loop (a for loop's progress)
 local values = {}
 

@@ -1,10 +1,13 @@
--- Typed data in memory: reading it as Lua values, and changing its fields and elements in place.
+-- Views of typed data in memory: reading it as Lua values, and changing its fields and
+-- elements in place.
+local constants = require "perfbpf.compiler.constants"
 local encode = require "perfbpf.compiler.encode"
 local integers = require "perfbpf.compiler.integers"
 local memory = require "perfbpf.compiler.memory"
+local strings = require "perfbpf.compiler.strings"
 local values = require "perfbpf.compiler.values"
 
-local records = {}
+local views = {}
 
 --- Data of a known type at a place.
 ---@class perfbpf.compiler.View
@@ -23,98 +26,111 @@ local READ_STRING = "probe_read_kernel_str"
 local FURTHEST_OFFSET = 0x3fff -- an instruction's offset has 16 bits, and a sign
 
 ---@param graph perfbpf.compiler.Graph
----@param record perfbpf.compiler.View
+---@param view perfbpf.compiler.View
 ---@param place perfbpf.compiler.Place
 ---@param part_type perfbpf.Type
 ---@return perfbpf.compiler.View
-local function part(graph, record, place, part_type)
+local function part(graph, view, place, part_type)
   if place.offset > FURTHEST_OFFSET then
     place = { base = graph:address(place), offset = 0 }
   end
   return {
     kind = "memory", type = part_type, base = place.base, offset = place.offset,
-    in_map = record.in_map, in_context = record.in_context,
+    in_map = view.in_map, in_context = view.in_context,
   }
 end
 
 ---@param lowering perfbpf.compiler.Lowering
----@param record perfbpf.compiler.View
+---@param view perfbpf.compiler.View
 ---@return perfbpf.compiler.Operand
-local function load_integer(lowering, record)
-  local graph, signed = lowering.graph, record.type.signed
-  local size = encode.width(lowering, record.type, record)
-  if not record.bit_size then
-    return memory.load(graph, record, size, signed)
+local function load_integer(lowering, view)
+  local graph, signed = lowering.graph, view.type.signed
+  local size = encode.width(lowering, view.type, view)
+  if not view.bit_size then
+    return memory.load(graph, view, size, signed)
   end
-  local shifted = alu(graph, "shr", memory.load(graph, record, size), record.bit_offset)
-  return integers.extend(graph, shifted, record.bit_size, signed)
+  local shifted = alu(graph, "shr", memory.load(graph, view, size), view.bit_offset)
+  return integers.extend(graph, shifted, view.bit_size, signed)
 end
 
----@type table<string, fun(lowering: perfbpf.compiler.Lowering, record: perfbpf.compiler.View): any>
+---@type table<string, fun(lowering: perfbpf.compiler.Lowering, view: perfbpf.compiler.View): any>
 local READERS = { int = load_integer, float = load_integer }
 
-function READERS.bool(lowering, record)
+function READERS.bool(lowering, view)
   local graph = lowering.graph
-  return values.boolean(alu(graph, "shr", alu(graph, "sub", 0, load_integer(lowering, record)), 63))
+  return values.boolean(alu(graph, "shr", alu(graph, "sub", 0, load_integer(lowering, view)), 63))
 end
 
-function READERS.string(lowering, record)
-  local limit = not record.type.flexible and record.type.size + 1 or nil
-  local strings = require "perfbpf.compiler.strings"
-  local value = strings.read(lowering, READ_STRING, lowering.graph:address(record), limit)
-  value.unstable = not record.in_context
+function READERS.string(lowering, view)
+  local limit = not view.type.flexible and view.type.size + 1 or nil
+  local value = strings.read(lowering, READ_STRING, lowering.graph:address(view), limit)
+  value.unstable = not view.in_context
   return value
 end
 
 --- A tracepoint's word that says where in the record the data is.
-function READERS.dynamic(lowering, record)
+function READERS.dynamic(lowering, view)
   local graph = lowering.graph
-  if record.type.element.kind ~= "string" then
+  if view.type.element.kind ~= "string" then
     lowering:refuse("of a tracepoint's fields of variable length, only strings can be read")
   end
-  local start = { base = record.base, offset = record.type.relative and record.offset + 4 or 0 }
-  local text = memory.element(graph, start, memory.load(graph, record, 2), 1 << 16, 1)
-  return require("perfbpf.compiler.strings").read(lowering, READ_STRING, graph:address(text))
+  local start = { base = view.base, offset = view.type.relative and view.offset + 4 or 0 }
+  local text = memory.element(graph, start, memory.load(graph, view, 2), 1 << 16, 1)
+  return strings.read(lowering, READ_STRING, graph:address(text))
 end
 
---- The Lua value of a record: the record itself for a struct or an array.
+--- The Lua value of a view: the view itself for a struct or an array.
 ---@param lowering perfbpf.compiler.Lowering
----@param record perfbpf.compiler.View
+---@param view perfbpf.compiler.View
 ---@return perfbpf.compiler.Value
-function records.read(lowering, record)
-  local reader = READERS[record.type.kind]
+function views.read(lowering, view)
+  local reader = READERS[view.type.kind]
   if reader then
-    return reader(lowering, record)
-  elseif record.type.flexible then
+    return reader(lowering, view)
+  elseif view.type.flexible then
     lowering:refuse("an array of unknown length cannot be read")
   end
-  return record
+  return view
+end
+
+--- Copies a value of a type from an address. It is absent if that fails.
+---@param lowering perfbpf.compiler.Lowering
+---@param helper "probe_read_kernel"|"probe_read_user"
+---@param described table a type, of which an integer's needs only `kind`, `size` and `signed`
+---@param address perfbpf.compiler.Operand
+---@return perfbpf.compiler.Value
+function views.fetch(lowering, helper, described, address)
+  local graph = lowering.graph
+  local place = graph:buffer(described.size)
+  local status = graph:call(helper, graph:address(place), described.size, address)
+  lowering:also(graph:assume(status, "==", 0), values.ABSENT)
+  return views.read(lowering, { kind = "memory", type = described, base = place.base, offset = 0 })
 end
 
 --- Finds a field or an element. The block that it gives is where the index is out of range.
 ---@param lowering perfbpf.compiler.Lowering
----@param record perfbpf.compiler.View
+---@param view perfbpf.compiler.View
 ---@param key perfbpf.compiler.Value
 ---@return perfbpf.compiler.View
 ---@return perfbpf.compiler.Block? outside
-function records.locate(lowering, record, key)
-  local graph, described = lowering.graph, record.type
+function views.locate(lowering, view, key)
+  local graph, described = lowering.graph, view.type
   if described.fields then
-    local field, offset = encode.field(lowering, described, key, record.in_context and "ctx")
-    local member = part(graph, record, memory.at(record, offset), field.type)
+    local field, offset = encode.field(lowering, described, key, view.in_context and "ctx")
+    local member = part(graph, view, memory.at(view, offset), field.type)
     member.bit_offset, member.bit_size = field.bit_offset, field.bit_size
     return member
   end
   local element, count = described.element or BYTE, described.count or described.size
   local position = alu(graph, "add", lowering:integer(key, "an array's index"), -1)
   local outside = graph:assume(position, "ult", count)
-  if record.in_context and type(position) ~= "number" then
+  if view.in_context and type(position) ~= "number" then
     -- The verifier allows ctx only at constant offsets.
     local copy = graph:buffer(described.size)
-    memory.copy(graph, copy, record, described.size)
-    record = { kind = "memory", type = described, base = copy.base, offset = 0, in_context = true }
+    memory.copy(graph, copy, view, described.size)
+    view = { kind = "memory", type = described, base = copy.base, offset = 0, in_context = true }
   end
-  return part(graph, record, memory.element(graph, record, position, count, element.size), element),
+  return part(graph, view, memory.element(graph, view, position, count, element.size), element),
     outside
 end
 
@@ -122,34 +138,34 @@ end
 local LONGEST_SEARCHED = 8
 
 ---@param lowering perfbpf.compiler.Lowering
----@param record perfbpf.compiler.View
+---@param view perfbpf.compiler.View
 ---@param key perfbpf.compiler.Value
 ---@return perfbpf.compiler.Value
-function records.index(lowering, record, key)
-  local graph, count = lowering.graph, record.type.count
-  if record.in_context and type(key) == "table" and count and count <= LONGEST_SEARCHED then
+function views.index(lowering, view, key)
+  local graph, count = lowering.graph, view.type.count
+  if view.in_context and type(key) == "table" and count and count <= LONGEST_SEARCHED then
     local keys = table.move({ 1, 2, 3, 4, 5, 6, 7, 8 }, 1, count, 1, {})
     key = lowering:integer(key, "an array's index")
-    graph.block = require("perfbpf.compiler.constants").switch(graph, key, keys, function(found)
-      local item = records.index(lowering, record, found)
+    graph.block = constants.switch(graph, key, keys, function(found)
+      local item = views.index(lowering, view, found)
       lowering:also(graph.block, item)
     end)
     return values.ABSENT
   end
-  local found, outside = records.locate(lowering, record, key)
+  local found, outside = views.locate(lowering, view, key)
   if outside and not outside.dead then
     lowering:also(outside, values.ABSENT)
   end
-  return records.read(lowering, found)
+  return views.read(lowering, found)
 end
 
 --- As `locate`, but an index out of range ends the run.
 ---@param lowering perfbpf.compiler.Lowering
----@param record perfbpf.compiler.View
+---@param view perfbpf.compiler.View
 ---@param key perfbpf.compiler.Value
 ---@return perfbpf.compiler.View
-function records.target(lowering, record, key)
-  local found, outside = records.locate(lowering, record, key)
+function views.target(lowering, view, key)
+  local found, outside = views.locate(lowering, view, key)
   if outside then
     lowering:fail_at(outside)
   end
@@ -157,12 +173,12 @@ function records.target(lowering, record, key)
 end
 
 ---@param lowering perfbpf.compiler.Lowering
----@param record perfbpf.compiler.View
+---@param view perfbpf.compiler.View
 ---@param key perfbpf.compiler.Value
 ---@param value perfbpf.compiler.Value
-function records.assign(lowering, record, key, value)
+function views.assign(lowering, view, key, value)
   local what = type(key) == "string" and ("the field '%s'"):format(key) or "the element"
-  local target = records.target(lowering, record, key)
+  local target = views.target(lowering, view, key)
   encode.overwrite(lowering, target, encode.plan(lowering, target.type, value, what, target.bit_size))
 end
 
@@ -171,7 +187,7 @@ end
 ---@param place perfbpf.compiler.Place|perfbpf.compiler.View
 ---@param described perfbpf.Type
 ---@param amount perfbpf.compiler.Operand
-function records.add(lowering, place, described, amount)
+function views.add(lowering, place, described, amount)
   local size = described.size
   if described.kind ~= "int" or size ~= 4 and size ~= 8 or place.bit_size or place.offset % size > 0 then
     lowering:refuse("the kernel adds atomically only to aligned integers of 32 or 64 bits; "
@@ -180,4 +196,4 @@ function records.add(lowering, place, described, amount)
   lowering.graph:emit { op = "atomic_add", size = size, offset = place.offset, place.base, amount }
 end
 
-return records
+return views

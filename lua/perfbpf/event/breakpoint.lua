@@ -1,11 +1,12 @@
 -- Hardware breakpoints: "mem:ADDRESS[/LENGTH][:ACCESS]".
+local abi = require "perfbpf.event.abi"
 local check = require "perfbpf.util.check"
 local grammar = require "perfbpf.event.grammar"
+local numbers = require "perfbpf.util.numbers"
 local specs = require "perfbpf.event.spec"
 
 local breakpoint = {}
 
-local ACCESS = { r = 1, w = 2, rw = 3, wr = 3, x = 4 }
 local DEFAULT_LENGTH, LONGEST = 4, 8
 
 -- x86-64 insists that an execute breakpoint covers a long, and arm64 accepts that.
@@ -17,8 +18,8 @@ local EXECUTE_LENGTH = 8
 function breakpoint.parse(text)
   local place, rest = text:match("^([^:]*)(.*)$")
   local address_text, slash, length_text = place:match("^([^/]*)(/?)(.*)$")
-  local address = specs.number(grammar.trim(address_text))
-  local length = specs.number(grammar.trim(length_text))
+  local address = numbers.unsigned(grammar.trim(address_text))
+  local length = numbers.unsigned(grammar.trim(length_text))
   if not address then
     return nil, "a breakpoint needs an address, as in 'mem:0x601040/8:w', got "
       .. check.describe(address_text)
@@ -27,11 +28,14 @@ function breakpoint.parse(text)
   end
   rest = rest:gsub("%s", "")
   local letters, after = rest:lower():match("^:([rwx]+)()")
-  if letters and not ACCESS[letters] then
+  local access = abi.ACCESS[letters]
+  if not letters or letters == "wr" then
+    access = abi.ACCESS.rw
+  elseif not access then
     return nil, "a breakpoint's access is r, w, rw or x, got " .. check.describe(letters)
   end
-  local attr = specs.attr(specs.TYPE.breakpoint, 0)
-  attr.bp_type, attr.bp_addr = ACCESS[letters or "rw"], address
+  local attr = specs.attr(abi.TYPE.breakpoint, 0)
+  attr.bp_type, attr.bp_addr = access, address
   attr.bp_len = length or letters == "x" and EXECUTE_LENGTH or DEFAULT_LENGTH
   local spec = specs.new("breakpoint", { { attr = attr } })
   spec.given = { bp_addr = true, bp_len = length and true, bp_type = letters and true }

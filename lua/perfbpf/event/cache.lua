@@ -1,8 +1,11 @@
 -- Generic cache events: a cache, then an operation and a result in either order, both optional.
+local abi = require "perfbpf.event.abi"
+
 local cache = {}
 
-local LOAD, STORE, PREFETCH = 0, 1, 2
-local ACCESS, MISS = 0, 1
+local LOAD, STORE = abi.CACHE_OPERATION.read, abi.CACHE_OPERATION.write
+local PREFETCH = abi.CACHE_OPERATION.prefetch
+local ACCESS, MISS = abi.CACHE_RESULT.access, abi.CACHE_RESULT.miss
 
 -- In the kernel's order. `lacks` holds the operations that make no sense for that cache.
 local CACHES = {
@@ -51,7 +54,7 @@ local function encode_suffix(id, suffix)
   if CACHES[id + 1].lacks[operation] then
     return nil
   end
-  return id | (operation or LOAD) << 8 | (result or ACCESS) << 16
+  return id | (operation or LOAD) | (result or ACCESS)
 end
 
 ---@param folded string
@@ -77,14 +80,15 @@ end
 function cache.all()
   local events = {}
   for index, entry in ipairs(CACHES) do
-    for operation = LOAD, PREFETCH do
-      for result = ACCESS, entry.lacks[operation] and -1 or MISS do
+    for _, operation in ipairs { LOAD, STORE, PREFETCH } do
+      for _, result in ipairs { ACCESS, MISS } do
         local spelling = SPELLINGS[operation][result]
-        events[#events + 1] = {
-          name = entry[1] .. "-" .. spelling,
-          config = index - 1 | operation << 8 | result << 16,
-          description = entry.what .. " " .. spelling:gsub("%-", " "),
-        }
+        if not entry.lacks[operation] then
+          events[#events + 1] = {
+            name = entry[1] .. "-" .. spelling, config = index - 1 | operation | result,
+            description = entry.what .. " " .. spelling:gsub("%-", " "),
+          }
+        end
       end
     end
   end

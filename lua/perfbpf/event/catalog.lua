@@ -1,8 +1,13 @@
--- Every name that each source knows, for pb.list and for suggestions.
+-- Every name of each kind, for pb.list and for suggestions.
+local abi = require "perfbpf.event.abi"
+local cache = require "perfbpf.event.cache"
 local generic = require "perfbpf.event.generic"
-local specs = require "perfbpf.event.spec"
+local libpfm = require "perfbpf.event.libpfm"
+local perf_tool = require "perfbpf.event.perf_tool"
 local suggest = require "perfbpf.util.suggest"
 local sysfs = require "perfbpf.event.sysfs"
+local tracepoint = require "perfbpf.event.tracepoint"
+local vendor = require "perfbpf.event.vendor"
 
 local catalog = {}
 
@@ -17,7 +22,8 @@ local catalog = {}
 ---@param type integer
 ---@param add perfbpf.event.Add
 local function add_generic(type, add)
-  for _, names in ipairs(generic.EVENTS[type]) do
+  for config = 0, #generic.EVENTS[type] do
+    local names = generic.EVENTS[type][config]
     add(names[1], names[2])
     if names.alias then
       add(names.alias, "The same as " .. names[1])
@@ -43,7 +49,7 @@ end
 ---@param add perfbpf.event.Add
 ---@param context perfbpf.event.Context
 local function add_vendor(add, context)
-  local vendor, homes = require "perfbpf.event.vendor", {}
+  local homes = {}
   for _, entry in ipairs(vendor.listing(context).entries) do
     local key = entry.pmu or ""
     homes[key] = homes[key] or sysfs.select(context, function(pmu) return vendor.belongs_to(entry, pmu) end)
@@ -53,16 +59,16 @@ local function add_vendor(add, context)
     end
   end
   if sysfs.core_types(context)[1] or os.getenv("LIBPFM_FORCE_PMU") then
-    for _, row in ipairs(require("perfbpf.event.libpfm").all()) do
+    for _, row in ipairs(libpfm.all()) do
       add(row.name, row.description)
     end
   end
 end
 
 ---@type table<string, fun(add: perfbpf.event.Add, context: perfbpf.event.Context)>
-local SOURCES = {
-  hardware = function(add) add_generic(specs.TYPE.hardware, add) end,
-  software = function(add) add_generic(specs.TYPE.software, add) end,
+local LISTERS = {
+  hardware = function(add) add_generic(abi.TYPE.hardware, add) end,
+  software = function(add) add_generic(abi.TYPE.software, add) end,
   pmu = add_aliases,
   vendor = add_vendor,
   tool = function(add)
@@ -71,17 +77,17 @@ local SOURCES = {
     end
   end,
   cache = function(add)
-    for _, event in ipairs(require("perfbpf.event.cache").all()) do
+    for _, event in ipairs(cache.all()) do
       add(event.name, event.description)
     end
   end,
   tracepoint = function(add, context)
-    for _, name in ipairs(require("perfbpf.event.tracepoint").match("*", "*", context)) do
+    for _, name in ipairs(tracepoint.match("*", "*", context)) do
       add(name, "")
     end
   end,
   metric = function(add)
-    for _, entry in ipairs(require("perfbpf.event.perf_tool").list("metric").entries) do
+    for _, entry in ipairs(perf_tool.list("metric").entries) do
       if entry.formula then
         add(entry.name, ("%s = %s"):format(entry.description, entry.formula))
       end
@@ -98,7 +104,7 @@ catalog.KINDS = { "hardware", "software", "tool", "cache", "pmu", "vendor", "tra
 function catalog.rows(kind, context)
   return (context:once("catalog " .. kind, function()
     local rows, seen = {}, {}
-    SOURCES[kind](function(name, description)
+    LISTERS[kind](function(name, description)
       if not seen[name] then
         rows[#rows + 1], seen[name] = { name = name, kind = kind, description = description }, true
       end

@@ -1,19 +1,24 @@
 -- What one call has learnt of the machine. Nothing outlives the call, since PMUs and tracepoints
 -- come and go; within it, nothing is read twice.
+local errno = require "perfbpf.util.errno"
 
 local MOST_EVENTS = 100000
+
+--- Takes a probe's whole name, with its kind in lower case.
+---@alias perfbpf.event.Parser fun(text: string, target: perfbpf.system.Target?): table?, string?, integer?
 
 ---@class perfbpf.event.Options
 ---@field keep_going? boolean a member that fails stays in the list, as `{ name, error, errno }`
 ---@field quiet? boolean an unknown name is expected, so no time is spent on suggestions
----@field pid? integer the process whose own libraries a probe's short file name means
+---@field target? perfbpf.system.Target whose own files a probe's short file name means first
+---@field parsers? table<string, perfbpf.event.Parser> for kinds of probe that are not perf events
 
 ---@class perfbpf.event.Context
 ---@field options perfbpf.event.Options
 ---@field groups integer how many groups have been numbered
 ---@field events integer how many events have been produced
 ---@field hints integer how many unknown names have had suggestions
----@field mount? perfbpf.core.Descriptor tracefs, where it had to be mounted
+---@field mount? perfbpf.core.Fd tracefs, where it had to be mounted
 ---@field private known table<string, table>
 local Context = {}
 Context.__index = Context
@@ -50,8 +55,7 @@ end
 function Context:count(more)
   self.events = self.events + more
   if self.events > MOST_EVENTS then
-    local code = require("perfbpf.util.errno").E2BIG
-    return nil, ("the list names more than %d events"):format(MOST_EVENTS), code
+    return nil, ("the list names more than %d events"):format(MOST_EVENTS), errno.E2BIG
   end
   return true
 end

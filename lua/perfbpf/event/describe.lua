@@ -1,25 +1,28 @@
 -- From an attr back to a Spec: its kind, its PMU, and a name that a person can read.
+local PROBE_KINDS = require "perfbpf.event.probe_kinds"
+local abi = require "perfbpf.event.abi"
+local cache = require "perfbpf.event.cache"
 local generic = require "perfbpf.event.generic"
 local specs = require "perfbpf.event.spec"
+local sysfs = require "perfbpf.event.sysfs"
 
 local describe = {}
 
-local TYPE = specs.TYPE
-local ACCESS = { "r", "w", "rw", "x" }
+local TYPE = abi.TYPE
+local ACCESS = { [abi.ACCESS.r] = "r", [abi.ACCESS.w] = "w", [abi.ACCESS.rw] = "rw", [abi.ACCESS.x] = "x" }
 local KINDS = {
   [TYPE.hardware] = "hardware", [TYPE.hw_cache] = "hardware", [TYPE.raw] = "hardware",
   [TYPE.software] = "software", [TYPE.tracepoint] = "tracepoint", [TYPE.breakpoint] = "breakpoint",
 }
-local RETURN_PROBES = { uprobe = "uretprobe", kprobe = "kretprobe" }
 
 ---@param attr perfbpf.Attr
 ---@return string?
 local function generic_name(attr)
-  local config = attr.type == TYPE.software and attr.config or attr.config & 0xffffffff
+  local config = attr.type == TYPE.software and attr.config or attr.config & abi.EVENT_MASK
   if attr.type ~= TYPE.hw_cache then
-    return (generic.EVENTS[attr.type][config + 1] or {})[1]
+    return (generic.EVENTS[attr.type][config] or {})[1]
   end
-  for _, known in ipairs(require("perfbpf.event.cache").all()) do
+  for _, known in ipairs(cache.all()) do
     if known.config == config then
       return known.name
     end
@@ -50,11 +53,12 @@ local function pmu_of(attr, context)
   if KINDS[type] and type ~= TYPE.raw and not is_generic then
     return nil
   end
-  local sysfs = require "perfbpf.event.sysfs"
   if is_generic then
     -- One that names no core type goes to the PMU which takes raw codes.
-    local is_hybrid = sysfs.core_types(context)[2] ~= nil
-    type = attr.config >> 32 == 0 and is_hybrid and TYPE.raw or attr.config >> 32
+    type = attr.config >> abi.PMU_SHIFT
+    if type == 0 and sysfs.core_types(context)[2] then
+      type = TYPE.raw
+    end
   end
   return sysfs.select(context, function(pmu) return pmu.type == type end)[1]
 end
@@ -64,7 +68,7 @@ end
 ---@return string?
 local function probe_name(attr, kind)
   local place = attr.uprobe_path
-  if not kind:find("probe$") or type(place) ~= "string" then
+  if not PROBE_KINDS[kind] or type(place) ~= "string" then
     return nil
   end
   local offset = attr.probe_offset == 0 and "" or ("+0x%x"):format(attr.probe_offset)
@@ -92,15 +96,18 @@ end
 function describe.spec_of(attr, context)
   local pmu = pmu_of(attr, context)
   local kind = KINDS[attr.type] or pmu and require("perfbpf.event.pmu").kind(pmu) or "pmu"
-  kind = attr.config & 1 == 1 and RETURN_PROBES[kind] or kind
-  local variant = pmu and require("perfbpf.event.sysfs").variant(pmu, attr) or { attr = attr }
+  if PROBE_KINDS[kind] and attr.config & abi.RETURN_PROBE ~= 0 then
+    kind = PROBE_KINDS[kind].on_return
+  end
+  local variant = pmu and sysfs.variant(pmu, attr) or { attr = attr }
   local spec, namer = specs.new(kind, { variant }), NAMERS[attr.type]
   local name = namer and namer(attr, context) or probe_name(attr, kind)
   spec.name = name or pmu and ("%s/config=0x%x/"):format(pmu.name, attr.config)
     or ("type=%d,config=0x%x"):format(attr.type, attr.config)
   spec.given, spec.tracepoint = given_fields(attr), kind == "tracepoint" and name or nil
-  local names_no_core = KINDS[attr.type] == "hardware" and (attr.type == TYPE.raw or attr.config >> 32 == 0)
-  if names_no_core and require("perfbpf.event.sysfs").core_types(context)[2] then
+  local names_no_core = KINDS[attr.type] == "hardware"
+    and (attr.type == TYPE.raw or attr.config >> abi.PMU_SHIFT == 0)
+  if names_no_core and sysfs.core_types(context)[2] then
     spec.on_one_core_type = true
     specs.note(spec, "an attr counts on only one of this CPU's core types; a name in perf's "
       .. "syntax, such as 'cycles' or 'r1a8', covers them all")

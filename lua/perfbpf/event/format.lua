@@ -1,5 +1,6 @@
 -- A tracepoint's format file, as a perfbpf.Type. Offsets are the kernel's own; the C declaration
 -- says how to read the bytes.
+local check = require "perfbpf.util.check"
 local types = require "perfbpf.types"
 
 local format = {}
@@ -160,7 +161,7 @@ function format.parse(text, name)
     elseif line:find("^%s*field:") then
       local field = read_field(line)
       if not field then
-        return nil, "unexpected line " .. require("perfbpf.util.check").describe(line)
+        return nil, "unexpected line " .. check.describe(line)
       end
       -- A few tracepoints use one name twice.
       local written = field.name --[[@as string]]

@@ -1,6 +1,8 @@
 -- The forms that events take in Lua: strings, attrs, tables of fields, and lists of all these.
+local abi = require "perfbpf.event.abi"
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
+local event_text = require "perfbpf.event.text"
 local specs = require "perfbpf.event.spec"
 
 local forms = {}
@@ -41,7 +43,7 @@ end
 ---@param context perfbpf.event.Context
 ---@return any
 local function type_number(value, context)
-  if type(value) ~= "string" or specs.TYPE[value] then
+  if type(value) ~= "string" or abi.TYPE[value] then
     return value
   end
   local pmu = require("perfbpf.event.sysfs").find(value, context)
@@ -205,7 +207,7 @@ end
 ---@return perfbpf.event.Spec[]?, string?, integer?
 function expand(given, context, depth)
   if type(given) == "string" then
-    return require("perfbpf.event.text").expand(given, context)
+    return event_text.expand(given, context)
   end
   local is_counted, message, code = context:count(1)
   if not is_counted then

@@ -1,39 +1,46 @@
 -- The names that mean the same on every machine: hardware, software and tool events, cache events
 -- and raw codes.
+local abi = require "perfbpf.event.abi"
+local cache = require "perfbpf.event.cache"
+local numbers = require "perfbpf.util.numbers"
 local specs = require "perfbpf.event.spec"
 
 local generic = {}
 
-local TYPE = specs.TYPE
+local HARDWARE, SOFTWARE, TYPE = abi.HARDWARE, abi.SOFTWARE, abi.TYPE
 
---- By type, and then by config + 1: the name, what it counts, and perf's other name for it.
----@type table<integer, { [1]: string, [2]: string, alias: string? }[]>
+--- By type, and then by config: the name, what it counts, and perf's other name for it.
+---@type table<integer, table<integer, { [1]: string, [2]: string, alias: string? }>>
 generic.EVENTS = {
   [TYPE.hardware] = {
-    { "cycles", "CPU cycles, at the current clock speed", alias = "cpu-cycles" },
-    { "instructions", "Instructions retired" },
-    { "cache-references", "Cache accesses: of the last level on Intel, L2 on AMD, L1D on Arm" },
-    { "cache-misses", "Misses among the cache-references" },
-    { "branches", "Branch instructions retired", alias = "branch-instructions" },
-    { "branch-misses", "Branches mispredicted" },
-    { "bus-cycles", "Bus cycles" },
-    { "stalled-cycles-frontend", "Cycles stalled in issue", alias = "idle-cycles-frontend" },
-    { "stalled-cycles-backend", "Cycles stalled in retirement", alias = "idle-cycles-backend" },
-    { "ref-cycles", "CPU cycles, at a fixed reference speed" },
+    [HARDWARE.cpu_cycles] = { "cycles", "CPU cycles, at the current clock speed", alias = "cpu-cycles" },
+    [HARDWARE.instructions] = { "instructions", "Instructions retired" },
+    [HARDWARE.cache_references] =
+      { "cache-references", "Cache accesses: of the last level on Intel, L2 on AMD, L1D on Arm" },
+    [HARDWARE.cache_misses] = { "cache-misses", "Misses among the cache-references" },
+    [HARDWARE.branch_instructions] =
+      { "branches", "Branch instructions retired", alias = "branch-instructions" },
+    [HARDWARE.branch_misses] = { "branch-misses", "Branches mispredicted" },
+    [HARDWARE.bus_cycles] = { "bus-cycles", "Bus cycles" },
+    [HARDWARE.stalled_cycles_frontend] =
+      { "stalled-cycles-frontend", "Cycles stalled in issue", alias = "idle-cycles-frontend" },
+    [HARDWARE.stalled_cycles_backend] =
+      { "stalled-cycles-backend", "Cycles stalled in retirement", alias = "idle-cycles-backend" },
+    [HARDWARE.ref_cpu_cycles] = { "ref-cycles", "CPU cycles, at a fixed reference speed" },
   },
   [TYPE.software] = {
-    { "cpu-clock", "Nanoseconds on a per-CPU timer" },
-    { "task-clock", "Nanoseconds that the task ran" },
-    { "page-faults", "Page faults", alias = "faults" },
-    { "context-switches", "Context switches", alias = "cs" },
-    { "cpu-migrations", "Moves of a task to another CPU", alias = "migrations" },
-    { "minor-faults", "Page faults that needed no I/O" },
-    { "major-faults", "Page faults that needed I/O" },
-    { "alignment-faults", "Unaligned accesses that the kernel fixed up" },
-    { "emulation-faults", "Instructions that the kernel emulated" },
-    { "dummy", "Counts nothing; carries side-band records" },
-    { "bpf-output", "Carries the output of BPF programs" },
-    { "cgroup-switches", "Context switches to a task of another cgroup" },
+    [SOFTWARE.cpu_clock] = { "cpu-clock", "Nanoseconds on a per-CPU timer" },
+    [SOFTWARE.task_clock] = { "task-clock", "Nanoseconds that the task ran" },
+    [SOFTWARE.page_faults] = { "page-faults", "Page faults", alias = "faults" },
+    [SOFTWARE.context_switches] = { "context-switches", "Context switches", alias = "cs" },
+    [SOFTWARE.cpu_migrations] = { "cpu-migrations", "Moves of a task to another CPU", alias = "migrations" },
+    [SOFTWARE.page_faults_min] = { "minor-faults", "Page faults that needed no I/O" },
+    [SOFTWARE.page_faults_maj] = { "major-faults", "Page faults that needed I/O" },
+    [SOFTWARE.alignment_faults] = { "alignment-faults", "Unaligned accesses that the kernel fixed up" },
+    [SOFTWARE.emulation_faults] = { "emulation-faults", "Instructions that the kernel emulated" },
+    [SOFTWARE.dummy] = { "dummy", "Counts nothing; carries side-band records" },
+    [SOFTWARE.bpf_output] = { "bpf-output", "Carries the output of BPF programs" },
+    [SOFTWARE.cgroup_switches] = { "cgroup-switches", "Context switches to a task of another cgroup" },
   },
 }
 
@@ -46,8 +53,8 @@ generic.TOOLS = {
 
 local BY_NAME = {}
 for type, events in pairs(generic.EVENTS) do
-  for index, names in ipairs(events) do
-    BY_NAME[names[1]] = { type, index - 1 }
+  for config, names in pairs(events) do
+    BY_NAME[names[1]] = { type, config }
     BY_NAME[names.alias or names[1]] = BY_NAME[names[1]]
   end
 end
@@ -57,7 +64,7 @@ end
 ---@return integer?
 function generic.raw_code(folded)
   local digits = folded:match("^r0x(%x+)$") or folded:match("^r(%x+)$")
-  return digits and specs.number("0x" .. digits)
+  return digits and numbers.unsigned("0x" .. digits)
 end
 
 ---@param name string
@@ -72,7 +79,7 @@ function generic.encode(name)
   if config then
     return TYPE.raw, config
   end
-  config = require("perfbpf.event.cache").encode(folded)
+  config = cache.encode(folded)
   return config and TYPE.hw_cache, config
 end
 
@@ -85,7 +92,7 @@ function generic.attr_on(type, config, pmu)
   if type == TYPE.raw then
     return specs.attr(pmu.type, config)
   end
-  return specs.attr(type, pmu.type << 32 | config)
+  return specs.attr(type, pmu.type << abi.PMU_SHIFT | config)
 end
 
 --- An event of the CPU's own counters, on each core type if there are several.

@@ -10,14 +10,16 @@ local grammar = {}
 ---@field head string what precedes the terms
 ---@field terms? string what lies between the slashes
 ---@field tail? string what follows them
----@field is_probe? boolean
+---@field probe_kind? string if it is a probe
+
+--- Tells whether a word, followed by a colon, starts a probe.
+---@alias perfbpf.event.ProbeTest fun(word: string): boolean
 
 ---@class perfbpf.event.Item
 ---@field members perfbpf.event.Member[]
 ---@field is_group? boolean
 ---@field modifiers? string the group's
 
-local PROBES = { uprobe = true, uretprobe = true, kprobe = true, kretprobe = true, usdt = true }
 local NESTING = { ["("] = 1, [")"] = -1, ["<"] = 1, [">"] = -1 }
 
 ---@param text string
@@ -58,14 +60,15 @@ end
 
 ---@param text string
 ---@param position integer
+---@param is_probe perfbpf.event.ProbeTest
 ---@return perfbpf.event.Member? member
 ---@return integer|string stop the position after it, or what is wrong
-local function read_member(text, position)
-  local prefix = (text:match("^(%a+)%s*:", position) or ""):lower()
-  if PROBES[prefix] then
+local function read_member(text, position, is_probe)
+  local prefix = (text:match("^([%a_]+)%s*:", position) or ""):lower()
+  if is_probe(prefix) then
     local stop = skip_probe(text, position)
     local written = grammar.trim(text:sub(position, stop - 1))
-    return { text = written, head = prefix .. written:match(":.*"), is_probe = true }, stop
+    return { text = written, head = prefix .. written:match(":.*"), probe_kind = prefix }, stop
   end
   local stop = text:find("[,{}/]", position) or #text + 1
   if prefix == "mem" and text:find("^/%s*%d", stop) then -- a breakpoint's length
@@ -95,12 +98,13 @@ end
 
 ---@param text string
 ---@param position integer of the opening brace
+---@param is_probe perfbpf.event.ProbeTest
 ---@return perfbpf.event.Item? item
 ---@return integer|string stop
-local function read_group(text, position)
+local function read_group(text, position, is_probe)
   local members = {}
   repeat
-    local member, stop = read_member(text, skip_spaces(text, position + 1))
+    local member, stop = read_member(text, skip_spaces(text, position + 1), is_probe)
     if not member then
       return nil, stop
     end
@@ -119,24 +123,26 @@ end
 
 ---@param text string
 ---@param position integer
+---@param is_probe perfbpf.event.ProbeTest
 ---@return perfbpf.event.Item? item
 ---@return integer|string stop
-local function read_item(text, position)
+local function read_item(text, position, is_probe)
   local after_name = skip_spaces(text, text:match("^[%w_]*()", position))
   if text:sub(after_name, after_name) == "{" then
-    return read_group(text, after_name)
+    return read_group(text, after_name, is_probe)
   end
-  local member, stop = read_member(text, position)
+  local member, stop = read_member(text, position, is_probe)
   return member and { members = { member } }, stop
 end
 
 ---@param text string
+---@param is_probe perfbpf.event.ProbeTest
 ---@return perfbpf.event.Item[]? items
 ---@return string? problem
-function grammar.split(text)
+function grammar.split(text, is_probe)
   local items, position = {}, 0
   repeat
-    local item, stop = read_item(text, skip_spaces(text, position + 1))
+    local item, stop = read_item(text, skip_spaces(text, position + 1), is_probe)
     if not item then
       return nil, stop --[[@as string]]
     end

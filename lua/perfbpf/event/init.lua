@@ -52,7 +52,7 @@ end
 ---@param context perfbpf.event.Context
 ---@return perfbpf.event.Spec
 local function with_processor(spec, context)
-  if spec.kind == "hardware" or spec.kind == "pmu" then
+  if specs.needs_counter(spec) then
     spec.processor = require("perfbpf.event.processor").of(context)
   end
   return spec

@@ -1,6 +1,7 @@
 -- Vendor names through libpfm4, in its own syntax ("skl::MEM_LOAD_RETIRED:L3_MISS:c=1") or in
 -- perf's ("mem_load_retired.l3_miss:pp").
 local core = require "perfbpf.native"
+local describe = require "perfbpf.event.describe"
 local errno = require "perfbpf.util.errno"
 local modifiers = require "perfbpf.event.modifiers"
 local specs = require "perfbpf.event.spec"
@@ -68,7 +69,7 @@ end
 ---@return perfbpf.event.Spec
 local function spec_of(attr, name, cpu, context)
   drop_defaults(attr, name)
-  local spec = require("perfbpf.event.describe").spec_of(attr, context)
+  local spec = describe.spec_of(attr, context)
   local variant = spec.variants[1]
   spec.name, variant.cpus = "", cpu >= 0 and { cpu } or variant.cpus
   if attr.exclude_user or attr.exclude_kernel or attr.exclude_hv then

@@ -2,8 +2,10 @@
 local Context = require "perfbpf.event.context"
 local catalog = require "perfbpf.event.catalog"
 local check = require "perfbpf.util.check"
+local format = require "perfbpf.util.format"
 local glob = require "perfbpf.event.glob"
 local notes = require "perfbpf.util.notes"
+local payload_format = require "perfbpf.event.format"
 local sysfs = require "perfbpf.event.sysfs"
 local tracefs = require "perfbpf.event.tracefs"
 
@@ -36,7 +38,7 @@ local function render(rows, footer)
     lines[#lines + 1] = { row.name, row.kind, row.description }
   end
   table.move(footer, 1, #footer, #lines + 1, lines)
-  local text = lines[2] and require("perfbpf.util.format").table(lines) or "no event matches"
+  local text = lines[2] and format.table(lines) or "no event matches"
   return text .. notes.render(rows.notes)
 end
 
@@ -67,8 +69,8 @@ local function tracepoint_fields(name, context)
   if not tracefs.read(context, name, "id") then
     return nil
   end
-  local format, names = require "perfbpf.event.format", {}
-  local payload = format.parse(tracefs.read(context, name, "format") or "", name)
+  local names = {}
+  local payload = payload_format.parse(tracefs.read(context, name, "format") or "", name)
   for _, field in ipairs(payload and payload.fields or {}) do
     names[#names + 1] = not field.name:find("^common_") and field.name or nil
   end

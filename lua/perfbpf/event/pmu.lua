@@ -1,10 +1,13 @@
 -- Events of the PMUs in sysfs: "cpu/event=0xd1,umask=0x20/", "msr/tsc/", and bare aliases.
+local abi = require "perfbpf.event.abi"
 local check = require "perfbpf.util.check"
 local errno = require "perfbpf.util.errno"
 local generic = require "perfbpf.event.generic"
+local numbers = require "perfbpf.util.numbers"
 local specs = require "perfbpf.event.spec"
 local sysfs = require "perfbpf.event.sysfs"
 local terms = require "perfbpf.event.terms"
+local vendor = require "perfbpf.event.vendor"
 
 local pmus = {}
 
@@ -68,7 +71,7 @@ local function apply_alias(draft, alias)
       draft.missing[term.key] = true
     elseif sysfs.format(draft.pmu, term.name) then
       problem = problem or place(draft, term)
-    elseif not terms.COMMON[term.key] and specs.number(term.value or "1") ~= 0 then
+    elseif not terms.COMMON[term.key] and numbers.unsigned(term.value or "1") ~= 0 then
       local text = "'%s' needs the term '%s', which this kernel's PMU %s lacks"
       problem = problem or text:format(alias.name, term.name, draft.pmu.name)
     end
@@ -109,16 +112,16 @@ local function apply_name(draft, name, context)
     return true, apply_alias(draft, alias)
   end
   local type, config = generic.encode(name)
-  if config and type == specs.TYPE.raw then
+  if config and type == abi.TYPE.raw then
     draft.attr.config = config
     return true
-  elseif type and config and (type == pmu.type or pmu.is_core and type ~= specs.TYPE.software) then
+  elseif type and config and (type == pmu.type or pmu.is_core and type ~= abi.TYPE.software) then
     local is_hybrid = pmu.is_core and #sysfs.core_types(context) > 1
     draft.attr = is_hybrid and generic.attr_on(type, config, pmu) or specs.attr(type, config)
     draft.is_generic = true
     return true
   end
-  alias = require("perfbpf.event.vendor").alias(pmu, name, context)
+  alias = vendor.alias(pmu, name, context)
   return alias ~= nil, alias and apply_alias(draft, alias)
 end
 

@@ -1,4 +1,5 @@
 -- What kind of processor this is, as far as its PMUs tell.
+local Context = require "perfbpf.event.context"
 local sysfs = require "perfbpf.event.sysfs"
 
 local processor = {}
@@ -24,7 +25,7 @@ end
 ---@param context? perfbpf.event.Context
 ---@return perfbpf.event.Processor
 function processor.of(context)
-  context = context or require("perfbpf.event.context").new()
+  context = context or Context.new()
   return (context:once("processor", describe, context))
 end
 

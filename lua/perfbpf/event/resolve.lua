@@ -1,9 +1,12 @@
--- Resolves one member of an event string, trying each source of names in turn.
+-- Resolves one member of an event string, trying each lookup in turn.
+local breakpoint = require "perfbpf.event.breakpoint"
 local check = require "perfbpf.util.check"
 local errno = require "perfbpf.util.errno"
 local generic = require "perfbpf.event.generic"
+local glob = require "perfbpf.event.glob"
 local grammar = require "perfbpf.event.grammar"
 local modifiers = require "perfbpf.event.modifiers"
+local numbers = require "perfbpf.util.numbers"
 local specs = require "perfbpf.event.spec"
 
 local resolve = {}
@@ -17,16 +20,16 @@ local resolve = {}
 ---@field has_terms boolean whether there are slashes
 ---@field is_in_system? boolean it starts with a system of tracepoints, and so is no vendor's name
 ---@field doubt? string libpfm4's objection to a name that it knows in part
----@field obstacle? { [1]: string, [2]: integer } why a source could not be asked
+---@field obstacle? { message: string, errno: integer } why a lookup could not be asked
 
 ---@class perfbpf.event.Found
 ---@field specs perfbpf.event.Spec[]
----@field rest string the modifiers that the source left, with their colon
+---@field rest string the modifiers that the lookup left, with their colon
 ---@field took_terms? boolean
 ---@field modifiers perfbpf.event.Modifiers
 
---- Gives nothing if the name is not this source's, and a refusal if it is but is wrong.
----@alias perfbpf.event.Source
+--- Looks in one list of names. Gives nothing if the name is not there, and a refusal if it is misused.
+---@alias perfbpf.event.Lookup
 ---| fun(query: perfbpf.event.Query, context: perfbpf.event.Context): table?, string?, integer?
 
 ---@param query perfbpf.event.Query
@@ -47,12 +50,12 @@ local function on_pmus(placements, query, context)
   return spec and { specs = { spec }, rest = query.rest, took_terms = true }, problem, code
 end
 
----@type perfbpf.event.Source
+---@type perfbpf.event.Lookup
 local function from_breakpoint(query)
   if query.name:lower() ~= "mem" or query.rest == "" then
     return nil
   end
-  local spec, rest = require("perfbpf.event.breakpoint").parse(query.written:match(":(.*)"))
+  local spec, rest = breakpoint.parse(query.written:match(":(.*)"))
   if not spec then
     return nil, rest, errno.EINVAL
   end
@@ -60,10 +63,10 @@ local function from_breakpoint(query)
 end
 
 --- "TYPE:CONFIG", the attr's own numbers.
----@type perfbpf.event.Source
+---@type perfbpf.event.Lookup
 local function from_numbers(query, context)
   local written, rest = query.rest:match("^:(%w+)(.*)$")
-  local type, config = specs.number(query.name), specs.number(written or "")
+  local type, config = numbers.unsigned(query.name), numbers.unsigned(written or "")
   if not type or not config or type >> 32 ~= 0 then
     return nil
   end
@@ -72,13 +75,13 @@ local function from_numbers(query, context)
   return { specs = { spec }, rest = rest }
 end
 
----@type perfbpf.event.Source
+---@type perfbpf.event.Lookup
 local function from_generic(query, context)
   local spec = generic.find(query.name, context)
   return spec and { specs = { spec }, rest = query.rest }
 end
 
----@type perfbpf.event.Source
+---@type perfbpf.event.Lookup
 local function from_pmu(query, context)
   if not query.has_terms or query.rest ~= "" then
     return nil
@@ -86,12 +89,12 @@ local function from_pmu(query, context)
   return on_pmus(require("perfbpf.event.pmu").named(query.name, context), query, context)
 end
 
----@type perfbpf.event.Source
+---@type perfbpf.event.Lookup
 local function from_alias(query, context)
   return on_pmus(require("perfbpf.event.pmu").with_alias(query.name, context), query, context)
 end
 
----@type perfbpf.event.Source
+---@type perfbpf.event.Lookup
 local function from_tracepoint(query, context)
   local name, rest = query.rest:match("^:([^:]+)(.*)$")
   if not name then
@@ -100,9 +103,11 @@ local function from_tracepoint(query, context)
   local tracepoint = require "perfbpf.event.tracepoint"
   local list, message, code = tracepoint.find(query.name, name, context)
   if not list then
-    query.obstacle = not ends_after_name(query) and { message, code } or nil
+    if not ends_after_name(query) then
+      query.obstacle = { message = message, errno = code }
+    end
     return nil
-  elseif require("perfbpf.event.glob").is_pattern(query.name .. name) then
+  elseif glob.is_pattern(query.name .. name) then
     for _, spec in ipairs(list) do
       spec.name = spec.tracepoint .. rest
     end
@@ -112,19 +117,19 @@ local function from_tracepoint(query, context)
   return list[1] and { specs = list, rest = rest }
 end
 
----@type perfbpf.event.Source
+---@type perfbpf.event.Lookup
 local function from_vendor(query, context)
   local placements = require("perfbpf.event.vendor").with_alias(query.name, context)
   for _, placement in ipairs(placements) do
     if placement.alias.problem then -- libpfm4 may yet know it
-      query.obstacle = { placement.alias.problem, errno.EPROTO }
+      query.obstacle = { message = placement.alias.problem, errno = errno.EPROTO }
       return nil
     end
   end
   return on_pmus(placements, query, context)
 end
 
----@type perfbpf.event.Source
+---@type perfbpf.event.Lookup
 local function from_libpfm(query, context)
   if query.is_in_system then
     return nil
@@ -135,7 +140,7 @@ local function from_libpfm(query, context)
 end
 
 -- "a:u" is a name with modifiers before it is a tracepoint, and "a:b" the other way round. There,
--- the sources that take no second part serve only to say what is wrong with the modifiers.
+-- the lookups that take no second part serve only to say what is wrong with the modifiers.
 local NAME_FIRST = {
   from_breakpoint, from_generic, from_pmu, from_alias, from_tracepoint, from_vendor, from_libpfm,
 }
@@ -145,21 +150,29 @@ local TRACEPOINT_FIRST = {
 local LIBPFM_ONLY = { from_libpfm }
 
 ---@param query perfbpf.event.Query
----@param context perfbpf.event.Context
----@return table?, string?, integer?, boolean?
+---@return perfbpf.event.Lookup[]
+local function lookups_for(query)
+  if query.name == "" then
+    return {}
+  elseif query.rest:find("^::") then
+    return LIBPFM_ONLY
+  end
+  return ends_after_name(query) and NAME_FIRST or TRACEPOINT_FIRST
+end
+
+--- Gives nothing for a name that is unknown.
+---@type perfbpf.event.Lookup
 local function search(query, context)
-  local sources = query.rest:find("^::") and LIBPFM_ONLY
-    or ends_after_name(query) and NAME_FIRST or TRACEPOINT_FIRST
-  for _, source in ipairs(query.name ~= "" and sources or {}) do
-    local found, message, code = source(query, context)
+  for _, lookup in ipairs(lookups_for(query)) do
+    local found, message, code = lookup(query, context)
     if found or message then
       return found, message, code
     end
   end
   if query.obstacle and not query.doubt then
-    return nil, query.obstacle[1], query.obstacle[2]
+    return nil, query.obstacle.message, query.obstacle.errno
   end
-  return nil, query.doubt, errno.ENOENT, true
+  return nil
 end
 
 --- Spaces mean nothing, unless they stand for the dashes of "page faults".
@@ -177,15 +190,15 @@ local function query_of(member, terms)
 end
 
 ---@param member perfbpf.event.Member
----@param pid integer?
+---@param options perfbpf.event.Options
 ---@return perfbpf.event.Found?, string?, integer?
-local function resolve_probe(member, pid)
-  local spec, message, code = require("perfbpf.event.sites").parse(member.head, pid)
+local function resolve_probe(member, options)
+  local parse = options.parsers and options.parsers[member.probe_kind] or require("perfbpf.event.sites").parse
+  local spec, message, code = parse(member.head, options.target)
   if not spec then
     return nil, message, code
   end
-  spec.name, spec.given = member.text, spec.given or {}
-  spec.attr = spec.variants[1] and spec.variants[1].attr
+  spec.name = member.text
   return { specs = { spec }, rest = "", modifiers = {} }
 end
 
@@ -232,16 +245,17 @@ end
 ---@return string? problem
 ---@return integer? errno
 function resolve.member(member, context)
-  if member.is_probe then
-    return resolve_probe(member, context.options.pid)
+  if member.probe_kind then
+    return resolve_probe(member, context.options)
   end
   local terms, problem = terms_of(member)
   if not terms then
     return refuse(member, problem, errno.EINVAL)
   end
-  local found, message, code, is_unknown = search(query_of(member, terms), context)
-  if is_unknown then
-    return nil, require("perfbpf.event.unknown").explain(member, message, context), code
+  local query = query_of(member, terms)
+  local found, message, code = search(query, context)
+  if not found and not message then
+    return nil, require("perfbpf.event.unknown").explain(member, query.doubt, context), errno.ENOENT
   elseif not found then
     return refuse(member, message, code)
   end

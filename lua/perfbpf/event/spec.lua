@@ -3,17 +3,17 @@ local core = require "perfbpf.native"
 
 local specs = {}
 
----@alias perfbpf.event.ProbeKind "uprobe"|"uretprobe"|"kprobe"|"kretprobe"|"usdt"
----@alias perfbpf.event.CounterKind "hardware"|"software"|"tracepoint"|"breakpoint"|"pmu"|"tool"
----@alias perfbpf.event.Kind perfbpf.event.CounterKind|perfbpf.event.ProbeKind
+--- A probe's kind is the word that starts its name.
+---@alias perfbpf.event.Kind "hardware"|"software"|"tracepoint"|"breakpoint"|"pmu"|"tool"|string
 
---- An event on one PMU.
+--- An event on one PMU, or a probe at one site.
 ---@class perfbpf.event.Variant
 ---@field attr perfbpf.Attr
 ---@field pmu? string
 ---@field cpus? integer[] the PMU's cpumask, or the CPUs of its core type
 ---@field is_core? boolean its PMU is a core type's
 ---@field per_socket? boolean it counts for a whole socket, or other scope, and cannot follow a task
+---@field usdt_arguments? string where a USDT site keeps its arguments
 
 ---@class perfbpf.event.Spec
 ---@field name string the key of its result
@@ -34,15 +34,13 @@ local specs = {}
 ---@field snapshot? boolean the value is a level, such as a temperature, and not a running total
 ---@field tool? "duration_time"|"user_time"|"system_time"
 ---@field tracepoint? string its own spelling, as "system:name"
----@field probe? table
+---@field probe? perfbpf.event.Request
 ---@field notes? string[]
 ---@field sample_bits? integer what modifiers and terms add to any sample_type
 ---@field is_unnamed? boolean its name was made up from its attr
 ---@field is_from_fields? boolean it came from a table with no name or attr in it
 ---@field error? string why it failed, under `keep_going`
 ---@field errno? integer
-
-specs.TYPE = { hardware = 0, software = 1, tracepoint = 2, hw_cache = 3, raw = 4, breakpoint = 5 }
 
 --- Letter case, and "_" for "-", make no difference to a name.
 ---@param name string
@@ -51,19 +49,11 @@ function specs.fold(name)
   return (name:lower():gsub("_", "-"))
 end
 
---- An unsigned 64-bit number, in decimal or with 0x; nil if it is malformed or too large.
----@param text string
----@return integer?
-function specs.number(text)
-  if text:find("^0[xX]%x+$") then
-    local digits = text:match("^0[xX]0*(.*)")
-    return #digits <= 16 and tonumber("0" .. digits, 16) or nil
-  elseif text:find("^%d+$") then
-    local digits = text:match("^0*(.*)")
-    local fits = #digits < 20 or #digits == 20 and digits <= "18446744073709551615"
-    return fits and tonumber("0" .. digits, 10) or nil
-  end
-  return nil
+--- Whether it takes one of a PMU's counters, so that the kernel may take turns between it and others.
+---@param spec perfbpf.event.Spec
+---@return boolean
+function specs.needs_counter(spec)
+  return spec.kind == "hardware" or spec.kind == "pmu"
 end
 
 ---@param type integer

@@ -1,7 +1,10 @@
 -- The PMUs that the kernel describes in sysfs, or in the tree that SYSFS_PATH names.
+local abi = require "perfbpf.event.abi"
 local core = require "perfbpf.native"
 local cpus = require "perfbpf.system.cpus"
 local file = require "perfbpf.system.file"
+local glob = require "perfbpf.event.glob"
+local linux = require "perfbpf.system.linux"
 local specs = require "perfbpf.event.spec"
 
 local sysfs = {}
@@ -25,6 +28,8 @@ local sysfs = {}
 
 --- The terms that every PMU has: the attr's config words, whole.
 sysfs.WORDS = { config = true, config1 = true, config2 = true, config3 = true, config4 = true }
+
+local DEVICES = "/bus/event_source/devices/"
 
 -- Files beside an alias that describe it, and are not aliases themselves.
 local ALIAS_PROPERTIES = { scale = true, unit = true, snapshot = true, ["per-pkg"] = true }
@@ -72,19 +77,26 @@ local function natural_key(name)
   return (name:gsub("%d+", function(digits) return ("0"):rep(8 - #digits) .. digits end))
 end
 
+--- One PMU's number, for a caller that has no use for the others.
+---@param name string
+---@return integer?
+function sysfs.type_of(name)
+  return file.integer(root() .. DEVICES .. name .. "/type")
+end
+
 ---@return perfbpf.event.Pmu[]
 local function read_all()
-  local devices, pmus, keys = root() .. "/bus/event_source/devices/", {}, {}
+  local devices, pmus, keys = root() .. DEVICES, {}, {}
   for _, name in ipairs(core.list_directory(devices) or {}) do
     local path = devices .. name
-    local type, own_cpus = file.integer(path .. "/type"), file.line(path .. "/cpus")
+    local type, own_cpus = sysfs.type_of(name), file.line(path .. "/cpus")
     if type then
       local pmu = {
         name = name, path = path, type = type, cpus = own_cpus, listings = {},
         cpumask = file.line(path .. "/cpumask"), is_core = name == "cpu" or own_cpus ~= nil,
       }
       -- As in perf, the core PMUs lead, and the one that takes plain raw codes leads those.
-      local rank = type == specs.TYPE.raw and 0 or pmu.is_core and 1 or 2
+      local rank = type == abi.TYPE.raw and 0 or pmu.is_core and 1 or 2
       pmus[#pmus + 1], keys[pmu] = pmu, rank .. natural_key(name)
     end
   end
@@ -127,7 +139,7 @@ function sysfs.match(name, context)
   if exact then
     return { exact }
   end
-  local matches = require("perfbpf.event.glob").compile(name)
+  local matches = glob.compile(name)
   return sysfs.select(context, function(pmu)
     local family = pmu.name:gsub("_?%d+$", "")
     return matches(pmu.name) or matches(family)
@@ -147,7 +159,7 @@ end
 ---@param pmu perfbpf.event.Pmu
 ---@return boolean
 function sysfs.takes_generic_events(pmu)
-  return pmu.name:find("^cpu_") ~= nil or not require("perfbpf.system.linux").is_older_than("6.6")
+  return pmu.name:find("^cpu_") ~= nil or not linux.is_older_than("6.6")
 end
 
 ---@param pmu perfbpf.event.Pmu

@@ -1,8 +1,11 @@
 -- Terms: what stands between the slashes of "cpu/event=0x3c,period=1000/". This file has their
 -- syntax and the terms that any event takes; pmu.lua has those that a PMU defines.
 local check = require "perfbpf.util.check"
+local cpus = require "perfbpf.system.cpus"
 local grammar = require "perfbpf.event.grammar"
+local numbers = require "perfbpf.util.numbers"
 local specs = require "perfbpf.event.spec"
+local suggest = require "perfbpf.util.suggest"
 
 local terms = {}
 
@@ -39,7 +42,7 @@ end
 ---@return integer? value
 ---@return string? problem
 function terms.number(term, largest)
-  local value = specs.number(term.value or "1")
+  local value = numbers.unsigned(term.value or "1")
   if not value then
     local problem = "the term '%s' needs a decimal or 0x number of at most 64 bits, got %s"
     return nil, problem:format(term.name, check.describe(term.value))
@@ -113,15 +116,13 @@ end
 --- Each such term adds a CPU, a range of them, or those of a PMU.
 ---@type perfbpf.event.TermEffect
 local function add_cpus(spec, term)
-  local cpus, written = require "perfbpf.system.cpus", term.value or ""
+  local written = term.value or ""
   local pmu = require("perfbpf.event.processor").of().pmus[written]
-  local first, last = written:match("^(%d%d?%d?%d?)%-(%d%d?%d?%d?)$")
-  local is_range = first and tonumber(first) <= tonumber(last) or written:find("^%d%d?%d?%d?$")
-  local list = pmu and (pmu.cpus or pmu.cpumask) or is_range and written
-  if not list then
+  local list = cpus.parse(pmu and (pmu.cpus or pmu.cpumask) or written)
+  if not list or written == "" then
     return "the term 'cpu' takes a CPU, a range such as 0-3, or a PMU that has CPUs, such as cpu_core"
   end
-  spec.cpus = cpus.union(spec.cpus or {}, cpus.parse(list))
+  spec.cpus = cpus.union(spec.cpus or {}, list)
   return nil
 end
 
@@ -185,7 +186,6 @@ terms.COMMON = {
 ---@param others? string[] the further names that would have been valid
 ---@return string problem
 function terms.unknown(term, others)
-  local suggest = require "perfbpf.util.suggest"
   local names = suggest.keys(terms.COMMON)
   table.move(others or {}, 1, #(others or {}), #names + 1, names)
   return ("unknown term %s%s"):format(check.describe(term.name), suggest.hint(term.name, names))

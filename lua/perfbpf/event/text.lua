@@ -1,4 +1,5 @@
 -- Event strings: splits one, resolves each member, and applies its group.
+local PROBE_KINDS = require "perfbpf.event.probe_kinds"
 local check = require "perfbpf.util.check"
 local errno = require "perfbpf.util.errno"
 local grammar = require "perfbpf.event.grammar"
@@ -22,9 +23,10 @@ end
 ---@return perfbpf.event.Spec[]?, string?, integer?
 local function expand_member(member, inherited, context)
   local found, message, code = resolve.member(member, context)
-  if not found then
-    local failed = { name = member.text, error = message, errno = code, variants = {}, given = {} }
-    return context.options.keep_going and { failed } or nil, message, code
+  if not found and context.options.keep_going then
+    return { { name = member.text, error = message, errno = code, variants = {}, given = {} } }
+  elseif not found then
+    return nil, message, code
   end
   for _, spec in ipairs(found.specs) do
     modifiers.apply(spec, found.modifiers, inherited)
@@ -72,7 +74,10 @@ function text.expand(written, context)
   elseif written:find("\0", 1, true) then
     return malformed(written, "it holds a NUL byte")
   end
-  local items, problem = grammar.split(written)
+  local parsers = context.options.parsers or {}
+  local items, problem = grammar.split(written, function(word)
+    return PROBE_KINDS[word] ~= nil or parsers[word] ~= nil
+  end)
   if not items then
     return malformed(written, problem)
   end

@@ -3,22 +3,11 @@
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local file = require "perfbpf.system.file"
+local proc = require "perfbpf.system.proc"
 
 local tracefs = {}
 
 local USUAL_PLACE = "/sys/kernel/tracing"
-
---- Looking under debugfs would make the kernel mount tracefs there, so only the table is asked.
----@return string[]
-local function mount_points()
-  local places = {}
-  for place in (file.read("/proc/self/mounts") or ""):gmatch(" (%S+) tracefs ") do
-    places[#places + 1] = place:gsub("\\(%d%d%d)", function(octal)
-      return string.char(tonumber(octal, 8))
-    end)
-  end
-  return places
-end
 
 ---@param context perfbpf.event.Context
 ---@return string?, string?, integer?
@@ -26,7 +15,8 @@ local function locate(context)
   if core.stat(USUAL_PLACE .. "/events") then
     return USUAL_PLACE .. "/events/"
   end
-  local places = mount_points()
+  -- Looking under debugfs would make the kernel mount tracefs there, so only the mount table is asked.
+  local places = proc.mounts("tracefs")
   for _, place in ipairs(places) do
     if core.stat(place .. "/events") then
       return place .. "/events/"

@@ -1,5 +1,9 @@
 -- Tracepoints: "system:name", with globs in either part.
+local abi = require "perfbpf.event.abi"
 local errno = require "perfbpf.util.errno"
+local format = require "perfbpf.event.format"
+local glob = require "perfbpf.event.glob"
+local numbers = require "perfbpf.util.numbers"
 local specs = require "perfbpf.event.spec"
 local tracefs = require "perfbpf.event.tracefs"
 
@@ -16,7 +20,7 @@ local names_by_id = {}
 ---@return integer? errno
 local function id_of(name, context)
   local text, _, code = tracefs.read(context, name, "id")
-  local id = text and math.tointeger(tonumber(text))
+  local id = text and numbers.unsigned(text:match("%S*"))
   if id then
     names_by_id[id] = name
   end
@@ -29,7 +33,7 @@ end
 ---@param context perfbpf.event.Context
 ---@return string[]
 function tracepoint.match(system_glob, name_glob, context)
-  local glob, found = require "perfbpf.event.glob", {}
+  local found = {}
   local is_system, is_name = glob.compile(system_glob), glob.compile(name_glob)
   for _, system in ipairs(tracefs.names(context)) do
     for _, name in ipairs(is_system(system) and tracefs.names(context, system) or {}) do
@@ -70,7 +74,7 @@ function tracepoint.find(system, name, context)
   for _, match in ipairs(names) do
     local id, reason = id_of(match, context)
     if id then
-      local spec = specs.new("tracepoint", { { attr = specs.attr(specs.TYPE.tracepoint, id) } })
+      local spec = specs.new("tracepoint", { { attr = specs.attr(abi.TYPE.tracepoint, id) } })
       spec.tracepoint, list[#list + 1] = match, spec
     elseif reason == errno.EACCES or reason == errno.EPERM then
       return nil, tracefs.denied(), reason
@@ -115,7 +119,7 @@ function tracepoint.payload(id, context)
   if not text then
     return nil, reason, read_code
   end
-  local payload, problem = require("perfbpf.event.format").parse(text, name)
+  local payload, problem = format.parse(text, name)
   if not payload then
     return nil, ("cannot read the format of %s: %s"):format(name, problem), errno.EPROTO
   end

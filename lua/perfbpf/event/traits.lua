@@ -1,28 +1,48 @@
--- What an attr says about the records that its event writes.
+-- What an attr says about its event, and about the records that it writes.
+local abi = require "perfbpf.event.abi"
+
 local traits = {}
 
---- The bits of sample_type that readers care about.
-traits.SAMPLE = {
-  ip = 1 << 0, tid = 1 << 1, time = 1 << 2, read = 1 << 4, cpu = 1 << 7, period = 1 << 8,
-  raw = 1 << 10, data_src = 1 << 15, identifier = 1 << 16,
-}
-
-traits.FORMAT = { id = 1 << 2, group = 1 << 3, lost = 1 << 4 }
-
-traits.SOFTWARE, traits.TRACEPOINT, traits.BREAKPOINT = 1, 2, 5
-traits.DUMMY, traits.BPF_OUTPUT = 9, 10
-local LAST_CLOCK = 1
+local SOFTWARE, TYPE = abi.SOFTWARE, abi.TYPE
 
 local SIDE_BAND = {
   "mmap", "mmap2", "mmap_data", "comm", "task", "context_switch", "namespaces", "cgroup",
   "text_poke", "ksymbol", "bpf_event",
 }
 
+local ONLY_IN_KERNEL = {
+  [SOFTWARE.context_switches] = true, [SOFTWARE.cpu_migrations] = true, [SOFTWARE.cgroup_switches] = true,
+}
+
+-- A ring that wakes its reader for fewer records, or for fewer bytes, does so for every few records.
+local FEW_RECORDS, FEW_BYTES = 32, 1024
+
+--- Whether it is cpu-clock or task-clock.
 ---@param attr perfbpf.Attr
----@param field string
+---@return boolean
+function traits.is_clock(attr)
+  return attr.type == TYPE.software
+    and (attr.config == SOFTWARE.cpu_clock or attr.config == SOFTWARE.task_clock)
+end
+
+--- Whether it is a software event that never happens in user space.
+---@param attr perfbpf.Attr
+---@return boolean
+function traits.happens_only_in_kernel(attr)
+  return attr.type == TYPE.software and ONLY_IN_KERNEL[attr.config] == true
+end
+
+---@param attr perfbpf.Attr
+---@return boolean
+function traits.is_bpf_output(attr)
+  return attr.type == TYPE.software and attr.config == SOFTWARE.bpf_output
+end
+
+---@param attr perfbpf.Attr
+---@param field string of sample_type
 ---@return boolean
 function traits.samples(attr, field)
-  return attr.sample_type & traits.SAMPLE[field] ~= 0
+  return attr.sample_type & abi.SAMPLE[field] ~= 0
 end
 
 ---@param attr perfbpf.Attr
@@ -38,12 +58,6 @@ end
 
 ---@param attr perfbpf.Attr
 ---@return boolean
-function traits.is_bpf_output(attr)
-  return attr.type == traits.SOFTWARE and attr.config == traits.BPF_OUTPUT
-end
-
----@param attr perfbpf.Attr
----@return boolean
 function traits.writes_records(attr)
   return attr.sample_period ~= 0 or traits.is_bpf_output(attr) or traits.has_side_band(attr)
 end
@@ -52,18 +66,19 @@ end
 ---@param attr perfbpf.Attr
 ---@return boolean
 function traits.samples_every_hit(attr)
-  local is_counted = attr.type == traits.TRACEPOINT or attr.type == traits.BREAKPOINT
-    or attr.type == traits.SOFTWARE and attr.config > LAST_CLOCK and attr.config < traits.DUMMY
-  return is_counted and attr.sample_period == 1 and not attr.freq and not traits.has_side_band(attr)
+  local counts_hits = attr.type == TYPE.tracepoint or attr.type == TYPE.breakpoint
+  if attr.type == TYPE.software then
+    counts_hits = attr.config >= SOFTWARE.page_faults and attr.config <= SOFTWARE.emulation_faults
+  end
+  return counts_hits and attr.sample_period == 1 and not attr.freq and not traits.has_side_band(attr)
 end
 
 --- Whether the workload alone decides how fast records come.
 ---@param attr perfbpf.Attr
 ---@return boolean
 function traits.is_unbounded(attr)
-  local is_clock = attr.type == traits.SOFTWARE and attr.config <= LAST_CLOCK
-  return traits.is_bpf_output(attr) or attr.context_switch
-    or attr.sample_period ~= 0 and not attr.freq and not is_clock
+  local has_fixed_period = attr.sample_period ~= 0 and not attr.freq
+  return traits.is_bpf_output(attr) or attr.context_switch or has_fixed_period and not traits.is_clock(attr)
 end
 
 --- Whether each of its records says which event wrote it.
@@ -77,7 +92,7 @@ end
 ---@param attr perfbpf.Attr
 ---@return boolean
 function traits.is_chatty(attr)
-  return attr.wakeup_events ~= 0 and attr.wakeup_events < (attr.watermark and 1024 or 32)
+  return attr.wakeup_events ~= 0 and attr.wakeup_events < (attr.watermark and FEW_BYTES or FEW_RECORDS)
 end
 
 return traits

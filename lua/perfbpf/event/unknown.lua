@@ -3,10 +3,13 @@ local catalog = require "perfbpf.event.catalog"
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local generic = require "perfbpf.event.generic"
+local libpfm = require "perfbpf.event.libpfm"
 local modifiers = require "perfbpf.event.modifiers"
+local perf_tool = require "perfbpf.event.perf_tool"
 local specs = require "perfbpf.event.spec"
 local suggest = require "perfbpf.util.suggest"
 local sysfs = require "perfbpf.event.sysfs"
+local vendor = require "perfbpf.event.vendor"
 
 local unknown = {}
 
@@ -91,7 +94,7 @@ end
 ---@param name string such as "skl::INST_RETIRED"
 ---@return string?
 local function missing_libpfm_pmu(name)
-  local wanted, present = name:match("^(.-)::"), require("perfbpf.event.libpfm").pmus()
+  local wanted, present = name:match("^(.-)::"), libpfm.pmus()
   for _, pmu in ipairs(present) do
     if pmu == wanted:lower() then
       return nil
@@ -105,14 +108,14 @@ end
 ---@param name string
 ---@param context perfbpf.event.Context
 ---@return string?
-local function missing_sources(name, context)
+local function missing_tables(name, context)
   local reasons, has_libpfm, why_not = {}, core.has_libpfm()
   if name:find("::", 1, true) then
     return why_not or missing_libpfm_pmu(name)
   elseif not sysfs.core_types(context)[1] then
     reasons[1] = NO_COUNTERS
   else
-    reasons[1] = require("perfbpf.event.vendor").listing(context).problem
+    reasons[1] = vendor.listing(context).problem
   end
   reasons[#reasons + 1] = not has_libpfm and why_not or nil
   return reasons[1] and "vendors' names may be missing because " .. table.concat(reasons, ", and ")
@@ -121,7 +124,7 @@ end
 ---@param name string
 ---@return string?
 local function as_metric(name)
-  local metrics = require("perfbpf.event.perf_tool").list("metric").by_name[specs.fold(name)]
+  local metrics = perf_tool.list("metric").by_name[specs.fold(name)]
   local formula = metrics and metrics[1].formula
   return formula and "it is one of perf's metrics, so count the events in its formula: " .. formula
 end
@@ -168,14 +171,14 @@ local function advice(member, doubt, context)
   end
   parts[#parts + 1] = near
   if not doubt and may_be_vendor_name(name, near) then
-    parts[#parts + 1] = missing_sources(name, context)
+    parts[#parts + 1] = missing_tables(name, context)
   end
   parts[1] = parts[1] or "pb.list() shows this machine's events"
   return parts
 end
 
 ---@param member perfbpf.event.Member
----@param doubt string? what a source that knows part of the name had against it
+---@param doubt string? what a lookup that knows part of the name had against it
 ---@param context perfbpf.event.Context
 ---@return string message
 function unknown.explain(member, doubt, context)

@@ -1,4 +1,5 @@
 -- Vendor names from perf's tables, as aliases of the PMUs that they belong to.
+local numbers = require "perfbpf.util.numbers"
 local perf_tool = require "perfbpf.event.perf_tool"
 local specs = require "perfbpf.event.spec"
 local sysfs = require "perfbpf.event.sysfs"
@@ -49,7 +50,7 @@ local function listed_terms(entry, pmu)
   local says_which_event = false
   for term in (terms .. ","):gmatch("([^,]*),") do
     local name, written = term:match("^([%w_-]+)=(%w+)$")
-    local value = name and specs.number(written)
+    local value = name and numbers.unsigned(written)
     if not value then
       return nil
     end

@@ -8,7 +8,7 @@ local core = {}
 ---@field close fun(self): true
 ---@field is_closed fun(self): boolean
 
----@class perfbpf.core.Descriptor: perfbpf.core.Handle
+---@class perfbpf.core.Fd: perfbpf.core.Handle
 ---@field fileno fun(self): integer
 
 ---@class perfbpf.core.FileStatus
@@ -40,17 +40,13 @@ function core.list_directory(path) end
 
 --- Opens a file or a directory, read-only.
 ---@param path string
----@return perfbpf.core.Descriptor?, string?, integer?
+---@return perfbpf.core.Fd?, string?, integer?
 function core.open_path(path) end
 
 --- Makes a private directory.
 ---@param template string a path that ends in XXXXXX
 ---@return string?, string?, integer?
 function core.make_temporary_directory(template) end
-
---- An empty file that has no name but /proc/PID/fd/N, and vanishes on close.
----@return perfbpf.core.Descriptor?, string?, integer?
-function core.memory_file() end
 
 ---@param path string
 ---@return string?, string?, integer?

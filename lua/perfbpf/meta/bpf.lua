@@ -71,23 +71,23 @@ function Object:attach_usdt(program, pid, path, provider, name) end
 function core.bpf_open_object(bytes, name) end
 
 --- Takes the descriptor over.
----@param descriptor perfbpf.core.Descriptor
+---@param descriptor perfbpf.core.Fd
 ---@return perfbpf.core.Map?, string?, integer?
 function core.bpf_map(descriptor) end
 
 ---@param request table
----@return perfbpf.core.Descriptor?, string?, integer?
+---@return perfbpf.core.Fd?, string?, integer?
 function core.bpf_create_map(request) end
 
 ---@param request table
----@return perfbpf.core.Descriptor?, string?, integer?, string? log
+---@return perfbpf.core.Fd?, string?, integer?, string? log
 function core.bpf_load_program(request) end
 
----@param program perfbpf.core.Descriptor|integer
+---@param program perfbpf.core.Fd|integer
 ---@return perfbpf.ProgramInfo?, string?, integer?
 function core.bpf_program_info(program) end
 
----@param program perfbpf.core.Descriptor
+---@param program perfbpf.core.Fd
 ---@param context string?
 ---@param data string?
 ---@param count integer?
@@ -96,33 +96,29 @@ function core.bpf_program_info(program) end
 ---@return integer? errno
 function core.bpf_run_program(program, context, data, count) end
 
----@param program perfbpf.core.Descriptor
----@param name string
----@return perfbpf.core.Descriptor?, string?, integer?
+---@param program perfbpf.core.Fd
+---@param name? string nil for a program whose load fields say where it goes
+---@return perfbpf.core.Fd?, string?, integer?
 function core.bpf_attach_raw_tracepoint(program, name) end
 
 ---@param id integer
----@return perfbpf.core.Descriptor?, string?, integer?
+---@return perfbpf.core.Fd?, string?, integer?
 function core.bpf_map_by_id(id) end
 
 ---@param id integer
----@return perfbpf.core.Descriptor?, string?, integer?
+---@return perfbpf.core.Fd?, string?, integer?
 function core.bpf_program_by_id(id) end
 
 ---@param path string
----@return perfbpf.core.Descriptor?, string?, integer?
+---@return perfbpf.core.Fd?, string?, integer?
 function core.bpf_open_pinned(path) end
 
---- The kernel times all programs for as long as this descriptor is open.
----@return perfbpf.core.Descriptor?, string?, integer?
-function core.bpf_enable_stats() end
-
 ---@param fd integer
----@return perfbpf.core.Descriptor?, string?, integer?
+---@return perfbpf.core.Fd?, string?, integer?
 function core.bpf_duplicate(fd) end
 
 ---@param bytes string
----@return perfbpf.core.Descriptor?, string?, integer?
+---@return perfbpf.core.Fd?, string?, integer?
 function core.bpf_load_btf(bytes) end
 
 ---@param fd integer
@@ -130,6 +126,5 @@ function core.bpf_load_btf(bytes) end
 ---@return true?, string?, integer?
 function core.bpf_pin(fd, path) end
 
----@param kind "program"|"map"
 ---@return integer[]?, string?, integer?
-function core.bpf_ids(kind) end
+function core.bpf_program_ids() end

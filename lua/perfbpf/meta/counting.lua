@@ -54,7 +54,7 @@ function core.spawn(path, arguments, environment, cwd, stdin, stdout, stderr) en
 function core.environment() end
 
 ---@param pid integer
----@return perfbpf.core.Descriptor?, string?, integer?
+---@return perfbpf.core.Fd?, string?, integer?
 function core.pidfd_open(pid) end
 
 --- Returns early, with false, when a signal arrives.

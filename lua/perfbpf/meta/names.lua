@@ -98,12 +98,17 @@ function Attr:fields() end
 ---@return perfbpf.Attr blank
 function core.attr() end
 
+--- The names that a field such as "sample_type" takes, with their values.
+---@param field string
+---@return table<string, integer>
+function core.attr_constants(field) end
+
 ---@param value any
 ---@return boolean
 function core.is_attr(value) end
 
 --- The root of a tracefs that is mounted nowhere, and vanishes on close.
----@return perfbpf.core.Descriptor?, string?, integer?
+---@return perfbpf.core.Fd?, string?, integer?
 function core.open_tracefs() end
 
 --- Loads libpfm4. The pfm_* functions may be called only if this gives true.

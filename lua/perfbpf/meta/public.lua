@@ -5,7 +5,7 @@
 local pb = {}
 
 pb.stat = require("perfbpf.tools.stat").stat
-pb.open = require("perfbpf.perf.set").open
+pb.open = require("perfbpf.tools.open").open
 pb.spawn = require("perfbpf.system.child").spawn
 pb.attr = require("perfbpf.event").attr
 pb.list = require("perfbpf.event.list").list

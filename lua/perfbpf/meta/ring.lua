@@ -75,29 +75,29 @@ function core.map_bpf_ring(fd, size) end
 ---@return perfbpf.core.Cursor
 function core.ring_cursor(streams, rings, ring_streams, ids, id_streams, ordered, settled) end
 
----@return perfbpf.core.Descriptor?, string?, integer?
+---@return perfbpf.core.Fd?, string?, integer?
 function core.epoll() end
 
----@param epoll perfbpf.core.Descriptor
+---@param epoll perfbpf.core.Fd
 ---@param fd integer
 ---@param key integer? makes it edge-triggered
 ---@return true?, string?, integer?
 function core.epoll_add(epoll, fd, key) end
 
----@param epoll perfbpf.core.Descriptor
+---@param epoll perfbpf.core.Fd
 ---@param fd integer
 ---@return true?, string?, integer?
 function core.epoll_remove(epoll, fd) end
 
----@param epoll perfbpf.core.Descriptor
+---@param epoll perfbpf.core.Fd
 ---@param hung_up table<integer, boolean> gains the keys of those that have hung up
 ---@return boolean any
 function core.epoll_clear(epoll, hung_up) end
 
----@return perfbpf.core.Descriptor?, string?, integer?
+---@return perfbpf.core.Fd?, string?, integer?
 function core.alarm() end
 
----@param alarm perfbpf.core.Descriptor
+---@param alarm perfbpf.core.Fd
 ---@param nanoseconds integer
 function core.alarm_set(alarm, nanoseconds) end
 

@@ -61,8 +61,9 @@ function core.elf_open(path, name) end
 function core.elf_from_bytes(bytes, name) end
 
 ---@param text string
+---@param with_hidden? boolean keep the functions whose addresses read as 0
 ---@return perfbpf.core.SymbolTable
-function core.parse_kallsyms(text) end
+function core.parse_kallsyms(text, with_hidden) end
 
 ---@param text string
 ---@return perfbpf.core.SymbolTable

@@ -1,32 +1,46 @@
 -- Opens everything that a set is made of: descriptors, rings, and counts that come from elsewhere.
+local PROBE_KINDS = require "perfbpf.event.probe_kinds"
 local core = require "perfbpf.native"
 local coverage = require "perfbpf.perf.coverage"
 local notes = require "perfbpf.util.notes"
 local opener = require "perfbpf.perf.opener"
 local plan = require "perfbpf.perf.plan"
+local targets = require "perfbpf.system.target"
+local traits = require "perfbpf.event.traits"
 
 local assemble = {}
 
---- A count that is not a perf event's: a clock, or a BPF counter of probe hits.
+--- A count that is not a perf event's: a clock, or a BPF counter of probe hits. It starts disabled.
 ---@class perfbpf.perf.Gauge
 ---@field read fun(self): integer
 ---@field enable fun(self)
 ---@field disable fun(self)
 ---@field close fun(self)
----@field notes string[]?
+---@field notes string[]? which pb.on_note has heard already
+
+--- A module that opens one kind of gauge, for a spec and a target.
+---@class perfbpf.perf.GaugeOpener
+---@field open fun(spec: table, target: table, strict: boolean?): perfbpf.perf.Gauge?, string?, integer?
+
+--- The options of `pb.open`, and those that only the library gives.
+---@class perfbpf.perf.SetOptions: perfbpf.OpenOptions
+---@field per_cpu? boolean one descriptor for each CPU, even for a task
+---@field rings? boolean false maps none, even for events that write records
+---@field only_throttles? boolean the rings will get no samples
+---@field prepare? fun(descriptor: perfbpf.perf.Descriptor): true?, string?, integer? while it is disabled
+---@field failed? table<perfbpf.event.Spec, perfbpf.perf.Failure> takes those that fail, while the rest open
+---@field probe_counter? perfbpf.perf.GaugeOpener counts a probe where the event would have to be inherited
 
 ---@class perfbpf.perf.Assembly
 ---@field specs perfbpf.event.Spec[] those that opened
 ---@field descriptors perfbpf.perf.Descriptor[] those of the specs
----@field sources perfbpf.perf.Descriptor[] also the leaders and the clocks that were added for them
+---@field all_descriptors perfbpf.perf.Descriptor[] also the leaders and the clocks that were added for them
 ---@field clock_of table<perfbpf.event.Spec, perfbpf.event.Spec>
 ---@field gauges table<perfbpf.event.Spec, perfbpf.perf.Gauge>
 ---@field rings table?
 ---@field settings perfbpf.perf.Settings
 ---@field notes string[]
 
--- context-switches, cpu-migrations and cgroup-switches.
-local KERNEL_SOFTWARE = { [3] = true, [4] = true, [11] = true }
 -- These tracepoints fire with the registers of user space.
 local USER_TRACEPOINTS = { "^syscalls:", "^probe_", "^sdt_", "^uprobes:", "^user_events:" }
 
@@ -34,9 +48,10 @@ local USER_TRACEPOINTS = { "^syscalls:", "^probe_", "^sdt_", "^uprobes:", "^user
 ---@return boolean
 local function fires_only_in_kernel(descriptor)
   local spec = descriptor.spec
-  if spec.kind ~= "tracepoint" then
-    return spec.kind == "software" and KERNEL_SOFTWARE[descriptor.attr.config]
-      or spec.kind == "kprobe" or spec.kind == "kretprobe"
+  if PROBE_KINDS[spec.kind] then
+    return PROBE_KINDS[spec.kind].pmu == "kprobe"
+  elseif spec.kind ~= "tracepoint" then
+    return traits.happens_only_in_kernel(descriptor.attr)
   end
   for _, pattern in ipairs(USER_TRACEPOINTS) do
     if (spec.tracepoint or spec.name):find(pattern) then
@@ -61,7 +76,7 @@ end
 
 ---@param specs perfbpf.event.Spec[]
 ---@param target perfbpf.system.Target
----@param options table
+---@param options perfbpf.perf.SetOptions
 ---@param has_rings boolean
 ---@return perfbpf.perf.Settings
 local function settle(specs, target, options, has_rings)
@@ -73,51 +88,59 @@ local function settle(specs, target, options, has_rings)
   local settings = {
     target = target, inherit = inherit, per_cpu = options.per_cpu, notes = {},
     strict = options.strict, failed = options.failed, only_counts = only_counts,
-    -- What only counts can be armed for exec even while disabled, and ignore what it counts.
-    at_exec = target.child ~= nil and target.child:is_held()
-      and (only_counts or options.enabled ~= false),
+    -- A set that only counts waits for the exec even while disabled: it then ignores what it counts.
+    at_exec = targets.is_held(target) and (only_counts or options.enabled ~= false),
     user_reads = only_counts and target.tid == core.gettid() and options.user_reads ~= false,
   }
-  for _, spec in ipairs(has_rings and specs or {}) do
+  if has_rings then
     -- The kernel cannot map an inherited event that is not bound to a CPU.
-    settings.per_cpu = settings.per_cpu or not target.tid or plan.inherits(spec, settings)
+    for _, spec in ipairs(specs) do
+      settings.per_cpu = settings.per_cpu or not target.tid or plan.inherits(spec, settings)
+    end
   end
   return settings
 end
 
+--- Whether it is a probe that should cover later threads, which its own descriptors cannot.
 ---@param spec perfbpf.event.Spec
----@param assembly perfbpf.perf.Assembly
----@return string? module that opens the event's gauge; nil if it takes descriptors
-local function gauge_module(spec, assembly)
-  local settings = assembly.settings
+---@param settings perfbpf.perf.Settings
+---@return boolean
+local function is_inherited_probe(spec, settings)
+  return PROBE_KINDS[spec.kind] ~= nil and settings.inherit and targets.follows_tasks(settings.target)
+end
+
+---@param spec perfbpf.event.Spec
+---@param settings perfbpf.perf.Settings
+---@param options perfbpf.perf.SetOptions
+---@return perfbpf.perf.GaugeOpener? opener nil if the event takes descriptors
+local function gauge_opener(spec, settings, options)
   if spec.kind == "tool" then
-    return "perfbpf.perf.tool_event"
+    return require("perfbpf.perf.tool_event")
+  elseif settings.only_counts and is_inherited_probe(spec, settings) then
+    return options.probe_counter
   end
-  local is_inherited = settings.inherit and plan.follows_tasks(settings.target)
-  return plan.PROBES[spec.kind] and is_inherited and settings.only_counts
-    and "perfbpf.bpf.probe_counter" or nil
+  return nil
 end
 
 ---@param assembly perfbpf.perf.Assembly
+---@param options perfbpf.perf.SetOptions
 ---@param guard perfbpf.Guard
 ---@return perfbpf.event.Spec[]? rest the specs that take descriptors
 ---@return string? message
 ---@return integer? errno
-local function open_gauges(assembly, guard)
+local function open_gauges(assembly, options, guard)
   local settings, rest = assembly.settings, {}
   for _, spec in ipairs(assembly.specs) do
-    local module = gauge_module(spec, assembly)
-    if module then
-      local gauge, message, code =
-        guard:hold(require(module).open(spec, settings.target, {
-          strict = settings.strict, enabled = false,
-        }))
-      if not gauge and not settings.failed then
-        return nil, message, code
-      elseif not gauge then
+    local gauges = gauge_opener(spec, settings, options)
+    if gauges then
+      local gauge, message, code = guard:hold(gauges.open(spec, settings.target, settings.strict))
+      if gauge then
+        assembly.gauges[spec] = gauge
+      elseif settings.failed then
         settings.failed[spec] = { message = message, errno = code }
+      else
+        return nil, message, code
       end
-      assembly.gauges[spec] = gauge
     else
       rest[#rest + 1] = spec
     end
@@ -130,94 +153,120 @@ end
 ---@param guard perfbpf.Guard
 ---@return true?, string?, integer?
 local function open_descriptors(assembly, specs, guard)
-  local settings, taken = assembly.settings, {}
-  for _, spec in ipairs(settings.inherit and plan.follows_tasks(settings.target) and specs or {}) do
-    taken[#taken + 1] = plan.PROBES[spec.kind] and ("'%s' covers only the threads that exist now, "
-      .. "as a probe cannot be inherited; pb.probe follows the rest"):format(spec.name) or nil
+  local settings, fallbacks = assembly.settings, {}
+  for _, spec in ipairs(specs) do
+    if is_inherited_probe(spec, settings) then
+      fallbacks[#fallbacks + 1] = ("'%s' covers only the threads that exist now, as a probe cannot be "
+        .. "inherited; pb.probe follows the rest"):format(spec.name)
+    end
   end
-  local sources, message, code = opener.open(specs, settings, guard, taken)
-  if not sources then
+  local all, message, code = opener.open(specs, settings, guard, fallbacks)
+  if not all then
     return nil, message, code
   end
-  for _, descriptor in ipairs(sources) do
-    assembly.descriptors[#assembly.descriptors + 1] = not descriptor.spec.serves and descriptor or nil
+  for _, descriptor in ipairs(all) do
+    if not descriptor.spec.serves then
+      table.insert(assembly.descriptors, descriptor)
+    end
   end
   local clocks, clock_of = coverage.clocks(assembly.descriptors)
   if clocks[1] then
-    local timing, reason, number = opener.open(clocks, settings, guard, taken)
+    local timing, reason, clock_code = opener.open(clocks, settings, guard, fallbacks)
     if not timing then
-      return nil, reason, number
+      return nil, reason, clock_code
     end
-    table.move(timing, 1, #timing, #sources + 1, sources)
+    table.move(timing, 1, #timing, #all + 1, all)
   end
-  assembly.sources, assembly.clock_of = sources, clock_of
-  for _, sentence in ipairs(taken) do
-    if settings.strict then
-      return notes.fallback(assembly.notes, true, sentence)
-    end
-    notes.add(assembly.notes, sentence)
-  end
-  return true
+  assembly.all_descriptors, assembly.clock_of = all, clock_of
+  return notes.fallbacks(assembly.notes, settings.strict, fallbacks)
 end
 
+--- As `open_descriptors`, for events of which some write records.
 ---@param assembly perfbpf.perf.Assembly
-local function gather_notes(assembly)
-  local lists, opened, is_told = { assembly.settings.notes }, {}, {}
+---@param specs perfbpf.event.Spec[]
+---@param options perfbpf.perf.SetOptions
+---@param guard perfbpf.Guard
+---@return any done
+---@return string? message
+---@return integer? errno
+local function open_with_rings(assembly, specs, options, guard)
+  local sampling = require "perfbpf.perf.sampling"
+  sampling.prepare(specs, options)
+  local opened, message, code = open_descriptors(assembly, specs, guard)
+  if not opened then
+    return nil, message, code
+  end
+  assembly.rings, message, code = guard:hold(sampling.map(assembly.descriptors, options, assembly.notes))
+  return assembly.rings, message, code
+end
+
+---@param specs perfbpf.event.Spec[]
+---@return boolean
+local function any_writes_records(specs)
+  for _, spec in ipairs(specs) do
+    for _, variant in ipairs(spec.variants) do
+      if traits.writes_records(variant.attr) then
+        return true
+      end
+    end
+  end
+  return false
+end
+
+--- Forgets the specs that failed, and tells what has to be said of the rest.
+---@param assembly perfbpf.perf.Assembly
+local function conclude(assembly)
+  local settings, opened = assembly.settings, {}
+  notes.add_all(assembly.notes, settings.notes)
   for _, spec in ipairs(assembly.specs) do
-    if not (assembly.settings.failed or {})[spec] then
+    if not (settings.failed and settings.failed[spec]) then
+      local gauge = assembly.gauges[spec]
       opened[#opened + 1] = spec
-      lists[#lists + 1] = spec.notes
-      lists[#lists + 1] = { coverage.note_on_core_types(spec, assembly.settings.target) }
-      local told = assembly.gauges[spec] and assembly.gauges[spec].notes or {}
-      lists[#lists + 1], is_told[told] = told, true
+      notes.add_all(assembly.notes, spec.notes or {})
+      notes.add_all(assembly.notes, { coverage.note_on_core_types(spec, settings.target) })
+      notes.adopt_all(assembly.notes, gauge and gauge.notes or {})
     end
   end
   assembly.specs = opened
-  for _, list in ipairs(lists) do
-    for _, sentence in ipairs(list) do
-      (is_told[list] and notes.adopt or notes.add)(assembly.notes, sentence)
-    end
-  end
   note_silent_zeros(assembly)
 end
 
 --- Everything is left disabled, and held by the guard.
 ---@param specs perfbpf.event.Spec[]
 ---@param target perfbpf.system.Target
----@param options table as for Set.open_specs
+---@param options perfbpf.perf.SetOptions
 ---@param guard perfbpf.Guard
 ---@return perfbpf.perf.Assembly? assembly
 ---@return string? message
 ---@return integer? errno
 function assemble.open(specs, target, options, guard)
-  local has_rings = options.rings ~= false and require("perfbpf.perf.sampling").wanted(specs)
+  local has_rings = options.rings ~= false and any_writes_records(specs)
   local assembly = {
-    specs = specs, descriptors = {}, sources = {}, clock_of = {}, gauges = {}, notes = {},
+    specs = specs, descriptors = {}, all_descriptors = {}, clock_of = {}, gauges = {}, notes = {},
     settings = settle(specs, target, options, has_rings),
   }
+  local rest, message, code = open_gauges(assembly, options, guard)
+  if not rest then
+    return nil, message, code
+  end
   local done
-  local rest, message, code = open_gauges(assembly, guard)
-  if rest and has_rings then
-    require("perfbpf.perf.sampling").prepare(rest, options)
-  end
-  if rest then
+  if has_rings then
+    done, message, code = open_with_rings(assembly, rest, options, guard)
+  else
     done, message, code = open_descriptors(assembly, rest, guard)
-  end
-  if done and has_rings then
-    local sampling = require "perfbpf.perf.sampling"
-    done, message, code = guard:hold(sampling.map(assembly.descriptors, options, assembly.notes))
-    assembly.rings = done
-  end
-  for _, descriptor in ipairs(done and options.prepare and assembly.descriptors or {}) do
-    done, message, code = options.prepare(descriptor)
-    if not done then
-      break
-    end
   end
   if not done then
     return nil, message, code
   end
-  gather_notes(assembly)
+  if options.prepare then
+    for _, descriptor in ipairs(assembly.descriptors) do
+      done, message, code = options.prepare(descriptor)
+      if not done then
+        return nil, message, code
+      end
+    end
+  end
+  conclude(assembly)
   return assembly
 end
 

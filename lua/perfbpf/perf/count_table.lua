@@ -1,24 +1,25 @@
 -- Counts, printed as perf stat prints them.
+local abi = require "perfbpf.event.abi"
 local format = require "perfbpf.util.format"
+local traits = require "perfbpf.event.traits"
 
-local counts = {}
+local count_table = {}
 
-local HARDWARE, SOFTWARE, CACHE = 0, 1, 3
-local ROLES = {
-  [HARDWARE] = {
-    [0] = "cycles", "instructions", "cache references", "cache misses", "branches", "branch misses",
-    [7] = "frontend stalls", [8] = "backend stalls",
-  },
-  [SOFTWARE] = { [0] = "clock", "clock" },
+local HARDWARE, TYPE = abi.HARDWARE, abi.TYPE
+local HARDWARE_ROLES = {
+  [HARDWARE.cpu_cycles] = "cycles", [HARDWARE.instructions] = "instructions",
+  [HARDWARE.cache_references] = "cache references", [HARDWARE.cache_misses] = "cache misses",
+  [HARDWARE.branch_instructions] = "branches", [HARDWARE.branch_misses] = "branch misses",
+  [HARDWARE.stalled_cycles_frontend] = "frontend stalls",
+  [HARDWARE.stalled_cycles_backend] = "backend stalls",
 }
-local CACHE_MISS = 1 << 16
 
----@class perfbpf.report.Ratio
+---@class perfbpf.perf.Ratio
 ---@field base string the role of the event to divide by
 ---@field label string
 ---@field is_percent boolean?
 
----@type table<string, perfbpf.report.Ratio>
+---@type table<string, perfbpf.perf.Ratio>
 local RATIOS = {
   cycles = { base = "clock", label = "GHz" },
   instructions = { base = "cycles", label = "insn per cycle" },
@@ -35,20 +36,25 @@ local RATIOS = {
 local function classify(attr)
   if not attr then
     return nil, ""
+  elseif traits.is_clock(attr) then
+    return "clock", "" -- the clocks ignore exclude_* when they count
   end
-  local config = attr.type == SOFTWARE and attr.config or attr.config & 0xffffffff
-  local role = attr.type == CACHE and "cache " .. config or (ROLES[attr.type] or {})[config]
-  -- The clocks ignore exclude_* when they count.
-  return role, role == "clock" and "" or ("%s %s %s"):format(
-    attr.exclude_user, attr.exclude_kernel, attr.config >> 32)
+  local config, role = attr.config & abi.EVENT_MASK, nil
+  if attr.type == TYPE.hw_cache then
+    role = "cache " .. config
+  elseif attr.type == TYPE.hardware then
+    role = HARDWARE_ROLES[config]
+  end
+  return role, ("%s %s %s"):format(attr.exclude_user, attr.exclude_kernel, attr.config >> abi.PMU_SHIFT)
 end
 
 ---@param role string?
 ---@param attr perfbpf.Attr?
----@return perfbpf.report.Ratio?
+---@return perfbpf.perf.Ratio?
 local function ratio_of(role, attr)
-  if attr and attr.type == CACHE and attr.config & CACHE_MISS ~= 0 then
-    return { base = "cache " .. (attr.config & 0xffff), label = "of all accesses", is_percent = true }
+  if attr and attr.type == TYPE.hw_cache and attr.config & abi.CACHE_RESULT.miss ~= 0 then
+    local accesses = attr.config & abi.EVENT_MASK & ~abi.CACHE_RESULT.miss
+    return { base = "cache " .. accesses, label = "of all accesses", is_percent = true }
   end
   return RATIOS[role]
 end
@@ -89,7 +95,7 @@ end
 ---@param descriptors perfbpf.perf.Descriptor[]
 ---@param elapsed? number seconds
 ---@return string
-function counts.table(details, descriptors, elapsed)
+function count_table.render(details, descriptors, elapsed)
   local attrs, known, rows = {}, {}, {}
   for _, descriptor in ipairs(descriptors) do
     attrs[descriptor.spec.name] = attrs[descriptor.spec.name] or descriptor.attr
@@ -115,4 +121,4 @@ function counts.table(details, descriptors, elapsed)
   return format.table(rows, "rlllrll", " ")
 end
 
-return counts
+return count_table

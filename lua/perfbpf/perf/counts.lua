@@ -1,9 +1,12 @@
 -- The shapes in which a set gives its counts.
-local printable = require "perfbpf.util.pretty"
+local count_table = require "perfbpf.perf.count_table"
+local format = require "perfbpf.util.format"
+local linux = require "perfbpf.system.linux"
+local pretty = require "perfbpf.util.pretty"
+local traits = require "perfbpf.event.traits"
 
 local counts = {}
 
-local CLOCKS = { [0] = true, [1] = true } -- the configs of cpu-clock and task-clock
 local NANOSECOND_IN_MSEC = 1e-6
 
 --- The metatable of a table of counts by name, which prints them in the events' order.
@@ -16,7 +19,7 @@ function counts.metatable(names)
       for index, name in ipairs(names) do
         rows[index] = { named[name] or "<not counted>", name }
       end
-      return require("perfbpf.util.format").table(rows, "rl")
+      return format.table(rows, "rl")
     end,
   }
 end
@@ -36,7 +39,7 @@ end
 ---@return perfbpf.Detail
 function counts.detail(spec, sum, parts, is_scaled)
   sum.name, sum.unit, sum.scale = spec.name, spec.unit, spec.scale or 1
-  if not spec.unit and spec.kind == "software" and CLOCKS[spec.attr.config] then
+  if not spec.unit and spec.kind == "software" and traits.is_clock(spec.attr) then
     sum.unit, sum.scale = "msec", NANOSECOND_IN_MSEC
   elseif not spec.unit and spec.kind == "tool" then
     sum.unit = "ns"
@@ -46,7 +49,7 @@ function counts.detail(spec, sum, parts, is_scaled)
     local detail = sum.parts[index]
     detail.cpu, detail.tid, detail.pmu = part.cpu, part.tid, part.pmu
   end
-  return (printable(sum))
+  return (pretty(sum))
 end
 
 ---@param specs perfbpf.event.Spec[]
@@ -62,7 +65,7 @@ local function remedy_for(starved)
   if starved.group then
     remedy = "a group runs only when all of it fits, so split it, or " .. remedy
   end
-  if require("perfbpf.system.machine").sysctl("nmi_watchdog") == 1 then
+  if linux.sysctl("nmi_watchdog") == 1 then
     remedy = remedy .. "; the NMI watchdog holds one counter, which `sysctl kernel.nmi_watchdog=0` frees"
   end
   return remedy
@@ -97,7 +100,7 @@ function counts.listing(details, descriptors)
   return setmetatable(details, {
     __index = named,
     __tostring = function()
-      return require("perfbpf.perf.count_table").table(details, descriptors)
+      return count_table.render(details, descriptors)
     end,
   })
 end

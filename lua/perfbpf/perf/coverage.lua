@@ -1,8 +1,9 @@
 -- Events that count on only some CPUs. Such an event's enabled time also runs while its task is on
 -- the others, and that must not be taken for multiplexing.
+local abi = require "perfbpf.event.abi"
 local cpus = require "perfbpf.system.cpus"
-local plan = require "perfbpf.perf.plan"
 local specs = require "perfbpf.event.spec"
+local targets = require "perfbpf.system.target"
 
 local coverage = {}
 
@@ -10,7 +11,7 @@ local coverage = {}
 ---@param inherit boolean
 ---@return perfbpf.event.Spec
 local function new_clock(reach, inherit)
-  local attr = specs.attr(specs.TYPE.software, require("perfbpf.event.traits").DUMMY)
+  local attr = specs.attr(abi.TYPE.software, abi.SOFTWARE.dummy)
   attr.exclude_kernel, attr.inherit = true, inherit
   local clock = specs.new("software", { { attr = attr } })
   clock.name, clock.cpus, clock.given = "dummy", reach, { inherit = true, exclude_kernel = true }
@@ -58,13 +59,17 @@ function coverage.note_on_core_types(spec, target)
     is_covered[variant.pmu or "all"] = true
   end
   for _, pmu in ipairs(spec.processor.cores) do
-    local wanted = cpus.common(cpus.parse(pmu.cpus or ""), target.cpus)
+    local wanted = cpus.common(cpus.parse(pmu.cpus or "") or {}, target.cpus)
     if not (is_covered.all or is_covered[pmu.name]) and wanted[1] then
       missing[#missing + 1] = ("%s (CPUs %s)"):format(pmu.name, cpus.format(wanted))
     end
   end
-  return missing[1] and ("'%s' does not cover the cores of type %s: what %s there is left out%s"):format(
-    spec.name, table.concat(missing, " and "), plan.follows_tasks(target) and "the target does" or "happens",
+  if not missing[1] then
+    return nil
+  end
+  return ("'%s' does not cover the cores of type %s: what %s there is left out%s"):format(
+    spec.name, table.concat(missing, " and "),
+    targets.follows_tasks(target) and "the target does" or "happens",
     spec.group and " of its whole group" or "")
 end
 

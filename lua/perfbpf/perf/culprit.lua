@@ -1,7 +1,9 @@
 -- Finds the attr fields that the kernel objects to, by trying without them.
 local core = require "perfbpf.native"
 local handle = require "perfbpf.util.handle"
+local linux = require "perfbpf.system.linux"
 local precision = require "perfbpf.perf.precision"
+local specs = require "perfbpf.event.spec"
 
 local culprit = {}
 
@@ -62,13 +64,15 @@ end
 ---@param call perfbpf.perf.Call
 ---@return perfbpf.perf.Suspect[]
 local function list_suspects(call)
-  local suspects, has_extensions = {}, call.spec.kind == "hardware" or call.spec.kind == "pmu"
+  local suspects, has_extensions = {}, specs.needs_counter(call.spec)
   for field, value in pairs(call.attr:fields()) do
     if MASKS[field] then
       for shift = 0, LAST_BIT do
         local bit = value & 1 << shift
-        suspects[#suspects + 1] = bit ~= 0
-          and { field = field, value = bit, is_bit = true, name = name_of_bit(field, bit) } or nil
+        if bit ~= 0 then
+          suspects[#suspects + 1] = { field = field, value = bit, is_bit = true,
+            name = name_of_bit(field, bit) }
+        end
       end
     elseif not KEPT[field] and (has_extensions or not EXTENSIONS[field]) then
       field = field == "sample_period" and call.attr.freq and "sample_freq" or field
@@ -88,8 +92,10 @@ local function clear(attr, suspect)
   local field = suspect.field == "sample_freq" and "sample_period" or suspect.field
   if suspect.is_bit then
     attr[field] = attr[field] & ~suspect.value
+  elseif suspect.value == true then
+    attr[field] = false
   else
-    attr[field] = suspect.value ~= true and 0
+    attr[field] = 0
   end
 end
 
@@ -107,7 +113,9 @@ local function eliminate(call, suspects, guard)
   end
   for _, suspect in ipairs(suspects) do
     -- An unprivileged user would be denied for this, which hides the real fault.
-    is_cleared[suspect] = suspect.field ~= "exclude_kernel" or call.spec.kind == "pmu" or nil
+    if suspect.field ~= "exclude_kernel" or call.spec.kind == "pmu" then
+      is_cleared[suspect] = true
+    end
   end
   if not call.opens(without_cleared, { guard = call.spec.kind == "tracepoint" and guard }) then
     return nil
@@ -117,12 +125,16 @@ local function eliminate(call, suspects, guard)
     for _, suspect in ipairs(suspects) do
       if is_cleared[suspect] then
         is_cleared[suspect] = nil
-        is_cleared[suspect] = not call.opens(without_cleared) or nil
+        if not call.opens(without_cleared) then
+          is_cleared[suspect] = true
+        end
       end
     end
   end
   for _, suspect in ipairs(suspects) do
-    guilty[#guilty + 1] = is_cleared[suspect] and suspect or nil
+    if is_cleared[suspect] then
+      guilty[#guilty + 1] = suspect
+    end
   end
   return guilty
 end
@@ -159,9 +171,9 @@ local function explain_fields(call, guilty)
     names[index] = suspect.name
   end
   local list, since = table.concat(names, ", "), SINCE[first.name]
-  if since and require("perfbpf.system.linux").is_older_than(since) then
+  if since and linux.is_older_than(since) then
     return ("the attr field %s needs Linux %s, and this is %s; leave it out"):format(
-      first.name, since, (core.uname()))
+      first.name, since, linux.release())
   elseif first.field == "precise_ip" then
     return explain_precision(call)
   elseif ORDER[first.field] == 1 and call.opens(function(attr) attr.sample_period = 1 << 20 end) then
@@ -172,7 +184,7 @@ local function explain_fields(call, guilty)
   elseif first.field:find("^exclude_") then
     return ("%s cannot tell modes apart, and refuses %s; leave out modifiers such as :u"):format(pmu, list)
   elseif call.is_too_big then
-    return ("the attr field %s is newer than this kernel (%s); leave it out"):format(list, (core.uname()))
+    return ("the attr field %s is newer than this kernel (%s); leave it out"):format(list, linux.release())
   end
   return ("the kernel refuses the attr's %s, and opens the event without; %s"):format(
     list, RULES[first.name] or "leave that out")

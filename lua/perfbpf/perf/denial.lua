@@ -1,28 +1,31 @@
 -- Says which permission an EACCES or an EPERM from perf_event_open was about.
+local PROBE_KINDS = require "perfbpf.event.probe_kinds"
+local abi = require "perfbpf.event.abi"
 local core = require "perfbpf.native"
 local machine = require "perfbpf.system.machine"
+local precision = require "perfbpf.perf.precision"
+local traits = require "perfbpf.event.traits"
 
 local denial = {}
 
-local SAMPLE_RAW, SAMPLE_PHYS_ADDR = 1 << 10, 1 << 19
-local BRANCH_KERNEL_OR_HV = 6
+local BRANCH_KERNEL_OR_HV = abi.BRANCH.kernel | abi.BRANCH.hv
 local PRIVILEGE = "run as root or with CAP_PERFMON"
 
 --- What needs which level of kernel.perf_event_paranoid, the most demanding first.
 ---@type { level: integer, what: string, otherwise: string?, applies: fun(call: perfbpf.perf.Call): any }[]
 local LEVELS = {
   { level = -1, what = "reading a tracepoint's data", applies = function(call)
-    return call.spec.kind == "tracepoint" and call.attr.sample_type & SAMPLE_RAW ~= 0
+    return call.spec.kind == "tracepoint" and traits.samples(call.attr, "raw")
   end },
   { level = 0, what = "watching whole CPUs or a cgroup", otherwise = "measure a process of your own",
     applies = function(call) return call.pid == -1 or call.is_cgroup end },
   { level = 1, what = "sampling physical addresses",
-    applies = function(call) return call.attr.sample_type & SAMPLE_PHYS_ADDR ~= 0 end },
+    applies = function(call) return traits.samples(call.attr, "phys_addr") end },
   { level = 1, what = "sampling the kernel's branches",
     applies = function(call) return call.attr.branch_sample_type & BRANCH_KERNEL_OR_HV ~= 0 end },
   { level = 1, what = "counting on a PMU that cannot leave the kernel out",
     applies = function(call)
-      local is_ibs = require("perfbpf.perf.precision").goes_to_ibs(call.spec, call.attr)
+      local is_ibs = precision.goes_to_ibs(call.spec, call.attr)
       return (call.spec.kind == "pmu" or is_ibs) and not call.attr.exclude_kernel
     end },
   { level = 1, what = "counting in the kernel", otherwise = "leave the kernel out (:u, exclude_kernel)",
@@ -69,7 +72,7 @@ end
 ---@return string?
 local function by_capability(call)
   local kind = call.spec.kind
-  local is_probe = kind:find("probe$") or kind == "usdt"
+  local is_probe = PROBE_KINDS[kind] ~= nil
   local in_kernel = kind == "breakpoint" and call.attr.bp_addr < 0
   if (is_probe or in_kernel) and not machine.is_capable("sys_admin") then
     return ("%s root or CAP_SYS_ADMIN, whatever kernel.perf_event_paranoid is%s"):format(

@@ -1,10 +1,18 @@
 -- Says why the kernel refused an event, and what to do about it.
+local abi = require "perfbpf.event.abi"
+local cgroup = require "perfbpf.system.cgroup"
 local companions = require "perfbpf.perf.companions"
 local core = require "perfbpf.native"
 local cpus = require "perfbpf.system.cpus"
+local culprit = require "perfbpf.perf.culprit"
+local denial = require "perfbpf.perf.denial"
 local errno = require "perfbpf.util.errno"
+local linux = require "perfbpf.system.linux"
 local machine = require "perfbpf.system.machine"
 local plan = require "perfbpf.perf.plan"
+local precision = require "perfbpf.perf.precision"
+local processor = require "perfbpf.event.processor"
+local specs = require "perfbpf.event.spec"
 local targets = require "perfbpf.system.target"
 
 local diagnose = {}
@@ -17,6 +25,7 @@ local diagnose = {}
 ---@field cpu integer
 ---@field group perfbpf.core.Event?
 ---@field errno integer
+---@field processor perfbpf.event.Processor
 ---@field pmu string?
 ---@field is_cgroup boolean
 ---@field is_too_big boolean the attr has a field that the kernel does not know
@@ -26,14 +35,12 @@ local diagnose = {}
 
 ---@alias perfbpf.perf.Rule fun(call: perfbpf.perf.Call): string|false|nil
 
-local PID_CGROUP = 4
 local SHORTEST_IBS_PERIOD = 144
 local IBS_PERIOD = 0xffff -- bits of config, which may stand in for sample_period
-local BREAK_ON_READ, BREAK_ON_EXECUTE = 1, 4
 
 ---@type table<integer, perfbpf.perf.Rule>
 local BY_ERRNO = {
-  [errno.EACCES] = function(call) return require("perfbpf.perf.denial").explain(call) end,
+  [errno.EACCES] = function(call) return denial.explain(call) end,
   [errno.ESRCH] = function(call) return targets.missing(call.pid, "process") end,
   [errno.EMFILE] = function()
     return ("this process has used up its limit of %d descriptors; close some, or raise it with "
@@ -53,7 +60,7 @@ local BY_ERRNO = {
   end,
   [errno.EOVERFLOW] = function(call)
     return ("sample_max_stack is %d, above kernel.perf_event_max_stack (%s); ask for less, or raise "
-      .. "that sysctl"):format(call.attr.sample_max_stack, machine.sysctl("perf_event_max_stack"))
+      .. "that sysctl"):format(call.attr.sample_max_stack, linux.sysctl("perf_event_max_stack"))
   end,
 }
 BY_ERRNO[errno.EPERM] = BY_ERRNO[errno.EACCES]
@@ -65,7 +72,7 @@ end
 
 ---@type perfbpf.perf.Rule
 local function by_probe(call)
-  return plan.PROBES[call.spec.kind] and require("perfbpf.event.sites").explain(call.spec, call.errno)
+  return call.spec.probe and require("perfbpf.event.sites").explain(call.spec, call.errno)
 end
 
 ---@type perfbpf.perf.Rule
@@ -80,16 +87,30 @@ end
 
 ---@type perfbpf.perf.Rule
 local function by_frequency(call)
-  local most, frequency = machine.sysctl("perf_event_max_sample_rate"), call.attr.sample_freq
+  local most, frequency = linux.sysctl("perf_event_max_sample_rate"), call.attr.sample_freq
   return call.attr.freq and most and math.ult(most, frequency)
     and ("%d Hz is above kernel.perf_event_max_sample_rate, which is %d; ask for less, or raise that "
       .. "sysctl"):format(frequency, most)
 end
 
 ---@type perfbpf.perf.Rule
+local function why_no_counters(call)
+  if call.processor.cores[1] then
+    return nil
+  end
+  local instead = "or use software events such as cpu-clock and page-faults"
+  if machine.is_virtual() then
+    return "this virtual machine has no hardware PMU; give it one (QEMU: -cpu host,pmu=on; in a "
+      .. "cloud, an instance type that has counters), " .. instead
+  end
+  return "the kernel found no hardware PMU, as in most virtual machines; see `dmesg | grep -i -e pmu "
+    .. "-e 'performance events'`, " .. instead
+end
+
+---@type perfbpf.perf.Rule
 local function by_missing_pmu(call)
   if call.spec.kind == "hardware" then
-    return machine.missing_pmu()
+    return why_no_counters(call)
   elseif call.spec.kind == "pmu" and not call.pmu then
     return ("this machine has no PMU of type %d; those that it has are in "
       .. "/sys/bus/event_source/devices"):format(call.attr.type)
@@ -116,7 +137,7 @@ end
 
 ---@type perfbpf.perf.Rule
 local function by_ibs(call)
-  if not require("perfbpf.perf.precision").goes_to_ibs(call.spec, call.attr) then
+  if not precision.goes_to_ibs(call.spec, call.attr) then
     return nil
   end
   local attr = call.attr
@@ -131,7 +152,7 @@ local function by_ibs(call)
   elseif (attr.exclude_user or attr.exclude_kernel or attr.exclude_hv) and call.opens(in_all_modes) then
     return "AMD's IBS, which takes its precise samples, tells modes apart only with the term swfilt "
       .. "(Linux 6.14); leave out modifiers such as :u"
-  elseif require("perfbpf.system.linux").is_older_than("6.2") and (call.pid ~= -1 or call.is_cgroup)
+  elseif linux.is_older_than("6.2") and (call.pid ~= -1 or call.is_cgroup)
     and call.opens(in_all_modes, any_cpu) then
     return "before Linux 6.2 AMD's IBS, which takes its precise samples, cannot follow a task or a "
       .. 'cgroup; give the target { cpu = "all" }'
@@ -150,7 +171,7 @@ local function by_group(call)
   elseif companions.is_share_of_slots(call.spec, call.attr) then
     return "its group must be led by slots, which must not be sampled, and may hold each topdown-* "
       .. "event once"
-  elseif plan.needs_counter(call.spec) then
+  elseif specs.needs_counter(call.spec) then
     return "its group is too large for the PMU's counters, or mixes PMUs; split it into smaller "
       .. "groups, or add :W to have that done when needed"
   end
@@ -163,12 +184,12 @@ local function by_cgroup(call)
   return call.is_cgroup and call.opens(nil, { pid = -1, flags = 0 })
     and ("the perf_event controller is not in that cgroup's hierarchy, or the kernel lacks "
       .. "CONFIG_CGROUP_PERF; use a cgroup under %s"):format(
-      require("perfbpf.system.cgroup").mounts()[1] or "a cgroup2 mount")
+      cgroup.mounts()[1] or "a cgroup2 mount")
 end
 
 ---@type perfbpf.perf.Rule
 local function by_field(call)
-  return require("perfbpf.perf.culprit").explain(call)
+  return culprit.explain(call)
 end
 
 ---@type perfbpf.perf.Rule
@@ -176,9 +197,9 @@ local function by_breakpoint(call)
   local attr = call.attr
   if call.spec.kind ~= "breakpoint" then
     return nil
-  elseif attr.bp_type == BREAK_ON_READ and select(2, core.uname()) == "x86_64" then
+  elseif attr.bp_type == abi.ACCESS.r and linux.architecture() == "x86_64" then
     return "an x86 CPU cannot watch reads alone; use rw"
-  elseif attr.bp_type & BREAK_ON_EXECUTE ~= 0 then
+  elseif attr.bp_type & abi.ACCESS.x ~= 0 then
     return "an execute breakpoint takes the access x alone, and a length of 8 (4 on arm64)"
   end
   return "a breakpoint needs an access (w, rw or x), a length of 1, 2, 4 or 8, and an address that is "
@@ -187,12 +208,12 @@ end
 
 ---@type perfbpf.perf.Rule
 local function by_event(call)
-  if plan.needs_counter(call.spec) and not call.opens() then
+  if specs.needs_counter(call.spec) and not call.opens() then
     return ("%s does not support this event; pb.list() shows those that it does"):format(
       call.spec.kind == "hardware" and "this CPU" or "the " .. call.pmu .. " PMU")
   elseif (call.spec.kind == "software" or call.spec.kind == "tracepoint") and not call.opens() then
     return ("Linux %s has no %s event with config %d that can be opened; pb.list() shows those that "
-      .. "it has"):format(core.uname(), call.spec.kind, call.attr.config)
+      .. "it has"):format(linux.release(), call.spec.kind, call.attr.config)
   end
 end
 
@@ -212,10 +233,12 @@ local function trial(call, flags)
     if change then
       change(attr)
     end
-    local is_own = how.pid == 0
+    local pid, cpu, open_flags = how.pid or call.pid, how.cpu or call.cpu, how.flags or flags
+    if how.pid == 0 then
+      cpu, open_flags = -1, 0
+    end
     local function open(what, leader)
-      return (core.perf_event_open(what, how.pid or call.pid, is_own and -1 or how.cpu or call.cpu, leader,
-        is_own and 0 or how.flags or flags))
+      return (core.perf_event_open(what, pid, cpu, leader, open_flags))
     end
     local companion = companions.needed_by(call.spec, attr)
     local leader <close> = companion and open(companions.attr_for(companion, attr))
@@ -242,9 +265,14 @@ end
 function diagnose.explain(spec, attr, pid, cpu, group, code, flags)
   local call = {
     spec = spec, attr = attr, pid = pid, cpu = cpu, group = group, errno = code,
-    pmu = machine.pmu_of_type(attr.type), is_cgroup = (flags or 0) & PID_CGROUP ~= 0,
+    processor = processor.of(), is_cgroup = (flags or 0) & abi.OPEN_FLAG.pid_cgroup ~= 0,
     is_too_big = code == errno.E2BIG,
   }
+  for name, pmu in pairs(call.processor.pmus) do
+    if pmu.type == attr.type then
+      call.pmu = name
+    end
+  end
   call.opens = trial(call, flags)
   local cause
   for _, rule in ipairs(RULES) do

@@ -1,18 +1,19 @@
 -- Opens one descriptor, giving up what it can do without when the kernel will not have it.
+local PROBE_KINDS = require "perfbpf.event.probe_kinds"
+local abi = require "perfbpf.event.abi"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local precision = require "perfbpf.perf.precision"
 
 local fallbacks = {}
 
-local FORMAT_LOST = 1 << 4
 local DENIED = { [errno.EACCES] = true, [errno.EPERM] = true }
 local UNSUPPORTED = { [errno.EINVAL] = true, [errno.EOPNOTSUPP] = true, [errno.ENOENT] = true }
 
 -- Bits that only add to what a reader is told, the newest first: a kernel that lacks one also lacks
 -- those above it.
 local OPTIONAL = {
-  { field = "read_format", bit = FORMAT_LOST, since = "6.0",
+  { field = "read_format", bit = abi.FORMAT.lost, since = "6.0",
     effect = "records that are dropped after the last one delivered may go uncounted" },
   { field = "build_id", since = "5.12", effect = "mmap2 records give inodes, not build ids" },
   { field = "text_poke", since = "5.9", effect = "there are no text_poke records" },
@@ -25,10 +26,13 @@ local OPTIONAL = {
 ---@return string? note
 local function drop_newest(attr)
   for _, optional in ipairs(OPTIONAL) do
-    local field, bit = optional.field, optional.bit
-    local is_set = bit and attr[field] & bit ~= 0 or not bit and attr[field]
-    if is_set then
-      attr[field] = bit and attr[field] & ~bit or false
+    local before = attr[optional.field]
+    if optional.bit then
+      attr[optional.field] = before & ~optional.bit
+    else
+      attr[optional.field] = false
+    end
+    if attr[optional.field] ~= before then
       return ("this kernel is older than Linux %s, so %s"):format(optional.since, optional.effect)
     end
   end
@@ -38,8 +42,8 @@ end
 ---@param spec perfbpf.event.Spec
 ---@return string? note
 local function leave_kernel_out(attr, spec)
-  if attr.exclude_kernel or attr.exclude_user or spec.given.exclude_kernel
-    or spec.kind:find("^k.*probe$") then
+  local is_kernel_probe = PROBE_KINDS[spec.kind] and PROBE_KINDS[spec.kind].pmu == "kprobe"
+  if attr.exclude_kernel or attr.exclude_user or spec.given.exclude_kernel or is_kernel_probe then
     return nil
   end
   attr.exclude_kernel, attr.exclude_hv = true, true
@@ -79,7 +83,12 @@ function fallbacks.open(member, notes, ...)
   local taken = { imprecision }
   local event, code, tried = open_most_precise(spec, attr, levels, ...)
   while not event do
-    local note = DENIED[code] and leave_kernel_out(attr, spec) or code == errno.EINVAL and drop_newest(attr)
+    local note
+    if DENIED[code] then
+      note = leave_kernel_out(attr, spec)
+    elseif code == errno.EINVAL then
+      note = drop_newest(attr)
+    end
     if not note then
       -- Such PMUs refuse every exclude_* bit, which says nothing about why we were denied.
       if denial and (spec.kind == "pmu" or precision.goes_to_ibs(spec, tried)) and UNSUPPORTED[code] then
@@ -87,7 +96,10 @@ function fallbacks.open(member, notes, ...)
       end
       return nil, code, tried
     end
-    taken[#taken + 1], denial = note, denial or DENIED[code] and code
+    taken[#taken + 1] = note
+    if DENIED[code] then
+      denial = denial or code
+    end
     event, code, tried = open_most_precise(spec, attr, levels, ...)
   end
   member.attr = tried

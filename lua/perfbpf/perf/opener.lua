@@ -1,4 +1,5 @@
 -- Opens the descriptors of a plan, all disabled, for every thread and CPU of the target.
+local abi = require "perfbpf.event.abi"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local fallbacks = require "perfbpf.perf.fallbacks"
@@ -17,6 +18,7 @@ local opener = {}
 ---@field tid integer -1 for all
 ---@field lane perfbpf.perf.Lane? unless it was opened elsewhere
 ---@field leader perfbpf.perf.Descriptor? unless it leads its group
+---@field owner perfbpf.RawEvent? kept alive while a map holds the event
 ---@field position integer? among the values of its reads, if it was opened elsewhere
 
 ---@class perfbpf.perf.Opening
@@ -24,9 +26,8 @@ local opener = {}
 ---@field fallbacks string[] the sentences of those taken
 ---@field guard perfbpf.Guard holds every event that was opened
 ---@field is_running boolean the target may start threads meanwhile
----@field cgroup perfbpf.core.Descriptor?
+---@field cgroup perfbpf.core.Fd?
 
-local PID_CGROUP = 4
 local SPARE_DESCRIPTORS = 64
 local MOST_RACES, LONGEST_RACE_NS = 200, 1000000000
 local GROUP_RETRIES = 3
@@ -39,12 +40,8 @@ local function list_threads(opening)
   if not opening.is_running then
     return { target.tid or target.pid or -1 }
   end
-  local tids = core.list_directory(("/proc/%d/task"):format(target.pid)) or { target.pid }
-  for index, name in ipairs(tids) do
-    tids[index] = tonumber(name)
-  end
-  table.sort(tids)
-  return tids
+  local tids = require("perfbpf.system.proc").threads(target.pid)
+  return tids[1] and tids or { target.pid }
 end
 
 ---@param descriptors perfbpf.perf.Descriptor[]
@@ -63,7 +60,10 @@ end
 ---@return perfbpf.perf.Descriptor? descriptor
 ---@return perfbpf.perf.Failure? failure
 local function open_member(opening, member, tid, cpu, leader)
-  local pid, flags = opening.cgroup and opening.cgroup:fileno() or tid, opening.cgroup and PID_CGROUP
+  local pid, flags = tid, 0
+  if opening.cgroup then
+    pid, flags = opening.cgroup:fileno(), abi.OPEN_FLAG.pid_cgroup
+  end
   local spec, group = member.spec, leader and leader.event
   local event, code, refused = fallbacks.open(member, opening.fallbacks, pid, cpu, group, flags)
   if event then
@@ -79,8 +79,11 @@ local function open_member(opening, member, tid, cpu, leader)
   ---@cast code -nil
   local explain = require("perfbpf.perf.diagnose").explain
   local message, needs_split = explain(spec, refused, pid, cpu, group, code, flags)
-  local culprit = not AFFECTS_ALL[code] and (spec.serves or spec) or nil
-  return nil, { spec = culprit, message = message, errno = code, needs_split = needs_split }
+  local failure = { message = message, errno = code, needs_split = needs_split }
+  if not AFFECTS_ALL[code] then
+    failure.spec = spec.serves or spec
+  end
+  return nil, failure
 end
 
 --- Appends a lane's group for one thread and CPU, or else nothing.
@@ -127,7 +130,10 @@ local function check_size_on_arm(opening, lane, tid)
   members[1].attr.enable_on_exec, members[1].attr.remove_on_exec = true, false
   local failure = open_place(opening, { members = members, cpus = lane.cpus }, tid, lane.cpus[1], opened)
   close_beyond(opened, 0)
-  return failure and failure.errno == errno.EINVAL and failure or nil
+  if failure and failure.errno == errno.EINVAL then
+    return failure
+  end
+  return nil
 end
 
 --- A fork in the midst of opening a group leaves the child a part of it, and may fail the rest.
@@ -136,9 +142,12 @@ end
 ---@return perfbpf.perf.Failure?
 local function open_place_despite_forks(opening, ...)
   local failure = open_place(opening, ...)
-  for _ = 1, opening.is_running and GROUP_RETRIES or 0 do
-    failure = failure and failure.needs_split and open_place(opening, ...)
-      or failure and not failure.needs_split and failure or nil
+  for _ = 1, GROUP_RETRIES do
+    local may_be_a_race = opening.is_running and failure and failure.needs_split
+    if not may_be_a_race then
+      break
+    end
+    failure = open_place(opening, ...)
   end
   return failure
 end
@@ -281,9 +290,11 @@ local function regroup(opening, specs, failure)
   elseif failed and failure.spec then
     failed[failure.spec] = failure
     for _, spec in ipairs(specs) do
-      rest[#rest + 1] = spec ~= failure.spec and spec or nil
+      if spec ~= failure.spec then
+        rest[#rest + 1] = spec
+      end
     end
-    return { rest[1] and rest }
+    return rest[1] and { rest } or {}
   end
 end
 
@@ -296,23 +307,28 @@ local function open_groups(opening, groups, descriptors)
   for index, specs in ipairs(groups) do
     planned[index] = plan_group(specs, opening.settings)
   end
-  local failure = make_room(opening, planned)
-  for _, group in ipairs(failure and {} or planned) do
-    local opened
+  local no_room = make_room(opening, planned)
+  if no_room then
+    return no_room
+  end
+  for _, group in ipairs(planned) do
+    local opened, failure = nil, group.failure
     if group.lanes then
-      opened, group.failure = open_lanes(opening, group.lanes)
+      opened, failure = open_lanes(opening, group.lanes)
     end
     if opened then
       table.move(opened, 1, #opened, #descriptors + 1, descriptors)
     else
-      local others = regroup(opening, group.specs, group.failure)
-      failure = not others and group.failure or others and open_groups(opening, others, descriptors)
-    end
-    if failure then
-      break
+      local others = regroup(opening, group.specs, failure)
+      if others then
+        failure = open_groups(opening, others, descriptors)
+      end
+      if failure then
+        return failure
+      end
     end
   end
-  return failure
+  return nil
 end
 
 --- With `settings.failed`, an event that fails is recorded there and the rest are opened.

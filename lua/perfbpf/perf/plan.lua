@@ -1,8 +1,11 @@
 -- Decides which descriptors a set needs: what goes in a group, with which attr, on which CPUs.
+local PROBE_KINDS = require "perfbpf.event.probe_kinds"
+local abi = require "perfbpf.event.abi"
 local companions = require "perfbpf.perf.companions"
 local cpus = require "perfbpf.system.cpus"
 local errno = require "perfbpf.util.errno"
-local file = require "perfbpf.system.file"
+local linux = require "perfbpf.system.linux"
+local specs = require "perfbpf.event.spec"
 local targets = require "perfbpf.system.target"
 
 local plan = {}
@@ -29,32 +32,16 @@ local plan = {}
 ---@field cpus integer[] { -1 } for any
 ---@field reach integer[]? where a task is counted, if the group takes counters and follows tasks
 
-plan.PROBES = { uprobe = true, uretprobe = true, kprobe = true, kretprobe = true, usdt = true }
-
-local TIMES, GROUP = 3, 8 -- bits of read_format
+local TIMES = abi.FORMAT.total_time_enabled | abi.FORMAT.total_time_running
 local ARM_USER_READS = 2 -- bit of config1
 local ANY_CPU = { -1 }
-
---- Whether the target's events follow tasks rather than stay on CPUs.
----@param target perfbpf.system.Target
----@return boolean
-function plan.follows_tasks(target)
-  return target.kind ~= "cpus" and target.kind ~= "cgroup"
-end
-
---- Whether the kernel may take turns between this event and others.
----@param spec perfbpf.event.Spec
----@return boolean
-function plan.needs_counter(spec)
-  return spec.kind == "hardware" or spec.kind == "pmu"
-end
 
 --- Inheriting a probe would make the target's fork fail.
 ---@param spec perfbpf.event.Spec
 ---@param settings perfbpf.perf.Settings
 ---@return boolean
 function plan.inherits(spec, settings)
-  if plan.PROBES[spec.kind] or not plan.follows_tasks(settings.target) then
+  if PROBE_KINDS[spec.kind] or not targets.follows_tasks(settings.target) then
     return false
   elseif spec.given.inherit then
     return spec.attr.inherit
@@ -62,11 +49,11 @@ function plan.inherits(spec, settings)
   return settings.inherit
 end
 
----@param specs perfbpf.event.Spec[]
+---@param list perfbpf.event.Spec[]
 ---@return perfbpf.event.Spec[][]
-function plan.groups(specs)
+function plan.groups(list)
   local groups, by_number, pooled = {}, {}, {}
-  for _, spec in ipairs(specs) do
+  for _, spec in ipairs(list) do
     local key = spec.group or companions.pool_of(spec, pooled) or spec
     if not by_number[key] then
       by_number[key] = {}
@@ -83,7 +70,7 @@ end
 ---@return perfbpf.event.Variant?
 local function variant_in_lane(spec, widest, lane)
   local own, shares_a_pmu = widest.variants[lane], false
-  if spec == widest or not (own.pmu and plan.needs_counter(widest)) then
+  if spec == widest or not (own.pmu and specs.needs_counter(widest)) then
     return spec.variants[lane]
   end
   for _, variant in ipairs(spec.variants) do
@@ -94,9 +81,12 @@ local function variant_in_lane(spec, widest, lane)
       shares_a_pmu = shares_a_pmu or variant.pmu == other.pmu
     end
   end
+  if shares_a_pmu then
+    return nil
+  end
   -- Only one core type's lane runs at a time, so a software event belongs in each of them.
-  local is_everywhere = not plan.needs_counter(spec) and #spec.variants == 1 and not own.per_socket
-  return not shares_a_pmu and spec.variants[is_everywhere and 1 or lane] or nil
+  local is_everywhere = not specs.needs_counter(spec) and #spec.variants == 1 and not own.per_socket
+  return spec.variants[is_everywhere and 1 or lane]
 end
 
 --- Where core types differ, a thread that moves in the midst of a read would use the wrong PMU.
@@ -105,7 +95,7 @@ end
 local function arm_allows_user_reads(spec)
   local processor = spec.processor
   return processor ~= nil and processor.is_arm and #processor.cores == 1
-    and file.integer("/proc/sys/kernel/perf_user_access") == 1
+    and linux.sysctl("perf_user_access") == 1
 end
 
 ---@param members perfbpf.perf.Member[]
@@ -116,7 +106,7 @@ local function complete_attrs(members, settings)
     local attr = member.attr
     -- A group that the script did not ask for must not change what its samples hold.
     local reads_group = #members > 1 and (index == 1 or member.spec.group ~= nil)
-    attr.read_format = attr.read_format | TIMES | (reads_group and GROUP or 0)
+    attr.read_format = attr.read_format | TIMES | (reads_group and abi.FORMAT.group or 0)
     attr.inherit = plan.inherits(member.spec, settings)
     attr.disabled = index == 1
     attr.enable_on_exec = index == 1 and (settings.at_exec or attr.enable_on_exec)
@@ -148,7 +138,9 @@ local function owners_of(member, chosen, settings)
   local function in_wanted_parts(list)
     local found = {}
     for _, cpu in ipairs(list) do
-      found[#found + 1] = is_wanted[sysfs.part_of(scope, cpu)] and cpu or nil
+      if is_wanted[sysfs.part_of(scope, cpu)] then
+        found[#found + 1] = cpu
+      end
     end
     return found
   end
@@ -170,11 +162,14 @@ local function chosen_cpus(members, settings)
       chosen = cpus.common(chosen or cpus.online(), member.spec.cpus)
     end
   end
-  for _, member in ipairs(chosen and members or {}) do
+  if not chosen then
+    return nil
+  end
+  for _, member in ipairs(members) do
     local alone = cpus.common(settings.target.cpus or cpus.online(), member.spec.cpus)
     if #alone > #chosen and not member.spec.serves then
       table.insert(settings.notes, ("'%s' counts only on CPUs %s, as a term 'cpu' confines its whole group")
-        :format(member.spec.name, cpus.format(chosen or {})))
+        :format(member.spec.name, cpus.format(chosen)))
     end
   end
   return chosen
@@ -194,13 +189,13 @@ local function place_lane(members, settings)
       return { members = members, cpus = owners_of(member, chosen, settings) }
     end
     bound = bound or member.variant.cpus and member.variant
-    takes_counters = takes_counters or plan.needs_counter(member.spec)
+    takes_counters = takes_counters or specs.needs_counter(member.spec)
   end
   local lane = { members = members, cpus = ANY_CPU }
-  if chosen or settings.per_cpu or not plan.follows_tasks(target) then
+  if chosen or settings.per_cpu or not targets.follows_tasks(target) then
     lane.cpus = cpus.common(chosen or cpus.online(), bound and bound.cpus)
   end
-  if takes_counters and plan.follows_tasks(target) then
+  if takes_counters and targets.follows_tasks(target) then
     lane.reach = cpus.common(chosen or cpus.online(), bound and bound.is_core and bound.cpus or nil)
   end
   return lane
@@ -261,7 +256,9 @@ function plan.lanes(group, settings)
     local members = {}
     for _, spec in ipairs(group) do
       local variant = variant_in_lane(spec, widest, index)
-      members[#members + 1] = variant and { spec = spec, variant = variant, attr = variant.attr:clone() }
+      if variant then
+        members[#members + 1] = { spec = spec, variant = variant, attr = variant.attr:clone() }
+      end
     end
     companions.arrange(members)
     local lane, misfit = place_lane(members, settings)
@@ -270,10 +267,15 @@ function plan.lanes(group, settings)
       return nil, plan.failure(misfit.spec, plan.cannot_follow(misfit.variant), errno.EINVAL)
     end
     complete_attrs(members, settings)
-    lanes[#lanes + 1] = #lane.cpus > 0 and lane or nil
+    if lane.cpus[1] then
+      lanes[#lanes + 1] = lane
+    end
   end
   local failure = find_homeless(group, lanes, settings.target)
-  return not failure and lanes or nil, failure
+  if failure then
+    return nil, failure
+  end
+  return lanes
 end
 
 return plan

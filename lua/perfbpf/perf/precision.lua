@@ -1,10 +1,11 @@
 -- Precise sampling, which each vendor's driver does in its own way: PEBS on Intel, IBS on AMD, and
 -- not at all on Arm.
-local TYPE = require("perfbpf.event.spec").TYPE
+local abi = require "perfbpf.event.abi"
 
 local precision = {}
 
 local SOFTWARE_FILTER = 1 -- bit of config2, for IBS
+local AMD_CYCLES, AMD_OPS = 0x76, 0xc1
 
 -- What Intel's driver can fill in later, on its newest cores. On the kernel's own clock, time too.
 local BATCHED_FIELDS = "ip|tid|addr|read|id|cpu|period|stream_id|branch_stack|regs_user|weight|data_src|"
@@ -25,11 +26,13 @@ end
 ---@return boolean
 function precision.goes_to_ibs(spec, attr)
   local ibs = spec.processor and spec.processor.ibs
-  if not ibs or attr.type == ibs.type then
-    return ibs ~= nil
+  if not ibs then
+    return false
+  elseif attr.type == ibs.type then
+    return true
   end
-  local is_handed_over = attr.type == TYPE.hardware and attr.config == 0
-    or attr.type == TYPE.raw and (attr.config == 0x76 or attr.config == 0xc1)
+  local is_handed_over = attr.type == abi.TYPE.hardware and attr.config == abi.HARDWARE.cpu_cycles
+    or attr.type == abi.TYPE.raw and (attr.config == AMD_CYCLES or attr.config == AMD_OPS)
   return is_handed_over and attr.precise_ip > 0
 end
 

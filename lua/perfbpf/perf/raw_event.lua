@@ -1,8 +1,12 @@
 -- The bare system call: one descriptor, nothing added, no fallback.
+local abi = require "perfbpf.event.abi"
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
+local events = require "perfbpf.event"
 local handle = require "perfbpf.util.handle"
-local printable = require "perfbpf.util.pretty"
+local notes = require "perfbpf.util.notes"
+local precision = require "perfbpf.perf.precision"
+local pretty = require "perfbpf.util.pretty"
 
 local raw_event = {}
 
@@ -29,7 +33,6 @@ local check_open = handle.define(Event, "event")
 ---@field id integer?
 ---@field lost integer?
 
-local FLAGS = { fd_no_group = 1, fd_output = 2, pid_cgroup = 4, fd_cloexec = 8 }
 local LARGEST_INT = (1 << 31) - 1
 
 --- The bits of perf_event_open's last argument.
@@ -41,7 +44,7 @@ function raw_event.flags(flags)
   end
   local bits = 0
   for _, name in ipairs(type(flags) == "string" and { flags } or check.list(flags, "flags")) do
-    bits = bits | check.choice(name, "flag", FLAGS)
+    bits = bits | check.choice(name, "flag", abi.OPEN_FLAG)
   end
   return bits
 end
@@ -52,7 +55,7 @@ end
 ---@return integer? errno
 function Event:read()
   local count, reading, code = check_open(self).event:read()
-  return count, printable(reading), code
+  return count, pretty(reading), code
 end
 
 --- The kernel's id for the event, as records and group reads give it.
@@ -102,6 +105,16 @@ function Event:period(period)
   return check_open(self).event:period(period)
 end
 
+--- The system call and its ioctls take -1 for no event.
+---@param value any
+---@return perfbpf.RawEvent?
+local function optional_event(value)
+  if value == nil or value == -1 then
+    return nil
+  end
+  return check_open(value)
+end
+
 ---@param self perfbpf.RawEvent
 ---@param output perfbpf.RawEvent?
 local function redirect(self, output)
@@ -118,7 +131,7 @@ end
 ---@param output perfbpf.RawEvent?
 ---@return true?, string?, integer?
 function Event:set_output(output)
-  local other = output ~= nil and output ~= -1 and check_open(output) or nil
+  local other = optional_event(output)
   local done, message, code = check_open(self).event:set_output(other and other.event)
   if not done then
     return nil, message, code
@@ -144,10 +157,10 @@ function Event:set_bpf(program)
   if not attached then
     return nil, message, code
   end
-  local spec = require("perfbpf.event").from_attr(self.attr)
-  local batches = require("perfbpf.perf.precision").note_on_batches(spec)
+  local spec = events.from_attr(self.attr)
+  local batches = precision.note_on_batches(spec)
   if batches then
-    require("perfbpf.util.notes").add(self.notes, batches)
+    notes.add(self.notes, batches)
   end
   return true
 end
@@ -170,7 +183,7 @@ end
 ---@return true?, string?, integer?
 function Event:modify_attributes(attr)
   check_open(self)
-  local parsed, message, code = require("perfbpf.event").attr(attr)
+  local parsed, message, code = events.attr(attr)
   if not parsed then
     return nil, message, code
   end
@@ -180,7 +193,7 @@ end
 ---@param self perfbpf.RawEvent
 ---@return perfbpf.perf.Descriptor
 local function descriptor_of(self)
-  local spec = require("perfbpf.event").from_attr(self.attr)
+  local spec = events.from_attr(self.attr)
   return {
     event = self.event, attr = self.attr, spec = spec, variant = spec.variants[1],
     cpu = self.cpu, tid = self.pid == 0 and core.gettid() or self.pid,
@@ -193,7 +206,9 @@ end
 function Event:reader(options)
   local descriptors = { descriptor_of(check_open(self)) }
   for input in pairs(self.inputs) do
-    descriptors[#descriptors + 1] = not input.closed and descriptor_of(input) or nil
+    if not input.closed then
+      descriptors[#descriptors + 1] = descriptor_of(input)
+    end
   end
   local sampling = require "perfbpf.perf.sampling"
   local reader, message, code = sampling.reader_of(descriptors, options)
@@ -212,21 +227,16 @@ end
 ---@package
 ---@return string
 function Event:describe()
-  local name = require("perfbpf.event").from_attr(self.attr).name
+  local name = events.from_attr(self.attr).name
   return ("event %s (descriptor %d, pid %d, cpu %d): %s"):format(
     name, self.event:fileno(), self.pid, self.cpu, self.event:read() or "no count")
 end
 
---- The parts of an open event; nil for any other value.
+--- The descriptor of an open event; nil for any other value.
 ---@param value any
----@return perfbpf.core.Event? event
----@return perfbpf.Attr? attr
----@return integer? cpu
----@return integer? pid
-function raw_event.unwrap(value)
-  if getmetatable(value) == Event then
-    return check_open(value).event, value.attr, value.cpu, value.pid
-  end
+---@return perfbpf.perf.Descriptor?
+function raw_event.descriptor_of(value)
+  return getmetatable(value) == Event and descriptor_of(check_open(value)) or nil
 end
 
 --- The system call itself, with the attr unchanged. The descriptor is always closed on exec.
@@ -241,9 +251,9 @@ end
 function raw_event.open(attr, pid, cpu, group, flags)
   pid = pid == nil and 0 or check.integer(pid, "pid", -1, LARGEST_INT)
   cpu = cpu == nil and -1 or check.integer(cpu, "cpu", -1, LARGEST_INT)
-  local leader = group ~= nil and group ~= -1 and check_open(group) or nil
+  local leader = optional_event(group)
   local bits = raw_event.flags(flags)
-  local own, message, code = require("perfbpf.event").attr(attr)
+  local own, message, code = events.attr(attr)
   if not own then
     return nil, message, code
   end
@@ -251,7 +261,7 @@ function raw_event.open(attr, pid, cpu, group, flags)
   local event, _, reason = core.perf_event_open(own, pid, cpu, leader and leader.event, bits)
   if not event then
     ---@cast reason integer
-    local spec = require("perfbpf.event").from_attr(own)
+    local spec = events.from_attr(own)
     local explain = require("perfbpf.perf.diagnose").explain
     return nil, explain(spec, own, pid, cpu, leader and leader.event, reason, bits), reason
   end
@@ -259,7 +269,7 @@ function raw_event.open(attr, pid, cpu, group, flags)
     event = event, attr = own, pid = pid, cpu = cpu, leader = leader, notes = {},
     inputs = setmetatable({}, { __mode = "k" }),
   }, Event)
-  redirect(self, bits & FLAGS.fd_output ~= 0 and leader or nil)
+  redirect(self, bits & abi.OPEN_FLAG.fd_output ~= 0 and leader or nil)
   return self
 end
 

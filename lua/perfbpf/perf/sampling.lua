@@ -1,38 +1,26 @@
 -- What sampling adds to a set of events: the attr fields that a reader needs, and the rings.
+local Rings = require "perfbpf.records.rings"
+local abi = require "perfbpf.event.abi"
 local check = require "perfbpf.util.check"
 local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
+local linux = require "perfbpf.system.linux"
+local named_types = require "perfbpf.types.named"
+local perf_reader = require "perfbpf.records.perf_reader"
+local readers = require "perfbpf.records.reader"
 local ring_size = require "perfbpf.records.ring_size"
 local traits = require "perfbpf.event.traits"
 
 local sampling = {}
 
---- The rules for the options of `pb.open` that concern rings.
-sampling.OPTIONS = { pages = check.range(1, ring_size.MOST_PAGES), overwrite = "boolean" }
-
-local SAMPLE, FORMAT = traits.SAMPLE, traits.FORMAT
-local CLOCK_MONOTONIC = 1
-
---- Whether any of the events writes records.
----@param specs perfbpf.event.Spec[]
----@return boolean
-function sampling.wanted(specs)
-  for _, spec in ipairs(specs) do
-    for _, variant in ipairs(spec.variants) do
-      if traits.writes_records(variant.attr) then
-        return true
-      end
-    end
-  end
-  return false
-end
+local SAMPLE, FORMAT = abi.SAMPLE, abi.FORMAT
 
 ---@param attr perfbpf.Attr
 ---@param given table<string, boolean?>
 ---@param options { pages: integer? }
 function sampling.set_clock_and_watermark(attr, given, options)
   if not given.use_clockid and not attr.use_clockid then
-    attr.use_clockid, attr.clockid = true, given.clockid and attr.clockid or CLOCK_MONOTONIC
+    attr.use_clockid, attr.clockid = true, given.clockid and attr.clockid or abi.CLOCK.monotonic
   end
   if attr.wakeup_events == 0 and traits.writes_records(attr) then
     attr.watermark, attr.wakeup_watermark = true, ring_size.watermark(options.pages)
@@ -47,7 +35,7 @@ local function usual_fields(spec, attr)
   if spec.given.sample_type or attr.sample_type & ~(spec.sample_bits or 0) ~= 0 then
     return 0
   end
-  local has_payload = attr.type == traits.TRACEPOINT or traits.is_bpf_output(attr)
+  local has_payload = attr.type == abi.TYPE.tracepoint or traits.is_bpf_output(attr)
   return SAMPLE.tid | (has_payload and SAMPLE.raw or SAMPLE.ip) | (attr.freq and SAMPLE.period or 0)
 end
 
@@ -59,7 +47,7 @@ local function prepare_writer(spec, attr, options)
     | SAMPLE.identifier | SAMPLE.time | SAMPLE.cpu
   attr.sample_id_all = true
   -- Where no samples are written, an old kernel's lack of `lost` is not worth a fallback.
-  if not (options.only_throttles and require("perfbpf.system.linux").is_older_than("6.0")) then
+  if not (options.only_throttles and linux.is_older_than("6.0")) then
     attr.read_format = attr.read_format | FORMAT.lost | (spec.group and FORMAT.id or 0)
   end
   attr.write_backward = attr.write_backward or options.overwrite == true
@@ -74,18 +62,16 @@ end
 --- Adds what a reader needs to each variant's attr. Events that only count get just the clock, which
 --- the members of a group must agree on.
 ---@param specs perfbpf.event.Spec[]
----@param options? { pages: integer?, overwrite: boolean?, only_throttles: boolean? }
----@return true
+---@param options { pages: integer?, overwrite: boolean?, only_throttles: boolean? }
 function sampling.prepare(specs, options)
   for _, spec in ipairs(specs) do
     for _, variant in ipairs(spec.variants) do
-      sampling.set_clock_and_watermark(variant.attr, spec.given, options or {})
+      sampling.set_clock_and_watermark(variant.attr, spec.given, options)
       if traits.writes_records(variant.attr) then
-        prepare_writer(spec, variant.attr, options or {})
+        prepare_writer(spec, variant.attr, options)
       end
     end
   end
-  return true
 end
 
 --- Maps rings for those of the descriptors that write records.
@@ -96,22 +82,24 @@ end
 function sampling.map(descriptors, options, notes)
   local writers = {}
   for _, descriptor in ipairs(descriptors) do
-    writers[#writers + 1] = traits.writes_records(descriptor.attr) and descriptor or nil
+    if traits.writes_records(descriptor.attr) then
+      writers[#writers + 1] = descriptor
+    end
   end
   if #writers == 0 then
     local name = descriptors[1] and descriptors[1].spec.name or "these events"
     return nil, ("cannot read records from %s: it only counts; give it a sample_period, a sample_freq "
       .. "or a side-band bit such as comm"):format(name), errno.EINVAL
   end
-  return require("perfbpf.records.rings").open(writers, options or {}, notes)
+  return Rings.open(writers, options or {}, notes)
 end
 
 ---@param options any
 ---@return perfbpf.ReaderOptions
 ---@return perfbpf.Type? data
 local function check_options(options)
-  options = check.options(options, "reader", require("perfbpf.records.reader").OPTIONS)
-  return options, options.data and require("perfbpf.types.named").resolve(options.data, "data")
+  options = check.options(options, "reader", readers.OPTIONS)
+  return options, options.data and named_types.resolve(options.data, "data")
 end
 
 --- A set's reader. The rings stay the set's, and are mapped now if they were not yet.
@@ -131,7 +119,7 @@ function sampling.reader(set, given)
     check.raise("reader: the rings were mapped with %d pages when the events were opened; give "
       .. "pages = %d there", set.rings.pages, options.pages)
   end
-  return require("perfbpf.records.perf_reader").open {
+  return perf_reader.open {
     rings = set.rings, options = options, notes = notes, data = data, target = set.target,
   }
 end
@@ -143,13 +131,15 @@ end
 function sampling.reader_of(descriptors, given)
   local options, data = check_options(given)
   local guard <close> = handle.guard()
-  local notes, reader = {}, nil
+  local notes = {}
   local rings, message, code = guard:hold(sampling.map(descriptors, options, notes))
-  if rings then
-    reader, message, code = require("perfbpf.records.perf_reader").open {
-      rings = rings, options = options, notes = notes, data = data, owned = { rings },
-    }
+  if not rings then
+    return nil, message, code
   end
+  local reader
+  reader, message, code = perf_reader.open {
+    rings = rings, options = options, notes = notes, data = data, owned = { rings },
+  }
   if not reader then
     return nil, message, code
   end

@@ -1,8 +1,9 @@
 -- A set of open events: what pb.open gives.
 local assemble = require "perfbpf.perf.assemble"
 local check = require "perfbpf.util.check"
+local companions = require "perfbpf.perf.companions"
+local count_shapes = require "perfbpf.perf.counts"
 local errno = require "perfbpf.util.errno"
-local event = require "perfbpf.event"
 local handle = require "perfbpf.util.handle"
 local notes = require "perfbpf.util.notes"
 local tally = require "perfbpf.perf.tally"
@@ -30,16 +31,6 @@ local targets = require "perfbpf.system.target"
 local Set = {}
 local check_open = handle.define(Set, "set")
 
---- How `pb.open` opens events.
----@class perfbpf.OpenOptions
----@field enabled? boolean false: wait for `set:enable()`
----@field strict? boolean refuse instead of falling back
----@field group? boolean make one group of all the events
----@field inherit? boolean whether later threads and children count; true for a process or a child
----@field user_reads? boolean false: always read with a system call
----@field pages? integer the size of each ring, when sampling
----@field overwrite? boolean keep the newest records instead of the oldest
-
 --- An event's count on one CPU or for one thread, with the threads that inherited from it.
 ---@class perfbpf.PartDetail
 ---@field cpu integer?
@@ -62,18 +53,14 @@ local check_open = handle.define(Set, "set")
 ---@field scale number
 ---@field parts perfbpf.PartDetail[]
 
-local OPTIONS = {
-  enabled = "boolean", strict = "boolean", group = "boolean", inherit = "boolean",
-  user_reads = "boolean",
-}
-
 --- Leaves a note on the events that have no count.
 ---@param self perfbpf.Set
 local function explain_missing_counts(self)
-  local sums, taken, starved, elsewhere = not self.closed and self.counter:details(), 0, {}, {}
+  local sums = not self.closed and self.counter:details()
   if not sums then
     return
   end
+  local taken, starved, elsewhere = 0, {}, {}
   for _, spec in ipairs(self.specs) do
     if not self.gauges[spec] then
       taken = taken + 1
@@ -84,9 +71,7 @@ local function explain_missing_counts(self)
       end
     end
   end
-  for _, sentence in ipairs(require("perfbpf.perf.counts").notes_on_missing(starved, elsewhere)) do
-    notes.add(self.notes, sentence)
-  end
+  notes.add_all(self.notes, count_shapes.notes_on_missing(starved, elsewhere))
 end
 Set.explain_missing_counts = explain_missing_counts
 
@@ -104,8 +89,12 @@ local function merge(self, baselines, ...)
   end
   for index, spec in ipairs(self.specs) do
     local gauge = self.gauges[spec]
-    taken = gauge and taken or taken + 1
-    counts[index] = gauge and gauge:read() - (baselines[spec] or 0) or values[taken]
+    if gauge then
+      counts[index] = gauge:read() - (baselines[spec] or 0)
+    else
+      taken = taken + 1
+      counts[index] = values[taken]
+    end
     needs_note = needs_note or not (counts[index] or self.is_explained[spec])
   end
   if needs_note then
@@ -126,7 +115,7 @@ local function by_name(self, counts, ...)
   for index, name in ipairs(self.names) do
     named[name] = counts[index]
   end
-  return setmetatable(named, require("perfbpf.perf.counts").metatable(self.names))
+  return setmetatable(named, count_shapes.metatable(self.names))
 end
 
 ---@param self perfbpf.Set
@@ -147,7 +136,8 @@ function Set:read()
   return by_name(self, merge(self, check_open(self).baselines, self.counter:values()))
 end
 
---- The counts in order. It allocates nothing, and makes one read per group or none at all.
+--- The counts in order, with one read for each group or none at all. It allocates nothing, unless the
+--- set has a time such as `duration_time`, or a probe that BPF counts.
 ---@return integer? ...
 function Set:values()
   local counts, message, code = merge(self, check_open(self).baselines, self.counter:values())
@@ -166,18 +156,23 @@ function Set:details()
   if not sums then
     return nil, message, code
   end
-  local details, taken, counts, needs_note = {}, 0, require "perfbpf.perf.counts", false
+  local details, taken, needs_note = {}, 0, false
   for index, spec in ipairs(self.specs) do
     local gauge = self.gauges[spec]
-    taken = gauge and taken or taken + 1
-    local sum = gauge and counts.plain(gauge:read() - (self.baselines[spec] or 0)) or sums[taken]
-    details[index] = counts.detail(spec, sum, self.parts[spec], self.scaled[spec])
+    local sum
+    if gauge then
+      sum = count_shapes.plain(gauge:read() - (self.baselines[spec] or 0))
+    else
+      taken = taken + 1
+      sum = sums[taken]
+    end
+    details[index] = count_shapes.detail(spec, sum, self.parts[spec], self.scaled[spec])
     needs_note = needs_note or not (sum.count or self.is_explained[spec])
   end
   if needs_note then
     explain_missing_counts(self)
   end
-  return (counts.listing(details, self.descriptors))
+  return (count_shapes.listing(details, self.descriptors))
 end
 
 ---@param self perfbpf.Set
@@ -202,8 +197,12 @@ end
 ---@return any ...
 function Set:measure(fn, ...)
   check.type(fn, "measure: the function", "function")
-  local _ <close> = not check_open(self).is_enabled and self:enable()
-    and handle.finally(function() return self.closed or self:disable() end)
+  local is_enabled_for_the_call = not check_open(self).is_enabled and self:enable()
+  local _ <close> = is_enabled_for_the_call and handle.finally(function()
+    if not self.closed then
+      self:disable()
+    end
+  end)
   local baselines = read_gauges(self)
   local snapshot, message, code = self.counter:snapshot()
   if not snapshot then
@@ -285,18 +284,18 @@ function Set:describe()
 end
 
 ---@param counter perfbpf.core.Counter
----@param sources perfbpf.perf.Descriptor[]
+---@param descriptors perfbpf.perf.Descriptor[]
 ---@return boolean any whether any can now be read with no system call
-local function map_for_user_reads(counter, sources)
-  local companions, any = require "perfbpf.perf.companions", false
-  for _, source in ipairs(sources) do
+local function map_for_user_reads(counter, descriptors)
+  local any = false
+  for _, descriptor in ipairs(descriptors) do
     -- Their register holds fractions, which only the kernel turns into counts.
-    if companions.is_share_of_slots(source.spec, source.attr) then
+    if companions.is_share_of_slots(descriptor.spec, descriptor.attr) then
       return false
     end
   end
-  for index, source in ipairs(sources) do
-    if source.spec.kind == "hardware" and not source.attr.inherit then
+  for index, descriptor in ipairs(descriptors) do
+    if descriptor.spec.kind == "hardware" and not descriptor.attr.inherit then
       any = counter:map(index) or any
     end
   end
@@ -307,7 +306,7 @@ end
 ---@param guard perfbpf.Guard
 ---@return perfbpf.Set
 local function new(assembly, guard)
-  local counter, parts, scaled = tally.build(assembly.specs, assembly.sources, assembly.clock_of)
+  local counter, parts, scaled = tally.build(assembly.specs, assembly.all_descriptors, assembly.clock_of)
   local self = setmetatable({
     names = {}, specs = assembly.specs, target = assembly.settings.target, notes = assembly.notes,
     descriptors = assembly.descriptors, rings = assembly.rings, settings = assembly.settings,
@@ -321,21 +320,18 @@ local function new(assembly, guard)
     self.names[index] = spec.name
   end
   if self.settings.user_reads then
-    self.user_reads = map_for_user_reads(counter, assembly.sources)
+    self.user_reads = map_for_user_reads(counter, assembly.all_descriptors)
   end
   return self
 end
 
---- As `open`, from Specs and a Target. Further options: `per_cpu`, `rings = false`, `prepare`
---- (called for each descriptor while it is disabled) and `failed` (a table that takes the failure
---- of each Spec that does not open, while the rest go on).
+--- Opens specs on a target, and starts them unless the options say otherwise.
 ---@package
 ---@param specs perfbpf.event.Spec[]
 ---@param target perfbpf.system.Target
----@param options? table
+---@param options perfbpf.perf.SetOptions
 ---@return perfbpf.Set?, string?, integer?
-function Set.open_specs(specs, target, options)
-  options = options or {}
+function Set.open(specs, target, options)
   local guard <close> = handle.guard()
   local assembly, message, code = assemble.open(specs, target, options, guard)
   if not assembly then
@@ -343,8 +339,9 @@ function Set.open_specs(specs, target, options)
   end
   local self = new(assembly, guard)
   self.owned = guard.held
+  local start = options.enabled == false and self.disable or self.enable
   local done
-  done, message, code = (options.enabled == false and self.disable or self.enable)(self)
+  done, message, code = start(self)
   if not done then
     return nil, message, code
   end
@@ -355,53 +352,28 @@ end
 --- A Set that takes over descriptors which were opened elsewhere, and leaves their state alone.
 ---@package
 ---@param descriptors perfbpf.perf.Descriptor[]
----@param options? { target: perfbpf.system.Target?, notes: string[]? }
 ---@return perfbpf.Set
-function Set.adopt(descriptors, options)
-  options = options or {}
+function Set.adopt(descriptors)
   local guard <close> = handle.guard()
-  local specs, seen = {}, {}
+  local specs, seen, cpus = {}, {}, {}
   for _, descriptor in ipairs(descriptors) do
     guard:hold(descriptor.event)
     descriptor.position = tally.position_in_group(descriptor)
-    specs[#specs + 1], seen[descriptor.spec] = not seen[descriptor.spec] and descriptor.spec or nil, true
+    if not seen[descriptor.spec] then
+      specs[#specs + 1], seen[descriptor.spec] = descriptor.spec, true
+    end
+    if descriptor.cpu ~= -1 then
+      cpus[#cpus + 1] = descriptor.cpu
+    end
   end
+  local tid = descriptors[1].tid
+  local target = targets.of(tid ~= -1 and tid or nil, cpus[1] and cpus)
   local self = new({
-    specs = specs, descriptors = descriptors, sources = descriptors, clock_of = {}, gauges = {},
-    notes = options.notes or {},
-    settings = {
-      target = options.target or targets.of_descriptors(descriptors), inherit = false, at_exec = false,
-      notes = {},
-    },
+    specs = specs, descriptors = descriptors, all_descriptors = descriptors, clock_of = {}, gauges = {},
+    notes = {}, settings = { target = target, inherit = false, at_exec = false, notes = {} },
   }, guard)
   self.is_enabled, self.owned = true, guard:release()
   return self
-end
-
---- Opens events on a target, and starts them. It fails if any event does.
----@param events perfbpf.Events
----@param target? "self"|perfbpf.Child|perfbpf.TargetOptions the calling thread unless given
----@param options? perfbpf.OpenOptions
----@return perfbpf.Set? set
----@return string? message
----@return integer? errno
-function Set.open(events, target, options)
-  local rules = {}
-  for _, source in ipairs { OPTIONS, require("perfbpf.perf.sampling").OPTIONS } do
-    for name, rule in pairs(source) do
-      rules[name] = rule
-    end
-  end
-  options = check.options(options, "open", rules)
-  local place, reason, number = targets.resolve(target, "self")
-  local specs, message, code = event.parse(events, { pid = targets.running_id(target) })
-  if not (specs and place) then
-    return nil, message or reason, code or number
-  end
-  for _, spec in ipairs(options.group and specs or {}) do
-    spec.group = 1
-  end
-  return Set.open_specs(specs, place, options)
 end
 
 return Set

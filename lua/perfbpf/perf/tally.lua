@@ -1,12 +1,12 @@
 -- Tells the C counter how a set's descriptors add up to one count for each event.
+local abi = require "perfbpf.event.abi"
 local core = require "perfbpf.native"
-local plan = require "perfbpf.perf.plan"
+local needs_counter = require("perfbpf.event.spec").needs_counter
 
 local tally = {}
 
 -- As in src/perf/counter_sum.h.
 local ENDS_PART, ENDS_EVENT, SCALED, CLOCK, LEVEL, SHIFT = 1, 2, 4, 8, 16, 5
-local FORMAT_GROUP = 8
 
 --- The descriptors that count one event for one thread, or on one CPU.
 ---@class perfbpf.perf.Part
@@ -19,18 +19,21 @@ local FORMAT_GROUP = 8
 ---@param descriptor perfbpf.perf.Descriptor
 ---@return integer position from 0
 function tally.position_in_group(descriptor)
-  if descriptor.attr.read_format & FORMAT_GROUP == 0 then
+  if descriptor.attr.read_format & abi.FORMAT.group == 0 then
     return 0
   end
   local count, members = descriptor.event:read()
+  if not count then
+    return 0
+  end
   local id = descriptor.event:id()
-  for index, member in ipairs(count and members or {} --[[@as table]]) do
+  for index, member in ipairs(members --[[@as table]]) do
     if member.id == id then
       return index - 1
     end
   end
   -- Without ids, it is the one that joined last.
-  return count and #members - 1 or 0
+  return #members - 1
 end
 
 ---@param descriptors perfbpf.perf.Descriptor[]
@@ -48,11 +51,17 @@ local function gather_parts(descriptors)
       by_thread[spec][tid or part] = part
     end
     table.insert(part.indexes, index - 1)
-    part.cpu, part.pmu = part.cpu == cpu and cpu or nil, part.pmu == pmu and pmu or nil
+    -- A part names a CPU, or a PMU, only if all its descriptors share it.
+    if part.cpu ~= cpu then
+      part.cpu = nil
+    end
+    if part.pmu ~= pmu then
+      part.pmu = nil
+    end
     -- Where the core type is unknown, time on another one cannot be told from multiplexing.
     local is_time_unknown = spec.on_one_core_type and not pmu
     -- A group runs as one, so its software events are multiplexed with its hardware ones.
-    if plan.needs_counter(spec) and not is_time_unknown then
+    if needs_counter(spec) and not is_time_unknown then
       scaled[descriptor.leader or descriptor] = true
     end
   end
@@ -72,9 +81,11 @@ local function add_terms(terms, parts, flags, clock_parts)
     clocks[part.tid] = part
   end
   for _, part in ipairs(parts) do
-    local clock = flags & SCALED ~= 0 and clocks[part.tid]
-    for _, index in ipairs(clock and clock.indexes or {}) do
-      terms[#terms + 1] = index << SHIFT | CLOCK
+    local clock = clocks[part.tid]
+    if clock and flags & SCALED ~= 0 then
+      for _, index in ipairs(clock.indexes) do
+        terms[#terms + 1] = index << SHIFT | CLOCK
+      end
     end
     for _, index in ipairs(part.indexes) do
       terms[#terms + 1] = index << SHIFT | flags

@@ -1,24 +1,10 @@
 -- duration_time, user_time and system_time: perf's events that come from clocks, in nanoseconds.
+local cgroup = require "perfbpf.system.cgroup"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
-local file = require "perfbpf.system.file"
+local proc = require "perfbpf.system.proc"
 
 local tool_event = {}
-
-local TICK_NS = 10000000 -- /proc counts in hundredths of a second, whatever the kernel's HZ
-
----@param path string
----@param with_children boolean
----@return integer? user
----@return integer? system
-local function task_times(path, with_children)
-  local user, system, children_user, children_system =
-    (file.read(path) or ""):match("^.*%) " .. ("%S+ "):rep(11) .. "(%d+) (%d+) (%d+) (%d+)")
-  if user then
-    return (user + (with_children and children_user or 0)) * TICK_NS,
-      (system + (with_children and children_system or 0)) * TICK_NS
-  end
-end
 
 ---@type table<string, fun(target: perfbpf.system.Target): integer?, integer?>
 local TIMES = {}
@@ -27,12 +13,20 @@ function TIMES.thread(target)
   if target.tid == core.gettid() then
     return core.thread_times()
   end
-  return task_times(("/proc/%d/task/%d/stat"):format(target.tid, target.tid), false)
+  local stat = proc.stat(target.tid, target.tid)
+  if not stat then
+    return nil
+  end
+  return stat.user_time, stat.system_time
 end
 TIMES.self = TIMES.thread
 
 function TIMES.process(target)
-  return task_times(("/proc/%d/stat"):format(target.pid), true)
+  local stat = proc.stat(target.pid)
+  if not stat then
+    return nil
+  end
+  return stat.user_time + stat.children_user_time, stat.system_time + stat.children_system_time
 end
 
 function TIMES.child(target)
@@ -44,22 +38,11 @@ function TIMES.child(target)
 end
 
 function TIMES.cpus(target)
-  local is_chosen, user, system = {}, 0, 0
-  for _, cpu in ipairs(target.cpus or { "" }) do
-    is_chosen["cpu" .. cpu] = true
-  end
-  for name, plain, nice, kernel in (file.read("/proc/stat") or ""):gmatch("(cpu%d*) +(%d+) (%d+) (%d+)") do
-    if is_chosen[name] then
-      user, system = user + plain + nice, system + kernel
-    end
-  end
-  return user * TICK_NS, system * TICK_NS
+  return proc.cpu_times(target.cpus)
 end
 
 function TIMES.cgroup(target)
-  local text = file.read(target.cgroup .. "/cpu.stat") or ""
-  local user, system = text:match("user_usec (%d+)%s+system_usec (%d+)")
-  return user and user * 1000, system and system * 1000
+  return cgroup.times(target.cgroup)
 end
 
 --- Adds up what a clock advances while it is enabled.
@@ -74,7 +57,10 @@ Stopwatch.__index = Stopwatch
 ---@return integer
 function Stopwatch:read()
   local now = math.max(self.clock() or 0, self.last)
-  self.total, self.last = self.total + (self.is_running and now - self.last or 0), now
+  if self.is_running then
+    self.total = self.total + now - self.last
+  end
+  self.last = now
   return self.total
 end
 

@@ -1,6 +1,8 @@
 -- What a reader has read and what it has missed: its statistics, and the notes about them.
+local Rings = require "perfbpf.records.rings"
+local abi = require "perfbpf.event.abi"
+local linux = require "perfbpf.system.linux"
 local notes = require "perfbpf.util.notes"
-local traits = require "perfbpf.event.traits"
 
 local accounts = {}
 
@@ -50,13 +52,13 @@ local SENTENCES = {
     .. "counts them",
 }
 
----@param source perfbpf.records.Source
+---@param state perfbpf.records.State
 ---@param key string
 ---@param detail any
-local function note(source, key, detail)
-  if not source.noted[key] then
-    source.noted[key] = true
-    notes.add(source.notes, SENTENCES[key]:format(source.name, detail))
+local function note(state, key, detail)
+  if not state.noted[key] then
+    state.noted[key] = true
+    notes.add(state.notes, SENTENCES[key]:format(state.name, detail))
   end
 end
 
@@ -64,7 +66,7 @@ end
 ---@param member table
 ---@return integer?
 local function lost_by(member)
-  if member.attr.read_format & traits.FORMAT.lost == 0 or member.event:is_closed() then
+  if member.attr.read_format & abi.FORMAT.lost == 0 or member.event:is_closed() then
     return nil
   end
   local count, reading = member.event:read()
@@ -82,7 +84,7 @@ end
 ---@param name string of the events
 ---@return string
 function accounts.note_on_throttling(name)
-  local rate = require("perfbpf.system.file").line("/proc/sys/kernel/perf_event_max_sample_rate")
+  local rate = linux.sysctl("perf_event_max_sample_rate")
   return ("the kernel throttled %s, so samples are missing: it allows kernel.perf_event_max_sample_rate "
     .. "(now %s) a second on each CPU. Sample less often, or raise that sysctl")
     :format(name, rate or "unknown")
@@ -105,121 +107,121 @@ function accounts.throttles(rings, get_no_samples)
 end
 
 --- For a ring that ended full, when the kernel has not said what that cost.
----@param source perfbpf.records.Source
+---@param state perfbpf.records.State
 ---@param ring perfbpf.records.Ring
 ---@param tally perfbpf.core.RingTally
 ---@return integer
-local function estimate(source, ring, tally)
-  local hits = ring.counted_before and require("perfbpf.records.rings").hits(ring)
-  local waiting, holds = source.cursor:survey()
+local function estimate(state, ring, tally)
+  local hits = ring.counted_before and Rings.hits(ring)
+  local waiting, holds = state.cursor:survey()
   if waiting > 0 or holds then
     return tally.lost
   elseif not hits then
-    note(source, "short")
+    note(state, "short")
     return tally.lost
   end
   local missing = hits - ring.counted_before - tally.samples
   if missing > tally.lost then
-    note(source, "derived")
+    note(state, "derived")
   end
   return math.max(missing, tally.lost)
 end
 
 --- A LOST record is written only when a later record fits, so the events are asked as well.
----@param source perfbpf.records.Source
+---@param state perfbpf.records.State
 ---@param ring perfbpf.records.Ring
 ---@param tally perfbpf.core.RingTally
 ---@return integer?
-local function lost_in(source, ring, tally)
-  if source.lost then
-    return source.lost()
+local function lost_in(state, ring, tally)
+  if state.lost then
+    return state.lost()
   end
   local total, is_complete = 0, true
   for _, member in ipairs(ring.members) do
     local lost = lost_by(member)
     total, is_complete = total + (lost or 0), is_complete and lost ~= nil
   end
-  local known = not is_complete and tally.ended_full and estimate(source, ring, tally) or tally.lost
+  local known = not is_complete and tally.ended_full and estimate(state, ring, tally) or tally.lost
   return math.max(total, known)
 end
 
----@param source perfbpf.records.Source
-local function note_loss(source)
-  local was_full = source.lost ~= nil
-  for _, ring in ipairs(source.rings) do
+---@param state perfbpf.records.State
+local function note_loss(state)
+  local was_full = state.lost ~= nil
+  for _, ring in ipairs(state.rings) do
     was_full = was_full or not ring.native:is_closed() and ring.native:tally().was_full
   end
-  note(source, was_full and "lost" or "dropped", source.lost and "a larger ring buffer" or "more pages")
+  note(state, was_full and "lost" or "dropped", state.lost and "a larger ring buffer" or "more pages")
 end
 
----@param source perfbpf.records.Source
+---@param state perfbpf.records.State
 ---@return perfbpf.ReaderStats
-function accounts.stats(source)
+function accounts.stats(state)
   local stats = { records = 0, lost = 0, throttled = 0, side_band = 0, overwritten = 0 }
-  for _, ring in ipairs(source.rings) do
+  for _, ring in ipairs(state.rings) do
     local tally = ring.native:tally()
-    local lost = lost_in(source, ring, tally)
+    local lost = lost_in(state, ring, tally)
     stats.records, stats.throttled = stats.records + tally.records, stats.throttled + tally.throttled
     stats.side_band = stats.side_band + tally.records - tally.samples
     stats.overwritten = stats.overwritten + tally.overwritten
     stats.lost = lost and stats.lost and stats.lost + lost + tally.lost_samples
   end
-  stats.unhandled, stats.late = source.cursor:tally()
+  stats.unhandled, stats.late = state.cursor:tally()
   for _, rare in ipairs(RARE) do
     stats[rare[1]] = stats[rare[1]] > 0 and stats[rare[1]] or nil
   end
   if stats.overwritten then
     stats.lost = nil
-  elseif stats.lost and stats.lost > 0 and not source.overwrite then
-    note_loss(source)
+  elseif stats.lost and stats.lost > 0 and not state.overwrite then
+    note_loss(state)
   end
   return setmetatable(stats, Stats)
 end
 
 --- Adds a "lost" record for each ring that has losses of which the script has not heard.
----@param source perfbpf.records.Source
+---@param state perfbpf.records.State
 ---@param pending perfbpf.Record[]
-local function announce_losses(source, pending)
-  for _, ring in ipairs(source.rings) do
-    if source.cursor:is_closed() then
+local function announce_losses(state, pending)
+  for _, ring in ipairs(state.rings) do
+    if state.cursor:is_closed() then
       return
     end
     local tally = ring.native:tally()
-    local total = (tally.ended_full or source.lost) and lost_in(source, ring, tally)
-    local fresh = total and not source.cursor:is_closed() and ring.native:announce(total) or 0
+    local total = (tally.ended_full or state.lost) and lost_in(state, ring, tally)
+    local fresh = total and not state.cursor:is_closed() and ring.native:announce(total) or 0
     if fresh > 0 then
       local member = ring.members[1]
       pending[#pending + 1] = {
-        kind = "lost", event = member.spec and member.spec.name or source.stream_name, lost = fresh,
+        kind = "lost", event = member.spec and member.spec.name or state.stream_name, lost = fresh,
         cpu = ring.cpu >= 0 and ring.cpu or nil,
       }
-      note_loss(source)
-    elseif source.lost and not total then
-      note(source, "unknown")
+      note_loss(state)
+    elseif state.lost and not total then
+      note(state, "unknown")
     end
   end
 end
 
 --- Acts on what the last pass found.
----@param source perfbpf.records.Source
+---@param state perfbpf.records.State
 ---@param news integer
 ---@param pending perfbpf.Record[]
-function accounts.review(source, news, pending)
+function accounts.review(state, news, pending)
   if news & FILLED ~= 0 then
-    announce_losses(source, pending)
+    announce_losses(state, pending)
   end
-  if news & LOST ~= 0 and not source.overwrite then
-    note_loss(source)
+  if news & LOST ~= 0 and not state.overwrite then
+    note_loss(state)
   end
-  if news & THROTTLED ~= 0 and not source.noted.throttled then
-    source.noted.throttled = true
-    notes.add(source.notes, accounts.note_on_throttling(source.name))
+  if news & THROTTLED ~= 0 and not state.noted.throttled then
+    state.noted.throttled = true
+    notes.add(state.notes, accounts.note_on_throttling(state.name))
   end
   if news & UNDECODED ~= 0 then
-    note(source, "undecoded")
+    note(state, "undecoded")
   end
   if news & LATE ~= 0 then
-    note(source, "late")
+    note(state, "late")
   end
 end
 

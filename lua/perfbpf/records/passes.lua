@@ -7,7 +7,7 @@ local core = require "perfbpf.native"
 local passes = {}
 
 --- The state behind a reader.
----@class perfbpf.records.Source
+---@class perfbpf.records.State
 ---@field name string
 ---@field rings perfbpf.records.Ring[]
 ---@field cursor perfbpf.core.Cursor
@@ -41,73 +41,73 @@ local GRACE = 40 * clock.MILLISECOND
 local PAUSE_SETTLES = 100000
 local NO_FDS = {}
 
----@param source perfbpf.records.Source
+---@param state perfbpf.records.State
 ---@param paused boolean
-local function pause(source, paused)
-  for _, ring in ipairs(source.rings) do
+local function pause(state, paused)
+  for _, ring in ipairs(state.rings) do
     if not ring.members[1].event:is_closed() then
       ring.members[1].event:pause_output(paused)
     end
   end
 end
 
-local RESUMES = { __close = function(held) pause(held.source, false) end }
+local RESUMES = { __close = function(held) pause(held.state, false) end }
 
----@param source perfbpf.records.Source
+---@param state perfbpf.records.State
 ---@param patient boolean whether an ordered pass waits for the newest records to settle
-function passes.begin(source, patient)
-  source.waker:collect()
-  local _ <close> = source.overwrite and setmetatable({ source = source }, RESUMES) or nil
-  if source.overwrite then
-    pause(source, true)
+function passes.begin(state, patient)
+  state.waker:collect()
+  local _ <close> = state.overwrite and setmetatable({ state = state }, RESUMES) or nil
+  if state.overwrite then
+    pause(state, true)
     core.wait(NO_FDS, PAUSE_SETTLES)
   end
-  source.cursor:begin(patient)
+  state.cursor:begin(patient)
 end
 
----@param source perfbpf.records.Source
-function passes.finish(source)
-  local fullest, holds, _, taken = source.cursor:survey()
-  local waker = source.waker
-  waker:arm(source.overwrite and 0 or fullest, taken > 0, holds)
-  source.rested_at = taken > 0 and core.now() + waker.nap or 0
-  local news = source.cursor:news()
+---@param state perfbpf.records.State
+function passes.finish(state)
+  local fullest, holds, _, taken = state.cursor:survey()
+  local waker = state.waker
+  waker:arm(state.overwrite and 0 or fullest, taken > 0, holds)
+  state.rested_at = taken > 0 and core.now() + waker.nap or 0
+  local news = state.cursor:news()
   if news ~= 0 then
-    accounts.review(source, news, source.pending)
+    accounts.review(state, news, state.pending)
   end
 end
 
----@param source perfbpf.records.Source
+---@param state perfbpf.records.State
 ---@return perfbpf.Record?
-function passes.take_pending(source)
-  local record = source.pending[source.next_pending]
-  if record and source.next_pending < #source.pending then
-    source.next_pending = source.next_pending + 1
+function passes.take_pending(state)
+  local record = state.pending[state.next_pending]
+  if record and state.next_pending < #state.pending then
+    state.next_pending = state.next_pending + 1
   elseif record then
-    source.pending, source.next_pending = {}, 1
+    state.pending, state.next_pending = {}, 1
   end
   return record
 end
 
----@param source perfbpf.records.Source
+---@param state perfbpf.records.State
 ---@return boolean has_records
 ---@return integer fullest
-function passes.has_records(source)
-  local fullest, holds = source.cursor:survey()
-  return fullest > 0 or holds or source.pending[1] ~= nil, fullest
+function passes.has_records(state)
+  local fullest, holds = state.cursor:survey()
+  return fullest > 0 or holds or state.pending[1] ~= nil, fullest
 end
 
 --- Waits for records. Gives false at the deadline, or when the last target exits.
----@param source perfbpf.records.Source
+---@param state perfbpf.records.State
 ---@param deadline integer
 ---@return boolean
-function passes.await(source, deadline)
-  local waker, woken = source.waker, false
+function passes.await(state, deadline)
+  local waker, woken = state.waker, false
   local was_live = waker.live > 0
   while true do
-    local has_records, fullest = passes.has_records(source)
+    local has_records, fullest = passes.has_records(state)
     local now = core.now()
-    if has_records and (woken or now >= source.rested_at or waker:is_urgent(fullest)) then
+    if has_records and (woken or now >= state.rested_at or waker:is_urgent(fullest)) then
       return true
     elseif now >= deadline or waker.live == 0 and (was_live or deadline >= clock.NEVER) then
       return false
@@ -116,19 +116,19 @@ function passes.await(source, deadline)
       waker:arm(0, false, false)
       woken = false
     else
-      woken = core.wait(source.fds, deadline - now)
+      woken = core.wait(state.fds, deadline - now)
     end
   end
 end
 
----@param source perfbpf.records.Source
+---@param state perfbpf.records.State
 ---@return integer count
 ---@return "stop"? outcome
-function passes.deliver_pending(source)
+function passes.deliver_pending(state)
   local count = 0
-  while not source.closed and source.pending[1] do
-    local record = passes.take_pending(source) --[[@as perfbpf.Record]]
-    local callback = source.callbacks[passes.TYPES[record.kind]]
+  while not state.closed and state.pending[1] do
+    local record = passes.take_pending(state) --[[@as perfbpf.Record]]
+    local callback = state.callbacks[passes.TYPES[record.kind]]
     count = count + (callback and 1 or 0)
     if callback and callback(record) == STOP then
       return count, "stop"
@@ -138,17 +138,17 @@ function passes.deliver_pending(source)
 end
 
 --- Calls back for the records of the pass that has begun.
----@param source perfbpf.records.Source
+---@param state perfbpf.records.State
 ---@param deadline integer
 ---@return integer count
 ---@return "stop"|"unfinished"|nil outcome
-local function deliver(source, deadline)
-  local count, outcome = passes.deliver_pending(source)
-  if outcome or source.closed then
+local function deliver(state, deadline)
+  local count, outcome = passes.deliver_pending(state)
+  if outcome or state.closed then
     return count, outcome
   end
-  source.cursor:set_deadline(deadline)
-  for record, callback in source.next_handled do
+  state.cursor:set_deadline(deadline)
+  for record, callback in state.next_handled do
     if not record then
       return count, "unfinished"
     end
@@ -160,64 +160,64 @@ local function deliver(source, deadline)
   return count
 end
 
----@param source perfbpf.records.Source
+---@param state perfbpf.records.State
 ---@param count integer
 ---@param outcome string?
 ---@return integer count
 ---@return string? outcome
-local function conclude(source, count, outcome)
-  if not source.closed then
-    passes.finish(source)
+local function conclude(state, count, outcome)
+  if not state.closed then
+    passes.finish(state)
   end
   if not outcome then
     local more
-    more, outcome = passes.deliver_pending(source)
+    more, outcome = passes.deliver_pending(state)
     count = count + more
   end
-  if outcome and not source.closed then
-    source.waker:wake()
-    source.rested_at = 0
+  if outcome and not state.closed then
+    state.waker:wake()
+    state.rested_at = 0
   end
   return count, outcome
 end
 
 --- Calls back until the pass ends or the deadline comes.
----@param source perfbpf.records.Source
+---@param state perfbpf.records.State
 ---@param deadline integer
 ---@return integer count
 ---@return string? outcome
-function passes.dispatch(source, deadline)
-  passes.begin(source, false)
-  return conclude(source, deliver(source, deadline))
+function passes.dispatch(state, deadline)
+  passes.begin(state, false)
+  return conclude(state, deliver(state, deadline))
 end
 
 --- Whether records arrive about as fast as they are delivered, or faster.
----@param source perfbpf.records.Source
+---@param state perfbpf.records.State
 ---@param produced_before integer
 ---@return boolean
-local function is_outrun(source, produced_before)
-  local fullest, holds, produced, taken = source.cursor:survey()
-  return source.waker.live > 0 and not source.overwrite
-    and (produced - produced_before > taken // 2 or holds and source.waker:is_urgent(fullest))
+local function is_outrun(state, produced_before)
+  local fullest, holds, produced, taken = state.cursor:survey()
+  return state.waker.live > 0 and not state.overwrite
+    and (produced - produced_before > taken // 2 or holds and state.waker:is_urgent(fullest))
 end
 
 --- Calls back for all that is in the rings. Past the deadline it gives up if the producer outruns it.
----@param source perfbpf.records.Source
+---@param state perfbpf.records.State
 ---@param deadline integer
 ---@param patient boolean
 ---@param watch perfbpf.core.InterruptWatch? Ctrl-C makes it give up too
 ---@return integer count
 ---@return string? outcome
-function passes.drain(source, deadline, patient, watch)
-  passes.begin(source, patient)
-  local _, _, produced = source.cursor:survey()
+function passes.drain(state, deadline, patient, watch)
+  passes.begin(state, patient)
+  local _, _, produced = state.cursor:survey()
   local total = 0
   while true do
-    local count, outcome = deliver(source, core.now() + passes.SLICE)
+    local count, outcome = deliver(state, core.now() + passes.SLICE)
     total = total + count
     if outcome ~= "unfinished" or watch and watch:pressed()
-      or is_outrun(source, produced) and core.now() > deadline + GRACE then
-      return conclude(source, total, outcome)
+      or is_outrun(state, produced) and core.now() > deadline + GRACE then
+      return conclude(state, total, outcome)
     end
   end
 end

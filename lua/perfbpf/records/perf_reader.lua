@@ -1,7 +1,9 @@
 -- Makes a reader over perf rings: works out how each event's records decode.
 local Streams = require "perfbpf.records.streams"
+local abi = require "perfbpf.event.abi"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
+local event = require "perfbpf.event"
 local notes = require "perfbpf.util.notes"
 local reader = require "perfbpf.records.reader"
 local traits = require "perfbpf.event.traits"
@@ -28,8 +30,8 @@ local function payload_of(reading, member, has_bpf_output)
     return nil
   elseif reading.data and (traits.is_bpf_output(attr) or not has_bpf_output) then
     return reading.data
-  elseif attr.type == traits.TRACEPOINT then
-    local payload, message = require("perfbpf.event").payload_of_id(attr.config)
+  elseif attr.type == abi.TYPE.tracepoint then
+    local payload, message = event.payload_of_id(attr.config)
     return payload, message
   end
 end

@@ -1,13 +1,16 @@
 -- How large perf rings are, and what to say when they do not fit in locked memory.
+local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
-local file = require "perfbpf.system.file"
+local linux = require "perfbpf.system.linux"
+local numbers = require "perfbpf.util.numbers"
 
 local ring_size = {}
 
 local KIB, MIB = 1 << 10, 1 << 20
 
-ring_size.MOST_PAGES = (1 << 30) // core.page_size()
+--- The rule for the option `pages`.
+ring_size.check_pages = check.range(1, (1 << 30) // core.page_size())
 
 --- Sizes are chosen in bytes, as a page may have 4 KiB or 64.
 ---@param bytes integer
@@ -28,14 +31,14 @@ local GENEROUS_BYTES, GENEROUS_TOTAL = 8 * MIB, 64 * MIB
 
 local LARGEST_WATERMARK = 128 * KIB
 
----@param pages integer
+--- The kernel maps rings only in a power of two of pages.
+ring_size.round_up = numbers.round_up_to_power_of_two
+
+--- The size of a BPF ring buffer that holds so many bytes.
+---@param bytes integer
 ---@return integer
-function ring_size.round_up(pages)
-  local rounded = 1
-  while rounded < pages do
-    rounded = rounded * 2
-  end
-  return rounded
+function ring_size.of_ring_buffer(bytes)
+  return ring_size.round_up(math.max(bytes, core.page_size()))
 end
 
 ---@param ring_count integer
@@ -60,7 +63,7 @@ end
 --- The limits on locked memory, as they stand.
 ---@return string
 function ring_size.limits()
-  local per_cpu = file.integer("/proc/sys/kernel/perf_event_mlock_kb")
+  local per_cpu = linux.sysctl("perf_event_mlock_kb")
   return ("kernel.perf_event_mlock_kb (%s KiB for each CPU, shared by all of this user's rings) plus "
     .. "RLIMIT_MEMLOCK (ulimit -l, %d KiB)"):format(per_cpu or "unknown", core.limit("memlock") // KIB)
 end

@@ -1,5 +1,6 @@
 -- Maps perf rings. Events share a ring wherever the kernel allows it and their records can be told
 -- apart, which for the events of pb.open means one ring for each CPU.
+local abi = require "perfbpf.event.abi"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
@@ -75,7 +76,7 @@ end
 function Rings.hits(ring)
   local total = 0
   for _, member in ipairs(ring.members) do
-    local is_plain = member.attr.read_format & (traits.FORMAT.lost | traits.FORMAT.group) == 0
+    local is_plain = member.attr.read_format & (abi.FORMAT.lost | abi.FORMAT.group) == 0
     -- These tracepoints add nanoseconds to their counts.
     local counts_time = (member.spec.tracepoint or member.spec.name):find("^sched:sched_stat_")
     local count = is_plain and not counts_time and traits.samples_every_hit(member.attr)
@@ -160,7 +161,7 @@ function Rings:switch_mappings_on(descriptors)
   for _, descriptor in ipairs(descriptors) do
     if descriptor.attr.mmap2 and not descriptor.attr.mmap and not self.helper then
       local attr = core.attr()
-      attr.type, attr.config, attr.mmap = traits.SOFTWARE, traits.DUMMY, true
+      attr.type, attr.config, attr.mmap = abi.TYPE.software, abi.SOFTWARE.dummy, true
       attr.disabled, attr.exclude_kernel, attr.exclude_hv = true, true, true
       self.helper = core.perf_event_open(attr, 0, -1, nil, 0)
     end

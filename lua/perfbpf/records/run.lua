@@ -3,7 +3,9 @@ local STOP = require "perfbpf.records.stop"
 local check = require "perfbpf.util.check"
 local clock = require "perfbpf.records.clock"
 local core = require "perfbpf.native"
+local notes = require "perfbpf.util.notes"
 local passes = require "perfbpf.records.passes"
+local reader = require "perfbpf.records.reader"
 local timer = require "perfbpf.records.timer"
 
 local run = {}
@@ -14,7 +16,7 @@ local run = {}
 ---@field timeout? number The most seconds to run for.
 
 ---@class perfbpf.records.Loop
----@field sources perfbpf.records.Source[]
+---@field readers perfbpf.records.State[]
 ---@field timers perfbpf.Timer[]
 ---@field children perfbpf.Child[]
 ---@field fds integer[]
@@ -30,9 +32,9 @@ local LONGEST_WAIT = 50 * clock.MILLISECOND
 local function add(loop, item, index)
   local meta = getmetatable(item)
   local name = type(meta) == "table" and rawget(meta, "__name")
-  local source = name == "perfbpf.reader" and require("perfbpf.records.reader").source_of(item)
-  if source then
-    table.insert(loop.sources, source)
+  local state = name == "perfbpf.reader" and reader.state_of(item)
+  if state then
+    table.insert(loop.readers, state)
   elseif timer.is_timer(item) then
     table.insert(loop.timers, timer.check_open(item))
   elseif name == "perfbpf.child" and item:pollfd() then
@@ -46,10 +48,10 @@ end
 
 ---@param loop perfbpf.records.Loop
 local function note_missing_callbacks(loop)
-  for _, source in ipairs(loop.sources) do
-    if not next(source.callbacks) then
-      require("perfbpf.util.notes").add(source.notes, ("the reader of %s has no callback, so pb.run "
-        .. "only counts its records; set one with reader:on"):format(source.name))
+  for _, state in ipairs(loop.readers) do
+    if not next(state.callbacks) then
+      notes.add(state.notes, ("the reader of %s has no callback, so pb.run "
+        .. "only counts its records; set one with reader:on"):format(state.name))
     end
   end
 end
@@ -63,11 +65,11 @@ local function is_over(loop)
       return false
     end
   end
-  if #loop.children > 0 or loop.deadline < clock.NEVER or #loop.sources + #loop.timers == 0 then
+  if #loop.children > 0 or loop.deadline < clock.NEVER or #loop.readers + #loop.timers == 0 then
     return #loop.children > 0
   end
-  for _, source in ipairs(loop.sources) do
-    if not source.closed and source.waker.live > 0 then
+  for _, state in ipairs(loop.readers) do
+    if not state.closed and state.waker.live > 0 then
       return false
     end
   end
@@ -93,11 +95,11 @@ end
 ---@param loop perfbpf.records.Loop
 local function wait(loop)
   local fds, count = loop.fds, 0
-  for _, source in ipairs(loop.sources) do
-    if not source.closed and not source.overwrite then
-      count, fds[count + 1] = count + 1, source.waker.fd
-    elseif not source.closed then
-      source.waker:collect()
+  for _, state in ipairs(loop.readers) do
+    if not state.closed and not state.overwrite then
+      count, fds[count + 1] = count + 1, state.waker.fd
+    elseif not state.closed then
+      state.waker:collect()
     end
   end
   for _, child in ipairs(loop.children) do
@@ -118,9 +120,9 @@ end
 ---@param loop perfbpf.records.Loop
 ---@return boolean stop
 local function serve(loop)
-  for _, source in ipairs(loop.sources) do
-    if not source.closed and not source.overwrite then
-      local _, outcome = passes.dispatch(source, core.now() + passes.SLICE)
+  for _, state in ipairs(loop.readers) do
+    if not state.closed and not state.overwrite then
+      local _, outcome = passes.dispatch(state, core.now() + passes.SLICE)
       if outcome == "stop" then
         return true
       end
@@ -140,13 +142,13 @@ end
 ---@return string ending
 local function flush(loop, ending)
   local deadline = ending == "exit" and clock.NEVER or core.now()
-  for _, source in ipairs(loop.sources) do
-    local outcome = not source.closed and select(2, passes.drain(source, deadline, true, loop.watch))
+  for _, state in ipairs(loop.readers) do
+    local outcome = not state.closed and select(2, passes.drain(state, deadline, true, loop.watch))
     if outcome == "stop" then
       return "stop"
     elseif outcome then
-      require("perfbpf.util.notes").add(source.notes, ("pb.run ended before its callbacks caught up "
-        .. "with %s; the rest is still in the reader"):format(source.name))
+      notes.add(state.notes, ("pb.run ended before its callbacks caught up "
+        .. "with %s; the rest is still in the reader"):format(state.name))
       ending = ending == "exit" and "interrupt" or ending
     end
   end
@@ -164,7 +166,7 @@ function run.run(items)
     { "any", timeout = check.seconds })
   local timeout = clock.nanoseconds(options.timeout or math.huge)
   options.timeout = nil
-  local loop = { sources = {}, timers = {}, children = {}, fds = {} }
+  local loop = { readers = {}, timers = {}, children = {}, fds = {} }
   for index, item in ipairs(check.list(options, "run: items")) do
     add(loop, item, index)
   end

@@ -1,5 +1,6 @@
 -- The streams of a reader: for each event, how its samples become tables.
 local core = require "perfbpf.native"
+local suggest = require "perfbpf.util.suggest"
 local traits = require "perfbpf.event.traits"
 
 ---@class perfbpf.records.Streams
@@ -99,7 +100,7 @@ function Streams:field_names()
     end
     add_paths(self.payloads[index], "data", names)
   end
-  return require("perfbpf.util.suggest").keys(names)
+  return suggest.keys(names)
 end
 
 return Streams

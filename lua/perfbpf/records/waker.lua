@@ -14,9 +14,9 @@ local handle = require "perfbpf.util.handle"
 ---@field private rings perfbpf.records.Ring[]
 ---@field private watched integer[] for each ring, the member that is listened to
 ---@field private hung_up table<integer, boolean>
----@field private outer perfbpf.core.Descriptor holds the alarm, and `inner` unless that is muted
----@field private inner perfbpf.core.Descriptor holds one descriptor for each ring
----@field private alarm perfbpf.core.Descriptor
+---@field private outer perfbpf.core.Fd holds the alarm, and `inner` unless that is muted
+---@field private inner perfbpf.core.Fd holds one descriptor for each ring
+---@field private alarm perfbpf.core.Fd
 ---@field private muted boolean
 ---@field private chatty boolean
 ---@field private smallest integer
@@ -28,6 +28,7 @@ local HOLDING_TICK = 2 * clock.MILLISECOND
 local LONGEST_NAP = clock.MILLISECOND
 local SHORTEST_NAP = 50000
 local AT_ONCE = 1
+local PARTS = { outer = core.epoll, inner = core.epoll, alarm = core.alarm }
 
 -- A busy CPU writes a byte in about this many nanoseconds. A nap lets it fill a quarter of a ring.
 local NANOSECONDS_PER_BYTE = 8
@@ -53,26 +54,29 @@ end
 ---@private
 ---@return true?, string?, integer?
 function Waker:start()
-  for _, part in ipairs { "outer", "inner", "alarm" } do
+  for part, make in pairs(PARTS) do
     local message, code
-    self[part], message, code = (part == "alarm" and core.alarm or core.epoll)()
+    self[part], message, code = make()
     if not self[part] then
       return nil, message, code
     end
   end
   self.fd = self.outer:fileno()
-  local done, message, code = core.epoll_add(self.outer, self.alarm:fileno())
-  if done then
-    done, message, code = core.epoll_add(self.outer, self.inner:fileno())
+  for _, part in ipairs { self.alarm, self.inner } do
+    local added, message, code = core.epoll_add(self.outer, part:fileno())
+    if not added then
+      return nil, message, code
+    end
   end
   for index = 1, #self.rings do
     self.watched[index] = 0
-    if done then
-      done, message, code = self:watch_next(index)
+    local watching, message, code = self:watch_next(index)
+    if not watching then
+      return nil, message, code
     end
   end
-  core.alarm_set(self.alarm, AT_ONCE)
-  return done, message, code
+  self:wake()
+  return true
 end
 
 ---@param rings perfbpf.records.Ring[]
@@ -124,16 +128,19 @@ end
 ---@param busy boolean whether the last pass found records
 ---@param holds boolean whether records are held back for ordering
 function Waker:arm(fullest, busy, holds)
-  local delay, mute = holds and HOLDING_TICK or TICK, false
+  local delay, should_mute = holds and HOLDING_TICK or TICK, false
   if self:is_urgent(fullest) then
-    delay, mute = AT_ONCE, self.muted
-  elseif self.chatty and (busy or fullest > 0) then
-    mute = self.nap >= SHORTEST_NAP
-    delay = mute and self.nap or fullest > 0 and AT_ONCE or delay
+    delay, should_mute = AT_ONCE, self.muted
+  elseif self.chatty and (busy or fullest > 0) and self.nap >= SHORTEST_NAP then
+    delay, should_mute = self.nap, true
+  elseif self.chatty and fullest > 0 then
+    delay = AT_ONCE
   end
-  if mute ~= self.muted then
-    local changed = (mute and core.epoll_remove or core.epoll_add)(self.outer, self.inner:fileno())
-    self.muted = mute == (changed == true)
+  if should_mute ~= self.muted then
+    local change = should_mute and core.epoll_remove or core.epoll_add
+    if change(self.outer, self.inner:fileno()) then
+      self.muted = should_mute
+    end
   end
   core.alarm_set(self.alarm, delay)
 end
@@ -144,7 +151,7 @@ function Waker:wake()
 end
 
 function Waker:close()
-  for _, part in ipairs { "outer", "inner", "alarm" } do
+  for part in pairs(PARTS) do
     if self[part] then
       self[part]:close()
     end

@@ -1,5 +1,6 @@
 -- Prometheus's text format: families of samples, with every name and value made valid.
 local check = require "perfbpf.util.check"
+local format = require "perfbpf.util.format"
 local suggest = require "perfbpf.util.suggest"
 local text = require "perfbpf.util.text"
 
@@ -117,7 +118,7 @@ function Exposition:text()
     for _, series in ipairs(family.series) do
       local value = family.values[series]
       local wraps = family.kind == "counter" and math.type(value) == "integer"
-      lines[#lines + 1] = series .. " " .. (wraps and text.unsigned or exposition.number)(value)
+      lines[#lines + 1] = series .. " " .. (wraps and format.unsigned or exposition.number)(value)
         .. "\n"
     end
   end

@@ -1,5 +1,6 @@
 -- One line on standard error that a long run keeps up to date.
 local core = require "perfbpf.native"
+local timer = require "perfbpf.records.timer"
 
 local progress = {}
 
@@ -39,7 +40,7 @@ end
 ---@param describe fun(seconds: number): string
 ---@return perfbpf.Timer?
 function Progress:timer(describe)
-  return self.enabled and require("perfbpf.records.timer").timer(TIMER_SECONDS, function()
+  return self.enabled and timer.timer(TIMER_SECONDS, function()
     self:update(describe)
   end) or nil
 end

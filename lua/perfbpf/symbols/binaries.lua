@@ -1,7 +1,10 @@
 -- The files behind memory mappings, each opened once however many processes map it.
+local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local demangle = require "perfbpf.symbols.demangle"
 local elf = require "perfbpf.symbols.elf"
+local handle = require "perfbpf.util.handle"
+local proc = require "perfbpf.system.proc"
 
 local binaries = {}
 
@@ -23,6 +26,14 @@ local HIGHEST_32_BIT_ADDRESS = 0xffffffff
 ---@field debug_directories string[]?
 local Binaries = {}
 Binaries.__index = Binaries
+
+--- The rule for the option `debug_directories`.
+---@param value any
+---@param what string
+---@return string[]
+function binaries.check_directories(value, what)
+  return check.texts(value, what, "a path")
+end
 
 ---@param debug_directories string[]?
 ---@return perfbpf.symbols.Binaries
@@ -48,22 +59,24 @@ local function locate(mapping, process)
   if is_mapped_file(mapping.path, mapping) then
     return mapping.path
   end
-  local proc = require("perfbpf.system.proc").directory_of(process.pid)
+  local directory = proc.directory_of(process.pid)
   -- These two reach even a file that was deleted.
-  local direct = ("%s/map_files/%x-%x"):format(proc, mapping.start, mapping.start + mapping.size)
-  for _, path in ipairs { direct, proc .. "/exe" } do
+  for _, path in ipairs { proc.path_of_mapping(process.pid, mapping), directory .. "/exe" } do
     if is_mapped_file(path, mapping) then
-      return path, proc .. "/root"
+      return path, directory .. "/root"
     end
   end
   -- Once a process has exited, its ancestors are the way into its mount namespace.
   local relative = process ---@type perfbpf.symbols.Process?
   for _ = 0, MOST_ANCESTORS do
-    local root = relative and ("/proc/%d/root"):format(relative.pid)
-    if root and is_mapped_file(root .. mapping.path, mapping) then
+    if not relative then
+      break
+    end
+    local root = ("/proc/%d/root"):format(relative.pid)
+    if is_mapped_file(root .. mapping.path, mapping) then
       return root .. mapping.path, root
     end
-    relative = relative and relative.parent
+    relative = relative.parent
   end
   return nil
 end
@@ -71,13 +84,13 @@ end
 --- The kernel maps the same vdso into every 64-bit process, so this one's copy serves.
 ---@return string?
 local function own_vdso()
-  local maps = require("perfbpf.system.file").read("/proc/self/maps") or ""
-  local first, last = maps:match("\n(%x+)%-(%x+) [^\n]* %[vdso%]\n")
-  local memory <close> = first and io.open("/proc/self/mem", "rb")
-  if not memory or not memory:seek("set", tonumber(first, 16)) then
-    return nil
+  for _, mapping in ipairs(proc.mappings("self", true) or {}) do
+    if mapping.name == "[vdso]" then
+      local memory <close> = io.open("/proc/self/mem", "rb")
+      return memory and memory:seek("set", mapping.start) and memory:read(mapping.size) or nil
+    end
   end
-  return memory:read(tonumber(last, 16) - tonumber(first, 16))
+  return nil
 end
 
 ---@param mapping perfbpf.symbols.Mapping
@@ -140,7 +153,7 @@ function Binaries:hold(mapping, process, always)
 end
 
 function Binaries:close()
-  require("perfbpf.util.handle").close_all(self.kept)
+  handle.close_all(self.kept)
 end
 
 --- The function at an address of a file, demangled.

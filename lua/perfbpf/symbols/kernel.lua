@@ -1,19 +1,20 @@
--- The kernel's functions, with those of its modules and of BPF programs.
+-- The kernel's functions, kept up to date as modules and BPF programs come and go.
 local budget = require "perfbpf.symbols.budget"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local file = require "perfbpf.system.file"
+local kallsyms = require "perfbpf.symbols.kallsyms"
 
 local kernel = {}
 
-local HIDDEN = "/proc/kallsyms hides the kernel's addresses from this user; run as root or with "
-  .. "CAP_SYSLOG, with kernel.kptr_restrict at 1 or less"
 local END_MARKERS = { _etext = true, _einittext = true }
 
+--- Code that the kernel generated.
 ---@class perfbpf.symbols.Range
 ---@field address integer
 ---@field size integer
----@field name string
+---@field name? string
+---@field program? perfbpf.ProgramInfo
 
 ---@class perfbpf.symbols.Kernel
 ---@field symbols perfbpf.core.SymbolTable
@@ -28,54 +29,72 @@ local function module_names()
   return ((file.read("/proc/modules") or ""):gsub(" [^\n]*", ""))
 end
 
----@return true?, string?, integer?
-function Kernel:read()
-  self.modules = module_names()
-  local list, message, code = file.read("/proc/kallsyms")
-  if not list then
-    return nil, "cannot read the kernel's symbols: " .. message, code
-  end
-  self.symbols = core.parse_kallsyms(list)
-  if self.symbols:count() == 0 then
-    return nil, HIDDEN, errno.EACCES
-  end
-  return true
-end
-
 ---@return perfbpf.symbols.Kernel?, string?, integer?
 function kernel.open()
-  local self = setmetatable({ ration = budget() }, Kernel)
-  local done, message, code = self:read()
-  return done and self, message, code
+  local modules = module_names()
+  local symbols, message, code = kallsyms.read()
+  if not symbols then
+    return nil, message, code
+  end
+  return setmetatable({ symbols = symbols, modules = modules, ration = budget() }, Kernel)
 end
 
---- The loaded BPF programs. Unlike /proc/kallsyms this gives their sizes, and is quick.
----@return perfbpf.symbols.Range[]?
-local function list_programs()
-  local ids, ranges = core.bpf_ids("program"), {}
-  for _, id in ipairs(ids or {}) do
-    local descriptor <close> = core.bpf_program_by_id(id)
-    local info = descriptor and core.bpf_program_info(descriptor:fileno()) or {}
-    for _, symbol in ipairs(info.symbols or {}) do
-      local name = ("bpf_prog_%s%s%s"):format(info.tag, info.name ~= "" and "_" or "", info.name)
-      ranges[#ranges + 1] = { address = symbol.address, size = symbol.size, name = name }
+--- The BPF programs that are loaded now.
+---@return perfbpf.ProgramInfo[]? programs nil if they cannot be listed
+---@return string? problem why some, or all, are missing
+function kernel.programs()
+  local ids, problem = core.bpf_program_ids()
+  if not ids then
+    return nil, problem
+  end
+  local programs = {}
+  for _, id in ipairs(ids) do
+    local fd <close>, message, code = core.bpf_program_by_id(id)
+    local program = fd and core.bpf_program_info(fd)
+    if program then
+      programs[#programs + 1] = program
+    elseif code ~= errno.ENOENT then
+      problem = message
     end
   end
-  return ids and ranges
+  return programs, problem
+end
+
+--- Unlike /proc/kallsyms, the programs themselves tell their sizes, and are quick to ask.
+---@return perfbpf.symbols.Range[]?
+local function ranges_of_programs()
+  local programs, ranges = kernel.programs(), {}
+  if not programs then
+    return nil
+  end
+  for _, program in ipairs(programs) do
+    for _, symbol in ipairs(program.symbols) do
+      ranges[#ranges + 1] = { address = symbol.address, size = symbol.size, program = program }
+    end
+  end
+  return ranges
 end
 
 --- The last range that holds an address.
----@param ranges perfbpf.symbols.Range[]?
+---@param ranges perfbpf.symbols.Range[]
 ---@param address integer
 ---@return perfbpf.symbols.Range?
 function kernel.range_at(ranges, address)
-  for index = ranges and #ranges or 0, 1, -1 do
-    local range = ranges and ranges[index]
-    if range and math.ult(address - range.address, range.size) then
-      return range
+  for index = #ranges, 1, -1 do
+    if math.ult(address - ranges[index].address, ranges[index].size) then
+      return ranges[index]
     end
   end
   return nil
+end
+
+---@private
+function Kernel:refresh()
+  self.programs = ranges_of_programs()
+  local modules = module_names()
+  if modules ~= self.modules then
+    self.modules, self.symbols = modules, kallsyms.read() or self.symbols
+  end
 end
 
 ---@param address integer
@@ -87,20 +106,14 @@ function Kernel:function_at(address)
   if name and not module and not END_MARKERS[name] then
     return name, start, "[kernel]"
   end
-  self.ration(function()
-    self.programs = list_programs()
-    if module_names() ~= self.modules then
-      self:read()
-    end
-  end)
+  self.ration(function() self:refresh() end)
+  local range = kernel.range_at(self.programs or {}, address)
+  if range then
+    return kallsyms.name_of_program(self.symbols, range.program, range.address), range.address, "[bpf]"
+  end
   name, start, module = self.symbols:at(address)
-  local program = kernel.range_at(self.programs, address)
-  if program then
-    -- kallsyms has the whole name, and those of subprograms; the tag tells that it is not stale.
-    local tag = program.name:match("^bpf_prog_%x+")
-    local is_listed = name and start == program.address and name:sub(1, #tag) == tag
-    return is_listed and name or program.name, program.address, "[bpf]"
-  elseif not module or self.programs and name and name:find("^bpf_prog_") then
+  local is_unloaded_program = self.programs and name and name:find("^bpf_prog_")
+  if not module or is_unloaded_program then
     return nil
   end
   return name, start, module

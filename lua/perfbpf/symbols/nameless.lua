@@ -79,8 +79,8 @@ function nameless.functions(samples_at, total, namer)
   for _, cause in ipairs(CAUSES) do
     sentences[#sentences + 1] = nameless.summarise(cause.sentence, found[cause.name], total, cause.share)
   end
-  if namer.kernel_problem then
-    sentences[#sentences + 1] = "kernel functions have no names: " .. namer.kernel_problem
+  if namer.resolver.kernel_problem then
+    sentences[#sentences + 1] = "kernel functions have no names: " .. namer.resolver.kernel_problem
   end
   if has_mangled_names(namer) and not core.has_demangler() then
     sentences[#sentences + 1] = "C++ names stay mangled; install libstdc++ to demangle them"

@@ -1,7 +1,6 @@
--- Turns sampled addresses into locations, and locations into functions.
-local binaries = require "perfbpf.symbols.binaries"
-local kernel = require "perfbpf.symbols.kernel"
-local processes = require "perfbpf.symbols.processes"
+-- Remembers what the resolver says of sampled addresses: one location for each address, and one
+-- frame for each function.
+local resolver = require "perfbpf.symbols.resolver"
 
 local namer = {}
 
@@ -21,15 +20,13 @@ local namer = {}
 ---@field problem string? why its file cannot be read
 
 ---@class perfbpf.symbols.Namer
----@field processes perfbpf.symbols.Processes
+---@field resolver perfbpf.symbols.Resolver
+---@field processes perfbpf.symbols.Processes the resolver's
 ---@field frames table<string, perfbpf.Frame>
 ---@field places table<perfbpf.Frame, perfbpf.symbols.Location> for frames that have no address
 ---@field in_binaries table<perfbpf.symbols.Binary, table<integer, perfbpf.symbols.Location>>
 ---@field in_kernel table<integer, perfbpf.symbols.Location>
----@field in_jits table<perfbpf.symbols.Location, perfbpf.symbols.PerfMap>
----@field loaded perfbpf.symbols.Range[] BPF programs, even those that have gone since
----@field kernel perfbpf.symbols.Kernel?
----@field kernel_problem string?
+---@field in_jits table<perfbpf.symbols.Location, perfbpf.symbols.Code>
 local Namer = {}
 Namer.__index = Namer
 
@@ -37,9 +34,10 @@ Namer.__index = Namer
 ---@param on_mapping perfbpf.symbols.MappingListener?
 ---@return perfbpf.symbols.Namer
 function namer.new(debug_directories, on_mapping)
+  local own = resolver.new(debug_directories, on_mapping)
   return setmetatable({
-    processes = processes.new(debug_directories, on_mapping), frames = {}, places = {},
-    in_binaries = {}, in_kernel = {}, in_jits = {}, loaded = {},
+    resolver = own, processes = own.processes, frames = {}, places = {}, in_binaries = {}, in_kernel = {},
+    in_jits = {},
   }, Namer)
 end
 
@@ -48,7 +46,7 @@ function Namer:follow(reader)
   self.processes:follow(reader)
   reader:on("ksymbol", function(record)
     if not record.unregister then
-      self.loaded[#self.loaded + 1] = { address = record.addr, size = record.len, name = record.name }
+      self.resolver:add_kernel_code(record)
       for address in pairs(self.in_kernel) do
         if math.ult(address - record.addr, record.len) then
           self.in_kernel[address] = nil
@@ -58,6 +56,13 @@ function Namer:follow(reader)
   end)
 end
 
+---@param module string?
+---@return string name such as "[libz.so.1]"
+local function name_after_module(module)
+  local base = (module or "unknown"):match("[^/]*$")
+  return base:find("^%[.*%]$") and base or "[" .. base .. "]"
+end
+
 ---@param kind string
 ---@param module string?
 ---@param name string?
@@ -65,10 +70,8 @@ end
 function Namer:frame(kind, module, name)
   local key = kind .. "\0" .. (module or "") .. "\0" .. (name or "")
   if not self.frames[key] then
-    local base = not name and (module or "unknown"):match("[^/]*$")
     self.frames[key] = {
-      kind = kind, module = module, unnamed = not name or nil,
-      name = name or base and base:match("^%[.*%]$") or "[" .. base .. "]",
+      kind = kind, module = module, name = name or name_after_module(module), unnamed = not name or nil,
     }
   end
   return self.frames[key]
@@ -85,36 +88,24 @@ function Namer:place(kind, module, name)
   return self.places[frame]
 end
 
-function Namer:load_kernel()
-  if not self.kernel and not self.kernel_problem then
-    self.kernel, self.kernel_problem = kernel.open()
-  end
-end
-
 ---@param address integer
 ---@return perfbpf.symbols.Location
 function Namer:kernel_location(address)
-  local program = kernel.range_at(self.loaded, address)
-  local name, module = program and program.name, program and "[bpf]"
-  self:load_kernel()
-  if self.kernel and not (name and name:find("^bpf_")) then
-    local listed, _, owner = self.kernel:function_at(address)
-    name, module = listed or name, owner
-  end
+  local name, _, module = self.resolver:kernel_function_at(address)
   local location = { frame = self:frame("kernel", module or "[kernel]", name), address = address }
   self.in_kernel[address] = location
   return location
 end
 
----@param binary perfbpf.symbols.Binary
----@param address integer
+--- Processes that map the same file share its locations.
+---@param code perfbpf.symbols.Code
 ---@return perfbpf.symbols.Location
-function Namer:binary_location(binary, address)
+function Namer:binary_location(code)
+  local binary, address = assert(code.binary), code.address
   local known = self.in_binaries[binary] or {}
   self.in_binaries[binary] = known
   known[address] = known[address] or {
-    frame = self:frame("user", binary.path, (binaries.function_at(binary, address))),
-    binary = binary, address = address,
+    frame = self:frame("user", binary.path, (resolver.function_of(code))), binary = binary, address = address,
   }
   return known[address]
 end
@@ -124,20 +115,19 @@ end
 ---@param address integer
 ---@return perfbpf.symbols.Location?
 function Namer:user_location(process, address)
-  local mapping = processes.mapping_at(process, address)
-  if not mapping then
+  local code = self.resolver:code_at(process, address)
+  if not code then
     return nil
   end
-  local binary, inner = self.processes:in_binary(process, mapping, address)
   local location
-  if binary and inner then
-    location = self:binary_location(binary, inner)
-  elseif processes.is_jit(mapping) then
+  if code.binary then
+    location = self:binary_location(code)
+  elseif code.perf_map then
     location = { frame = self:frame("jit", "[jit]"), address = address }
-    self.in_jits[location] = self.processes:perf_map(process)
+    self.in_jits[location] = code
   else
-    location = self:place("user", mapping.path)
-    location.problem = binary and binary.problem
+    location = self:place("user", code.module)
+    location.problem = code.problem
   end
   process.memo[address] = location
   return location
@@ -158,13 +148,13 @@ function Namer:finish()
   for _, map in ipairs(self.processes.perf_maps) do
     map:find()
   end
-  for location, map in pairs(self.in_jits) do
-    location.frame = self:frame("jit", "[jit]", (map:at(location.address --[[@as integer]])))
+  for location, code in pairs(self.in_jits) do
+    location.frame = self:frame("jit", "[jit]", (resolver.function_of(code)))
   end
 end
 
 function Namer:close()
-  self.processes:close()
+  self.resolver:close()
 end
 
 return namer

@@ -1,6 +1,6 @@
 -- The names that a JIT compiler gives its code in /tmp/perf-PID.map.
 local core = require "perfbpf.native"
-local file = require "perfbpf.system.file"
+local proc = require "perfbpf.system.proc"
 
 local perf_map = {}
 
@@ -23,16 +23,15 @@ function PerfMap:find()
   if self.stream then
     return
   end
-  local proc = require("perfbpf.system.proc").directory_of(self.pid)
-  local status = file.read(proc .. "/status") or ""
-  local inner_pid = status:match("\nNStgid:[^\n]-(%d+)\n") or self.pid
-  local owner = tonumber(status:match("\nUid:%s+%d+%s+(%d+)"))
+  local status = proc.status(self.pid)
+  local inner_pid, owner = status and status.inner_pid or self.pid, status and status.user
   for _, path in ipairs {
-    ("%s/root/tmp/perf-%s.map"):format(proc, inner_pid), ("/tmp/perf-%d.map"):format(self.pid),
+    ("%s/root/tmp/perf-%d.map"):format(proc.directory_of(self.pid), inner_pid),
+    ("/tmp/perf-%d.map"):format(self.pid),
   } do
     -- Anyone can write to /tmp, so another user's file says nothing about this process.
     local found = core.stat(path)
-    if found and found.kind == "file" and (found.uid == 0 or found.uid == (owner or found.uid)) then
+    if found and found.kind == "file" and (found.uid == 0 or found.uid == owner or not owner) then
       self.stream = self.stream or io.open(path, "rb")
     end
   end

@@ -3,21 +3,16 @@
 local Space = require "perfbpf.symbols.space"
 local binaries = require "perfbpf.symbols.binaries"
 local budget = require "perfbpf.symbols.budget"
-local file = require "perfbpf.system.file"
+local handle = require "perfbpf.util.handle"
 local perf_map = require "perfbpf.symbols.perf_map"
+local proc = require "perfbpf.system.proc"
 
 local processes = {}
 
-local PROT_EXEC = 4
 local ANONYMOUS = { "^$", "^//anon", "^%[anon", "^%[heap", "^%[stack", "^/dev/zero",
   "^/anon_hugepage", "^/SYSV" }
 
----@class perfbpf.symbols.Mapping
----@field start integer
----@field size integer
----@field offset integer
----@field inode integer
----@field name string as the kernel gives it
+---@class perfbpf.symbols.Mapping: perfbpf.system.Mapping
 ---@field path? string "[jit]" for memory that is in no file; `Processes:map` sets it
 ---@field is_code boolean
 ---@field is_reserved boolean? it may not be accessed at all
@@ -99,7 +94,8 @@ end
 ---@param always_hold boolean?
 function Processes:map(process, mapping, always_hold)
   mapping.path = normal_path(mapping.name)
-  if not (mapping.is_code or self.on_mapping) or mapping.is_code and is_known_code(process, mapping) then
+  local is_wanted = mapping.is_code or self.on_mapping
+  if not is_wanted or mapping.is_code and is_known_code(process, mapping) then
     return
   elseif self.on_mapping then
     self.on_mapping(process, mapping)
@@ -116,28 +112,23 @@ function Processes:map(process, mapping, always_hold)
   end
 end
 
+---@param mapping perfbpf.system.Mapping|table
+---@return perfbpf.symbols.Mapping
+local function classified(mapping)
+  mapping.is_code, mapping.is_reserved = mapping.prot & proc.PROT.exec ~= 0, mapping.prot == 0
+  return mapping --[[@as perfbpf.symbols.Mapping]]
+end
+
 --- What a live process has mapped now.
 ---@param pid integer
 ---@param only_code boolean
 ---@return perfbpf.symbols.Mapping[]?, string?, integer?
 function processes.mappings_of(pid, only_code)
-  local maps, message, code = file.read(require("perfbpf.system.proc").directory_of(pid) .. "/maps")
-  if not maps then
-    return nil, message, code
+  local mappings, message, code = proc.mappings(pid, only_code)
+  for _, mapping in ipairs(mappings or {}) do
+    classified(mapping)
   end
-  local list = {}
-  for line in maps:gmatch("[^\n]+") do
-    local first, last, access, offset, inode, name = line:match("^(%x+)%-(%x+) (...). (%x+) %S+ (%d+) *(.*)")
-    if first and (access:find("x") or not only_code) then
-      local start = tonumber(first, 16)
-      list[#list + 1] = {
-        start = start, size = tonumber(last, 16) - start, offset = tonumber(offset, 16),
-        inode = math.tointeger(tonumber(inode)) or 0, name = name:gsub("\\012", "\n"),
-        is_code = access:find("x") ~= nil, is_reserved = access == "---",
-      }
-    end
-  end
-  return list
+  return mappings, message, code
 end
 
 --- Reads where a live process has code.
@@ -157,9 +148,8 @@ end
 
 ---@param tid integer
 function Processes:name_thread(tid)
-  local comm = file.read(("/proc/%d/comm"):format(tid))
-  self.thread_names[tid] = comm and comm:sub(1, -2) or self.thread_names[tid]
-    or tid == 0 and "swapper" or "[unknown]"
+  local unknown = tid == 0 and "swapper" or "[unknown]"
+  self.thread_names[tid] = proc.comm(tid) or self.thread_names[tid] or unknown
 end
 
 --- A thread's name, from /proc if no record has given it.
@@ -185,9 +175,9 @@ end
 ---@param record table an mmap2
 ---@return perfbpf.symbols.Mapping
 function processes.mapping_in(record)
-  return {
+  return classified {
     start = record.addr, size = record.len, offset = record.pgoff, inode = record.ino or 0,
-    name = record.filename, is_code = record.prot & PROT_EXEC ~= 0, is_reserved = record.prot == 0,
+    name = record.filename, prot = record.prot,
   }
 end
 
@@ -247,28 +237,6 @@ function processes.mapping_at(process, address)
   return mapping and mapping.is_code and mapping or nil
 end
 
---- The ELF file behind a mapping and the address in it, if there is one.
----@param process perfbpf.symbols.Process
----@param mapping perfbpf.symbols.Mapping
----@param address integer
----@return perfbpf.symbols.Binary?
----@return integer? address as the file's symbols have it
-function Processes:in_binary(process, mapping, address)
-  if not mapping.path:find("^/") and mapping.path ~= "[vdso]" then
-    return nil
-  end
-  local binary = self.binaries:get(mapping, process)
-  return binary, binary.elf and binary.elf:address_of(address - mapping.start + mapping.offset)
-end
-
---- Whether a mapping's names, if any, are in a perf map. Some JITs put their code in a memfd.
----@param mapping perfbpf.symbols.Mapping
----@return boolean
-function processes.is_jit(mapping)
-  return mapping.path == "[jit]"
-    or mapping.path:find("^/memfd:") ~= nil and not (mapping.binary and mapping.binary.elf)
-end
-
 ---@param process perfbpf.symbols.Process
 ---@return perfbpf.symbols.PerfMap
 function Processes:perf_map(process)
@@ -282,7 +250,7 @@ end
 
 function Processes:close()
   self.binaries:close()
-  require("perfbpf.util.handle").close_all(self.perf_maps)
+  handle.close_all(self.perf_maps)
 end
 
 return processes

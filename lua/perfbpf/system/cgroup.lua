@@ -1,28 +1,16 @@
--- Finds a control group's directory, under cgroup v1 or v2.
+-- Control groups, of version 1 or 2: their directories, processes and times.
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local file = require "perfbpf.system.file"
+local proc = require "perfbpf.system.proc"
 
 local cgroup = {}
-
----@param field string as /proc/self/mounts writes it
----@return string
-local function unescape(field)
-  return (field:gsub("\\(%d%d%d)", function(octal) return string.char(tonumber(octal, 8)) end))
-end
 
 --- The mounts that the perf_event controller works in. It is in v2 unless a v1 hierarchy took it.
 ---@return string[]
 function cgroup.mounts()
-  local v1, v2 = {}, {}
-  for path, kind, options in (file.read("/proc/self/mounts") or ""):gmatch("%S+ (%S+) (%S+) (%S+).-\n") do
-    if kind == "cgroup2" then
-      v2[#v2 + 1] = unescape(path)
-    elseif kind == "cgroup" and ("," .. options .. ","):find(",perf_event,", 1, true) then
-      v1[#v1 + 1] = unescape(path)
-    end
-  end
-  return #v1 > 0 and v1 or v2
+  local version_1 = proc.mounts("cgroup", "perf_event")
+  return version_1[1] and version_1 or proc.mounts("cgroup2")
 end
 
 --- Takes a directory, or a name as /proc/PID/cgroup gives it.
@@ -46,6 +34,36 @@ function cgroup.locate(name)
   local remedy = mounts[1] and ("give its directory, or its name under %s"):format(mounts[1])
     or "no cgroup file system is mounted; run `mount -t cgroup2 none /sys/fs/cgroup`"
   return nil, ("no such cgroup: '%s'; %s"):format(name, remedy), errno.ENOENT
+end
+
+--- The processes of a control group, and of those below it.
+---@param directory string
+---@return integer[] pids
+function cgroup.processes(directory)
+  local pids = {}
+  for pid in (file.read(directory .. "/cgroup.procs") or ""):gmatch("%d+") do
+    pids[#pids + 1] = tonumber(pid, 10)
+  end
+  for _, name in ipairs(core.list_directory(directory) or {}) do
+    if core.stat(directory .. "/" .. name .. "/cgroup.procs") then
+      local below = cgroup.processes(directory .. "/" .. name)
+      table.move(below, 1, #below, #pids + 1, pids)
+    end
+  end
+  return pids
+end
+
+--- The nanoseconds of CPU that a control group of version 2 has used; nil for one of version 1.
+---@param directory string
+---@return integer? user
+---@return integer? system
+function cgroup.times(directory)
+  local stat = file.read(directory .. "/cpu.stat") or ""
+  local user, system = stat:match("user_usec (%d+)%s+system_usec (%d+)")
+  if not user then
+    return nil
+  end
+  return user * 1000, system * 1000
 end
 
 return cgroup

@@ -171,9 +171,13 @@ end
 ---@package
 ---@return string
 function Child:describe()
-  local state = self:poll() and self.exit_code and "exited with " .. self.exit_code
-    or self.signal and "killed by signal " .. (SIGNALS[self.signal] or self.signal)
-    or self.state
+  self:poll()
+  local state = self.state ---@type string
+  if self.exit_code then
+    state = "exited with " .. self.exit_code
+  elseif self.signal then
+    state = "killed by signal " .. (SIGNALS[self.signal] or self.signal)
+  end
   return ("child %d (%s): %s"):format(self.pid, state, table.concat(self.command, " "))
 end
 

@@ -17,7 +17,7 @@ local command = {}
 ---@class perfbpf.system.Command: perfbpf.SpawnOptions
 ---@field arguments string[]
 ---@field environment string[]? nil: the caller's
----@field search_path string
+---@field search_path string? nil: the caller's PATH
 
 local DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 
@@ -32,19 +32,18 @@ command.OPTIONS = {
   cwd = check.text, env = "table", clear_env = "boolean",
   stdin = check.text, stdout = check.text, stderr = check.text,
 }
-local WITH_ARGUMENTS = { word }
-for name, rule in pairs(command.OPTIONS) do
-  WITH_ARGUMENTS[name] = rule
-end
+local WITH_ARGUMENTS = check.join_rules({ word }, command.OPTIONS)
 
 ---@param env table
 ---@param clear boolean?
 ---@return table<string, string>
 local function variables_of(env, clear)
   local variables = {}
-  for _, entry in ipairs(clear and {} or core.environment()) do
-    local name, value = entry:match("^([^=]*)=?(.*)")
-    variables[name] = variables[name] or value
+  if not clear then
+    for _, entry in ipairs(core.environment()) do
+      local name, value = entry:match("^([^=]*)=?(.*)")
+      variables[name] = variables[name] or value
+    end
   end
   for name, value in pairs(env) do
     if math.type(name) == "integer" then
@@ -60,16 +59,12 @@ end
 
 ---@param checked table
 local function add_environment(checked)
-  local search_path = os.getenv("PATH")
-  if checked.env or checked.clear_env then
-    local variables = variables_of(checked.env or {}, checked.clear_env)
-    checked.environment, search_path = {}, variables.PATH or search_path
-    for name, value in pairs(variables) do
-      table.insert(checked.environment, name .. "=" .. value)
-    end
-    table.sort(checked.environment)
+  local variables = variables_of(checked.env or {}, checked.clear_env)
+  checked.environment, checked.search_path = {}, variables.PATH
+  for name, value in pairs(variables) do
+    table.insert(checked.environment, name .. "=" .. value)
   end
-  checked.search_path = search_path or DEFAULT_PATH
+  table.sort(checked.environment)
 end
 
 ---@param arguments any
@@ -81,13 +76,19 @@ function command.check(arguments, options)
   end
   local checked, words = check.options(options, "spawn", command.OPTIONS), {}
   for key, value in pairs(check.options(arguments, "spawn", WITH_ARGUMENTS)) do
-    (type(key) == "string" and checked or words)[key] = value
+    if type(key) == "string" then
+      checked[key] = value
+    else
+      words[key] = value
+    end
   end
   if #check.list(words, "the command") == 0 then
     check.raise("the command is empty: give the program, then its arguments")
   end
   checked.arguments = words
-  add_environment(checked)
+  if checked.env or checked.clear_env then
+    add_environment(checked)
+  end
   return checked
 end
 
@@ -105,22 +106,37 @@ local function candidates(name, search_path)
   return name == "" and {} or paths
 end
 
+--- Finds a program as a shell does: by its path, or else in the directories of PATH.
+---@param name string
+---@param where? { search_path: string?, cwd: string? } in place of this process's
+---@return string? path which may be relative to `cwd`
+---@return string? unusable if there is no program, a file of that name that cannot be run
+function command.search(name, where)
+  where = where or {}
+  local unusable
+  for _, path in ipairs(candidates(name, where.search_path or os.getenv("PATH") or DEFAULT_PATH)) do
+    local is_in_cwd = where.cwd and path:sub(1, 1) ~= "/"
+    local status = core.stat(is_in_cwd and where.cwd .. "/" .. path or path)
+    if status and status.kind == "file" and status.executable then
+      return path
+    elseif status then
+      unusable = unusable or path
+    end
+  end
+  return nil, unusable
+end
+
 --- The path to exec, as the child will see it from its own directory.
 ---@param checked perfbpf.system.Command
 ---@return string? path
 ---@return string? message
 ---@return integer? errno
 function command.find_program(checked)
-  local name, unusable = checked.arguments[1], nil
-  for _, path in ipairs(candidates(name, checked.search_path)) do
-    local is_moved = checked.cwd and path:sub(1, 1) ~= "/"
-    local status = core.stat(is_moved and checked.cwd .. "/" .. path or path)
-    if status and status.kind == "file" and status.executable then
-      return path
-    end
-    unusable = unusable or status and path
-  end
-  if unusable then
+  local name = checked.arguments[1]
+  local path, unusable = command.search(name, checked)
+  if path then
+    return path
+  elseif unusable then
     return nil, ("cannot run '%s': %s is not an executable file"):format(name, unusable), errno.EACCES
   end
   local cause = name:find("/", 1, true) and "no such file" or "not found on PATH"

@@ -1,16 +1,27 @@
 -- CPU lists. CPU numbers have gaps, and the possible CPUs may outnumber the online ones.
 local file = require "perfbpf.system.file"
-local printable = require "perfbpf.util.pretty"
+local pretty = require "perfbpf.util.pretty"
 
 local cpus = {}
 
---- Parses the kernel's list format, such as "0-3,8".
+local LARGEST_CPU = 65535
+
+--- Parses the kernel's list format, such as "0-3,8"; nil if it is malformed. An empty list is not.
 ---@param text string
----@return integer[]
+---@return integer[]?
 function cpus.parse(text)
   local list = {}
-  for first, last in text:gmatch("(%d+)%-?(%d*)") do
-    for cpu = tonumber(first), tonumber(last) or tonumber(first) do
+  if not text:find("%S") then
+    return list
+  end
+  for range in (text .. ","):gmatch("([^,]*),") do
+    local from, to = range:match("^%s*(%d+)%-(%d+)%s*$")
+    from = from or range:match("^%s*(%d+)%s*$")
+    local first, last = tonumber(from or ""), tonumber(to or from or "")
+    if not first or first > last or last > LARGEST_CPU or #list > LARGEST_CPU then
+      return nil
+    end
+    for cpu = first, last do
       list[#list + 1] = cpu
     end
   end
@@ -32,14 +43,22 @@ function cpus.format(list)
   return table.concat(ranges, ",")
 end
 
+--- Those of `list` that are in `other`, or with `wanted` false those that are not.
 ---@param list integer[]
----@return table<integer, boolean>
-local function as_set(list)
-  local set = {}
-  for _, cpu in ipairs(list) do
-    set[cpu] = true
+---@param other integer[]
+---@param wanted boolean
+---@return integer[]
+local function select_by_membership(list, other, wanted)
+  local is_member, selected = {}, {}
+  for _, cpu in ipairs(other) do
+    is_member[cpu] = true
   end
-  return set
+  for _, cpu in ipairs(list) do
+    if (is_member[cpu] or false) == wanted then
+      selected[#selected + 1] = cpu
+    end
+  end
+  return selected
 end
 
 --- Those of `list` that are also in `allowed`. Without `allowed`, all of them.
@@ -47,21 +66,22 @@ end
 ---@param allowed integer[]?
 ---@return integer[]
 function cpus.common(list, allowed)
-  local is_allowed, both = as_set(allowed or list), {}
-  for _, cpu in ipairs(list) do
-    both[#both + 1] = is_allowed[cpu] and cpu or nil
-  end
-  return both
+  return select_by_membership(list, allowed or list, true)
+end
+
+---@param list integer[]
+---@param left_out integer[]
+---@return integer[]
+function cpus.without(list, left_out)
+  return select_by_membership(list, left_out, false)
 end
 
 ---@param first integer[]
 ---@param second integer[]
 ---@return integer[] sorted
 function cpus.union(first, second)
-  local is_in_first, all = as_set(first), table.move(first, 1, #first, 1, {})
-  for _, cpu in ipairs(second) do
-    all[#all + 1] = not is_in_first[cpu] and cpu or nil
-  end
+  local all = cpus.without(second, first)
+  table.move(first, 1, #first, #all + 1, all)
   table.sort(all)
   return all
 end
@@ -70,13 +90,13 @@ end
 ---@return integer[]
 local function read_list(name)
   local text, message = file.read("/sys/devices/system/cpu/" .. name)
-  return cpus.parse(text or error("cannot list the CPUs: " .. message, 0))
+  return text and cpus.parse(text) or error("cannot list the CPUs: " .. (message or text), 0)
 end
 
 --- The CPUs that are online now.
 ---@return integer[]
 function cpus.online()
-  return (printable(read_list("online")))
+  return (pretty(read_list("online")))
 end
 
 --- The CPUs that may ever come online; per-CPU maps have one slot for each.

@@ -1,4 +1,6 @@
 -- Whole-file reads and writes.
+local numbers = require "perfbpf.util.numbers"
+
 local file = {}
 
 ---@param path string
@@ -28,7 +30,7 @@ end
 ---@param path string
 ---@return integer?
 function file.integer(path)
-  return math.tointeger(tonumber(file.line(path) or ""))
+  return numbers.signed((file.line(path) or ""):match("^%s*(.-)%s*$"))
 end
 
 ---@param path string

@@ -1,7 +1,18 @@
--- The running kernel's version.
+-- The running kernel: its version, its architecture and its settings.
 local core = require "perfbpf.native"
+local file = require "perfbpf.system.file"
 
 local linux = {}
+
+---@return string release such as "6.1.0-18-amd64"
+function linux.release()
+  return (core.uname())
+end
+
+---@return string architecture "x86_64" or "aarch64"
+function linux.architecture()
+  return (select(2, core.uname()))
+end
 
 ---@param version string
 ---@return integer
@@ -13,7 +24,13 @@ end
 ---@param version string such as "6.2"
 ---@return boolean
 function linux.is_older_than(version)
-  return rank((core.uname())) < rank(version)
+  return rank(linux.release()) < rank(version)
+end
+
+---@param name string what follows "kernel.", such as "perf_event_paranoid"
+---@return integer? value nil if this kernel has no such setting
+function linux.sysctl(name)
+  return file.integer("/proc/sys/kernel/" .. name)
 end
 
 return linux

@@ -1,25 +1,15 @@
 -- Facts about this machine and this user that decide what may be opened.
 local file = require "perfbpf.system.file"
+local linux = require "perfbpf.system.linux"
+local proc = require "perfbpf.system.proc"
 
 local machine = {}
 
-local CAPABILITIES = { sys_ptrace = 19, sys_admin = 21, perfmon = 38, bpf = 39 }
-
----@param name string under /proc/sys/kernel
----@return integer?
-function machine.sysctl(name)
-  return file.integer("/proc/sys/kernel/" .. name)
-end
+local CAPABILITIES = { sys_admin = 1 << 21, perfmon = 1 << 38 }
 
 ---@return integer? level nil if the kernel has no perf events
 function machine.paranoid()
-  return machine.sysctl("perf_event_paranoid")
-end
-
----@param name string
----@return string?
-local function status(name)
-  return (file.read("/proc/thread-self/status") or ""):match("\n" .. name .. ":%s*(%S+)")
+  return linux.sysctl("perf_event_paranoid")
 end
 
 --- Capabilities that were gained in a user namespace count for nothing with perf events and BPF.
@@ -29,18 +19,19 @@ function machine.in_user_namespace()
   return map ~= nil and not map:find("^%s*0%s+0%s+4294967295%s*$")
 end
 
---- CAP_SYS_ADMIN stands in for CAP_PERFMON and CAP_BPF.
----@param name "sys_ptrace"|"sys_admin"|"perfmon"|"bpf"
+--- CAP_SYS_ADMIN stands in for CAP_PERFMON.
+---@param name "sys_admin"|"perfmon"
 ---@return boolean
 function machine.is_capable(name)
-  local effective = tonumber(status("CapEff") or "0", 16)
-  local bits = 1 << CAPABILITIES[name] | (name ~= "sys_ptrace" and 1 << CAPABILITIES.sys_admin or 0)
-  return effective & bits ~= 0 and not machine.in_user_namespace()
+  local status = proc.status("thread-self")
+  local sufficient = CAPABILITIES[name] | CAPABILITIES.sys_admin
+  return status ~= nil and status.capabilities & sufficient ~= 0 and not machine.in_user_namespace()
 end
 
 ---@return boolean
 function machine.has_seccomp_filter()
-  return status("Seccomp") == "2"
+  local status = proc.status("thread-self")
+  return status ~= nil and status.has_seccomp_filter
 end
 
 ---@return boolean
@@ -50,41 +41,6 @@ function machine.is_virtual()
   return firmware:find("QEMU") ~= nil or firmware:find("dummy-virt", 1, true) ~= nil
     or file.line("/sys/hypervisor/type") ~= nil
     or (file.read("/proc/cpuinfo") or ""):find(" hypervisor[ \n]") ~= nil
-end
-
----@return perfbpf.event.Processor
-function machine.processor()
-  return require("perfbpf.event.processor").of()
-end
-
----@param type integer
----@return string? name
-function machine.pmu_of_type(type)
-  for name, pmu in pairs(machine.processor().pmus) do
-    if pmu.type == type then
-      return name
-    end
-  end
-end
-
----@return boolean
-function machine.has_counters()
-  return machine.processor().cores[1] ~= nil
-end
-
---- Why there are no hardware events; nil if there is a PMU for them.
----@return string?
-function machine.missing_pmu()
-  if machine.has_counters() then
-    return nil
-  end
-  local instead = "or use software events such as cpu-clock and page-faults"
-  if machine.is_virtual() then
-    return "this virtual machine has no hardware PMU; give it one (QEMU: -cpu host,pmu=on; in a "
-      .. "cloud, an instance type that has counters), " .. instead
-  end
-  return "the kernel found no hardware PMU, as in most virtual machines; see `dmesg | grep -i -e pmu "
-    .. "-e 'performance events'`, " .. instead
 end
 
 return machine

@@ -1,6 +1,6 @@
 -- Pid namespaces. BPF sees the ids of the initial one, and the script sees those of its own.
 local core = require "perfbpf.native"
-local file = require "perfbpf.system.file"
+local proc = require "perfbpf.system.proc"
 
 local namespace = {}
 
@@ -31,10 +31,9 @@ end
 function namespace.locate(id)
   local own = namespace.own()
   local proc_is_ours = own and core.read_link("/proc/self") == tostring(core.getpid())
-  local status = proc_is_ours and file.read(("/proc/%d/status"):format(id))
-  local innermost = status and status:match("\nNSpid:[^\n]*%d\t(%d+)\n")
-  if innermost then
-    return tonumber(innermost) --[[@as integer]], of(id)
+  local status = proc_is_ours and proc.status(id)
+  if status and status.inner_tid then
+    return status.inner_tid, of(id)
   end
   return id, own
 end

@@ -1,19 +1,210 @@
--- Where /proc shows a process's memory and files.
+-- What /proc says of processes and threads. Each of its formats is read here, and nowhere else.
 local core = require "perfbpf.native"
+local file = require "perfbpf.system.file"
 
 local proc = {}
 
---- Once the main thread has exited, only the directories of the others show them.
+--- The bits of mmap's `prot`.
+proc.PROT = { read = 1, write = 2, exec = 4 }
+
+local PROT = proc.PROT
+local TICK_NS = 10000000 -- /proc counts in hundredths of a second, whatever the kernel's HZ
+
+--- The numbers that name a directory's entries, in order.
+---@param path string
+---@return integer[]
+local function numbered_entries(path)
+  local ids = {}
+  for _, name in ipairs(core.list_directory(path) or {}) do
+    if name:find("^%d+$") then
+      ids[#ids + 1] = tonumber(name, 10)
+    end
+  end
+  table.sort(ids)
+  return ids
+end
+
+---@return integer[] pids
+function proc.processes()
+  return numbered_entries("/proc")
+end
+
+---@param pid integer
+---@return integer[] tids none if the process has gone
+function proc.threads(pid)
+  return numbered_entries(("/proc/%d/task"):format(pid))
+end
+
+--- The directory that shows a process's memory and files. Once its main thread has exited, only the
+--- directories of its other threads do.
 ---@param pid integer
 ---@return string
 function proc.directory_of(pid)
-  local own = "/proc/" .. pid
-  for _, tid in ipairs(not core.stat(own .. "/root") and core.list_directory(own .. "/task") or {}) do
-    if tid:find("^%d") and core.stat(("/proc/%s/root"):format(tid)) then
-      return "/proc/" .. tid
+  if not core.stat(("/proc/%d/root"):format(pid)) then
+    for _, tid in ipairs(proc.threads(pid)) do
+      if core.stat(("/proc/%d/root"):format(tid)) then
+        return "/proc/" .. tid
+      end
     end
   end
-  return own
+  return "/proc/" .. pid
+end
+
+---@param tid integer
+---@return string? name
+function proc.comm(tid)
+  local line = file.read(("/proc/%d/comm"):format(tid))
+  return line and line:sub(1, -2)
+end
+
+--- /proc writes some characters of a path as a backslash and three octal digits.
+---@param octal string
+---@return string
+local function unescaped(octal)
+  return string.char(tonumber(octal, 8))
+end
+
+---@class perfbpf.system.Mapping
+---@field start integer
+---@field size integer
+---@field offset integer in its file
+---@field name string a path, which may end in " (deleted)"; a name such as "[heap]"; or empty
+---@field prot integer
+---@field inode integer
+---@field major? integer of its file's device
+---@field minor? integer
+---@field is_shared? boolean
+
+local MAPS_LINE = "(%x+)%-(%x+) (.)(.)(.)(.) (%x+) (%x+):(%x+) (%d+) *([^\n]*)"
+
+--- What a process has mapped now.
+---@param pid integer|"self"
+---@param only_code? boolean
+---@return perfbpf.system.Mapping[]?, string?, integer?
+function proc.mappings(pid, only_code)
+  local directory = pid == "self" and "/proc/thread-self" or proc.directory_of(pid --[[@as integer]])
+  local maps, message, code = file.read(directory .. "/maps")
+  if not maps then
+    return nil, message, code
+  end
+  local mappings = {}
+  for first, stop, r, w, x, sharing, offset, major, minor, inode, name in maps:gmatch(MAPS_LINE) do
+    if x == "x" or not only_code then
+      local start = tonumber(first, 16)
+      mappings[#mappings + 1] = {
+        start = start, size = tonumber(stop, 16) - start, offset = tonumber(offset, 16),
+        name = name:gsub("\\(012)", unescaped), is_shared = sharing == "s",
+        prot = (r == "r" and PROT.read or 0) | (w == "w" and PROT.write or 0) | (x == "x" and PROT.exec or 0),
+        inode = tonumber(inode, 10), major = tonumber(major, 16), minor = tonumber(minor, 16),
+      }
+    end
+  end
+  return mappings
+end
+
+--- A path that reaches a mapped file, even one that was deleted. Opening it takes privileges.
+---@param pid integer
+---@param mapping perfbpf.system.Mapping
+---@return string
+function proc.path_of_mapping(pid, mapping)
+  return ("%s/map_files/%x-%x"):format(proc.directory_of(pid), mapping.start, mapping.start + mapping.size)
+end
+
+---@class perfbpf.system.Status
+---@field pid integer the process that the thread belongs to
+---@field parent integer
+---@field user integer the effective one
+---@field inner_pid integer? in its own pid namespace, if that lies below the one of /proc
+---@field inner_tid integer? likewise
+---@field capabilities integer the effective ones, as bits
+---@field has_seccomp_filter boolean
+
+--- A thread's status file; nil if the thread has gone.
+---@param tid integer|"thread-self"
+---@return perfbpf.system.Status?
+function proc.status(tid)
+  local status = file.read(("/proc/%s/status"):format(tid))
+  if not status then
+    return nil
+  end
+  local function number(pattern, base)
+    local digits = status:match(pattern)
+    return digits and tonumber(digits, base or 10)
+  end
+  return {
+    pid = number("\nTgid:%s*(%d+)"), parent = number("\nPPid:%s*(%d+)"),
+    user = number("\nUid:%s*%d+%s+(%d+)"),
+    inner_pid = number("\nNStgid:[^\n]*%d\t(%d+)\n"), inner_tid = number("\nNSpid:[^\n]*%d\t(%d+)\n"),
+    capabilities = number("\nCapEff:%s*(%x+)", 16) or 0,
+    has_seccomp_filter = number("\nSeccomp:%s*(%d+)") == 2,
+  }
+end
+
+--- Its times are in nanoseconds, rounded down to ticks.
+---@class perfbpf.system.Stat
+---@field has_ended boolean it is a zombie, or is being reaped
+---@field started_at integer since the boot; it tells a task from a later one with the same id
+---@field user_time integer
+---@field system_time integer
+---@field children_user_time integer of those that it has waited for
+---@field children_system_time integer
+
+--- The stat file of a process, or of one of its threads; nil if that has gone.
+---@param pid integer
+---@param tid? integer
+---@return perfbpf.system.Stat?
+function proc.stat(pid, tid)
+  local path = tid and ("/proc/%d/task/%d/stat"):format(pid, tid) or ("/proc/%d/stat"):format(pid)
+  -- The second field is the task's name, in parentheses, which may hold spaces and parentheses too.
+  local rest = (file.read(path) or ""):match("^.*%) (.*)")
+  if not rest then
+    return nil
+  end
+  -- Numbered as in proc_pid_stat(5).
+  local fields = { "pid", "comm" }
+  for field in rest:gmatch("%S+") do
+    fields[#fields + 1] = field
+  end
+  local function time(number)
+    return tonumber(fields[number], 10) * TICK_NS
+  end
+  return {
+    has_ended = fields[3] == "Z" or fields[3] == "X", started_at = time(22),
+    user_time = time(14), system_time = time(15), children_user_time = time(16),
+    children_system_time = time(17),
+  }
+end
+
+--- The nanoseconds that CPUs have spent running tasks since the boot.
+---@param cpus? integer[] all unless given
+---@return integer user
+---@return integer system
+function proc.cpu_times(cpus)
+  local is_chosen, user, system = { cpu = not cpus }, 0, 0
+  for _, cpu in ipairs(cpus or {}) do
+    is_chosen["cpu" .. cpu] = true
+  end
+  for name, plain, nice, kernel in (file.read("/proc/stat") or ""):gmatch("(cpu%d*) +(%d+) (%d+) (%d+)") do
+    if is_chosen[name] then
+      user, system = user + plain + nice, system + kernel
+    end
+  end
+  return user * TICK_NS, system * TICK_NS
+end
+
+--- Where file systems of one type are mounted, as this process sees it.
+---@param wanted_type string
+---@param option? string one that the mount must have
+---@return string[] paths
+function proc.mounts(wanted_type, option)
+  local paths = {}
+  for path, type, options in (file.read("/proc/self/mounts") or ""):gmatch("%S+ (%S+) (%S+) (%S+).-\n") do
+    local has_option = not option or ("," .. options .. ","):find("," .. option .. ",", 1, true)
+    if type == wanted_type and has_option then
+      paths[#paths + 1] = path:gsub("\\(%d%d%d)", unescaped)
+    end
+  end
+  return paths
 end
 
 return proc

@@ -3,7 +3,6 @@ local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local cpus = require "perfbpf.system.cpus"
 local errno = require "perfbpf.util.errno"
-local file = require "perfbpf.system.file"
 
 local target = {}
 
@@ -24,24 +23,20 @@ local target = {}
 local Target = { __name = "perfbpf.target" }
 
 local LARGEST_ID = (1 << 31) - 1
-local LARGEST_CPU = 65535
 local EXPECTED = '"self", a child, or a table with pid, tid, cpu or cgroup'
 
----@param text string
+---@param value any
 ---@param what string
----@return integer[]
-local function parse_cpus(text, what)
-  local list = {}
-  for range in (text .. ","):gmatch("%s*([^,]-)%s*,") do
-    local first, last = range:match("^(%d+)%-(%d+)$")
-    first = tonumber(first or range:match("^%d+$") or "")
-    last = last and tonumber(last) or first
-    if not first or first > last or last > LARGEST_CPU or #list > LARGEST_CPU then
-      check.wrong_type(text, what, '"all", a number, a list of numbers or a range such as "0-3"')
-    end
-    for cpu = first, last do
-      list[#list + 1] = cpu
-    end
+---@return any[]
+local function as_list(value, what)
+  if type(value) == "table" then
+    return check.list(value, what)
+  elseif type(value) ~= "string" then
+    return { value }
+  end
+  local list = cpus.parse(value) or {}
+  if not list[1] then
+    check.wrong_type(value, what, '"all", a number, a list of numbers or a range such as "0-3"')
   end
   return list
 end
@@ -55,12 +50,12 @@ local function check_cpus(value, what)
   elseif value == -1 then
     check.raise('%s is out of range: -1; write "all", or leave it out beside pid or tid', what)
   end
-  local given = type(value) == "string" and parse_cpus(value, what)
-    or type(value) == "table" and check.list(value, what) or { value }
   local list, seen = {}, {}
-  for _, item in ipairs(given) do
+  for _, item in ipairs(as_list(value, what)) do
     local cpu = check.integer(item, what, 0, LARGEST_ID)
-    list[#list + 1], seen[cpu] = not seen[cpu] and cpu or nil, true
+    if not seen[cpu] then
+      list[#list + 1], seen[cpu] = cpu, true
+    end
   end
   if #list == 0 then
     check.raise("%s must name at least one CPU", what)
@@ -77,17 +72,14 @@ target.RULES = {
 ---@param list integer[]
 ---@return string? message if one of them is not online
 local function find_offline(list)
-  local online, is_online = cpus.online(), {}
-  for _, cpu in ipairs(online) do
-    is_online[cpu] = true
+  local online = cpus.online()
+  local cpu = cpus.without(list, online)[1]
+  if not cpu then
+    return nil
   end
-  for _, cpu in ipairs(list) do
-    if not is_online[cpu] then
-      local exists = core.stat("/sys/devices/system/cpu/cpu" .. cpu)
-      return ("CPU %d %s; the online CPUs are %s"):format(
-        cpu, exists and "is offline" or "does not exist", cpus.format(online))
-    end
-  end
+  local exists = core.stat("/sys/devices/system/cpu/cpu" .. cpu)
+  return ("CPU %d %s; the online CPUs are %s"):format(
+    cpu, exists and "is offline" or "does not exist", cpus.format(online))
 end
 
 --- Why a process or a thread cannot be measured.
@@ -105,7 +97,8 @@ local function locate(given)
   if id and not core.stat("/proc/" .. id) and core.stat("/proc/self") then
     return nil, target.missing(id, given.pid and "process" or "thread"), errno.ESRCH
   elseif given.pid then
-    local owner = tonumber((file.read("/proc/" .. id .. "/status") or ""):match("\nTgid:%s*(%d+)"))
+    local status = require("perfbpf.system.proc").status(id)
+    local owner = status and status.pid
     if owner and owner ~= id then
       local message = "%d is a thread of process %d: write { tid = %d } or { pid = %d }"
       return nil, message:format(id, owner, id, owner), errno.ESRCH
@@ -157,13 +150,13 @@ end
 
 --- Checks a target. Raises for a malformed one, and refuses one that does not exist.
 ---@param value any
----@param default? any what nil means: "self" unless given; "cpus" or "all" for every CPU
+---@param default? "self"|"cpus" what nil means: the calling thread unless given, or all CPUs
 ---@return perfbpf.system.Target? target
 ---@return string? message
 ---@return integer? errno
 function target.resolve(value, default)
   if value == nil then
-    value = (default == "cpus" or default == "all") and { cpu = "all" } or default or "self"
+    value = default == "cpus" and { cpu = "all" } or "self"
   end
   local meta = getmetatable(value)
   if meta == Target then
@@ -184,26 +177,38 @@ function target.resolve(value, default)
   return from_table(value)
 end
 
---- The process or thread that a target names, in which a probe's library is to be looked for.
----@param value any a target in any form, which need not be valid
----@return integer?
-function target.running_id(value)
-  local id = type(value) == "table" and not getmetatable(value) and (value.pid or value.tid)
-  return math.type(id) == "integer" and id > 0 and id <= LARGEST_ID and id or nil
+--- One thread, or all tasks, on some CPUs. Nothing is checked.
+---@param tid integer? nil for all tasks
+---@param chosen integer[]? nil for all CPUs
+---@return perfbpf.system.Target
+function target.of(tid, chosen)
+  local kind = tid and "thread" or "cpus"
+  return setmetatable({ kind = kind, tid = tid, cpus = chosen and check_cpus(chosen, "cpu") }, Target)
 end
 
---- The target that descriptors which were opened elsewhere are on.
----@param descriptors perfbpf.perf.Descriptor[]
----@return perfbpf.system.Target
-function target.of_descriptors(descriptors)
-  local tid, chosen = descriptors[1] and descriptors[1].tid or -1, {}
-  for _, descriptor in ipairs(descriptors) do
-    chosen[#chosen + 1] = descriptor.cpu ~= -1 and descriptor.cpu or nil
+--- Whether it is a child that has yet to exec.
+---@param t perfbpf.system.Target
+---@return boolean
+function target.is_held(t)
+  return t.child ~= nil and t.child:is_held()
+end
+
+--- Whether its events follow tasks rather than stay on CPUs.
+---@param t perfbpf.system.Target
+---@return boolean
+function target.follows_tasks(t)
+  return t.kind ~= "cpus" and t.kind ~= "cgroup"
+end
+
+--- The process or thread whose own files a short name such as "libc" means first. A held child is
+--- still a copy of this process, so its mappings say nothing of the program that it will run.
+---@param t perfbpf.system.Target
+---@return integer?
+function target.running_pid(t)
+  if target.is_held(t) then
+    return nil
   end
-  return setmetatable({
-    kind = tid == -1 and "cpus" or "thread", tid = tid ~= -1 and tid or nil,
-    cpus = chosen[1] and check_cpus(chosen, "cpu"),
-  }, Target)
+  return t.pid or t.tid
 end
 
 ---@type table<string, fun(t: perfbpf.system.Target): string>

@@ -1,7 +1,17 @@
 -- pb.features: what this machine and this user may do, found by trying each thing.
+local Program = require "perfbpf.bpf.program"
+local Set = require "perfbpf.perf.set"
+local clang = require "perfbpf.bpf.clang"
 local core = require "perfbpf.native"
 local cpus = require "perfbpf.system.cpus"
+local events = require "perfbpf.event"
+local format = require "perfbpf.util.format"
+local linux = require "perfbpf.system.linux"
 local machine = require "perfbpf.system.machine"
+local precision = require "perfbpf.perf.precision"
+local processors = require "perfbpf.event.processor"
+local suggest = require "perfbpf.util.suggest"
+local targets = require "perfbpf.system.target"
 
 local features = {}
 
@@ -33,23 +43,28 @@ local features = {}
 ---@field libdw boolean for source lines
 ---@field reasons table<string, string> why each false one is false
 
+---@param event any
+---@param target any
+---@return perfbpf.Set?, string?
+local function open_strictly(event, target)
+  local specs, message = events.parse(event)
+  if not specs then
+    return nil, message
+  end
+  local resolved, reason = targets.resolve(target)
+  if not resolved then
+    return nil, reason
+  end
+  return Set.open(specs, resolved, { strict = true, enabled = false, rings = false })
+end
+
 --- Opens an event as it is, and gives the cause if that is refused.
 ---@param event any
 ---@param target any
 ---@param inspect? fun(set: perfbpf.Set): string?
 ---@return string? reason
 local function try(event, target, inspect)
-  local specs, message = require("perfbpf.event").parse(event)
-  local place, opened
-  if specs then
-    place, message = require("perfbpf.system.target").resolve(target)
-  end
-  if specs and place then
-    opened, message = require("perfbpf.perf.set").open_specs(specs, place, {
-      strict = true, enabled = false, rings = false,
-    })
-  end
-  local set <close> = opened
+  local set <close>, message = open_strictly(event, target)
   if not set then
     return (tostring(message):gsub("^cannot open '.-': ", ""))
   end
@@ -59,7 +74,7 @@ end
 ---@param name string
 ---@return string? reason
 local function probe_pmu(name)
-  if not machine.processor().pmus[name] then
+  if not processors.of().pmus[name] then
     return ("this kernel has no %s PMU; it takes CONFIG_%s_EVENTS"):format(name, name:upper())
   elseif not machine.is_capable(name == "uprobe" and "sys_admin" or "perfmon") then
     return "probes need root or CAP_SYS_ADMIN (for kprobes CAP_PERFMON will do)"
@@ -69,7 +84,7 @@ end
 ---@return string? reason
 local function load_program()
   local return_zero = string.pack("<i8i8", 0xb7, 0x95)
-  local loaded, message = require("perfbpf.bpf.program").from_instructions {
+  local loaded, message = Program.from_instructions {
     type = "perf_event", name = "pb_features", instructions = return_zero,
   }
   local _ <close> = loaded
@@ -80,11 +95,11 @@ end
 ---@param found perfbpf.Features
 ---@return string? reason
 local function sample_precisely(found)
-  local processor = machine.processor()
+  local processor = processors.of()
   if not found.hardware_counters then
     return "it needs hardware counters"
   elseif processor.is_arm then
-    return require("perfbpf.perf.precision").NONE_ON_ARM
+    return precision.NONE_ON_ARM
   end
   for _, way in ipairs { { "cycles:uP" }, { "cycles:P" }, { "cycles:P", { cpu = found.cpus[1] } } } do
     try({ way[1], sample_period = 1 << 24 }, way[2], function(set)
@@ -103,7 +118,7 @@ end
 ---@param found perfbpf.Features
 ---@return string? reason
 local function read_in_user_space(found)
-  local processor = machine.processor()
+  local processor = processors.of()
   if not found.hardware_counters then
     return "it needs hardware counters"
   elseif processor.is_arm and processor.cores[2] then
@@ -138,7 +153,7 @@ local CHECKS = {
       and "this kernel does not describe its types; it takes CONFIG_DEBUG_INFO_BTF" or nil
   end },
   { "clang", function()
-    local object, message = require("perfbpf.bpf.clang").compile("int nothing;", {})
+    local object, message = clang.compile("int nothing;", {})
     return not object and message or nil
   end },
   { "libpfm4", function() return (select(2, core.has_libpfm())) end },
@@ -157,17 +172,17 @@ function Features.__tostring(found)
   return ("Linux %s on %s, CPUs %s\nuser %d (%s), kernel.perf_event_paranoid = %s\nPMUs: %s\n\n%s")
     :format(found.kernel, found.machine, cpus.format(found.cpus), core.geteuid(),
       found.privileged and "privileged" or "unprivileged", found.paranoid or "missing",
-      table.concat(found.pmus, " "), require("perfbpf.util.format").table(rows))
+      table.concat(found.pmus, " "), format.table(rows))
 end
 
 --- Finds out what this machine and this user may do.
 ---@return perfbpf.Features
 function features.features()
-  local kernel, architecture = core.uname()
   local found = {
-    kernel = kernel, machine = architecture, cpus = cpus.online(), paranoid = machine.paranoid(),
-    privileged = machine.is_capable("perfmon"), precise_level = 0, reasons = {},
-    pmus = require("perfbpf.util.suggest").keys(machine.processor().pmus),
+    kernel = linux.release(), machine = linux.architecture(), cpus = cpus.online(),
+    paranoid = machine.paranoid(), privileged = machine.is_capable("perfmon"), precise_level = 0,
+    reasons = {},
+    pmus = suggest.keys(processors.of().pmus),
   }
   for _, entry in ipairs(CHECKS) do
     local reason = entry[2](found)

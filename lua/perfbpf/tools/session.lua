@@ -1,11 +1,15 @@
 -- Drives one measurement from start to end, for the calls that run to the end.
+local STOP = require "perfbpf.records.stop"
+local Set = require "perfbpf.perf.set"
 local check = require "perfbpf.util.check"
 local children = require "perfbpf.system.child"
 local command = require "perfbpf.system.command"
 local core = require "perfbpf.native"
-local file = require "perfbpf.system.file"
+local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
+local notes = require "perfbpf.util.notes"
 local targets = require "perfbpf.system.target"
+local timer = require "perfbpf.records.timer"
 
 local session = {}
 
@@ -28,23 +32,23 @@ local session = {}
 ---@class perfbpf.tools.Hooks
 ---@field start? fun(): any
 ---@field stop? fun(): any
----@field sources? table[] readers and timers
+---@field items? table[] readers and timers, for `pb.run`
 
+--- A run that has been checked, and has not begun.
 ---@class perfbpf.tools.Session
----@field target any
+---@field target perfbpf.system.Target? nil if it is the command, which has yet to be spawned
 ---@field fn function?
+---@field command any
+---@field spawn_options table?
 ---@field child perfbpf.Child? the run ends when it does
----@field owns_child boolean?
 ---@field duration number?
 
 local CHECK_SECONDS = 0.02
 local GRACE_NS = 1000000000
 
 local RULES = { command = "any", duration = check.seconds }
-for _, source in ipairs { targets.RULES, command.OPTIONS } do
-  for name in pairs(source) do
-    RULES[name] = "any"
-  end
+for name in pairs(check.join_rules(targets.RULES, command.OPTIONS)) do
+  RULES[name] = "any" -- checked later, by those who use them
 end
 
 ---@param given table
@@ -60,49 +64,54 @@ end
 
 ---@param value table
 ---@param run perfbpf.tools.Session
----@param guard perfbpf.Guard
----@return perfbpf.tools.Session?, string?, integer?
-local function read_table(value, run, guard)
+---@return table? target the keys that say what to measure; nil if there are none
+local function read_table(value, run)
   if rawget(value, 1) ~= nil then
     check.raise("a list is no target: to run a command, write { command = { ... } }")
   end
   local given = check.options(value, "target", RULES)
-  local spawn_options = pick(given, command.OPTIONS)
-  run.target, run.duration = pick(given, targets.RULES), given.duration or run.duration
-  if given.command == nil then
-    if spawn_options then
-      check.raise("target: '%s' needs a command", (next(spawn_options)))
-    end
-    return run
+  run.command, run.spawn_options = given.command, pick(given, command.OPTIONS)
+  run.duration = given.duration or run.duration
+  if run.spawn_options and run.command == nil then
+    check.raise("target: '%s' needs a command", (next(run.spawn_options)))
   end
-  local child, message, code = guard:hold(children.spawn(given.command, spawn_options))
-  run.child, run.owns_child, run.target = child, true, run.target or child
-  return child and run, message, code
+  return pick(given, targets.RULES)
 end
 
----@param value any
----@param duration number?
----@param guard perfbpf.Guard
+--- Checks what is to be measured. It starts nothing, and so touches none of a command's files.
+---@param value any a target, a function, or a table with `command` or `duration`
+---@param duration number? from the call's options
 ---@return perfbpf.tools.Session?, string?, integer?
-local function read_target(value, duration, guard)
-  local run = { target = value, duration = duration }
+function session.plan(value, duration)
+  local run, measured = { duration = duration }, value
   if type(value) == "function" then
     if duration then
       check.raise("a function runs until it returns, and takes no duration")
     end
-    run.fn, run.target = value, "self"
+    run.fn, measured = value, "self"
   elseif children.is_child(value) then
     run.child = value
   elseif type(value) == "table" and not targets.is_target(value) then
-    return read_table(value, run, guard)
+    measured = read_table(value, run)
   end
+  if run.command ~= nil and not measured then
+    return run
+  end
+  local target, message, code = targets.resolve(measured, "self")
+  if not target then
+    return nil, message, code
+  elseif target.kind == "self" and not (run.fn or run.duration) then
+    check.raise("nothing would end this run: give a function, { command = { ... } } or a duration")
+  end
+  run.target = target
   return run
 end
 
 ---@param tid integer
 ---@return boolean
 local function thread_has_ended(tid)
-  return (file.read(("/proc/%d/stat"):format(tid)) or ") X"):match("^.*%) (%a)"):find("[XZ]") ~= nil
+  local stat = require("perfbpf.system.proc").stat(tid)
+  return not stat or stat.has_ended
 end
 
 --- How to tell that the run's subject has gone, and a descriptor that is readable by then.
@@ -143,28 +152,28 @@ local function wait_idly(has_exited, fd, deadline, interrupt)
   end
 end
 
----@param sources table[]
+---@param items table[]
 ---@param timeout number?
 ---@param extra table?
 ---@return string ended
-local function run_sources(sources, timeout, extra)
-  local list = table.move(sources, 1, #sources, 1, { timeout = timeout })
+local function run_items(items, timeout, extra)
+  local list = table.move(items, 1, #items, 1, { timeout = timeout })
   list[#list + 1] = extra
   return (assert(require("perfbpf.records.run").run(list))) -- the child has been started
 end
 
 ---@param run perfbpf.tools.Session
----@param sources table[]
+---@param items table[]
 ---@param has_exited fun(): boolean
 ---@return string ended
-local function wait_reading(run, sources, has_exited)
+local function wait_reading(run, items, has_exited)
   if run.child then
-    return run_sources(sources, run.duration, run.child)
+    return run_items(items, run.duration, run.child)
   end
-  local timer <close> = require("perfbpf.records.timer").timer(CHECK_SECONDS, function()
-    return has_exited() and require "perfbpf.records.stop" or nil
+  local checking <close> = timer.timer(CHECK_SECONDS, function()
+    return has_exited() and STOP or nil
   end)
-  local ended = run_sources(sources, run.duration, timer)
+  local ended = run_items(items, run.duration, checking)
   return ended == "stop" and has_exited() and "exit" or ended
 end
 
@@ -182,11 +191,14 @@ end
 ---@param hook (fun(): any)?
 ---@return true?, string?, integer?
 local function call(hook)
-  local done, message, code = true, nil, nil
-  if hook then
-    done, message, code = hook()
+  if not hook then
+    return true
   end
-  return (done or message == nil) or nil, message, code
+  local done, message, code = hook()
+  if not done and message then
+    return nil, message, code
+  end
+  return true
 end
 
 ---@param fn function
@@ -208,30 +220,39 @@ local function run_function(fn, hooks)
   return finish(fn())
 end
 
+---@param hooks perfbpf.tools.Hooks
+---@return boolean
+local function has_items(hooks)
+  return hooks.items ~= nil and hooks.items[1] ~= nil
+end
+
 ---@param run perfbpf.tools.Session
----@param target perfbpf.system.Target
 ---@param hooks perfbpf.tools.Hooks
 ---@param guard perfbpf.Guard
 ---@return perfbpf.RunResult?, string?, integer?
-local function run_to_end(run, target, hooks, guard)
+local function run_to_end(run, hooks, guard)
   local interrupt <close> = core.watch_interrupt()
-  local has_exited, fd = watch_exit(run, target, guard)
-  local done, message, code = call(hooks.start)
+  local has_exited, fd = watch_exit(run, assert(run.target), guard)
+  local started, message, code = call(hooks.start)
   local began = core.now()
-  if done and run.child then
-    done, message, code = run.child:start()
+  if started and run.child then
+    started, message, code = run.child:start()
   end
-  if not done then
+  if not started then
     return nil, message, code
   end
-  local ended = hooks.sources and hooks.sources[1] and wait_reading(run, hooks.sources, has_exited)
-    or wait_idly(has_exited, fd, began + (run.duration or math.huge) * 1e9, interrupt)
+  local ended
+  if has_items(hooks) then
+    ended = wait_reading(run, hooks.items, has_exited)
+  else
+    ended = wait_idly(has_exited, fd, began + (run.duration or math.huge) * 1e9, interrupt)
+  end
   local result = { elapsed = (core.now() - began) / 1e9, ended = ended }
-  done, message, code = call(hooks.stop)
-  if run.owns_child then
+  local stopped, reason, stop_code = call(hooks.stop)
+  if run.command then
     end_command(run.child)
   end
-  return done and result, message, code
+  return stopped and result, reason, stop_code
 end
 
 ---@param result perfbpf.RunResult
@@ -247,8 +268,12 @@ end
 ---@param result perfbpf.RunResult
 ---@return string?
 function session.failure_of(result)
-  return result.signal and "The command was killed by signal " .. result.signal .. "."
-    or (result.exit_code or 0) ~= 0 and "The command exited with " .. result.exit_code .. "." or nil
+  if result.signal then
+    return ("The command was killed by signal %d."):format(result.signal)
+  elseif result.exit_code and result.exit_code ~= 0 then
+    return ("The command exited with %d."):format(result.exit_code)
+  end
+  return nil
 end
 
 --- Gives a sampled run the notes of its events and its reader, and one on what was lost.
@@ -256,13 +281,13 @@ end
 ---@param set perfbpf.Set
 ---@param reader perfbpf.Reader
 function session.adopt_notes(list, set, reader)
-  local notes, lost = require "perfbpf.util.notes", reader:stats().lost or 0
-  require("perfbpf.perf.set").explain_missing_counts(set)
+  local lost = reader:stats().lost or 0
+  Set.explain_missing_counts(set)
   notes.adopt_all(list, set.notes)
   notes.adopt_all(list, reader.notes)
   if lost > 0 then
     notes.add(list, ("%s records were lost, so the shares may be off; sample less often, or raise the "
-      .. "option pages above %d"):format(require("perfbpf.util.format").number(lost), set.rings.pages))
+      .. "option pages above %d"):format(format.number(lost), set.rings.pages))
   end
 end
 
@@ -294,40 +319,57 @@ function session.arguments(events, target, options)
   return events, target, options
 end
 
+--- Spawns the command, held, and makes it the target unless there is another.
+---@param run perfbpf.tools.Session
+---@param guard perfbpf.Guard
+---@return any spawned
+---@return string? message
+---@return integer? errno
+local function spawn_command(run, guard)
+  local message, code
+  run.child, message, code = guard:hold(children.spawn(run.command, run.spawn_options))
+  if not run.child or run.target then
+    return run.child, message, code
+  end
+  run.target, message, code = targets.resolve(run.child)
+  return run.target, message, code
+end
+
 --- Calls `open` with the target, before a command has started. Then come `start`, the run itself,
---- `stop`, and a last reading of the sources. Whatever `open` opened is the caller's to close.
----@param value any a target, a function, or a table with `command` or `duration`
----@param options? { duration: number? }
+--- `stop`, and a last reading of the items. Whatever `open` opened is the caller's to close.
+---@param run perfbpf.tools.Session from `session.plan`
 ---@param open fun(target: perfbpf.system.Target): perfbpf.tools.Hooks?, string?, integer?
 ---@return perfbpf.RunResult? result
 ---@return string? message
 ---@return integer? errno
-function session.run(value, options, open)
+function session.run(run, open)
   local guard <close> = handle.guard()
-  local run, target, hooks, result, message, code
-  run, message, code = read_target(value, options and options.duration, guard)
-  if run then
-    target, message, code = targets.resolve(run.target, "self")
+  if run.command ~= nil then
+    local spawned, message, code = spawn_command(run, guard)
+    if not spawned then
+      return nil, message, code
+    end
   end
-  if run and target and target.kind == "self" and not (run.fn or run.duration) then
-    check.raise("nothing would end this run: give a function, { command = { ... } } or a duration")
-  elseif target then
-    hooks, message, code = open(target)
-  end
-  if not (run and target and hooks) then
+  local hooks, message, code = open(assert(run.target))
+  if not hooks then
     return nil, message, code
-  elseif run.fn then
+  end
+  local result
+  if run.fn then
     result, message, code = run_function(run.fn, hooks)
   else
-    result, message, code = run_to_end(run, target, hooks, guard)
+    result, message, code = run_to_end(run, hooks, guard)
   end
-  if result and hooks.sources and hooks.sources[1] then
-    run_sources(hooks.sources, 0)
+  if not result then
+    return nil, message, code
   end
-  if result and run.child then
+  if has_items(hooks) then
+    run_items(hooks.items, 0)
+  end
+  if run.child then
     add_outcome(result, run.child)
   end
-  return result, message, code
+  return result
 end
 
 return session

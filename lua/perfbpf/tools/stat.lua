@@ -1,11 +1,15 @@
 -- pb.stat: counts events over one run.
 local Set = require "perfbpf.perf.set"
 local check = require "perfbpf.util.check"
+local count_table = require "perfbpf.perf.count_table"
+local counts = require "perfbpf.perf.counts"
 local event = require "perfbpf.event"
 local handle = require "perfbpf.util.handle"
 local notes = require "perfbpf.util.notes"
+local probe_counter = require "perfbpf.bpf.probe_counter"
 local session = require "perfbpf.tools.session"
 local targets = require "perfbpf.system.target"
+local text = require "perfbpf.util.text"
 
 local stat = {}
 
@@ -63,8 +67,8 @@ function Result.__tostring(result)
   end
   local remarks = notes.render(reasons) .. notes.render(result.notes)
   return ("\n Performance counter stats for %s:\n\n%s\n\n%s\n%s"):format(
-    require("perfbpf.util.format").text(result.subject),
-    require("perfbpf.perf.count_table").table(rows, result.descriptors, result.elapsed),
+    text.printable(result.subject),
+    count_table.render(rows, result.descriptors, result.elapsed),
     render_footer(result), remarks)
 end
 
@@ -77,13 +81,16 @@ end
 local function open_what_opens(specs, target, options, failed)
   local known = {}
   for _, spec in ipairs(specs) do
-    failed[spec] = spec.error and { message = spec.error, errno = spec.errno }
-    known[#known + 1] = not spec.error and spec or nil
+    if spec.error then
+      failed[spec] = { message = spec.error, errno = spec.errno }
+    else
+      known[#known + 1] = spec
+    end
     spec.group = options.group and 1 or spec.group
   end
-  local set, message, code = Set.open_specs(known, target, {
+  local set, message, code = Set.open(known, target, {
     rings = false, enabled = false, user_reads = false, strict = options.strict,
-    inherit = options.inherit, failed = not options.strict and failed or nil,
+    inherit = options.inherit, failed = not options.strict and failed or nil, probe_counter = probe_counter,
   })
   if set and #set.names == 0 then
     set:close()
@@ -110,7 +117,7 @@ local function complete(result, set, specs, failed)
     result.counts[spec.name] = details[spec.name] and details[spec.name].count
     result.unsupported[spec.name] = failed[spec] and failed[spec].message
   end
-  setmetatable(result.counts, require("perfbpf.perf.counts").metatable(result.names))
+  setmetatable(result.counts, counts.metatable(result.names))
   return setmetatable(result, Result)
 end
 
@@ -125,21 +132,22 @@ end
 function stat.stat(events, target, options)
   events, target, options = session.arguments(events, target, options)
   options = check.options(options, "stat", OPTIONS)
+  local plan, reason, target_code = session.plan(target, options.duration)
+  local measured = plan and plan.target
   if events == nil then
-    local is_wide = type(target) == "table" and not getmetatable(target)
-      and (target.cpu or target.cgroup) and not (target.pid or target.tid)
+    local is_wide = measured and not targets.follows_tasks(measured)
     events = (is_wide and "cpu-clock," or "task-clock,") .. DEFAULT_EVENTS
   end
-  local specs, message, code = event.parse(events, {
-    keep_going = not options.strict, pid = targets.running_id(target),
-  })
+  local specs, message, code = event.parse(events, { keep_going = not options.strict, target = measured })
   if not specs then
     return nil, message, code
+  elseif not plan then
+    return nil, reason, target_code
   end
   local guard <close> = handle.guard()
   local failed, set = {}, nil
   local result
-  result, message, code = session.run(target, options, function(place)
+  result, message, code = session.run(plan, function(place)
     set, message, code = guard:hold(open_what_opens(specs, place, options, failed))
     return set and {
       start = function() return set:enable() end,

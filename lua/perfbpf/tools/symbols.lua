@@ -1,12 +1,15 @@
 -- pb.symbols: names for the addresses of a process or of the kernel.
 local binaries = require "perfbpf.symbols.binaries"
 local check = require "perfbpf.util.check"
+local children = require "perfbpf.system.child"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
-local file = require "perfbpf.system.file"
 local handle = require "perfbpf.util.handle"
 local notes = require "perfbpf.util.notes"
+local proc = require "perfbpf.system.proc"
 local processes = require "perfbpf.symbols.processes"
+local resolver = require "perfbpf.symbols.resolver"
+local text = require "perfbpf.util.text"
 
 local symbols = {}
 
@@ -20,9 +23,9 @@ local STALE_AFTER_NS = 1000000000
 --- Gives names to the addresses of one process, even after it has exited, or of the kernel.
 ---@class perfbpf.Symbols: perfbpf.Handle
 ---@field pid integer? nil for the kernel
----@field package kernel perfbpf.symbols.Kernel?
----@field package processes perfbpf.symbols.Processes
----@field package birth string? tells the process from a later one with its pid
+---@field package resolver perfbpf.symbols.Resolver
+---@field package processes perfbpf.symbols.Processes the resolver's
+---@field package started_at integer? tells the process from a later one with its pid
 ---@field package read_at integer
 ---@field package set perfbpf.Handle?
 ---@field package reader perfbpf.Reader?
@@ -31,7 +34,7 @@ local check_open = handle.define(Symbols, "symbols")
 
 ---@package
 function Symbols:release()
-  self.processes:close()
+  self.resolver:close()
   if self.set then
     self.set:close()
   end
@@ -40,18 +43,18 @@ end
 ---@package
 ---@return string
 function Symbols:describe()
-  if self.kernel then
-    return ("symbols of the kernel (%d functions)"):format(self.kernel.symbols:count())
+  if not self.pid then
+    return ("symbols of the kernel (%d functions)"):format(self.resolver.kernel.symbols:count())
   end
   local count = self.processes:get(self.pid).space:count()
   return ("symbols of process %d (%d code mappings)"):format(self.pid, count)
 end
 
 ---@param pid integer
----@return string?
-local function birth_of(pid)
-  local status = file.read(("/proc/%d/stat"):format(pid))
-  return status and status:match(".*%) " .. ("%S+ "):rep(19) .. "(%d+)")
+---@return integer?
+local function start_of(pid)
+  local stat = proc.stat(pid)
+  return stat and stat.started_at
 end
 
 --- Catches up with the process, if it is still there.
@@ -64,7 +67,7 @@ local function refresh(self)
       notes.add(self.notes, "some of the child's mappings were lost before they were read, so "
         .. "some addresses have no name; call resolve now and then while it runs")
     end
-  elseif birth_of(self.pid) == self.birth then
+  elseif start_of(self.pid) == self.started_at then
     self.processes:read_maps(self.pid, true)
   end
 end
@@ -72,9 +75,8 @@ end
 ---@param self perfbpf.Symbols
 ---@param address integer
 ---@param pid integer?
----@return perfbpf.symbols.Process
----@return perfbpf.symbols.Mapping?
-local function find_mapping(self, address, pid)
+---@return perfbpf.symbols.Code?
+local function code_at(self, address, pid)
   pid = pid == nil and self.pid or check.integer(pid, "pid", 0)
   if pid ~= self.pid and not self.reader then
     check.raise("these are the symbols of process %d, not %d; only those of a child that had not "
@@ -85,8 +87,7 @@ local function find_mapping(self, address, pid)
   elseif not processes.mapping_at(self.processes:get(pid), address) then
     self.processes.ration(function() refresh(self) end)
   end
-  local process = self.processes:get(pid)
-  return process, processes.mapping_at(process, address)
+  return self.resolver:code_at(self.processes:get(pid), address)
 end
 
 --- Gives the function that holds an address, the offset into it, and its module: a path, `[vdso]`,
@@ -100,25 +101,18 @@ end
 function Symbols:resolve(address, pid)
   check_open(self)
   address = check.integer(address, "address")
-  if self.kernel then
-    local name, start, module = self.kernel:function_at(address)
+  if not self.pid then
+    local name, start, module = self.resolver:kernel_function_at(address)
     return name, start and address - start, module
   end
-  local process, mapping = find_mapping(self, address, pid)
-  if not mapping then
+  local code = code_at(self, address, pid)
+  if not code then
     return nil
+  elseif code.problem then
+    notes.add(self.notes, "no symbols for " .. code.problem)
   end
-  local binary, inner = self.processes:in_binary(process, mapping, address)
-  local name, start
-  if binary and inner then
-    name, start = binaries.function_at(binary, inner)
-  elseif processes.is_jit(mapping) then
-    inner, name, start = address, self.processes:perf_map(process):at(address)
-  elseif binary and binary.problem then
-    notes.add(self.notes, "no symbols for " .. binary.problem)
-  end
-  local offset = address - mapping.start + (binary and mapping.offset or 0)
-  return name, name and inner - start or offset, mapping.path
+  local name, start = resolver.function_of(code)
+  return name, name and code.address - start or code.offset, code.module
 end
 
 --- An address as text that is safe to print, such as "malloc+0x1c (libc.so.6)".
@@ -127,10 +121,12 @@ end
 ---@return string
 function Symbols:format(address, pid)
   local name, offset, module = check_open(self):resolve(address, pid)
-  local base = module and module:match("[^/]*$")
-  return require("perfbpf.util.text").printable(
-    name and ("%s+0x%x (%s)"):format(name, offset, base)
-    or base and ("%s+0x%x"):format(base, offset) or ("0x%x"):format(address))
+  if not module then
+    return ("0x%x"):format(address)
+  end
+  local base = module:match("[^/]*$")
+  return text.printable(name and ("%s+0x%x (%s)"):format(name, offset, base) or ("%s+0x%x"):format(base,
+    offset))
 end
 
 --- Gives the source file and line of an address in a process. It needs libdw, and DWARF in the
@@ -144,17 +140,14 @@ function Symbols:source(address, pid)
   check_open(self)
   address = check.integer(address, "address")
   local available, reason = core.has_libdw()
-  if not available or self.kernel then
+  if not available or not self.pid then
     return nil, reason or "source lines are known for processes only", errno.EOPNOTSUPP
   end
-  local process, mapping = find_mapping(self, address, pid)
-  if mapping then
-    local binary, inner = self.processes:in_binary(process, mapping, address)
-    if binary and inner and not binary.elf.closed then
-      local path, line = binary.elf:source_line(inner)
-      if path and line then
-        return path, line
-      end
+  local code = code_at(self, address, pid)
+  if code and code.binary and not code.binary.elf.closed then
+    local path, line = code.binary.elf:source_line(code.address)
+    if path and line then
+      return path, line
     end
   end
   return nil, ("no source line for %s; build with -g, or install the debug file")
@@ -164,7 +157,7 @@ end
 ---@param self perfbpf.Symbols
 ---@return true?, string?, integer?
 local function read_process(self)
-  self.birth = birth_of(self.pid)
+  self.started_at = start_of(self.pid)
   local done, message, code = self.processes:read_maps(self.pid, true)
   if code == errno.EACCES or code == errno.EPERM then
     return nil, message .. "; run as root, or as the user that owns the process", code
@@ -181,7 +174,7 @@ end
 ---@param child perfbpf.Child
 ---@return true?, string?, integer?
 local function record_child(self, child)
-  local set, message, code = require("perfbpf.perf.set").open({
+  local set, message, code = require("perfbpf.tools.open").open({
     "dummy:u", mmap = true, mmap2 = true, comm = true, comm_exec = true, task = true,
   }, child)
   if not set then
@@ -196,16 +189,27 @@ local function record_child(self, child)
   return true
 end
 
---- The rule for the option `debug_directories`.
----@param value any
----@param what string
----@return string[]
-function symbols.check_directories(value, what)
-  local paths = {}
-  for index, path in ipairs(check.list(value, what)) do
-    paths[index] = check.text(path, what .. ": a path")
+---@param self perfbpf.Symbols
+---@param subject any
+---@return any done
+---@return string? message
+---@return integer? errno
+local function read_subject(self, subject)
+  if subject == "kernel" then
+    return self.resolver:load_kernel()
+  elseif subject == nil or subject == "self" then
+    self.pid = core.getpid()
+  elseif type(subject) == "number" then
+    self.pid = check.integer(subject, "pid", 0)
+  elseif children.is_child(subject) then
+    self.pid = subject.pid
+    if subject:is_held() then
+      return record_child(self, subject)
+    end
+  else
+    check.wrong_type(subject, "symbols: the subject", EXPECTED)
   end
-  return paths
+  return read_process(self)
 end
 
 --- Opens the symbols of a process or of the kernel. Open a process's while it runs, or a child's
@@ -214,25 +218,13 @@ end
 ---@param options? perfbpf.SymbolsOptions
 ---@return perfbpf.Symbols?, string?, integer?
 function symbols.open(subject, options)
-  options = check.options(options, "symbols", { debug_directories = symbols.check_directories })
+  options = check.options(options, "symbols", { debug_directories = binaries.check_directories })
   local guard <close> = handle.guard()
+  local own = resolver.new(options.debug_directories)
   local self = guard:hold(setmetatable({
-    processes = processes.new(options.debug_directories), notes = {}, read_at = core.now(),
+    resolver = own, processes = own.processes, notes = {}, read_at = core.now(),
   }, Symbols))
-  local done, message, code
-  if subject == "kernel" then
-    self.kernel, message, code = require("perfbpf.symbols.kernel").open()
-    done = self.kernel
-  elseif subject == nil or subject == "self" or type(subject) == "number" then
-    self.pid = type(subject) == "number" and check.integer(subject, "pid", 0) or core.getpid()
-    done, message, code = read_process(self)
-  elseif require("perfbpf.system.child").is_child(subject) then
-    ---@cast subject perfbpf.Child
-    self.pid = subject.pid
-    done, message, code = (subject:is_held() and record_child or read_process)(self, subject)
-  else
-    check.wrong_type(subject, "symbols: the subject", EXPECTED)
-  end
+  local done, message, code = read_subject(self, subject)
   if not done then
     return nil, message, code
   end

@@ -1,10 +1,14 @@
 -- Mistakes in a call. Each check raises at the script's own line, and returns the checked value.
+local suggest = require "perfbpf.util.suggest"
+local text = require "perfbpf.util.text"
+
 local check = {}
 
 --- The chunk name that all of the library's Lua files start with.
 check.LIBRARY_ROOT = debug.getinfo(1, "S").source:gsub("/util/check%.lua$", "")
 
 local FIRST_INEXACT_FLOAT = 1 << 53
+local LONGEST_QUOTED = 60
 
 ---@param source string
 ---@return boolean
@@ -33,8 +37,7 @@ end
 function check.describe(value)
   local kind = type(value)
   if kind == "string" then
-    local text = value:sub(1, 60):gsub("%c", function(c) return "\\" .. c:byte() end)
-    return "'" .. text .. (#value > 60 and "...'" or "'")
+    return "'" .. text.printable(value:sub(1, LONGEST_QUOTED)) .. (#value > LONGEST_QUOTED and "...'" or "'")
   elseif kind == "number" or kind == "boolean" then
     return tostring(value)
   end
@@ -125,7 +128,6 @@ end
 ---@return T
 function check.choice(name, what, choices)
   if name == nil or choices[name] == nil then
-    local suggest = require "perfbpf.util.suggest"
     local hint = suggest.hint(name, suggest.keys(choices))
     check.raise("unknown %s %s%s", what, check.describe(name), hint)
   end
@@ -152,11 +154,26 @@ function check.options(given, what, rules)
     local label = ("%s: %s%s"):format(what, is_item and "item " or "", name)
     if type(rule) == "function" then
       options[name] = rule(value, label)
+    elseif rule == "any" then
+      options[name] = value
     else
-      options[name] = rule == "any" and value or rule ~= "any" and check.type(value, label, rule)
+      options[name] = check.type(value, label, rule)
     end
   end
   return options
+end
+
+--- One table of rules from several. A later rule replaces an earlier one of the same name.
+---@param ... table<string|integer, perfbpf.Rule>
+---@return table<string|integer, perfbpf.Rule>
+function check.join_rules(...)
+  local joined = {}
+  for _, rules in ipairs { ... } do
+    for name, rule in pairs(rules) do
+      joined[name] = rule
+    end
+  end
+  return joined
 end
 
 --- The rule for an integer option.
@@ -184,6 +201,19 @@ function check.list(value, what)
     end
   end
   return value
+end
+
+--- A copy of a list of strings that `check.text` accepts.
+---@param value any
+---@param what string
+---@param item string what messages call each, such as "a path"
+---@return string[]
+function check.texts(value, what, item)
+  local texts = {}
+  for index, each in ipairs(check.list(value, what)) do
+    texts[index] = check.text(each, what .. ": " .. item)
+  end
+  return texts
 end
 
 return check

@@ -1,4 +1,6 @@
 -- Numbers, units and aligned tables, for everything that prints.
+local text = require "perfbpf.util.text"
+
 local format = {}
 
 ---@param digits string
@@ -13,9 +15,20 @@ end
 ---@return string
 function format.number(value, decimals)
   local is_exact = math.type(value) == "integer" and (decimals or 0) == 0
-  local text = is_exact and tostring(value) or ("%." .. (decimals or 2) .. "f"):format(value)
+  local digits = is_exact and tostring(value) or ("%." .. (decimals or 2) .. "f"):format(value)
   -- Under another locale the C library may have written a decimal comma.
-  return (text:gsub(",", "."):gsub("%d+", group_digits, 1))
+  return (digits:gsub(",", "."):gsub("%d+", group_digits, 1))
+end
+
+--- The decimal digits of a 64-bit integer, taken as unsigned.
+---@param value integer
+---@return string
+function format.unsigned(value)
+  if value >= 0 then
+    return ("%d"):format(value)
+  end
+  local tens = (value >> 1) // 5
+  return ("%d%d"):format(tens, value - tens * 10)
 end
 
 ---@param value number
@@ -59,19 +72,6 @@ function format.percent(part, whole)
   return format.number(whole == 0 and 0.0 or 100.0 * part / whole) .. "%"
 end
 
---- Text that is safe on a terminal: control characters are written as escapes.
----@param value any
----@return string
-function format.text(value)
-  return (tostring(value):gsub("%c", function(c) return ("\\x%02x"):format(c:byte()) end))
-end
-
----@param text string
----@return integer
-local function width(text)
-  return utf8.len(text) or #text
-end
-
 --- Lines of aligned columns, with no final newline. A heading is just the first row.
 ---@param rows (string|number)[][] numbers are grouped
 ---@param alignment? string a letter for each column: "l" (the default) or "r"
@@ -82,16 +82,16 @@ function format.table(rows, alignment, gap)
   for index, row in ipairs(rows) do
     cells[index] = {}
     for column, value in ipairs(row) do
-      local text = type(value) == "number" and format.number(value) or format.text(value)
-      cells[index][column], widths[column] = text, math.max(widths[column] or 0, width(text))
+      local cell = type(value) == "number" and format.number(value) or text.printable(tostring(value))
+      cells[index][column], widths[column] = cell, math.max(widths[column] or 0, utf8.len(cell))
     end
   end
   local lines = {}
   for index, row in ipairs(cells) do
-    for column, text in ipairs(row) do
-      local padding = (" "):rep(widths[column] - width(text))
+    for column, cell in ipairs(row) do
+      local padding = (" "):rep(widths[column] - utf8.len(cell))
       local is_right = alignment and alignment:sub(column, column) == "r"
-      row[column] = is_right and padding .. text or text .. padding
+      row[column] = is_right and padding .. cell or cell .. padding
     end
     lines[index] = table.concat(row, gap or "  "):match("^.*[^ ]") or ""
   end

@@ -1,5 +1,6 @@
 -- The behaviour that all handles written in Lua share.
 local check = require "perfbpf.util.check"
+local notes = require "perfbpf.util.notes"
 
 local handle = {}
 
@@ -28,7 +29,7 @@ function handle.define(class, noun)
 
   function class.__tostring(self)
     local text = self.closed and noun .. " (closed)" or class.describe(self)
-    return text .. require("perfbpf.util.notes").render(self.notes)
+    return text .. notes.render(self.notes)
   end
 
   return function(value)

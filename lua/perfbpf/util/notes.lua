@@ -1,4 +1,5 @@
 -- Fallbacks are never silent: each leaves a sentence on its handle and goes to pb.on_note.
+local check = require "perfbpf.util.check"
 local errno = require "perfbpf.util.errno"
 
 local notes = {}
@@ -9,7 +10,7 @@ local printed, printed_count = {}, 0
 --- The default `pb.on_note`: writes each sentence to standard error, once.
 ---@param sentence string
 function notes.print_once(sentence)
-  sentence = require("perfbpf.util.check").type(sentence, "note", "string")
+  sentence = check.type(sentence, "note", "string")
   if printed[sentence] then
     return
   end
@@ -19,6 +20,10 @@ function notes.print_once(sentence)
   printed[sentence], printed_count = true, printed_count + 1
   io.stderr:write("perfbpf: ", sentence, "\n")
 end
+
+--- The table whose `on_note` hears of notes; `perfbpf` puts itself here.
+---@type { on_note: fun(sentence: string)? }
+notes.audience = { on_note = notes.print_once }
 
 --- Records a sentence that pb.on_note has already heard, unless the list has it.
 ---@param list string[]
@@ -46,9 +51,17 @@ end
 ---@param list string[]
 ---@param sentence string
 function notes.add(list, sentence)
-  local listener = notes.adopt(list, sentence) and require("perfbpf").on_note
+  local listener = notes.adopt(list, sentence) and notes.audience.on_note
   if listener then
     listener(sentence)
+  end
+end
+
+---@param list string[]
+---@param sentences string[]
+function notes.add_all(list, sentences)
+  for _, sentence in ipairs(sentences) do
+    notes.add(list, sentence)
   end
 end
 
@@ -65,6 +78,21 @@ function notes.fallback(list, strict, sentence, code)
     return nil, "strict = true refuses this fallback: " .. sentence, code or errno.EOPNOTSUPP
   end
   notes.add(list, sentence)
+  return true
+end
+
+--- As `fallback`, for several. It stops at the first that is refused.
+---@param list string[]
+---@param strict boolean?
+---@param sentences string[]
+---@return true?, string?, integer?
+function notes.fallbacks(list, strict, sentences)
+  for _, sentence in ipairs(sentences) do
+    local allowed, message, code = notes.fallback(list, strict, sentence)
+    if not allowed then
+      return nil, message, code
+    end
+  end
   return true
 end
 

@@ -1,4 +1,5 @@
 -- Makes a plain table of results print its contents, for the REPL.
+local suggest = require "perfbpf.util.suggest"
 
 ---@param value any
 ---@return string
@@ -10,13 +11,13 @@ local function show(value)
   for index, item in ipairs(value) do
     parts[index] = show(item)
   end
-  for _, name in ipairs(require("perfbpf.util.suggest").keys(value)) do
+  for _, name in ipairs(suggest.keys(value)) do
     parts[#parts + 1] = name .. " = " .. show(value[name])
   end
   return parts[1] and ("{ %s }"):format(table.concat(parts, ", ")) or "{}"
 end
 
-local PRINTABLE = { __tostring = show }
+local PRETTY = { __tostring = show }
 
 --- Anything but a table passes through, as do the values after it.
 ---@generic T
@@ -26,7 +27,7 @@ local PRINTABLE = { __tostring = show }
 ---@return any ...
 return function(result, ...)
   if type(result) == "table" then
-    setmetatable(result, PRINTABLE)
+    setmetatable(result, PRETTY)
   end
   return result, ...
 end

@@ -56,15 +56,4 @@ function text.xml(name)
   return (text.printable(name):gsub("[<>&\"']", ENTITIES))
 end
 
---- The decimal digits of a 64-bit integer, taken as unsigned.
----@param value integer
----@return string
-function text.unsigned(value)
-  if value >= 0 then
-    return ("%d"):format(value)
-  end
-  local tens = (value >> 1) // 5
-  return ("%d%d"):format(tens, value - tens * 10)
-end
-
 return text

@@ -11,7 +11,7 @@ local emit = {}
 ---@field immediate integer
 ---@field site perfbpf.compiler.Site
 ---@field target? perfbpf.compiler.Block
----@field map? { map: table? }
+---@field map? perfbpf.compiler.Map
 
 ---@class perfbpf.compiler.Emitter
 ---@field code perfbpf.compiler.Machine[]

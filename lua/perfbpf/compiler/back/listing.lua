@@ -30,10 +30,10 @@ local CONDITIONS = names_of(isa.CONDITIONS, {
 ---@param second perfbpf.compiler.Machine
 ---@return string
 local function wide_constant(machine, second)
-  if not machine.map then
+  local map = machine.map
+  if not map then
     return ("0x%x"):format(second.immediate << 32 | machine.immediate)
   end
-  local map = assert(machine.map.map)
   return ("%s[%s %s]"):format(machine.source == isa.MAP and "map" or "map_value", map.type, map.name)
 end
 
@@ -75,7 +75,7 @@ local function describe(code, index)
 end
 
 ---@param code perfbpf.compiler.Machine[]
----@param lines { instruction: integer, file: string, line: integer, text: string }[]
+---@param lines perfbpf.compiler.Line[]
 ---@return string
 function listing.render(code, lines)
   local rows, starting = {}, {}

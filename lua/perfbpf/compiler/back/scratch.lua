@@ -5,7 +5,8 @@ local memory = require "perfbpf.compiler.memory"
 
 local scratch = {}
 
-scratch.SLOTS = 4
+local SLOTS = 4
+
 --- The kernel's limit for a per-CPU value.
 scratch.LARGEST = 32768
 
@@ -22,9 +23,10 @@ end
 ---@param lowering perfbpf.compiler.Lowering
 ---@param blocks perfbpf.compiler.Block[]
 ---@param gate perfbpf.compiler.Block leads from the filter to the body, and holds only that jump
----@return { map: table? } holder
+---@return perfbpf.compiler.Map map whose `value` is to be set once its size is known
 function scratch.claim(lowering, blocks, gate)
-  local graph, holder, jump = lowering.graph, {}, table.remove(gate)
+  local graph, jump = lowering.graph, table.remove(gate)
+  local slots = { type = "percpu_array", name = "scratch", max_entries = SLOTS }
   local pointer = graph.variable("pointer")
   pointer.register, pointer.fixed = allocate.SCRATCH_POINTER, true
   for _, block in ipairs(blocks) do
@@ -37,10 +39,10 @@ function scratch.claim(lowering, blocks, gate)
   end
   graph.block, graph.site, graph.in_body = gate, jump.site, nil
   local unavailable = {}
-  for slot = 0, scratch.SLOTS - 1 do
+  for slot = 0, SLOTS - 1 do
     local key = graph:buffer(4)
     memory.store(graph, key, 4, slot)
-    local map = graph:pointer { op = "map", map = holder }
+    local map = graph:pointer { op = "map", map = slots }
     graph:emit { op = "call", helper = "map_lookup_elem", to = pointer, map, graph:address(key) }
     unavailable[#unavailable + 1] = graph:assume(pointer, "~=", 0)
     change_users(graph, pointer, 1)
@@ -51,8 +53,8 @@ function scratch.claim(lowering, blocks, gate)
   end
   graph:join { graph.block, table.unpack(unavailable) }
   lowering:count("dropped")
-  graph:exit(lowering.default_result)
-  return holder
+  graph:exit(lowering.context.default_result)
+  return slots
 end
 
 return scratch

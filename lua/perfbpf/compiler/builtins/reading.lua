@@ -1,5 +1,8 @@
 -- Builtins that follow pointers.
+local strings = require "perfbpf.compiler.strings"
+local types = require "perfbpf.types"
 local values = require "perfbpf.compiler.values"
+local views = require "perfbpf.compiler.views"
 
 ---@type table<string, perfbpf.compiler.Builtin>
 local reading = {}
@@ -12,27 +15,17 @@ local function string_reader(helper)
   return function(lowering, address, size)
     address = lowering:integer(address, "the string's address")
     if size ~= nil and size ~= values.NIL then
-      return require("perfbpf.compiler.strings").read(lowering, helper, address,
+      return strings.read(lowering, helper, address,
         lowering:constant(size, "the string's size", 1, LONGEST_STRING))
     end
-    return require("perfbpf.compiler.strings").read(lowering, helper, address)
+    return strings.read(lowering, helper, address)
   end
 end
 
 reading.string = string_reader("probe_read_kernel_str")
 reading.user_string = string_reader("probe_read_user_str")
 
---- Copies a value of a type from an address. It is absent if that fails.
-function reading.fetch(lowering, helper, described, address)
-  local graph = lowering.graph
-  local place = graph:buffer(described.size)
-  local status = graph:call(helper, graph:address(place), described.size, address)
-  lowering:also(graph:assume(status, "==", 0), values.ABSENT)
-  return require("perfbpf.compiler.views").read(lowering,
-    { kind = "memory", type = described, base = place.base, offset = 0 })
-end
-
----@param helper string
+---@param helper "probe_read_kernel"|"probe_read_user"
 ---@return perfbpf.compiler.Builtin
 local function typed_reader(helper)
   return function(lowering, spec, address)
@@ -40,9 +33,9 @@ local function typed_reader(helper)
     if not is_constant or type(described) ~= "string" and type(described) ~= "table" then
       lowering:refuse('the type comes first, as a constant such as "u64" or a field list')
     elseif type(described) == "string" or not (described.kind and described.size) then
-      described = lowering:evaluate(require("perfbpf.types").parse, described, "read")
+      described = lowering:evaluate(types.parse, described, "read")
     end
-    return reading.fetch(lowering, helper, described, lowering:integer(address, "the address"))
+    return views.fetch(lowering, helper, described, lowering:integer(address, "the address"))
   end
 end
 

@@ -1,6 +1,6 @@
 -- Builtins that work through a map of a special type: stacks, counters and control groups.
 local errno = require "perfbpf.util.errno"
-local maps = require "perfbpf.compiler.builtins.maps"
+local maps = require "perfbpf.compiler.maps"
 local memory = require "perfbpf.compiler.memory"
 local values = require "perfbpf.compiler.values"
 
@@ -30,7 +30,7 @@ local function stack_taker(builtin, flags)
   return function(lowering, map)
     local graph = lowering.graph
     local stacks = map_argument(lowering, map, builtin, "stack_trace")
-    local id = graph:call("get_stackid", lowering.context, stacks, flags)
+    local id = graph:call("get_stackid", lowering.ctx, stacks, flags)
     -- EFAULT says that there is no such stack; the others, that there was no room for it.
     local stored = graph:assume(id, "<", 0)
     local empty = graph:assume(id, "~=", -errno.EFAULT)

@@ -2,7 +2,9 @@
 local Graph = require "perfbpf.compiler.graph"
 local access = require "perfbpf.compiler.front.access"
 local conditions = require "perfbpf.compiler.front.conditions"
+local encode = require "perfbpf.compiler.encode"
 local integers = require "perfbpf.compiler.integers"
+local strings = require "perfbpf.compiler.strings"
 local values = require "perfbpf.compiler.values"
 
 ---@type table<string, perfbpf.compiler.Builtin>
@@ -132,7 +134,7 @@ function standard.pairs(lowering, object)
       values.describe(object))
   end
   local following, previous = {}, values.NIL
-  for _, key in ipairs((require("perfbpf.compiler.encode").entries(lowering, object))) do
+  for _, key in ipairs((encode.entries(lowering, object))) do
     following[previous], previous = lowering:import(key), lowering:import(key)
   end
   local function lower(_, _, key)
@@ -160,7 +162,7 @@ function standard.sub(lowering, text, first, last)
   text = string_argument(lowering, text)
   first = lowering:constant(first, "the start of a substring", 1, 4096)
   last = last and last ~= -1 and lowering:constant(last, "the end of a substring", 0, 4096) or nil
-  return require("perfbpf.compiler.strings").sub(lowering, text, first, last)
+  return strings.sub(lowering, text, first, last)
 end
 
 function standard.byte(lowering, text, position, last)
@@ -168,7 +170,7 @@ function standard.byte(lowering, text, position, last)
   if last then
     lowering:refuse("in the kernel, string.byte gives one byte at a time")
   elseif type(text) ~= "string" then
-    return require("perfbpf.compiler.strings").byte(lowering, text, position)
+    return strings.byte(lowering, text, position)
   end
   local bytes = {}
   for index = 1, #text do

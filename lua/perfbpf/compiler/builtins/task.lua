@@ -1,8 +1,8 @@
 -- Builtins that say who is running, where and when.
+local calls = require "perfbpf.compiler.front.calls"
 local integers = require "perfbpf.compiler.integers"
 local memory = require "perfbpf.compiler.memory"
-
----@alias perfbpf.compiler.Builtin fun(lowering: perfbpf.compiler.Lowering, ...: any): ...
+local strings = require "perfbpf.compiler.strings"
 
 ---@type table<string, perfbpf.compiler.Builtin>
 local task = {}
@@ -105,12 +105,15 @@ function task.random(lowering)
 end
 
 function task.comm(lowering)
-  return require("perfbpf.compiler.strings").read(lowering, "get_current_comm", nil, COMM_SIZE)
+  return strings.read(lowering, "get_current_comm", nil, COMM_SIZE)
 end
 
 function task.in_target(lowering)
   local test = lowering.options.in_target
-  return not test or require("perfbpf.compiler.front.calls").inline(lowering, lowering:import(test), {})
+  if not test then
+    return true
+  end
+  calls.inline(lowering, lowering:import(test), {})
 end
 
 return task

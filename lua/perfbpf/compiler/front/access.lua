@@ -1,7 +1,11 @@
 -- Indexing, assignment and length, for each kind of value that has them.
 local Graph = require "perfbpf.compiler.graph"
+local constants = require "perfbpf.compiler.constants"
+local maps = require "perfbpf.compiler.maps"
 local paths = require "perfbpf.compiler.front.paths"
+local strings = require "perfbpf.compiler.strings"
 local values = require "perfbpf.compiler.values"
+local views = require "perfbpf.compiler.views"
 
 local access = {}
 
@@ -34,7 +38,7 @@ local function each_item(lowering, object, key, visit)
     lowering:refuse("a table that the function builds takes constant keys, or an integer that picks "
       .. "one of the items that it has; use a map for other keys")
   end
-  return require("perfbpf.compiler.constants").switch(lowering.graph, key, keys, visit)
+  return constants.switch(lowering.graph, key, keys, visit)
 end
 
 ---@alias perfbpf.compiler.Indexer fun(lowering: perfbpf.compiler.Lowering, object: any, key: any): any
@@ -59,7 +63,7 @@ function INDEX.host(lowering, object, key)
   end
   local is_constant, constant = lowering:export(key)
   if not is_constant then
-    return require("perfbpf.compiler.constants").index(lowering, object.value, key)
+    return constants.index(lowering, object.value, key)
   end
   local found = lowering:evaluate(function() return object.value[constant] end)
   if found == nil and type(constant) == "string" and type(object.value) == "table" then
@@ -73,15 +77,15 @@ function INDEX.string(lowering, _, key)
 end
 
 function INDEX.map(lowering, object, key)
-  return require("perfbpf.compiler.builtins.maps").index(lowering, object.map, key)
+  return maps.index(lowering, object, key)
 end
 
 function INDEX.memory(lowering, object, key)
-  return require("perfbpf.compiler.views").index(lowering, object, key)
+  return views.index(lowering, object, key)
 end
 
 function INDEX.context(lowering, _, key)
-  return require("perfbpf.compiler.builtins.context").index(lowering, key)
+  return lowering.context.field(lowering, key)
 end
 
 ---@param lowering perfbpf.compiler.Lowering
@@ -127,7 +131,7 @@ function access.assign(lowering, object, key, value)
   if kind == "table" then
     assign_in_table(lowering, object, key, value)
   elseif kind == "memory" and not object.in_context then
-    require("perfbpf.compiler.views").assign(lowering, object, key, value)
+    views.assign(lowering, object, key, value)
   elseif kind == "host" then
     lowering:refuse("the kernel cannot assign to %s, which is read once, when compiling; "
       .. "use a local, or keep it in a map, as in counts:add(0, 1)",
@@ -161,7 +165,7 @@ function access.length(lowering, object)
   object = lowering:definite(object, "the operand of #")
   local kind = kind_of(object)
   if kind == "string" then
-    return require("perfbpf.compiler.strings").length(lowering, object)
+    return strings.length(lowering, object)
   elseif kind == "table" then
     return table_length(lowering, object)
   elseif kind == "host" then

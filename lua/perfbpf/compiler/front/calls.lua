@@ -1,24 +1,8 @@
 -- Calls: to a builtin, to a Lua function, which is inlined, or to one of Lua's own with constants.
-local k = require "perfbpf.compiler.k"
 local paths = require "perfbpf.compiler.front.paths"
 local values = require "perfbpf.compiler.values"
 
 local calls = {}
-
---- The module that lowers each builtin, and the builtin's name there.
----@type table<function, { module: string, name: string }>
-local BUILTINS = {}
-for name, module in pairs(getmetatable(k).modules) do
-  BUILTINS[k[name]] = { module = module, name = name }
-end
-for name, fn in pairs {
-  min = math.min, max = math.max, abs = math.abs, ult = math.ult, floor = math.floor,
-  ceil = math.ceil, tointeger = math.tointeger, type = type, select = select, ipairs = ipairs,
-  pairs = pairs, assert = assert, error = error, unpack = table.unpack, len = string.len,
-  sub = string.sub, byte = string.byte,
-} do
-  BUILTINS[fn] = { module = "standard", name = name }
-end
 
 --- Functions of Lua's library that have no effect, and so may run while compiling.
 local FOLDED = {}
@@ -115,12 +99,11 @@ function calls.call(lowering, callee, arguments)
     lowering:refuse("%s is %s, which cannot be called", lowering:name(callee, "the value"),
       values.describe(callee))
   end
-  local builtin, constants = BUILTINS[fn], FOLDED[fn] and all_constant(lowering, arguments)
+  local builtin, constants = lowering.builtins[fn], FOLDED[fn] and all_constant(lowering, arguments)
   if constants then
     return fold(lowering, callee.value, constants, #arguments)
   elseif builtin then
-    local module = require("perfbpf.compiler.builtins." .. builtin.module)
-    return module[builtin.name](lowering, table.unpack(arguments))
+    return builtin(lowering, table.unpack(arguments))
   elseif fn and debug.getinfo(fn, "S").what == "C" then
     refuse_c_function(lowering, fn)
   end

@@ -3,6 +3,7 @@ local Graph = require "perfbpf.compiler.graph"
 local Lowering = require "perfbpf.compiler.front.lowering"
 local integers = require "perfbpf.compiler.integers"
 local paths = require "perfbpf.compiler.front.paths"
+local strings = require "perfbpf.compiler.strings"
 local values = require "perfbpf.compiler.values"
 
 local conditions = {}
@@ -105,7 +106,7 @@ local function assume_equal(lowering, x, y)
   elseif kind == "bool" then
     return graph:assume(values.bit(x), "==", values.bit(y))
   elseif kind == "string" then
-    return require("perfbpf.compiler.strings").assume_equal(lowering, x, y)
+    return strings.assume_equal(lowering, x, y)
   elseif kind == "host" then
     equal = lowering:evaluate(function() return x.value == y.value end)
   elseif kind == "memory" then

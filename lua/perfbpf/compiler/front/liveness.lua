@@ -11,7 +11,7 @@ end
 
 ---@param prototype perfbpf.compiler.Prototype
 ---@param pc integer
----@return perfbpf.compiler.Source[]
+---@return perfbpf.compiler.Input[]
 local function sources(prototype, pc)
   local operation = prototype.code[pc]
   local read = { operation.x, operation.y, operation.z }

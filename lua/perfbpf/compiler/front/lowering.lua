@@ -2,6 +2,8 @@
 local Graph = require "perfbpf.compiler.graph"
 local paths = require "perfbpf.compiler.front.paths"
 local source = require "perfbpf.compiler.source"
+local suggest = require "perfbpf.util.suggest"
+local undump = require "perfbpf.compiler.front.undump"
 local values = require "perfbpf.compiler.values"
 
 --- One inlined call.
@@ -29,39 +31,39 @@ local values = require "perfbpf.compiler.values"
 
 ---@class perfbpf.compiler.Lowering
 ---@field graph perfbpf.compiler.Graph
----@field kind string
 ---@field options perfbpf.compiler.Options
----@field context perfbpf.compiler.Variable
+---@field context perfbpf.compiler.Context
+---@field ctx perfbpf.compiler.Variable the pointer that the kernel passes to the program
+---@field builtins table<function, perfbpf.compiler.Builtin>
 ---@field step perfbpf.compiler.Step
 ---@field steps integer
 ---@field inline fun(self, callee: any, arguments: any[], heap: table): perfbpf.compiler.Outcome[]
 ---@field imported table<any, perfbpf.compiler.Value>
 ---@field strings perfbpf.compiler.String[]
----@field constants { map: table?, size: integer, tables: table, [integer]: string }
----@field counters { map: table? } errors, dropped, and a word that stays 0
----@field created table[] the maps made for this program
----@field default_result integer
----@field needs_payload? boolean the refusal would go if the event were known
+---@field constants { map: perfbpf.compiler.Map, size: integer, tables: table, [integer]: string }
+---@field counters perfbpf.compiler.Map
+---@field drop_counters table<perfbpf.compiler.Map, perfbpf.compiler.Map> by ring buffer
+---@field needs_event? boolean the refusal would go if the event were known
 ---@field failure? perfbpf.compiler.Block
 local Lowering = {}
 Lowering.__index = Lowering
 
 --- Raised to give up the rest of a step, when every run that gets there ends in an error.
 Lowering.ABANDONED = {}
-Lowering.COUNTER_OFFSETS = { errors = 0, dropped = 8, zero = 16 }
 
+local COUNTER_OFFSETS = { errors = 0, dropped = 8 }
 local kind_of = values.kind
 
----@param kind string
 ---@param options perfbpf.compiler.Options
 ---@param site perfbpf.compiler.Site
 ---@return perfbpf.compiler.Lowering
-function Lowering.new(kind, options, site)
+function Lowering.new(options, site)
   local graph = Graph.new(site)
   return setmetatable({
-    graph = graph, kind = kind, options = options, context = graph:pointer { op = "context" },
-    steps = 0, imported = {}, strings = {}, constants = { size = 0, tables = {} },
-    counters = { map = options.counters }, created = {},
+    graph = graph, options = options, context = options.context, ctx = graph:pointer { op = "context" },
+    steps = 0, imported = {}, strings = {}, drop_counters = {},
+    constants = { size = 0, tables = {}, map = { type = "array", name = "constants", max_entries = 1 } },
+    counters = { type = "array", name = "counters", value = "u64[2]", max_entries = 1 },
   }, Lowering)
 end
 
@@ -92,10 +94,8 @@ function Lowering:import(value)
       whole and "write " .. whole or "scale to integers, as in x * 3 // 2")
   end
   if not self.imported[value] then
-    local meta = debug.getmetatable(value)
-    local is_map = meta and rawget(meta, "__name") == "perfbpf.map"
-    self.imported[value] = is_map and { kind = "map", map = value }
-      or { kind = "host", value = value }
+    local map = self.options.describe_map(value)
+    self.imported[value] = { kind = map and "map" or "host", value = value, map = map }
   end
   return self.imported[value]
 end
@@ -109,7 +109,7 @@ function Lowering:export(value, depth)
   if type(value) ~= "table" then
     return true, value
   elseif value.kind == "host" or value.kind == "map" then
-    return true, value.value or value.map
+    return true, value.value
   elseif value.kind ~= "table" or (depth or 0) > 32 then
     return value.kind == "nil" and value.tag == values.NIL.tag, nil
   end
@@ -136,7 +136,7 @@ function Lowering:evaluate(fn, ...)
   return table.unpack(results, 2, results.n)
 end
 
----@param operand perfbpf.compiler.Source
+---@param operand perfbpf.compiler.Input
 ---@return perfbpf.compiler.Value
 function Lowering:read(operand)
   local step = self.step
@@ -198,7 +198,7 @@ end
 function Lowering:count(name)
   self.graph.block.rare = true
   local counters = self.graph:pointer { op = "map_value", map = self.counters }
-  self.graph:emit { op = "atomic_add", size = 8, offset = self.COUNTER_OFFSETS[name], counters, 1 }
+  self.graph:emit { op = "atomic_add", size = 8, offset = COUNTER_OFFSETS[name], counters, 1 }
 end
 
 --- Ends the runs that reach `block`, and counts them as errors.
@@ -212,7 +212,7 @@ function Lowering:fail_at(block)
     self.failure = graph:new_block(graph.entry)
     graph.block, self.failure.weight = self.failure, 1
     self:count("errors")
-    graph:exit(self.default_result)
+    graph:exit(self.context.default_result)
   end
   graph.block = block
   graph:jump(self.failure)
@@ -244,7 +244,7 @@ function Lowering:name(value, what)
   local step = self.step
   for register = 0, 255 do
     local name = step.path.registers[register] ~= nil and self:read(register) == value
-      and require("perfbpf.compiler.front.undump").local_name(step.frame.prototype, step.pc, register)
+      and undump.local_name(step.frame.prototype, step.pc, register)
     if name and type(value) == "table" and name:find("^[%a_]") then
       return ("%s ('%s')"):format(what, name)
     end
@@ -263,7 +263,6 @@ function Lowering:definite(value, what)
   elseif kind == "nil" and value.tag == values.NIL.tag then
     local hint = ""
     if value.owner then
-      local suggest = require "perfbpf.util.suggest"
       hint = suggest.hint(value.name, suggest.keys(value.owner))
     end
     self:refuse("%s %s nil%s", self:name(value, what), value.owner and "is" or "may be",

@@ -2,14 +2,14 @@
 local opcodes = {}
 
 ---@alias perfbpf.compiler.Literal { value: any, upvalue: integer? }
----@alias perfbpf.compiler.Source integer|perfbpf.compiler.Literal a register, a constant or an upvalue
+---@alias perfbpf.compiler.Input integer|perfbpf.compiler.Literal a register, a constant or an upvalue
 
 ---@class perfbpf.compiler.Operation
 ---@field name string
 ---@field line integer
----@field x perfbpf.compiler.Source
----@field y perfbpf.compiler.Source
----@field z perfbpf.compiler.Source
+---@field x perfbpf.compiler.Input
+---@field y perfbpf.compiler.Input
+---@field z perfbpf.compiler.Input
 ---@field first integer it also reads `count` registers from here; -1 is up to the open top
 ---@field count integer
 ---@field to integer it writes `results` (default 1) registers from here; -1 opens the top
@@ -27,7 +27,7 @@ local EXTRA_ARGUMENT = 82
 -- The instruction being decoded.
 local a, b, c, k, bx, pc, words, constants
 
----@return perfbpf.compiler.Source
+---@return perfbpf.compiler.Input
 local function rk()
   return k and constants[c + 1] or c
 end
@@ -47,8 +47,8 @@ local function conditional(operation)
 end
 
 ---@param operator string
----@param x perfbpf.compiler.Source
----@param y perfbpf.compiler.Source
+---@param x perfbpf.compiler.Input
+---@param y perfbpf.compiler.Input
 ---@return table
 local function compare(operator, x, y)
   return conditional { name = "compare", operator = operator, x = x, y = y }
@@ -56,8 +56,8 @@ end
 
 --- The instruction that follows an operator only serves metamethods.
 ---@param operator string
----@param x perfbpf.compiler.Source
----@param y perfbpf.compiler.Source
+---@param x perfbpf.compiler.Input
+---@param y perfbpf.compiler.Input
 ---@return table
 local function binary(operator, x, y)
   return { name = "binary", operator = operator, to = a, x = x, y = y, next = pc + 2 }

@@ -1,6 +1,9 @@
 -- Where a uprobe goes: the file offsets of a function, of FUNCTION+OFFSET, or a bare offset.
+local demangle = require "perfbpf.symbols.demangle"
 local errno = require "perfbpf.util.errno"
+local ifunc = require "perfbpf.event.sites.ifunc"
 local place = require "perfbpf.event.sites.place"
+local suggest = require "perfbpf.util.suggest"
 
 local functions = {}
 
@@ -54,7 +57,6 @@ end
 ---@param name string
 ---@return fun(symbol: perfbpf.symbols.Symbol): any
 local function loosely_named(name)
-  local demangle = require "perfbpf.symbols.demangle"
   local wanted = name:gsub("%s", "")
   local word = not name:find("operator") and name:match("^[^(<]*"):match("[%w_]+$") or ""
   return function(symbol)
@@ -72,7 +74,7 @@ end
 ---@param name string
 ---@return nil, string, integer
 local function refuse_missing(elf, name)
-  local demangle, names = require "perfbpf.symbols.demangle", {}
+  local names = {}
   local bare = name:match("^[^@]*")
   for _, symbol in ipairs(elf:symbols()) do
     if symbol.name == name then
@@ -87,7 +89,7 @@ local function refuse_missing(elf, name)
     message = message .. "; it is stripped, so install its debug symbols or give a file offset "
       .. "in place of the name, such as 0x1149"
   end
-  local near = require("perfbpf.util.suggest").nearest(name, names)
+  local near = suggest.nearest(name, names)
   if #near > 0 then
     message = ("%s; did you mean '%s'?"):format(message, table.concat(near, "' or '"))
   elseif not elf:is_stripped() then
@@ -115,7 +117,7 @@ local function note_choices(symbols, name, notes)
   for _, symbol in ipairs(symbols) do
     if not seen[symbol.address] then
       seen[symbol.address] = true
-      labels[#labels + 1] = require("perfbpf.symbols.demangle").full(symbol.name)
+      labels[#labels + 1] = demangle.full(symbol.name)
         .. (symbol.version and "@" .. symbol.version or "")
       cloned = cloned or symbol.name ~= name and original_name(symbol.name) ~= symbol.name
     end
@@ -139,7 +141,7 @@ local function entry_offsets(elf, symbols)
     ---@type integer[]?, string?, integer?
     local entries, message, code = { (elf:offset_of(symbol.address)) }, nil, nil
     if symbol.type == "ifunc" then
-      entries, message, code = require("perfbpf.event.sites.ifunc").offsets(elf, symbol)
+      entries, message, code = ifunc.offsets(elf, symbol)
     end
     if not entries then
       return nil, message, code

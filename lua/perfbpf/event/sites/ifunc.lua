@@ -1,20 +1,22 @@
 -- An IFUNC symbol is a resolver that runs once, at load time; calls go to the code that it picks.
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
-local library = require "perfbpf.event.sites.library"
+local numbers = require "perfbpf.util.numbers"
+local proc = require "perfbpf.system.proc"
 
 local ifunc = {}
 
 local LONGEST_RESOLVER = 4096
 
 ---@param path string
+---@param mappings perfbpf.system.Mapping[] this process's
 ---@return string? path under which this process has loaded that very file
-local function loaded_as(path)
+local function loaded_as(path, mappings)
   local wanted = core.stat(path)
-  for _, mapping in ipairs(wanted and library.mappings("self") or {}) do
-    local status = core.stat(mapping.path)
+  for _, mapping in ipairs(mappings) do
+    local status = core.stat(mapping.name)
     if wanted and status and status.inode == wanted.inode and status.device == wanted.device then
-      return mapping.path
+      return mapping.name
     end
   end
   return nil
@@ -26,15 +28,23 @@ end
 ---@return integer? offset
 ---@return string? elsewhere the mapping that holds the code, when that is another one
 local function chosen_here(elf, symbol)
-  local path = (symbol.default or not symbol.version) and package.loadlib and loaded_as(elf.path)
+  local is_old_version = symbol.version and not symbol.default
+  if is_old_version or not package.loadlib then
+    return nil
+  end
+  local mappings = proc.mappings("self", true) or {}
+  local path = loaded_as(elf.path, mappings)
   local chosen = path and package.loadlib(path, symbol.name)
-  local address = chosen and tonumber(("%p"):format(chosen))
-  for _, mapping in ipairs(address and library.mappings("self") or {}) do
-    if address >= mapping.first and address < mapping.limit then
-      if mapping.path ~= path then
-        return nil, mapping.path
+  if not chosen then
+    return nil
+  end
+  local address = numbers.unsigned(("%p"):format(chosen))
+  for _, mapping in ipairs(mappings) do
+    if mapping.name ~= "" and math.ult(address - mapping.start, mapping.size) then
+      if mapping.name ~= path then
+        return nil, mapping.name
       end
-      return address - mapping.first + mapping.offset
+      return address - mapping.start + mapping.offset
     end
   end
   return nil

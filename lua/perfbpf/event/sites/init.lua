@@ -1,26 +1,18 @@
--- Probe events: "uprobe:", "uretprobe:", "usdt:", "kprobe:" and "kretprobe:" strings.
-local core = require "perfbpf.native"
+-- From a probe's name, such as "uprobe:libc:malloc", to its sites: the places for its breakpoints.
+local KINDS = require "perfbpf.event.probe_kinds"
+local abi = require "perfbpf.event.abi"
+local elf = require "perfbpf.symbols.elf"
 local errno = require "perfbpf.util.errno"
-local file = require "perfbpf.system.file"
+local functions = require "perfbpf.event.sites.functions"
+local kernel_functions = require "perfbpf.event.sites.kernel_functions"
+local library = require "perfbpf.event.sites.library"
+local linux = require "perfbpf.system.linux"
+local specs = require "perfbpf.event.spec"
+local sysfs = require "perfbpf.event.sysfs"
+local targets = require "perfbpf.system.target"
+local usdt = require "perfbpf.event.sites.usdt"
 
-local probe_event = {}
-
----@class perfbpf.event.Probe
----@field pmu "uprobe"|"kprobe"
----@field finder string the module whose `find` gives the sites
----@field usage string
----@field returns? boolean
-
----@type table<string, perfbpf.event.Probe>
-probe_event.KINDS = {
-  uprobe = { pmu = "uprobe", finder = "functions", usage = "FILE:FUNCTION" },
-  uretprobe = { pmu = "uprobe", finder = "functions", usage = "FILE:FUNCTION", returns = true },
-  usdt = { pmu = "uprobe", finder = "usdt", usage = "FILE:PROVIDER:NAME" },
-  kprobe = { pmu = "kprobe", finder = "kernel_functions", usage = "FUNCTION" },
-  kretprobe = { pmu = "kprobe", finder = "kernel_functions", usage = "FUNCTION", returns = true },
-}
-
-local RETURN_BIT, SEMAPHORE_SHIFT = 1, 32
+local sites = {}
 
 --- One place to put a breakpoint.
 ---@class perfbpf.event.Site
@@ -29,46 +21,49 @@ local RETURN_BIT, SEMAPHORE_SHIFT = 1, 32
 ---@field semaphore? integer a file offset
 ---@field arguments? string a USDT site's argument specification
 
+--- What a finder of sites is asked for. It ends up as the spec's `probe`.
 ---@class perfbpf.event.Request
 ---@field name string what follows the file, or all that follows the kind for the kernel
 ---@field returns? boolean
 ---@field notes string[]
 ---@field path? string
 ---@field provider? string set by the finder of USDT sites
+---@field sites? perfbpf.event.Site[] what was found
 
+local IN_FILES = { functions = functions.find, usdt = usdt.find }
+
+---@param kind perfbpf.event.ProbeKind
 ---@param request perfbpf.event.Request
----@param kind perfbpf.event.Probe
----@param pid integer?
+---@param target perfbpf.system.Target?
 ---@return perfbpf.event.Site[]?, string?, integer?
-local function find_in_file(request, kind, pid)
-  local path, name, code = require("perfbpf.event.sites.library").split(request.name, pid)
+local function find_in_file(kind, request, target)
+  local file_name, name = library.split(request.name)
+  local path, message, code = library.find(file_name, target and targets.running_pid(target))
   if not path then
-    return nil, name, code
+    return nil, message, code
   end
-  request.path, request.name = path, name --[[@as string]]
-  local root = path:match("^/proc/%d+/root%f[/]")
-  local elf <close>, message, open_code = require("perfbpf.symbols.elf").open(path, { root = root })
-  if not elf then
-    return nil, message, open_code
+  request.path, request.name = path, name
+  local file <close>, reason, open_code = elf.open(path, { root = path:match("^/proc/%d+/root%f[/]") })
+  if not file then
+    return nil, reason, open_code
   end
-  local machine = select(2, core.uname())
-  if elf.kind ~= "executable" and elf.kind ~= "shared" then
+  local machine = linux.architecture()
+  if file.kind ~= "executable" and file.kind ~= "shared" then
     return nil, ("%s is neither a program nor a shared library"):format(path), errno.ENOEXEC
-  elseif elf.machine ~= machine then
-    return nil, ("%s is built for %s, not for %s"):format(path, elf.machine, machine), errno.ENOEXEC
+  elseif file.machine ~= machine then
+    return nil, ("%s is built for %s, not for %s"):format(path, file.machine, machine), errno.ENOEXEC
   end
-  return require("perfbpf.event.sites." .. kind.finder).find(elf, request)
+  return IN_FILES[kind.sites](file, request)
 end
 
 ---@param site perfbpf.event.Site
 ---@param pmu_type integer
 ---@param request perfbpf.event.Request
----@return table variant
+---@return perfbpf.event.Variant
 local function variant_of(site, pmu_type, request)
-  local attr = core.attr()
-  attr.type = pmu_type
-  attr.config = (request.returns and RETURN_BIT or 0) | (site.semaphore or 0) << SEMAPHORE_SHIFT
-  attr.config2 = site.offset
+  local semaphore = (site.semaphore or 0) << abi.SEMAPHORE_SHIFT
+  local attr = specs.attr(pmu_type, semaphore | (request.returns and abi.RETURN_PROBE or 0))
+  attr.probe_offset = site.offset
   if request.path then
     attr.uprobe_path = request.path
   elseif site.symbol then
@@ -77,74 +72,65 @@ local function variant_of(site, pmu_type, request)
   return { attr = attr, usdt_arguments = site.arguments }
 end
 
----@param kind_name string
----@param rest string
----@param pid integer?
----@return table?, string?, integer?
-local function parse(kind_name, rest, pid)
-  local kind = probe_event.KINDS[kind_name]
-  local shape = kind.pmu == "uprobe" and "^[^:].*:.*[^:]$" or "^%S+$"
-  if not rest:find(shape) or rest:find("\0", 1, true) then
+---@param kind_name perfbpf.event.Kind
+---@param rest string what follows the kind
+---@param target perfbpf.system.Target?
+---@return perfbpf.event.Spec?, string?, integer?
+local function find(kind_name, rest, target)
+  local kind = KINDS[kind_name]
+  local is_in_file = IN_FILES[kind.sites] ~= nil
+  if not rest:find(is_in_file and "^[^:].*:.*[^:]$" or "^%S+$") or rest:find("\0", 1, true) then
     return nil, ("write it as %s:%s"):format(kind_name, kind.usage), errno.EINVAL
   end
-  local sysfs = os.getenv("SYSFS_PATH") or "/sys"
-  local pmu_type = file.integer(("%s/bus/event_source/devices/%s/type"):format(sysfs, kind.pmu))
+  local pmu_type = sysfs.type_of(kind.pmu)
   if not pmu_type then
     return nil, ("this kernel has no %ss; use a tracepoint, or a kernel with CONFIG_%s_EVENTS")
       :format(kind.pmu, kind.pmu:upper()), errno.EOPNOTSUPP
   end
   local request = { name = rest, returns = kind.returns, notes = {} }
-  local sites, message, code
-  if kind.pmu == "uprobe" then
-    sites, message, code = find_in_file(request, kind, pid)
+  local message, code
+  if is_in_file then
+    request.sites, message, code = find_in_file(kind, request, target)
   else
-    sites, message, code = require("perfbpf.event.sites." .. kind.finder).find(request)
+    request.sites, message, code = kernel_functions.find(request)
   end
-  if not sites then
+  if not request.sites then
     return nil, message, code
   end
   local variants = {}
-  for index, site in ipairs(sites) do
+  for index, site in ipairs(request.sites) do
     variants[index] = variant_of(site, pmu_type, request)
   end
-  return {
-    kind = kind_name, variants = variants, notes = request.notes,
-    probe = {
-      path = request.path, provider = request.provider, name = request.name, sites = sites,
-    },
-  }
+  local spec = specs.new(kind_name, variants)
+  spec.probe, spec.notes = request, request.notes
+  return spec
 end
 
---- Gives the `kind`, `variants`, `notes` and `probe` of an event spec, with one variant per site.
----@param text string
----@param pid? integer a process whose own libraries a short name means first
----@return table?, string?, integer?
-function probe_event.parse(text, pid)
+--- Gives a spec with one variant for each site.
+---@param text string starts with a kind of probe and a colon
+---@param target? perfbpf.system.Target whose own files a short name means first
+---@return perfbpf.event.Spec?, string?, integer?
+function sites.parse(text, target)
   local kind, rest = text:match("^(%l+):(.*)$")
-  if not probe_event.KINDS[kind] then
-    return nil, ("'%s' is not a probe"):format(text), errno.EINVAL
-  end
-  local parsed, message, code = parse(kind, rest, pid)
-  if not parsed then
+  local spec, message, code = find(kind, rest, target)
+  if not spec then
     return nil, ("%s: %s"):format(text, message), code
   end
-  return parsed
+  spec.name = text
+  return spec
 end
 
 --- Why the kernel refused to open a probe, where the cause is peculiar to probes.
----@param spec table
+---@param spec perfbpf.event.Spec that has a `probe`
 ---@param code integer
 ---@return string? cause with its remedy
-function probe_event.explain(spec, code)
-  local kind = probe_event.KINDS[spec.kind]
-  if not kind or not spec.probe then
-    return nil
-  elseif kind.pmu == "kprobe" then
-    return require("perfbpf.event.sites.kernel_functions").explain(spec.probe.sites[1], code)
+function sites.explain(spec, code)
+  if KINDS[spec.kind].pmu == "kprobe" then
+    return kernel_functions.explain(spec.probe.sites[1], code)
   elseif code == errno.ENOTSUPP or code == errno.ENOEXEC then
     return "the kernel cannot probe the instruction there; try the next one, with FUNCTION+OFFSET"
   end
   return nil
 end
 
-return probe_event
+return sites

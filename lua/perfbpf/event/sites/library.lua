@@ -1,7 +1,10 @@
 -- Which file a probe means: a path, a library's short name such as "libc", or a program on PATH.
+local command = require "perfbpf.system.command"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local file = require "perfbpf.system.file"
+local linux = require "perfbpf.system.linux"
+local proc = require "perfbpf.system.proc"
 
 local library = {}
 
@@ -9,26 +12,6 @@ local CACHE_MAGIC, CACHE_HEADER_SIZE, CACHE_ENTRY_SIZE = "glibc-ld.so.cache1.1",
 local CACHE_FLAGS = { x86_64 = 0x303, aarch64 = 0xa03 }
 local DIRECTORIES = "/usr/local/lib:/usr/lib/@-linux-gnu:/lib/@-linux-gnu:/usr/lib64:/lib64:"
   .. "/usr/lib:/lib"
-
----@class perfbpf.event.Mapping
----@field first integer
----@field limit integer
----@field offset integer
----@field path string
-
---- The executable mappings of a process.
----@param pid integer|"self"
----@return perfbpf.event.Mapping[]
-function library.mappings(pid)
-  local mappings, maps = {}, file.read(("/proc/%s/maps"):format(pid)) or ""
-  for first, limit, offset, path in maps:gmatch("(%x+)%-(%x+) ..x. (%x+) %S+ %d+ +([^\n]+)") do
-    mappings[#mappings + 1] = {
-      first = tonumber(first, 16), limit = tonumber(limit, 16), offset = tonumber(offset, 16),
-      path = path,
-    }
-  end
-  return mappings
-end
 
 ---@param path string
 ---@return boolean
@@ -52,11 +35,16 @@ end
 ---@param pid integer?
 ---@return string?
 local function in_process(name, pid)
-  for _, mapping in ipairs(pid and library.mappings(pid) or {}) do
-    local path, deleted = mapping.path:gsub(" %(deleted%)$", "")
-    if is_named(path, name) then
-      return deleted == 0 and ("/proc/%d/root%s"):format(pid, path)
-        or ("/proc/%d/map_files/%x-%x"):format(pid, mapping.first, mapping.limit)
+  if not pid then
+    return nil
+  end
+  for _, mapping in ipairs(proc.mappings(pid, true) or {}) do
+    local path, deleted = mapping.name:gsub(" %(deleted%)$", "")
+    if path ~= "" and is_named(path, name) then
+      if deleted > 0 then
+        return proc.path_of_mapping(pid, mapping)
+      end
+      return proc.directory_of(pid) .. "/root" .. path
     end
   end
   return nil
@@ -110,60 +98,57 @@ end
 ---@param pid integer?
 ---@return string?
 local function find_library(name, pid)
-  local machine = select(2, core.uname())
+  local machine = linux.architecture()
   return in_process(name, pid) or in_directories(name, os.getenv("LD_LIBRARY_PATH") or "")
     or in_cache(name, machine) or in_directories(name, (DIRECTORIES:gsub("@", machine)))
 end
 
 ---@param name string
----@return string?
-local function find_program(name)
-  for directory in (os.getenv("PATH") or ""):gmatch("[^:]+") do
-    if is_file(directory .. "/" .. name) then
-      return directory .. "/" .. name
-    end
-  end
-  return nil
-end
-
----@param name string
 ---@param pid integer?
----@return string?, string?, integer?
-local function find(name, pid)
-  if name:find("/", 1, true) then
-    local status, message, code = core.stat(name)
-    return status and name, message, code
-  end
+---@return string?
+local function find_by_short_name(name, pid)
   local looks_like_library = name:find("^lib") or name:find("%.so")
-  local path = looks_like_library and find_library(name, pid) or in_process(name, pid)
-    or find_program(name) or find_library("lib" .. name, pid)
-  if path then
-    return path
-  end
-  local remedy = is_file(name) and ("write ./%s for the file here"):format(name) or "give its path"
-  return nil, ("no library or program is named '%s'; %s"):format(name, remedy), errno.ENOENT
+  local library_path = looks_like_library and find_library(name, pid)
+  return library_path or in_process(name, pid) or command.search(name) or find_library("lib" .. name, pid)
 end
 
---- Splits "FILE:REST" and finds the file. A path may itself hold colons.
----@param text string
+---@param name string a path, or a short name
 ---@param pid? integer a process whose own mappings come first
 ---@return string? path absolute
----@return string? rest or the message
+---@return string? message
 ---@return integer? errno
-function library.split(text, pid)
+function library.find(name, pid)
+  local path = name ---@type string?
+  if name:find("/", 1, true) then
+    local exists, message, code = core.stat(name)
+    if not exists then
+      return nil, message, code
+    end
+  else
+    path = find_by_short_name(name, pid)
+  end
+  if not path then
+    local remedy = is_file(name) and ("write ./%s for the file here"):format(name) or "give its path"
+    return nil, ("no library or program is named '%s'; %s"):format(name, remedy), errno.ENOENT
+  elseif path:sub(1, 1) == "/" then
+    return path -- resolving its links would lose the meaning of /proc/PID/root
+  end
+  return core.real_path(path)
+end
+
+--- Splits "FILE:REST". A path may itself hold colons, so the longest that names a file is taken.
+---@param text string
+---@return string file
+---@return string rest
+function library.split(text)
   local name, rest = text:match("^([^:]*):(.*)$")
   for position in text:gmatch("():") do
-    local colon = math.tointeger(position) or 0
+    local colon = position --[[@as integer]]
     if text:sub(1, colon):find("/", 1, true) and is_file(text:sub(1, colon - 1)) then
       name, rest = text:sub(1, colon - 1), text:sub(colon + 1)
     end
   end
-  local path, message, code = find(name, pid)
-  -- Resolving an absolute path would lose the meaning of /proc/PID/root.
-  if path and path:sub(1, 1) ~= "/" then
-    path, message, code = core.real_path(path)
-  end
-  return path, path and rest or message, code
+  return name, rest
 end
 
 return library

@@ -1,6 +1,8 @@
 -- Where a USDT probe goes: each site that the file's notes list under its name.
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
+local numbers = require "perfbpf.util.numbers"
+local suggest = require "perfbpf.util.suggest"
 
 local usdt = {}
 
@@ -16,7 +18,7 @@ local function resolve_symbols(elf, note)
     local displacement = -note.address
     for sign, term in sum:gmatch("([+-]?)([%w_.]+)") do
       local symbols = elf:symbols(term)
-      local value = math.tointeger(tonumber(term)) or #symbols == 1 and symbols[1].address
+      local value = numbers.unsigned(term) or #symbols == 1 and symbols[1].address
       if not value then
         return nil
       end
@@ -58,7 +60,6 @@ local function refuse_missing(path, name, known)
   if not next(known) then
     return nil, ("%s has no USDT probes; use a uprobe on a function"):format(path), errno.ENOENT
   end
-  local suggest = require "perfbpf.util.suggest"
   return nil, ("%s has no USDT probe '%s'%s")
     :format(path, name, suggest.hint(name, suggest.keys(known))), errno.ENOENT
 end

@@ -3,10 +3,9 @@ local cpus = require "perfbpf.system.cpus"
 local format = require "perfbpf.util.format"
 local funcstat_result = require "perfbpf.tools.funcstat.result"
 local notes = require "perfbpf.util.notes"
+local traits = require "perfbpf.event.traits"
 
-local funcstat_audit = {}
-
-local SOFTWARE, LAST_CLOCK = 1, 1
+local audit = {}
 
 ---@param run perfbpf.tools.FuncstatRun
 ---@param details perfbpf.Detail[]
@@ -26,8 +25,7 @@ local function columns_of(run, details, doubts)
         .. "estimates, and its histogram is not scaled; count fewer events at once")
         :format(spec.name, format.percent(detail.time_running, detail.time_enabled))
     end
-    local is_time = spec.attr.type == SOFTWARE and math.ult(spec.attr.config, LAST_CLOCK + 1)
-    columns[index] = { name = spec.name, factor = factor, is_time = is_time }
+    columns[index] = { name = spec.name, factor = factor, is_time = traits.is_clock(spec.attr) }
   end
   return columns
 end
@@ -44,7 +42,9 @@ local function doubt_calls(run, result, unread, doubts)
     end
   end
   local function doubt(count, sentence)
-    doubts[#doubts + 1] = count > 0 and sentence:format(format.number(count)) or nil
+    if count > 0 then
+      doubts[#doubts + 1] = sentence:format(format.number(count))
+    end
   end
   for _, part in ipairs(result.functions) do
     doubt(part.unfinished, "%s call(s) to " .. part.name:gsub("%%", "%%%%") .. " never returned, "
@@ -60,21 +60,17 @@ end
 ---@param run perfbpf.tools.FuncstatRun
 ---@param doubts string[]
 local function doubt_cpus(run, doubts)
-  local before, new = {}, {}
-  for _, cpu in ipairs(run.cpus) do
-    before[cpu] = true
+  local new = cpus.without(cpus.online(), run.cpus)
+  if new[1] then
+    doubts[#doubts + 1] = ("nothing is counted on CPU %s, which came online during the run")
+      :format(cpus.format(new))
   end
-  for _, cpu in ipairs(cpus.online()) do
-    new[#new + 1] = not before[cpu] and cpu or nil
-  end
-  doubts[#doubts + 1] = new[1]
-    and ("nothing is counted on CPU %s, which came online during the run"):format(cpus.format(new))
 end
 
 ---@param run perfbpf.tools.FuncstatRun
 ---@param outcome table the session's
 ---@return perfbpf.FuncstatResult?, string?, integer?
-function funcstat_audit.conclude(run, outcome)
+function audit.conclude(run, outcome)
   local details, message, code = run.set:details()
   if not details then
     return nil, message, code
@@ -88,13 +84,11 @@ function funcstat_audit.conclude(run, outcome)
   for name, value in pairs(outcome) do
     result[name] = value
   end
-  for _, source in ipairs { run.set, table.unpack(run.links) } do
-    notes.adopt_all(result.notes, source.notes)
+  for _, noted in ipairs { run.set, table.unpack(run.links) } do
+    notes.adopt_all(result.notes, noted.notes)
   end
-  for _, sentence in ipairs(doubts) do
-    notes.add(result.notes, sentence)
-  end
+  notes.add_all(result.notes, doubts)
   return result
 end
 
-return funcstat_audit
+return audit

@@ -1,13 +1,19 @@
 -- pb.funcstat: what each thread's counters advance between entry to a function and its return.
 local Map = require "perfbpf.bpf.map"
+local Set = require "perfbpf.perf.set"
+local audit = require "perfbpf.tools.funcstat.audit"
 local check = require "perfbpf.util.check"
 local compile = require "perfbpf.bpf.compile"
+local cpus = require "perfbpf.system.cpus"
 local errno = require "perfbpf.util.errno"
 local event = require "perfbpf.event"
-local funcstat_kernel = require "perfbpf.tools.funcstat.kernel_side"
+local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
+local kernel_side = require "perfbpf.tools.funcstat.kernel_side"
 local probe = require "perfbpf.bpf.probe"
+local progress = require "perfbpf.report.progress"
 local session = require "perfbpf.tools.session"
+local sites = require "perfbpf.event.sites"
 local targets = require "perfbpf.system.target"
 
 local funcstat = {}
@@ -45,7 +51,9 @@ local function check_names(given)
   given = type(given) == "string" and { given } or given
   for _, name in ipairs(check.list(given, "funcstat: the functions")) do
     check.text(name, "funcstat: a function")
-    names[#names + 1], seen[name] = not seen[name] and name or nil, true
+    if not seen[name] then
+      names[#names + 1], seen[name] = name, true
+    end
   end
   if #names == 0 then
     check.raise("funcstat: the list of functions is empty")
@@ -60,7 +68,7 @@ end
 ---@return string? message
 ---@return integer? errno
 local function probes_of(name, target)
-  local pid = probe.running_pid(target)
+  local pid = targets.running_pid(target)
   local space, place = name:match("^([ku])probe:(.*)$")
   space, place = space or "u", place or name
   if space == "u" and not place:gsub("::", ""):find(":") then
@@ -73,11 +81,10 @@ local function probes_of(name, target)
   end
   local specs = {}
   for index, kind in ipairs { "probe:", "retprobe:" } do
-    local spec, message, code = require("perfbpf.event.sites").parse(space .. kind .. place, pid)
+    local spec, message, code = sites.parse(space .. kind .. place, target)
     if not spec then
       return nil, message, code
     end
-    spec.name, spec.given, spec.attr = space .. kind .. place, {}, spec.variants[1].attr
     specs[index] = spec
   end
   return specs
@@ -104,8 +111,8 @@ end
 ---@param run perfbpf.tools.FuncstatRun
 ---@return perfbpf.Map[]?, string?, integer?
 local function open_counters(run)
-  local set, message, code = run.guard:hold(require("perfbpf.perf.set").open_specs(run.specs,
-    assert(targets.resolve(nil, "cpus")), { strict = run.options.strict, rings = false }))
+  local set, message, code = run.guard:hold(Set.open(run.specs, targets.of(),
+    { strict = run.options.strict, rings = false }))
   if not set then
     return nil, message, code
   end
@@ -136,7 +143,7 @@ end
 ---@param probes perfbpf.event.Spec[][]
 ---@return true?, string?, integer?
 local function attach_programs(run, probes)
-  local needed, optional = funcstat_kernel.hooks(run.maps)
+  local needed, optional = kernel_side.hooks(run.maps)
   for _, hooks in ipairs { needed, optional } do
     for tracepoint, fn in pairs(hooks) do
       local program, message, code = run.guard:hold(compile.hook(tracepoint, fn))
@@ -146,7 +153,7 @@ local function attach_programs(run, probes)
     end
   end
   for index, specs in ipairs(probes) do
-    local bodies = { funcstat_kernel.probes(run.maps, index - 1, specs[1].kind == "kprobe") }
+    local bodies = { kernel_side.probes(run.maps, index - 1, specs[1].kind == "kprobe") }
     for side, spec in ipairs(specs) do
       -- A return counts only after its entry, which was filtered, and may be on another CPU.
       local link, message, code = run.guard:hold(probe.attach(spec, bodies[side], run.target,
@@ -162,9 +169,9 @@ end
 
 --- The timer that shows a long run's progress, if anyone is watching.
 ---@param run perfbpf.tools.FuncstatRun
----@return table[] sources
-local function progress_sources(run)
-  local line = run.guard:hold(require("perfbpf.report.progress").new(run.options.progress))
+---@return table[] items
+local function progress_items(run)
+  local line = run.guard:hold(progress.new(run.options.progress))
   run.progress = line
   local function describe(seconds)
     local calls = 0
@@ -172,7 +179,7 @@ local function progress_sources(run)
       calls = calls + row.calls
     end
     return ("funcstat: %.0f s, %s calls; Ctrl-C ends the run")
-      :format(seconds, require("perfbpf.util.format").number(calls))
+      :format(seconds, format.number(calls))
   end
   return { (run.guard:hold(line:timer(describe))) }
 end
@@ -184,7 +191,7 @@ end
 ---@return integer? errno
 local function open(run, target)
   run.target = target
-  local probes, attached = {}, nil
+  local probes = {}
   for index, name in ipairs(run.names) do
     local specs, message, code = probes_of(name, target)
     if not specs then
@@ -193,20 +200,23 @@ local function open(run, target)
     probes[index] = specs
   end
   local counters, message, code = open_counters(run)
-  if counters then
-    run.maps, message, code = funcstat_kernel.maps(counters, #probes,
-      run.options.max_threads or DEFAULT_THREADS, run.guard)
+  if not counters then
+    return nil, message, code
   end
-  if run.maps then
-    attached, message, code = attach_programs(run, probes)
+  local most_threads = run.options.max_threads or DEFAULT_THREADS
+  run.maps, message, code = kernel_side.maps(counters, #probes, most_threads, run.guard)
+  if not run.maps then
+    return nil, message, code
   end
+  local attached
+  attached, message, code = attach_programs(run, probes)
   return attached and {
     start = function() return run.maps.running:set(0, 1) end,
     stop = function()
       run.progress:close()
       return run.maps.running:set(0, 0)
     end,
-    sources = progress_sources(run),
+    items = progress_items(run),
   }, message, code
 end
 
@@ -223,24 +233,30 @@ function funcstat.funcstat(functions, events, target, options)
   local names = check_names(functions)
   events, target, options = session.arguments(events, target, options)
   options = check.options(options, "funcstat", RULES)
-  local specs, message, code = event.parse(events or "task-clock")
-  local problem = specs and find_unfit(specs)
-  if not specs or problem then
-    return nil, problem or message, code or errno.EINVAL
+  local plan, reason, target_code = session.plan(target, options.duration)
+  local specs, message, code = event.parse(events or "task-clock", { target = plan and plan.target })
+  if not specs then
+    return nil, message, code
+  end
+  local problem = find_unfit(specs)
+  if problem then
+    return nil, problem, errno.EINVAL
+  elseif not plan then
+    return nil, reason, target_code
   end
   local guard <close> = handle.guard()
   local run = {
     names = names, specs = specs, options = options, guard = guard, links = {},
-    cpus = require("perfbpf.system.cpus").online(),
+    cpus = cpus.online(),
   }
   local outcome
-  outcome, message, code = session.run(target, options, function(resolved)
+  outcome, message, code = session.run(plan, function(resolved)
     return open(run, resolved)
   end)
   if not outcome then
     return nil, message, code
   end
-  return require("perfbpf.tools.funcstat.audit").conclude(run, outcome)
+  return audit.conclude(run, outcome)
 end
 
 return funcstat

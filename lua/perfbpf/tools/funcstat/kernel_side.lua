@@ -3,13 +3,13 @@
 -- The counters are per CPU. Each thread that has entered a function gets a virtual copy of them,
 -- which is the CPU's counter plus a base that every context switch of that thread corrects.
 local Map = require "perfbpf.bpf.map"
-local core = require "perfbpf.native"
 local k = require "perfbpf.compiler.k"
+local linux = require "perfbpf.system.linux"
 
-local funcstat_kernel = {}
+local kernel_side = {}
 
-funcstat_kernel.BUCKETS = 64
-local BUCKETS = funcstat_kernel.BUCKETS
+kernel_side.BUCKETS = 64
+local BUCKETS = kernel_side.BUCKETS
 local READ_ATTEMPTS = 3
 
 ---@class perfbpf.tools.FuncstatMaps
@@ -52,16 +52,16 @@ end
 ---@param most_threads integer
 ---@param guard perfbpf.Guard takes the maps
 ---@return perfbpf.tools.FuncstatMaps?, string?, integer?
-function funcstat_kernel.maps(counters, functions, most_threads, guard)
-  local maps = { counters = counters }
-  for name, options in pairs(map_options(#counters, functions, most_threads)) do
+function kernel_side.maps(counters, functions, most_threads, guard)
+  local wanted = map_options(#counters, functions, most_threads)
+  for name, options in pairs(wanted) do
     options.name = "pb_" .. name
-    local map, message, code = guard:hold(Map.open(options))
-    if not map then
-      return nil, message, code
-    end
-    maps[name] = map
   end
+  local maps, message, code = Map.open_all(wanted, guard)
+  if not maps then
+    return nil, message, code
+  end
+  maps.counters = counters
   return maps
 end
 
@@ -69,7 +69,7 @@ end
 ---@param maps perfbpf.tools.FuncstatMaps
 ---@return table<string, function> needed
 ---@return table<string, function> optional
-function funcstat_kernel.hooks(maps)
+function kernel_side.hooks(maps)
   local counters, threads, unseen = maps.counters, maps.threads, maps.unseen
 
   local function change_over(leaving, arriving)
@@ -167,9 +167,9 @@ local IS_NESTED = {
 ---@param in_kernel boolean
 ---@return function on_entry
 ---@return function on_return
-function funcstat_kernel.probes(maps, number, in_kernel)
+function kernel_side.probes(maps, number, in_kernel)
   local running, threads, rows, histograms = maps.running, maps.threads, maps.rows, maps.histograms
-  local machine, events = select(2, core.uname()), #maps.counters
+  local machine, events = linux.architecture(), #maps.counters
   local is_nested = IS_NESTED[in_kernel and "kernel" or machine]
   local popped_by_return = machine == "x86_64" and 8 or 0
   local read_counters, first_bucket = counter_reader(maps.counters), number * (events + 1) * BUCKETS
@@ -219,4 +219,4 @@ function funcstat_kernel.probes(maps, number, in_kernel)
   return on_entry, on_return
 end
 
-return funcstat_kernel
+return kernel_side

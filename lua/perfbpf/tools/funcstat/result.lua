@@ -2,6 +2,7 @@
 local format = require "perfbpf.util.format"
 local histogram = require "perfbpf.report.histogram"
 local notes = require "perfbpf.util.notes"
+local text = require "perfbpf.util.text"
 
 local funcstat_result = {}
 
@@ -181,7 +182,7 @@ end
 ---@param part perfbpf.FunctionCalls
 ---@return string
 local function render(result, part)
-  local printable, columns = require("perfbpf.util.text").printable, result.columns
+  local printable, columns = text.printable, result.columns
   local heading = ("%s: %s call%s"):format(printable(part.name), format.number(part.calls),
     part.calls == 1 and "" or "s")
   if part.recursive_calls > 0 then
@@ -208,7 +209,7 @@ end
 ---@param self perfbpf.FuncstatResult
 ---@return string
 function Result.__tostring(self)
-  local target = require("perfbpf.util.text").printable(self.target)
+  local target = text.printable(self.target)
   local blocks = { ("Calls by %s in %s"):format(target, format.duration(self.elapsed * 1e9)) }
   for _, part in ipairs(self.functions) do
     blocks[#blocks + 1] = render(self, part)

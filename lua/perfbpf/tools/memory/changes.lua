@@ -2,10 +2,14 @@
 -- and after one must not be counted together. And the kernel's own records do not suffice: they
 -- join an anonymous mapping to its neighbours, and of an mremap there is none.
 local Map = require "perfbpf.bpf.map"
+local REGISTERS = require "perfbpf.compiler.registers"
+local compile = require "perfbpf.bpf.compile"
 local core = require "perfbpf.native"
+local family = require "perfbpf.bpf.family"
+local filters = require "perfbpf.bpf.filter"
 local k = require "perfbpf.compiler.k"
-local x86 = require("perfbpf.compiler.registers").x86_64.offsets
-local arm = require("perfbpf.compiler.registers").aarch64
+local linux = require "perfbpf.system.linux"
+local proc = require "perfbpf.system.proc"
 
 local changes = {}
 
@@ -25,6 +29,8 @@ local changes = {}
 ---@field calls perfbpf.Map a queue
 ---@field dropped fun(): integer
 
+local x86, arm = REGISTERS.x86_64.offsets, REGISTERS.aarch64
+
 -- Where the saved registers keep a call's number and its first four arguments, and the calls' numbers.
 local ARCHITECTURES = {
   x86_64 = {
@@ -40,7 +46,7 @@ local ARCHITECTURES = {
 -- In 32-bit programs. Mistaking a 64-bit call for one costs only some counts that could have been joined.
 local MMAP2_32, EXECVE_32 = 192, 11
 
-local PROT_EXEC, MAP_SHARED, MAP_FIXED, MAP_ANONYMOUS, MAP_HUGETLB = 4, 0x1, 0x10, 0x20, 0x40000
+local MAP_SHARED, MAP_FIXED, MAP_ANONYMOUS, MAP_HUGETLB = 0x1, 0x10, 0x20, 0x40000
 
 -- Processes may share a slot, at the same cost.
 local SLOTS, MOST_CALLS = 1024, 1 << 15
@@ -48,13 +54,17 @@ local CALL = {
   { "time", "u64" }, { "start", "u64" }, { "size", "u64" }, { "from", "u64" }, { "from_size", "u64" },
   { "pid", "u32" }, { "is_fixed", "bool" }, { "is_reserved", "bool" },
 }
+local MAPS = {
+  generations = { type = "array", value = "u32", max_entries = SLOTS },
+  calls = { type = "queue", value = CALL, max_entries = MOST_CALLS },
+}
 
 ---@param generations table a map, with the methods that it has in the kernel
 ---@param calls table the same
 ---@param is_watched? fun(): boolean
 ---@return function
 local function on_system_call_exit(generations, calls, is_watched)
-  local abi, page_bits = ARCHITECTURES[select(2, core.uname())], core.page_size() - 1
+  local abi, page_bits = ARCHITECTURES[linux.architecture()], core.page_size() - 1
   local function argument(index)
     return k.read("u64", k.arg(1) + abi.arguments[index])
   end
@@ -63,7 +73,7 @@ local function on_system_call_exit(generations, calls, is_watched)
   end
   local function is_private_data()
     return argument(4) & (MAP_ANONYMOUS | MAP_SHARED | MAP_HUGETLB) == MAP_ANONYMOUS
-      and argument(3) & PROT_EXEC == 0
+      and argument(3) & proc.PROT.exec == 0
   end
   return function()
     local number, result = k.read("s32", k.arg(1) + abi.number), k.arg(2)
@@ -95,11 +105,11 @@ end
 ---@return integer? errno
 local function watched_tasks(target, guard)
   if target.kind == "self" then
-    return (require("perfbpf.bpf.family").id_tests(core.getpid()))
+    return (family.id_tests(core.getpid()))
   elseif target.kind ~= "child" and target.kind ~= "process" then
     return nil
   end
-  local filter, message, code = guard:hold(require("perfbpf.bpf.filter").open(target))
+  local filter, message, code = guard:hold(filters.open(target))
   return filter and filter.membership.test, message, code
 end
 
@@ -107,20 +117,19 @@ end
 ---@param guard perfbpf.Guard
 ---@return perfbpf.memory.Changes?, string?, integer?
 function changes.watch(target, guard)
-  local generations, calls, program
   local is_watched, message, code = watched_tasks(target, guard)
-  if not message then
-    generations, message, code = guard:hold(Map.open { type = "array", value = "u32", max_entries = SLOTS })
-  end
-  if generations then
-    calls, message, code = guard:hold(Map.open { type = "queue", value = CALL, max_entries = MOST_CALLS })
-  end
-  if generations and calls then
-    program, message, code = guard:hold(require("perfbpf.bpf.compile").hook("sys_exit",
-      on_system_call_exit(generations, calls, is_watched)))
-  end
-  if not (generations and calls and program) then
+  if message then
     return nil, message, code
+  end
+  local maps, reason, map_code = Map.open_all(MAPS, guard)
+  if not maps then
+    return nil, reason, map_code
+  end
+  local generations, calls = maps.generations, maps.calls
+  local program, refusal, hook_code =
+    guard:hold(compile.hook("sys_exit", on_system_call_exit(generations, calls, is_watched)))
+  if not program then
+    return nil, refusal, hook_code
   end
   return {
     generation = function(pid) return generations:get(pid % SLOTS) or 0 end,

@@ -1,13 +1,19 @@
 -- Chooses the event that best tells which memory misses the cache, on this processor.
 local LOAD_LATENCY = require("perfbpf.perf.companions").LOAD_LATENCY
+local abi = require "perfbpf.event.abi"
 local errno = require "perfbpf.util.errno"
 local event = require "perfbpf.event"
 local handle = require "perfbpf.util.handle"
 local linux = require "perfbpf.system.linux"
 local machine = require "perfbpf.system.machine"
+local opener = require "perfbpf.perf.opener"
+local perf_tool = require "perfbpf.event.perf_tool"
 local precision = require "perfbpf.perf.precision"
+local processors = require "perfbpf.event.processor"
+local specs = require "perfbpf.event.spec"
 local sysfs = require "perfbpf.event.sysfs"
 local targets = require "perfbpf.system.target"
+local traits = require "perfbpf.event.traits"
 
 local choice = {}
 
@@ -32,8 +38,10 @@ local MISS_EVENTS = {
 local SLOW_LOADS = "mem-loads,ldlat=30"
 -- The codes of mem-loads and mem-stores that have a data source, on large cores and on Atoms.
 local LATENCY_CODES = { [LOAD_LATENCY] = true, [0x02cd] = true, [0x05d0] = true, [0x06d0] = true }
--- page-faults, minor-faults, major-faults and alignment-faults.
-local FAULTS = { [2] = true, [5] = true, [6] = true, [7] = true }
+local FAULTS = {
+  [abi.SOFTWARE.page_faults] = true, [abi.SOFTWARE.page_faults_min] = true,
+  [abi.SOFTWARE.page_faults_maj] = true, [abi.SOFTWARE.alignment_faults] = true,
+}
 
 local MISSES = "loads that missed the last-level cache"
 local IBS_TOO_OLD = "AMD's IBS gives data addresses only from Linux 6.1"
@@ -74,7 +82,7 @@ local function try(chosen)
   local where = choice.needs_whole_cpus(chosen) and { cpu = "all" } or "self"
   local guard <close> = handle.guard()
   local settings = { target = assert(targets.resolve(where)), inherit = false, at_exec = false, notes = {} }
-  return (select(2, require("perfbpf.perf.opener").open({ chosen.spec }, settings, guard, {})))
+  return (select(2, opener.open({ chosen.spec }, settings, guard, {})))
 end
 
 ---@param ibs perfbpf.event.Pmu
@@ -113,7 +121,7 @@ local function misses(pmu, is_hybrid, asked)
       return prepare(spec, MISSES, false, asked)
     end
   end
-  local problem = require("perfbpf.event.perf_tool").list("pmu").problem
+  local problem = perf_tool.list("pmu").problem
   if problem then
     return nil, "the code of this CPU's cache-miss event comes from perf's tables, and " .. problem
   end
@@ -188,7 +196,7 @@ end
 ---@return perfbpf.memory.Choice?
 ---@return string? why_not
 local function precise_event(asked)
-  local processor = machine.processor()
+  local processor = processors.of()
   if not processor.cores[1] then
     return nil, machine.is_virtual() and "this virtual machine has no hardware PMU"
       or "the kernel found no hardware PMU"
@@ -243,7 +251,7 @@ function choice.named(given, asked)
   end
   if spec.kind == "hardware" and spec.attr.precise_ip == 0 then
     spec.max_precise = nil -- which might settle for a level that has no addresses
-    require("perfbpf.event.spec").set(spec, "precise_ip", 2)
+    specs.set(spec, "precise_ip", 2)
   end
   local reason = why_unfit(spec)
   if reason then
@@ -252,7 +260,7 @@ function choice.named(given, asked)
   local attr, has_levels = spec.attr, asked.levels
   if has_levels == nil then
     has_levels = precision.goes_to_ibs(spec, attr) or LATENCY_CODES[attr.config & 0xffff] == true
-      or require("perfbpf.event.traits").samples(attr, "data_src")
+      or traits.samples(attr, "data_src")
   end
   return prepare(spec, "", has_levels and spec.processor ~= nil, asked)
 end

@@ -9,12 +9,12 @@ local regions = require "perfbpf.tools.memory.regions"
 
 local collector = {}
 
----@class perfbpf.memory.Sources
+---@class perfbpf.memory.Inputs
 ---@field reader perfbpf.Reader
 ---@field counter perfbpf.memory.Counter?
 ---@field changes perfbpf.memory.Changes?
 
----@class perfbpf.memory.Collector: perfbpf.memory.Sources
+---@class perfbpf.memory.Collector: perfbpf.memory.Inputs
 ---@field unaddressed integer samples that had no data address
 ---@field private chosen perfbpf.memory.Choice
 ---@field private tally perfbpf.memory.Tally
@@ -187,16 +187,16 @@ function Collector:collect()
   self:count_the_rest()
 end
 
----@param sources perfbpf.memory.Sources
+---@param inputs perfbpf.memory.Inputs
 ---@param chosen perfbpf.memory.Choice
 ---@param tally perfbpf.memory.Tally
 ---@param known perfbpf.symbols.Processes
 ---@return perfbpf.memory.Collector
-function collector.new(sources, chosen, tally, known)
+function collector.new(inputs, chosen, tally, known)
   local self = setmetatable({
-    reader = sources.reader, counter = sources.counter, changes = sources.changes, chosen = chosen,
+    reader = inputs.reader, counter = inputs.counter, changes = inputs.changes, chosen = chosen,
     tally = tally, known = known, entries = {}, calls = {}, unaddressed = 0, horizon = math.huge,
-    calls_taken_at = sources.changes and 0 or math.huge,
+    calls_taken_at = inputs.changes and 0 or math.huge,
   }, Collector)
   for _, kind in ipairs(processes.KINDS) do
     self.reader:on(kind, function(record) return self:add_change(record) end)

@@ -2,6 +2,7 @@
 -- one offset in each of 16 pages in a row, so it loses nothing that any row needs. Two maps take
 -- turns at being filled and emptied, and a sample that finds its map full goes to the ring instead.
 local Map = require "perfbpf.bpf.map"
+local compile = require "perfbpf.bpf.compile"
 local core = require "perfbpf.native"
 local k = require "perfbpf.compiler.k"
 local timeline = require "perfbpf.tools.memory.timeline"
@@ -84,16 +85,13 @@ end
 ---@param guard perfbpf.Guard
 ---@return perfbpf.memory.Counter?, string?, integer?
 function counter.open(changes, guard)
-  local maps = {}
-  for name, options in pairs(MAPS) do
-    local map, message, code = guard:hold(Map.open(options))
-    if not map then
-      return nil, message, code
-    end
-    maps[name] = map
+  local maps, message, code = Map.open_all(MAPS, guard)
+  if not maps then
+    return nil, message, code
   end
-  local program, message, code = guard:hold(require("perfbpf.bpf.compile").load("perf_event",
-    on_sample(maps, changes.generation), { name = "pb_memory" }))
+  local program
+  program, message, code =
+    guard:hold(compile.program("perf_event", on_sample(maps, changes.generation), { name = "pb_memory" }))
   if not program then
     return nil, message, code
   end

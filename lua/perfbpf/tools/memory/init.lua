@@ -1,13 +1,22 @@
 -- pb.memory: finds which memory misses the cache, over one run.
+local binaries = require "perfbpf.symbols.binaries"
 local check = require "perfbpf.util.check"
 local choice = require "perfbpf.tools.memory.choice"
+local collector = require "perfbpf.tools.memory.collector"
 local core = require "perfbpf.native"
 local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
+local namers = require "perfbpf.symbols.namer"
 local notes = require "perfbpf.util.notes"
+local progress = require "perfbpf.report.progress"
 local regions = require "perfbpf.tools.memory.regions"
+local result = require "perfbpf.tools.memory.result"
+local ring_size = require "perfbpf.records.ring_size"
+local rows = require "perfbpf.tools.memory.rows"
 local sampler = require "perfbpf.tools.memory.sampler"
 local session = require "perfbpf.tools.session"
+local tally = require "perfbpf.tools.memory.tally"
+local timer = require "perfbpf.records.timer"
 
 local memory = {}
 
@@ -25,8 +34,8 @@ local memory = {}
 
 local RULES = {
   granularity = check.range(1), levels = "boolean", period = check.range(1), duration = check.seconds,
-  inherit = "boolean", pages = require("perfbpf.perf.sampling").OPTIONS.pages, progress = "boolean",
-  debug_directories = require("perfbpf.tools.symbols").check_directories, strict = "boolean",
+  inherit = "boolean", pages = ring_size.check_pages, progress = "boolean",
+  debug_directories = binaries.check_directories, strict = "boolean",
 }
 
 local DEFAULT_GRANULARITY = 4096
@@ -52,14 +61,14 @@ local NOTABLE_SHARE = 0.01
 ---@return perfbpf.tools.Hooks
 local function hooks_of(run)
   local counter, set = run.sampler.counter, run.sampler.set
-  local line = run.guard:hold(require("perfbpf.report.progress").new(run.options.progress))
-  local collecting = run.guard:hold(require("perfbpf.records.timer").timer(
+  local line = run.guard:hold(progress.new(run.options.progress))
+  local collecting = run.guard:hold(timer.timer(
     counter and COUNTING_SECONDS or STREAMING_SECONDS, function() run.collector:collect() end))
-  local progress = run.guard:hold(line:timer(function(seconds)
+  local updating = run.guard:hold(line:timer(function(seconds)
     return ("perfbpf: sampling memory, %d s (Ctrl-C ends it)"):format(seconds // 1)
   end))
   return {
-    sources = { collecting, progress },
+    items = { collecting, updating },
     start = function()
       run.tally.began = core.now()
       if counter then
@@ -79,29 +88,28 @@ end
 ---@param target perfbpf.system.Target
 ---@return perfbpf.tools.Hooks?, string?, integer?
 local function open(run, target)
-  local chosen, opened, message, code
+  local chosen, message, code
   if run.event == nil then
     chosen, message, code = choice.best(run.options)
   else
     chosen, message, code = choice.named(run.event, run.options)
   end
-  if chosen then
-    opened, message, code = sampler.open(chosen, target, run.options, run.guard)
-  end
-  if not (chosen and opened) then
+  if not chosen then
     return nil, message, code
   end
-  for _, sentences in ipairs { chosen.shortfalls, opened.shortfalls } do
-    for _, sentence in ipairs(sentences) do
-      local allowed, refusal, refusal_code = notes.fallback(run.notes, run.options.strict, sentence)
-      if not allowed then
-        return nil, refusal, refusal_code
-      end
+  local opened, reason, open_code = sampler.open(chosen, target, run.options, run.guard)
+  if not opened then
+    return nil, reason, open_code
+  end
+  for _, shortfalls in ipairs { chosen.shortfalls, opened.shortfalls } do
+    local allowed, refusal, refusal_code = notes.fallbacks(run.notes, run.options.strict, shortfalls)
+    if not allowed then
+      return nil, refusal, refusal_code
     end
   end
   run.chosen, run.target, run.sampler = chosen, target, opened
   run.collector =
-    require("perfbpf.tools.memory.collector").new(opened, chosen, run.tally, run.namer.processes)
+    collector.new(opened, chosen, run.tally, run.namer.processes)
   return hooks_of(run)
 end
 
@@ -150,7 +158,7 @@ local function conclude(run, fields)
   fields.subject, fields.in_kernel = chosen.subject, run.sampler.counter ~= nil
   fields.lost, fields.notes = run.sampler.reader:stats().lost or 0, run.notes
   add_notes(run)
-  return require("perfbpf.tools.memory.result").new(fields, require("perfbpf.tools.memory.rows").new(
+  return result.new(fields, rows.new(
     run.tally, run.namer, run.ended - run.tally.began, chosen.has_levels))
 end
 
@@ -165,13 +173,17 @@ end
 function memory.memory(event, target, options)
   event, target, options = session.arguments(event, target, options)
   options = check.options(options, "memory", RULES)
+  local plan, message, code = session.plan(target, options.duration)
+  if not plan then
+    return nil, message, code
+  end
   local guard <close> = handle.guard()
-  local namer = guard:hold(require("perfbpf.symbols.namer").new(options.debug_directories, regions.assign))
+  local namer = guard:hold(namers.new(options.debug_directories, regions.assign))
   local run = {
     event = event, options = options, guard = guard, notes = {}, namer = namer,
-    tally = require("perfbpf.tools.memory.tally").new(namer, options.granularity or DEFAULT_GRANULARITY),
+    tally = tally.new(namer, options.granularity or DEFAULT_GRANULARITY),
   }
-  local outcome, refusal, refusal_code = session.run(target, options, function(resolved)
+  local outcome, refusal, refusal_code = session.run(plan, function(resolved)
     return open(run, resolved)
   end)
   if not outcome then

@@ -4,7 +4,8 @@ local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local format = require "perfbpf.util.format"
 local notes = require "perfbpf.util.notes"
-local printable = require "perfbpf.util.pretty"
+local pretty = require "perfbpf.util.pretty"
+local session = require "perfbpf.tools.session"
 local text = require "perfbpf.util.text"
 
 local result = {}
@@ -114,7 +115,7 @@ function Memory:rows(by)
   end
   local list = make_rows(self, by)
   for _, row in ipairs(list) do
-    printable(row)
+    pretty(row)
   end
   return (setmetatable(list, { __tostring = function(all) return render(all, by, #all) end }))
 end
@@ -144,7 +145,7 @@ function Memory:top(count, by)
   local list, caveats = make_rows(self, by)
   local lines = { "Memory of " .. text.abridge(self.target), summary(self) }
   lines[#lines + 1] = self.subject ~= "" and ("These are %s."):format(self.subject) or nil
-  lines[#lines + 1] = require("perfbpf.tools.session").failure_of(self)
+  lines[#lines + 1] = session.failure_of(self)
   lines[#lines + 1] = list[1] and "\n" .. render(list, by, count) or nil
   return table.concat(lines, "\n") .. notes.render(self.run_notes) .. notes.render(caveats)
 end

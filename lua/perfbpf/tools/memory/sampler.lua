@@ -1,13 +1,19 @@
 -- Opens what pb.memory reads: the chosen event, the records of mappings, and the kernel's programs.
 local Set = require "perfbpf.perf.set"
+local attach_rules = require "perfbpf.bpf.attach_rules"
+local change_watch = require "perfbpf.tools.memory.changes"
 local choice = require "perfbpf.tools.memory.choice"
+local compile = require "perfbpf.bpf.compile"
 local event = require "perfbpf.event"
+local filters = require "perfbpf.bpf.filter"
 local handle = require "perfbpf.util.handle"
+local linux = require "perfbpf.system.linux"
+local sample_counter = require "perfbpf.tools.memory.counter"
 local targets = require "perfbpf.system.target"
 
 local sampler = {}
 
----@class perfbpf.memory.Sampler: perfbpf.memory.Sources
+---@class perfbpf.memory.Sampler: perfbpf.memory.Inputs
 ---@field set perfbpf.Set
 ---@field program perfbpf.Program? that runs on each sample
 ---@field shortfalls string[] the fallbacks taken
@@ -19,7 +25,7 @@ local MAPPINGS = { "dummy:u", mmap2 = true, mmap_data = true, comm = true, comm_
 ---@param chosen perfbpf.memory.Choice
 ---@return boolean
 local function can_count_in_kernel(chosen)
-  return not chosen.has_levels and not (chosen.is_ibs and require("perfbpf.system.linux").is_older_than("6.3"))
+  return not chosen.has_levels and not (chosen.is_ibs and linux.is_older_than("6.3"))
 end
 
 --- Loads the programs that help. Without them the ring carries every sample.
@@ -29,10 +35,10 @@ end
 ---@param guard perfbpf.Guard
 local function load_helpers(opened, chosen, target, guard)
   local held <close> = handle.guard()
-  local changes, message = require("perfbpf.tools.memory.changes").watch(target, held)
+  local changes, message = change_watch.watch(target, held)
   local counter
   if changes and can_count_in_kernel(chosen) then
-    counter, message = require("perfbpf.tools.memory.counter").open(changes, held)
+    counter, message = sample_counter.open(changes, held)
   end
   if message then
     opened.shortfalls[1] = "without BPF every sample goes through a ring, anonymous mappings that lie "
@@ -50,11 +56,11 @@ end
 ---@param guard perfbpf.Guard
 ---@return perfbpf.Program?, string?, integer?
 local function load_filter(target, guard)
-  local filter, message, code = guard:hold(require("perfbpf.bpf.filter").open(target))
+  local filter, message, code = guard:hold(filters.open(target))
   if not filter then
     return nil, message, code
   end
-  return guard:hold(require("perfbpf.bpf.compile").load("perf_event",
+  return guard:hold(compile.program("perf_event",
     function(ctx) return ctx.addr ~= 0 end, { name = "pb_memory", filter = filter.test }))
 end
 
@@ -67,7 +73,7 @@ end
 function sampler.open(chosen, target, options, guard)
   local opened = { shortfalls = {} }
   local message, code
-  local is_new = target.child ~= nil and target.child:is_held()
+  local is_new = targets.is_held(target)
   load_helpers(opened, chosen, target, guard)
   if choice.needs_whole_cpus(chosen) and target.kind ~= "cpus" then
     opened.program, message, code = load_filter(target, guard)
@@ -78,10 +84,10 @@ function sampler.open(chosen, target, options, guard)
   end
   local function attach(descriptor)
     local is_sampled = descriptor.spec == chosen.spec
-    return not is_sampled or require("perfbpf.bpf.attach_rules").set_program(opened.program,
+    return not is_sampled or attach_rules.set_program(opened.program,
       descriptor.spec, descriptor.event)
   end
-  opened.set, message, code = guard:hold(Set.open_specs({ chosen.spec, assert(event.parse_one(MAPPINGS)) },
+  opened.set, message, code = guard:hold(Set.open({ chosen.spec, assert(event.parse_one(MAPPINGS)) },
     target, {
       strict = options.strict, inherit = options.inherit, pages = options.pages, per_cpu = true,
       enabled = is_new and target.child ~= nil, prepare = opened.program and attach,

@@ -1,9 +1,10 @@
 -- Folds samples into a tree of stacks as they arrive, so that memory follows the number of distinct
 -- stacks and little is left to do at the end.
+local abi = require "perfbpf.event.abi"
+
 local collector = {}
 
--- A callchain's markers are the last 4095 addresses.
-local CONTEXT_KERNEL, CONTEXT_USER, CONTEXT_MAX = -128, -512, -4095
+local CONTEXT_KERNEL, CONTEXT_USER, CONTEXT_MAX = abi.CONTEXT.kernel, abi.CONTEXT.user, abi.CONTEXT.max
 local CONTEXTS = { kernel = CONTEXT_KERNEL, user = CONTEXT_USER }
 local SAMPLES, EVENTS = 1, 2
 

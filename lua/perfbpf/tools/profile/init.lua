@@ -1,16 +1,22 @@
 -- pb.profile: samples stacks over one run.
+local binaries = require "perfbpf.symbols.binaries"
+local caveats = require "perfbpf.tools.profile.caveats"
 local check = require "perfbpf.util.check"
 local collector = require "perfbpf.tools.profile.collector"
 local core = require "perfbpf.native"
-local file = require "perfbpf.system.file"
 local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
+local linux = require "perfbpf.system.linux"
 local namer = require "perfbpf.symbols.namer"
 local notes = require "perfbpf.util.notes"
+local processor = require "perfbpf.event.processor"
 local progress = require "perfbpf.report.progress"
 local result = require "perfbpf.tools.profile.result"
+local ring_size = require "perfbpf.records.ring_size"
 local sampler = require "perfbpf.tools.profile.sampler"
 local session = require "perfbpf.tools.session"
+local targets = require "perfbpf.system.target"
+local traits = require "perfbpf.event.traits"
 
 local profile = {}
 
@@ -31,8 +37,8 @@ local USUAL_DEPTH = 127
 
 local RULES = {
   frequency = check.range(1), period = check.range(1), duration = check.seconds,
-  inherit = "boolean", lua = "boolean", pages = require("perfbpf.perf.sampling").OPTIONS.pages,
-  progress = "boolean", debug_directories = require("perfbpf.tools.symbols").check_directories,
+  inherit = "boolean", lua = "boolean", pages = ring_size.check_pages,
+  progress = "boolean", debug_directories = binaries.check_directories,
   strict = "boolean",
 }
 
@@ -54,7 +60,7 @@ local RULES = {
 local function collect_samples(run)
   local attr = run.spec.attr
   local deepest = attr.sample_max_stack > 0 and attr.sample_max_stack
-    or file.integer("/proc/sys/kernel/perf_event_max_stack") or USUAL_DEPTH
+    or linux.sysctl("perf_event_max_stack") or USUAL_DEPTH
   local samples, fixed_period = collector.new(run.namer, deepest), attr.sample_period
   run.collector = samples
   run.namer:follow(run.reader)
@@ -118,12 +124,12 @@ end
 ---@return perfbpf.tools.Hooks
 local function loop_hooks(run)
   local line = run.guard:hold(progress.new(run.options.progress))
-  local sources = { run.reader, run.guard:hold(line:timer(function(seconds)
+  local items = { run.reader, run.guard:hold(line:timer(function(seconds)
     return ("perfbpf: profiling, %d s, %s samples (Ctrl-C ends it)")
       :format(seconds // 1, format.number(run.collector.samples))
   end)) }
   return {
-    sources = sources,
+    items = items,
     start = function() return run.set:enable() end,
     stop = function()
       line:close()
@@ -158,7 +164,9 @@ local function open_default_event(run, target)
   if not clock then
     return nil, message, code
   end
-  reason = require("perfbpf.system.machine").has_counters() and reason or "this machine has no hardware PMU"
+  if not processor.of().cores[1] then
+    reason = "this machine has no hardware PMU"
+  end
   local allowed, refusal, refusal_code =
     notes.fallback(run.notes, run.options.strict, "cpu-clock stands in for cycles: " .. reason)
   return allowed and clock, refusal, refusal_code
@@ -168,23 +176,25 @@ end
 ---@param target perfbpf.system.Target
 ---@return perfbpf.tools.Hooks?, string?, integer?
 local function open(run, target)
-  local set, reader, message, code
+  local set, message, code
   if run.event == nil then
     set, message, code = open_default_event(run, target)
   else
     set, message, code = open_event(run, run.event, target)
   end
-  if set then
-    local is_new = run.is_function or target.child ~= nil and target.child:is_held()
-    reader, message, code = set:reader { ordered = true, existing = not is_new }
-  end
-  if not (set and reader) then
+  if not set then
     return nil, message, code
+  end
+  local is_new = run.is_function or targets.is_held(target)
+  local reader, reason, reader_code = set:reader { ordered = true, existing = not is_new }
+  if not reader then
+    return nil, reason, reader_code
   end
   run.target, run.set, run.reader = target, set, reader
   collect_samples(run)
   if target.kind == "cpus" and not set.descriptors[1].attr.exclude_kernel then
-    run.namer:load_kernel() -- now, or it would be the top of an idle machine's profile
+    -- Later, reading the symbols would itself be the top of an idle machine's profile.
+    run.namer.resolver:load_kernel()
   end
   return (run.is_function and function_hooks or loop_hooks)(run)
 end
@@ -193,9 +203,7 @@ end
 ---@param traces perfbpf.tools.Trace[]
 local function add_notes(run, traces)
   session.adopt_notes(run.notes, run.set, run.reader)
-  for _, sentence in ipairs(require("perfbpf.tools.profile.caveats").find(traces, run.collector)) do
-    notes.add(run.notes, sentence)
-  end
+  notes.add_all(run.notes, caveats.find(traces, run.collector))
 end
 
 ---@param run perfbpf.tools.Run
@@ -213,7 +221,7 @@ local function conclude(run, fields)
   fields.event, fields.rate = run.spec.name, sampler.rate(run.spec)
   fields.target = run.is_function and "a Lua function" or tostring(run.target)
   fields.unit = run.collector.period_varies and "events" or "samples"
-  fields.is_clock, fields.debug_directories = sampler.is_clock(run.spec), run.options.debug_directories
+  fields.is_clock, fields.debug_directories = traits.is_clock(run.spec.attr), run.options.debug_directories
   fields.started = os.time() - math.floor(fields.elapsed)
   add_notes(run, fields.traces)
   return result.new(fields)
@@ -241,9 +249,12 @@ function profile.profile(event, target, options)
   if run.is_function then
     target = require("perfbpf.tools.profile.lua_stacks").enclose(target --[[@as function]])
   end
-  local outcome, message, code = session.run(target, options, function(resolved)
-    return open(run, resolved)
-  end)
+  local plan, message, code = session.plan(target, options.duration)
+  if not plan then
+    return nil, message, code
+  end
+  local outcome
+  outcome, message, code = session.run(plan, function(resolved) return open(run, resolved) end)
   if not outcome then
     return nil, message, code
   end

@@ -47,7 +47,8 @@ local function pass(...)
   return ...
 end
 
---- A stack ends at this frame, so it makes no tail call. A parameter would lend its name.
+--- Calls the profiled function. The walk of a stack stops at this frame, which a tail call would remove,
+--- hence `pass`. The function comes as `...`, or debug.getinfo would name it after the parameter.
 ---@param ... function
 ---@return any ...
 local function outermost(...)

@@ -3,6 +3,7 @@ local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local format = require "perfbpf.util.format"
 local notes = require "perfbpf.util.notes"
+local pprof = require "perfbpf.report.pprof"
 local text = require "perfbpf.util.text"
 
 local result = {}
@@ -203,7 +204,7 @@ function Profile:pprof(options)
   for _, trace in ipairs(self.traces) do
     events = events + trace.events
   end
-  return core.gzip(require("perfbpf.report.pprof").encode {
+  return core.gzip(pprof.encode {
     traces = self.traces, comments = comments, period = events // math.max(self.samples, 1),
     value_type = self.is_clock and "cpu" or self.event,
     value_unit = self.is_clock and "nanoseconds" or "count",

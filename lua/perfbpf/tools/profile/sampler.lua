@@ -3,13 +3,14 @@ local Set = require "perfbpf.perf.set"
 local errno = require "perfbpf.util.errno"
 local event = require "perfbpf.event"
 local format = require "perfbpf.util.format"
-local plan = require "perfbpf.perf.plan"
+local rate = require "perfbpf.event.rate"
 local ring_size = require "perfbpf.records.ring_size"
+local specs = require "perfbpf.event.spec"
+local targets = require "perfbpf.system.target"
+local traits = require "perfbpf.event.traits"
 
 local sampler = {}
 
-local DEFAULT_FREQUENCY = 999
-local SOFTWARE, CPU_CLOCK, TASK_CLOCK = 1, 0, 1
 local SIDE_BAND = { "mmap", "mmap2", "comm", "comm_exec", "task", "ksymbol" }
 
 -- The usual ring cannot hold what a fast rate writes while symbols load, or what a function writes
@@ -17,28 +18,14 @@ local SIDE_BAND = { "mmap", "mmap2", "comm", "comm_exec", "task", "ksymbol" }
 local FAST_FREQUENCY, FAST_BYTES, FUNCTION_BYTES = 2000, 4 << 20, 16 << 20
 
 ---@param spec perfbpf.event.Spec
----@return boolean
-function sampler.is_clock(spec)
-  local attr = spec.attr
-  return attr.type == SOFTWARE and (attr.config == CPU_CLOCK or attr.config == TASK_CLOCK)
-end
-
----@param spec perfbpf.event.Spec
 ---@param attr perfbpf.Attr
 ---@param options perfbpf.ProfileOptions
 local function configure(spec, attr, options)
-  local is_continuous = sampler.is_clock(spec) or plan.needs_counter(spec)
-  if options.period then
-    attr.sample_period = options.period
-  elseif options.frequency or attr.sample_period == 0 and is_continuous then
-    attr.sample_freq = options.frequency or DEFAULT_FREQUENCY
-  elseif attr.sample_period == 0 then
-    attr.sample_period = 1
-  end
+  rate.set(spec, attr, options)
   -- With any other fixed period, asking for it makes a software event sample every hit.
   local has_period = attr.freq or attr.sample_period == 1
   local fields = "tid|callchain" .. (has_period and "|period" or "")
-  attr.sample_type = fields .. (plan.needs_counter(spec) and "|ip" or "") --[[@as integer]]
+  attr.sample_type = fields .. (specs.needs_counter(spec) and "|ip" or "") --[[@as integer]]
   for _, bit in ipairs(SIDE_BAND) do
     attr[bit] = true
   end
@@ -51,8 +38,7 @@ end
 ---@param target perfbpf.system.Target
 ---@return perfbpf.event.Spec?, string?, integer?
 function sampler.spec(given, options, target)
-  local pid = (target.kind == "process" or target.kind == "thread") and (target.pid or target.tid)
-  local spec, message, code = event.parse_one(given, { pid = pid or nil })
+  local spec, message, code = event.parse_one(given, { target = target })
   if not spec then
     return nil, message, code
   elseif spec.kind == "tool" then
@@ -72,7 +58,7 @@ function sampler.rate(spec)
   local period = spec.attr.sample_period
   if spec.attr.freq then
     return ("at %s Hz"):format(format.number(spec.attr.sample_freq))
-  elseif sampler.is_clock(spec) then
+  elseif traits.is_clock(spec.attr) then
     return "every " .. format.duration(period)
   end
   return period == 1 and "(every one)" or ("(one in %s)"):format(format.number(period))
@@ -89,13 +75,13 @@ function sampler.open(spec, target, options, is_function)
   local bytes = is_function and FUNCTION_BYTES or is_fast and FAST_BYTES
   local settings = {
     strict = options.strict, inherit = options.inherit,
-    enabled = target.child ~= nil and target.child:is_held(),
+    enabled = targets.is_held(target),
     pages = options.pages or bytes and ring_size.pages_for(bytes) or nil,
   }
-  local set, message, code = Set.open_specs({ spec }, target, settings)
+  local set, message, code = Set.open({ spec }, target, settings)
   if settings.pages ~= options.pages and (code == errno.EPERM or code == errno.ENOMEM) then
     settings.pages = nil
-    return Set.open_specs({ spec }, target, settings)
+    return Set.open({ spec }, target, settings)
   end
   return set, message, code
 end

@@ -1,12 +1,14 @@
 -- The methods of maps, by the map's type.
 local encode = require "perfbpf.compiler.encode"
 local errno = require "perfbpf.util.errno"
-local records = require "perfbpf.compiler.views"
+local suggest = require "perfbpf.util.suggest"
 local values = require "perfbpf.compiler.values"
+local views = require "perfbpf.compiler.views"
 
 local maps = {}
 
----@alias perfbpf.compiler.Method fun(lowering: perfbpf.compiler.Lowering, map: table, ...: any): any
+---@alias perfbpf.compiler.Method fun(lowering: perfbpf.compiler.Lowering, map: perfbpf.compiler.Map,
+---  ...: any): any
 
 local ANY, NOEXIST, EXIST = 0, 1, 2
 local FLAGS = { any = ANY, noexist = NOEXIST, exist = EXIST }
@@ -14,13 +16,13 @@ local CURRENT_CPU = 0xffffffff
 local U32 = { kind = "int", size = 4 }
 
 ---@param lowering perfbpf.compiler.Lowering
----@param map table
+---@param map perfbpf.compiler.Map
 ---@return perfbpf.compiler.Variable
 function maps.pointer(lowering, map)
-  if map.closed then
+  if map.is_closed then
     lowering:refuse("the %s map is closed; keep it open for as long as the program", map.type)
   end
-  return lowering.graph:pointer { op = "map", map = { map = map } }
+  return lowering.graph:pointer { op = "map", map = map }
 end
 
 ---@param lowering perfbpf.compiler.Lowering
@@ -32,7 +34,7 @@ local function in_memory(lowering, described, value, what)
   return encode.buffer(lowering, encode.plan(lowering, described, value, what))
 end
 
----@param map table
+---@param map perfbpf.compiler.Map
 ---@param pointer perfbpf.compiler.Variable
 ---@return perfbpf.compiler.View
 local function entry_at(map, pointer)
@@ -41,7 +43,7 @@ end
 
 --- Goes on where the key is found, and gives the block where it is not.
 ---@param lowering perfbpf.compiler.Lowering
----@param map table
+---@param map perfbpf.compiler.Map
 ---@param key perfbpf.compiler.Place
 ---@return perfbpf.compiler.Variable pointer
 ---@return perfbpf.compiler.Block missing
@@ -76,7 +78,7 @@ end
 
 --- Checks what `add` was given: a number, or a table of numbers for a struct or an array.
 ---@param lowering perfbpf.compiler.Lowering
----@param map table
+---@param map perfbpf.compiler.Map
 ---@param amount perfbpf.compiler.Value
 ---@return perfbpf.compiler.Plan
 local function amounts(lowering, map, amount)
@@ -89,7 +91,7 @@ end
 local function add_all(lowering, pointer, plan)
   for _, piece in ipairs(plan) do
     local place = { base = pointer, offset = piece.offset, bit_size = piece.bit_size }
-    records.add(lowering, place, piece.type, piece.value)
+    views.add(lowering, place, piece.type, piece.value)
   end
 end
 
@@ -99,11 +101,11 @@ local hash = {}
 function hash.get(lowering, map, key)
   local pointer, missing = look_up(lowering, map, in_memory(lowering, map.key_type, key, "the key"))
   lowering:also(missing, values.MISSING)
-  return records.read(lowering, entry_at(map, pointer))
+  return views.read(lowering, entry_at(map, pointer))
 end
 
 ---@param lowering perfbpf.compiler.Lowering
----@param map table
+---@param map perfbpf.compiler.Map
 ---@param key perfbpf.compiler.Place
 ---@param plan perfbpf.compiler.Plan
 ---@param flag integer
@@ -139,7 +141,7 @@ end
 
 --- Finds a key's value, which starts as zeros. Another CPU may insert it meanwhile, which is fine.
 ---@param lowering perfbpf.compiler.Lowering
----@param map table
+---@param map perfbpf.compiler.Map
 ---@param key perfbpf.compiler.Value
 ---@return perfbpf.compiler.Variable pointer
 ---@return perfbpf.compiler.Block full
@@ -162,7 +164,7 @@ function hash.ensure(lowering, map, key)
   lowering:count("dropped")
   lowering:also(full, values.MISSING)
   graph.block = found
-  return records.read(lowering, entry_at(map, pointer))
+  return views.read(lowering, entry_at(map, pointer))
 end
 
 function hash.add(lowering, map, key, amount)
@@ -177,7 +179,7 @@ local array = {}
 
 --- Goes on with an array's entry, and gives the block where the index is out of range.
 ---@param lowering perfbpf.compiler.Lowering
----@param map table
+---@param map perfbpf.compiler.Map
 ---@param index perfbpf.compiler.Value
 ---@return perfbpf.compiler.View
 ---@return perfbpf.compiler.Block outside
@@ -185,8 +187,8 @@ local function array_entry(lowering, map, index)
   local graph = lowering.graph
   index = lowering:integer(index, "an array's index")
   local outside = graph:assume(index, "ult", map.max_entries)
-  if map.type == "array" and map.max_entries == 1 and not map.closed then
-    return entry_at(map, graph:pointer { op = "map_value", map = { map = map } }), outside
+  if map.type == "array" and map.max_entries == 1 and not map.is_closed then
+    return entry_at(map, graph:pointer { op = "map_value", map = map }), outside
   end
   local pointer, impossible = look_up(lowering, map, in_memory(lowering, U32, index, "the index"))
   lowering:fail_at(impossible)
@@ -196,7 +198,7 @@ end
 function array.get(lowering, map, index)
   local entry, outside = array_entry(lowering, map, index)
   lowering:also(outside, values.MISSING)
-  return records.read(lowering, entry)
+  return views.read(lowering, entry)
 end
 
 array.ensure = array.get
@@ -236,13 +238,13 @@ for name, helper in pairs { pop = "map_pop_elem", peek = "map_peek_elem" } do
     local place = graph:buffer(map.value_type.size)
     local status = graph:status(helper, maps.pointer(lowering, map), graph:address(place))
     lowering:also(graph:assume(status, "==", 0), values.MISSING)
-    return records.read(lowering,
+    return views.read(lowering,
       { kind = "memory", type = map.value_type, base = place.base, offset = 0 })
   end
 end
 
 ---@param lowering perfbpf.compiler.Lowering
----@param map table
+---@param map perfbpf.compiler.Map
 ---@param value perfbpf.compiler.Value
 ---@return perfbpf.compiler.Plan
 local function payload(lowering, map, value)
@@ -251,6 +253,16 @@ local function payload(lowering, map, value)
       map.type)
   end
   return encode.plan(lowering, map.data_type, value, "the record")
+end
+
+--- The kernel does not count what a full ring buffer refuses, so every program that writes to it does.
+---@param lowering perfbpf.compiler.Lowering
+---@param ring perfbpf.compiler.Map
+---@return perfbpf.compiler.Map
+local function drop_counter(lowering, ring)
+  local known = lowering.drop_counters
+  known[ring] = known[ring] or { type = "array", name = "drops", max_entries = 1, drops_of = ring }
+  return known[ring]
 end
 
 ---@type perfbpf.compiler.Method
@@ -262,9 +274,9 @@ local function output_to_ring(lowering, map, value)
   local full = graph:assume(record, "~=", 0)
   encode.write(lowering, { base = record, offset = 0 }, plan, true)
   graph:call("ringbuf_submit", record, 0)
-  local done, drops, message = graph.block, map:drop_counter()
+  local done = graph.block
   graph.block = full
-  local counter = graph:pointer { op = "map_value", map = { map = drops or lowering:refuse("%s", message) } }
+  local counter = graph:pointer { op = "map_value", map = drop_counter(lowering, map) }
   graph:emit { op = "atomic_add", size = 8, offset = 0, counter, 1 }
   graph.block = done
   return succeeded(lowering, full)
@@ -274,7 +286,7 @@ end
 local function output_to_event(lowering, map, value)
   local graph, plan = lowering.graph, payload(lowering, map, value)
   local place = encode.buffer(lowering, plan)
-  local status = graph:status("perf_event_output", lowering.context, maps.pointer(lowering, map),
+  local status = graph:status("perf_event_output", lowering.ctx, maps.pointer(lowering, map),
     CURRENT_CPU, graph:address(place), plan.size)
   return succeeded(lowering, graph:assume(status, "==", 0))
 end
@@ -289,16 +301,17 @@ local PROPERTIES = { type = true, name = true, max_entries = true }
 
 --- A map's method or property.
 ---@param lowering perfbpf.compiler.Lowering
----@param map table
+---@param object perfbpf.compiler.Value of the kind "map"
 ---@param name perfbpf.compiler.Value
 ---@return perfbpf.compiler.Value
-function maps.index(lowering, map, name)
+function maps.index(lowering, object, name)
+  local map = object.map
   local methods = METHODS[map.type] or {}
   local method = methods[name]
   if PROPERTIES[name] then
     return lowering:import(map[name])
   elseif not method then
-    local names = table.concat(require("perfbpf.util.suggest").keys(methods), ", ")
+    local names = table.concat(suggest.keys(methods), ", ")
     lowering:refuse("in the kernel, a %s map has %s%s", map.type,
       names == "" and "no methods" or "only the methods " .. names,
       type(name) == "string" and ("; there is no '%s'"):format(name) or "; write map:get(key)")
@@ -309,21 +322,22 @@ function maps.index(lowering, map, name)
     end
     return method(lowering, map, ...)
   end
-  local known = lowering:import(map)
-  known[name .. " method"] = known[name .. " method"] or { kind = "builtin", lower = lower }
-  return known[name .. " method"]
+  -- Paths merge only where they hold the very same function.
+  object.methods = object.methods or {}
+  object.methods[name] = object.methods[name] or { kind = "builtin", lower = lower }
+  return object.methods[name]
 end
 
 --- k.add
 ---@type perfbpf.compiler.Builtin
-function maps.add(lowering, record, key, amount)
-  record = lowering:expect(record, "k.add's first argument", "memory", "a map's struct or array")
-  if not record.in_map then
+function maps.add(lowering, view, key, amount)
+  view = lowering:expect(view, "k.add's first argument", "memory", "a map's struct or array")
+  if not view.in_map then
     lowering:refuse("k.add changes only what a map holds")
   end
   amount = lowering:integer(amount == nil and 1 or amount, "the amount to add")
-  local target = records.target(lowering, record, lowering:definite(key, "the index"))
-  records.add(lowering, target, target.type, amount)
+  local target = views.target(lowering, view, lowering:definite(key, "the index"))
+  views.add(lowering, target, target.type, amount)
 end
 
 return maps

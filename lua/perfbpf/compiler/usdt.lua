@@ -1,5 +1,7 @@
 -- The arguments of a USDT probe, which its note gives in the assembler's syntax, such as
 -- "8@%rdi -4@-20(%rbp)" on x86-64 or "8@x0 -4@[sp, 12]" on arm64.
+local numbers = require "perfbpf.util.numbers"
+
 local usdt = {}
 
 ---@class perfbpf.compiler.UsdtArgument
@@ -26,7 +28,7 @@ end
 ---@param text string
 ---@return integer?
 local function integer(text)
-  return text == "" and 0 or math.tointeger(tonumber(text))
+  return text == "" and 0 or numbers.signed(text)
 end
 
 ---@param text string

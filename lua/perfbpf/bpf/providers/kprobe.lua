@@ -1,0 +1,12 @@
+-- A function's entry, or any other instruction, in the kernel.
+local attach_traced = require "perfbpf.bpf.attach_traced"
+
+---@type perfbpf.bpf.Provider
+return {
+  kind = "kprobe",
+  sections = { ["^kprobe/(.+)"] = "kprobe:%1" },
+  program_type = "kprobe",
+  context = function(contexts) return contexts.function_entry("kernel") end,
+  sees_every_task = true,
+  attach = attach_traced.attach,
+}

@@ -1,0 +1,14 @@
+-- A program's own static probe. Each of its sites may keep the arguments in other places.
+local attach_traced = require "perfbpf.bpf.attach_traced"
+
+---@type perfbpf.bpf.Provider
+return {
+  kind = "usdt",
+  sections = { ["^usdt/(.+)"] = "usdt:%1" },
+  program_type = "kprobe",
+  context = function(contexts, _, variant) return contexts.usdt_site(variant and variant.usdt_arguments) end,
+  program_key = function(variant) return variant.usdt_arguments or "" end,
+  sees_every_task = true,
+  binds_to_process = true,
+  attach = attach_traced.attach,
+}

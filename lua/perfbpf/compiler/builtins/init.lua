@@ -1,0 +1,39 @@
+-- Every function that the compiler recognises, and the builtin that lowers a call to it.
+local context = require "perfbpf.compiler.builtins.context"
+local k = require "perfbpf.compiler.k"
+local maps = require "perfbpf.compiler.maps"
+local reading = require "perfbpf.compiler.builtins.reading"
+local sampling = require "perfbpf.compiler.builtins.sampling"
+local standard = require "perfbpf.compiler.builtins.standard"
+local task = require "perfbpf.compiler.builtins.task"
+
+--- Takes the call's arguments and gives its results, as the compiler's values.
+---@alias perfbpf.compiler.Builtin fun(lowering: perfbpf.compiler.Lowering, ...: any): ...
+
+---@type table<function, perfbpf.compiler.Builtin>
+return {
+  [k.pid] = task.pid, [k.tid] = task.tid, [k.ids_in] = task.ids_in,
+  [k.global_pid] = task.global_pid, [k.global_tid] = task.global_tid,
+  [k.uid] = task.uid, [k.gid] = task.gid, [k.comm] = task.comm, [k.task] = task.task,
+  [k.cgroup] = task.cgroup, [k.in_target] = task.in_target,
+  [k.cpu] = task.cpu, [k.time] = task.time, [k.random] = task.random,
+
+  [k.arg] = context.arg, [k.retval] = context.retval,
+  [k.register] = context.register, [k.ip] = context.ip, [k.sp] = context.sp,
+
+  [k.stack] = sampling.stack, [k.user_stack] = sampling.user_stack, [k.in_cgroup] = sampling.in_cgroup,
+  [k.counter] = sampling.counter, [k.counter_times] = sampling.counter_times,
+
+  [k.read] = reading.read, [k.user_read] = reading.user_read,
+  [k.string] = reading.string, [k.user_string] = reading.user_string,
+
+  [k.add] = maps.add, [k.log2] = standard.log2, [k.signed] = standard.signed,
+
+  [math.min] = standard.min, [math.max] = standard.max, [math.abs] = standard.abs,
+  [math.ult] = standard.ult, [math.floor] = standard.floor, [math.ceil] = standard.ceil,
+  [math.tointeger] = standard.tointeger,
+  [string.len] = standard.len, [string.sub] = standard.sub, [string.byte] = standard.byte,
+  [table.unpack] = standard.unpack, [select] = standard.select, [type] = standard.type,
+  [ipairs] = standard.ipairs, [pairs] = standard.pairs,
+  [assert] = standard.assert, [error] = standard.error,
+}

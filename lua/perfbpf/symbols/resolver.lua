@@ -1,0 +1,117 @@
+-- From an address to a function's name: in a file, in a JIT's code or in the kernel.
+local binaries = require "perfbpf.symbols.binaries"
+local kernel = require "perfbpf.symbols.kernel"
+local processes = require "perfbpf.symbols.processes"
+
+local resolver = {}
+
+--- What lies at an address of a process. It has `binary` or `perf_map` if it may have a name.
+---@class perfbpf.symbols.Code
+---@field module string its mapping's path
+---@field offset integer in that file, or in the mapping if there is no file
+---@field address integer as the file's symbols have it, or else as the process does
+---@field binary? perfbpf.symbols.Binary
+---@field perf_map? perfbpf.symbols.PerfMap
+---@field problem? string why its file cannot be read
+
+---@class perfbpf.symbols.Resolver
+---@field processes perfbpf.symbols.Processes
+---@field kernel perfbpf.symbols.Kernel?
+---@field kernel_problem string? why the kernel's functions have no names
+---@field private kernel_errno integer?
+---@field private generated perfbpf.symbols.Range[] from ksymbol records; the code may have gone since
+local Resolver = {}
+Resolver.__index = Resolver
+
+---@param debug_directories string[]?
+---@param on_mapping perfbpf.symbols.MappingListener?
+---@return perfbpf.symbols.Resolver
+function resolver.new(debug_directories, on_mapping)
+  return setmetatable({ processes = processes.new(debug_directories, on_mapping), generated = {} }, Resolver)
+end
+
+--- Whether a mapping's names, if any, are in a perf map. Some JITs put their code in a memfd.
+---@param mapping perfbpf.symbols.Mapping
+---@param binary perfbpf.symbols.Binary?
+---@return boolean
+local function is_jit(mapping, binary)
+  local is_elf = binary ~= nil and binary.elf ~= nil
+  return mapping.path == "[jit]" or mapping.path:find("^/memfd:") ~= nil and not is_elf
+end
+
+--- Gives nil where no code is mapped.
+---@param process perfbpf.symbols.Process
+---@param address integer
+---@return perfbpf.symbols.Code?
+function Resolver:code_at(process, address)
+  local mapping = processes.mapping_at(process, address)
+  if not mapping then
+    return nil
+  end
+  local code = { module = mapping.path, offset = address - mapping.start, address = address }
+  local binary, in_file
+  if mapping.path:find("^/") or mapping.path == "[vdso]" then
+    binary = self.processes.binaries:get(mapping, process)
+    code.offset = code.offset + mapping.offset
+    in_file = binary.elf and binary.elf:address_of(code.offset)
+  end
+  if in_file then
+    code.binary, code.address = binary, in_file
+  elseif is_jit(mapping, binary) then
+    code.perf_map = self.processes:perf_map(process)
+  elseif binary then
+    code.problem = binary.problem
+  end
+  return code
+end
+
+---@param code perfbpf.symbols.Code
+---@return string? name
+---@return integer? start to be compared with `code.address`
+function resolver.function_of(code)
+  if code.binary then
+    return binaries.function_at(code.binary, code.address)
+  elseif code.perf_map then
+    return code.perf_map:at(code.address)
+  end
+  return nil
+end
+
+--- Reads the kernel's symbols, unless that has been tried.
+---@return perfbpf.symbols.Kernel?, string?, integer?
+function Resolver:load_kernel()
+  if not self.kernel and not self.kernel_problem then
+    self.kernel, self.kernel_problem, self.kernel_errno = kernel.open()
+  end
+  return self.kernel, self.kernel_problem, self.kernel_errno
+end
+
+---@param record table a ksymbol record that registers code
+function Resolver:add_kernel_code(record)
+  self.generated[#self.generated + 1] = { address = record.addr, size = record.len, name = record.name }
+end
+
+---@param address integer
+---@return string? name
+---@return integer? start
+---@return string? module
+function Resolver:kernel_function_at(address)
+  local generated, symbols = kernel.range_at(self.generated, address), self:load_kernel()
+  -- A record knows of a BPF program that has gone. Other generated code has a better name in the list.
+  if generated and (not symbols or generated.name:find("^bpf_")) then
+    return generated.name, generated.address, "[bpf]"
+  elseif not symbols then
+    return nil
+  end
+  local name, start, module = symbols:function_at(address)
+  if generated and not name then
+    return generated.name, generated.address
+  end
+  return name, start, module
+end
+
+function Resolver:close()
+  self.processes:close()
+end
+
+return resolver

@@ -1,0 +1,51 @@
+-- pb.open. It lies above `perf` and `bpf` because counting a probe in a whole process takes both.
+local Set = require "perfbpf.perf.set"
+local check = require "perfbpf.util.check"
+local event = require "perfbpf.event"
+local probe_counter = require "perfbpf.bpf.probe_counter"
+local ring_size = require "perfbpf.records.ring_size"
+local targets = require "perfbpf.system.target"
+
+local open = {}
+
+--- How `pb.open` opens events.
+---@class perfbpf.OpenOptions
+---@field enabled? boolean false: wait for `set:enable()`
+---@field strict? boolean refuse instead of falling back
+---@field group? boolean make one group of all the events
+---@field inherit? boolean whether later threads and children count; true for a process or a child
+---@field user_reads? boolean false: always read with a system call
+---@field pages? integer the size of each ring, when sampling
+---@field overwrite? boolean keep the newest records instead of the oldest
+
+local RULES = {
+  enabled = "boolean", strict = "boolean", group = "boolean", inherit = "boolean", user_reads = "boolean",
+  pages = ring_size.check_pages, overwrite = "boolean",
+}
+
+--- Opens events on a target, and starts them. It fails if any event does.
+---@param events perfbpf.Events
+---@param target? "self"|perfbpf.Child|perfbpf.TargetOptions the calling thread unless given
+---@param options? perfbpf.OpenOptions
+---@return perfbpf.Set? set
+---@return string? message
+---@return integer? errno
+function open.open(events, target, options)
+  local checked = check.options(options, "open", RULES)
+  local resolved, reason, target_code = targets.resolve(target, "self")
+  local specs, message, code = event.parse(events, { target = resolved })
+  if not specs then
+    return nil, message, code
+  elseif not resolved then
+    return nil, reason, target_code
+  end
+  if checked.group then
+    for _, spec in ipairs(specs) do
+      spec.group = 1
+    end
+  end
+  checked.probe_counter = probe_counter
+  return Set.open(specs, resolved, checked)
+end
+
+return open
