@@ -203,8 +203,7 @@ end
 ---@return perfbpf.Link?, string?, integer?
 function attach.to_raw_tracepoint(program, name)
   local guard <close> = handle.guard()
-  local spec = specs.new("raw_tracepoint", { {} })
-  spec.name = name
+  local spec = specs.without_attr("raw_tracepoint", name)
   local request = {
     specs = { spec }, program_of = { [spec.variants[1]] = program }, target = targets.of(), options = {},
   }

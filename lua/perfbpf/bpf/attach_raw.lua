@@ -35,6 +35,9 @@ local RULES = {
 
 --- The checked options, with their defaults.
 ---@class perfbpf.bpf.RawOptions: perfbpf.RawAttachOptions
+---@field pid integer
+---@field cpu integer
+---@field flags integer
 ---@field leader? perfbpf.core.Event of `group`
 ---@field is_cgroup boolean `pid` is the file descriptor of a control group
 
@@ -46,10 +49,12 @@ local function read_options(given)
   options.is_cgroup = options.flags & abi.OPEN_FLAG.pid_cgroup ~= 0
   if options.group ~= nil and options.group ~= -1 then
     local leader = raw_event.descriptor_of(options.group)
-      or check.wrong_type(options.group, "group", "an event from pb.perf_event_open")
-    options.leader = leader.event
-    if options.cpu == -1 then
+    if not leader then
+      check.wrong_type(options.group, "group", "an event from pb.perf_event_open")
+    elseif options.cpu == -1 then
       check.raise("attach_perf_event_raw: group needs an explicit cpu, the one of its leader")
+    else
+      options.leader = leader.event
     end
   end
   return options

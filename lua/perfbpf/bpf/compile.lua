@@ -121,12 +121,13 @@ end
 ---@param spec? perfbpf.event.Spec
 ---@return perfbpf.Program?, string?, integer?, string? log
 function compile.load(kind, compiled, name, spec)
-  local provider, fields, message, code = providers.named(kind), {}, nil, nil
+  local provider = providers.named(kind)
+  local fields, message, code
   if provider.load_fields then
     fields, message, code = provider.load_fields(assert(spec))
-  end
-  if not fields then
-    return nil, message, code
+    if not fields then
+      return nil, message, code
+    end
   end
   local guard <close> = handle.guard()
   local maps = {}

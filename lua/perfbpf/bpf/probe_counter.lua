@@ -66,6 +66,7 @@ function probe_counter.open(spec, target, strict)
   if not maps then
     return refuse(spec, message, code)
   end
+  ---@type table, table as the kernel side sees them
   local enabled, hits = maps.enabled, maps.hits
   local link, reason, attach_code = guard:hold(require("perfbpf.bpf.probe").attach(spec, function()
     hits:add(0, enabled:get(0))

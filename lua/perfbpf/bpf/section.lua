@@ -53,7 +53,7 @@ function section.attach_usdt(program, spec, target, options)
   if not pid then
     return nil, message, code
   end
-  local path, provider, name = spec.probe.path, spec.probe.provider, spec.probe.name
+  local path, provider, name = assert(spec.probe.path), assert(spec.probe.provider), spec.probe.name
   local attachment, log
   attachment, message, code, log = explained(program, spec.name, program.object.native:attach_usdt(
     program.position, pid, core.real_path(path) or path, provider, name))

@@ -187,7 +187,7 @@ function contexts.tracepoint(payload)
 
   -- A system call's tracepoint lists its arguments after its number, or in an array.
   local function argument(lowering, number)
-    local fields = whole_record(lowering).type.fields
+    local fields = assert(whole_record(lowering).type.fields)
     for index, each in ipairs(fields) do
       local wanted = fields[index + number]
       if each.name == "args" and number <= (each.type.count or 0) then

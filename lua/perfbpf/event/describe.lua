@@ -97,7 +97,7 @@ function describe.spec_of(attr, context)
   local pmu = pmu_of(attr, context)
   local kind = KINDS[attr.type] or pmu and require("perfbpf.event.pmu").kind(pmu) or "pmu"
   if PROBE_KINDS[kind] and attr.config & abi.RETURN_PROBE ~= 0 then
-    kind = PROBE_KINDS[kind].on_return
+    kind = assert(PROBE_KINDS[kind].on_return)
   end
   local variant = pmu and sysfs.variant(pmu, attr) or { attr = attr }
   local spec, namer = specs.new(kind, { variant }), NAMERS[attr.type]

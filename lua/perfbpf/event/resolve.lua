@@ -104,7 +104,7 @@ local function from_tracepoint(query, context)
   local list, message, code = tracepoint.find(query.name, name, context)
   if not list then
     if not ends_after_name(query) then
-      query.obstacle = { message = message, errno = code }
+      query.obstacle = { message = assert(message), errno = assert(code) }
     end
     return nil
   elseif glob.is_pattern(query.name .. name) then

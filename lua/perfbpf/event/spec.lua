@@ -73,6 +73,17 @@ function specs.new(kind, variants)
   return { name = "", kind = kind, variants = variants, attr = attr, given = {} }
 end
 
+--- An event that is no perf event, such as a raw tracepoint: only its provider can attach to it.
+---@param kind string
+---@param name string
+---@return perfbpf.event.Spec
+function specs.without_attr(kind, name)
+  local site = {} ---@type any
+  local spec = specs.new(kind, { site })
+  spec.name = name
+  return spec
+end
+
 --- Sets a field on every variant, as the user's own choice.
 ---@param spec perfbpf.event.Spec
 ---@param field string

@@ -115,7 +115,7 @@ end
 ---@return perfbpf.perf.GaugeOpener? opener nil if the event takes descriptors
 local function gauge_opener(spec, settings, options)
   if spec.kind == "tool" then
-    return require("perfbpf.perf.tool_event")
+    return (require "perfbpf.perf.tool_event")
   elseif settings.only_counts and is_inherited_probe(spec, settings) then
     return options.probe_counter
   end

@@ -319,7 +319,7 @@ local function open_groups(opening, groups, descriptors)
     if opened then
       table.move(opened, 1, #opened, #descriptors + 1, descriptors)
     else
-      local others = regroup(opening, group.specs, failure)
+      local others = regroup(opening, group.specs, assert(failure))
       if others then
         failure = open_groups(opening, others, descriptors)
       end
