@@ -1,9 +1,10 @@
--- What the compiler knows of a Lua value. A constant integer, boolean or string stands for itself.
--- Everything else is a table with a `kind`:
---   nil      one of the three below
+-- Abstract values: what the compiler knows of a Lua value. A constant integer, boolean or string stands
+-- for itself. Everything else is a table with a `kind`:
+--   nil      NIL, MISSING or ABSENT, below; `tag` says which
 --   int      a variable of the graph
 --   bool     `bit` is 0 or 1
---   mixed    nil, a boolean or an integer: `tag` says which of `tags`, and `bits` holds it
+--   mixed    a tagged union of nils, booleans and integers: `tags` has a bit for each possible tag,
+--            and the variables `tag` and `bits` hold the actual tag and the value
 --   string   see strings.lua
 --   table    built by the function; its fields are in the path's heap, in the order of `keys`
 --   memory   a struct or array of some `type` at `base` + `offset`
@@ -31,6 +32,17 @@ function values.kind(value)
   return CONSTANT_KINDS[type(value)] or value.kind
 end
 
+--- Turns Lua's own nil, as from an empty register or a missing argument, into NIL. Unlike
+--- `value or values.NIL`, it keeps false.
+---@param value perfbpf.compiler.Value
+---@return perfbpf.compiler.Value
+function values.or_nil(value)
+  if value == nil then
+    return values.NIL
+  end
+  return value
+end
+
 ---@param bit perfbpf.compiler.Operand
 ---@return perfbpf.compiler.Value
 function values.boolean(bit)
@@ -43,7 +55,10 @@ end
 ---@param boolean perfbpf.compiler.Value
 ---@return perfbpf.compiler.Operand
 function values.bit(boolean)
-  return type(boolean) == "table" and boolean.bit or boolean and 1 or 0
+  if type(boolean) == "table" and boolean.bit then
+    return boolean.bit
+  end
+  return boolean and 1 or 0
 end
 
 local DESCRIPTIONS = {
@@ -60,8 +75,10 @@ function values.describe(value)
     return "a " .. type(value.value)
   elseif kind == "memory" then
     return value.type.fields and "a struct" or "an array"
+  elseif value == values.MISSING then
+    return "a value that may be nil"
   end
-  return value == values.MISSING and "a value that may be nil" or DESCRIPTIONS[kind] or kind
+  return DESCRIPTIONS[kind] or kind
 end
 
 return values

@@ -21,11 +21,12 @@ local function extreme(name, pick)
     local best = lowering:integer(first, what)
     for _, argument in ipairs { ... } do
       local other = lowering:integer(argument, what)
-      local a, b = Graph.range(best)
-      local c, d = Graph.range(other)
+      local best_min, best_max = Graph.range(best)
+      local other_min, other_max = Graph.range(other)
       local above = graph:assume(best, "<=", other)
-      local chosen = graph:join({ graph.block, above }, name == "min" and { best, other } or { other, best })
-      best = integers.bounded(graph, chosen, pick(a, c), pick(b, d))
+      local choices = name == "min" and { best, other } or { other, best }
+      local chosen = graph:join({ graph.block, above }, choices)
+      best = integers.bounded(graph, chosen, pick(best_min, other_min), pick(best_max, other_max))
     end
     return best
   end
@@ -71,8 +72,10 @@ function standard.type(lowering, value)
     lowering:also(lowering.graph:assume(value.tag, "<", values.INTEGER_TAG), "number")
     lowering:also(lowering.graph:assume(value.tag, "<", values.BOOLEAN_TAG), "boolean")
     return "nil"
+  elseif kind_of(value) == "host" then
+    return type(value.value)
   end
-  return kind_of(value) == "host" and type(value.value) or TYPE_NAMES[kind_of(value)] or "table"
+  return TYPE_NAMES[kind_of(value)] or "table"
 end
 
 function standard.select(lowering, which, ...)
@@ -83,9 +86,10 @@ function standard.select(lowering, which, ...)
 end
 
 function standard.assert(lowering, ...)
-  lowering:fail_at(conditions.assume(lowering.graph, ... == nil and values.NIL or ...))
-  local first = ...
-  if first and kind_of(first) == "mixed" and first.tags >> values.BOOLEAN_TAG & 1 == 0 then
+  local first = values.or_nil((...))
+  lowering:fail_at(conditions.assume(lowering.graph, first))
+  -- The nils are now ruled out, so a mixed value that cannot be a boolean is an integer.
+  if kind_of(first) == "mixed" and first.tags & (1 << values.BOOLEAN_TAG) == 0 then
     return first.bits, select(2, ...)
   end
   return ...
@@ -96,7 +100,8 @@ function standard.error(lowering)
 end
 
 function standard.unpack(lowering, list, first, last)
-  if kind_of(list or false) ~= "table" and kind_of(list or false) ~= "host" then
+  local kind = kind_of(values.or_nil(list))
+  if kind ~= "table" and kind ~= "host" then
     lowering:refuse("table.unpack needs a table")
   end
   local items = {}
@@ -116,9 +121,10 @@ function NEXT_ITEM.lower(lowering, list, index)
   local item = access.index(lowering, list, index)
   if kind_of(item) == "mixed" then
     lowering:also(lowering.graph:assume(values.BOOLEAN_TAG, "<=", item.tag), values.NIL)
-    return index, item
+  elseif kind_of(item) == "nil" then
+    return values.NIL, item
   end
-  return kind_of(item) == "nil" and values.NIL or index, item
+  return index, item
 end
 
 function standard.ipairs(lowering, list)
@@ -135,14 +141,19 @@ function standard.pairs(lowering, object)
   end
   local following, previous = {}, values.NIL
   for _, key in ipairs((encode.entries(lowering, object))) do
-    following[previous], previous = lowering:import(key), lowering:import(key)
+    local imported = lowering:import(key)
+    following[previous] = imported
+    previous = imported
   end
   local function lower(_, _, key)
     key = following[key]
     while key ~= nil and kind_of(access.index(lowering, object, key)) == "nil" do
       key = following[key]
     end
-    return key == nil and values.NIL or key, key ~= nil and access.index(lowering, object, key)
+    if key == nil then
+      return values.NIL, false
+    end
+    return key, access.index(lowering, object, key)
   end
   return { kind = "builtin", lower = lower }, object, values.NIL
 end
@@ -161,12 +172,15 @@ end
 function standard.sub(lowering, text, first, last)
   text = string_argument(lowering, text)
   first = lowering:constant(first, "the start of a substring", 1, 4096)
-  last = last and last ~= -1 and lowering:constant(last, "the end of a substring", 0, 4096) or nil
-  return strings.sub(lowering, text, first, last)
+  if not last or last == -1 then
+    return strings.sub(lowering, text, first)
+  end
+  return strings.sub(lowering, text, first, lowering:constant(last, "the end of a substring", 0, 4096))
 end
 
 function standard.byte(lowering, text, position, last)
-  text, position = string_argument(lowering, text), lowering:integer(position or 1, "the position")
+  text = string_argument(lowering, text)
+  position = lowering:integer(position or 1, "the position")
   if last then
     lowering:refuse("in the kernel, string.byte gives one byte at a time")
   elseif type(text) ~= "string" then

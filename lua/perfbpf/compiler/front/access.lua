@@ -33,7 +33,7 @@ end
 ---@return perfbpf.compiler.Block otherwise
 local function each_item(lowering, object, key, visit)
   local keys = integer_keys(lowering, object)
-  -- In a long loop, this refusal only makes the compiler unroll it, and so learn the key.
+  -- In a long loop this refusal is not final: loops.lua then unrolls it, which may make the key a constant.
   if kind_of(key) ~= "int" or #keys == 0 then
     lowering:refuse("a table that the function builds takes constant keys, or an integer that picks "
       .. "one of the items that it has; use a map for other keys")
@@ -49,7 +49,7 @@ local INDEX = {}
 function INDEX.table(lowering, object, key)
   local fields = lowering.step.path.heap[object]
   if type(key) ~= "table" then
-    return fields[key] == nil and values.NIL or fields[key]
+    return values.or_nil(fields[key])
   end
   lowering.graph.block = each_item(lowering, object, key, function(item)
     lowering:also(lowering.graph.block, fields[item])
@@ -67,9 +67,12 @@ function INDEX.host(lowering, object, key)
   end
   local found = lowering:evaluate(function() return object.value[constant] end)
   if found == nil and type(constant) == "string" and type(object.value) == "table" then
+    -- This nil remembers where it came from, so that a refusal can suggest a similar name.
     return { kind = "nil", tag = values.NIL.tag, name = constant, owner = object.value }
+  elseif found == nil and type(constant) == "number" then
+    return values.ABSENT
   end
-  return found == nil and type(constant) == "number" and values.ABSENT or lowering:import(found)
+  return lowering:import(found)
 end
 
 function INDEX.string(lowering, _, key)
@@ -114,7 +117,8 @@ local function assign_in_table(lowering, object, key, value)
   local otherwise = each_item(lowering, object, key, function(item)
     paths.set_field(lowering:also(graph.block), object, item, value)
   end)
-  if not otherwise.dead and graph.weight > 1 then
+  local in_rolled_loop = graph.weight > 1
+  if not otherwise.dead and in_rolled_loop then
     lowering:refuse("this index may add an item to the table")
   end
   lowering:fail_at(otherwise)
@@ -126,7 +130,8 @@ end
 ---@param key perfbpf.compiler.Value
 ---@param value perfbpf.compiler.Value
 function access.assign(lowering, object, key, value)
-  object, key = lowering:definite(object, "the value to index"), lowering:definite(key, "the index")
+  object = lowering:definite(object, "the value to index")
+  key = lowering:definite(key, "the index")
   local kind = kind_of(object)
   if kind == "table" then
     assign_in_table(lowering, object, key, value)

@@ -1,4 +1,5 @@
--- Calls: to a builtin, to a Lua function, which is inlined, or to one of Lua's own with constants.
+-- Calls. A builtin adds its own instructions, a Lua function is inlined, and a pure function of Lua's
+-- library with constant arguments is run while compiling (constant folding).
 local paths = require "perfbpf.compiler.front.paths"
 local values = require "perfbpf.compiler.values"
 
@@ -92,19 +93,22 @@ end
 function calls.call(lowering, callee, arguments)
   callee = lowering:definite(callee, "the function to call")
   local kind = values.kind(callee)
-  local fn = kind == "host" and type(callee.value) == "function" and callee.value
   if kind == "builtin" then
     return callee.lower(lowering, table.unpack(arguments))
-  elseif not fn and kind ~= "closure" then
+  elseif kind == "closure" then
+    return calls.inline(lowering, callee, arguments)
+  elseif kind ~= "host" or type(callee.value) ~= "function" then
     lowering:refuse("%s is %s, which cannot be called", lowering:name(callee, "the value"),
       values.describe(callee))
   end
-  local builtin, constants = lowering.builtins[fn], FOLDED[fn] and all_constant(lowering, arguments)
+  local fn = callee.value
+  local builtin = lowering.builtins[fn]
+  local constants = FOLDED[fn] and all_constant(lowering, arguments)
   if constants then
-    return fold(lowering, callee.value, constants, #arguments)
+    return fold(lowering, fn, constants, #arguments)
   elseif builtin then
     return builtin(lowering, table.unpack(arguments))
-  elseif fn and debug.getinfo(fn, "S").what == "C" then
+  elseif debug.getinfo(fn, "S").what == "C" then
     refuse_c_function(lowering, fn)
   end
   calls.inline(lowering, callee, arguments)

@@ -10,16 +10,26 @@ local conditions = {}
 
 local kind_of = values.kind
 
+--- Graph:assume for a condition that is known while compiling.
+---@param graph perfbpf.compiler.Graph
+---@param holds boolean
+---@return perfbpf.compiler.Block otherwise
+local function assume_constant(graph, holds)
+  return graph:assume(holds and 1 or 0, "~=", 0)
+end
+
 --- Goes on where a value is true, and gives the block where it is nil or false.
 ---@param graph perfbpf.compiler.Graph
 ---@param value perfbpf.compiler.Value
 ---@return perfbpf.compiler.Block otherwise
 function conditions.assume(graph, value)
   local kind = kind_of(value)
-  if kind ~= "mixed" then
-    return graph:assume(kind == "bool" and values.bit(value) or kind == "nil" and 0 or 1, "~=", 0)
+  if kind == "bool" then
+    return graph:assume(values.bit(value), "~=", 0)
+  elseif kind ~= "mixed" then
+    return assume_constant(graph, kind ~= "nil")
   end
-  -- The bits of nil and of false are 0.
+  -- Every integer is true, even 0. For the other tags the bits decide: those of nil and of false are 0.
   local other = graph:assume(value.tag, "==", values.INTEGER_TAG)
   local integer = graph.block
   graph.block = other
@@ -57,9 +67,15 @@ end
 ---@return perfbpf.compiler.Path no
 local function branch(lowering, op, otherwise)
   local yes, block = lowering.step.path, lowering.graph.block
-  local no = (otherwise.dead or block.dead) and { registers = yes.registers, heap = yes.heap }
-    or paths.fork(yes, otherwise)
-  yes.block, no.block, lowering.graph.block = block, otherwise, Graph.dead_block()
+  local no
+  if otherwise.dead or block.dead then
+    -- Only one side goes on, so the two can share their state without a copy.
+    no = { block = otherwise, registers = yes.registers, heap = yes.heap }
+  else
+    no = paths.fork(yes, otherwise)
+  end
+  yes.block = block
+  lowering.graph.block = Graph.dead_block()
   lowering:proceed(yes, op.target)
   lowering:proceed(no, op.next)
   return yes, no
@@ -73,8 +89,8 @@ function conditions.test(lowering, op)
     return
   end
   local yes, no = branch(lowering, op, conditions.assume(lowering.graph, value))
-  local copying = op.copy and (op.copy_when and yes or no)
-  if copying and not copying.block.dead then
+  local copying = op.copy_when and yes or no
+  if op.copy and not copying.block.dead then
     Lowering.write(copying, op.copy, value)
   end
 end
@@ -89,7 +105,7 @@ function conditions.iterated(lowering, op)
       .. "when compiling; write 'for i = 1, 100 do' with a break")
   end
   lowering.step.path.registers[op.to] = control
-  branch(lowering, op, lowering.graph:assume(type(control) == "table" and 0 or 1, "~=", 0))
+  branch(lowering, op, assume_constant(lowering.graph, kind_of(control) ~= "nil"))
 end
 
 ---@param lowering perfbpf.compiler.Lowering
@@ -112,7 +128,7 @@ local function assume_equal(lowering, x, y)
   elseif kind == "memory" then
     lowering:refuse("structs and arrays cannot be compared; compare their fields")
   end
-  return graph:assume(equal and 1 or 0, "~=", 0)
+  return assume_constant(graph, equal)
 end
 
 ---@param lowering perfbpf.compiler.Lowering
@@ -125,7 +141,9 @@ function conditions.compare(lowering, op)
     end
     return
   elseif type(x) == "string" and type(y) == "string" then
-    x, y = x < y and 0 or x == y and 1 or 2, 1
+    local holds = x < y or (op.operator == "<=" and x == y)
+    branch(lowering, op, assume_constant(lowering.graph, holds))
+    return
   elseif kind_of(x) == "string" and kind_of(y) == "string" then
     lowering:refuse("the kernel compares strings only with == and ~=; sort them when you read them")
   end

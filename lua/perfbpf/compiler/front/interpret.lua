@@ -1,4 +1,5 @@
--- Runs a function over the compiler's values, which builds its graph. Calls are inlined.
+-- Abstract interpretation of a function's bytecode: it runs on what is known of each value while
+-- compiling (values.lua), and what only the kernel can compute is added to the graph. Calls are inlined.
 local Graph = require "perfbpf.compiler.graph"
 local Lowering = require "perfbpf.compiler.front.lowering"
 local liveness = require "perfbpf.compiler.front.liveness"
@@ -11,26 +12,35 @@ local values = require "perfbpf.compiler.values"
 local interpret = {}
 
 local DEEPEST_CALL, MOST_PATHS, MOST_STEPS = 32, 1024, 400000
--- A few paths stay apart over these, so that a function's `return a < b` feeds its caller's `if`.
-local PASSED_APART, MOST_APART = { jump = true, test = true, leave = true }, 4
+-- Up to MOST_APART paths pass these operations without being joined. A function's `return a < b` then
+-- branches straight into its caller's `if`, and the boolean is never computed.
+local PASSED_APART = { jump = true, test = true, leave = true }
+local MOST_APART = 4
 
+--- Writes an outcome's results to the operation's registers, and queues its path at the next operation.
 ---@param lowering perfbpf.compiler.Lowering
 ---@param operation perfbpf.compiler.Operation
 ---@param outcome perfbpf.compiler.Outcome
 local function deliver(lowering, operation, outcome)
-  local path, to, count = outcome.path, operation.to, operation.results or 1
-  if operation.count == -1 then
+  local path, to = outcome.path, operation.to
+  local count = operation.results or 1
+  local consumes_open_list, opens_list = operation.count == -1, count < 0
+  if consumes_open_list then
     path.open, path.top = nil, nil
   end
-  if count < 0 then
-    count, path.open, path.top = #outcome, to, to + #outcome - 1
+  if opens_list then
+    count = #outcome
+    path.open, path.top = to, to + count - 1
   end
-  for index = 1, to and count or 0 do
-    Lowering.write(path, to + index - 1, outcome[index] == nil and values.NIL or outcome[index])
+  if to then
+    for index = 1, count do
+      Lowering.write(path, to + index - 1, values.or_nil(outcome[index]))
+    end
   end
   lowering:proceed(path, operation.next)
 end
 
+--- Records what an operation returned as one more outcome of the step, unless no run gets that far.
 ---@param step perfbpf.compiler.Step
 ---@param graph perfbpf.compiler.Graph
 ---@param succeeded boolean
@@ -48,7 +58,9 @@ end
 ---@param step perfbpf.compiler.Step
 ---@param operation perfbpf.compiler.Operation
 local function take_step(lowering, step, operation)
-  lowering.step, lowering.steps, lowering.graph.block = step, lowering.steps + 1, step.path.block
+  lowering.step = step
+  lowering.steps = lowering.steps + 1
+  lowering.graph.block = step.path.block
   if lowering.steps > MOST_STEPS then
     lowering:refuse("the function is too large for the kernel once its loops are unrolled "
       .. "and its calls inlined; make the loops shorter")
@@ -61,7 +73,8 @@ local function take_step(lowering, step, operation)
   end
 end
 
---- Advances the waiting paths, the one furthest behind first, until all have reached `stop`.
+--- The worklist loop: advances the waiting paths until all have reached `stop`. The lowest pc goes first,
+--- so that the paths which are going to meet at an operation have all arrived when it is lowered.
 ---@param lowering perfbpf.compiler.Lowering
 ---@param frame perfbpf.compiler.Frame
 ---@param stop number
@@ -70,21 +83,26 @@ function interpret.run(lowering, frame, stop)
   while true do
     local pc = math.huge
     for reached in next, frame.waiting do
-      pc = reached < pc and reached or pc
+      if reached < pc then
+        pc = reached
+      end
     end
     if pc >= stop then
       return
     end
-    local arrived, operation, shared = frame.waiting[pc], prototype.code[pc], {}
+    local arrived, operation = frame.waiting[pc], prototype.code[pc]
+    frame.waiting[pc] = nil
     local site = { source = prototype.source, line = operation.line }
-    frame.waiting[pc], graph.site = nil, site
-    if #arrived > (PASSED_APART[operation.name] and MOST_APART or 1) then
+    graph.site = site
+    local most_apart = PASSED_APART[operation.name] and MOST_APART or 1
+    if #arrived > most_apart then
       arrived = paths.merge(graph, arrived, liveness.at(prototype, pc), frame.roots)
     end
     if #arrived > MOST_PATHS then
       lowering:refuse("too many values may each be one of several strings, tables or structs here; "
         .. "finish with one before you get the next")
     end
+    local shared = {}
     for _, path in ipairs(arrived) do
       graph.site = site
       take_step(lowering, { frame = frame, pc = pc, path = path, outcomes = {}, shared = shared },
@@ -98,7 +116,7 @@ end
 ---@param heap table
 ---@return perfbpf.compiler.Frame
 local function new_frame(lowering, callee, heap)
-  local caller, roots = lowering.step and lowering.step.frame, {}
+  local caller = lowering.step and lowering.step.frame
   local active = caller
   while active do
     if active.callee == callee or active.depth == DEEPEST_CALL then
@@ -106,6 +124,7 @@ local function new_frame(lowering, callee, heap)
     end
     active = active.caller
   end
+  local roots = {}
   for object in next, heap do
     roots[#roots + 1] = object
   end
@@ -131,7 +150,8 @@ function interpret.inline(lowering, callee, arguments, heap)
   frame.varargs = table.move(arguments, named + 1, #arguments, 1, {})
   frame.waiting[1] = { { block = graph.block, registers = registers, heap = paths.copy(heap) } }
   interpret.run(lowering, frame, math.huge)
-  lowering.step, graph.site, graph.block = step, site, Graph.dead_block()
+  lowering.step, graph.site = step, site
+  graph.block = Graph.dead_block()
   return frame.returns
 end
 

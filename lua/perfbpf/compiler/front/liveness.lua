@@ -1,4 +1,5 @@
--- Which of a Lua function's registers will still be read. Paths that differ only in the others join.
+-- Liveness analysis of the bytecode: which of a Lua function's registers may still be read at each
+-- operation. Paths that differ only in dead registers can join.
 local liveness = {}
 
 ---@param operation perfbpf.compiler.Operation
@@ -6,7 +7,10 @@ local liveness = {}
 ---@return boolean
 local function overwrites(operation, register)
   local to, results = operation.to, operation.results or 1
-  return to ~= nil and register >= to and (results < 0 or register < to + results)
+  if not to or register < to then
+    return false
+  end
+  return results < 0 or register < to + results
 end
 
 ---@param prototype perfbpf.compiler.Prototype
@@ -16,6 +20,7 @@ local function sources(prototype, pc)
   local operation = prototype.code[pc]
   local read = { operation.x, operation.y, operation.z }
   if operation.first then
+    -- An open list ends with the results of the operation before, a call or `...`.
     local is_open = operation.count < 0
     local last = is_open and prototype.code[pc - 1].to or operation.first + operation.count - 1
     for register = operation.first, last do
@@ -23,7 +28,9 @@ local function sources(prototype, pc)
     end
   elseif operation.name == "closure" then
     for _, upvalue in ipairs(prototype.children[operation.index].upvalues) do
-      read[#read + 1] = upvalue.in_stack and upvalue.index or nil
+      if upvalue.in_stack then
+        read[#read + 1] = upvalue.index
+      end
     end
   end
   return read
@@ -55,6 +62,7 @@ local function analyse(prototype)
   for pc = 1, #code do
     live[pc] = {}
   end
+  -- Walks backwards from a read, as far as the operations that write the register.
   local function mark(pc, register)
     if live[pc][register] then
       return
@@ -62,6 +70,7 @@ local function analyse(prototype)
     live[pc][register] = true
     for _, earlier in ipairs(before[pc]) do
       local operation = code[earlier]
+      -- A test that copies its operand writes the copy only on the way to the jump that follows it.
       local copied = operation.copy == register and pc == earlier + 1
       if not copied and not overwrites(operation, register) then
         mark(earlier, register)

@@ -1,5 +1,6 @@
 -- Numeric for loops. Short ones are unrolled. A long one stays a loop if its body compiles without
--- knowing the index, and leaves every value with the shape that it had.
+-- knowing the index, and leaves every value with the shape that it had. Which values the body changes
+-- is found by fixed-point iteration: each one that does is widened to a variable, and the body lowered again.
 local Graph = require "perfbpf.compiler.graph"
 local integers = require "perfbpf.compiler.integers"
 local liveness = require "perfbpf.compiler.front.liveness"
@@ -19,6 +20,8 @@ local loops = {}
 ---@alias perfbpf.compiler.Run fun(lowering: perfbpf.compiler.Lowering, frame: table, stop: number)
 
 local MOST_COPIES, MOST_ROUNDS = 32, 100000
+--- Lua gives a loop four registers: three for its own state, then the variable that the body sees.
+local VISIBLE_INDEX = 3
 
 --- How many times the enclosing unrolled loops repeat this step.
 ---@param step perfbpf.compiler.Step
@@ -60,11 +63,17 @@ local function describe(lowering, op)
       .. "count from 0, and add the start inside the loop")
   end
   ---@cast step integer
-  local furthest = select(step > 0 and 2 or 1, Graph.range(limit))
-  if step > 0 and furthest < first or step < 0 and furthest > first then
+  local lowest, highest = Graph.range(limit)
+  local is_empty, span
+  if step > 0 then
+    is_empty, span = highest < first, highest - first
+  else
+    is_empty, span = lowest > first, first - lowest
+  end
+  if is_empty then
     return nil
   end
-  local span = step > 0 and furthest - first or first - furthest
+  -- Unsigned, because the span may exceed the largest integer.
   local repeats = integers.alu(lowering.graph, "div", span, math.abs(step)) --[[@as integer]]
   if not math.ult(repeats, MOST_ROUNDS) then
     lowering:refuse(type(limit) == "number" and "this loop is too long for the kernel; shorten it"
@@ -81,15 +90,20 @@ end
 ---@return perfbpf.compiler.Operand?
 local function operand_of(value)
   local kind = values.kind(value)
-  return kind == "int" and value or kind == "bool" and values.bit(value) or nil
+  if kind == "int" then
+    return value
+  elseif kind == "bool" then
+    return values.bit(value)
+  end
+  return nil
 end
 
---- Starts the loop's head block, with a variable for each slot that changes.
+--- Widening: copies each slot that the body changes into a variable that may hold any value of its kind.
 ---@param graph perfbpf.compiler.Graph
 ---@param slots perfbpf.compiler.Slots
 ---@param changing table<integer, boolean>
 ---@return perfbpf.compiler.Slots
-local function open_head(graph, slots, changing)
+local function widen(graph, slots, changing)
   local widened = { owners = slots.owners, keys = slots.keys, values = {} }
   for slot, value in ipairs(slots.values) do
     if changing[slot] and values.kind(value) == "bool" then
@@ -102,7 +116,7 @@ local function open_head(graph, slots, changing)
   return widened
 end
 
---- Ends the current block by going round again with these values.
+--- Ends the current block with the loop's back edge, which assigns `from` to the loop's variables `to`.
 ---@param graph perfbpf.compiler.Graph
 ---@param head perfbpf.compiler.Block
 ---@param from perfbpf.compiler.Operand[]
@@ -124,36 +138,41 @@ end
 ---@field op perfbpf.compiler.Operation
 ---@field live table<integer, boolean>
 ---@field slots perfbpf.compiler.Slots before the loop
----@field changing table<integer, boolean>
+---@field changing table<integer, boolean> the slots that this attempt widens
 ---@field found table<integer, boolean> the slots that changed in this attempt or an earlier one
 ---@field run perfbpf.compiler.Run
 
---- Lowers the body once. Gives "done", "again" when more slots turn out to change, or nil.
+--- Lowers the body once, as the body of a real loop.
 ---@param lowering perfbpf.compiler.Lowering
 ---@param attempt perfbpf.compiler.Attempt
----@return string?
+---@return "done"|"again"|"unroll" verdict "again" when more slots turn out to change
 local function lower_body(lowering, attempt)
   local graph, step, loop, op = lowering.graph, lowering.step, attempt.loop, attempt.op
-  local frame, site, end_pc, verdict = step.frame, graph.site, op.target - 1, "done"
-  local before = open_head(graph, attempt.slots, attempt.changing)
+  local frame, site = step.frame, graph.site
+  local end_pc = op.target - 1
+  local before = widen(graph, attempt.slots, attempt.changing)
   local index = graph:integer({ op = "move", loop.index }, math.min(loop.index, loop.last),
     math.max(loop.index, loop.last))
-  graph.weight, index.tracked = graph.weight * loop.rounds, true
+  index.tracked = true
+  graph.weight = graph.weight * loop.rounds
   local head = graph:new_block(graph.block)
   graph:jump(head)
-  graph.block, head.loop = head, true
+  head.loop = true
+  graph.block = head
   local path = paths.from_slots(before, head)
   lowering:proceed(paths.fork(path, assume_within(graph, loop, index)), op.target)
-  path.block, path.registers[op.to + 3] = graph.block, index
+  path.block = graph.block
+  path.registers[op.to + VISIBLE_INDEX] = index
   lowering:proceed(path, op.next)
   attempt.run(lowering, frame, end_pc)
   lowering.step, graph.site = step, site
   local ended = frame.waiting[end_pc] or {}
   frame.waiting[end_pc] = nil
+  local verdict = "done"
   for _, round in ipairs(paths.merge(graph, ended, attempt.live, frame.roots)) do
     local after = paths.slots(round, attempt.live, frame.roots)
     if paths.shape(after) ~= paths.shape(before) then
-      return nil
+      return "unroll"
     end
     graph.block = round.block
     round.block = graph:assume(index, "~=", loop.last)
@@ -165,14 +184,23 @@ local function lower_body(lowering, attempt)
         to[#to + 1] = operand_of(before.values[slot]) --[[@as table]]
       elseif value ~= before.values[slot] and values.kind(value) ~= "nil" then
         if not operand_of(value) then
-          return nil
+          return "unroll"
         end
-        attempt.found[slot], verdict = true, "again"
+        attempt.found[slot] = true
+        verdict = "again"
       end
     end
     go_round(graph, head, from, to)
   end
   return verdict
+end
+
+---@param list any[]
+---@param length integer
+local function truncate(list, length)
+  for index = #list, length + 1, -1 do
+    list[index] = nil
+  end
 end
 
 --- Tries to keep the loop as a loop. If that fails, nothing of the attempt remains.
@@ -182,12 +210,14 @@ end
 local function roll(lowering, attempt)
   local graph, step = lowering.graph, lowering.step
   local frame, block, site, weight = step.frame, graph.block, graph.site, graph.weight
-  local waiting, length, returned = frame.waiting, #block, #frame.returns
+  local waiting, instruction_count, return_count = frame.waiting, #block, #frame.returns
   while true do
-    frame.waiting, attempt.found = {}, paths.copy(attempt.changing)
+    frame.waiting = {}
+    attempt.found = paths.copy(attempt.changing)
     local succeeded, verdict = pcall(lower_body, lowering, attempt)
     local exits = frame.waiting
     lowering.step, frame.waiting, graph.site, graph.weight = step, waiting, site, weight
+    -- A refusal, which is a table, only ends the attempt: the body may compile once it is unrolled.
     if not succeeded and type(verdict) ~= "table" then
       error(verdict, 0)
     elseif verdict == "done" then
@@ -198,9 +228,10 @@ local function roll(lowering, attempt)
       end
       return true
     end
-    table.move({}, 1, #block - length, length + 1, block)
-    table.move({}, 1, #frame.returns - returned, returned + 1, frame.returns)
-    graph.block, attempt.changing = block, attempt.found
+    truncate(block, instruction_count)
+    truncate(frame.returns, return_count)
+    graph.block = block
+    attempt.changing = attempt.found
     if verdict ~= "again" then
       return false
     end
@@ -219,7 +250,9 @@ local function enter_round(lowering, loop, register, body, after)
   if not beyond.dead then
     lowering:proceed(paths.fork(path, beyond), after)
   end
-  path.block, path.registers[register], path.registers[register + 3] = graph.block, loop, loop.index
+  path.block = graph.block
+  path.registers[register] = loop
+  path.registers[register + VISIBLE_INDEX] = loop.index
   lowering:proceed(path, body)
   graph.block = Graph.dead_block()
 end
@@ -228,9 +261,11 @@ end
 ---@param op perfbpf.compiler.Operation
 ---@param run perfbpf.compiler.Run
 function loops.for_start(lowering, op, run)
-  local graph, step, loop = lowering.graph, lowering.step, describe(lowering, op)
+  local graph, step = lowering.graph, lowering.step
+  local loop = describe(lowering, op)
   if not loop then
-    step.path.block, graph.block = graph.block, Graph.dead_block()
+    step.path.block = graph.block
+    graph.block = Graph.dead_block()
     return lowering:proceed(step.path, op.target)
   end
   if loop.rounds > 1 and loop.rounds * loops.copies(step) > MOST_COPIES then

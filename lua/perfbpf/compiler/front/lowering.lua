@@ -52,6 +52,8 @@ Lowering.__index = Lowering
 Lowering.ABANDONED = {}
 
 local COUNTER_OFFSETS = { errors = 0, dropped = 8 }
+--- Tables nested deeper than this do not count as constants, which stops the search of a cyclic one.
+local DEEPEST_EXPORT = 32
 local kind_of = values.kind
 
 ---@param options perfbpf.compiler.Options
@@ -74,7 +76,8 @@ function Lowering:refuse(format, ...)
   local message = source.where(self.graph.site) .. ": " .. format:format(...)
   local frame = self.step and self.step.frame
   while frame and frame.caller do
-    message, frame = message .. "\n  called from " .. source.where(frame.called_at), frame.caller
+    message = message .. "\n  called from " .. source.where(frame.called_at)
+    frame = frame.caller
   end
   error({ refusal = message }, 0)
 end
@@ -110,8 +113,10 @@ function Lowering:export(value, depth)
     return true, value
   elseif value.kind == "host" or value.kind == "map" then
     return true, value.value
-  elseif value.kind ~= "table" or (depth or 0) > 32 then
-    return value.kind == "nil" and value.tag == values.NIL.tag, nil
+  elseif value.kind == "nil" then
+    return value.tag == values.NIL.tag, nil
+  elseif value.kind ~= "table" or (depth or 0) > DEEPEST_EXPORT then
+    return false, nil
   end
   local copy = {}
   for key, field in pairs(self.step.path.heap[value]) do
@@ -157,7 +162,7 @@ function Lowering:read(operand)
       value = self:import((select(2, debug.getupvalue(value.owner, value.index))))
     end
   end
-  return value == nil and values.NIL or value
+  return values.or_nil(value)
 end
 
 ---@param path perfbpf.compiler.Path
@@ -172,7 +177,7 @@ function Lowering.write(path, register, value)
   end
 end
 
---- Another way for the step to end: in `block`, with these results.
+--- Forks the path: besides what the operation returns, the step also ends in `block` with these results.
 ---@param block perfbpf.compiler.Block
 ---@param ... perfbpf.compiler.Value
 ---@return perfbpf.compiler.Path
@@ -210,13 +215,16 @@ function Lowering:fail_at(block)
     return
   elseif not self.failure then
     self.failure = graph:new_block(graph.entry)
-    graph.block, self.failure.weight = self.failure, 1
+    self.failure.weight = 1
+    graph.block = self.failure
     self:count("errors")
     graph:exit(self.context.default_result)
   end
   graph.block = block
   graph:jump(self.failure)
-  graph.block = current == block and graph.block or current
+  if current ~= block then
+    graph.block = current
+  end
 end
 
 --- Ends every run that gets here, and gives up the step.
@@ -243,13 +251,20 @@ end
 function Lowering:name(value, what)
   local step = self.step
   for register = 0, 255 do
-    local name = step.path.registers[register] ~= nil and self:read(register) == value
-      and undump.local_name(step.frame.prototype, step.pc, register)
-    if name and type(value) == "table" and name:find("^[%a_]") then
-      return ("%s ('%s')"):format(what, name)
+    local holds_value = step.path.registers[register] ~= nil and self:read(register) == value
+    -- A constant is not named: an unrelated variable may hold an equal one.
+    if holds_value and type(value) == "table" then
+      local name = undump.local_name(step.frame.prototype, step.pc, register)
+      -- Lua's hidden variables have names such as "(for state)".
+      if name and name:find("^[%a_]") then
+        return ("%s ('%s')"):format(what, name)
+      end
     end
   end
-  return type(value) == "table" and value.name and ("%s ('%s')"):format(what, value.name) or what
+  if type(value) == "table" and value.name then
+    return ("%s ('%s')"):format(what, value.name)
+  end
+  return what
 end
 
 --- A value that is about to be used, and so may not be nil.
@@ -261,12 +276,11 @@ function Lowering:definite(value, what)
   if value == values.ABSENT then
     self:abandon()
   elseif kind == "nil" and value.tag == values.NIL.tag then
-    local hint = ""
     if value.owner then
-      hint = suggest.hint(value.name, suggest.keys(value.owner))
+      local hint = suggest.hint(value.name, suggest.keys(value.owner))
+      self:refuse("%s is nil%s", self:name(value, what), hint)
     end
-    self:refuse("%s %s nil%s", self:name(value, what), value.owner and "is" or "may be",
-      value.owner and hint or "; give it a value on every path, or test it with 'if'")
+    self:refuse("%s may be nil; give it a value on every path, or test it with 'if'", self:name(value, what))
   elseif kind == "mixed" then
     local tags = value.tags & ~(1 << values.ABSENT.tag)
     if tags == 1 << values.INTEGER_TAG or tags == 1 << values.BOOLEAN_TAG then
@@ -286,7 +300,7 @@ end
 ---@param expected string
 ---@return perfbpf.compiler.Value
 function Lowering:expect(value, what, kind, expected)
-  value = self:definite(value == nil and values.NIL or value, what)
+  value = self:definite(values.or_nil(value), what)
   if kind_of(value) ~= kind then
     self:refuse("%s must be %s, but may be %s here", self:name(value, what), expected,
       values.describe(value))

@@ -22,11 +22,11 @@ local opcodes = {}
 ---@field copy integer
 
 local OFFSET_SBX, OFFSET_SJ, OFFSET_SC = 0xffff, 0xffffff, 127
-local EXTRA_ARGUMENT = 82
 
--- The instruction being decoded.
+-- The instruction being decoded, with its fields named as in Lua's lopcodes.h, and the function around it.
 local a, b, c, k, bx, pc, words, constants
 
+--- Lua's RK(C): constant C if the k bit is set, or else register C.
 ---@return perfbpf.compiler.Input
 local function rk()
   return k and constants[c + 1] or c
@@ -42,7 +42,12 @@ end
 ---@param operation table
 ---@return table
 local function conditional(operation)
-  operation.target, operation.next = k and pc + 1 or pc + 2, k and pc + 2 or pc + 1
+  local jump, past_jump = pc + 1, pc + 2
+  if k then
+    operation.target, operation.next = jump, past_jump
+  else
+    operation.target, operation.next = past_jump, jump
+  end
   return operation
 end
 
@@ -54,7 +59,7 @@ local function compare(operator, x, y)
   return conditional { name = "compare", operator = operator, x = x, y = y }
 end
 
---- The instruction that follows an operator only serves metamethods.
+--- Skips the OP_MMBIN that follows every operator, which only calls metamethods.
 ---@param operator string
 ---@param x perfbpf.compiler.Input
 ---@param y perfbpf.compiler.Input
@@ -65,9 +70,11 @@ end
 
 ---@return perfbpf.compiler.Literal
 local function compared_immediate()
-  return { value = c == 0 and b - OFFSET_SC or b - OFFSET_SC + 0.0 }
+  local value, is_float = b - OFFSET_SC, c ~= 0
+  return { value = is_float and value + 0.0 or value }
 end
 
+--- By opcode, in the order of lopcodes.h.
 ---@type table<integer, fun(): table>
 local DECODERS = {
   [0] = function() return { name = "move", to = a, x = b } end,
@@ -130,12 +137,14 @@ local DECODERS = {
   [80] = function() return { name = "vararg", to = a, results = c - 1 } end,
 }
 
+-- OP_ADD to OP_SHR take two registers. OP_ADDK to OP_BXORK, which omit the shifts, take a constant.
 for index, operator in ipairs { "+", "-", "*", "%", "^", "/", "//", "&", "|", "~", "<<", ">>" } do
   DECODERS[33 + index] = function() return binary(operator, b, c) end
   if index <= 10 then
     DECODERS[21 + index] = function() return binary(operator, b, constants[c + 1]) end
   end
 end
+-- OP_UNM to OP_LEN.
 for index, operator in ipairs { "-", "~", "not", "#" } do
   DECODERS[48 + index] = function() return { name = "unary", operator = operator, to = a, x = b } end
 end
@@ -148,9 +157,12 @@ function opcodes.decode(instructions, literals, lines)
   local code = {}
   words, constants = instructions, literals
   for index, word in ipairs(words) do
-    pc, a, k, bx = index, word >> 7 & 0xff, word & 0x8000 ~= 0, word >> 15
-    b, c = word >> 16 & 0xff, word >> 24
-    local decoder = word & 0x7f ~= EXTRA_ARGUMENT and DECODERS[word & 0x7f]
+    pc = index
+    a, b, c = word >> 7 & 0xff, word >> 16 & 0xff, word >> 24
+    k = word & 0x8000 ~= 0
+    bx = word >> 15
+    local decoder = DECODERS[word & 0x7f]
+    -- OP_MMBIN*, OP_VARARGPREP and OP_EXTRAARG have no decoder, and become jumps to the next instruction.
     local operation = decoder and decoder() or { name = "jump" }
     if operation.name == "call" and operation.count == 0 then
       operation.count = -1
@@ -158,7 +170,8 @@ function opcodes.decode(instructions, literals, lines)
     if operation.next == nil then
       operation.next = index + 1
     end
-    code[index], operation.line = operation, lines[index] or 0
+    operation.line = lines[index] or 0
+    code[index] = operation
   end
   return code
 end

@@ -1,4 +1,5 @@
--- What each operation does to the graph. Its results are what it returns, in the current block.
+-- One function for each operation of opcodes.lua. It adds the operation's instructions to the graph, and
+-- returns the operation's results, which hold in the block that is current when it returns.
 local Graph = require "perfbpf.compiler.graph"
 local access = require "perfbpf.compiler.front.access"
 local calls = require "perfbpf.compiler.front.calls"
@@ -22,7 +23,8 @@ local FLOAT_OPERATORS = {
 ---@return perfbpf.compiler.Value[]
 local function listed(lowering, op)
   local list = {}
-  for register = op.first, op.count < 0 and lowering.step.path.top or op.first + op.count - 1 do
+  local open_top = op.count < 0 and lowering.step.path.top
+  for register = op.first, open_top or op.first + op.count - 1 do
     list[#list + 1] = lowering:read(register)
   end
   return list
@@ -31,11 +33,14 @@ end
 --- A new table or cell. Paths that make it together get the same one, so that they can still join.
 ---@param lowering perfbpf.compiler.Lowering
 ---@param kind string
----@param key any
+---@param key integer tells apart the objects of one step: a cell's register, so below 256
 ---@return table
 local function new_object(lowering, kind, key)
   local shared = lowering.step.shared
-  shared[key] = shared[key] or { kind = kind, keys = {}, has = {}, serial = lowering.steps + key / 256 }
+  if not shared[key] then
+    -- The serial sorts objects by step and then by key, so that a function always gives the same code.
+    shared[key] = { kind = kind, keys = {}, has = {}, serial = lowering.steps + key / 256 }
+  end
   lowering.step.path.heap[shared[key]] = {}
   return shared[key]
 end
@@ -147,14 +152,21 @@ function operations.closure(lowering, op)
   local upvalues, identity = {}, {}
   for index, upvalue in ipairs(prototype.upvalues) do
     local number = upvalue.index + 1
-    upvalues[index] = upvalue.in_stack and capture(lowering, upvalue.index)
-      or outer.upvalues and outer.upvalues[number]
-      or { kind = "upvalue", owner = outer.value, index = number }
-    identity[index] = upvalue.in_stack and ("%p"):format(upvalues[index]) or ""
+    identity[index] = ""
+    if upvalue.in_stack then
+      upvalues[index] = capture(lowering, upvalue.index)
+      identity[index] = ("%p"):format(upvalues[index])
+    elseif outer.upvalues then
+      upvalues[index] = outer.upvalues[number]
+    else
+      upvalues[index] = { kind = "upvalue", owner = outer.value, index = number }
+    end
   end
+  -- Paths that capture the same cells get the same closure, so that they can still join.
   local key = table.concat(identity, " ")
-  step.shared[key] = step.shared[key]
-    or { kind = "closure", prototype = prototype, upvalues = upvalues }
+  if not step.shared[key] then
+    step.shared[key] = { kind = "closure", prototype = prototype, upvalues = upvalues }
+  end
   return step.shared[key]
 end
 

@@ -1,5 +1,6 @@
--- Paths through a function. Each carries its own types, so `if v then` needs no narrowing: the path
--- on which v is nil simply never enters. Paths join as soon as their values have the same shapes.
+-- The abstract states of a path-sensitive analysis. Each path through a function carries its own types,
+-- so `if v then` needs no narrowing: the path on which v is nil simply never enters. Paths join as soon
+-- as their values have the same shapes, that is, differ only in what a BPF register can hold.
 local values = require "perfbpf.compiler.values"
 
 local paths = {}
@@ -11,8 +12,11 @@ local paths = {}
 ---@field open? integer the first register of a list of values whose length the code does not state
 ---@field top? integer its last register
 
---- What matters of a path: for each value, the table or cell that holds it (false for a register).
----@alias perfbpf.compiler.Slots { owners: (table|false)[], keys: any[], values: any[] }
+--- A path's live values in a fixed order, as three parallel lists with one item for each slot.
+---@class perfbpf.compiler.Slots
+---@field owners (table|false)[] the table or cell that holds the value, or false for a register
+---@field keys any[] the field's key or the register's number; false for the slot that introduces an owner
+---@field values perfbpf.compiler.Value[]
 
 -- Beyond this many shapes, nil, booleans and integers share one, with a tag to tell them apart.
 local MOST_EXACT_SHAPES = 4
@@ -47,10 +51,19 @@ end
 ---@param value perfbpf.compiler.Value
 function paths.set_field(path, owner, key, value)
   if not owner.has[key] then
-    owner.keys[#owner.keys + 1], owner.has[key] = key, true
+    owner.keys[#owner.keys + 1] = key
+    owner.has[key] = true
   end
   path.heap[owner] = copy(path.heap[owner])
   path.heap[owner][key] = value
+end
+
+--- Whether a register is part of a list of unstated length, such as the results of `g()` in `f(g())`.
+---@param path perfbpf.compiler.Path
+---@param register integer
+---@return boolean
+local function in_open_list(path, register)
+  return path.top ~= nil and register >= path.open and register <= path.top
 end
 
 --- Makes a plain local again of each captured one that no closure still holds. Otherwise a closure
@@ -61,7 +74,9 @@ end
 local function release_cells(path, live, roots)
   local cells, seen = {}, {}
   for number, value in next, path.registers do
-    cells[number] = kind_of(value) == "cell" and value or nil
+    if kind_of(value) == "cell" then
+      cells[number] = value
+    end
   end
   if not next(cells) then
     return
@@ -75,8 +90,13 @@ local function release_cells(path, live, roots)
     end
   end
   for number, value in next, path.registers do
-    if live[number] or path.top and number >= path.open and number <= path.top then
-      visit(cells[number] and path.heap[value][1] or not cells[number] and value)
+    if live[number] or in_open_list(path, number) then
+      -- A cell's own register does not count as holding it, but the cell's contents may.
+      if cells[number] then
+        visit(path.heap[value][1])
+      else
+        visit(value)
+      end
     end
   end
   for _, root in ipairs(roots) do
@@ -95,7 +115,8 @@ end
 ---@param roots table[]
 ---@return perfbpf.compiler.Slots
 function paths.slots(path, live, roots)
-  local owners, keys, held, seen, count = {}, {}, {}, {}, 0
+  local owners, keys, held = {}, {}, {}
+  local seen, count = {}, 0
   release_cells(path, live, roots)
   local add
   local function visit(value)
@@ -123,8 +144,7 @@ function paths.slots(path, live, roots)
     numbers[#numbers + 1] = number
   end
   for number, value in next, path.registers do
-    local is_open = path.top and number >= path.open and number <= path.top
-    if not live[number] and (is_open or kind_of(value) == "cell") then
+    if not live[number] and (in_open_list(path, number) or kind_of(value) == "cell") then
       numbers[#numbers + 1] = number
     end
   end
@@ -139,7 +159,7 @@ function paths.slots(path, live, roots)
 end
 
 ---@param value perfbpf.compiler.Value
----@param loose boolean?
+---@param loose boolean? nil, booleans and integers all have one shape
 ---@return string
 local function shape_of(value, loose)
   local kind = kind_of(value)
@@ -166,12 +186,13 @@ end
 function paths.shape(slots, loose)
   local parts = {}
   for index, value in ipairs(slots.values) do
-    parts[index] = (slots.owners[index] and "" or slots.keys[index]) .. shape_of(value, loose)
+    local register = slots.owners[index] and "" or slots.keys[index]
+    parts[index] = register .. shape_of(value, loose)
   end
   return table.concat(parts, " ")
 end
 
---- A scalar as a mixed value holds it.
+--- Any scalar in the form of a mixed value, which is a tagged union.
 ---@param value perfbpf.compiler.Value
 ---@return integer tags a bit for each tag that it may have
 ---@return perfbpf.compiler.Operand tag
@@ -188,34 +209,38 @@ local function tagged(value)
   return 1 << values.INTEGER_TAG, values.INTEGER_TAG, value
 end
 
+--- The value that is `choices[i]` when the run comes from `blocks[i]`: Graph:choose for any kind of value.
 ---@param graph perfbpf.compiler.Graph
 ---@param blocks perfbpf.compiler.Block[]
 ---@param choices perfbpf.compiler.Value[] of one shape, and not all the same
 ---@return perfbpf.compiler.Value
 local function choose(graph, blocks, choices)
-  local first, all_tags, tags, bits = choices[1], 0, {}, {}
+  local first = choices[1]
   if kind_of(first) == "memory" then
+    local bases = {}
     for index, choice in ipairs(choices) do
-      bits[index] = choice.base
+      bases[index] = choice.base
     end
-    first = copy(first)
-    first.base = graph:choose(blocks, bits)
-  end
-  if not SCALARS[kind_of(first)] then
+    local view = copy(first)
+    view.base = graph:choose(blocks, bases)
+    return view
+  elseif not SCALARS[kind_of(first)] then
     return first
   end
+  local all_tags, tags, bits = 0, {}, {}
   for index, choice in ipairs(choices) do
     local own
     own, tags[index], bits[index] = tagged(choice)
     all_tags = all_tags | own
   end
   local chosen = graph:choose(blocks, bits)
+  local has_one_tag = all_tags & (all_tags - 1) == 0
   if all_tags == 1 << values.INTEGER_TAG then
     return chosen
   elseif all_tags == 1 << values.BOOLEAN_TAG then
     return values.boolean(chosen)
-  elseif all_tags & all_tags - 1 == 0 then
-    return first
+  elseif has_one_tag then
+    return first -- every choice is the same kind of nil
   end
   return { kind = "mixed", tags = all_tags, tag = graph:choose(blocks, tags), bits = chosen }
 end
@@ -302,6 +327,25 @@ function paths.merge(graph, arrived, live, roots)
   return merged
 end
 
+--- Replaces a value wherever a path holds it.
+---@param path perfbpf.compiler.Path
+---@param old perfbpf.compiler.Value
+---@param new perfbpf.compiler.Value
+local function substitute(path, old, new)
+  for number, held in next, path.registers do
+    if held == old then
+      path.registers[number] = new
+    end
+  end
+  for owner, fields in next, path.heap do
+    for key, held in next, fields do
+      if held == old then
+        paths.set_field(path, owner, key, new)
+      end
+    end
+  end
+end
+
 --- Splits a path into one for each thing that a mixed value may be.
 ---@param graph perfbpf.compiler.Graph
 ---@param path perfbpf.compiler.Path
@@ -311,25 +355,20 @@ function paths.split(graph, path, mixed)
   local cases = {}
   for tag = 0, values.INTEGER_TAG do
     if mixed.tags >> tag & 1 == 1 then
-      local rest = mixed.tags >> tag > 1 and graph:assume(mixed.tag, "==", tag)
+      -- The last tag needs no test: it is all that is left.
+      local is_last = mixed.tags >> tag == 1
+      local rest = graph.block
+      if not is_last then
+        rest = graph:assume(mixed.tag, "==", tag)
+      end
       local case = paths.fork(path, graph.block)
       local value = values.NILS[tag] or mixed.bits
       if tag == values.BOOLEAN_TAG then
         value = values.boolean(value)
       end
-      for number, held in next, case.registers do
-        if held == mixed then
-          case.registers[number] = value
-        end
-      end
-      for owner, fields in next, case.heap do
-        for key, held in next, fields do
-          if held == mixed then
-            paths.set_field(case, owner, key, value)
-          end
-        end
-      end
-      cases[#cases + 1], graph.block = case, rest or graph.block
+      substitute(case, mixed, value)
+      cases[#cases + 1] = case
+      graph.block = rest
     end
   end
   return cases

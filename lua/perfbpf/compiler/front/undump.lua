@@ -31,13 +31,14 @@ function Chunk:unpack(format)
   return value
 end
 
---- Seven bits a byte, high ones first; the last byte has its top bit set.
+--- A variable-length integer: seven bits a byte, high ones first; the last byte has its top bit set.
 ---@return integer
 function Chunk:size()
   local size, position = 0, self.position
   repeat
     local byte = self.bytes:byte(position)
-    size, position = size << 7 | byte & 0x7f, position + 1
+    size = (size << 7) | (byte & 0x7f)
+    position = position + 1
   until byte >= 0x80
   self.position = position
   return size
@@ -49,8 +50,10 @@ function Chunk:string()
   if size == 0 then
     return nil
   end
-  self.position = self.position + size - 1
-  return self.bytes:sub(self.position - size + 1, self.position - 1)
+  -- The size is one more than the length, which leaves 0 to mean no string.
+  local start, length = self.position, size - 1
+  self.position = start + length
+  return self.bytes:sub(start, start + length - 1)
 end
 
 ---@param read fun(chunk: perfbpf.compiler.Chunk, argument: any): any
@@ -80,13 +83,13 @@ end
 ---@return table
 function Chunk:upvalue()
   local in_stack, index = self.bytes:byte(self.position, self.position + 1)
-  self.position = self.position + 3
+  self.position = self.position + 3 -- the third byte is the variable's kind
   return { in_stack = in_stack == 1, index = index }
 end
 
 ---@return integer
 function Chunk:absolute_line()
-  self:size()
+  self:size() -- skips the pc
   return self:size()
 end
 
@@ -115,12 +118,15 @@ end
 ---@param parent_source string
 ---@return perfbpf.compiler.Prototype
 function Chunk:prototype(parent_source)
-  local source, first_line = self:string() or parent_source, self:size()
-  self:size()
+  local source = self:string() or parent_source
+  local first_line = self:size()
+  self:size() -- skips the last line
   local parameters = self.bytes:byte(self.position)
-  self.position = self.position + 3
-  local words, constants = self:list(Chunk.unpack, "I4"), self:list(Chunk.constant)
-  local upvalues, children = self:list(Chunk.upvalue), self:list(Chunk.prototype, source)
+  self.position = self.position + 3 -- the other two bytes are is_vararg and maxstacksize
+  local words = self:list(Chunk.unpack, "I4")
+  local constants = self:list(Chunk.constant)
+  local upvalues = self:list(Chunk.upvalue)
+  local children = self:list(Chunk.prototype, source)
   local code = opcodes.decode(words, constants, self:lines(first_line))
   local locals = self:list(Chunk.variable)
   for index, name in ipairs(self:list(Chunk.string)) do
