@@ -1,5 +1,6 @@
--- Gives each variable a register or a place in memory, for its whole life. R0 and R5 stay free for
--- the emitter, and R9 points to the scratch space if there is one.
+-- Priority-based register allocation: the most densely used variables choose first, and the rest are
+-- spilled to memory. A variable keeps one place for its whole life. R0 and R5 stay free for the
+-- emitter, and R9 points to the scratch space if there is one.
 local lifetimes = require "perfbpf.compiler.back.lifetimes"
 
 local allocate = {}
@@ -9,8 +10,11 @@ allocate.SCRATCH_POINTER = 9
 --- Scratch space starts with the word that says whether a run is using it.
 local SCRATCH_HEADER = 8
 local PREFERENCE = { 1, 2, 3, 4, 6, 7, 8, 9 }
+--- A helper call overwrites R1 to this one, of the registers that variables get.
+local LAST_CALLER_SAVED = 4
 
----@param taken table<integer, boolean>? moments
+--- Takes a register for a whole lifetime, if it is free at every moment of it.
+---@param taken table<integer, boolean>? the moments at which it is in use; nil if no variable may have it
 ---@param lifetime perfbpf.compiler.Lifetime
 ---@return boolean
 local function claim(taken, lifetime)
@@ -54,29 +58,41 @@ end
 ---@param calls integer[]
 ---@param with_scratch boolean
 local function assign_registers(all, calls, with_scratch)
-  local taken, order = {}, {}
+  local taken = {}
   for _, register in ipairs(PREFERENCE) do
-    taken[register] = not (with_scratch and register == allocate.SCRATCH_POINTER) and {} or nil
+    taken[register] = {}
+  end
+  if with_scratch then
+    taken[allocate.SCRATCH_POINTER] = nil
   end
   for _, moment in ipairs(calls) do
-    taken[1][moment], taken[2][moment], taken[3][moment], taken[4][moment] = true, true, true, true
+    for register = 1, LAST_CALLER_SAVED do
+      taken[register][moment] = true
+    end
   end
+  local order = {}
   for index, lifetime in ipairs(all) do
     local variable = lifetime.variable
     if variable.kind ~= "buffer" and not variable.fixed then
-      variable.register, order[#order + 1] = nil, lifetime
-      lifetime.rank, lifetime.density = index, lifetime.uses / lifetime.length
+      variable.register = nil
+      lifetime.rank = index
+      lifetime.density = lifetime.uses / lifetime.length
+      order[#order + 1] = lifetime
     end
   end
   table.sort(order, function(a, b)
-    return a.density > b.density or a.density == b.density and a.rank > b.rank
+    if a.density ~= b.density then
+      return a.density > b.density
+    end
+    return a.rank > b.rank
   end)
   for _, lifetime in ipairs(order) do
     lifetime.variable.register = pick_register(lifetime, taken)
   end
 end
 
---- The lowest offset at which `size` bytes are free for a whole lifetime.
+--- First fit: takes the lowest offset at which `size` bytes are free. Lifetimes must come in the order
+--- in which they start, since those that have ended are dropped from `placed`, as in a linear scan.
 ---@param placed { lifetime: perfbpf.compiler.Lifetime, start: integer, stop: integer }[] by `start`
 ---@param lifetime perfbpf.compiler.Lifetime
 ---@param size integer
@@ -91,7 +107,8 @@ local function fit(placed, lifetime, size, limit)
     elseif other.start >= start + size then
       break
     else
-      start, position = math.max(start, other.stop), position + 1
+      start = math.max(start, other.stop)
+      position = position + 1
     end
   end
   if start + size > limit then
@@ -101,24 +118,53 @@ local function fit(placed, lifetime, size, limit)
   return start
 end
 
+--- The lifetimes that have no register, in the order in which they start.
+---@param all perfbpf.compiler.Lifetime[]
+---@return perfbpf.compiler.Lifetime[]
+local function spilled(all)
+  local found = {}
+  for index, lifetime in ipairs(all) do
+    lifetime.rank = index
+    if not lifetime.variable.register then
+      found[#found + 1] = lifetime
+    end
+  end
+  table.sort(found, function(a, b)
+    if a.first ~= b.first then
+      return a.first < b.first
+    end
+    return a.rank < b.rank
+  end)
+  return found
+end
+
+---@param lifetime perfbpf.compiler.Lifetime
+---@return boolean
+local function suits_scratch(lifetime)
+  -- Scratch space is claimed only after the filter.
+  if lifetime.in_filter then
+    return false
+  end
+  -- It is a map, and the verifier forgets what it knew of a value that passes through a map.
+  return lifetime.variable.kind ~= "pointer" and not lifetime.variable.tracked
+end
+
 --- Lays out what has no register. What does not fit on the stack goes to scratch space, if it may.
 ---@param all perfbpf.compiler.Lifetime[]
 ---@param with_scratch boolean
----@param stack_share integer of the stack, for what could as well live in scratch space
+---@param stack_share integer the bytes of stack that are open to what could also live in scratch space
 ---@return integer? scratch_size nil if that fails
 local function assign_memory(all, with_scratch, stack_share)
-  local homeless, stack, scratch, scratch_size = {}, {}, {}, SCRATCH_HEADER
-  for index, lifetime in ipairs(all) do
-    lifetime.rank, homeless[#homeless + 1] = index, not lifetime.variable.register and lifetime or nil
-  end
-  table.sort(homeless, function(a, b) return a.first < b.first or a.first == b.first and a.rank < b.rank end)
-  for _, lifetime in ipairs(homeless) do
+  local stack, scratch = {}, {}
+  local scratch_size = SCRATCH_HEADER
+  for _, lifetime in ipairs(spilled(all)) do
     local variable = lifetime.variable
     local size = ((variable.size or 8) + 7) // 8 * 8
-    -- The verifier forgets what it knew of a value that passes through a map.
-    local may_move = with_scratch and not lifetime.in_filter and variable.kind ~= "pointer"
-      and not variable.tracked
-    local start = not variable.indexed and fit(stack, lifetime, size, may_move and stack_share or STACK_SIZE)
+    local may_move = with_scratch and suits_scratch(lifetime)
+    local start
+    if not variable.indexed then
+      start = fit(stack, lifetime, size, may_move and stack_share or STACK_SIZE)
+    end
     if start then
       variable.base, variable.offset = FRAME_POINTER, -start - size
     elseif may_move then
@@ -139,8 +185,12 @@ end
 function allocate.all(blocks, with_scratch)
   local all, calls = lifetimes.of(blocks)
   assign_registers(all, calls, with_scratch)
-  return assign_memory(all, with_scratch, STACK_SIZE // 2)
-    or with_scratch and assign_memory(all, true, 0) or nil
+  local scratch_size = assign_memory(all, with_scratch, STACK_SIZE // 2)
+  if scratch_size or not with_scratch then
+    return scratch_size
+  end
+  -- Try again, leaving the whole stack to the variables that can live nowhere else.
+  return assign_memory(all, true, 0)
 end
 
 return allocate

@@ -1,4 +1,4 @@
--- Chooses BPF instructions for a graph whose variables have their places.
+-- Instruction selection: chooses BPF instructions for a graph whose variables have their places.
 local isa = require "perfbpf.compiler.back.isa"
 
 local emit = {}
@@ -125,8 +125,14 @@ end
 ---@return integer offset
 function Emitter:reach(instruction)
   local base, offset = instruction[1], instruction.offset
-  local register = base.kind == "buffer" and base.base or self:register(base, FIRST_SPARE)
-  offset = base.kind == "buffer" and base.offset + offset or offset
+  local register
+  if base.kind == "buffer" then
+    register = base.base
+    offset = base.offset + offset
+  else
+    register = self:register(base, FIRST_SPARE)
+  end
+  -- An instruction's offset is a signed 16-bit field.
   if offset > 0x7fff then
     self:copy(FIRST_SPARE, register)
     self:apply(isa.ALU | OPERATIONS.add, FIRST_SPARE, offset)
@@ -143,11 +149,13 @@ local EMITTERS = {}
 ---@param emitter perfbpf.compiler.Emitter
 ---@param instruction perfbpf.compiler.Instruction
 local function arithmetic(emitter, instruction)
-  local op, to, x, y = instruction.op, assert(instruction.to), instruction[1], instruction[2]
+  local op, to = instruction.op, assert(instruction.to)
+  local x, y = instruction[1], instruction[2]
   local register = to.register or FIRST_SPARE
   if op == "sub" and x == 0 then
     op, x, y = "neg", y, 0
   elseif type(y) == "table" and y.register == register and x ~= y then
+    -- Fetching x into the result's register would overwrite y.
     if COMMUTES[op] then
       x, y = y, x
     else
@@ -179,7 +187,8 @@ end
 EMITTERS.map_value = EMITTERS.map
 
 function EMITTERS.address(emitter, instruction)
-  local register, base, offset = instruction.to.register or FIRST_SPARE, emitter:reach(instruction)
+  local register = instruction.to.register or FIRST_SPARE
+  local base, offset = emitter:reach(instruction)
   emitter:copy(register, base)
   if offset ~= 0 then
     emitter:apply(isa.ALU | OPERATIONS.add, register, offset)
@@ -202,14 +211,17 @@ function EMITTERS.element(emitter, instruction)
 end
 
 function EMITTERS.load(emitter, instruction)
-  local register, base, offset = instruction.to.register or FIRST_SPARE, emitter:reach(instruction)
+  local register = instruction.to.register or FIRST_SPARE
+  local base, offset = emitter:reach(instruction)
   emitter:put(isa.LDX | isa.MEMORY | SIZES[instruction.size], register, base, offset, 0)
   emitter:settle(instruction.to, register)
 end
 
 function EMITTERS.store(emitter, instruction)
-  local value, size, base, offset = instruction[2], instruction.size, emitter:reach(instruction)
-  if is_immediate(value) or type(value) == "number" and size < 8 then
+  local value, size = instruction[2], instruction.size
+  local base, offset = emitter:reach(instruction)
+  -- A narrow store keeps at most 32 bits, so any constant serves as its immediate.
+  if is_immediate(value) or (type(value) == "number" and size < 8) then
     emitter:put(isa.ST | isa.MEMORY | SIZES[size], base, 0, offset, value)
   else
     emitter:put(isa.STX | isa.MEMORY | SIZES[size], base, emitter:register(value, SECOND_SPARE), offset, 0)
@@ -222,21 +234,25 @@ function EMITTERS.atomic_add(emitter, instruction)
   emitter:put(isa.STX | isa.ATOMIC | SIZES[instruction.size], base, amount, offset, 0)
 end
 
---- Copies registers into registers as if all at once.
+--- A parallel move: copies registers into registers as if all at once.
 ---@param sources table<integer, integer> by destination, 1 to 5
 function Emitter:shuffle(sources)
   while next(sources) do
-    local wanted, moved, blocked = {}, false, nil
+    local wanted = {}
+    local moved, blocked = false, nil
     for _, source in next, sources do
       wanted[source] = true
     end
     for register = 1, 5 do
       if sources[register] and not wanted[register] then
         self:copy(register, sources[register])
-        sources[register], moved = nil, true
+        sources[register] = nil
+        moved = true
+      elseif sources[register] then
+        blocked = register
       end
-      blocked = sources[register] and register or blocked
     end
+    -- Only cycles are left. Saving one source in a spare register breaks its cycle.
     if not moved then
       self:copy(FIRST_SPARE, sources[blocked])
       sources[blocked] = FIRST_SPARE
@@ -247,8 +263,9 @@ end
 function EMITTERS.call(emitter, instruction)
   local sources = {}
   for position, argument in ipairs(instruction) do
-    local register = type(argument) == "table" and argument.register
-    sources[position] = register ~= position and register or nil
+    if type(argument) == "table" and argument.register and argument.register ~= position then
+      sources[position] = argument.register
+    end
   end
   emitter:shuffle(sources)
   for position, argument in ipairs(instruction) do
@@ -271,7 +288,10 @@ end
 ---@param block perfbpf.compiler.Block
 ---@return perfbpf.compiler.Block
 local function destination(block)
-  return block.skipped and destination(block[#block].yes) or block
+  while block.skipped do
+    block = block[#block].yes
+  end
+  return block
 end
 
 function EMITTERS.jump(emitter, instruction)
@@ -294,13 +314,21 @@ function EMITTERS.branch(emitter, instruction)
   EMITTERS.jump(emitter, { yes = no })
 end
 
+---@param instruction perfbpf.compiler.Instruction
+---@return boolean
+local function is_needless_move(instruction)
+  local from = instruction[1]
+  if instruction.op ~= "move" or type(from) ~= "table" then
+    return false
+  end
+  return from.register ~= nil and from.register == instruction.to.register
+end
+
 ---@param block perfbpf.compiler.Block
 ---@return boolean
 local function only_jumps(block)
   for index = 1, #block - 1 do
-    local instruction = block[index]
-    local from = instruction.op == "move" and instruction[1]
-    if type(from) ~= "table" or not from.register or from.register ~= instruction.to.register then
+    if not is_needless_move(block[index]) then
       return false
     end
   end
@@ -310,20 +338,27 @@ end
 ---@param blocks perfbpf.compiler.Block[]
 ---@return perfbpf.compiler.Machine[]
 function emit.code(blocks)
-  local self, emitted, starts = setmetatable({ code = {} }, Emitter), {}, {}
+  local self = setmetatable({ code = {} }, Emitter)
+  local emitted, starts = {}, {}
   for index, block in ipairs(blocks) do
     block.skipped = index > 1 and only_jumps(block)
-    emitted[#emitted + 1] = not block.skipped and block or nil
+    if not block.skipped then
+      emitted[#emitted + 1] = block
+    end
   end
   for index, block in ipairs(emitted) do
-    starts[block], self.following = #self.code, emitted[index + 1]
+    starts[block] = #self.code
+    self.following = emitted[index + 1]
     for _, instruction in ipairs(block) do
-      self.site = instruction.site;
-      (EMITTERS[instruction.op] or arithmetic)(self, instruction)
+      self.site = instruction.site
+      local emit_instruction = EMITTERS[instruction.op] or arithmetic
+      emit_instruction(self, instruction)
     end
   end
   for index, machine in ipairs(self.code) do
-    machine.offset = machine.target and starts[machine.target] - index or machine.offset
+    if machine.target then
+      machine.offset = starts[machine.target] - index
+    end
   end
   return self.code
 end

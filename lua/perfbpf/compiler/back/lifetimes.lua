@@ -1,4 +1,5 @@
--- When each variable holds something that will be read. Instruction n reads its operands up to
+-- Liveness analysis of the graph: each variable's live intervals, in which it holds something that will
+-- be read. Time counts in "moments", two for each instruction: instruction n reads its operands up to
 -- moment 2n - 1, overwrites registers at 2n if it is a call, and has its result from 2n + 1.
 local lifetimes = {}
 
@@ -11,19 +12,30 @@ local lifetimes = {}
 ---@field uses number weighted by how often they run
 ---@field hints (integer|perfbpf.compiler.Variable)[] registers that would save a move
 ---@field rank integer breaks ties, so that the same function always gives the same code
----@field density number
+---@field density number uses for each moment of its length
 ---@field in_filter? boolean
 ---@field written table<perfbpf.compiler.Block, integer> the last moment so far that each block sets it
----@field leaving table<perfbpf.compiler.Block, boolean> the blocks at whose end it is live
+---@field leaving table<perfbpf.compiler.Block, boolean> the blocks at whose end it is live (live-out)
+
+---@class perfbpf.compiler.Extent
+---@field first integer a block's first moment
+---@field last integer
+---@field predecessors perfbpf.compiler.Block[]
+
+--- What a use in a rare block counts for, against 1 elsewhere.
+local RARE_USE = 0.1
 
 ---@param lifetime perfbpf.compiler.Lifetime
 ---@param first integer
 ---@param last integer
 local function add_span(lifetime, first, last)
   local count = #lifetime
-  if lifetime[count - 1] == first then
-    lifetime.length, lifetime[count] = lifetime.length + math.max(last - lifetime[count], 0),
-      math.max(last, lifetime[count])
+  local latest_first, latest_last = lifetime[count - 1], lifetime[count]
+  if latest_first == first then
+    if last > latest_last then
+      lifetime[count] = last
+      lifetime.length = lifetime.length + last - latest_last
+    end
   else
     lifetime[count + 1], lifetime[count + 2] = first, last
     lifetime.length = lifetime.length + last - first + 1
@@ -34,31 +46,34 @@ end
 --- Extends a lifetime from the start of a block back to wherever the variable is set.
 ---@param lifetime perfbpf.compiler.Lifetime
 ---@param block perfbpf.compiler.Block
----@param extents table<perfbpf.compiler.Block, table>
+---@param extents table<perfbpf.compiler.Block, perfbpf.compiler.Extent>
 local function reach_back(lifetime, block, extents)
   local queue, leaving = { block }, lifetime.leaving
   for _, entered in ipairs(queue) do
-    for _, earlier in ipairs(extents[entered]) do
+    for _, earlier in ipairs(extents[entered].predecessors) do
       if not leaving[earlier] then
         local written, extent = lifetime.written[earlier], extents[earlier]
-        leaving[earlier], queue[#queue + 1] = true, not written and earlier or nil
+        leaving[earlier] = true
+        if not written then
+          queue[#queue + 1] = earlier
+        end
         add_span(lifetime, written or extent.first, extent.last)
       end
     end
   end
 end
 
---- Each block's first and last moment, with the blocks that lead to it as list items.
 ---@param blocks perfbpf.compiler.Block[]
----@return table<perfbpf.compiler.Block, table>
+---@return table<perfbpf.compiler.Block, perfbpf.compiler.Extent>
 local function measure_blocks(blocks)
   local extents, count = {}, 0
   for _, block in ipairs(blocks) do
-    extents[block], count = { first = 2 * count + 1, last = 2 * (count + #block) }, count + #block
+    extents[block] = { first = 2 * count + 1, last = 2 * (count + #block), predecessors = {} }
+    count = count + #block
   end
   for _, block in ipairs(blocks) do
     for _, following in ipairs { block[#block].yes, block[#block].no } do
-      table.insert(extents[following], block)
+      table.insert(extents[following].predecessors, block)
     end
   end
   return extents
@@ -68,7 +83,10 @@ end
 ---@return perfbpf.compiler.Lifetime[]
 ---@return integer[] calls the moments at which R1 to R5 are lost
 function lifetimes.of(blocks)
-  local extents, all, by_variable, calls, open, moment = measure_blocks(blocks), {}, {}, {}, {}, 0
+  local extents = measure_blocks(blocks)
+  local all, by_variable, calls = {}, {}, {}
+  local live_in = {} -- the reads of variables that are set in some other block, or in an earlier round
+  local moment = 0
   local function touch(variable, block)
     local lifetime = by_variable[variable]
     if not lifetime then
@@ -76,16 +94,17 @@ function lifetimes.of(blocks)
         variable = variable, first = math.maxinteger, last = 0, length = 0, uses = 0, hints = {},
         written = {}, leaving = {}, in_filter = not block.in_body,
       }
-      all[#all + 1], by_variable[variable] = lifetime, lifetime
+      all[#all + 1] = lifetime
+      by_variable[variable] = lifetime
     end
-    lifetime.uses = lifetime.uses + (block.rare and 0.1 or 1) * block.weight
+    lifetime.uses = lifetime.uses + (block.rare and RARE_USE or 1) * block.weight
     return lifetime
   end
   local function read(variable, block)
     local lifetime = touch(variable, block)
     add_span(lifetime, lifetime.written[block] or extents[block].first, moment - 1)
     if not lifetime.written[block] then
-      open[#open + 1] = { lifetime, block }
+      live_in[#live_in + 1] = { lifetime = lifetime, block = block }
     end
     return lifetime
   end
@@ -96,7 +115,11 @@ function lifetimes.of(blocks)
       for position, operand in ipairs(instruction) do
         if type(operand) == "table" then
           local hints = read(operand, block).hints
-          hints[#hints + 1] = is_call and position or position == 1 and to or nil
+          if is_call then
+            hints[#hints + 1] = position -- argument n goes in Rn
+          elseif position == 1 and to then
+            hints[#hints + 1] = to -- BPF overwrites the first operand with the result
+          end
           if operand.holds then
             read(operand.holds, block)
           end
@@ -109,13 +132,17 @@ function lifetimes.of(blocks)
         if not is_call and type(instruction[1]) == "table" then
           table.insert(lifetime.hints, instruction[1])
         end
-        lifetime.hints[#lifetime.hints + 1] = instruction.op == "context" and 1 or nil
+        if instruction.op == "context" then
+          table.insert(lifetime.hints, 1) -- the kernel passes ctx in R1
+        end
       end
-      calls[#calls + 1] = is_call and moment or nil
+      if is_call then
+        calls[#calls + 1] = moment
+      end
     end
   end
-  for _, use in ipairs(open) do
-    reach_back(use[1], use[2], extents)
+  for _, use in ipairs(live_in) do
+    reach_back(use.lifetime, use.block, extents)
   end
   return all, calls
 end

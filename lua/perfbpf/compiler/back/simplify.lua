@@ -1,4 +1,4 @@
--- Drops what no run needs, and puts the blocks in the order in which they are emitted.
+-- Dead-code elimination and jump threading. It also puts the blocks in the order in which they are emitted.
 local simplify = {}
 
 --- Where a jump to a block ends up, past blocks that only jump on.
@@ -20,11 +20,16 @@ local function in_order(entry)
   local function visit(block)
     seen[block] = true
     local last = block[#block]
-    local yes, no = last.yes and destination(last.yes), last.no and destination(last.no)
+    local yes = last.yes and destination(last.yes)
+    local no = last.no and destination(last.no)
     if no and no == yes then
-      last.op, last[1], last[2], no, folded = "jump", nil, nil, nil, true
+      last.op = "jump"
+      last[1], last[2] = nil, nil
+      no = nil
+      folded = true
     end
     last.yes, last.no = yes, no
+    -- The side that is visited last ends up first.
     if no and yes.rare and not no.rare then
       yes, no = no, yes
     end
@@ -44,14 +49,16 @@ local function in_order(entry)
   return blocks, folded
 end
 
+--- Marks the instructions that have an effect, and every variable and instruction that they depend on.
 ---@param blocks perfbpf.compiler.Block[]
----@return boolean emptied whether some block now only jumps
-local function drop_unused(blocks)
-  local needed, queue, emptied = {}, {}, false
+---@return table<perfbpf.compiler.Instruction|perfbpf.compiler.Variable, boolean>
+local function mark_needed(blocks)
+  local needed, queue = {}, {}
   for _, block in ipairs(blocks) do
     for _, instruction in ipairs(block) do
       if instruction.effect or not instruction.to then
-        needed[instruction], queue[#queue + 1] = true, instruction
+        needed[instruction] = true
+        queue[#queue + 1] = instruction
       end
     end
   end
@@ -60,23 +67,36 @@ local function drop_unused(blocks)
       if type(operand) == "table" and not needed[operand] then
         needed[operand] = true
         for _, definition in ipairs(operand.definitions) do
-          needed[definition], queue[#queue + 1] = true, definition
+          needed[definition] = true
+          queue[#queue + 1] = definition
         end
       end
     end
   end
+  return needed
+end
+
+---@param blocks perfbpf.compiler.Block[]
+---@return boolean emptied whether some block now only jumps
+local function drop_unused(blocks)
+  local needed = mark_needed(blocks)
+  local emptied = false
   for _, block in ipairs(blocks) do
     local length, kept = #block, 0
     for index = 1, length do
       local instruction = block[index]
       block[index] = nil
       if needed[instruction] then
-        instruction.to = needed[instruction.to] and instruction.to or nil
+        if not needed[instruction.to] then
+          instruction.to = nil
+        end
         kept = kept + 1
         block[kept] = instruction
       end
     end
-    emptied = emptied or kept == 1 and length > 1
+    if kept == 1 and length > 1 then
+      emptied = true
+    end
   end
   return emptied
 end
@@ -84,7 +104,9 @@ end
 ---@param graph perfbpf.compiler.Graph
 ---@return perfbpf.compiler.Block[]
 function simplify.blocks(graph)
-  local blocks, changed = in_order(graph.entry), true
+  local blocks = in_order(graph.entry)
+  -- An emptied block may fold a branch, and a folded branch may leave its operands unused.
+  local changed = true
   while changed and drop_unused(blocks) do
     blocks, changed = in_order(graph.entry)
   end
