@@ -10,16 +10,19 @@ local constants = {}
 
 local FEWEST_PACKED, LARGEST_PACKED, SPARSEST = 4, 1 << 21, 16
 
+--- Emits a binary search of `keys[span.first]` to `keys[span.last]`, for a key from `span.min` to `span.max`.
 ---@param graph perfbpf.compiler.Graph
 ---@param key perfbpf.compiler.Operand
 ---@param keys integer[]
 ---@param visit fun(key: integer)
----@param missed perfbpf.compiler.Block[]
+---@param missed perfbpf.compiler.Block[] collects the blocks where no key matches
 ---@param span { first: integer, last: integer, min: integer, max: integer }
 local function search(graph, key, keys, visit, missed, span)
   local first, last = span.first, span.last
   if first == last then
-    missed[#missed + 1] = span.min ~= span.max and graph:assume(key, "==", keys[first]) or nil
+    if span.min ~= span.max then
+      missed[#missed + 1] = graph:assume(key, "==", keys[first])
+    end
     if not graph.block.dead then
       visit(keys[first])
     end
@@ -41,9 +44,12 @@ end
 ---@param visit fun(key: integer)
 ---@return perfbpf.compiler.Block otherwise
 function constants.switch(graph, key, keys, visit)
-  local possible, missed, min, max = {}, {}, Graph.range(key)
+  local min, max = Graph.range(key)
+  local possible, missed = {}, {}
   for _, candidate in ipairs(keys) do
-    possible[#possible + 1] = candidate >= min and candidate <= max and candidate or nil
+    if candidate >= min and candidate <= max then
+      possible[#possible + 1] = candidate
+    end
   end
   if #possible > 0 then
     search(graph, key, possible, visit, missed, { first = 1, last = #possible, min = min, max = max })
@@ -52,13 +58,20 @@ function constants.switch(graph, key, keys, visit)
   return graph.block
 end
 
+--- Like `type`, but a number is an "integer" or a "float".
+---@param value any
+---@return string
+local function type_of(value)
+  return math.type(value) or type(value)
+end
+
 ---@param list table
 ---@param lua_type string
 ---@return any[] keys sorted
 local function keys_of(list, lua_type)
   local keys = {}
   for key in next, list do
-    if (math.type(key) or type(key)) == lua_type then
+    if type_of(key) == lua_type then
       keys[#keys + 1] = key
     end
   end
@@ -76,25 +89,56 @@ end
 ---@field min integer
 ---@field max integer
 
+--- What decides the room that an item needs: an integer's value, a boolean's bit or a string's length.
+---@param item any
+---@return integer? magnitude nil if it cannot be packed
+local function magnitude(item)
+  if math.type(item) == "integer" then
+    return item
+  elseif type(item) == "boolean" then
+    return item and 1 or 0
+  elseif type(item) == "string" and not item:find("\0") then
+    return #item
+  end
+  return nil
+end
+
+--- The bytes that hold any integer from `min` to `max`. Loads do not extend the sign, so negatives take 8.
+---@param min integer
+---@param max integer
+---@return integer
+local function integer_size(min, max)
+  if min < 0 or max > 0xffffffff then
+    return 8
+  elseif max > 0xffff then
+    return 4
+  elseif max > 0xff then
+    return 2
+  end
+  return 1
+end
+
+--- The layout of a list in the map of constants, or nil if it is too mixed, sparse or large to go there.
 ---@param list table
 ---@param keys integer[]
 ---@return perfbpf.compiler.Packed?
 local function measure(list, keys)
-  local count, sample = keys[#keys] - keys[1] + 1, list[keys[1]]
-  local item_type, min, max = math.type(sample) or type(sample), math.maxinteger, math.mininteger
+  local count = keys[#keys] - keys[1] + 1
+  local item_type = type_of(list[keys[1]])
+  local min, max = math.maxinteger, math.mininteger
   for _, key in ipairs(keys) do
-    local item = list[key]
-    local number = item_type == "integer" and item or item_type == "boolean" and values.bit(item)
-      or item_type == "string" and type(item) == "string" and not item:find("\0") and #item
-    if (math.type(item) or type(item)) ~= item_type or not number then
+    local number = magnitude(list[key])
+    if not number or type_of(list[key]) ~= item_type then
       return nil
     end
-    ---@cast number integer
     min, max = math.min(min, number), math.max(max, number)
   end
-  local size = item_type == "string" and max + 1
-    or (min < 0 or max >> 32 > 0) and 8 or max > 0xffff and 4 or max > 0xff and 2 or 1
-  local stride = count == #keys and size or item_type == "string" and size + 1 or size * 2
+  local size = item_type == "string" and max + 1 or integer_size(min, max)
+  local stride = size
+  if count ~= #keys then
+    -- Room for the byte that says whether an item exists. Integers must also stay aligned.
+    stride = item_type == "string" and size + 1 or size * 2
+  end
   if count < 1 or count > #keys * SPARSEST or count * stride > LARGEST_PACKED then
     return nil
   end
@@ -104,28 +148,49 @@ local function measure(list, keys)
   }
 end
 
+--- One item as the map holds it, `stride` bytes long.
+---@param packed perfbpf.compiler.Packed
+---@param item integer|boolean|string|nil
+---@return string
+local function item_bytes(packed, item)
+  if item == nil then
+    return ("\0"):rep(packed.stride)
+  elseif type(item) == "boolean" then
+    item = item and 1 or 0
+  end
+  local format = "<I"
+  if packed.type == "string" then
+    format = "c"
+  elseif packed.size == 8 then
+    format = "<i"
+  end
+  local present = ("\1"):rep(packed.stride - packed.size)
+  return (format .. packed.size):pack(item) .. present
+end
+
+--- Adds a list to the map of constants, unless it is there already or does not suit it.
 ---@param lowering perfbpf.compiler.Lowering
 ---@param list table
 ---@param keys integer[]
 ---@return perfbpf.compiler.Packed?
 local function pack(lowering, list, keys)
   local pool = lowering.constants
-  local packed = pool.tables[list] or #keys >= FEWEST_PACKED and measure(list, keys) or nil
-  if packed and not packed.offset then
-    local format = packed.type == "string" and "c" or packed.size == 8 and "<i" or "<I"
-    local present = ("\1"):rep(packed.stride - packed.size)
-    for key = packed.first, packed.first + packed.count - 1 do
-      local item = list[key]
-      if type(item) == "boolean" then
-        item = item and 1 or 0
-      end
-      pool[#pool + 1] = item == nil and ("\0"):rep(packed.stride)
-        or (format .. packed.size):pack(item) .. present
-    end
-    pool[#pool + 1] = ("\0"):rep(-packed.count * packed.stride % 8)
-    pool.tables[list], packed.offset = packed, pool.size
-    pool.size = pool.size + packed.count * packed.stride + #pool[#pool]
+  if pool.tables[list] then
+    return pool.tables[list]
   end
+  local packed = #keys >= FEWEST_PACKED and measure(list, keys)
+  if not packed then
+    return nil
+  end
+  for key = packed.first, packed.first + packed.count - 1 do
+    pool[#pool + 1] = item_bytes(packed, list[key])
+  end
+  local size = packed.count * packed.stride
+  local padding = -size % 8
+  pool[#pool + 1] = ("\0"):rep(padding)
+  packed.offset = pool.size
+  pool.size = pool.size + size + padding
+  pool.tables[list] = packed
   return packed
 end
 
@@ -157,8 +222,9 @@ end
 ---@param key perfbpf.compiler.Value
 ---@return perfbpf.compiler.Value
 function constants.index(lowering, list, key)
-  local graph, kind, meta = lowering.graph, values.kind(key), debug.getmetatable(list)
-  if type(list) ~= "table" or meta and rawget(meta, "__index") then
+  local graph, kind = lowering.graph, values.kind(key)
+  local meta = debug.getmetatable(list)
+  if type(list) ~= "table" or (meta and rawget(meta, "__index")) then
     lowering:refuse("__index cannot run in the kernel; copy the items into a plain table")
   end
   local function visit(found)

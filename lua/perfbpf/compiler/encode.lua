@@ -83,13 +83,30 @@ local function same_layout(a, b)
   if a == b or type(a) ~= "table" or type(b) ~= "table" then
     return a == b
   end
-  local same = a.kind == b.kind and a.size == b.size and same_layout(a.element, b.element)
-  for index = 1, same and a.fields and math.max(#a.fields, #b.fields) or 0 do
-    local left, right = a.fields[index] or {}, b.fields[index] or {}
-    same = same and left.name == right.name and left.offset == right.offset
-      and left.bit_size == right.bit_size and same_layout(left.type, right.type)
+  if a.kind ~= b.kind or a.size ~= b.size or not same_layout(a.element, b.element) then
+    return false
+  elseif not a.fields then
+    return true
   end
-  return same
+  for index = 1, math.max(#a.fields, #b.fields) do
+    local left, right = a.fields[index] or {}, b.fields[index] or {}
+    local same_place = left.offset == right.offset and left.bit_size == right.bit_size
+    if left.name ~= right.name or not same_place or not same_layout(left.type, right.type) then
+      return false
+    end
+  end
+  return true
+end
+
+--- Whether a field counts as left out of its table. An undefined global does not: it is probably a
+--- misspelling, and keeping it gets it refused.
+---@param field perfbpf.compiler.Value
+---@return boolean
+local function is_left_out(field)
+  if field == nil then
+    return true
+  end
+  return kind_of(field) == "nil" and field.tag == values.NIL.tag and field.owner ~= _G
 end
 
 --- The keys and values of a table, whether the function built it or the script did.
@@ -102,14 +119,15 @@ function encode.entries(lowering, value)
   if value.kind == "table" then
     fields = lowering.step.path.heap[value]
     for _, key in ipairs(value.keys) do
-      local field = fields[key]
-      local is_nil = field == nil or kind_of(field) == "nil" and field.tag == values.NIL.tag
-      keys[#keys + 1] = (not is_nil or field and field.owner == _G) and key or nil
+      if not is_left_out(fields[key]) then
+        keys[#keys + 1] = key
+      end
     end
     return keys, fields
   end
   for key, field in next, value.value do
-    keys[#keys + 1], fields[key] = key, lowering:import(field)
+    keys[#keys + 1] = key
+    fields[key] = lowering:import(field)
   end
   table.sort(keys, function(a, b) return tostring(a) < tostring(b) end)
   return keys, fields
@@ -150,17 +168,22 @@ end
 ---@return perfbpf.compiler.Operand
 local function fitted(lowering, piece, value, what)
   local bits, signed = piece.bit_size or piece.type.size * 8, piece.type.signed
-  local min = (signed or bits == 32) and -(1 << bits - 1) or 0
-  local max = (1 << (signed and bits ~= 32 and bits - 1 or bits)) - 1
+  local min, max = 0, (1 << bits) - 1
+  if bits == 32 then
+    min = -(1 << 31)
+  elseif signed then
+    min, max = -(1 << (bits - 1)), (1 << (bits - 1)) - 1
+  end
   local lowest, highest = Graph.range(value)
-  if bits == 64 or lowest >= min and highest <= max then
+  if bits == 64 or (lowest >= min and highest <= max) then
     return value
   elseif type(value) == "number" then
     lowering:refuse("%s has %d bits, and cannot hold %d", what, bits, value)
   end
-  local graph = lowering.graph
-  min = lowest >= 0 and 0 or min
-  lowering:check(alu(graph, "sub", value, min), "ult", max - min + 1)
+  if lowest >= 0 then
+    min = 0 -- which saves the subtraction
+  end
+  lowering:check(alu(lowering.graph, "sub", value, min), "ult", max - min + 1)
   return value
 end
 
@@ -187,13 +210,13 @@ end
 function add_pieces(lowering, plan, piece, what)
   local described, value = piece.type, lowering:definite(piece.value, what)
   local kind, size = kind_of(value), described.size
-  local is_table = kind == "table" or kind == "host" and type(value.value) == "table"
+  local is_table = kind == "table" or (kind == "host" and type(value.value) == "table")
   piece.value = value
   if described.kind == "int" or described.kind == "bool" or described.kind == "float" then
     piece.value = scalar(lowering, piece, what)
-  elseif described.kind == "string" or described.kind == "bytes" and kind == "string" then
+  elseif described.kind == "string" or (described.kind == "bytes" and kind == "string") then
     lowering:expect(value, what, "string", "a string")
-    if size == 0 or type(value) == "string" and #value > size then
+    if size == 0 or (type(value) == "string" and #value > size) then
       lowering:refuse("%s holds %d bytes, and the string is longer", what, size)
     end
   elseif is_table then
@@ -217,8 +240,10 @@ end
 ---@return perfbpf.compiler.Plan
 function encode.plan(lowering, described, value, what, bit_size)
   local plan = { size = described.size }
-  local whole = { offset = 0, type = described, value = value == nil and values.NIL or value }
-  whole.bit_offset, whole.bit_size = bit_size and 0, bit_size
+  local whole = { offset = 0, type = described, value = values.or_nil(value) }
+  if bit_size then
+    whole.bit_offset, whole.bit_size = 0, bit_size
+  end
   add_pieces(lowering, plan, whole, what)
   return plan
 end
@@ -235,7 +260,7 @@ local function write_piece(lowering, place, piece, ragged)
     memory.copy(graph, place, piece.value, size)
   elseif piece.bit_size then
     size = encode.width(lowering, piece.type, piece)
-    local mask = (1 << piece.bit_size) - 1 << piece.bit_offset
+    local mask = ((1 << piece.bit_size) - 1) << piece.bit_offset
     local bits = alu(graph, "band", alu(graph, "shl", piece.value, piece.bit_offset), mask)
     local rest = alu(graph, "band", memory.load(graph, place, size), ~mask)
     memory.store(graph, place, size, alu(graph, "bor", rest, bits))
@@ -250,11 +275,16 @@ end
 ---@param plan perfbpf.compiler.Plan
 ---@param ragged? boolean whatever follows a string's NUL may stay
 function encode.write(lowering, place, plan, ragged)
-  local by_offset, done = { { offset = plan.size, type = BYTE } }, 0
+  -- The gaps between the pieces are zeroed first; a marker at the end closes the last gap. Bit fields
+  -- count as gaps, since each is merged into the bytes that are already there.
+  local by_offset = { { offset = plan.size, type = BYTE } }
   for _, piece in ipairs(plan) do
-    by_offset[#by_offset + 1] = not piece.bit_size and piece or nil
+    if not piece.bit_size then
+      by_offset[#by_offset + 1] = piece
+    end
   end
   table.sort(by_offset, function(a, b) return a.offset < b.offset end)
+  local done = 0
   for _, piece in ipairs(by_offset) do
     memory.zero(lowering.graph, memory.at(place, done), math.max(piece.offset - done, 0))
     done = math.max(done, piece.offset + piece.type.size)

@@ -105,7 +105,8 @@ end
 ---@return perfbpf.compiler.Instruction
 function Graph:emit(instruction, block)
   block = block or self.block
-  block[#block + 1], instruction.site = instruction, self.site
+  instruction.site = self.site
+  block[#block + 1] = instruction
   if instruction.to then
     table.insert(instruction.to.definitions, instruction)
   end
@@ -126,9 +127,11 @@ end
 ---@param instruction table
 ---@return perfbpf.compiler.Variable
 function Graph:pointer(instruction)
-  local from = instruction.op ~= "call" and instruction[1]
   instruction.to = Graph.variable("pointer")
-  instruction.to.holds = from and (from.kind == "buffer" and from or from.holds) or nil
+  local from = instruction[1]
+  if from and instruction.op ~= "call" then
+    instruction.to.holds = from.kind == "buffer" and from or from.holds
+  end
   return self:emit(instruction).to
 end
 
@@ -170,6 +173,14 @@ function Graph:address(place)
   return self:pointer { op = "address", offset = place.offset, place.base }
 end
 
+--- Only such a range keeps its order when its values are taken as unsigned.
+---@param min integer
+---@param max integer
+---@return boolean
+local function has_one_sign(min, max)
+  return (min < 0) == (max < 0)
+end
+
 --- Whether a condition is settled by its operands' ranges: true, false or nil.
 ---@param condition string
 ---@param x perfbpf.compiler.Operand
@@ -186,9 +197,10 @@ local function settled(condition, x, y)
     end
   elseif condition == "<=" then
     holds, fails = x_max <= y_min or x == y, x_min > y_max
-  elseif condition == "<" or (x_min < 0) == (x_max < 0) and (y_min < 0) == (y_max < 0) then
-    local less = condition == "<" and function(p, q) return p < q end or math.ult
-    holds, fails = less(x_max, y_min), not less(x_min, y_max) or x == y
+  elseif condition == "<" then
+    holds, fails = x_max < y_min, x_min >= y_max or x == y
+  elseif has_one_sign(x_min, x_max) and has_one_sign(y_min, y_max) then
+    holds, fails = math.ult(x_max, y_min), not math.ult(x_min, y_max) or x == y
   end
   if holds or fails then
     return holds
@@ -230,16 +242,21 @@ function Graph:exit(result)
 end
 
 --- The value that is `operands[i]` when the run comes from `blocks[i]`. Call it before `join`.
+--- It does the work of a phi node, but the graph is not in SSA form: each block moves into one variable.
 ---@param blocks perfbpf.compiler.Block[]
 ---@param operands perfbpf.compiler.Operand[]
 ---@return perfbpf.compiler.Operand
 function Graph:choose(blocks, operands)
-  local only, differs, min, max = nil, false, MAX, MIN
+  local only, differs = nil, false
+  local min, max = MAX, MIN
   for index, block in ipairs(blocks) do
     if not block.dead then
       local low, high = range(operands[index])
-      differs = differs or only ~= nil and only ~= operands[index]
-      only, min, max = operands[index], math.min(min, low), math.max(max, high)
+      min, max = math.min(min, low), math.max(max, high)
+      if only ~= nil and only ~= operands[index] then
+        differs = true
+      end
+      only = operands[index]
     end
   end
   if not differs then
@@ -272,10 +289,12 @@ end
 ---@param operands? perfbpf.compiler.Operand[] as for `choose`
 ---@return perfbpf.compiler.Operand chosen
 function Graph:join(blocks, operands)
-  local chosen, live, dominator = operands and self:choose(blocks, operands) or 0, {}, nil
+  local chosen = operands and self:choose(blocks, operands) or 0
+  local live, dominator = {}, nil
   for _, block in ipairs(blocks) do
     if not block.dead then
-      live[#live + 1], dominator = block, common_dominator(dominator or block, block)
+      live[#live + 1] = block
+      dominator = common_dominator(dominator or block, block)
     end
   end
   if #live < 2 then
@@ -289,21 +308,27 @@ function Graph:join(blocks, operands)
   return chosen
 end
 
---- Computes something that cannot change during a run, unless every path here already has.
+--- Common subexpression elimination for something that cannot change during a run: an earlier result
+--- is reused if its block dominates the current one.
 ---@generic T
 ---@param name string
 ---@param compute fun(): T
 ---@return T
 function Graph:once(name, compute)
-  local known = self.remembered[name]
   if self.block.dead then
     return compute()
-  elseif not known or common_dominator(known.block, self.block) ~= known.block then
-    known = { value = compute() }
-    known.block = self.block
-    self.remembered[name] = not self.block.dead and known or nil
   end
-  return known.value
+  local known = self.remembered[name]
+  if known and common_dominator(known.block, self.block) == known.block then
+    return known.value
+  end
+  local value = compute()
+  if self.block.dead then
+    self.remembered[name] = nil
+  else
+    self.remembered[name] = { value = value, block = self.block }
+  end
+  return value
 end
 
 return Graph

@@ -1,5 +1,7 @@
 -- Lua's integer operators in terms of BPF's unsigned ones. Most are free of branches, because the
--- verifier walks every path. Constants are folded, and known ranges pick shorter sequences.
+-- verifier walks every path. Constants are folded, and interval analysis picks shorter sequences.
+-- Throughout, the left operand lies in a..b and the right one in c..d. "sar" by 63 gives a value's sign
+-- as a mask: all ones if it is negative, or else 0.
 local Graph = require "perfbpf.compiler.graph"
 local numbers = require "perfbpf.util.numbers"
 
@@ -24,6 +26,12 @@ local function divide_unsigned(x, y)
   end
   local quotient = (x >> 1) // y << 1
   return math.ult(x - quotient * y, y) and quotient or quotient + 1
+end
+
+---@param x integer
+---@return boolean
+local function is_power_of_two(x)
+  return x > 0 and x & (x - 1) == 0
 end
 
 ---@param limit integer
@@ -131,13 +139,15 @@ local function alu(graph, op, x, y)
   end
   if y == operator.neutral then
     return x
-  elseif op == "mul" and type(y) == "number" and y > 0 and y & y - 1 == 0 then
+  elseif op == "mul" and type(y) == "number" and is_power_of_two(y) then
     return alu(graph, "shl", x, log2(y))
   end
   local a, b = range(x)
   local min, max = operator.range(a, b, range(y))
-  if min and min == max or y == 0 and op == "mul" then
-    return min or 0
+  if min and min == max then
+    return min
+  elseif op == "mul" and y == 0 then
+    return 0
   end
   return graph:integer({ op = op, x, y }, min, max)
 end
@@ -151,7 +161,7 @@ integers.alu = alu
 ---@return perfbpf.compiler.Operand
 local function bounded(graph, operand, min, max)
   local low, high = range(operand)
-  if low >= min and high <= max or low == high then
+  if low == high or (low >= min and high <= max) then
     return operand
   end
   return graph:integer({ op = "move", operand }, math.max(low, min), math.min(high, max))
@@ -171,6 +181,7 @@ local function shift_one_way(graph, op, x, count)
   elseif min >= 0 and max <= 63 then
     return alu(graph, op, x, count)
   end
+  -- All ones if count >> 6 is 0, or else 0.
   local mask = alu(graph, "sar", alu(graph, "add", alu(graph, "shr", count, 6), -1), 63)
   return alu(graph, "band", alu(graph, op, x, alu(graph, "band", count, 63)), mask)
 end
@@ -195,7 +206,7 @@ end
 ---@param y perfbpf.compiler.Operand
 ---@return perfbpf.compiler.Operand
 local function divide(graph, x, y)
-  if type(y) == "number" and y > 0 and y & y - 1 == 0 then
+  if type(y) == "number" and is_power_of_two(y) then
     return alu(graph, "sar", x, log2(y))
   end
   local flip = alu(graph, "sar", y, 63)
@@ -213,7 +224,7 @@ end
 ---@return perfbpf.compiler.Operand
 local function modulo(graph, x, y)
   local min, max = range(y)
-  if min == max and min > 0 and min & min - 1 == 0 then
+  if min == max and is_power_of_two(min) then
     return alu(graph, "band", x, min - 1)
   elseif min >= 0 and range(x) >= 0 then
     return alu(graph, "mod", x, y)
@@ -239,8 +250,10 @@ function integers.binary(graph, operator, x, y)
     return shift(graph, "shl", "shr", x, y)
   elseif operator == ">>" then
     return shift(graph, "shr", "shl", x, y)
+  elseif operator == "//" then
+    return divide(graph, x, y)
   end
-  return (operator == "//" and divide or modulo)(graph, x, y)
+  return modulo(graph, x, y)
 end
 
 --- Extends the low `bits` of a value to 64.
@@ -260,12 +273,16 @@ end
 ---@param x perfbpf.compiler.Operand
 ---@return perfbpf.compiler.Operand
 function integers.absolute(graph, x)
-  local sign, min, max = alu(graph, "sar", x, 63), range(x)
+  local sign = alu(graph, "sar", x, 63)
   local result = alu(graph, "sub", alu(graph, "xor", x, sign), sign)
-  return min == MIN and result or bounded(graph, result, 0, math.max(-min, max))
+  local min, max = range(x)
+  if min == MIN then
+    return result -- the most negative integer is its own absolute value
+  end
+  return bounded(graph, result, 0, math.max(-min, max))
 end
 
---- A binary search for the highest set bit.
+--- A binary search for the highest set bit. A negative number counts as 0.
 ---@param graph perfbpf.compiler.Graph
 ---@param x perfbpf.compiler.Operand
 ---@return perfbpf.compiler.Operand
@@ -275,7 +292,8 @@ function integers.log2(graph, x)
   for power = 5, 1, -1 do
     local above = alu(graph, "sar", alu(graph, "sub", (1 << (1 << power)) - 1, x), 63)
     local step = alu(graph, "band", above, 1 << power)
-    x, result = alu(graph, "shr", x, step), alu(graph, "bor", result, step)
+    x = alu(graph, "shr", x, step)
+    result = alu(graph, "bor", result, step)
   end
   return bounded(graph, alu(graph, "bor", result, alu(graph, "shr", x, 1)), 0, 63)
 end

@@ -17,6 +17,8 @@ local strings = {}
 ---@field unstable? boolean its source may change before it is used
 
 local COPY = "probe_read_kernel_str"
+--- The helpers that read strings take (destination, size, source).
+local SIZE_ARGUMENT, SOURCE_ARGUMENT = 2, 3
 --- What `#`, and comparison with another variable string, see of a string that has no limit.
 local DEFAULT_LIMIT = 256
 local alu = integers.alu
@@ -42,7 +44,9 @@ end
 local function use(value, size)
   local buffer = value.place.base
   size = math.min(size, value.limit or size)
-  value.uses, value.stored, buffer.size = value.uses + 1, nil, math.max(buffer.size, size)
+  buffer.size = math.max(buffer.size, size)
+  value.uses = value.uses + 1
+  value.stored = nil
   return size
 end
 
@@ -51,9 +55,13 @@ end
 function strings.finish(lowering)
   for _, value in ipairs(lowering.strings) do
     local read, stored = value.read, value.stored
-    read[2], read.effect = value.place.base.size, value.uses > 0
+    read[SIZE_ARGUMENT] = value.place.base.size
+    read.effect = value.uses > 0
     if value.uses == 1 and stored and not value.unstable then
-      stored.helper, stored[3], read.effect = read.helper, read[3], false
+      -- The copy reads the source itself, and the read into the buffer becomes dead code.
+      stored.helper = read.helper
+      stored[SOURCE_ARGUMENT] = read[SOURCE_ARGUMENT]
+      read.effect = false
     end
   end
 end
@@ -72,10 +80,11 @@ end
 ---@param place perfbpf.compiler.Place
 ---@param size integer
 ---@param value string|perfbpf.compiler.String
----@param ragged? boolean
+---@param ragged? boolean whatever follows the NUL may stay
 function strings.store(lowering, place, size, value, ragged)
   local graph = lowering.graph
   if type(value) == "string" then
+    -- The text and its NUL, padded to the next 8-byte boundary.
     local written = math.min(#value + 8 - (place.offset + #value) % 8, size)
     memory.store_bytes(graph, place, ("c" .. written):pack(value))
     return memory.zero(graph, memory.at(place, written), ragged and 0 or size - written)
@@ -129,6 +138,7 @@ end
 ---@return perfbpf.compiler.Value
 function strings.byte(lowering, value, position)
   local graph, length = lowering.graph, strings.length(lowering, value)
+  -- A negative position counts from the end. `negative` is a mask of all ones for it, which avoids a branch.
   local negative = alu(graph, "sar", position, 63)
   local from_end = alu(graph, "band", negative, alu(graph, "add", length, 1))
   position = alu(graph, "add", alu(graph, "add", position, from_end), -1)
@@ -187,8 +197,16 @@ function strings.assume_equal(lowering, x, y)
   if type(x) == "string" then
     x, y = y, x
   end
-  local difference = x == y and 0 or type(x) == "string" and 1
-    or (type(y) == "string" and compare_with_constant or compare_variables)(lowering, x, y)
+  local difference ---@type perfbpf.compiler.Operand
+  if x == y then
+    difference = 0
+  elseif type(x) == "string" then
+    difference = 1 -- both are constants
+  elseif type(y) == "string" then
+    difference = compare_with_constant(lowering, x, y)
+  else
+    difference = compare_variables(lowering, x, y)
+  end
   return lowering.graph:assume(difference, "==", 0)
 end
 

@@ -17,12 +17,16 @@ local usdt = {}
 --- The 64-bit register that a name is part of.
 ---@param name string
 ---@return string
----@return integer? shift
 local function whole_register(name)
-  local numbered, letter = name:match("^(r%d+)[bwdl]?$"), name:match("^[re]?([abcd])[xlh]$")
-  local pair = name:match("^[re]?([sdbi][ip])l?$")
-  return numbered or letter and "r" .. letter .. "x" or pair and "r" .. pair or name,
-    name:find("^[abcd]h$") and 8 or nil
+  local letter = name:match("^[re]?([abcd])[xlh]$") -- as in eax or al
+  if letter then
+    return "r" .. letter .. "x"
+  end
+  local pair = name:match("^[re]?([sdbi][ip])l?$") -- as in esi or bpl
+  if pair then
+    return "r" .. pair
+  end
+  return name:match("^(r%d+)[bwdl]?$") or name
 end
 
 ---@param text string
@@ -31,38 +35,67 @@ local function integer(text)
   return text == "" and 0 or numbers.signed(text)
 end
 
+--- An operand of the form displacement(%base,%index,scale), any part of which may be missing.
+---@param before string what precedes the parentheses
+---@param inside string
+---@return table?
+local function x86_memory(before, inside)
+  local base, index, scale = inside:match("^%%?(%w*),?%%?(%w*),?(%d*)$")
+  local displacement = integer(before)
+  if not base or not displacement then
+    return nil
+  end
+  local operand = { displacement = displacement, scale = tonumber(scale) or 1 }
+  if base ~= "" then
+    operand.register = whole_register(base)
+  end
+  if index ~= "" then
+    operand.index = whole_register(index)
+  end
+  return operand
+end
+
 ---@param text string
 ---@return table?
 local function x86_operand(text)
-  local displacement, inside = text:match("^([^(]*)%((.*)%)$")
+  local before, inside = text:match("^([^(]*)%((.*)%)$")
   if inside then
-    local base, index, scale = inside:match("^%%?(%w*),?%%?(%w*),?(%d*)$")
-    return base and integer(displacement) and {
-      displacement = integer(displacement), register = base ~= "" and whole_register(base) or nil,
-      index = index ~= "" and whole_register(index) or nil, scale = tonumber(scale) or 1,
-    }
+    return x86_memory(before, inside)
   elseif text:find("^%%%w+$") then
-    local register, shift = whole_register(text:sub(2))
-    return { register = register, shift = shift }
+    local name = text:sub(2)
+    local is_high_byte = name:find("^[abcd]h$")
+    return { register = whole_register(name), shift = is_high_byte and 8 or nil }
   end
   local constant = text:find("^%$.") and integer(text:sub(2))
-  return constant and { constant = constant } or nil
+  if constant then
+    return { constant = constant }
+  end
+  return nil
 end
 
 ---@param text string
 ---@return table?
 local function arm_operand(text)
+  -- Register wN is the low half of xN.
   text = text:gsub("#", ""):gsub("%f[%w]w(%d)", "x%1")
   local base, rest = text:match("^%[(%w+),?(.*)%]$")
   if base then
     local index, shift = rest:match("^(x%d+),?l?s?l?(%d*)$")
-    return (index or integer(rest)) and {
-      register = base, displacement = index and 0 or integer(rest), index = index,
-      scale = 1 << (tonumber(shift) or 0),
-    } or nil
+    local displacement = index and 0 or integer(rest)
+    if not displacement then
+      return nil
+    end
+    local scale = 1 << (tonumber(shift) or 0)
+    return { register = base, displacement = displacement, index = index, scale = scale }
   end
-  local constant = text:find("^[xw]zr$") and 0 or integer(text)
-  return constant and { constant = constant } or text:find("^%w+$") and { register = text } or nil
+  local is_zero_register = text:find("^[xw]zr$")
+  local constant = is_zero_register and 0 or integer(text)
+  if constant then
+    return { constant = constant }
+  elseif text:find("^%w+$") then
+    return { register = text }
+  end
+  return nil
 end
 
 --- Splits a note's text into arguments; the spaces inside brackets do not count.
@@ -82,7 +115,8 @@ end
 ---@return perfbpf.compiler.UsdtArgument?
 function usdt.parse(spec, is_x86)
   local sign, size, operand = spec:match("^(%-?)([1248])@(.+)$")
-  local argument = (is_x86 and x86_operand or arm_operand)(operand or spec) ---@type table?
+  local parse_operand = is_x86 and x86_operand or arm_operand
+  local argument = parse_operand(operand or spec) ---@type table?
   if argument then
     argument.size, argument.signed = tonumber(size) or 8, sign == "-"
   end

@@ -136,7 +136,7 @@ function paths.slots(path, live, roots)
   end
   function add(owner, key, value)
     count = count + 1
-    owners[count], keys[count], held[count] = owner, key, value == nil and values.NIL or value
+    owners[count], keys[count], held[count] = owner, key, values.or_nil(value)
     visit(value)
   end
   local numbers = {}
