@@ -239,7 +239,8 @@ end
 function Emitter:shuffle(sources)
   while next(sources) do
     local wanted = {}
-    local moved, blocked = false, nil
+    local moved = false
+    local blocked ---@type integer
     for _, source in next, sources do
       wanted[source] = true
     end
