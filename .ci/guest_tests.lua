@@ -2,8 +2,8 @@
 local results = require "spec.support.results"
 
 local ALWAYS = {
-  "^spec/bpf/attach", "^spec/bpf/map_reader", "^spec/compiler/data", "^spec/compiler/builtins",
-  "^spec/system/target", "^spec/tools/memory",
+  "^spec/bpf/attach", "^spec/bpf/map_reader", "^spec/bpf/providers", "^spec/compiler/data",
+  "^spec/compiler/builtins", "^spec/system/target", "^spec/tools/memory",
 }
 
 local function is_wanted(result)

@@ -10,6 +10,7 @@
 
 // The record types that we know; all others count as type 0, "unknown".
 enum { PB_RECORD_TYPES = 23 };
+_Static_assert(PB_RECORD_TYPES <= 32, "a cursor's `handled` has one bit for each type");
 
 enum { PB_MOST_SAMPLE_FIELDS = 32 };
 

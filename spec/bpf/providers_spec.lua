@@ -1,0 +1,123 @@
+-- That a kind of probe is one provider: new ones are made here, from the manual's example.
+local linux = require "perfbpf.system.linux"
+local needs = require "spec.support.needs"
+local pages = require "spec.support.pages"
+local pb = require "perfbpf"
+local probing = require "spec.support.probing"
+local providers = require "perfbpf.bpf.providers"
+local specs = require "perfbpf.event.spec"
+local support = require "spec.support"
+
+local k = pb.kernel
+
+--- The provider in the manual, with some of its text replaced.
+local function from_manual(replacements)
+  for _, block in ipairs(pages.blocks("docs/extending.md")) do
+    if block.code:find("load_fields", 1, true) then
+      local code = block.code
+      for old, new in pairs(replacements) do
+        support.contains(code, old)
+        code = code:gsub(old, new)
+      end
+      return assert(load(code, "=provider"))()
+    end
+  end
+  error("docs/extending.md has no provider")
+end
+
+local GETPPID = { x86_64 = 110, aarch64 = 173 }
+
+describe("a new kind of probe", function()
+  it("runs for the target alone, with its own context and load fields", function()
+    needs.bpf()
+    needs.btf()
+    providers.add(from_manual {})
+    local child <close> = probing.spawn("call 7")
+    local other <close> = probing.spawn("call 100")
+    local hits <close>, count = probing.tally()
+    local number = GETPPID[linux.architecture()]
+    local link <close> = assert(pb.probe("tp_btf:sys_enter", function()
+      if k.arg(2) == number then
+        count()
+      end
+    end, child))
+    assert(child:wait())
+    assert(other:wait())
+    assert.equal(7, hits:get(0))
+    assert.equal(0, link:stats().errors)
+  end)
+
+  it("can be compiled first, and attached later", function()
+    needs.bpf()
+    needs.btf()
+    providers.add(from_manual {})
+    local child <close> = probing.spawn("call 7")
+    local hits <close>, count = probing.tally()
+    local number, pid = GETPPID[linux.architecture()], child.pid
+    local program <close> = assert(pb.program("tp_btf", function()
+      if k.arg(2) == number and k.pid() == pid then
+        count()
+      end
+    end))
+    assert(program:attach_perf_event("tp_btf:sys_enter"))
+    assert(child:wait())
+    assert.equal(7, hits:get(0))
+  end)
+
+  it("passes its provider's refusal on", function()
+    needs.bpf()
+    needs.btf()
+    providers.add(from_manual {})
+    local link, message = pb.probe("tp_btf:no_such_thing", function() end)
+    assert.is_nil(link)
+    support.contains(message, "BTF has no tp_btf:no_such_thing")
+  end)
+
+  it("can be fentry", function()
+    needs.bpf()
+    needs.btf()
+    needs.pmu("kprobe") -- the sign of a kernel that lets its own functions be probed
+    needs.that(linux.architecture() == "x86_64", "x86-64, as arm64 has fentry only from Linux 6.4")
+    providers.add(from_manual { tp_btf = "fentry", btf_trace_ = "", ["= 23"] = "= 24", ["= 8"] = "= 12" })
+    assert.equal(9, probing.hits("fentry:__x64_sys_sched_setaffinity", "migrate 9"))
+  end)
+
+  it("gets all of its sites, with one program, in one call", function()
+    needs.bpf()
+    local jobs = {}
+    providers.add {
+      kind = "many", program_type = "raw_tracepoint", sees_every_task = true,
+      parse = function() return specs.new("many", { {}, {}, {} }) end,
+      context = function(contexts) return contexts.words(1) end,
+      attach = function(job)
+        jobs[#jobs + 1] = job
+        return {}
+      end,
+    }
+    local link <close> = assert(pb.probe("many:*", function() end))
+    assert.equal(1, #jobs)
+    local sites = jobs[1].specs[1].variants
+    assert.equal(3, #sites)
+    for _, site in ipairs(sites) do
+      assert.equal(link.program, jobs[1].program_of[site])
+    end
+  end)
+end)
+
+describe("the providers", function()
+  it("raise for an unknown kind, and do not take it for another", function()
+    assert.error_matches(function() pb.program("uprob", function() end) end, "uprobe")
+    assert.error_matches(function() providers.of(specs.without_attr("novel", "novel:x")) end, "kind of event")
+  end)
+
+  it("are all added", function()
+    local files = 0
+    for kind in support.shell("ls lua/perfbpf/bpf/providers"):gmatch("(%S+)%.lua") do
+      if kind ~= "init" then
+        assert.equal(require("perfbpf.bpf.providers." .. kind), providers.named(kind))
+        files = files + 1
+      end
+    end
+    assert.is_true(files > 0)
+  end)
+end)
