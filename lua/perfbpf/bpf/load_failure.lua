@@ -30,7 +30,9 @@ local function first_complaints(log)
   for line in log:gmatch("libbpf: ([^\n]*)") do
     local is_chatter = line:find("skipping") or line:find("^failed to load object")
       or line:find("^Error in bpf_object__probe_loading") or line:find("RLIMIT_MEMLOCK")
-    lines[#lines + 1] = not is_chatter and #lines < 2 and line or nil
+    if not is_chatter and #lines < 2 then
+      lines[#lines + 1] = line
+    end
   end
   return #lines > 0 and " (" .. table.concat(lines, "; ") .. ")" or ""
 end

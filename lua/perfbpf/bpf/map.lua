@@ -65,15 +65,22 @@ local STACK_BUILD_ID = 1 << 5 -- the flag of a stack_trace that holds build ids 
 ---@return perfbpf.Type
 local function type_of(parts, info, part)
   local size, id = info[part .. "_size"], info["btf_" .. part .. "_type_id"]
-  local given = parts[part .. "_type"] or parts.kernel_btf and id > 0 and parts.kernel_btf:type(id)
+  local given = parts[part .. "_type"]
+  if not given and parts.kernel_btf and id > 0 then
+    given = parts.kernel_btf:type(id)
+  end
   if given and given.size ~= size then
     check.raise("the map's %s takes %d bytes, but the type given takes %d", part, size, given.size)
   end
+  if given then
+    return given
+  end
   local fixed = KINDS[info.type] and KINDS[info.type][part] ---@type any
-  if not given and info.type == "stack_trace" and part == "value" and info.flags & STACK_BUILD_ID == 0 then
+  local holds_addresses = info.type == "stack_trace" and info.flags & STACK_BUILD_ID == 0
+  if holds_addresses and part == "value" then
     fixed = ("u64[%d]"):format(size // 8)
   end
-  return given or fixed and types.parse(fixed, part) or types.bytes(size)
+  return fixed and types.parse(fixed, part) or types.bytes(size)
 end
 
 --- Wraps a kernel map, and takes its fd over.

@@ -109,7 +109,8 @@ local function adopted(map)
   for _, slot in ipairs(slots) do
     local descriptor = map.slots[slot]
     if not seen[descriptor.event] then
-      seen[descriptor.event], descriptors[#descriptors + 1] = true, descriptor
+      seen[descriptor.event] = true
+      descriptors[#descriptors + 1] = descriptor
     end
   end
   return descriptors

@@ -63,7 +63,8 @@ local RULES = {
 ---@param options table
 ---@return { name: string, bytes: string, source: string? }?, string?, integer?, string? log
 local function read_origin(options)
-  if (options.path and 1 or 0) + (options.source and 1 or 0) + (options.bytes and 1 or 0) ~= 1 then
+  local given = (options.path and 1 or 0) + (options.source and 1 or 0) + (options.bytes and 1 or 0)
+  if given ~= 1 then
     check.raise("pb.load takes exactly one of path, source and bytes")
   end
   local origin = { name = options.path or "bytes", source = options.source, bytes = options.bytes }
@@ -77,8 +78,15 @@ local function read_origin(options)
     if status and status.kind ~= "file" then
       return nil, ("cannot load %s: it is not a regular file"):format(options.path), errno.EINVAL
     end
-    origin[is_source and "source" or "bytes"], message, code =
-      file.read(options.path)
+    local contents
+    contents, message, code = file.read(options.path)
+    if not contents then
+      return nil, message, code
+    elseif is_source then
+      origin.source = contents
+    else
+      origin.bytes = contents
+    end
   end
   if origin.source then
     local clang = require "perfbpf.bpf.clang"
@@ -95,7 +103,8 @@ local function read_origin(options)
   return origin
 end
 
---- The maps as the file declares them. Loading forgets the types that the kernel refuses.
+--- The maps as the file declares them. Call it before loading, when libbpf drops any types that the
+--- kernel refuses.
 ---@param native perfbpf.core.Object
 ---@param btf perfbpf.types.Btf?
 ---@return table[] declared by position
@@ -109,9 +118,13 @@ local function declared_maps(native, btf)
     declared[position] = {
       name = name, position = position, is_ring = type == KINDS.ringbuf.number,
       is_section = is_section, is_pinned = is_pinned,
-      key_type = btf and key_id > 0 and btf:type(key_id) or nil,
-      value_type = btf and value_id > 0 and btf:type(value_id) or nil,
     }
+    if btf and key_id > 0 then
+      declared[position].key_type = btf:type(key_id)
+    end
+    if btf and value_id > 0 then
+      declared[position].value_type = btf:type(value_id)
+    end
   end
   return declared
 end
@@ -124,7 +137,8 @@ local function configure(native, declared, options)
   local by_name, sections = {}, {}
   for position, map in ipairs(declared) do
     if map.is_section then
-      sections[position], map.value_type = map.value_type, nil
+      sections[position] = map.value_type
+      map.value_type = nil
     else
       by_name[map.name] = map
     end
@@ -167,18 +181,21 @@ local function adopt_maps(self, declared, btf)
     local _, shared_fd = self.native:map(position)
     if shared_fd >= 0 then
       local fd, message, code = core.bpf_duplicate(shared_fd)
-      if fd then
-        by_position[position], message, code = Map.wrap {
-          fd = fd, name = parts.name, btf = btf, foreign = parts.is_pinned,
-          key_type = parts.key_type, value_type = parts.value_type,
-        }
-      end
-      if not by_position[position] then
+      if not fd then
         return nil, message, code
       end
-      self.owned[#self.owned + 1] = by_position[position]
+      local map
+      map, message, code = Map.wrap {
+        fd = fd, name = parts.name, btf = btf, foreign = parts.is_pinned,
+        key_type = parts.key_type, value_type = parts.value_type,
+      }
+      if not map then
+        return nil, message, code
+      end
+      by_position[position] = map
+      self.owned[#self.owned + 1] = map
       if not parts.is_section then
-        self.maps[parts.name] = by_position[position]
+        self.maps[parts.name] = map
       end
     end
   end

@@ -36,7 +36,8 @@ function breakpoint.parse(text)
   end
   local attr = specs.attr(abi.TYPE.breakpoint, 0)
   attr.bp_type, attr.bp_addr = access, address
-  attr.bp_len = length or letters == "x" and EXECUTE_LENGTH or DEFAULT_LENGTH
+  local usual_length = letters == "x" and EXECUTE_LENGTH or DEFAULT_LENGTH
+  attr.bp_len = length or usual_length
   local spec = specs.new("breakpoint", { { attr = attr } })
   spec.given = { bp_addr = true, bp_len = length and true, bp_type = letters and true }
   return spec, rest:sub(after or 1)

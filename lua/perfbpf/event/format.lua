@@ -44,14 +44,17 @@ local function read_declaration(text)
   local count, is_array = 1, false
   local bare = text:gsub("%b[]", function(brackets)
     local length = brackets:match("^%[(%d%d?%d?%d?%d?)%]$")
-    count, is_array = math.min(count * tonumber(length or "0", 10), LARGEST_RECORD + 1), true
+    count = math.min(count * tonumber(length or "0", 10), LARGEST_RECORD + 1)
+    is_array = true
     return " "
   end)
   local words, locator = {}, nil
   for word in bare:gsub("%*", " * "):gmatch("%S+") do
     locator = word:match("^__(%a+)_loc$") or locator
     local is_qualifier = word == "const" or word == "volatile" or word:find("^__%a+_loc$")
-    words[#words + 1] = not is_qualifier and word or nil
+    if not is_qualifier then
+      words[#words + 1] = word
+    end
   end
   local name = table.remove(words)
   if not name or not name:find("^[%a_][%w_]*$") then
@@ -65,10 +68,13 @@ end
 ---@param base string
 ---@return integer? size
 local function size_by_name(base)
+  if base:find("%*$") then
+    return 8 -- a pointer
+  end
   local bits = base:match("^_*[us](%d+)$") or base:match("^u?int(%d+)_t$")
     or base:match("^__[bl]e(%d+)$")
   local plain = base:gsub("^unsigned ", ""):gsub("^signed ", "")
-  local size = base:find("%*$") and 8 or bits and tonumber(bits) // 8 or ELEMENT_SIZES[plain]
+  local size = bits and tonumber(bits) // 8 or ELEMENT_SIZES[plain]
   return IS_INTEGER_SIZE[size] and math.tointeger(size) or nil
 end
 
@@ -96,8 +102,11 @@ end
 ---@param signed boolean
 ---@return perfbpf.Type
 local function fixed_array(declared, size, signed)
-  local count, is_struct = declared.count, declared.base:find("^struct [^*]*$")
-  local element_size = size_by_name(declared.base) or count > 0 and size // count or 0
+  local is_struct = declared.base:find("^struct [^*]*$")
+  local element_size = size_by_name(declared.base) or 0
+  if element_size == 0 and declared.count > 0 then
+    element_size = size // declared.count
+  end
   if IS_INTEGER_SIZE[element_size] and size % element_size == 0 and not is_struct then
     return array_of(integer(element_size, signed), size)
   end
@@ -169,7 +178,8 @@ function format.parse(text, name)
         taken[written] = taken[written] + 1
         field.name = written .. "_" .. taken[written]
       end
-      fields[#fields + 1], taken[field.name] = field, 1
+      fields[#fields + 1] = field
+      taken[field.name] = 1
       size = math.max(size, field.offset + field.type.size)
     end
   end

@@ -42,12 +42,18 @@ local function pieces_of(text)
     local character = text:sub(position, position)
     local body = text:match("^%[([^%]]*)%]", position)
     if character == "*" then
-      pieces[#pieces + 1], atoms = table.concat(atoms), {}
+      pieces[#pieces + 1] = table.concat(atoms)
+      atoms = {}
+      position = text:match("^%*+()", position)
+    elseif body then
+      atoms[#atoms + 1] = set_of(body)
+      shortest = shortest + 1
+      position = position + #body + 2
     else
-      local literal = character == "?" and "." or fold(character):gsub("%W", "%%%0")
-      atoms[#atoms + 1], shortest = body and set_of(body) or literal, shortest + 1
+      atoms[#atoms + 1] = character == "?" and "." or fold(character):gsub("%W", "%%%0")
+      shortest = shortest + 1
+      position = position + 1
     end
-    position = body and position + #body + 2 or text:match("^%*+()", position) or position + 1
   end
   pieces[#pieces + 1] = table.concat(atoms)
   return pieces, shortest

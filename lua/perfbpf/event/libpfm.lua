@@ -35,7 +35,8 @@ local function is_own_part(name, part)
     return false
   end
   local is_unit_mask = (full_name .. ":"):upper():find(":" .. part:upper() .. ":", 1, true)
-  return is_unit_mask ~= nil or part == "e" and not name:find(".", 1, true)
+  local is_edge_detection = part == "e" and not name:find(".", 1, true)
+  return is_unit_mask ~= nil or is_edge_detection
 end
 
 ---@param head string
@@ -71,7 +72,10 @@ local function spec_of(attr, name, cpu, context)
   drop_defaults(attr, name)
   local spec = describe.spec_of(attr, context)
   local variant = spec.variants[1]
-  spec.name, variant.cpus = "", cpu >= 0 and { cpu } or variant.cpus
+  spec.name = ""
+  if cpu >= 0 then
+    variant.cpus = { cpu }
+  end
   if attr.exclude_user or attr.exclude_kernel or attr.exclude_hv then
     for _, level in ipairs(LEVELS) do
       specs.set(spec, level, attr[level])
@@ -100,27 +104,42 @@ function libpfm.find(head, context)
   return nil, "libpfm4 says: " .. message, cpu
 end
 
+---@return table[]
+local function present_pmus()
+  return core.has_libpfm() and core.pfm_pmus() or {}
+end
+
 ---@return string[]
 function libpfm.pmus()
   local names = {}
-  for index, pmu in ipairs(core.has_libpfm() and core.pfm_pmus() or {}) do
+  for index, pmu in ipairs(present_pmus()) do
     names[index] = pmu.name
   end
   return names
 end
 
---- Every event and unit mask. Of a row of like boxes, only box 0's are given.
+---@param rows { name: string, description: string }[]
+---@param pmu table
+local function add_events(rows, pmu)
+  for _, event in ipairs(core.pfm_events(pmu.id) or {}) do
+    local name = pmu.name .. "::" .. event.name
+    if #event == 0 then -- it has no unit masks
+      rows[#rows + 1] = { name = name, description = event.description }
+    end
+    for _, mask in ipairs(event) do
+      rows[#rows + 1] = { name = name .. ":" .. mask.name, description = mask.description }
+    end
+  end
+end
+
+--- Every event and unit mask. An uncore unit comes in numbered, identical boxes; only box 0 is listed.
 ---@return { name: string, description: string }[]
 function libpfm.all()
   local rows = {}
-  for _, pmu in ipairs(core.has_libpfm() and core.pfm_pmus() or {}) do
+  for _, pmu in ipairs(present_pmus()) do
     local box = pmu.name:match("_unc_.-(%d+)$") or "0"
-    for _, event in ipairs(box == "0" and core.pfm_events(pmu.id) or {}) do
-      local name = pmu.name .. "::" .. event.name
-      rows[#rows + 1] = not event[1] and { name = name, description = event.description } or nil
-      for _, mask in ipairs(event) do
-        rows[#rows + 1] = { name = name .. ":" .. mask.name, description = mask.description }
-      end
+    if box == "0" then
+      add_events(rows, pmu)
     end
   end
   return rows

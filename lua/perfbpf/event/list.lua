@@ -71,8 +71,12 @@ local function tracepoint_fields(name, context)
   end
   local names = {}
   local payload = payload_format.parse(tracefs.read(context, name, "format") or "", name)
-  for _, field in ipairs(payload and payload.fields or {}) do
-    names[#names + 1] = not field.name:find("^common_") and field.name or nil
+  if payload then
+    for _, field in ipairs(payload.fields) do
+      if not field.name:find("^common_") then
+        names[#names + 1] = field.name
+      end
+    end
   end
   return names[1] and "Fields: " .. table.concat(names, ", ") or "No fields"
 end
@@ -87,7 +91,9 @@ local function add_kind(rows, kind, matches, context)
     if matches(row.name) then
       local text = kind ~= "tracepoint" and row.description or tracepoint_fields(row.name, context)
       row.description = (text or "") .. (is_absent and " (no hardware PMU here)" or "")
-      rows[#rows + 1] = text and row or nil
+      if text then
+        rows[#rows + 1] = row
+      end
     end
   end
   local obstacle = kind == "tracepoint" and tracefs.obstacle(context)
@@ -106,10 +112,12 @@ function list.list(pattern)
   local wanted = pattern == nil and "" or check.text(pattern, "pb.list: pattern"):gsub("%s", "")
   local context <close> = Context.new()
   local rows, matches, everything = {}, matcher(wanted), matcher("")
+  local wanted_kind = SHORT_KINDS[wanted] or wanted
   for _, kind in ipairs(catalog.KINDS) do
-    local is_whole_kind = kind == (SHORT_KINDS[wanted] or wanted)
-    if is_whole_kind or not SHORT_KINDS[wanted] then
-      add_kind(rows, kind, is_whole_kind and everything or matches, context)
+    if kind == wanted_kind then
+      add_kind(rows, kind, everything, context)
+    elseif not SHORT_KINDS[wanted] then
+      add_kind(rows, kind, matches, context)
     end
   end
   return setmetatable(rows, wanted == "" and WHOLE_LIST or SELECTION)

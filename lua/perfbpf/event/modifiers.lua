@@ -71,8 +71,9 @@ function modifiers.for_followers(inherited)
   end
   local rest = {}
   for letter, count in pairs(inherited) do
-    rest[letter] = letter ~= "D" and letter ~= "e" and count or nil
+    rest[letter] = count
   end
+  rest.D, rest.e = nil, nil
   return rest
 end
 
@@ -84,7 +85,10 @@ local function apply_family(spec, family, counts)
   for letter in pairs(family) do
     is_named = is_named or counts[letter] ~= nil
   end
-  for letter, field in pairs(is_named and family or {}) do
+  if not is_named then
+    return
+  end
+  for letter, field in pairs(family) do
     specs.set(spec, field, not counts[letter])
   end
 end
@@ -95,8 +99,8 @@ end
 ---@param inherited perfbpf.event.Modifiers
 function modifiers.apply(spec, own, inherited)
   local counts = {}
-  for _, source in ipairs { own, inherited } do
-    for letter, count in pairs(source) do
+  for _, written in ipairs { own, inherited } do
+    for letter, count in pairs(written) do
       counts[letter] = (counts[letter] or 0) + count
     end
   end

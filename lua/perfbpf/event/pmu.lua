@@ -53,7 +53,8 @@ local function place(draft, term)
   for index, bit in ipairs(bits) do
     word = word & ~(1 << bit) | (value >> index - 1 & 1) << bit
   end
-  draft.attr[field], draft.missing[term.key] = word, nil
+  draft.attr[field] = word
+  draft.missing[term.key] = nil
   return nil
 end
 
@@ -112,10 +113,11 @@ local function apply_name(draft, name, context)
     return true, apply_alias(draft, alias)
   end
   local type, config = generic.encode(name)
+  local pmu_takes_it = type == pmu.type or pmu.is_core and type ~= abi.TYPE.software
   if config and type == abi.TYPE.raw then
     draft.attr.config = config
     return true
-  elseif type and config and (type == pmu.type or pmu.is_core and type ~= abi.TYPE.software) then
+  elseif type and config and pmu_takes_it then
     local is_hybrid = pmu.is_core and #sysfs.core_types(context) > 1
     draft.attr = is_hybrid and generic.attr_on(type, config, pmu) or specs.attr(type, config)
     draft.is_generic = true
@@ -145,7 +147,12 @@ end
 ---@return string? problem
 ---@return integer? errno
 local function choose_event(draft, term, context)
-  local name = term.key == "event" and term.value or (term.value or "1") == "1" and term.name
+  local name
+  if term.key == "event" and term.value then
+    name = term.value
+  elseif not term.value or term.value == "1" then -- a bare name stands for name=1
+    name = term.name
+  end
   local found, problem = false, nil
   if name then
     found, problem = apply_name(draft, name, context)
@@ -168,20 +175,28 @@ local function build(pmu, list, alias, context)
   local draft = { pmu = pmu, attr = specs.attr(pmu.type, 0), missing = {} }
   draft.has_event = alias ~= nil
   local problem, code = alias and apply_alias(draft, alias), nil
+  if problem then
+    return nil, problem, errno.EINVAL
+  end
   for _, role in ipairs { "name", "word", "bits" } do
     for _, term in ipairs(list) do
-      if not problem and role_of(pmu, term) == role then
+      if role_of(pmu, term) == role then
         if role == "name" then
           problem, code = choose_event(draft, term, context)
         else
           problem = place(draft, term)
         end
+        if problem then
+          return nil, problem, code or errno.EINVAL
+        end
       end
     end
   end
   local missing = next(draft.missing)
-  problem = problem or missing and ("it needs a value for the term '%s'"):format(missing)
-  return not problem and draft or nil, problem, code or errno.EINVAL
+  if missing then
+    return nil, ("it needs a value for the term '%s'"):format(missing), errno.EINVAL
+  end
+  return draft
 end
 
 --- One event on several PMUs, with an alias of each or with terms alone. Of several core types,
@@ -197,22 +212,31 @@ function pmus.encode(placements, list, context)
   for _, placement in ipairs(placements) do
     local draft, reason, reason_code = build(placement.pmu, list, placement.alias, context)
     if draft then
-      variants[#variants + 1], first = sysfs.variant(placement.pmu, draft.attr), first or draft
+      variants[#variants + 1] = sysfs.variant(placement.pmu, draft.attr)
+      first = first or draft
     elseif reason_code ~= errno.ENOENT then
       return nil, reason, reason_code
+    elseif not problem then
+      problem, code = reason, reason_code
     end
-    problem, code = problem or reason, code or reason and reason_code
   end
   if not first then
     return nil, problem, code
   end
-  local spec, alias, common = specs.new(pmus.kind(first.pmu), variants), first.alias or {}, {}
+  local spec = specs.new(pmus.kind(first.pmu), variants)
+  local alias = first.alias or {}
   spec.unit, spec.scale, spec.snapshot = alias.unit, alias.scale, alias.snapshot
+  local common = {}
   for _, term in ipairs(list) do
-    common[#common + 1] = role_of(first.pmu, term) == "common" and term or nil
+    if role_of(first.pmu, term) == "common" then
+      common[#common + 1] = term
+    end
   end
   problem = terms.apply(spec, common)
-  return not problem and spec or nil, problem, problem and errno.EINVAL
+  if problem then
+    return nil, problem, errno.EINVAL
+  end
+  return spec
 end
 
 --- The PMUs that "name/.../" means.
@@ -235,7 +259,9 @@ function pmus.with_alias(name, context)
   local placements = {}
   for _, pmu in ipairs(sysfs.all(context)) do
     local alias = sysfs.alias(pmu, name)
-    placements[#placements + 1] = alias and { pmu = pmu, alias = alias }
+    if alias then
+      placements[#placements + 1] = { pmu = pmu, alias = alias }
+    end
   end
   return placements
 end

@@ -182,7 +182,10 @@ end
 local function query_of(member, terms)
   local written, rest = member.head:match("^([^:]*)(.*)$")
   local dashed, spaces = grammar.trim(written):gsub("%s+", "-")
-  local name = spaces > 0 and generic.encode(dashed) and dashed or written:gsub("%s", "")
+  local name = written:gsub("%s", "")
+  if spaces > 0 and generic.encode(dashed) then
+    name = dashed
+  end
   return {
     written = member.head, name = name, rest = rest:gsub("%s", ""), terms = terms,
     has_terms = member.terms ~= nil,

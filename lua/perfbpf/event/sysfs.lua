@@ -96,8 +96,14 @@ local function read_all()
         cpumask = file.line(path .. "/cpumask"), is_core = name == "cpu" or own_cpus ~= nil,
       }
       -- As in perf, the core PMUs lead, and the one that takes plain raw codes leads those.
-      local rank = type == abi.TYPE.raw and 0 or pmu.is_core and 1 or 2
-      pmus[#pmus + 1], keys[pmu] = pmu, rank .. natural_key(name)
+      local rank = 2
+      if type == abi.TYPE.raw then
+        rank = 0
+      elseif pmu.is_core then
+        rank = 1
+      end
+      pmus[#pmus + 1] = pmu
+      keys[pmu] = rank .. natural_key(name)
     end
   end
   table.sort(pmus, function(a, b) return keys[a] < keys[b] end)
@@ -116,7 +122,9 @@ end
 function sysfs.select(context, wanted)
   local pmus = {}
   for _, pmu in ipairs(sysfs.all(context)) do
-    pmus[#pmus + 1] = wanted(pmu) and pmu or nil
+    if wanted(pmu) then
+      pmus[#pmus + 1] = pmu
+    end
   end
   return pmus
 end
@@ -184,7 +192,9 @@ function sysfs.listing(pmu, directory)
   if not names then
     names = {}
     for _, name in ipairs(core.list_directory(pmu.path .. "/" .. directory) or {}) do
-      names[specs.fold(name)] = not ALIAS_PROPERTIES[name:match("%.([^.]*)$")] and name or nil
+      if not ALIAS_PROPERTIES[name:match("%.([^.]*)$")] then
+        names[specs.fold(name)] = name
+      end
     end
     pmu.listings[directory] = names
   end

@@ -30,8 +30,12 @@ function terms.parse(text)
     elseif equals ~= "" and value == "" then
       return nil, ("the term %s has no value after its '='"):format(check.describe(name))
     end
-    value = equals ~= "" and (value:match("^'(.+)'$") or value) or nil
-    list[#list + 1], position = { name = name, key = specs.fold(name), value = value }, stop + 1
+    local term = { name = name, key = specs.fold(name) }
+    if equals ~= "" then
+      term.value = value:match("^'(.+)'$") or value
+    end
+    list[#list + 1] = term
+    position = stop + 1
   end
   return list
 end

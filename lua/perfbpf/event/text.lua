@@ -55,9 +55,12 @@ local function expand_item(item, list, context)
       return nil, excess, excess_code
     end
     for _, spec in ipairs(found) do
-      spec.group, list[#list + 1] = spec.kind ~= "tool" and group or nil, spec
+      spec.group = spec.kind ~= "tool" and group or nil
+      list[#list + 1] = spec
     end
-    inherited = found[1].attr and modifiers.for_followers(inherited) or inherited
+    if found[1].attr then -- the group has its leader now
+      inherited = modifiers.for_followers(inherited)
+    end
   end
   return true
 end

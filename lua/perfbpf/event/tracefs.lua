@@ -79,7 +79,10 @@ local function subdirectories(path)
   local names = {}
   for _, name in ipairs(core.list_directory(path) or {}) do
     local status = CONTROL_FILES[name] and core.stat(path .. "/" .. name)
-    names[#names + 1] = not (status and status.kind == "file") and name or nil
+    local is_control_file = status and status.kind == "file"
+    if not is_control_file then
+      names[#names + 1] = name
+    end
   end
   table.sort(names)
   return names

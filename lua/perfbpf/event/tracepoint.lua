@@ -36,8 +36,12 @@ function tracepoint.match(system_glob, name_glob, context)
   local found = {}
   local is_system, is_name = glob.compile(system_glob), glob.compile(name_glob)
   for _, system in ipairs(tracefs.names(context)) do
-    for _, name in ipairs(is_system(system) and tracefs.names(context, system) or {}) do
-      found[#found + 1] = is_name(name) and system .. ":" .. name or nil
+    if is_system(system) then
+      for _, name in ipairs(tracefs.names(context, system)) do
+        if is_name(name) then
+          found[#found + 1] = system .. ":" .. name
+        end
+      end
     end
   end
   return found
@@ -75,7 +79,8 @@ function tracepoint.find(system, name, context)
     local id, reason = id_of(match, context)
     if id then
       local spec = specs.new("tracepoint", { { attr = specs.attr(abi.TYPE.tracepoint, id) } })
-      spec.tracepoint, list[#list + 1] = match, spec
+      spec.tracepoint = match
+      list[#list + 1] = spec
     elseif reason == errno.EACCES or reason == errno.EPERM then
       return nil, tracefs.denied(), reason
     elseif reason ~= errno.ENOENT then -- some of ftrace's own records have no id
@@ -84,8 +89,11 @@ function tracepoint.find(system, name, context)
   end
   if not list[1] then
     message, code = tracefs.obstacle(context)
+    if message then
+      return nil, message, code
+    end
   end
-  return not message and list or nil, message, code
+  return list
 end
 
 ---@param id integer

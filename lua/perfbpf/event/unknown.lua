@@ -46,20 +46,28 @@ end
 ---@param context perfbpf.event.Context
 ---@return string[]
 local function nearest(name, kinds, context)
-  local candidates, meanings, names = {}, {}, {}
+  local candidates, meanings = {}, {}
   for _, kind in ipairs(kinds) do
     for _, row in ipairs(catalog.rows(kind, context)) do
       for _, spelling in ipairs { spellings(row) } do
         local folded = specs.fold(spelling)
-        candidates[#candidates + 1], meanings[folded] = folded, meanings[folded] or row.name
+        candidates[#candidates + 1] = folded
+        meanings[folded] = meanings[folded] or row.name
       end
     end
   end
   -- Text pasted from a page or a manual often has a dash or a space that is not ASCII.
   local wanted = specs.fold(name):gsub("[\128-\255]+", "-")
-  for _, near in ipairs(meanings[wanted] and { wanted } or suggest.nearest(wanted, candidates)) do
+  if meanings[wanted] then
+    return { meanings[wanted] }
+  end
+  local names, seen = {}, {}
+  for _, near in ipairs(suggest.nearest(wanted, candidates)) do
     local meaning = meanings[near]
-    names[#names + 1], names[meaning] = not names[meaning] and meaning or nil, true
+    if not seen[meaning] then
+      seen[meaning] = true
+      names[#names + 1] = meaning
+    end
   end
   return names
 end
@@ -87,8 +95,11 @@ local function missing_pmu(name, near_events, context)
   for index, pmu in ipairs(sysfs.all(context)) do
     names[index] = pmu.name
   end
-  return not suggest.nearest(name, names)[1] and near_events
-    or ("this machine has no PMU %s%s"):format(check.describe(name), suggest.hint(name, names))
+  local resembles_pmu = #suggest.nearest(name, names) > 0
+  if near_events and not resembles_pmu then
+    return near_events
+  end
+  return ("this machine has no PMU %s%s"):format(check.describe(name), suggest.hint(name, names))
 end
 
 ---@param name string such as "skl::INST_RETIRED"
@@ -109,7 +120,8 @@ end
 ---@param context perfbpf.event.Context
 ---@return string?
 local function missing_tables(name, context)
-  local reasons, has_libpfm, why_not = {}, core.has_libpfm()
+  local has_libpfm, why_not = core.has_libpfm()
+  local reasons = {}
   if name:find("::", 1, true) then
     return why_not or missing_libpfm_pmu(name)
   elseif not sysfs.core_types(context)[1] then
@@ -117,7 +129,9 @@ local function missing_tables(name, context)
   else
     reasons[1] = vendor.listing(context).problem
   end
-  reasons[#reasons + 1] = not has_libpfm and why_not or nil
+  if not has_libpfm then
+    reasons[#reasons + 1] = why_not
+  end
   return reasons[1] and "vendors' names may be missing because " .. table.concat(reasons, ", and ")
 end
 
@@ -139,14 +153,20 @@ local function as_habit(name)
     end
   end
   local first = name:match("^([^%s;]+)[%s;]+%a")
-  return first and generic.encode(first) and "events are separated by commas" or nil
+  if first and generic.encode(first) then
+    return "events are separated by commas"
+  end
+  return nil
 end
 
 ---@param head string
 ---@return string
 local function without_modifiers(head)
   local name, last = head:match("^(.*[^:]):([^:]*)$")
-  return name and modifiers.resemble(last) and name or head
+  if name and modifiers.resemble(last) then
+    return name
+  end
+  return head
 end
 
 ---@param name string

@@ -39,7 +39,10 @@ local SHARED_WITH_LEADER = { "inherit", "inherit_thread", "enable_on_exec", "use
 ---@param attr perfbpf.Attr
 ---@return boolean
 local function is_in_force(rule, spec, attr)
-  for _, pmu in ipairs(spec.processor and spec.processor.cores or {}) do
+  if not spec.processor then
+    return false
+  end
+  for _, pmu in ipairs(spec.processor.cores) do
     if pmu.type == attr.type then
       return require("perfbpf.event.sysfs").listing(pmu, "events")[rule.name] ~= nil
     end
@@ -94,7 +97,8 @@ local function take_or_make(rule, members, served)
   local attr = companions.attr_for(rule, served.attr)
   local variant = { attr = attr, pmu = served.variant.pmu, cpus = served.variant.cpus, is_core = true }
   local spec = specs.new("hardware", { variant })
-  spec.name, spec.serves = ("%s (for %s)"):format(rule.name, served.spec.name), served.spec
+  spec.name = ("%s (for %s)"):format(rule.name, served.spec.name)
+  spec.serves = served.spec
   spec.given, spec.processor = served.spec.given, served.spec.processor
   return { spec = spec, variant = variant, attr = attr:clone() }
 end
@@ -127,7 +131,7 @@ function companions.pool_of(spec, seen)
       for _, mode in ipairs(MODES) do
         key = key .. tostring(attr[mode])
       end
-      -- A group can hold each of them once.
+      -- A group can hold each of these events only once, so a repeat goes into the next group.
       seen[key .. attr.config] = (seen[key .. attr.config] or 0) + 1
       return key .. seen[key .. attr.config]
     end

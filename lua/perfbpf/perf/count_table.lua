@@ -67,14 +67,21 @@ end
 ---@return string? figure
 ---@return string? label
 local function remark(detail, attr, known, elapsed)
-  local count, role, scope = assert(detail.count), classify(attr)
+  local count = assert(detail.count)
+  local role, scope = classify(attr)
+  if role == "clock" then
+    if elapsed and elapsed > 0 then
+      return format.number(count / 1e9 / elapsed, 3), "CPUs utilized"
+    end
+    return nil
+  end
   local ratio = ratio_of(role, attr)
   local base = ratio and (known[ratio.base .. scope] or known[ratio.base])
-  if role == "clock" then
-    return elapsed and elapsed > 0 and format.number(count / 1e9 / elapsed, 3) or nil, "CPUs utilized"
-  elseif ratio and base then
-    return ratio.is_percent and format.percent(count, base)
-      or format.number(count / base, role == "cycles" and 3 or 2), ratio.label
+  if ratio and base then
+    if ratio.is_percent then
+      return format.percent(count, base), ratio.label
+    end
+    return format.number(count / base, role == "cycles" and 3 or 2), ratio.label
   elseif known.clock and not detail.unit then
     return format.rate(count * 1e9 / known.clock):match("(%S+) (.*)")
   end
@@ -111,11 +118,16 @@ function count_table.render(details, descriptors, elapsed)
     if detail.count then
       figure, label = remark(detail, attrs[detail.name], known, elapsed)
     end
+    local mark, share = "", ""
+    if figure then
+      mark, figure = "#", ("%8s"):format(figure)
+    end
+    if detail.multiplexed then
+      share = " (" .. format.percent(detail.time_running, detail.time_enabled) .. ")"
+    end
     rows[index] = {
       ("%18s"):format(amount(detail)), ("%-4s"):format(detail.unit or ""),
-      detail.name .. (" "):rep(24 - #detail.name), figure and "#" or "",
-      figure and ("%8s"):format(figure) or "", figure and label or "",
-      detail.multiplexed and " (" .. format.percent(detail.time_running, detail.time_enabled) .. ")" or "",
+      detail.name .. (" "):rep(24 - #detail.name), mark, figure or "", label or "", share,
     }
   end
   return format.table(rows, "rlllrll", " ")

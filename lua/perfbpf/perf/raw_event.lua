@@ -42,8 +42,9 @@ function raw_event.flags(flags)
   if type(flags) ~= "string" and type(flags) ~= "table" then
     return flags == nil and 0 or check.integer(flags, "flags", 0, LARGEST_INT)
   end
+  local names = type(flags) == "string" and { flags } or check.list(flags, "flags")
   local bits = 0
-  for _, name in ipairs(type(flags) == "string" and { flags } or check.list(flags, "flags")) do
+  for _, name in ipairs(names) do
     bits = bits | check.choice(name, "flag", abi.OPEN_FLAG)
   end
   return bits

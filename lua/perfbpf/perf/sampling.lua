@@ -20,7 +20,10 @@ local SAMPLE, FORMAT = abi.SAMPLE, abi.FORMAT
 ---@param options { pages: integer? }
 function sampling.set_clock_and_watermark(attr, given, options)
   if not given.use_clockid and not attr.use_clockid then
-    attr.use_clockid, attr.clockid = true, given.clockid and attr.clockid or abi.CLOCK.monotonic
+    attr.use_clockid = true
+    if not given.clockid then
+      attr.clockid = abi.CLOCK.monotonic
+    end
   end
   if attr.wakeup_events == 0 and traits.writes_records(attr) then
     attr.watermark, attr.wakeup_watermark = true, ring_size.watermark(options.pages)
@@ -32,7 +35,8 @@ end
 ---@param attr perfbpf.Attr
 ---@return integer
 local function usual_fields(spec, attr)
-  if spec.given.sample_type or attr.sample_type & ~(spec.sample_bits or 0) ~= 0 then
+  local has_own_fields = attr.sample_type & ~(spec.sample_bits or 0) ~= 0
+  if spec.given.sample_type or has_own_fields then
     return 0
   end
   local has_payload = attr.type == abi.TYPE.tracepoint or traits.is_bpf_output(attr)
@@ -50,7 +54,9 @@ local function prepare_writer(spec, attr, options)
   if not (options.only_throttles and linux.is_older_than("6.0")) then
     attr.read_format = attr.read_format | FORMAT.lost | (spec.group and FORMAT.id or 0)
   end
-  attr.write_backward = attr.write_backward or options.overwrite == true
+  if options.overwrite == true then
+    attr.write_backward = true
+  end
   -- Without `mmap` the kernel does not look for events that have `mmap2`.
   attr.mmap = attr.mmap or attr.mmap2
   if traits.is_bpf_output(attr) then

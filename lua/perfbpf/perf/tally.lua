@@ -42,13 +42,20 @@ end
 local function gather_parts(descriptors)
   local parts, by_thread, scaled = {}, {}, {}
   for index, descriptor in ipairs(descriptors) do
-    local spec, tid = descriptor.spec, descriptor.tid ~= -1 and descriptor.tid or nil
-    parts[spec], by_thread[spec] = parts[spec] or {}, by_thread[spec] or {}
-    local cpu, pmu = descriptor.cpu ~= -1 and descriptor.cpu or nil, descriptor.variant.pmu
-    local part = by_thread[spec][tid] or { indexes = {}, tid = tid, cpu = cpu, pmu = pmu }
-    if #part.indexes == 0 then
+    local spec, pmu = descriptor.spec, descriptor.variant.pmu
+    local tid = descriptor.tid ~= -1 and descriptor.tid or nil
+    local cpu = descriptor.cpu ~= -1 and descriptor.cpu or nil
+    if not parts[spec] then
+      parts[spec], by_thread[spec] = {}, {}
+    end
+    -- A thread's descriptors make one part. A descriptor for a whole CPU is a part by itself.
+    local part = by_thread[spec][tid]
+    if not part then
+      part = { indexes = {}, tid = tid, cpu = cpu, pmu = pmu }
       table.insert(parts[spec], part)
-      by_thread[spec][tid or part] = part
+      if tid then
+        by_thread[spec][tid] = part
+      end
     end
     table.insert(part.indexes, index - 1)
     -- A part names a CPU, or a PMU, only if all its descriptors share it.
@@ -95,18 +102,18 @@ local function add_terms(terms, parts, flags, clock_parts)
   terms[#terms] = terms[#terms] | ENDS_EVENT
 end
 
+--- A group's members follow their leader. Leaders and positions count from 0, as C does.
 ---@param descriptors perfbpf.perf.Descriptor[]
----@return perfbpf.core.Event[] events
----@return integer[] leaders
----@return integer[] positions
-local function lay_out(descriptors)
+---@param terms integer[]
+---@return perfbpf.core.Counter
+local function new_counter(descriptors, terms)
   local events, leaders, positions = {}, {}, {}
   for index, descriptor in ipairs(descriptors) do
     events[index] = descriptor.event
     leaders[index] = descriptor.leader and leaders[index - 1] or index - 1
     positions[index] = descriptor.position or index - 1 - leaders[index]
   end
-  return events, leaders, positions
+  return core.counter(events, leaders, positions, terms)
 end
 
 --- Builds the counter, which gives one value for each of the specs that has descriptors.
@@ -121,12 +128,16 @@ function tally.build(specs, descriptors, clock_of)
   local terms = {}
   for _, spec in ipairs(specs) do
     if parts[spec] then
-      local flags = spec.snapshot and LEVEL or scaled[spec] and SCALED or 0
+      local flags = 0
+      if spec.snapshot then
+        flags = LEVEL
+      elseif scaled[spec] then
+        flags = SCALED
+      end
       add_terms(terms, parts[spec], flags, parts[clock_of[spec]])
     end
   end
-  local events, leaders, positions = lay_out(descriptors)
-  return core.counter(events, leaders, positions, terms), parts, scaled
+  return new_counter(descriptors, terms), parts, scaled
 end
 
 return tally

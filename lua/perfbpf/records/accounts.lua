@@ -17,17 +17,22 @@ local accounts = {}
 ---@field overwritten integer? Bytes of old records that a flight recorder gave up for newer ones.
 local Stats = { __name = "perfbpf.reader_stats" }
 
+-- The statistics that are left out when they are 0.
 local RARE = {
-  { "side_band", "side-band" }, { "unhandled", "without a callback" }, { "late", "out of order" },
-  { "overwritten", "bytes overwritten" },
+  { field = "side_band", label = "side-band" }, { field = "unhandled", label = "without a callback" },
+  { field = "late", label = "out of order" }, { field = "overwritten", label = "bytes overwritten" },
 }
 
 ---@return string
 function Stats:__tostring()
   local parts = { self.records .. " records", self.lost and self.lost .. " lost" or "losses unknown" }
-  parts[#parts + 1] = self.throttled > 0 and ("throttled %d times"):format(self.throttled) or nil
+  if self.throttled > 0 then
+    parts[#parts + 1] = ("throttled %d times"):format(self.throttled)
+  end
   for _, rare in ipairs(RARE) do
-    parts[#parts + 1] = self[rare[1]] and self[rare[1]] .. " " .. rare[2]
+    if self[rare.field] then
+      parts[#parts + 1] = self[rare.field] .. " " .. rare.label
+    end
   end
   return table.concat(parts, ", ")
 end
@@ -70,8 +75,10 @@ local function lost_by(member)
     return nil
   end
   local count, reading = member.event:read()
-  if not count or reading.lost or #reading == 1 then
-    return count and (reading.lost or reading[1].lost)
+  if not count then
+    return nil
+  elseif reading.lost or #reading == 1 then
+    return reading.lost or reading[1].lost
   end
   local id = member.event:id()
   for _, entry in ipairs(reading) do
@@ -92,21 +99,23 @@ end
 
 --- How often the kernel has paused the events of rings that may have no reader.
 ---@param rings perfbpf.records.Ring[]
----@param get_no_samples boolean then all that they lost was the two records of each pause
+---@param get_no_samples boolean no samples are written, so every two lost records were a pause and its end
 ---@return integer
 function accounts.throttles(rings, get_no_samples)
   local seen, lost = 0, 0
   for _, ring in ipairs(rings) do
     local here = ring.native:throttles()
     seen = seen + here
-    for _, member in ipairs(get_no_samples and here > 0 and ring.members or {}) do
-      lost = lost + (lost_by(member) or 0)
+    if get_no_samples and here > 0 then
+      for _, member in ipairs(ring.members) do
+        lost = lost + (lost_by(member) or 0)
+      end
     end
   end
   return seen + lost // 2
 end
 
---- For a ring that ended full, when the kernel has not said what that cost.
+--- Estimates the losses of a ring that ended full, as the events' hits less the samples that arrived.
 ---@param state perfbpf.records.State
 ---@param ring perfbpf.records.Ring
 ---@param tally perfbpf.core.RingTally
@@ -139,17 +148,25 @@ local function lost_in(state, ring, tally)
   local total, is_complete = 0, true
   for _, member in ipairs(ring.members) do
     local lost = lost_by(member)
-    total, is_complete = total + (lost or 0), is_complete and lost ~= nil
+    if lost then
+      total = total + lost
+    else
+      is_complete = false
+    end
   end
-  local known = not is_complete and tally.ended_full and estimate(state, ring, tally) or tally.lost
-  return math.max(total, known)
+  if not is_complete and tally.ended_full then
+    return math.max(total, estimate(state, ring, tally))
+  end
+  return math.max(total, tally.lost)
 end
 
 ---@param state perfbpf.records.State
 local function note_loss(state)
   local was_full = state.lost ~= nil
   for _, ring in ipairs(state.rings) do
-    was_full = was_full or not ring.native:is_closed() and ring.native:tally().was_full
+    if not was_full and not ring.native:is_closed() then
+      was_full = ring.native:tally().was_full
+    end
   end
   note(state, was_full and "lost" or "dropped", state.lost and "a larger ring buffer" or "more pages")
 end
@@ -161,14 +178,21 @@ function accounts.stats(state)
   for _, ring in ipairs(state.rings) do
     local tally = ring.native:tally()
     local lost = lost_in(state, ring, tally)
-    stats.records, stats.throttled = stats.records + tally.records, stats.throttled + tally.throttled
+    stats.records = stats.records + tally.records
+    stats.throttled = stats.throttled + tally.throttled
     stats.side_band = stats.side_band + tally.records - tally.samples
     stats.overwritten = stats.overwritten + tally.overwritten
-    stats.lost = lost and stats.lost and stats.lost + lost + tally.lost_samples
+    if lost and stats.lost then
+      stats.lost = stats.lost + lost + tally.lost_samples
+    else
+      stats.lost = nil -- unknown for one ring is unknown for all
+    end
   end
   stats.unhandled, stats.late = state.cursor:tally()
   for _, rare in ipairs(RARE) do
-    stats[rare[1]] = stats[rare[1]] > 0 and stats[rare[1]] or nil
+    if stats[rare.field] <= 0 then
+      stats[rare.field] = nil
+    end
   end
   if stats.overwritten then
     stats.lost = nil
@@ -187,8 +211,13 @@ local function announce_losses(state, pending)
       return
     end
     local tally = ring.native:tally()
-    local total = (tally.ended_full or state.lost) and lost_in(state, ring, tally)
-    local fresh = total and not state.cursor:is_closed() and ring.native:announce(total) or 0
+    local total, fresh = nil, 0
+    if tally.ended_full or state.lost then
+      total = lost_in(state, ring, tally)
+    end
+    if total and not state.cursor:is_closed() then
+      fresh = ring.native:announce(total)
+    end
     if fresh > 0 then
       local member = ring.members[1]
       pending[#pending + 1] = {

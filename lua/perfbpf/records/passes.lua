@@ -107,9 +107,10 @@ function passes.await(state, deadline)
   while true do
     local has_records, fullest = passes.has_records(state)
     local now = core.now()
+    local has_lost_targets = waker.live == 0 and (was_live or deadline >= clock.NEVER)
     if has_records and (woken or now >= state.rested_at or waker:is_urgent(fullest)) then
       return true
-    elseif now >= deadline or waker.live == 0 and (was_live or deadline >= clock.NEVER) then
+    elseif now >= deadline or has_lost_targets then
       return false
     elseif woken then
       waker:collect()
@@ -197,8 +198,11 @@ end
 ---@return boolean
 local function is_outrun(state, produced_before)
   local fullest, holds, produced, taken = state.cursor:survey()
-  return state.waker.live > 0 and not state.overwrite
-    and (produced - produced_before > taken // 2 or holds and state.waker:is_urgent(fullest))
+  if state.waker.live <= 0 or state.overwrite then
+    return false
+  end
+  local is_refilling = produced - produced_before > taken // 2
+  return is_refilling or holds and state.waker:is_urgent(fullest)
 end
 
 --- Calls back for all that is in the rings. Past the deadline it gives up if the producer outruns it.

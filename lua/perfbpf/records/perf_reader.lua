@@ -10,6 +10,9 @@ local traits = require "perfbpf.event.traits"
 
 local perf_reader = {}
 
+-- In place of a ring's stream: it has several, and each record's id tells which.
+local BY_ID = 0
+
 ---@class perfbpf.records.PerfReading
 ---@field rings perfbpf.records.Rings
 ---@field options perfbpf.ReaderOptions
@@ -67,7 +70,8 @@ local function why_not_ordered(members)
   local first = members[1].attr
   for _, member in ipairs(members) do
     local attr = member.attr
-    if not traits.samples(attr, "time") or traits.has_side_band(attr) and not attr.sample_id_all then
+    local has_untimed_side_band = traits.has_side_band(attr) and not attr.sample_id_all
+    if not traits.samples(attr, "time") or has_untimed_side_band then
       return ("the records of %s have no time; add \"time\" to its sample_type, and set "
         .. "sample_id_all"):format(member.spec.name)
     elseif attr.use_clockid ~= first.use_clockid or attr.clockid ~= first.clockid then
@@ -82,7 +86,8 @@ end
 ---@return boolean
 local function is_own_thread(members)
   for _, member in ipairs(members) do
-    if member.attr.inherit or member.tid ~= 0 and member.tid ~= core.gettid() then
+    local is_this_thread = member.tid == 0 or member.tid == core.gettid()
+    if member.attr.inherit or not is_this_thread then
       return false
     end
   end
@@ -97,14 +102,18 @@ end
 local function new_cursor(rings, streams, ordered, settled)
   local natives, ring_streams, ids, id_streams = {}, {}, {}, {}
   for index, ring in ipairs(rings.list) do
-    natives[index], ring_streams[index] = ring.native, streams.index[ring.members[1].variant]
+    natives[index] = ring.native
+    ring_streams[index] = streams.index[ring.members[1].variant]
     for _, member in ipairs(ring.members) do
       if member.variant ~= ring.members[1].variant then
-        ring_streams[index] = 0
+        ring_streams[index] = BY_ID
       end
     end
-    for _, member in ipairs(ring_streams[index] == 0 and ring.members or {}) do
-      ids[#ids + 1], id_streams[#ids + 1] = assert(member.event:id()), streams.index[member.variant]
+    if ring_streams[index] == BY_ID then
+      for _, member in ipairs(ring.members) do
+        ids[#ids + 1] = assert(member.event:id())
+        id_streams[#ids] = streams.index[member.variant]
+      end
     end
   end
   return core.ring_cursor(streams.list, natives, ring_streams, ids, id_streams, ordered, settled)
@@ -121,8 +130,10 @@ local function why_not_readable(reading, members)
   elseif options.overwrite and not rings.overwrite then
     return "overwriting is chosen when an event is opened; give overwrite = true to pb.open, or set "
       .. "write_backward in the attr", errno.EINVAL
+  elseif options.ordered then
+    return why_not_ordered(members), errno.EINVAL
   end
-  return options.ordered and why_not_ordered(members) or nil, errno.EINVAL
+  return nil
 end
 
 ---@param reading perfbpf.records.PerfReading
@@ -139,11 +150,14 @@ function perf_reader.open(reading)
   end
   local streams, existing
   streams, message, code = describe(reading, members)
-  if streams and reading.options.existing then
-    existing, message, code = require("perfbpf.records.existing").records(members, reading)
-  end
-  if not streams or message then
+  if not streams then
     return nil, message, code
+  end
+  if reading.options.existing then
+    existing, message, code = require("perfbpf.records.existing").records(members, reading)
+    if message then
+      return nil, message, code
+    end
   end
   rings.reader, message, code = reader.new {
     name = name, rings = rings.list, overwrite = rings.overwrite, notes = reading.notes,

@@ -14,7 +14,7 @@ local traits = require "perfbpf.event.traits"
 ---@field size integer in bytes
 ---@field chatty boolean it wakes its reader for every few records
 ---@field members table[] the descriptors that write to it, its owner first
----@field counted_before? integer their counts when it was mapped, if each count is a sample
+---@field counted_before? integer the members' total count when it was mapped; see `Rings.hits`
 
 ---@class perfbpf.records.Rings
 ---@field name string
@@ -33,8 +33,11 @@ local MOST_NAMES_SHOWN = 4
 local function name_of(descriptors)
   local names, seen = {}, {}
   for _, descriptor in ipairs(descriptors) do
-    names[#names + 1] = not seen[descriptor.spec.name] and descriptor.spec.name or nil
-    seen[descriptor.spec.name] = true
+    local name = descriptor.spec.name
+    if not seen[name] then
+      seen[name] = true
+      names[#names + 1] = name
+    end
   end
   local more = #names - MOST_NAMES_SHOWN
   return table.concat(names, ", ", 1, math.min(#names, MOST_NAMES_SHOWN))
@@ -46,9 +49,14 @@ end
 ---@return string
 local function sharing_key(descriptor)
   local attr = descriptor.attr
-  return ("%d %d %d %p"):format(descriptor.cpu, descriptor.cpu < 0 and descriptor.tid or 0,
-    attr.use_clockid and attr.clockid or -1,
-    not traits.is_identified(attr) and descriptor.variant or nil)
+  -- The kernel shares a ring only within one CPU, or else within one thread, and only on one clock.
+  local tid = descriptor.cpu < 0 and descriptor.tid or 0
+  local clock = attr.use_clockid and attr.clockid or -1
+  local variant
+  if not traits.is_identified(attr) then
+    variant = descriptor.variant -- its records could not be told from another event's
+  end
+  return ("%d %d %d %p"):format(descriptor.cpu, tid, clock, variant)
 end
 
 ---@param descriptors table[]
@@ -79,8 +87,11 @@ function Rings.hits(ring)
     local is_plain = member.attr.read_format & (abi.FORMAT.lost | abi.FORMAT.group) == 0
     -- These tracepoints add nanoseconds to their counts.
     local counts_time = (member.spec.tracepoint or member.spec.name):find("^sched:sched_stat_")
-    local count = is_plain and not counts_time and traits.samples_every_hit(member.attr)
-      and not member.event:is_closed() and member.event:read()
+    local counts_samples = is_plain and not counts_time and traits.samples_every_hit(member.attr)
+    if not counts_samples or member.event:is_closed() then
+      return nil
+    end
+    local count = member.event:read()
     if not count then
       return nil
     end
@@ -199,9 +210,10 @@ function Rings.open(descriptors, options, list)
     name = name, list = rings, pages = pages, overwrite = overwrite,
   }, Rings))
   local done, message, code = self:map(options, list)
-  if done then
-    done, message, code = self:redirect()
+  if not done then
+    return nil, message, code
   end
+  done, message, code = self:redirect()
   if not done then
     return nil, message, code
   end

@@ -65,8 +65,12 @@ local function is_over(loop)
       return false
     end
   end
-  if #loop.children > 0 or loop.deadline < clock.NEVER or #loop.readers + #loop.timers == 0 then
-    return #loop.children > 0
+  if #loop.children > 0 then
+    return true
+  end
+  local has_timeout = loop.deadline < clock.NEVER
+  if has_timeout or #loop.readers + #loop.timers == 0 then
+    return false
   end
   for _, state in ipairs(loop.readers) do
     if not state.closed and state.waker.live > 0 then
@@ -97,14 +101,16 @@ local function wait(loop)
   local fds, count = loop.fds, 0
   for _, state in ipairs(loop.readers) do
     if not state.closed and not state.overwrite then
-      count, fds[count + 1] = count + 1, state.waker.fd
+      count = count + 1
+      fds[count] = state.waker.fd
     elseif not state.closed then
       state.waker:collect()
     end
   end
   for _, child in ipairs(loop.children) do
     if not child.closed and not child:poll() then
-      count, fds[count + 1] = count + 1, child:pollfd()
+      count = count + 1
+      fds[count] = child:pollfd()
     end
   end
   for index = #fds, count + 1, -1 do
@@ -149,7 +155,9 @@ local function flush(loop, ending)
     elseif outcome then
       notes.add(state.notes, ("pb.run ended before its callbacks caught up "
         .. "with %s; the rest is still in the reader"):format(state.name))
-      ending = ending == "exit" and "interrupt" or ending
+      if ending == "exit" then -- without a deadline, only Ctrl-C cuts the delivery short
+        ending = "interrupt"
+      end
     end
   end
   return ending
@@ -180,18 +188,21 @@ function run.run(items)
   end
   local start = core.now()
   loop.watch, loop.deadline = watch, start + timeout
-  next_deadline(loop, start)
+  next_deadline(loop, start) -- starts the timers
   while true do
     wait(loop)
     local is_last = core.now() >= loop.deadline
     if serve(loop) then
       return "stop"
     end
-    -- Ctrl-C ends the children too, so it is looked at after them and reported before them.
+    -- Ctrl-C ends the children too. Checking for it after them keeps that from being reported as "exit".
     local over = is_over(loop)
-    local ending = watch:pressed() and "interrupt" or over and "exit" or is_last and "timeout"
-    if ending then
-      return flush(loop, ending)
+    if watch:pressed() then
+      return flush(loop, "interrupt")
+    elseif over then
+      return flush(loop, "exit")
+    elseif is_last then
+      return flush(loop, "timeout")
     end
   end
 end

@@ -36,9 +36,9 @@ end
 --- Compiles a table constructor for the values that pb_build_sample gives, in their order. The
 --- interpreter fills a table sooner than C can through Lua's API.
 ---@param name string
----@param keys string[] after the ring's CPU
----@param members string[]? of `data`, after the keys
----@param has_cpu boolean whether the ring's CPU is wanted
+---@param keys string[] the names of the builder's arguments, after the first, which is the ring's CPU
+---@param members string[]? the names of the arguments after those, which go into `data`
+---@param has_cpu boolean whether the record gets the ring's CPU
 ---@return function?
 local function compile_builder(name, keys, members, has_cpu)
   local parameters = { "cpu" }
@@ -50,8 +50,12 @@ local function compile_builder(name, keys, members, has_cpu)
     return parts
   end
   local parts = assignments(keys, { "kind = 'sample'", ("event = %q"):format(name) })
-  parts[#parts + 1] = has_cpu and "cpu = cpu" or nil
-  parts[#parts + 1] = members and ("data = { %s }"):format(table.concat(assignments(members, {}), ", "))
+  if has_cpu then
+    parts[#parts + 1] = "cpu = cpu"
+  end
+  if members then
+    parts[#parts + 1] = ("data = { %s }"):format(table.concat(assignments(members, {}), ", "))
+  end
   local source = ("return function(%s) return { %s } end")
     :format(table.concat(parameters, ", "), table.concat(parts, ", "))
   -- A host may have taken `load` away; the records are then built in C.
@@ -67,8 +71,11 @@ function Streams:add(name, attr, payload)
   local index = #self.list + 1
   self.list[index] = core.record_stream(name, attr, payload and core.layout(payload))
   self.payloads[index] = payload
-  local keys, is_struct = self.list[index]:field_names(), payload and payload.kind == "struct"
-  keys[#keys + 1] = attr and traits.samples(attr, "ip") and "cpumode" or nil
+  local keys = self.list[index]:field_names()
+  local is_struct = payload and payload.kind == "struct"
+  if attr and traits.samples(attr, "ip") then
+    keys[#keys + 1] = "cpumode"
+  end
   if not is_struct and (not attr or traits.samples(attr, "raw")) then
     keys[#keys + 1] = payload and "data" or "raw"
   end
@@ -84,8 +91,11 @@ end
 ---@param path string
 ---@param names table<string, boolean>
 local function add_paths(described, path, names)
-  names[path] = described and true or names[path]
-  for _, field in ipairs(described and described.fields or {}) do
+  if not described then
+    return
+  end
+  names[path] = true
+  for _, field in ipairs(described.fields or {}) do
     add_paths(field.type, field.name and path .. "." .. field.name or path, names)
   end
 end

@@ -40,11 +40,15 @@ end
 function exposition.number(value)
   if math.type(value) == "integer" then
     return tostring(value)
+  elseif value ~= value then
+    return "NaN"
+  elseif SPECIAL_VALUES[value] then
+    return SPECIAL_VALUES[value]
   end
   local short = ("%.15g"):format(value)
   local digits = tonumber(short) == value and short or ("%.17g"):format(value)
   -- A host's locale may have a decimal comma.
-  return value ~= value and "NaN" or SPECIAL_VALUES[value] or (digits:gsub(",", "."))
+  return (digits:gsub(",", "."))
 end
 
 --- Sets of labels as `a="1",b="2"`.
@@ -64,12 +68,15 @@ function exposition.labels(...)
   local parts = {}
   for _, name in ipairs(suggest.keys(values)) do
     -- To Prometheus an empty label is no label, so two such series would be one.
-    parts[#parts + 1] = values[name] ~= "" and ('%s="%s"'):format(name, values[name]) or nil
+    if values[name] ~= "" then
+      parts[#parts + 1] = ('%s="%s"'):format(name, values[name])
+    end
   end
   return table.concat(parts, ",")
 end
 
-local HISTOGRAM_SUFFIXES = { "_bucket", "_sum", "_count" }
+-- The names that a family takes up, as suffixes of its own.
+local SUFFIXES = { counter = { "" }, gauge = { "" }, histogram = { "", "_bucket", "_sum", "_count" } }
 
 ---@param name string
 ---@param kind "counter"|"gauge"|"histogram"
@@ -81,7 +88,7 @@ function Exposition:family(name, kind, help)
     return known
   end
   local family = { name = name, kind = kind, help = help, series = {}, values = {} }
-  for _, suffix in ipairs { "", table.unpack(kind == "histogram" and HISTOGRAM_SUFFIXES or {}) } do
+  for _, suffix in ipairs(SUFFIXES[kind]) do
     known = self.by_name[name .. suffix]
     if known then
       check.raise("metrics: the %s '%s' clashes with the %s '%s'", kind, name, known.kind,
@@ -101,8 +108,12 @@ end
 function exposition.add(family, suffix, labels, value)
   local series = family.name .. suffix .. (labels ~= "" and "{" .. labels .. "}" or "")
   local known = family.values[series]
-  family.series[#family.series + 1] = not known and series or nil
-  family.values[series] = known and known + value or value
+  if known then
+    family.values[series] = known + value
+  else
+    family.series[#family.series + 1] = series
+    family.values[series] = value
+  end
 end
 
 ---@return string
@@ -117,9 +128,10 @@ function Exposition:text()
     end
     for _, series in ipairs(family.series) do
       local value = family.values[series]
-      local wraps = family.kind == "counter" and math.type(value) == "integer"
-      lines[#lines + 1] = series .. " " .. (wraps and format.unsigned or exposition.number)(value)
-        .. "\n"
+      -- A counter past 2^63 is a negative integer in Lua.
+      local is_unsigned = family.kind == "counter" and math.type(value) == "integer"
+      local digits = is_unsigned and format.unsigned(value) or exposition.number(value)
+      lines[#lines + 1] = series .. " " .. digits .. "\n"
     end
   end
   return table.concat(lines)

@@ -43,7 +43,8 @@ local function split_key(key, field)
     return key, {}
   end
   local labels = entries.fields(key)
-  for _, name in ipairs(field and { field } or BUCKET_FIELDS) do
+  local candidates = field and { field } or BUCKET_FIELDS
+  for _, name in ipairs(candidates) do
     local bucket = labels[name]
     if bucket then
       labels[name] = nil
@@ -51,7 +52,7 @@ local function split_key(key, field)
     end
   end
   check.raise("histogram: the key has no field '%s'; set the option bucket to one of: %s",
-    field or BUCKET_FIELDS[1], table.concat(suggest.keys(labels), ", "))
+    candidates[1], table.concat(suggest.keys(labels), ", "))
   return nil, labels
 end
 
@@ -66,19 +67,20 @@ local function name_of(labels)
 end
 
 --- Reads the buckets of a map or a table; a histogram passes through.
----@param source any
+---@param buckets any
 ---@param options? perfbpf.HistogramOptions
 ---@return perfbpf.Histogram
-function histogram.new(source, options)
+function histogram.new(buckets, options)
   options = options or {}
   local self = setmetatable({ series = {}, unit = options.unit, title = options.title }, Histogram)
-  if getmetatable(source) == Histogram then
-    self.series, self.unit = source.series, self.unit or source.unit
-    self.title = self.title or source.title
+  if getmetatable(buckets) == Histogram then
+    self.series = buckets.series
+    self.unit = self.unit or buckets.unit
+    self.title = self.title or buckets.title
     return self
   end
   local by_name = {}
-  for key, count in entries.of(source, "histogram: buckets") do
+  for key, count in entries.of(buckets, "histogram: buckets") do
     count = check.integer(count, "histogram: a count", 0)
     if count > 0 then
       local bucket, labels = split_key(key, options.bucket)
@@ -86,7 +88,8 @@ function histogram.new(source, options)
       local name = name_of(labels)
       local series = by_name[name] or { labels = labels, name = name, buckets = {}, total = 0 }
       series.buckets[bucket] = (series.buckets[bucket] or 0) + count
-      series.total, by_name[name] = series.total + count, series
+      series.total = series.total + count
+      by_name[name] = series
     end
   end
   for index, name in ipairs(suggest.keys(by_name)) do
@@ -138,11 +141,17 @@ end
 function Histogram.__tostring(self)
   local lines = { self.title and text.printable(self.title) }
   for index, series in ipairs(self.series) do
-    lines[#lines + 1] = index > 1 and "" or nil
-    lines[#lines + 1] = series.name ~= "" and text.printable(series.name) or nil
+    if index > 1 then
+      lines[#lines + 1] = ""
+    end
+    if series.name ~= "" then
+      lines[#lines + 1] = text.printable(series.name)
+    end
     draw(series, text.printable(self.unit or "value"), lines)
   end
-  lines[#lines + 1] = #self.series == 0 and "(empty histogram)" or nil
+  if #self.series == 0 then
+    lines[#lines + 1] = "(empty histogram)"
+  end
   return table.concat(lines, "\n")
 end
 

@@ -82,7 +82,10 @@ end
 ---@return perfbpf.report.Family
 local function family_of(output, metric, field)
   local name = exposition.identifier(metric.name .. (field and "_" .. field or ""))
-  local help = metric.help and metric.help:find("%S") and metric.help or name:gsub("_", " ")
+  local help = metric.help or ""
+  if not help:find("%S") then
+    help = name:gsub("_", " ")
+  end
   return output:family(name .. (metric.kind == "counter" and "_total" or ""), metric.kind, help)
 end
 
@@ -129,7 +132,10 @@ local function add_histogram(output, metric, shared)
   local family, scale = family_of(output, metric), metric.scale or 1
   local all = histogram.new(current(metric.source), { bucket = metric.bucket }).series
   local sum = check.type(current(metric.sum or (0 / 0)), "metrics: sum", "number") * scale
-  for _, series in ipairs(#all > 0 and all or { EMPTY_SERIES }) do
+  if #all == 0 then
+    all = { EMPTY_SERIES }
+  end
+  for _, series in ipairs(all) do
     if metric.sum and series.name ~= "" then
       check.raise("metrics: '%s' has a struct key, so one sum cannot describe it", metric.name)
     end

@@ -52,8 +52,11 @@ local function wrap(notes)
   for _, note in ipairs(notes) do
     lines[#lines + 1] = "Note:"
     for word in text.printable(note):gmatch("[^ ]+") do
-      local fits = #lines[#lines] + #word < LETTERS_IN_NOTE
-      lines[fits and #lines or #lines + 1] = fits and lines[#lines] .. " " .. word or word
+      if #lines[#lines] + #word < LETTERS_IN_NOTE then
+        lines[#lines] = lines[#lines] .. " " .. word
+      else
+        lines[#lines + 1] = word
+      end
     end
   end
   return lines

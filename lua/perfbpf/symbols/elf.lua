@@ -113,7 +113,10 @@ end
 ---@return string?
 function Elf:section_bytes(name)
   local section = self:section(name)
-  return section and section.type ~= SHT_NOBITS and self:read(section.offset, section.size) or nil
+  if not section or section.type == SHT_NOBITS then
+    return nil
+  end
+  return (self:read(section.offset, section.size))
 end
 
 ---@param segments perfbpf.symbols.Segment[]
@@ -150,7 +153,7 @@ end
 ---@field zeros integer where its last bytes from the file end, and .bss begins
 ---@field stop integer
 
---- Works out the whole from one mapping of its code.
+--- Works out where the whole file was loaded, from one mapping of its code.
 ---@param start integer the mapping's address
 ---@param offset integer its offset in the file
 ---@return perfbpf.symbols.Placement?
@@ -158,7 +161,8 @@ function Elf:placement(start, offset)
   local bias, first, last
   for _, segment in ipairs(self.segments) do
     if segment.type == PT_LOAD then
-      first, last = first or segment, segment
+      first = first or segment
+      last = segment
       -- The mapping may begin before its segment, in a page that it shares with the previous one.
       if not bias and segment.flags & PF_X ~= 0 and offset < segment.offset + segment.size then
         bias = start - offset + segment.offset - segment.address
@@ -189,28 +193,40 @@ local function debug_paths(self)
     paths[index] = ("%s/.build-id/%s/%s.debug"):format(directory, id:sub(1, 2), id:sub(3))
   end
   local link = (self:section_bytes(".gnu_debuglink") or ""):match("^([^/%z]+)%z")
+  if not link then
+    return paths
+  end
   local home = self.path:match("^.*/") or "./"
-  for _, place in ipairs(link and { home, home .. ".debug/", "/usr/lib/debug" .. home } or {}) do
+  for _, place in ipairs { home, home .. ".debug/", "/usr/lib/debug" .. home } do
     paths[#paths + 1] = place .. link
     paths[#paths + 1] = root and root .. place .. link
   end
   return paths
 end
 
+---@param self perfbpf.symbols.Elf
+---@return perfbpf.symbols.Elf?
+local function find_debug_file(self)
+  if not self.build_id then
+    return nil
+  end
+  for _, path in ipairs(debug_paths(self)) do
+    local candidate = elf.open(path)
+    if candidate then
+      if candidate.build_id == self.build_id and candidate:section(".symtab") then
+        return candidate
+      end
+      candidate:close()
+    end
+  end
+  return nil
+end
+
 --- The separate debug file with the same build id, if one is installed.
 ---@return perfbpf.symbols.Elf?
 function Elf:debug_file()
   if check_open(self).debug == nil then
-    self.debug = false
-    for _, path in ipairs(self.build_id and debug_paths(self) or {}) do
-      local candidate = elf.open(path)
-      if candidate and candidate.build_id == self.build_id and candidate:section(".symtab") then
-        self.debug = candidate
-        break
-      elseif candidate then
-        candidate:close()
-      end
-    end
+    self.debug = find_debug_file(self) or false
   end
   return self.debug or nil
 end
@@ -243,15 +259,17 @@ end
 ---@return perfbpf.symbols.Symbol[]
 function Elf:symbols(name)
   local symbols, seen = {}, {}
-  for _, source in ipairs(self:symbol_tables()) do
+  for _, symbol_table in ipairs(self:symbol_tables()) do
     local earlier = #symbols
-    for _, symbol in ipairs(source:list(name)) do
+    for _, symbol in ipairs(symbol_table:list(name)) do
       local bare, marks, version = symbol.name:match("^([^@]+)(@@?)(.+)")
       if bare then
         symbol.name, symbol.version, symbol.default = bare, version, marks == "@@"
       end
       local key = symbol.name .. "@" .. symbol.address
-      if (seen[key] or math.maxinteger) > earlier then
+      -- Within one table, the versions of a name may share an address.
+      local is_in_earlier_table = seen[key] and seen[key] <= earlier
+      if not is_in_earlier_table then
         symbols[#symbols + 1] = symbol
         seen[key] = #symbols
       end
@@ -305,9 +323,9 @@ end
 ---@return string? file
 ---@return integer? line
 function Elf:source_line(address)
-  local source = self:section(".debug_line") and self or self:debug_file()
-  if source then
-    return check_open(source).file:source_line(address)
+  local with_dwarf = self:section(".debug_line") and self or self:debug_file()
+  if with_dwarf then
+    return check_open(with_dwarf).file:source_line(address)
   end
   return nil
 end

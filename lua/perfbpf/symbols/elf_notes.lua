@@ -41,7 +41,9 @@ function elf_notes.build_id(elf)
   ---@type table[]
   local areas = { (elf:section(".note.gnu.build-id")) }
   for _, segment in ipairs(elf.segments) do
-    areas[#areas + 1] = segment.type == PT_NOTE and segment or nil
+    if segment.type == PT_NOTE then
+      areas[#areas + 1] = segment
+    end
   end
   for _, area in ipairs(areas) do
     local id = bodies(elf, area, "GNU", NT_GNU_BUILD_ID)[1]
@@ -56,14 +58,20 @@ end
 ---@return perfbpf.symbols.Usdt[]
 function elf_notes.usdt(elf)
   local section, base = elf:section(".note.stapsdt"), elf:section(".stapsdt.base")
+  if not section then
+    return {}
+  end
   local format = elf.order .. ("I" .. elf.bits // 8):rep(3) .. "zzz"
   local probes = {}
-  for _, body in ipairs(section and bodies(elf, section, "stapsdt", NT_STAPSDT) or {}) do
+  for _, body in ipairs(bodies(elf, section, "stapsdt", NT_STAPSDT)) do
     local whole, address, linked_base, semaphore, provider, name, arguments =
       pcall(string.unpack, format, body)
     if whole then
       -- Prelinking moves the code, and leaves the note as it was.
-      local shift = base and linked_base ~= 0 and base.address - linked_base or 0
+      local shift = 0
+      if base and linked_base ~= 0 then
+        shift = base.address - linked_base
+      end
       semaphore = semaphore ~= 0 and semaphore + shift or nil
       probes[#probes + 1] = {
         provider = provider, name = name, arguments = arguments,

@@ -24,14 +24,16 @@ function PerfMap:find()
     return
   end
   local status = proc.status(self.pid)
-  local inner_pid, owner = status and status.inner_pid or self.pid, status and status.user
+  local inner_pid = status and status.inner_pid or self.pid
+  local owner = status and status.user
   for _, path in ipairs {
     ("%s/root/tmp/perf-%d.map"):format(proc.directory_of(self.pid), inner_pid),
     ("/tmp/perf-%d.map"):format(self.pid),
   } do
     -- Anyone can write to /tmp, so another user's file says nothing about this process.
     local found = core.stat(path)
-    if found and found.kind == "file" and (found.uid == 0 or found.uid == owner or not owner) then
+    local is_trusted = found and (found.uid == 0 or found.uid == owner or not owner)
+    if found and found.kind == "file" and is_trusted then
       self.stream = self.stream or io.open(path, "rb")
     end
   end

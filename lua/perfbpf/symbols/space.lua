@@ -44,7 +44,7 @@ local function index_of(extents, address)
   return low
 end
 
---- The mapping at an address and how far it shows, or else nil and the bounds of the gap.
+--- The mapping at an address and the bounds of its visible part, or else nil and the bounds of the gap.
 ---@param address integer
 ---@return perfbpf.symbols.Mapping?
 ---@return integer start
@@ -55,7 +55,9 @@ function Space:at(address)
   if below and address < below.stop then
     return below.mapping, below.start, below.stop
   end
-  return nil, below and below.stop or math.mininteger, above and above.start or math.maxinteger
+  local gap_start = below and below.stop or math.mininteger
+  local gap_stop = above and above.start or math.maxinteger
+  return nil, gap_start, gap_stop
 end
 
 ---@param mapping perfbpf.symbols.Mapping
@@ -66,7 +68,9 @@ function Space:put(mapping)
   while extents[first + #hidden] and extents[first + #hidden].stop > start do
     hidden[#hidden + 1] = extents[first + #hidden]
   end
-  local top, bottom, new = hidden[1], hidden[#hidden], {}
+  -- The hidden extents give way to the new one, and to what sticks out above and below it.
+  local top, bottom = hidden[1], hidden[#hidden]
+  local new = {}
   if top and top.stop > stop then
     new[1] = { start = stop, stop = top.stop, mapping = top.mapping }
   end

@@ -90,7 +90,11 @@ end
 ---@return integer[]
 local function read_list(name)
   local text, message = file.read("/sys/devices/system/cpu/" .. name)
-  return text and cpus.parse(text) or error("cannot list the CPUs: " .. (message or text), 0)
+  local list = text and cpus.parse(text)
+  if not list then
+    error("cannot list the CPUs: " .. (message or text), 0)
+  end
+  return list
 end
 
 --- The CPUs that are online now.

@@ -149,8 +149,10 @@ local CHECKS = {
   { "kprobes", function() return probe_pmu("kprobe") end },
   { "bpf", load_program },
   { "btf", function()
-    return not core.stat("/sys/kernel/btf/vmlinux")
-      and "this kernel does not describe its types; it takes CONFIG_DEBUG_INFO_BTF" or nil
+    if not core.stat("/sys/kernel/btf/vmlinux") then
+      return "this kernel does not describe its types; it takes CONFIG_DEBUG_INFO_BTF"
+    end
+    return nil
   end },
   { "clang", function()
     local object, message = clang.compile("int nothing;", {})

@@ -125,11 +125,12 @@ READERS[STRUCT] = function(self, record, depth)
       field.bit_offset, field.bit_size = bit % 8, bits
     end
     if field.type.flexible and index < record.count - 1 then
-      field.type = types.bytes(0) -- only a marker, as it is not last
+      field.type = types.bytes(0) -- an empty array that is not the last member only marks a place
     end
     -- A nameless member that is no struct is only padding.
     if field.name or field.type.fields then
-      fields[#fields + 1], align = field, math.max(align, field.type.align or 1)
+      fields[#fields + 1] = field
+      align = math.max(align, field.type.align or 1)
     end
   end
   local kind = record.kind == STRUCT and "struct" or "union"
@@ -164,8 +165,12 @@ READERS[ENUM] = function(self, record)
   if not INTEGER_SIZES[record.size] then
     return types.bytes(record.size)
   end
-  local signed, values, position = self:is_signed_enum(record), {}, TRAILER
-  local format = record.kind == ENUM64 and "I4i8" or signed and "I4i4" or "I4I4"
+  local signed = self:is_signed_enum(record)
+  local format = signed and "I4i4" or "I4I4"
+  if record.kind == ENUM64 then
+    format = "I4i8"
+  end
+  local values, position = {}, TRAILER
   for _ = 1, record.count do
     local name, value
     name, value, position = format:unpack(record.bytes, position)
@@ -190,7 +195,9 @@ READERS[SECTION] = function(self, record, depth)
   for index = 0, record.count - 1 do
     local id, offset = ("I4I4"):unpack(record.bytes, TRAILER + index * 12)
     local field = { name = self:record(id).name, type = self:type(id, depth), offset = offset }
-    fields[#fields + 1] = field.name and field or nil
+    if field.name then
+      fields[#fields + 1] = field
+    end
   end
   return { kind = "struct", fields = fields, size = record.size, align = 8, name = record.name }
 end
@@ -203,7 +210,10 @@ function Btf:find(name)
   if not KINDS_BY_KEYWORD[keyword] then
     keyword, tag = "", name:match("^%s*([%w_ ]*[%w_])%s*$") or ""
   end
-  for _, kind in ipairs(tag ~= "" and KINDS_BY_KEYWORD[keyword] or {}) do
+  if tag == "" then
+    return nil
+  end
+  for _, kind in ipairs(KINDS_BY_KEYWORD[keyword]) do
     local id = self.native:find(tag, kind)
     if id then
       return self:type(id)
@@ -225,10 +235,10 @@ function Btf:names()
   return names
 end
 
----@param source? string|integer bytes, or the id of BTF in the kernel
+---@param bytes_or_id? string|integer raw BTF, or the id of BTF in the kernel
 ---@return perfbpf.types.Btf?, string?, integer?
-function btf.open(source)
-  local native, message, code = core.btf(source)
+function btf.open(bytes_or_id)
+  local native, message, code = core.btf(bytes_or_id)
   if not native then
     return nil, message, code
   end

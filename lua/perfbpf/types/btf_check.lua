@@ -44,8 +44,11 @@ local function count_sound_types(records, strings_size)
     count = count + 1
     highest.s = math.max(highest.s, name)
     highest.t = math.max(highest.t, shape.refers and third or 0)
-    targets[count] = shape.array and ("<I4"):unpack(records, position)
-      or shape.refers and not shape.pointer and third or nil
+    if shape.array then
+      targets[count] = ("<I4"):unpack(records, position)
+    elseif shape.refers and not shape.pointer then
+      targets[count] = third
+    end
     for role in (shape.once or (shape.each or ""):rep(info & 0xffff)):gmatch(".") do
       local word
       word, position = ("<I4"):unpack(records, position)
@@ -53,7 +56,10 @@ local function count_sound_types(records, strings_size)
     end
   end
   local is_sound = highest.t <= count and highest.s < strings_size
-  return is_sound and not has_endless_chain(targets) and count or nil
+  if not is_sound or has_endless_chain(targets) then
+    return nil
+  end
+  return count
 end
 
 -- The words that start each record of .BTF.ext: functions, lines and CO-RE relocations.

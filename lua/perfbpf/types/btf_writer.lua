@@ -56,7 +56,7 @@ function Writer:struct(described)
   return self:record(nil, info, described.size, table.concat(members))
 end
 
---- An enum is written as its integer, whose sign every kernel can record.
+--- An enum is written as a plain integer, since older kernels cannot record that an enum is signed.
 ---@param described perfbpf.Type
 ---@return integer id
 function Writer:type(described)
@@ -68,7 +68,12 @@ function Writer:type(described)
   elseif kind == "float" then
     id = self:record(described.name, FLOAT << 24, size)
   elseif kind == "int" or kind == "bool" then
-    local encoding = kind == "bool" and BOOLEAN or described.signed and SIGNED or 0
+    local encoding = 0
+    if kind == "bool" then
+      encoding = BOOLEAN
+    elseif described.signed then
+      encoding = SIGNED
+    end
     id = self:record(described.name, INT << 24, size, ("I4"):pack(encoding << 24 | size * 8))
   else
     local element = self:type(described.element or TEXT_ELEMENTS[kind])

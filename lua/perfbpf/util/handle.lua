@@ -52,7 +52,9 @@ Guard.__index = Guard
 ---@param ... any
 ---@return T, any ...
 function Guard:hold(held, ...)
-  self.held[#self.held + 1] = held or nil
+  if held then
+    self.held[#self.held + 1] = held
+  end
   return held, ...
 end
 

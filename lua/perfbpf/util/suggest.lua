@@ -23,10 +23,12 @@ local function distance(a, b, limit)
     for j = 1, #y do
       local cost = previous[j - 1] + (x[i] == y[j] and 0 or 1)
       cost = math.min(cost, previous[j] + 1, row[j - 1] + 1)
-      if i > 1 and j > 1 and x[i] == y[j - 1] and x[i - 1] == y[j] then
+      local is_swap = i > 1 and j > 1 and x[i] == y[j - 1] and x[i - 1] == y[j]
+      if is_swap then
         cost = math.min(cost, older[j - 2] + 1)
       end
-      row[j], lowest = cost, math.min(lowest, cost)
+      row[j] = cost
+      lowest = math.min(lowest, cost)
     end
     if lowest > limit then
       return limit + 1
@@ -43,14 +45,16 @@ end
 local function score(wanted, candidate)
   local limit = math.min(3, 1 + #wanted // 4)
   local edits = distance(wanted, candidate, limit)
-  if edits <= math.min(limit, 1) and edits < #wanted then
+  local is_near = edits <= limit and edits < #wanted
+  if is_near and edits <= 1 then
     return edits
   end
   local shorter = math.min(#wanted, #candidate)
   if shorter >= 3 and (candidate:find(wanted, 1, true) or wanted:find(candidate, 1, true)) then
+    -- One is part of the other. That ranks from 1.5 to 2.5, by how much of it the part is.
     return 2.5 - shorter / math.max(#wanted, #candidate)
   end
-  return edits <= limit and edits < #wanted and edits or nil
+  return is_near and edits or nil
 end
 
 --- The string keys of a table, sorted.
@@ -77,7 +81,9 @@ function suggest.nearest(name, candidates, count)
   for _, candidate in ipairs(candidates) do
     if not scores[candidate] then
       scores[candidate] = score(wanted, candidate:sub(1, LONGEST_COMPARED):lower())
-      near[#near + 1] = scores[candidate] and candidate or nil
+      if scores[candidate] then
+        near[#near + 1] = candidate
+      end
     end
   end
   table.sort(near, function(a, b)

@@ -16,7 +16,10 @@ local CLONE_SUFFIXES = { constprop = true, isra = true, lto_priv = true, llvm = 
 ---@param offset integer?
 ---@return boolean
 local function is_code(elf, offset)
-  for _, segment in ipairs(offset and elf.segments or {}) do
+  if not offset then
+    return false
+  end
+  for _, segment in ipairs(elf.segments) do
     local executable = segment.type == PT_LOAD and segment.flags & PF_X ~= 0
     if executable and math.ult(offset - segment.offset, segment.size) then
       return true
@@ -80,8 +83,13 @@ local function refuse_missing(elf, name)
     if symbol.name == name then
       return nil, ("'%s' in %s is data, not a function"):format(name, elf.path), errno.EINVAL
     elseif symbol.type == "function" or symbol.type == "ifunc" then
-      names[#names + 1] = symbol.name == bare and symbol.version and bare .. "@" .. symbol.version
-        or (name:find("(", 1, true) and demangle.full or demangle.short)(symbol.name)
+      if symbol.name == bare and symbol.version then
+        names[#names + 1] = bare .. "@" .. symbol.version
+      elseif name:find("(", 1, true) then
+        names[#names + 1] = demangle.full(symbol.name)
+      else
+        names[#names + 1] = demangle.short(symbol.name)
+      end
     end
   end
   local message = ("%s has no function '%s'"):format(elf.path, name)
@@ -119,7 +127,9 @@ local function note_choices(symbols, name, notes)
       seen[symbol.address] = true
       labels[#labels + 1] = demangle.full(symbol.name)
         .. (symbol.version and "@" .. symbol.version or "")
-      cloned = cloned or symbol.name ~= name and original_name(symbol.name) ~= symbol.name
+      if symbol.name ~= name and original_name(symbol.name) ~= symbol.name then
+        cloned = true
+      end
     end
   end
   table.sort(labels)

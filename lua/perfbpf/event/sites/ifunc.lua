@@ -87,10 +87,15 @@ end
 local function candidates(elf, symbol)
   local start, text = elf:offset_of(symbol.address), elf:section(".text")
   local code = start and elf:read(start, math.min(symbol.size, LONGEST_RESOLVER))
-  local scan, offsets = ADDRESSES_IN[elf.machine], {}
-  for _, address in ipairs(code and scan and scan(code, symbol.address) or {}) do
-    local _, first = elf:function_at(address)
-    if text and math.ult(address - text.address, text.size) and (first or address) == address then
+  local scan = ADDRESSES_IN[elf.machine]
+  if not (code and scan and text) then
+    return {}
+  end
+  local offsets = {}
+  for _, address in ipairs(scan(code, symbol.address)) do
+    local _, function_start = elf:function_at(address)
+    local is_inside_function = function_start and function_start ~= address
+    if math.ult(address - text.address, text.size) and not is_inside_function then
       offsets[#offsets + 1] = elf:offset_of(address)
     end
   end

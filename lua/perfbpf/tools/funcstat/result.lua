@@ -54,7 +54,9 @@ local Result = { __name = "perfbpf.funcstat" }
 local function new_totals(columns, fields)
   fields.counts = {}
   for _, column in ipairs(columns) do
-    fields.counts[column.name] = column.factor and 0
+    if column.factor then
+      fields.counts[column.name] = 0
+    end
   end
   for _, name in ipairs(SUMMED) do
     fields[name] = 0
@@ -84,9 +86,12 @@ end
 local function add_rows(result, rows)
   local columns, unread = result.columns, 0
   for key, row in pairs(rows) do
-    -- A thread of a nested pid namespace has no id that BPF can give in ours.
+    -- The key is the function's index above the kernel's own tid. That tid stands in for a thread of
+    -- a nested pid namespace, whose id in our namespace BPF cannot give.
     local tid = row.tid ~= 0 and row.tid or key & 0xffffffff
-    row.unfinished, unread = row.abandoned + (row.stack ~= 0 and 1 or 0), unread + row.unread
+    local is_in_call = row.stack ~= 0
+    row.unfinished = row.abandoned + (is_in_call and 1 or 0)
+    unread = unread + row.unread
     for _, part in ipairs { result, result.functions[(key >> 32) + 1] } do
       part.threads[tid] = part.threads[tid]
         or new_totals(columns, { tid = tid, pid = row.pid, comm = row.comm })
@@ -109,10 +114,13 @@ local function add_histograms(result, map)
     end
   end
   for key, count in map:sums() do
-    local slot, bucket = key // BUCKETS, key % BUCKETS
-    for _, part in ipairs(count > 0 and { result, result.functions[slot // #series + 1] } or {}) do
-      local counts = buckets[part][slot % #series + 1]
-      counts[bucket] = (counts[bucket] or 0) + count
+    if count > 0 then
+      -- The map has one histogram for each series of each function, in that order.
+      local slot, bucket = key // BUCKETS, key % BUCKETS
+      for _, part in ipairs { result, result.functions[slot // #series + 1] } do
+        local counts = buckets[part][slot % #series + 1]
+        counts[bucket] = (counts[bucket] or 0) + count
+      end
     end
   end
   for _, part in ipairs(parts) do
@@ -159,8 +167,13 @@ local function table_row(label, totals, columns, per_call)
   local row = { label, per_call and "" or totals.calls, format.duration(share(totals.wall_time)) }
   for _, column in ipairs(columns) do
     local count = totals.counts[column.name]
-    row[#row + 1] = not count and "not counted"
-      or column.is_time and format.duration(share(count)) or share(count)
+    if not count then
+      row[#row + 1] = "not counted"
+    elseif column.is_time then
+      row[#row + 1] = format.duration(share(count))
+    else
+      row[#row + 1] = share(count)
+    end
   end
   return row
 end

@@ -54,10 +54,16 @@ local IBS_TOO_OLD = "AMD's IBS gives data addresses only from Linux 6.1"
 ---@return perfbpf.memory.Choice
 local function prepare(spec, subject, has_levels, asked)
   local is_ibs = precision.goes_to_ibs(spec, spec.attr)
-  local usual_period = is_ibs and IBS_PERIOD or spec.processor and COUNTER_PERIOD or 1
+  local usual_period = 1
+  if is_ibs then
+    usual_period = IBS_PERIOD
+  elseif spec.processor then
+    usual_period = COUNTER_PERIOD
+  end
   for _, variant in ipairs(spec.variants) do
     local attr = variant.attr
-    attr.sample_period = asked.period or attr.sample_period > 0 and attr.sample_period or usual_period
+    local own_period = attr.sample_period > 0 and attr.sample_period or nil
+    attr.sample_period = asked.period or own_period or usual_period
     attr.sample_type = "ip|tid|addr" .. (has_levels and "|weight|data_src" or "") --[[@as integer]]
     precision.prevent_batches(spec, attr)
   end
@@ -236,8 +242,10 @@ local function why_unfit(spec)
     return "samples at a frequency do not weigh the same; give it a period"
   elseif spec.processor and spec.processor.is_arm then
     return precision.NONE_ON_ARM .. ", and so no data addresses; leave the event out"
+  elseif precision.goes_to_ibs(spec, spec.attr) and linux.is_older_than("6.1") then
+    return IBS_TOO_OLD
   end
-  return precision.goes_to_ibs(spec, spec.attr) and linux.is_older_than("6.1") and IBS_TOO_OLD or nil
+  return nil
 end
 
 --- The event that the script named.

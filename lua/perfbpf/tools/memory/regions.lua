@@ -168,7 +168,10 @@ function regions.move(known, process, call)
   new.region = is_anonymous(old) and anonymous(new) or old.region
   known:map(process, new)
   local is_whole = old.region.address == call.from and old.region.size == call.from_size
-  return is_whole and is_anonymous(old) and old.region or nil, new.region
+  if is_whole and is_anonymous(old) then
+    return old.region, new.region
+  end
+  return nil, new.region
 end
 
 --- Asks /proc about an address that no record told of. It may know of later mappings, so only the
@@ -193,7 +196,9 @@ local function find_code(space, address, downwards)
   local inode
   for _ = 1, MOST_NEIGHBOURS do
     local mapping, start, stop = space:at(address)
-    inode = inode or mapping and mapping.inode ~= 0 and mapping.inode
+    if not inode and mapping and mapping.inode ~= 0 then
+      inode = mapping.inode
+    end
     if mapping and mapping.inode == inode and mapping.is_code then
       return mapping
     elseif not inode and not (mapping and downwards) then
@@ -214,8 +219,12 @@ local function find_variables(known, process, mapping, address, place)
   local code = find_code(process.space, address, true) or find_code(process.space, address, false)
   local binary = code and known.binaries:get(code, process)
   local loaded = code and binary and binary.elf and binary.elf:placement(code.start, code.offset)
+  if not (code and loaded) then
+    return
+  end
   local is_bss = mapping.inode == 0
-  if not (code and loaded) or is_bss and mapping.start < loaded.zeros or address < loaded.start then
+  local starts_before_bss = is_bss and mapping.start < loaded.zeros
+  if starts_before_bss or address < loaded.start then
     return
   elseif address >= loaded.stop then
     -- The kernel joins .bss to any anonymous memory that follows it.

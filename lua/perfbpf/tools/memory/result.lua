@@ -64,9 +64,18 @@ local function render(list, by, count)
   local lines = { { "samples", "share", by == "level" and "cycles" or "process", heading } }
   for index = 1, math.min(count, #list) do
     local row = list[index]
-    local detail = row.pid and ("%d %s"):format(row.pid, text.printable(row.process or "?"))
-      or row.latency and format.number(row.latency, 0) or "-"
-    local place = row.tid or not row.unnamed and row.module and row.module:match("[^/]*$")
+    local detail = "-"
+    if row.pid then
+      detail = ("%d %s"):format(row.pid, text.printable(row.process or "?"))
+    elseif row.latency then
+      detail = format.number(row.latency, 0)
+    end
+    local place ---@type integer|string|nil
+    if row.tid then
+      place = row.tid
+    elseif row.module and not row.unnamed then
+      place = row.module:match("[^/]*$")
+    end
     lines[index + 1] = {
       row.samples, format.percent(row.share, 1), detail,
       text.abridge(row.name) .. (place and text.printable((" (%s)"):format(place)) or ""),
@@ -144,9 +153,13 @@ function Memory:top(count, by)
   end
   local list, caveats = make_rows(self, by)
   local lines = { "Memory of " .. text.abridge(self.target), summary(self) }
-  lines[#lines + 1] = self.subject ~= "" and ("These are %s."):format(self.subject) or nil
+  if self.subject ~= "" then
+    lines[#lines + 1] = ("These are %s."):format(self.subject)
+  end
   lines[#lines + 1] = session.failure_of(self)
-  lines[#lines + 1] = list[1] and "\n" .. render(list, by, count) or nil
+  if #list > 0 then
+    lines[#lines + 1] = "\n" .. render(list, by, count)
+  end
   return table.concat(lines, "\n") .. notes.render(self.run_notes) .. notes.render(caveats)
 end
 

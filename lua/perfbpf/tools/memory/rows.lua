@@ -203,14 +203,24 @@ end
 ---@return perfbpf.MemoryRow[] rows
 ---@return string[] caveats why some of them have no name
 function Rows:by(by)
-  local list = by == "level" and self:of_levels() or by == "thread" and self:of_threads()
-    or self:of_processes(by)
+  local list
+  if by == "level" then
+    list = self:of_levels()
+  elseif by == "thread" then
+    list = self:of_threads()
+  else
+    list = self:of_processes(by)
+  end
   for _, row in ipairs(list) do
     row.share = row.samples / self.samples
   end
   table.sort(list, is_larger)
-  return list, by == "function" and self:on_nameless_functions()
-    or by == "symbol" and self:on_nameless_variables() or {}
+  if by == "function" then
+    return list, self:on_nameless_functions()
+  elseif by == "symbol" then
+    return list, self:on_nameless_variables()
+  end
+  return list, {}
 end
 
 return rows

@@ -117,8 +117,11 @@ function Collector:count(record, period, count)
     node = child
   end
   node[SAMPLES], node[EVENTS] = node[SAMPLES] + 1, node[EVENTS] + period
-  self.period_varies = self.period_varies or period ~= (self.period or period)
-  self.samples, self.period = self.samples + 1, period
+  if self.period and period ~= self.period then
+    self.period_varies = true
+  end
+  self.period = period
+  self.samples = self.samples + 1
 end
 
 ---@param node table

@@ -15,16 +15,30 @@ function lua_names.new()
   return setmetatable({ sources = {} }, LuaNames)
 end
 
+---@param names table<function, string>
+---@param prefix string
+---@param module table
+local function add_exported(names, prefix, module)
+  for key, value in next, module do
+    if type(value) == "function" and type(key) == "string" then
+      local name = prefix == "_G" and key or prefix .. "." .. key
+      if not names[value] or #name < #names[value] then
+        names[value] = name
+      end
+    end
+  end
+end
+
 --- The functions of all loaded modules, by their shortest name, such as "string.rep".
 ---@return table<function, string>
 local function find_exported()
   local names = {}
-  for prefix, module in next, package and package.loaded or {} do
-    for key, value in next, type(module) == "table" and type(prefix) == "string" and module or {} do
-      if type(value) == "function" and type(key) == "string" then
-        local name = prefix == "_G" and key or prefix .. "." .. key
-        names[value] = names[value] and #names[value] <= #name and names[value] or name
-      end
+  if not package then -- a host may have taken it away
+    return names
+  end
+  for prefix, module in next, package.loaded or {} do
+    if type(prefix) == "string" and type(module) == "table" then
+      add_exported(names, prefix, module)
     end
   end
   return names
@@ -36,8 +50,10 @@ end
 ---@return string?
 function LuaNames:defined_at(path, number)
   if not self.sources[path] then
-    local status, lines = core.stat(path), {}
-    for line in (status and status.kind == "file" and file.read(path) or ""):gmatch("[^\n]*") do
+    local status = core.stat(path)
+    local source = status and status.kind == "file" and file.read(path)
+    local lines = {}
+    for line in (source or ""):gmatch("[^\n]*") do
       lines[#lines + 1] = line
     end
     self.sources[path] = lines
@@ -54,16 +70,22 @@ end
 ---@return perfbpf.Frame
 function LuaNames:frame(info)
   self.exported = self.exported or find_exported()
-  local name = self.exported[info.func] or info.name ~= "?" and info.name or nil
+  local name = self.exported[info.func]
+  if not name and info.name ~= "?" then
+    name = info.name
+  end
   if info.what == "C" then
     return { kind = "lua", module = "[lua]", name = (name or "function") .. " [C]" }
   end
   local path = info.source:match("^@([^%z]*)$")
-  name = info.what == "main" and "main chunk" or path and self:defined_at(path, info.linedefined)
-    or name or "function"
+  if info.what == "main" then
+    name = "main chunk"
+  elseif path then
+    name = self:defined_at(path, info.linedefined) or name
+  end
   return {
     kind = "lua", module = "[lua]", file = path or info.short_src, line = info.linedefined,
-    name = ("%s (%s:%d)"):format(name, info.short_src, info.linedefined),
+    name = ("%s (%s:%d)"):format(name or "function", info.short_src, info.linedefined),
   }
 end
 

@@ -66,11 +66,11 @@ end
 ---@param info debuginfo
 ---@return perfbpf.symbols.Location
 function LuaStacks:location_of(info)
-  local source = info.what == "C" and info.func or info.source
+  local origin = info.what == "C" and info.func or info.source
   local lines = info.linedefined << 32 | info.lastlinedefined
-  self.known[source] = self.known[source] or {}
-  local location = self.known[source][lines] or { frame = self.own[1].frame }
-  self.known[source][lines] = location
+  self.known[origin] = self.known[origin] or {}
+  local location = self.known[origin][lines] or { frame = self.own[1].frame }
+  self.known[origin][lines] = location
   if not self.infos[location] or info.name and not self.infos[location].name then
     self.infos[location] = info
   end

@@ -80,10 +80,13 @@ local function rank_functions(stacks)
     for index = 2, #frames do
       local frame = frames[index]
       if not counted_in[frame] then
-        functions[#functions + 1], frame.self, frame.total = frame, 0, 0
+        functions[#functions + 1] = frame
+        frame.self, frame.total = 0, 0
       end
-      frame.total = frame.total + (counted_in[frame] == stack and 0 or stack.weight)
-      counted_in[frame] = stack
+      if counted_in[frame] ~= stack then -- a recursive function counts once in each stack
+        counted_in[frame] = stack
+        frame.total = frame.total + stack.weight
+      end
     end
     frames[#frames].self = frames[#frames].self + stack.weight
   end
@@ -100,8 +103,9 @@ end
 ---@param fields table
 ---@return perfbpf.Profile
 function result.new(fields)
-  fields.stacks, fields.weight = merge_stacks(fields.traces, fields.unit), 0
+  fields.stacks = merge_stacks(fields.traces, fields.unit)
   fields.functions = rank_functions(fields.stacks)
+  fields.weight = 0
   for _, stack in ipairs(fields.stacks) do
     fields.weight = fields.weight + stack.weight
   end
@@ -131,7 +135,9 @@ function Profile:top(count)
   end
   local lines = { ("Profile of %s: %s"):format(text.abridge(self.target), summary(self)) }
   lines[#lines + 1] = self.method
-  lines[#lines + 1] = self.samples > 0 and "\n" .. format.table(rows, "rrrll") or nil
+  if self.samples > 0 then
+    lines[#lines + 1] = "\n" .. format.table(rows, "rrrll")
+  end
   if #self.functions > count then
     lines[#lines + 1] = ("(and %s more)"):format(format.number(#self.functions - count))
   end
@@ -155,7 +161,9 @@ function Profile:folded()
       parts[index] = names[frame]
     end
     local line = table.concat(parts, ";")
-    lines[#lines + 1] = not weights[line] and line or nil
+    if not weights[line] then
+      lines[#lines + 1] = line
+    end
     weights[line] = (weights[line] or 0) + stack.weight
   end
   table.sort(lines)
@@ -199,8 +207,9 @@ function Profile:pprof(options)
     notes.add(self.notes, "the pprof file has no lines for native code: " .. reason)
   end
   local lines <close> = require("perfbpf.tools.profile.lines").new(has_lines, self.debug_directories)
-  local comments, events = table.move(self.notes, 1, #self.notes, 1, {}), 0
+  local comments = table.move(self.notes, 1, #self.notes, 1, {})
   comments[#comments + 1] = self.method
+  local events = 0
   for _, trace in ipairs(self.traces) do
     events = events + trace.events
   end

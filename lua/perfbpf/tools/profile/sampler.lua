@@ -72,11 +72,14 @@ end
 ---@return perfbpf.Set?, string?, integer?
 function sampler.open(spec, target, options, is_function)
   local is_fast = spec.attr.freq and spec.attr.sample_freq > FAST_FREQUENCY
-  local bytes = is_function and FUNCTION_BYTES or is_fast and FAST_BYTES
+  local pages = options.pages
+  if not pages and (is_function or is_fast) then
+    pages = ring_size.pages_for(is_function and FUNCTION_BYTES or FAST_BYTES)
+  end
   local settings = {
     strict = options.strict, inherit = options.inherit,
     enabled = targets.is_held(target),
-    pages = options.pages or bytes and ring_size.pages_for(bytes) or nil,
+    pages = pages,
   }
   local set, message, code = Set.open({ spec }, target, settings)
   if settings.pages ~= options.pages and (code == errno.EPERM or code == errno.ENOMEM) then
