@@ -70,10 +70,10 @@ function Object:attach_usdt(program, pid, path, provider, name) end
 ---@return perfbpf.core.Object?, string?, integer?, string? log
 function core.bpf_open_object(bytes, name) end
 
---- Takes the descriptor over.
----@param descriptor perfbpf.core.Fd
+--- Takes the fd over.
+---@param fd perfbpf.core.Fd
 ---@return perfbpf.core.Map?, string?, integer?
-function core.bpf_map(descriptor) end
+function core.bpf_map(fd) end
 
 ---@param request table
 ---@return perfbpf.core.Fd?, string?, integer?

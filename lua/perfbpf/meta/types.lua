@@ -22,6 +22,6 @@ local core = {}
 ---@return perfbpf.core.Layout
 function core.layout(described) end
 
----@param source? string|integer bytes or an id; by default the kernel's own types
+---@param bytes_or_id? string|integer bytes or an id; by default the kernel's own types
 ---@return perfbpf.core.Btf?, string?, integer?
-function core.btf(source) end
+function core.btf(bytes_or_id) end

@@ -1,4 +1,4 @@
--- One descriptor that becomes readable when a reader should look at its rings.
+-- One file descriptor that becomes readable when a reader should look at its rings.
 --
 -- Waking a reader costs the workload more than writing a record does. So our perf rings wake it
 -- only at a watermark, and an alarm fetches what stays below that. Rings that wake it for every
@@ -15,7 +15,7 @@ local handle = require "perfbpf.util.handle"
 ---@field private watched integer[] for each ring, the member that is listened to
 ---@field private hung_up table<integer, boolean>
 ---@field private outer perfbpf.core.Fd holds the alarm, and `inner` unless that is muted
----@field private inner perfbpf.core.Fd holds one descriptor for each ring
+---@field private inner perfbpf.core.Fd holds one fd for each ring
 ---@field private alarm perfbpf.core.Fd
 ---@field private muted boolean
 ---@field private chatty boolean
@@ -145,7 +145,7 @@ function Waker:arm(fullest, busy, holds)
   core.alarm_set(self.alarm, delay)
 end
 
---- Makes the descriptor readable now.
+--- Makes the fd readable now.
 function Waker:wake()
   core.alarm_set(self.alarm, AT_ONCE)
 end

@@ -11,18 +11,18 @@ function entries.is_map(value)
 end
 
 --- Iterates over keys and values. A per-CPU map gives its sums.
----@param source any
+---@param values any
 ---@param what string
 ---@return function, any, any, any
-function entries.of(source, what)
-  if entries.is_map(source) then
-    if source.type:find("percpu", 1, true) then
-      return source:sums()
+function entries.of(values, what)
+  if entries.is_map(values) then
+    if values.type:find("percpu", 1, true) then
+      return values:sums()
     end
-  elseif type(source) ~= "table" or getmetatable(source) and source.close then
-    check.wrong_type(source, what, "a map or a table")
+  elseif type(values) ~= "table" or getmetatable(values) and values.close then
+    check.wrong_type(values, what, "a map or a table")
   end
-  return pairs(source)
+  return pairs(values)
 end
 
 local DEEPEST = 8

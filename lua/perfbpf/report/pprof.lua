@@ -55,7 +55,7 @@ local function numbering(output, number, first_id, encode)
   end
 end
 
----@class perfbpf.report.PprofSource
+---@class perfbpf.report.PprofInput
 ---@field traces perfbpf.tools.Trace[]
 ---@field value_type string
 ---@field value_unit string
@@ -66,10 +66,10 @@ end
 ---@field line_of fun(location: perfbpf.symbols.Location): string?, integer?
 
 ---@param output string[]
----@param source perfbpf.report.PprofSource
+---@param input perfbpf.report.PprofInput
 ---@param string_id fun(key: string): integer
 ---@return fun(location: perfbpf.symbols.Location): integer
-local function location_numbering(output, source, string_id)
+local function location_numbering(output, input, string_id)
   local build_ids, functions = {}, {}
   -- Marked as having functions and lines, or pprof would look for the files and name them again.
   local mapping_id = numbering(output, PROFILE.mapping, 1, function(module, id)
@@ -81,7 +81,7 @@ local function location_numbering(output, source, string_id)
     return message { id, string_id(frame.name), 0, string_id(entry.file), frame.line or 0 }
   end)
   return numbering(output, PROFILE.location, 1, function(location, id)
-    local frame, file, line = location.frame, source.line_of(location)
+    local frame, file, line = location.frame, input.line_of(location)
     file = file or ""
     functions[frame] = functions[frame] or {}
     functions[frame][file] = functions[frame][file] or { frame = frame, file = file }
@@ -92,20 +92,20 @@ local function location_numbering(output, source, string_id)
   end)
 end
 
----@param source perfbpf.report.PprofSource
+---@param input perfbpf.report.PprofInput
 ---@return string bytes not yet compressed
-function pprof.encode(source)
+function pprof.encode(input)
   local output = {}
   local function put(name, value)
     output[#output + 1] = field(PROFILE[name], value)
   end
   local string_id = numbering(output, PROFILE.string_table, 0, text.printable)
   string_id("")
-  local location_id = location_numbering(output, source, string_id)
-  local value_type = message { string_id(source.value_type), string_id(source.value_unit) }
+  local location_id = location_numbering(output, input, string_id)
+  local value_type = message { string_id(input.value_type), string_id(input.value_unit) }
   put("sample_type", message { string_id("samples"), string_id("count") })
   put("sample_type", value_type)
-  for _, trace in ipairs(source.traces) do
+  for _, trace in ipairs(input.traces) do
     local ids, locations = {}, trace.locations
     for index = #locations, 2, -1 do
       ids[#ids + 1] = varint(location_id(locations[index]))
@@ -115,10 +115,10 @@ function pprof.encode(source)
     put("sample", message { table.concat(ids), values, thread })
   end
   put("period_type", value_type)
-  put("period", source.period)
-  put("time_nanos", source.started)
-  put("duration_nanos", source.duration)
-  for _, comment in ipairs(source.comments) do
+  put("period", input.period)
+  put("time_nanos", input.started)
+  put("duration_nanos", input.duration)
+  for _, comment in ipairs(input.comments) do
     put("comment", string_id(comment))
   end
   return table.concat(output)

@@ -114,7 +114,7 @@ local function thread_has_ended(tid)
   return not stat or stat.has_ended
 end
 
---- How to tell that the run's subject has gone, and a descriptor that is readable by then.
+--- How to tell that the run's subject has gone, and an fd that is readable by then.
 ---@param run perfbpf.tools.Session
 ---@param target perfbpf.system.Target
 ---@param guard perfbpf.Guard

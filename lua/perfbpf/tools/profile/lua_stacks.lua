@@ -20,7 +20,7 @@ local HOOKED_LEVEL = 3
 ---@field marks table<integer, perfbpf.tools.Mark> a queue, from `first` to `last`
 ---@field first integer
 ---@field last integer
----@field known table<any, table<integer, perfbpf.symbols.Location>> by source, then by lines
+---@field known table<any, table<integer, perfbpf.symbols.Location>> by C function or source, then by lines
 ---@field infos table<perfbpf.symbols.Location, debuginfo>
 ---@field thread thread that runs the function
 ---@field interpreter string? the path of its module
