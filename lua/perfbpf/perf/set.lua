@@ -306,11 +306,12 @@ end
 ---@param guard perfbpf.Guard
 ---@return perfbpf.Set
 local function new(assembly, guard)
-  local counter, parts, scaled = tally.build(assembly.specs, assembly.all_descriptors, assembly.clock_of)
+  local built = tally.build(assembly.specs, assembly.all_descriptors, assembly.clock_of)
+  local counter = built.counter
   local self = setmetatable({
     names = {}, specs = assembly.specs, target = assembly.settings.target, notes = assembly.notes,
     descriptors = assembly.descriptors, rings = assembly.rings, settings = assembly.settings,
-    counter = guard:hold(counter), parts = parts, scaled = scaled, gauges = assembly.gauges,
+    counter = guard:hold(counter), parts = built.parts, scaled = built.scaled, gauges = assembly.gauges,
     baselines = {}, user_reads = false, is_explained = {},
   }, Set)
   if next(assembly.gauges) == nil then

@@ -116,13 +116,15 @@ local function new_counter(descriptors, terms)
   return core.counter(events, leaders, positions, terms)
 end
 
---- Builds the counter, which gives one value for each of the specs that has descriptors.
+---@class perfbpf.perf.Tally
+---@field counter perfbpf.core.Counter gives one value for each of the specs that has descriptors
+---@field parts table<perfbpf.event.Spec, perfbpf.perf.Part[]>
+---@field scaled table<perfbpf.event.Spec, boolean> whether its count is scaled up for multiplexing
+
 ---@param specs perfbpf.event.Spec[]
 ---@param descriptors perfbpf.perf.Descriptor[]
 ---@param clock_of table<perfbpf.event.Spec, perfbpf.event.Spec> times each thread's stay on an event's CPUs
----@return perfbpf.core.Counter counter
----@return table<perfbpf.event.Spec, perfbpf.perf.Part[]> parts
----@return table<perfbpf.event.Spec, boolean> scaled
+---@return perfbpf.perf.Tally
 function tally.build(specs, descriptors, clock_of)
   local parts, scaled = gather_parts(descriptors)
   local terms = {}
@@ -137,7 +139,7 @@ function tally.build(specs, descriptors, clock_of)
       add_terms(terms, parts[spec], flags, parts[clock_of[spec]])
     end
   end
-  return new_counter(descriptors, terms), parts, scaled
+  return { counter = new_counter(descriptors, terms), parts = parts, scaled = scaled }
 end
 
 return tally
