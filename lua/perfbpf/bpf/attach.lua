@@ -96,7 +96,8 @@ local function make_link(job, provider, name)
     for _, variant in ipairs(spec.variants) do
       local program = job.program_of[variant]
       if not is_listed[program] then
-        programs[#programs + 1], is_listed[program] = program, true
+        is_listed[program] = true
+        programs[#programs + 1] = program
       end
     end
   end

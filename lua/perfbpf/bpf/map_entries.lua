@@ -25,7 +25,8 @@ local function raw_keys(map)
   local key, _, code = map.native:next_key(nil)
   while key do
     if not seen[key] then
-      keys[#keys + 1], seen[key] = key, true
+      seen[key] = true
+      keys[#keys + 1] = key
     end
     key, _, code = map.native:next_key(key)
   end

@@ -106,7 +106,8 @@ function catalog.rows(kind, context)
     local rows, seen = {}, {}
     LISTERS[kind](function(name, description)
       if not seen[name] then
-        rows[#rows + 1], seen[name] = { name = name, kind = kind, description = description }, true
+        seen[name] = true
+        rows[#rows + 1] = { name = name, kind = kind, description = description }
       end
     end, context)
     return rows

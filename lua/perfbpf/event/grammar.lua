@@ -108,7 +108,8 @@ local function read_group(text, position, is_probe)
     if not member then
       return nil, stop
     end
-    members[#members + 1], position = member, stop --[[@as integer]]
+    members[#members + 1] = member
+    position = stop --[[@as integer]]
   until text:sub(position, position) ~= ","
   if text:sub(position, position) ~= "}" then
     return nil, position > #text and "a '{' has no '}'" or "groups cannot be nested"
@@ -151,7 +152,8 @@ function grammar.split(text, is_probe)
         return nil, "an event's name is missing"
       end
     end
-    items[#items + 1], position = item, stop --[[@as integer]]
+    items[#items + 1] = item
+    position = stop --[[@as integer]]
   until text:sub(position, position) ~= ","
   if position <= #text then
     return nil, ("unexpected '%s' at character %d"):format(text:sub(position, position), position)

@@ -101,7 +101,8 @@ local function open_place(opening, lane, tid, cpu, opened)
       close_beyond(opened, before)
       return failure
     end
-    opened[#opened + 1], descriptor.lane = descriptor, lane
+    descriptor.lane = lane
+    opened[#opened + 1] = descriptor
   end
   if opening.is_running and #lane.members > 1
     and select(3, opened[before + 1].event:read()) == errno.ECHILD then

@@ -361,7 +361,8 @@ function Set.adopt(descriptors)
     guard:hold(descriptor.event)
     descriptor.position = tally.position_in_group(descriptor)
     if not seen[descriptor.spec] then
-      specs[#specs + 1], seen[descriptor.spec] = descriptor.spec, true
+      seen[descriptor.spec] = true
+      specs[#specs + 1] = descriptor.spec
     end
     if descriptor.cpu ~= -1 then
       cpus[#cpus + 1] = descriptor.cpu

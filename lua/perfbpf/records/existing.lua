@@ -113,7 +113,8 @@ local function scope(members, target)
     -- Before its exec a child is a copy of this process, and after it the kernel tells all.
     local status = not tids[tid] and not member.attr.enable_on_exec and proc.status(tid)
     if status and not seen[status.pid] then
-      seen[status.pid], pids[#pids + 1] = true, status.pid
+      seen[status.pid] = true
+      pids[#pids + 1] = status.pid
     end
     tids[tid] = true
   end

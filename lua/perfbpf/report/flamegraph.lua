@@ -51,7 +51,8 @@ local function build_tree(stacks)
       local child = node.by_frame[frame]
       if not child then
         child = { frame = frame, weight = 0, children = {}, by_frame = {} }
-        node.by_frame[frame], node.children[#node.children + 1] = child, child
+        node.by_frame[frame] = child
+        node.children[#node.children + 1] = child
       end
       node, child.weight = child, child.weight + stack.weight
     end

@@ -28,7 +28,8 @@ local CAUSES = {
 function nameless.summarise(sentence, samples_by_place, total, share)
   local places, sum = {}, 0
   for place, samples in pairs(samples_by_place) do
-    places[#places + 1], sum = place, sum + samples
+    places[#places + 1] = place
+    sum = sum + samples
   end
   table.sort(places, function(a, b) return samples_by_place[a] > samples_by_place[b] end)
   local listed = text.printable(table.concat(places, ", ", 1, math.min(#places, MOST_NAMED)))

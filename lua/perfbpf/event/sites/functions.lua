@@ -157,7 +157,10 @@ local function entry_offsets(elf, symbols)
       return nil, message, code
     end
     for _, offset in ipairs(entries) do
-      offsets[#offsets + 1], seen[offset] = not seen[offset] and offset or nil, true
+      if not seen[offset] then
+        seen[offset] = true
+        offsets[#offsets + 1] = offset
+      end
     end
   end
   return offsets

@@ -52,7 +52,8 @@ local function check_names(given)
   for _, name in ipairs(check.list(given, "funcstat: the functions")) do
     check.text(name, "funcstat: a function")
     if not seen[name] then
-      names[#names + 1], seen[name] = name, true
+      seen[name] = true
+      names[#names + 1] = name
     end
   end
   if #names == 0 then

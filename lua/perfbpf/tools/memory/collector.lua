@@ -51,7 +51,8 @@ function Collector:count_until(time)
   local entries = self.entries
   if self.unsorted then
     for key, entry in self.unsorted do
-      entries[#entries + 1], entry.key = entry, key
+      entry.key = key
+      entries[#entries + 1] = entry
     end
     table.sort(entries, is_later)
     self.unsorted = nil
@@ -170,7 +171,8 @@ function Collector:count_the_rest()
       if entry.time <= self.horizon then
         self:add_entry(key, entry)
       else
-        self.entries[#self.entries + 1], entry.key = entry, key
+        entry.key = key
+        self.entries[#self.entries + 1] = entry
       end
     end
   end

@@ -94,7 +94,8 @@ local function capture(self, has_entered, replaced)
     elseif info.func == outermost then
       return stack[1] and stack or self.own
     end
-    stack[#stack + 1], level = self:location_of(info), level + 1
+    stack[#stack + 1] = self:location_of(info)
+    level = level + 1
   end
   stack[#stack + 1] = self.collector.namer:place("lua", "[lua]", root)
   return stack
