@@ -6,6 +6,9 @@ local LAYERS = {
   "report", "tools",
 }
 
+-- The compiler is a pure function, so it does without the layers that ask the kernel.
+local NOT_FOR_COMPILER = { core = true, native = true, system = true }
+
 -- Loading this much source takes about 0.1 ms.
 local WORTH_DEFERRING = 6000
 
@@ -98,7 +101,7 @@ end
 
 local function fault_of(path, use)
   if not use.module then
-    return "require takes a literal name, so that the layers can be checked"
+    return "require takes a literal name in double quotes, so that the layers can be checked"
   end
   local own, wanted = path:match("^lua/perfbpf/([%w_]+)"), use.module:match("^perfbpf%.([%w_]+)")
   if not RANKS[own] then
@@ -107,6 +110,8 @@ local function fault_of(path, use)
     return use.module .. " is not a module of any layer"
   elseif RANKS[wanted] > RANKS[own] then
     return ("%s may not require %s, which is a later layer; move the code, or hand it in"):format(own, wanted)
+  elseif own == "compiler" and NOT_FOR_COMPILER[wanted] then
+    return ("the compiler may not require %s; hand what it needs in as an option"):format(wanted)
   elseif use.is_lazy and bytes_deferred(path, use.module) < WORTH_DEFERRING then
     return ("requiring %s lazily defers only %d bytes of source; require it at the top")
       :format(use.module, bytes_deferred(path, use.module))

@@ -10,16 +10,16 @@ local support = require "spec.support"
 
 local k = pb.kernel
 
---- The provider in the manual, with some of its text replaced.
-local function from_manual(replacements)
+--- Adds the provider in the manual, under a kind that no real one has, with some of its text replaced.
+local function add_from_manual(kind, replacements)
   for _, block in ipairs(pages.blocks("docs/extending.md")) do
     if block.code:find("load_fields", 1, true) then
-      local code = block.code
-      for old, new in pairs(replacements) do
+      local code = block.code:gsub("tp_btf", kind)
+      for old, new in pairs(replacements or {}) do
         support.contains(code, old)
         code = code:gsub(old, new)
       end
-      return assert(load(code, "=provider"))()
+      return providers.add(assert(load(code, "=provider"))())
     end
   end
   error("docs/extending.md has no provider")
@@ -31,12 +31,12 @@ describe("a new kind of probe", function()
   it("runs for the target alone, with its own context and load fields", function()
     needs.bpf()
     needs.btf()
-    providers.add(from_manual {})
+    add_from_manual("typed")
     local child <close> = probing.spawn("call 7")
     local other <close> = probing.spawn("call 100")
     local hits <close>, count = probing.tally()
     local number = GETPPID[linux.architecture()]
-    local link <close> = assert(pb.probe("tp_btf:sys_enter", function()
+    local link <close> = assert(pb.probe("typed:sys_enter", function()
       if k.arg(2) == number then
         count()
       end
@@ -50,16 +50,16 @@ describe("a new kind of probe", function()
   it("can be compiled first, and attached later", function()
     needs.bpf()
     needs.btf()
-    providers.add(from_manual {})
+    add_from_manual("typed")
     local child <close> = probing.spawn("call 7")
     local hits <close>, count = probing.tally()
     local number, pid = GETPPID[linux.architecture()], child.pid
-    local program <close> = assert(pb.program("tp_btf", function()
+    local program <close> = assert(pb.program("typed", function()
       if k.arg(2) == number and k.pid() == pid then
         count()
       end
     end))
-    assert(program:attach_perf_event("tp_btf:sys_enter"))
+    assert(program:attach_perf_event("typed:sys_enter"))
     assert(child:wait())
     assert.equal(7, hits:get(0))
   end)
@@ -67,10 +67,19 @@ describe("a new kind of probe", function()
   it("passes its provider's refusal on", function()
     needs.bpf()
     needs.btf()
-    providers.add(from_manual {})
-    local link, message = pb.probe("tp_btf:no_such_thing", function() end)
+    add_from_manual("typed")
+    local link, message = pb.probe("typed:no_such_thing", function() end)
     assert.is_nil(link)
-    support.contains(message, "BTF has no tp_btf:no_such_thing")
+    support.contains(message, "BTF has no typed:no_such_thing")
+  end)
+
+  it("refuses a program that was loaded for another event", function()
+    needs.bpf()
+    needs.btf()
+    add_from_manual("typed")
+    local link <close> = assert(pb.probe("typed:task_rename", function() end))
+    assert(link.program:attach_perf_event("typed:task_rename")):close()
+    support.contains(support.refusal(link.program:attach_perf_event("typed:sys_enter")), "was loaded for")
   end)
 
   it("can be fentry", function()
@@ -78,8 +87,8 @@ describe("a new kind of probe", function()
     needs.btf()
     needs.pmu("kprobe") -- the sign of a kernel that lets its own functions be probed
     needs.that(linux.architecture() == "x86_64", "x86-64, as arm64 has fentry only from Linux 6.4")
-    providers.add(from_manual { tp_btf = "fentry", btf_trace_ = "", ["= 23"] = "= 24", ["= 8"] = "= 12" })
-    assert.equal(9, probing.hits("fentry:__x64_sys_sched_setaffinity", "migrate 9"))
+    add_from_manual("entered", { btf_trace_ = "", ["= 23"] = "= 24", ["= 8"] = "= 12" })
+    assert.equal(9, probing.hits("entered:__x64_sys_sched_setaffinity", "migrate 9"))
   end)
 
   it("gets all of its sites, with one program, in one call", function()

@@ -150,6 +150,18 @@ describe("a uprobe", function()
     support.contains(output, "/workloads/probed\t", "/libown.so.3")
   end)
 
+  it("names this process's own library by its plain path", function()
+    local target = require("perfbpf.system.target").resolve "self"
+    local path = assert(sites.parse("uprobe:libc:malloc", target)).probe.path
+    assert.equal(core.real_path(path), path)
+  end)
+
+  it("escapes a name in its refusal", function()
+    local message = refusal("uprobe:libc:a\27[31m")
+    support.contains(message, "a\\x1b[31m")
+    assert.is_nil(message:find("\27", 1, true))
+  end)
+
   it("prefers the files that a running target has mapped", function()
     probing.needs_uprobes()
     local child <close> = probing.stopped("stop 1")
@@ -187,11 +199,10 @@ describe("a uprobe", function()
 
   it("does not take a held child's mappings, which are still this process's, for its program's", function()
     probing.needs_uprobes()
-    local own_name = core.read_link("/proc/self/exe"):match("[^/]*$")
     local child <close> = probing.spawn("call 1")
-    local MISSING = ("uprobe:%s:absent"):format(own_name)
-    assert.not_matches("/proc/", (support.refusal(pb.open(MISSING, child))))
-    support.contains((support.refusal(pb.open(MISSING))), ("/proc/%d/root/"):format(core.getpid()))
+    local ONLY_MAPPED_HERE = "uprobe:core.so:absent"
+    support.contains((support.refusal(pb.open(ONLY_MAPPED_HERE, child))), "no library or program")
+    support.contains((support.refusal(pb.open(ONLY_MAPPED_HERE))), "/perfbpf/core.so has no function")
   end)
 end)
 

@@ -91,6 +91,9 @@ describe("the check of layers", function()
     ["a lazy require that saves nothing"] = {
       'return function() return require "perfbpf.util.errno" end', "require it at the top",
     },
+    ["a compiler that asks the system"] = {
+      'local a = require "perfbpf.system.file"', "compiler may not", path = "lua/perfbpf/compiler/a.lua",
+    },
     ["a folder that is no layer"] = {
       'local a = require "perfbpf.util.errno"', "in no layer", path = "lua/perfbpf/other/a.lua",
     },

@@ -10,6 +10,11 @@ describe("formatting", function()
     assert.equal("1,000.0000", format.number(1000, 4))
   end)
 
+  it("escapes what a handle says of itself", function()
+    local child <close> = assert(pb.spawn { "true", "\27[2J" })
+    assert.matches("true \\x1b%[2J$", tostring(child))
+  end)
+
   it("picks units", function()
     assert.same({ "850 ns", "1.25 ms", "2.00 MiB", "1.50 K/sec", "12.50%" }, {
       format.duration(850), format.duration(1250000), format.bytes(2 << 20), format.rate(1500),

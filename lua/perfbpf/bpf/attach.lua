@@ -54,7 +54,7 @@ attach.OPTIONS = {
 ---@return integer? errno
 local function check_event(job, spec, provider)
   local program = job.program_of[spec.variants[1]]
-  local reason = rules.wrong_type(program, spec, provider)
+  local reason = rules.mismatch(program, spec, provider)
   if reason then
     return rules.refuse(program, spec, reason)
   elseif not provider.sees_every_task then

@@ -79,7 +79,7 @@ end
 ---@return string? reason
 ---@return integer? errno
 local function find_fault(program, spec, provider, options)
-  local reason = rules.wrong_type(program, spec, provider)
+  local reason = rules.mismatch(program, spec, provider)
   if reason then
     return reason
   elseif not provider.sees_every_task then

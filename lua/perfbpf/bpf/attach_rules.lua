@@ -50,17 +50,20 @@ function attach_rules.refuse(program, spec, reason, code)
   return nil, message, code or errno.EINVAL
 end
 
+--- Why a program that is already loaded cannot run on an event.
 ---@param program perfbpf.Program
 ---@param spec perfbpf.event.Spec
 ---@param provider perfbpf.bpf.Provider
 ---@return string? reason
-function attach_rules.wrong_type(program, spec, provider)
-  if program.type == provider.program_type then
-    return nil
+function attach_rules.mismatch(program, spec, provider)
+  if program.type ~= provider.program_type then
+    local event = provider.sees_every_task and spec.kind or "sampled " .. spec.kind
+    return ('it is a %s program, but a %s event takes a %s program, as SEC("%s") makes'):format(
+      program.type, event, provider.program_type, provider.kind)
+  elseif provider.load_fields and program.loaded_for ~= spec.name then
+    return "it runs only on the event that it was loaded for; use program:attach(), or pb.probe"
   end
-  local event = provider.sees_every_task and spec.kind or "sampled " .. spec.kind
-  return ('it is a %s program, but a %s event takes a %s program, as SEC("%s") makes'):format(
-    program.type, event, provider.program_type, provider.kind)
+  return nil
 end
 
 --- For an event that is sampled.

@@ -31,6 +31,7 @@ local section = require "perfbpf.bpf.section"
 ---@field package owned table[]
 ---@field package object perfbpf.Object?
 ---@field package position integer? in its object
+---@field package loaded_for string? the event that the kernel was told of when it loaded the program
 ---@field package takes_stacks boolean?
 ---@field package passes_samples boolean? nil when unknown
 ---@field package attach_spec function? its own way to attach to one event, in place of the provider's

@@ -88,7 +88,7 @@ end
 ---@return perfbpf.compiler.Context
 function contexts.words(count)
   return {
-    default_result = 0, hint = USE_BUILTINS, field = refuse_field, most_arguments = count,
+    default_result = 0, hint = "use k.arg(n)", field = refuse_field, most_arguments = count,
     argument = function(lowering, number) return builtins.word(lowering, (number - 1) * WORD) end,
   }
 end

@@ -1,6 +1,7 @@
 -- The behaviour that all handles written in Lua share.
 local check = require "perfbpf.util.check"
 local notes = require "perfbpf.util.notes"
+local text = require "perfbpf.util.text"
 
 local handle = {}
 
@@ -28,8 +29,8 @@ function handle.define(class, noun)
   class.__close = class.close
 
   function class.__tostring(self)
-    local text = self.closed and noun .. " (closed)" or class.describe(self)
-    return text .. notes.render(self.notes)
+    local description = self.closed and noun .. " (closed)" or class.describe(self)
+    return ((description .. notes.render(self.notes)):gsub("[^\n]+", text.printable))
   end
 
   return function(value)

@@ -274,7 +274,8 @@ function EMITTERS.call(emitter, instruction)
       emitter:fetch(position, argument)
     end
   end
-  emitter:put(isa.CALL, 0, 0, 0, isa.HELPERS[instruction.helper])
+  local helper = isa.HELPERS[instruction.helper] or error("isa.lua lacks the helper " .. instruction.helper)
+  emitter:put(isa.CALL, 0, 0, 0, helper)
   if instruction.to then
     emitter:settle(instruction.to, 0)
   end

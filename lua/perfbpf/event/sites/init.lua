@@ -10,6 +10,7 @@ local linux = require "perfbpf.system.linux"
 local specs = require "perfbpf.event.spec"
 local sysfs = require "perfbpf.event.sysfs"
 local targets = require "perfbpf.system.target"
+local text = require "perfbpf.util.text"
 local usdt = require "perfbpf.event.sites.usdt"
 
 local sites = {}
@@ -107,16 +108,16 @@ local function find(kind_name, rest, target)
 end
 
 --- Gives a spec with one variant for each site.
----@param text string starts with a kind of probe and a colon
+---@param name string starts with a kind of probe and a colon
 ---@param target? perfbpf.system.Target whose own files a short name means first
 ---@return perfbpf.event.Spec?, string?, integer?
-function sites.parse(text, target)
-  local kind, rest = text:match("^(%l+):(.*)$")
+function sites.parse(name, target)
+  local kind, rest = name:match("^(%l+):(.*)$")
   local spec, message, code = find(kind, rest, target)
   if not spec then
-    return nil, ("%s: %s"):format(text, message), code
+    return nil, text.printable(("%s: %s"):format(name, message)), code
   end
-  spec.name = text
+  spec.name = name
   return spec
 end
 

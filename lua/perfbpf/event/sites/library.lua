@@ -43,6 +43,8 @@ local function in_process(name, pid)
     if path ~= "" and is_named(path, name) then
       if deleted > 0 then
         return proc.path_of_mapping(pid, mapping)
+      elseif pid == core.getpid() then
+        return path
       end
       return proc.directory_of(pid) .. "/root" .. path
     end
