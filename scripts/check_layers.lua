@@ -6,9 +6,6 @@ local LAYERS = {
   "report", "tools",
 }
 
--- The compiler is a pure function, so it does without the layers that ask the kernel.
-local NOT_FOR_COMPILER = { core = true, native = true, system = true }
-
 -- Loading this much source takes about 0.1 ms.
 local WORTH_DEFERRING = 6000
 
@@ -99,6 +96,18 @@ local function bytes_deferred(path, module)
   return load_into(loaded, path_of(module))
 end
 
+--- The compiler is a pure function, so it must not come to load the layers that ask the kernel.
+local function reaches_system(module)
+  local loaded = {}
+  load_into(loaded, path_of(module))
+  for path in pairs(loaded) do
+    if path:find("^lua/perfbpf/system/") or path == path_of("perfbpf.native") then
+      return true
+    end
+  end
+  return module == "perfbpf.core"
+end
+
 local function fault_of(path, use)
   if not use.module then
     return "require takes a literal name in double quotes, so that the layers can be checked"
@@ -110,8 +119,8 @@ local function fault_of(path, use)
     return use.module .. " is not a module of any layer"
   elseif RANKS[wanted] > RANKS[own] then
     return ("%s may not require %s, which is a later layer; move the code, or hand it in"):format(own, wanted)
-  elseif own == "compiler" and NOT_FOR_COMPILER[wanted] then
-    return ("the compiler may not require %s; hand what it needs in as an option"):format(wanted)
+  elseif own == "compiler" and reaches_system(use.module) then
+    return ("the compiler may not require %s, which asks the system; hand it in"):format(use.module)
   elseif use.is_lazy and bytes_deferred(path, use.module) < WORTH_DEFERRING then
     return ("requiring %s lazily defers only %d bytes of source; require it at the top")
       :format(use.module, bytes_deferred(path, use.module))

@@ -16,7 +16,7 @@ local function add_from_manual(kind, replacements)
     if block.code:find("load_fields", 1, true) then
       local code = block.code:gsub("tp_btf", kind)
       for old, new in pairs(replacements or {}) do
-        support.contains(code, old)
+        assert.matches(old, code)
         code = code:gsub(old, new)
       end
       return providers.add(assert(load(code, "=provider"))())
@@ -80,6 +80,31 @@ describe("a new kind of probe", function()
     local link <close> = assert(pb.probe("typed:task_rename", function() end))
     assert(link.program:attach_perf_event("typed:task_rename")):close()
     support.contains(support.refusal(link.program:attach_perf_event("typed:sys_enter")), "was loaded for")
+  end)
+
+  it("takes a label, but no modifier and no attr field", function()
+    needs.bpf()
+    needs.btf()
+    add_from_manual("typed")
+    local link <close> = assert(pb.probe({ "typed:task_rename", name = "mine" }, function() end))
+    support.contains(tostring(link), "mine")
+    for _, event in ipairs { "{typed:task_rename}:u", { "typed:task_rename", disabled = true } } do
+      assert.error_matches(function() pb.probe(event, function() end) end, "is no perf event")
+    end
+  end)
+
+  it("attaches a C program where its section says, and nowhere else", function()
+    needs.bpf()
+    needs.btf()
+    needs.program("clang")
+    add_from_manual("typed", { ["%^typed/"] = "^tp_btf/" })
+    local object <close> = assert(pb.load { source = [[
+      char LICENSE[] __attribute__((section("license"))) = "GPL";
+      __attribute__((section("tp_btf/task_rename"))) int renamed(void *ctx) { return 0; }
+    ]] })
+    local program = object.programs.renamed
+    support.contains(tostring(assert(program:attach())), "typed:task_rename")
+    support.contains(support.refusal(program:attach_perf_event("typed:sys_enter")), "was loaded for")
   end)
 
   it("can be fentry", function()

@@ -76,7 +76,9 @@ describe("event names", function()
     assert.is_true(pb.attr("cycles/aux-action=pause/").aux_pause)
     assert.equal(encoding "cycles:u", encoding "cycles:uX")
     assert.same({ 0, 2, 3 }, assert(event.parse_one "cs/cpu=2-3,cpu=0/").cpus)
-    refused("cs/cpu=3-2/", "range such as 0-3")
+    for _, written in ipairs { "3-2", "' '", "'0,1'" } do
+      refused(("cs/cpu=%s/"):format(written), "range such as 0-3")
+    end
     refused("cycles:R", "retire latency", "weight_struct")
     refused("cycles/ratio-to-prev=2/", "not supported")
   end)

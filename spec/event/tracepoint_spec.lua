@@ -56,13 +56,12 @@ describe("tracepoints", function()
     events.refused("sched:sched_switch:z", "unknown modifier")
   end)
 
-  it("have their format as a payload, by Spec or by id alone", function()
+  it("have their format as a payload, by id alone", function()
     needs.tracepoints()
     local spec = assert(event.parse_one "sched:sched_process_exec")
-    local payload = assert(event.payload(spec))
+    local payload = assert(event.payload_of_id(spec.attr.config))
     assert.same({ "common_type", "common_flags", "common_preempt_count", "common_pid" },
       table.move(events.column(payload.fields, "name"), 1, 4, 1, {}))
-    assert.is_nil(event.payload(event.parse_one "cs"))
     local output = support.lua(([[
       local event = require "perfbpf.event"
       print(event.payload_of_id(%d).name, event.parse_one({ type = 2, config = %d }).name)
@@ -91,7 +90,8 @@ describe("tracepoints", function()
       local function mounts() return io.open("/proc/self/mountinfo"):read("a") end
       local before = mounts()
       local spec = assert(event.parse_one "sched:sched_switch")
-      print(spec.attr.config, event.payload(spec).name, pb.list("sched:sched_swi")[1].name)
+      local id = spec.attr.config
+      print(id, event.payload_of_id(id).name, pb.list("sched:sched_swi")[1].name)
       print(before:find("tracefs"), mounts() == before)
     ]])
     local id = pb.attr("sched:sched_switch").config

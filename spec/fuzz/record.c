@@ -21,7 +21,7 @@ struct settings {
 
 static const char SCRIPT[] =
     "local core = require 'perfbpf.native'\n"
-    "local Streams = require 'perfbpf.io.streams'\n"
+    "local Streams = require 'perfbpf.records.streams'\n"
     "local types = require 'perfbpf.types'\n"
     "local byte = types.parse('u8', 'type')\n"
     "local payloads = {\n"

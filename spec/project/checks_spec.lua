@@ -94,6 +94,9 @@ describe("the check of layers", function()
     ["a compiler that asks the system"] = {
       'local a = require "perfbpf.system.file"', "compiler may not", path = "lua/perfbpf/compiler/a.lua",
     },
+    ["a compiler that loads the C core through another module"] = {
+      'local a = require "perfbpf.types.btf"', "compiler may not", path = "lua/perfbpf/compiler/a.lua",
+    },
     ["a folder that is no layer"] = {
       'local a = require "perfbpf.util.errno"', "in no layer", path = "lua/perfbpf/other/a.lua",
     },

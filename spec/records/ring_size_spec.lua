@@ -8,7 +8,7 @@ describe("default rings", function()
         local page, ring_size = %d, require "perfbpf.records.ring_size"
         print(ring_size.default(144, true) * page, ring_size.default(144, false) * page,
           ring_size.watermark(),
-          require("perfbpf.bpf.attach_rules").default_pages {} * page)]]):format(page_size, page_size))
+          require("perfbpf.bpf.attach_rings").default_pages {} * page)]]):format(page_size, page_size))
     end
     assert.equal("524288\t524288\t65536\t262144\n", sizes(1 << 12))
     assert.equal(sizes(1 << 12), sizes(1 << 16))

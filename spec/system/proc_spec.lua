@@ -81,4 +81,11 @@ describe("the search of PATH", function()
     ]], ("PATH=%s:$PATH"):format(search_path))
     support.contains(output, found .. "\t" .. found .. "\t", "the second")
   end)
+
+  it("takes an empty entry for the current directory only for the script's own command", function()
+    local where = { search_path = ":/nowhere", cwd = probing.PATH:match("(.*)/") }
+    assert.is_nil((command.search("probed", where)))
+    local child <close> = assert(pb.spawn { "probed", cwd = where.cwd, env = { PATH = where.search_path } })
+    assert.equal("./probed", child.path)
+  end)
 end)

@@ -206,7 +206,8 @@ function attach.to_raw_tracepoint(program, name)
   local guard <close> = handle.guard()
   local spec = specs.without_attr("raw_tracepoint", name)
   local request = {
-    specs = { spec }, program_of = { [spec.variants[1]] = program }, target = targets.of(), options = {},
+    specs = { spec }, program_of = { [spec.variants[1]] = program }, options = {},
+    target = targets.everything(),
   }
   return make_link(new_job(request, request.specs, guard), providers.named(spec.kind), name)
 end

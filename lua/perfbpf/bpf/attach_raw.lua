@@ -3,6 +3,7 @@ local Link = require "perfbpf.bpf.link"
 local PROBE_KINDS = require "perfbpf.event.probe_kinds"
 local Set = require "perfbpf.perf.set"
 local abi = require "perfbpf.event.abi"
+local attach_rings = require "perfbpf.bpf.attach_rings"
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local cpus = require "perfbpf.system.cpus"
@@ -204,9 +205,9 @@ local function attach_spec(program, spec, options)
     return nil, message, code
   end
   local set = guard:hold(Set.adopt(descriptors))
-  local has_records = not provider.sees_every_task and rules.has_records(program, spec)
-  if has_records or rules.can_be_throttled { spec } then
-    map_rings(set, options.pages or rules.default_pages(program))
+  local has_records = not provider.sees_every_task and attach_rings.has_records(program, spec)
+  if has_records or attach_rings.can_be_throttled { spec } then
+    map_rings(set, options.pages or attach_rings.default_pages(program))
   end
   local started
   started, message, code = start(program, descriptors, provider)

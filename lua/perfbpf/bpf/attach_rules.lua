@@ -1,44 +1,15 @@
--- Which attachments cannot work. The kernel accepts some, and gives a bare EINVAL for the rest.
+-- Which attachments cannot work, and why. The kernel accepts some, and gives a bare EINVAL for the rest.
 local abi = require "perfbpf.event.abi"
 local cpus = require "perfbpf.system.cpus"
 local errno = require "perfbpf.util.errno"
 local notes = require "perfbpf.util.notes"
-local rate = require "perfbpf.event.rate"
 local refusal = require "perfbpf.bpf.refusal"
-local ring_size = require "perfbpf.records.ring_size"
 local targets = require "perfbpf.system.target"
 local traits = require "perfbpf.event.traits"
 
 local attach_rules = {}
 
 local NEVER_OVERFLOWS = { [abi.SOFTWARE.dummy] = "dummy", [abi.SOFTWARE.bpf_output] = "bpf-output" }
-
---- The kernel pauses a clock or a counter that fires too often, and says so only in its ring.
----@param specs perfbpf.event.Spec[]
----@return boolean
-function attach_rules.can_be_throttled(specs)
-  for _, spec in ipairs(specs) do
-    if rate.is_continuous(spec) then
-      return true
-    end
-  end
-  return false
-end
-
---- Whether a sampled event's rings get more than news of throttling.
----@param program perfbpf.Program
----@param spec perfbpf.event.Spec
----@return boolean
-function attach_rules.has_records(program, spec)
-  return program.passes_samples ~= false or traits.has_side_band(spec.attr)
-end
-
---- Few programs let samples through, so the rings of the rest stay small unless asked for.
----@param program perfbpf.Program
----@return integer?
-function attach_rules.default_pages(program)
-  return not program.passes_samples and ring_size.pages_for(ring_size.SMALL_BYTES) or nil
-end
 
 ---@param program perfbpf.Program
 ---@param spec perfbpf.event.Spec
@@ -60,7 +31,7 @@ function attach_rules.mismatch(program, spec, provider)
     local event = provider.sees_every_task and spec.kind or "sampled " .. spec.kind
     return ('it is a %s program, but a %s event takes a %s program, as SEC("%s") makes'):format(
       program.type, event, provider.program_type, provider.kind)
-  elseif provider.load_fields and program.loaded_for ~= spec.name then
+  elseif provider.load_fields and program.loaded_for ~= spec.probe_name then
     return "it runs only on the event that it was loaded for; use program:attach(), or pb.probe"
   end
   return nil

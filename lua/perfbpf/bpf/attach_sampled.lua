@@ -1,6 +1,7 @@
 -- Attaches programs to events that are sampled, with the defaults that make those fire.
 local Set = require "perfbpf.perf.set"
 local abi = require "perfbpf.event.abi"
+local attach_rings = require "perfbpf.bpf.attach_rings"
 local errno = require "perfbpf.util.errno"
 local notes = require "perfbpf.util.notes"
 local precision = require "perfbpf.perf.precision"
@@ -39,9 +40,9 @@ end
 ---@return perfbpf.Set?, string?, integer?
 local function open_events(job, has_records)
   local options = {
-    strict = job.options.strict, rings = has_records or rules.can_be_throttled(job.specs),
+    strict = job.options.strict, rings = has_records or attach_rings.can_be_throttled(job.specs),
     only_throttles = not has_records,
-    pages = job.options.pages or rules.default_pages(job.program_of[job.specs[1].variants[1]]),
+    pages = job.options.pages or attach_rings.default_pages(job.program_of[job.specs[1].variants[1]]),
     prepare = function(descriptor)
       return rules.set_program(job.program_of[descriptor.variant], descriptor.spec, descriptor.event)
     end,
@@ -73,7 +74,7 @@ function attach_sampled.attach(job)
     end
   end
   local first = job.specs[1]
-  local has_records = rules.has_records(job.program_of[first.variants[1]], first)
+  local has_records = attach_rings.has_records(job.program_of[first.variants[1]], first)
   local set, message, code = open_events(job, has_records)
   return set and { set = set, has_records = has_records }, message, code
 end

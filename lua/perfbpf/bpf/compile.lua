@@ -147,7 +147,7 @@ function compile.load(kind, compiled, name, spec)
   for _, map in ipairs(guard:release()) do
     program:own(map)
   end
-  program.loaded_for = fields and assert(spec).name
+  program.loaded_for = fields and assert(spec).probe_name
   program.listing, program.statistics = compiled.listing, statistics_in(maps[compiled.counters])
   program.takes_stacks, program.passes_samples = compiled.takes_stacks, compiled.passes_samples
   return program

@@ -395,7 +395,7 @@ function Map:info()
   return (pretty(info))
 end
 
---- The map's descriptor.
+--- The map's file descriptor.
 ---@return integer
 function Map:fileno()
   return check_open(self).native:fileno()

@@ -32,14 +32,9 @@ end
 
 --- Stores a Set's events, and keeps the Set until the map closes.
 ---@param map perfbpf.Map
----@param counters perfbpf.bpf.Counters?
----@param message string?
----@param code integer?
+---@param counters perfbpf.bpf.Counters
 ---@return perfbpf.Set?, string?, integer?
-local function store(map, counters, message, code)
-  if not counters then
-    return nil, message, code
-  end
+local function store(map, counters)
   local set = counters.set
   local guard <close> = handle.guard()
   guard:hold(set)
@@ -62,7 +57,24 @@ end
 ---@param options any
 ---@return perfbpf.Set?, string?, integer?
 function map_slots.open(map, event, target, options)
-  return store(map, map_counters.open(event, target, options))
+  local counters, message, code = map_counters.open(event, target, options)
+  if not counters then
+    return nil, message, code
+  end
+  return store(map, counters)
+end
+
+---@param map perfbpf.Map
+---@param cpu integer
+---@param event any
+---@return true?, string?, integer?
+local function open_in_slot(map, cpu, event)
+  local counters, message, code = map_counters.open_on_cpu(event, cpu)
+  if not counters then
+    return nil, message, code
+  end
+  local set, reason, store_code = store(map, counters)
+  return set and true, reason, store_code
 end
 
 ---@param map perfbpf.Map
@@ -73,8 +85,7 @@ function map_slots.set(map, cpu, value)
   cpu = check.integer(cpu, "slot", 0, map.max_entries - 1)
   local descriptor = raw_event.descriptor_of(value)
   if not descriptor then
-    local set, message, code = store(map, map_counters.open_on_cpu(value, cpu))
-    return set and true, message, code
+    return open_in_slot(map, cpu, value)
   end
   local stored, message, code = map_slots.put(map, cpu, descriptor.event)
   if stored then

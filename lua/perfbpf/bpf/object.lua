@@ -14,6 +14,7 @@ local handle = require "perfbpf.util.handle"
 local load_failure = require "perfbpf.bpf.load_failure"
 local notes = require "perfbpf.util.notes"
 local ring_size = require "perfbpf.records.ring_size"
+local providers = require "perfbpf.bpf.providers"
 local section = require "perfbpf.bpf.section"
 local suggest = require "perfbpf.util.suggest"
 
@@ -217,6 +218,7 @@ local function adopt_programs(self)
       self.programs[name] = Program.new {
         fd = fd, name = name, section = section_name, takes_stacks = takes_stacks,
         type = assert(core.bpf_program_info(fd)).type, object = self, position = position,
+        loaded_for = providers.event_of_section(section_name),
         attach_spec = section_name:find("^usdt") and section.attach_usdt or nil,
       }
       self.owned[#self.owned + 1] = self.programs[name]

@@ -99,8 +99,8 @@ function probe.attach(spec, fn, target, options)
   end
   local link
   link, message, code = attach.link {
-    specs = { spec }, program_of = programs.by_variant, target = runs_for_all and targets.of() or target,
-    options = options, is_filtered = provider.sees_every_task,
+    specs = { spec }, program_of = programs.by_variant, options = options,
+    target = runs_for_all and targets.everything() or target, is_filtered = provider.sees_every_task,
   }
   if not link then
     return nil, message, code

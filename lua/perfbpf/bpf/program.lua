@@ -31,7 +31,7 @@ local section = require "perfbpf.bpf.section"
 ---@field package owned table[]
 ---@field package object perfbpf.Object?
 ---@field package position integer? in its object
----@field package loaded_for string? the event that the kernel was told of when it loaded the program
+---@field package loaded_for string? the name of the probe that it was loaded for
 ---@field package takes_stacks boolean?
 ---@field package passes_samples boolean? nil when unknown
 ---@field package attach_spec function? its own way to attach to one event, in place of the provider's
@@ -60,9 +60,10 @@ function Program.from_instructions(code)
   return (Program.new { fd = fd, name = name, type = code.type, keep = code.keep })
 end
 
+--- Raises unless the program is open and has code.
 ---@param program any
 ---@return perfbpf.core.Fd
-local function fd_of(program)
+local function check_loaded(program)
   return check_open(program).fd
     or check.raise("program '%s' is compiled for each event, and has no code until it is attached",
       program.name)
@@ -105,7 +106,7 @@ end
 ---@return string? message
 ---@return integer? errno
 function Program:attach_raw_tracepoint(name)
-  fd_of(self)
+  check_loaded(self)
   return attach.to_raw_tracepoint(self, check.text(name, "name"))
 end
 
@@ -117,7 +118,7 @@ end
 function Program:run(options)
   local given = check.options(options, "program:run",
     { context = "string", data = "string", count = check.range(1, 1 << 30) })
-  return core.bpf_run_program(fd_of(self), given.context, given.data, given.count)
+  return core.bpf_run_program(check_loaded(self), given.context, given.data, given.count)
 end
 
 --- What the kernel says of the program.
@@ -125,24 +126,24 @@ end
 ---@return string? message
 ---@return integer? errno
 function Program:info()
-  return pretty(core.bpf_program_info(fd_of(self)))
+  return pretty(core.bpf_program_info(check_loaded(self)))
 end
 
 --- The instructions of a program written in Lua, beside its source lines.
 ---@return string
 function Program:disassemble()
   if not check_open(self).listing then
-    fd_of(self)
+    check_loaded(self)
     check.raise("program '%s' is not written in Lua: run `bpftool prog dump xlated id %d`",
       self.name, self:info().id)
   end
   return self.listing()
 end
 
---- The program's descriptor.
+--- The program's file descriptor.
 ---@return integer
 function Program:fileno()
-  return fd_of(self):fileno()
+  return check_loaded(self):fileno()
 end
 
 ---@package

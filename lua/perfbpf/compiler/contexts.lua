@@ -1,6 +1,6 @@
 -- Contexts: what the kernel tells a program of its event, and what it expects back. Each kind of
 -- probe takes one of these, or makes its own in the same shape.
-local builtins = require "perfbpf.compiler.builtins.context"
+local ctx = require "perfbpf.compiler.builtins.ctx"
 local integers = require "perfbpf.compiler.integers"
 local task = require "perfbpf.compiler.builtins.task"
 local usdt = require "perfbpf.compiler.usdt"
@@ -40,7 +40,7 @@ local function only_ip(lowering, name)
   if name ~= "ip" then
     refuse_field(lowering, name)
   end
-  return builtins.ip(lowering)
+  return ctx.ip(lowering)
 end
 
 --- Arguments where the calling convention has them: in registers, and the rest on the stack.
@@ -48,12 +48,12 @@ end
 ---@return fun(lowering: perfbpf.compiler.Lowering, number: integer): any
 local function passed_arguments(space)
   return function(lowering, number)
-    local machine = builtins.architecture(lowering)
+    local machine = ctx.architecture(lowering)
     if machine.arguments[number] then
-      return builtins.register(lowering, machine.arguments[number])
+      return ctx.register(lowering, machine.arguments[number])
     end
     local offset = machine.stack_arguments + (number - #machine.arguments - 1) * WORD
-    local address = integers.alu(lowering.graph, "add", builtins.sp(lowering), offset)
+    local address = integers.alu(lowering.graph, "add", ctx.sp(lowering), offset)
     return views.fetch(lowering, READ_HELPERS[space], { kind = "int", size = WORD }, address)
   end
 end
@@ -78,7 +78,7 @@ function contexts.function_return()
         .. "save them in a map, by k.tid(), from a probe on its entry")
     end,
     result = function(lowering)
-      return builtins.register(lowering, builtins.architecture(lowering).result)
+      return ctx.register(lowering, ctx.architecture(lowering).result)
     end,
   }
 end
@@ -89,7 +89,7 @@ end
 function contexts.words(count)
   return {
     default_result = 0, hint = "use k.arg(n)", field = refuse_field, most_arguments = count,
-    argument = function(lowering, number) return builtins.word(lowering, (number - 1) * WORD) end,
+    argument = function(lowering, number) return ctx.word(lowering, (number - 1) * WORD) end,
   }
 end
 
@@ -105,7 +105,7 @@ local ONLY_IN_RING = {
 ---@return perfbpf.compiler.Value
 local function sample_field(lowering, name)
   if SAMPLE_FIELDS[name] then
-    return builtins.word(lowering, builtins.architecture(lowering).size + SAMPLE_FIELDS[name])
+    return ctx.word(lowering, ctx.architecture(lowering).size + SAMPLE_FIELDS[name])
   elseif ONLY_IN_RING[name] then
     lowering:refuse("the kernel fills in %s only after the program has run; add it to sample_type, "
       .. "return true, and read it from link:reader()", name)
@@ -129,13 +129,13 @@ local function read_usdt_argument(lowering, argument)
   local graph, alu = lowering.graph, integers.alu
   local base = argument.constant or 0
   if argument.register then
-    base = builtins.register(lowering, argument.register)
+    base = ctx.register(lowering, argument.register)
   end
   if not argument.displacement then
     local shifted = alu(graph, "shr", base, argument.shift or 0)
     return integers.extend(graph, shifted, argument.size * 8, argument.signed)
   end
-  local index = argument.index and builtins.register(lowering, argument.index) or 0
+  local index = argument.index and ctx.register(lowering, argument.index) or 0
   local address = alu(graph, "add", base, alu(graph, "mul", index, argument.scale))
   return views.fetch(lowering, READ_HELPERS.user,
     { kind = "int", size = argument.size, signed = argument.signed },

@@ -61,8 +61,9 @@ end
 ---@param bits? integer 32 by default.
 ---@return integer
 function k.signed(n, bits)
-  local sign = 1 << check.integer(bits or 32, "k.signed: bits", 1, 64) - 1
-  return (check.integer(n, "k.signed: n") & sign * 2 - 1 ~ sign) - sign
+  local sign_bit = 1 << (check.integer(bits or 32, "k.signed: bits", 1, 64) - 1)
+  local low_bits = check.integer(n, "k.signed: n") & (sign_bit * 2 - 1)
+  return (low_bits ~ sign_bit) - sign_bit
 end
 
 return setmetatable(k, {

@@ -152,6 +152,8 @@ local function apply_table(list, parts, context)
       apply_fields(spec, parts, is_one_event and not group, led[spec.group] == true)
       led[spec.group or false] = spec.group ~= nil
       describe_again(spec, type, context)
+    elseif parts.fields[1] then
+      specs.check_takes_fields(spec)
     end
   end
 end

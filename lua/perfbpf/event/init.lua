@@ -157,16 +157,4 @@ function event.payload_of_id(id)
   return require("perfbpf.event.tracepoint").payload(id, context)
 end
 
---- A tracepoint's format; nil for other kinds of event.
----@param spec perfbpf.event.Spec
----@return perfbpf.Type? payload
----@return string? message
----@return integer? errno
-function event.payload(spec)
-  if spec.kind ~= "tracepoint" then
-    return nil
-  end
-  return event.payload_of_id(spec.attr.config)
-end
-
 return event

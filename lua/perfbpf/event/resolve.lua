@@ -201,7 +201,7 @@ local function resolve_probe(member, options)
   if not spec then
     return nil, message, code
   end
-  spec.name = member.text
+  spec.name, spec.probe_name = member.text, member.head
   return { specs = { spec }, rest = "", modifiers = {} }
 end
 

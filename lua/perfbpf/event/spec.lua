@@ -1,4 +1,5 @@
 -- Specs: events once their names are resolved.
+local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 
 local specs = {}
@@ -17,6 +18,7 @@ local specs = {}
 
 ---@class perfbpf.event.Spec
 ---@field name string the key of its result
+---@field probe_name? string a probe's name, even if the script has labelled it with another
 ---@field kind perfbpf.event.Kind
 ---@field variants perfbpf.event.Variant[]
 ---@field attr perfbpf.Attr the first variant's; a tool event has none
@@ -80,8 +82,16 @@ end
 function specs.without_attr(kind, name)
   local site = {} ---@type any
   local spec = specs.new(kind, { site })
-  spec.name = name
+  spec.name, spec.probe_name = name, name
   return spec
+end
+
+--- Raises for a probe that is no perf event, on which a modifier or an attr field would do nothing.
+---@param spec perfbpf.event.Spec
+function specs.check_takes_fields(spec)
+  if spec.probe_name and not spec.attr then
+    check.raise("%s is no perf event, so it takes no modifiers or attr fields", check.describe(spec.name))
+  end
 end
 
 --- Sets a field on every variant, as the user's own choice.
@@ -89,6 +99,7 @@ end
 ---@param field string
 ---@param value any
 function specs.set(spec, field, value)
+  specs.check_takes_fields(spec)
   for _, variant in ipairs(spec.variants) do
     variant.attr[field] = value
   end
@@ -99,6 +110,7 @@ end
 ---@param spec perfbpf.event.Spec
 ---@param names? string
 function specs.add_samples(spec, names)
+  specs.check_takes_fields(spec)
   local scratch = core.attr()
   scratch.sample_type = names --[[@as integer?]] or 0
   spec.sample_bits = (spec.sample_bits or 0) | scratch.sample_type

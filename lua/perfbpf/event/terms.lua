@@ -123,7 +123,7 @@ local function add_cpus(spec, term)
   local written = term.value or ""
   local pmu = require("perfbpf.event.processor").of().pmus[written]
   local list = cpus.parse(pmu and (pmu.cpus or pmu.cpumask) or written)
-  if not list or written == "" then
+  if not list or not written:find("^[^,%s]+$") then
     return "the term 'cpu' takes a CPU, a range such as 0-3, or a PMU that has CPUs, such as cpu_core"
   end
   spec.cpus = cpus.union(spec.cpus or {}, list)

@@ -49,7 +49,7 @@ local USER_TRACEPOINTS = { "^syscalls:", "^probe_", "^sdt_", "^uprobes:", "^user
 local function fires_only_in_kernel(descriptor)
   local spec = descriptor.spec
   if PROBE_KINDS[spec.kind] then
-    return PROBE_KINDS[spec.kind].pmu == "kprobe"
+    return PROBE_KINDS[spec.kind].in_kernel == true
   elseif spec.kind ~= "tracepoint" then
     return traits.happens_only_in_kernel(descriptor.attr)
   end

@@ -42,7 +42,7 @@ end
 ---@param spec perfbpf.event.Spec
 ---@return string? note
 local function leave_kernel_out(attr, spec)
-  local is_kernel_probe = PROBE_KINDS[spec.kind] and PROBE_KINDS[spec.kind].pmu == "kprobe"
+  local is_kernel_probe = PROBE_KINDS[spec.kind] and PROBE_KINDS[spec.kind].in_kernel
   if attr.exclude_kernel or attr.exclude_user or spec.given.exclude_kernel or is_kernel_probe then
     return nil
   end

@@ -149,11 +149,11 @@ function Event:set_filter(filter)
 end
 
 --- Runs a BPF program on the event until the event is closed.
----@param program perfbpf.Program|integer a program, or its descriptor's number
+---@param program perfbpf.Program|integer a program, or its file descriptor
 ---@return true?, string?, integer?
 function Event:set_bpf(program)
-  local has_descriptor = type(program) == "table" and type(program.fileno) == "function"
-  local fd = has_descriptor and (program --[[@as perfbpf.Program]]):fileno() or program
+  local has_fileno = type(program) == "table" and type(program.fileno) == "function"
+  local fd = has_fileno and (program --[[@as perfbpf.Program]]):fileno() or program
   local attached, message, code = check_open(self).event:set_bpf(fd --[[@as integer]])
   if not attached then
     return nil, message, code

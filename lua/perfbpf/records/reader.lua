@@ -153,7 +153,7 @@ function Reader:done()
   return state.waker.live == 0 and not has_records
 end
 
---- A descriptor for an event loop. When it is readable, call `poll`, `records` or `fields`.
+--- A file descriptor for an event loop. When it is readable, call `poll`, `records` or `fields`.
 ---@return integer
 function Reader:pollfd()
   check_open(self).state.in_event_loop = true

@@ -150,7 +150,7 @@ function Child:kill(signal)
   return self.process:kill(check.integer(signal, "signal", 0, LAST_SIGNAL))
 end
 
---- A descriptor that becomes readable when it ends, for an event loop.
+--- A file descriptor that becomes readable when it ends, for an event loop.
 ---@return integer
 function Child:pollfd()
   return check_open(self).process:fileno()

@@ -92,29 +92,41 @@ function command.check(arguments, options)
   return checked
 end
 
+--- How to look for a program. An empty entry of PATH is usually an accident, and would let any file in
+--- the current directory pose as clang, so it counts only for a command of the script's.
+---@class perfbpf.system.Search
+---@field search_path? string in place of this process's PATH
+---@field cwd? string in place of this process's directory
+---@field as_shell? boolean an empty entry of PATH means the current directory
+
 ---@param name string
----@param search_path string
+---@param where perfbpf.system.Search
 ---@return string[]
-local function candidates(name, search_path)
+local function candidates(name, where)
   if name:find("/", 1, true) then
     return { name }
   end
   local paths = {}
+  local search_path = where.search_path or os.getenv("PATH") or DEFAULT_PATH
   for directory in (search_path .. ":"):gmatch("([^:]*):") do
-    paths[#paths + 1] = (directory == "" and "." or directory) .. "/" .. name
+    if directory ~= "" then
+      paths[#paths + 1] = directory .. "/" .. name
+    elseif where.as_shell then
+      paths[#paths + 1] = "./" .. name
+    end
   end
   return name == "" and {} or paths
 end
 
---- Finds a program as a shell does: by its path, or else in the directories of PATH.
+--- Finds a program by its path, or else in the directories of PATH.
 ---@param name string
----@param where? { search_path: string?, cwd: string? } in place of this process's
+---@param where? perfbpf.system.Search
 ---@return string? path which may be relative to `cwd`
 ---@return string? unusable if there is no program, a file of that name that cannot be run
 function command.search(name, where)
   where = where or {}
   local unusable
-  for _, path in ipairs(candidates(name, where.search_path or os.getenv("PATH") or DEFAULT_PATH)) do
+  for _, path in ipairs(candidates(name, where)) do
     local is_in_cwd = where.cwd and path:sub(1, 1) ~= "/"
     local status = core.stat(is_in_cwd and where.cwd .. "/" .. path or path)
     if status and status.kind == "file" and status.executable then
@@ -133,7 +145,8 @@ end
 ---@return integer? errno
 function command.find_program(checked)
   local name = checked.arguments[1]
-  local path, unusable = command.search(name, checked)
+  local where = { search_path = checked.search_path, cwd = checked.cwd, as_shell = true }
+  local path, unusable = command.search(name, where)
   if path then
     return path
   elseif unusable then

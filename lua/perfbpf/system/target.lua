@@ -177,7 +177,13 @@ function target.resolve(value, default)
   return from_table(value)
 end
 
---- One thread, or all tasks, on some CPUs. Nothing is checked.
+--- All tasks on all CPUs.
+---@return perfbpf.system.Target
+function target.everything()
+  return setmetatable({ kind = "cpus" }, Target)
+end
+
+--- One thread, or all tasks, on some CPUs. The thread need not exist.
 ---@param tid integer? nil for all tasks
 ---@param chosen integer[]? nil for all CPUs
 ---@return perfbpf.system.Target

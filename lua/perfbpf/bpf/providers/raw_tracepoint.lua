@@ -15,10 +15,10 @@ local REMEDIES = {
 ---@return perfbpf.bpf.Attached?, string?, integer?
 local function attach(job)
   for _, spec in ipairs(job.specs) do
-    local program = job.program_of[spec.variants[1]]
-    local attachment, _, code = job.guard:hold(core.bpf_attach_raw_tracepoint(program.fd, spec.name))
+    local program, name = job.program_of[spec.variants[1]], spec.probe_name
+    local attachment, _, code = job.guard:hold(core.bpf_attach_raw_tracepoint(program.fd, name))
     if not attachment then
-      local subject = ("cannot attach program '%s' to raw tracepoint %s"):format(program.name, spec.name)
+      local subject = ("cannot attach program '%s' to raw tracepoint %s"):format(program.name, name)
       return refusal.of(subject, code, REMEDIES)
     end
   end

@@ -1,5 +1,5 @@
 -- Every function that the compiler recognises, and the builtin that lowers a call to it.
-local context = require "perfbpf.compiler.builtins.context"
+local ctx = require "perfbpf.compiler.builtins.ctx"
 local k = require "perfbpf.compiler.k"
 local maps = require "perfbpf.compiler.maps"
 local reading = require "perfbpf.compiler.builtins.reading"
@@ -18,8 +18,8 @@ return {
   [k.cgroup] = task.cgroup, [k.in_target] = task.in_target,
   [k.cpu] = task.cpu, [k.time] = task.time, [k.random] = task.random,
 
-  [k.arg] = context.arg, [k.retval] = context.retval,
-  [k.register] = context.register, [k.ip] = context.ip, [k.sp] = context.sp,
+  [k.arg] = ctx.arg, [k.retval] = ctx.retval,
+  [k.register] = ctx.register, [k.ip] = ctx.ip, [k.sp] = ctx.sp,
 
   [k.stack] = sampling.stack, [k.user_stack] = sampling.user_stack, [k.in_cgroup] = sampling.in_cgroup,
   [k.counter] = sampling.counter, [k.counter_times] = sampling.counter_times,

@@ -112,7 +112,7 @@ end
 ---@param target? perfbpf.system.Target whose own files a short name means first
 ---@return perfbpf.event.Spec?, string?, integer?
 function sites.parse(name, target)
-  local kind, rest = name:match("^(%l+):(.*)$")
+  local kind, rest = name:match("^([^:]*):(.*)$")
   local spec, message, code = find(kind, rest, target)
   if not spec then
     return nil, text.printable(("%s: %s"):format(name, message)), code
@@ -126,7 +126,7 @@ end
 ---@param code integer
 ---@return string? cause with its remedy
 function sites.explain(spec, code)
-  if KINDS[spec.kind].pmu == "kprobe" then
+  if KINDS[spec.kind].in_kernel then
     return kernel_functions.explain(spec.probe.sites[1], code)
   elseif code == errno.ENOTSUPP or code == errno.ENOEXEC then
     return "the kernel cannot probe the instruction there; try the next one, with FUNCTION+OFFSET"

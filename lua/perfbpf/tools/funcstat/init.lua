@@ -112,7 +112,7 @@ end
 ---@param run perfbpf.tools.FuncstatRun
 ---@return perfbpf.Map[]?, string?, integer?
 local function open_counters(run)
-  local set, message, code = run.guard:hold(Set.open(run.specs, targets.of(),
+  local set, message, code = run.guard:hold(Set.open(run.specs, targets.everything(),
     { strict = run.options.strict, rings = false }))
   if not set then
     return nil, message, code

@@ -3,7 +3,7 @@ local ARCHITECTURES = require "perfbpf.compiler.registers"
 local memory = require "perfbpf.compiler.memory"
 local suggest = require "perfbpf.util.suggest"
 
-local context = {}
+local ctx = {}
 
 local MOST_ARGUMENTS = 32
 
@@ -11,14 +11,14 @@ local MOST_ARGUMENTS = 32
 ---@param lowering perfbpf.compiler.Lowering
 ---@param offset integer
 ---@return perfbpf.compiler.Operand
-function context.word(lowering, offset)
+function ctx.word(lowering, offset)
   return memory.load(lowering.graph, { base = lowering.ctx, offset = offset }, 8)
 end
 
 --- How the registers lie in ctx.
 ---@param lowering perfbpf.compiler.Lowering
 ---@return perfbpf.compiler.Architecture
-function context.architecture(lowering)
+function ctx.architecture(lowering)
   local options = lowering.options
   if not lowering.context.has_registers then
     lowering:refuse("a %s has no registers; %s", options.kind, lowering.context.hint)
@@ -28,33 +28,33 @@ function context.architecture(lowering)
 end
 
 ---@type perfbpf.compiler.Builtin
-function context.register(lowering, name)
-  local offsets = context.architecture(lowering).offsets
+function ctx.register(lowering, name)
+  local offsets = ctx.architecture(lowering).offsets
   if type(name) ~= "string" or not offsets[name] then
     lowering:refuse("k.register needs the name of a register of %s%s", lowering.options.arch,
       suggest.hint(name, suggest.keys(offsets)))
   end
-  return context.word(lowering, offsets[name])
+  return ctx.word(lowering, offsets[name])
 end
 
 ---@type perfbpf.compiler.Builtin
-function context.ip(lowering)
-  return context.register(lowering, "ip")
+function ctx.ip(lowering)
+  return ctx.register(lowering, "ip")
 end
 
 ---@type perfbpf.compiler.Builtin
-function context.sp(lowering)
-  return context.register(lowering, "sp")
+function ctx.sp(lowering)
+  return ctx.register(lowering, "sp")
 end
 
 ---@type perfbpf.compiler.Builtin
-function context.arg(lowering, number)
+function ctx.arg(lowering, number)
   local most = lowering.context.most_arguments or MOST_ARGUMENTS
   return lowering.context.argument(lowering, lowering:constant(number, "k.arg's number", 1, most))
 end
 
 ---@type perfbpf.compiler.Builtin
-function context.retval(lowering)
+function ctx.retval(lowering)
   if not lowering.context.result then
     lowering:refuse("a %s has no result to give; use a uretprobe, a kretprobe or the tracepoint "
       .. "of a system call's exit", lowering.options.kind)
@@ -62,4 +62,4 @@ function context.retval(lowering)
   return lowering.context.result(lowering)
 end
 
-return context
+return ctx
