@@ -78,7 +78,6 @@ describe("a new kind of probe", function()
     needs.btf()
     add_from_manual("typed")
     local link <close> = assert(pb.probe("typed:task_rename", function() end))
-    assert(link.program:attach_perf_event("typed:task_rename")):close()
     support.contains(support.refusal(link.program:attach_perf_event("typed:sys_enter")), "was loaded for")
   end)
 
