@@ -3,6 +3,10 @@
 -- In a dump, the header and the number of upvalues come before the chunk's name.
 local HEADER_SIZE, NAME = 32, "="
 
+-- The kernel maps a file in 64 KiB at a time, so modules that load together should lie together: that
+-- takes fewer faults, and less resident memory.
+local MOST_USED = { "perfbpf.native", "perfbpf.tools.stat", "perfbpf.tools.open", "perfbpf.bpf.probe" }
+
 local function literal(bytes)
   local escaped = bytes:gsub("[^%w _]", function(byte) return ("\\%03o"):format(byte:byte()) end)
   return '"' .. escaped .. '"'
@@ -17,15 +21,36 @@ local function adler32(text)
   return high << 16 | low
 end
 
-print('#include "embed/lua_layer.h"\n\nconst struct pb_lua_module pb_lua_layer[] = {')
-for _, path in ipairs(arg) do
+local modules, names = {}, {}
+for index, path in ipairs(arg) do
   local stream <close> = assert(io.open(path, "rb"))
-  local source, file = stream:read("a"), path:match("^lua/(.*)")
-  local name = file:gsub("%.lua$", ""):gsub("/init$", ""):gsub("/", ".")
+  local file = path:match("^lua/(.*)")
+  names[index] = file:gsub("%.lua$", ""):gsub("/init$", ""):gsub("/", ".")
+  modules[names[index]] = { source = stream:read("a"), file = file }
   assert(loadfile(path))
+end
+
+--- Prints a module's entry, unless it has been printed, and then those of what it requires at once.
+local function embed(name)
+  local module = modules[name]
+  if not module then
+    return
+  end
+  modules[name] = nil
+  local source = module.source
   local dump = string.dump(assert(load(source, NAME)))
   local code = dump:sub(1, HEADER_SIZE) .. dump:sub(HEADER_SIZE + 2 + #NAME)
   print(("{%s, %s, %d, %du, %d, %s},")
-    :format(literal(name), literal(file), #source, adler32(source), #code, literal(code)))
+    :format(literal(name), literal(module.file), #source, adler32(source), #code, literal(code)))
+  for required in source:gmatch('\nlocal [%w_]+ = require "([%w_.]+)"') do
+    embed(required)
+  end
+end
+
+print('#include "embed/lua_layer.h"\n\nconst struct pb_lua_module pb_lua_layer[] = {')
+for _, list in ipairs { MOST_USED, names } do
+  for _, name in ipairs(list) do
+    embed(name)
+  end
 end
 print("{0},\n};")

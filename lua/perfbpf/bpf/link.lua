@@ -1,6 +1,5 @@
 -- A program's attachment. It lasts until it, its program or the Lua state is closed.
 local Set = require "perfbpf.perf.set"
-local accounts = require "perfbpf.records.accounts"
 local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
 local notes = require "perfbpf.util.notes"
@@ -134,6 +133,7 @@ local function review_events(link)
   end
   Set.explain_missing_counts(set)
   adopt_notes(link)
+  local accounts = require "perfbpf.records.accounts"
   local count = accounts.throttles(set.rings.list, not link.has_records)
   if count > 0 then
     notes.add(link.notes, accounts.note_on_throttling(set.rings.name))

@@ -1,6 +1,5 @@
 -- Views of typed data in memory: reading it as Lua values, and changing its fields and
 -- elements in place.
-local constants = require "perfbpf.compiler.constants"
 local encode = require "perfbpf.compiler.encode"
 local integers = require "perfbpf.compiler.integers"
 local memory = require "perfbpf.compiler.memory"
@@ -146,7 +145,7 @@ function views.index(lowering, view, key)
   if view.in_context and type(key) == "table" and count and count <= LONGEST_SEARCHED then
     local keys = table.move({ 1, 2, 3, 4, 5, 6, 7, 8 }, 1, count, 1, {})
     key = lowering:integer(key, "an array's index")
-    graph.block = constants.switch(graph, key, keys, function(found)
+    graph.block = require("perfbpf.compiler.constants").switch(graph, key, keys, function(found)
       local item = views.index(lowering, view, found)
       lowering:also(graph.block, item)
     end)

@@ -1,6 +1,5 @@
 -- Indexing, assignment and length, for each kind of value that has them.
 local Graph = require "perfbpf.compiler.graph"
-local constants = require "perfbpf.compiler.constants"
 local maps = require "perfbpf.compiler.maps"
 local paths = require "perfbpf.compiler.front.paths"
 local strings = require "perfbpf.compiler.strings"
@@ -38,7 +37,7 @@ local function each_item(lowering, object, key, visit)
     lowering:refuse("a table that the function builds takes constant keys, or an integer that picks "
       .. "one of the items that it has; use a map for other keys")
   end
-  return constants.switch(lowering.graph, key, keys, visit)
+  return require("perfbpf.compiler.constants").switch(lowering.graph, key, keys, visit)
 end
 
 ---@alias perfbpf.compiler.Indexer fun(lowering: perfbpf.compiler.Lowering, object: any, key: any): any
@@ -63,7 +62,7 @@ function INDEX.host(lowering, object, key)
   end
   local is_constant, constant = lowering:export(key)
   if not is_constant then
-    return constants.index(lowering, object.value, key)
+    return require("perfbpf.compiler.constants").index(lowering, object.value, key)
   end
   local found = lowering:evaluate(function() return object.value[constant] end)
   if found == nil and type(constant) == "string" and type(object.value) == "table" then
