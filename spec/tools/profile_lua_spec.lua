@@ -74,7 +74,7 @@ describe("pb.profile of a Lua function", function()
       return trivial()
     end
     local profile = assert(pb.profile("cpu-clock", function()
-      local going = spin(0.2)
+      local going = spin(1) -- long enough that one stall of the machine is not a tenth of it
       while going() do
         busy()
       end
