@@ -67,12 +67,12 @@ describe("pb.funcstat", function()
 
   describe("when the kernel does not report a thread's arrival", function()
     -- Runs the switch hook as if sched_switch had never named the arriving task.
-    local function measure_blind(drop_optional)
+    local function go_blind(drop_optional)
       local kernel_side = require "perfbpf.tools.funcstat.kernel_side"
       local hooks = kernel_side.hooks
       finally(function() kernel_side.hooks = hooks end)
-      function kernel_side.hooks(maps)
-        local needed, optional = hooks(maps)
+      function kernel_side.hooks(...)
+        local needed, optional = hooks(...)
         local on_switch, arg = needed.sched_switch, pb.kernel.arg
         for index = 1, debug.getinfo(on_switch, "u").nups do
           if debug.getupvalue(on_switch, index) == "k" then
@@ -82,18 +82,46 @@ describe("pb.funcstat", function()
         end
         return needed, drop_optional and {} or optional
       end
-      return measure("touch", "page-faults", "touchers 5")
     end
 
     it("stays exact", function()
       needs.kernel(6, 16)
-      local result = measure_blind(false)
+      go_blind(false)
+      local result = measure("touch", "page-faults", "touchers 5")
       assert.same({}, result.notes)
       assert.near(200, result.counts["page-faults"], 8)
     end)
 
+    it("counts the switch and the migration that brought it", function()
+      needs.kernel(6, 16)
+      needs.cpus(2)
+      go_blind(false)
+      local result = measure("migrate", "cpu-migrations,context-switches,cs:u", "migrate 50")
+      assert.near(50, result.counts["cpu-migrations"], 1)
+      assert.is_true(result.counts["context-switches"] >= result.counts["cpu-migrations"])
+      assert.equal(0, result.counts["cs:u"])
+    end)
+
+    it("counts no migration for a thread that comes back to its CPU", function()
+      needs.kernel(6, 16)
+      needs.program("taskset")
+      go_blind(false)
+      local result = assert(pb.funcstat(PATH .. ":touch", "cpu-migrations,context-switches",
+        { command = { "taskset", "-c", pb.cpus()[1], PATH, "touchers", "5" } }))
+      assert.equal(0, result.counts["cpu-migrations"])
+      assert.is_true(result.counts["context-switches"] >= result.calls) -- each call sleeps
+    end)
+
+    it("says that it cannot tell cgroup switches", function()
+      needs.kernel(6, 16)
+      go_blind(false)
+      local result = measure("touch", "cgroup-switches", "touchers 5")
+      support.contains(table.concat(result.notes), "did not report")
+    end)
+
     it("says so on a kernel that gives no second chance", function()
-      support.contains(table.concat(measure_blind(true).notes), "did not report")
+      go_blind(true)
+      support.contains(table.concat(measure("touch", "page-faults", "touchers 5").notes), "did not report")
     end)
   end)
 

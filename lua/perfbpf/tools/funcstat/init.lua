@@ -144,7 +144,7 @@ end
 ---@param probes perfbpf.event.Spec[][]
 ---@return true?, string?, integer?
 local function attach_programs(run, probes)
-  local needed, optional = kernel_side.hooks(run.maps)
+  local needed, optional = kernel_side.hooks(run.maps, run.specs)
   for _, hooks in ipairs { needed, optional } do
     for tracepoint, fn in pairs(hooks) do
       local program, message, code = run.guard:hold(compile.hook(tracepoint, fn))

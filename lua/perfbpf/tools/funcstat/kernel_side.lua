@@ -3,13 +3,15 @@
 -- The counters are per CPU. Each thread that has entered a function gets a virtual copy of them,
 -- which is the CPU's counter plus a base that every context switch of that thread corrects.
 local Map = require "perfbpf.bpf.map"
+local abi = require "perfbpf.event.abi"
 local k = require "perfbpf.compiler.k"
 local linux = require "perfbpf.system.linux"
+local traits = require "perfbpf.event.traits"
 
 local kernel_side = {}
 
 kernel_side.BUCKETS = 64
-local BUCKETS = kernel_side.BUCKETS
+local BUCKETS, SOFTWARE = kernel_side.BUCKETS, abi.SOFTWARE
 local READ_ATTEMPTS = 3
 
 ---@class perfbpf.tools.FuncstatMaps
@@ -27,7 +29,7 @@ local READ_ATTEMPTS = 3
 local function map_options(events, functions, most_threads)
   local counts = { array = "s64", count = events }
   local thread = {
-    { "switches", "u64" }, { "away", "u64" }, { "base", counts }, { "now", counts },
+    { "switches", "u64" }, { "away", "u64" }, { "left_cpu", "u64" }, { "base", counts }, { "now", counts },
   }
   local row = {
     { "stack", "u64" }, { "entered", "u64" }, { "at_entry", counts }, { "counts", counts },
@@ -65,12 +67,38 @@ function kernel_side.maps(counters, functions, most_threads, guard)
   return maps
 end
 
+--- Gives a kernel-side function for a thread whose counters were read only after it resumed. By
+--- then the kernel has counted the switch itself, which belongs to the thread.
+---@param specs perfbpf.event.Spec[]
+---@param unseen table
+---@return fun(thread: table)
+local function switch_crediter(specs, unseen)
+  local configs = {}
+  for index, spec in ipairs(specs) do
+    local attr = spec.attr
+    configs[index] = traits.happens_only_in_kernel(attr) and not attr.exclude_kernel and attr.config
+  end
+  return function(thread)
+    for index = 1, #configs do
+      if configs[index] == SOFTWARE.context_switches then
+        thread.base[index] = thread.base[index] + 1
+      elseif configs[index] == SOFTWARE.cpu_migrations and thread.left_cpu ~= k.cpu() then
+        thread.base[index] = thread.base[index] + 1
+      elseif configs[index] == SOFTWARE.cgroup_switches then -- depends on a task that was not seen
+        unseen:add(0, 1)
+      end
+    end
+  end
+end
+
 --- The functions for the raw tracepoints, by name.
 ---@param maps perfbpf.tools.FuncstatMaps
+---@param specs perfbpf.event.Spec[] the events that its counters count
 ---@return table<string, function> needed
 ---@return table<string, function> optional
-function kernel_side.hooks(maps)
+function kernel_side.hooks(maps, specs)
   local counters, threads, unseen = maps.counters, maps.threads, maps.unseen
+  local credit_switch = switch_crediter(specs, unseen)
 
   local function change_over(leaving, arriving)
     for index = 1, #counters do
@@ -83,7 +111,7 @@ function kernel_side.hooks(maps)
       end
     end
     if leaving then
-      leaving.away, leaving.switches = 1, leaving.switches + 1
+      leaving.away, leaving.switches, leaving.left_cpu = 1, leaving.switches + 1, k.cpu()
     end
     if arriving then
       arriving.away = 0
@@ -113,6 +141,7 @@ function kernel_side.hooks(maps)
     local thread = threads:get(k.task())
     if thread and thread.away == 1 then
       change_over(nil, thread)
+      credit_switch(thread)
     end
   end
 
