@@ -3,7 +3,7 @@ local results = require "spec.support.results"
 
 local ALWAYS = {
   "^spec/bpf/attach", "^spec/bpf/map_reader", "^spec/bpf/providers", "^spec/compiler/data",
-  "^spec/compiler/builtins", "^spec/system/target", "^spec/tools/memory",
+  "^spec/compiler/builtins", "^spec/perf/exits", "^spec/system/target", "^spec/tools/memory",
 }
 
 local function is_wanted(result)

@@ -164,6 +164,8 @@ local function by_group(call)
   call.needs_split = call.group ~= nil and call.opens()
   if not call.needs_split then
     return nil
+  elseif call.errno == errno.ENODEV then
+    return "its group's leader has ended, with its task or at an exec; open the group afresh"
   elseif call.attr.pinned or call.attr.exclusive then
     return "only a group's leader may be pinned or exclusive; set that on the leader"
   elseif call.errno == errno.E2BIG then
@@ -252,6 +254,19 @@ local function trial(call, flags)
   end
 end
 
+--- /proc would still list a task that is exiting, so this asks the kernel for the plainest event.
+---@param call perfbpf.perf.Call
+---@return boolean
+local function has_task_exited(call)
+  if call.pid <= 0 or call.is_cgroup then
+    return false
+  end
+  local attr = specs.attr(abi.TYPE.software, abi.SOFTWARE.dummy)
+  attr.disabled, attr.exclude_kernel = true, true
+  local event <close>, _, code = core.perf_event_open(attr, call.pid, -1, nil, 0)
+  return not event and code == errno.ESRCH
+end
+
 --- Takes the arguments of the refused call. It may try others, which it leaves disabled.
 ---@param spec perfbpf.event.Spec
 ---@param attr perfbpf.Attr
@@ -262,6 +277,7 @@ end
 ---@param flags? integer
 ---@return string message
 ---@return boolean? needs_split the event opens, but not in its group
+---@return boolean has_exited the task has, whatever the errno
 function diagnose.explain(spec, attr, pid, cpu, group, code, flags)
   local call = {
     spec = spec, attr = attr, pid = pid, cpu = cpu, group = group, errno = code,
@@ -278,8 +294,14 @@ function diagnose.explain(spec, attr, pid, cpu, group, code, flags)
   for _, rule in ipairs(RULES) do
     cause = cause or rule(call)
   end
+  -- An exit fails the rules' trials, and the next member of a group (ENODEV), so it is checked last.
+  local has_exited = has_task_exited(call)
+  if has_exited then
+    cause = targets.missing(pid, "process")
+  end
   cause = cause or "the kernel gives no reason; check the event, the flags and `dmesg`"
-  return ("cannot open '%s': %s (%s)"):format(spec.name, cause, core.strerror(code)), call.needs_split
+  local message = ("cannot open '%s': %s (%s)"):format(spec.name, cause, core.strerror(code))
+  return message, call.needs_split, has_exited
 end
 
 return diagnose

@@ -32,6 +32,7 @@ local SPARE_DESCRIPTORS = 64
 local MOST_RACES, LONGEST_RACE_NS = 200, 1000000000
 local GROUP_RETRIES = 3
 local AFFECTS_ALL = { [errno.EMFILE] = true, [errno.ENFILE] = true, [errno.ENOMEM] = true }
+local THREAD_EXITED = { message = "", errno = errno.ESRCH }
 
 ---@param opening perfbpf.perf.Opening
 ---@return integer[] { -1 } unless the events follow tasks
@@ -73,12 +74,15 @@ local function open_member(opening, member, tid, cpu, leader)
       cpu = cpu, tid = tid, leader = leader,
     }
   elseif code == errno.ESRCH then
-    return nil, { message = "", errno = code }
+    return nil, THREAD_EXITED
   end
   ---@cast refused -nil
   ---@cast code -nil
   local explain = require("perfbpf.perf.diagnose").explain
-  local message, needs_split = explain(spec, refused, pid, cpu, group, code, flags)
+  local message, needs_split, has_exited = explain(spec, refused, pid, cpu, group, code, flags)
+  if has_exited then
+    return nil, THREAD_EXITED
+  end
   local failure = { message = message, errno = code, needs_split = needs_split }
   if not AFFECTS_ALL[code] then
     failure.spec = spec.serves or spec
@@ -164,7 +168,7 @@ local function open_threads(opening, lanes, tids)
     for _, lane in ipairs(lanes) do
       for _, cpu in ipairs(lane.cpus) do
         local failure = open_place_despite_forks(opening, lane, tid, cpu, opened)
-        if failure and failure.errno ~= errno.ESRCH then
+        if failure and failure ~= THREAD_EXITED then
           close_beyond(opened, 0)
           return nil, failure
         end

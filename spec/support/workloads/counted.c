@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +19,7 @@ static sem_t work_offered, work_done;
 static long thread_count, calls_each, newcomers;
 static pthread_t breeder;
 static volatile long watched;
+static bool dismissed;
 
 __attribute__((noinline)) void marked(void)
 {
@@ -59,7 +61,7 @@ static void marking_worker(long count)
 
 static void *wait_for_work(void *unused)
 {
-    while (sem_wait(&work_offered) == 0) {
+    while (sem_wait(&work_offered) == 0 && !dismissed) {
         calls(calls_each);
         sem_post(&work_done);
         pause();
@@ -105,6 +107,14 @@ static void each(long count)
     for (; thread_count > 0; thread_count--)
         sem_wait(&work_done);
     newcomers = 0;
+}
+
+// So many of the waiting threads exit. None may be given work afterwards.
+static void dismiss(long count)
+{
+    dismissed = true;
+    for (; count > 0; count--, thread_count--)
+        sem_post(&work_offered);
 }
 
 static void pages(long count)
@@ -153,6 +163,7 @@ static const struct {
     {"calls", calls},     {"marks", marks}, {"worker", worker}, {"marking_worker", marking_worker},
     {"threads", threads}, {"breed", breed}, {"each", each},     {"pages", pages},
     {"loop", loop},       {"pin", pin},     {"exit", leave},    {"address", address},
+    {"dismiss", dismiss},
 };
 
 static void run(const char *name, const char *number)
