@@ -6,7 +6,6 @@ local Map = require "perfbpf.bpf.map"
 local abi = require "perfbpf.event.abi"
 local k = require "perfbpf.compiler.k"
 local linux = require "perfbpf.system.linux"
-local traits = require "perfbpf.event.traits"
 
 local kernel_side = {}
 
@@ -67,26 +66,44 @@ function kernel_side.maps(counters, functions, most_threads, guard)
   return maps
 end
 
+--- Where a software event is counted with the kernel included.
+---@param specs perfbpf.event.Spec[]
+---@param config integer
+---@return integer[]
+local function indexes_of(specs, config)
+  local indexes = {}
+  for index, spec in ipairs(specs) do
+    local attr = spec.attr
+    if attr.type == abi.TYPE.software and attr.config == config and not attr.exclude_kernel then
+      indexes[#indexes + 1] = index
+    end
+  end
+  return indexes
+end
+
 --- Gives a kernel-side function for a thread whose counters were read only after it resumed. By
 --- then the kernel has counted the switch itself, which belongs to the thread.
 ---@param specs perfbpf.event.Spec[]
 ---@param unseen table
 ---@return fun(thread: table)
 local function switch_crediter(specs, unseen)
-  local configs = {}
-  for index, spec in ipairs(specs) do
-    local attr = spec.attr
-    configs[index] = traits.happens_only_in_kernel(attr) and not attr.exclude_kernel and attr.config
+  local switches = indexes_of(specs, SOFTWARE.context_switches)
+  local migrations = indexes_of(specs, SOFTWARE.cpu_migrations)
+  local cgroup_switches = indexes_of(specs, SOFTWARE.cgroup_switches)
+
+  local function add_one(thread, indexes)
+    for at = 1, #indexes do
+      thread.base[indexes[at]] = thread.base[indexes[at]] + 1
+    end
   end
+
   return function(thread)
-    for index = 1, #configs do
-      if configs[index] == SOFTWARE.context_switches then
-        thread.base[index] = thread.base[index] + 1
-      elseif configs[index] == SOFTWARE.cpu_migrations and thread.left_cpu ~= k.cpu() then
-        thread.base[index] = thread.base[index] + 1
-      elseif configs[index] == SOFTWARE.cgroup_switches then -- depends on a task that was not seen
-        unseen:add(0, 1)
-      end
+    add_one(thread, switches)
+    if thread.left_cpu ~= k.cpu() then
+      add_one(thread, migrations)
+    end
+    if #cgroup_switches > 0 then -- whether it was one depends on a task that was not seen
+      unseen:add(0, 1)
     end
   end
 end
