@@ -6,6 +6,7 @@ local needs = require "spec.support.needs"
 local pb = require "perfbpf"
 local proc = require "perfbpf.system.proc"
 local support = require "spec.support"
+local targets = require "perfbpf.system.target"
 
 local CALLS = counted.CALLS
 local SAMPLED = { CALLS, sample_period = 1 }
@@ -38,18 +39,37 @@ local function end_threads(server)
   wait_until(function() return #proc.threads(server.pid) == 1 end)
 end
 
+-- The thread that does the work, at first the main one, starts its successor and exits.
+local function replace_worker(server)
+  local tid = tonumber((server:run("hand_over", 0)))
+  wait_until(function()
+    local stat = proc.stat(server.pid, tid)
+    return not stat or tid == server.pid and stat.has_ended
+  end)
+end
+
 -- The process stays a zombie, as it does until its parent waits for it.
 local function end_process(server)
   assert(server.child:kill("KILL"))
   assert(core.wait_readable(server.child:pollfd(), 10000))
 end
 
--- Calls `check(server, set, message, errno)` for each step of the opening at which `finish` can come.
-local function at_each_step(events, finish, check)
+local function add_threads(server)
+  server:run("threads", 2)
+end
+
+-- How a server is prepared, and what then happens to it during the opening.
+local IDLE_THREADS_EXIT = { prepare = add_threads, finish = end_threads }
+local MAIN_THREAD_EXITS = { prepare = add_threads, finish = replace_worker }
+local ONLY_THREAD_IS_REPLACED = { prepare = replace_worker, finish = replace_worker }
+local PROCESS_EXITS = { prepare = add_threads, finish = end_process }
+
+-- Calls `check(server, set, message, errno)` for each step of the opening at which the exit can come.
+local function at_each_step(events, exit, check)
   for step = 1, math.huge do
     local server <close> = counted.serve()
-    server:run("threads", 2)
-    local is_reached, result, message, code = with_event_after(step, function() finish(server) end,
+    exit.prepare(server)
+    local is_reached, result, message, code = with_event_after(step, function() exit.finish(server) end,
       function() return pb.open(events, { pid = server.pid }) end)
     local set <close> = result
     if not is_reached then
@@ -69,33 +89,50 @@ describe("a thread that exits while its process's events are opened", function()
     ["a weak group"] = ("{%s,%s}:W"):format(CALLS, CALLS),
   } do
     it("leaves exact the counts of " .. shape, function()
-      at_each_step(events, end_threads, function(server, set, message)
-        assert(set, message)
-        server:run("calls", 7)
-        assert.same({ 7, 7 }, { set:values() })
-        assert.same({}, set.notes)
-      end)
+      for _, exit in ipairs { IDLE_THREADS_EXIT, MAIN_THREAD_EXITS, ONLY_THREAD_IS_REPLACED } do
+        at_each_step(events, exit, function(server, set, message)
+          assert(set, message)
+          server:run("calls", 7)
+          assert.same({ 7, 7 }, { set:values() })
+          assert.same({}, set.notes)
+        end)
+      end
     end)
   end
 
   it("leaves exact the samples of a group", function()
-    at_each_step({ SAMPLED, SAMPLED, group = true }, end_threads, function(server, set, message)
-      local reader <close> = assert(assert(set, message):reader())
-      server:run("calls", 7)
-      local samples = 0
-      for _ in reader:fields("tid") do
-        samples = samples + 1
-      end
-      assert.equal(14, samples)
-      assert.is_false(reader:done())
-    end)
+    for _, exit in ipairs { IDLE_THREADS_EXIT, MAIN_THREAD_EXITS, ONLY_THREAD_IS_REPLACED } do
+      at_each_step({ SAMPLED, SAMPLED, group = true }, exit, function(server, set, message)
+        local reader <close> = assert(assert(set, message):reader())
+        server:run("calls", 7)
+        local samples = 0
+        for _ in reader:fields("tid") do
+          samples = samples + 1
+        end
+        assert.equal(14, samples)
+        assert.is_false(reader:done())
+      end)
+    end
   end)
 
   it("does not hide that an event is wrong", function()
     local absent = { type = "software", config = 9999 }
-    at_each_step({ CALLS, absent, group = true }, end_threads, function(_, ...)
+    at_each_step({ CALLS, absent, group = true }, MAIN_THREAD_EXITS, function(_, ...)
       support.contains(support.refusal(...), "has no software event with config 9999")
     end)
+  end)
+
+  it("is the cause given when no thread lives long enough", function()
+    local server <close> = counted.serve()
+    local perf_event_open = core.perf_event_open
+    finally(function() core.perf_event_open = perf_event_open end)
+    core.perf_event_open = function(...)
+      replace_worker(server)
+      return perf_event_open(...)
+    end
+    local message, code = support.refusal(pb.open(CALLS, { pid = server.pid }))
+    support.contains(message, "none lived long enough", "SIGSTOP")
+    assert.equal(errno.EAGAIN, code)
   end)
 end)
 
@@ -105,13 +142,13 @@ describe("a process that exits while its events are opened", function()
 
   local function assert_missing(server, ...)
     local message, code = support.refusal(...)
-    support.contains(message, ("no such process: %d has exited"):format(server.pid))
+    support.contains(message, "no such process", (": %d has exited"):format(server.pid))
     return code
   end
 
   it("has counted nothing, or is said to have exited", function()
     local refusals = 0
-    at_each_step({ CALLS, CALLS, group = true }, end_process, function(server, set, ...)
+    at_each_step({ CALLS, CALLS, group = true }, PROCESS_EXITS, function(server, set, ...)
       if set then
         assert.same({ 0, 0 }, { set:values() })
       else
@@ -120,6 +157,32 @@ describe("a process that exits while its events are opened", function()
       end
     end)
     assert.equal(1, refusals)
+  end)
+
+  it("is the cause given for its CPU time", function()
+    local server <close> = counted.serve()
+    local target = assert(targets.resolve { pid = server.pid })
+    end_process(server)
+    server.child:wait()
+    assert.equal(errno.ESRCH, assert_missing(server, pb.open("user_time", target)))
+  end)
+
+  it("is the cause given for a probe in a library that was found through it", function()
+    needs.bpf()
+    needs.btf()
+    needs.pmu("uprobe")
+    local server <close> = counted.serve()
+    local perf_event_open = core.perf_event_open
+    finally(function() core.perf_event_open = perf_event_open end)
+    core.perf_event_open = function(attr, ...)
+      if attr.uprobe_path then
+        core.perf_event_open = perf_event_open
+        end_process(server)
+      end
+      return perf_event_open(attr, ...)
+    end
+    support.contains(support.refusal(pb.probe("uprobe:libc:getppid", function() end, { pid = server.pid })),
+      "has exited")
   end)
 
   it("is the cause given to one who joins its group by hand", function()
@@ -146,9 +209,10 @@ describe("a group whose leader was removed at an exec", function()
     local child <close> = assert(pb.spawn { "sh", "-c", ': >"$0"; exec sleep 60', started })
     local leader <close> = assert(pb.perf_event_open({ "cs:u", remove_on_exec = true }, child.pid))
     assert(child:start())
-    wait_until(function() return core.stat(started) end)
+    wait_until(function() return core.stat(started) end) -- so the exec is over
     local member <close>, message, code = pb.perf_event_open("cs:u", child.pid, -1, leader)
-    needs.that(not member and code == errno.ENODEV, "a kernel that refuses to join such a group")
+    needs.that(not member, "a kernel that refuses to join such a group")
+    assert.equal(errno.ENODEV, code)
     support.contains(message, "leader has ended", "open the group afresh")
   end)
 end)

@@ -29,7 +29,8 @@ local diagnose = {}
 ---@field pmu string?
 ---@field is_cgroup boolean
 ---@field is_too_big boolean the attr has a field that the kernel does not know
----@field needs_split boolean?
+---@field needs_split boolean? the event opens, but not in its group
+---@field has_task_exited boolean? which may not be what the errno says
 ---@field opens fun(change?: fun(attr: perfbpf.Attr), how?: table): boolean tries it changed, and
 --- with no group but the leader that it needs
 
@@ -41,7 +42,6 @@ local IBS_PERIOD = 0xffff -- bits of config, which may stand in for sample_perio
 ---@type table<integer, perfbpf.perf.Rule>
 local BY_ERRNO = {
   [errno.EACCES] = function(call) return denial.explain(call) end,
-  [errno.ESRCH] = function(call) return targets.missing(call.pid, "process") end,
   [errno.EMFILE] = function()
     return ("this process has used up its limit of %d descriptors; close some, or raise it with "
       .. "`ulimit -n`"):format((core.limit("nofile")))
@@ -258,7 +258,9 @@ end
 ---@param call perfbpf.perf.Call
 ---@return boolean
 local function has_task_exited(call)
-  if call.pid <= 0 or call.is_cgroup then
+  if call.errno == errno.ESRCH then
+    return true
+  elseif call.pid <= 0 or call.is_cgroup then
     return false
   end
   local attr = specs.attr(abi.TYPE.software, abi.SOFTWARE.dummy)
@@ -276,8 +278,7 @@ end
 ---@param code integer the errno
 ---@param flags? integer
 ---@return string message
----@return boolean? needs_split the event opens, but not in its group
----@return boolean has_exited the task has, whatever the errno
+---@return perfbpf.perf.Call call with what was found out
 function diagnose.explain(spec, attr, pid, cpu, group, code, flags)
   local call = {
     spec = spec, attr = attr, pid = pid, cpu = cpu, group = group, errno = code,
@@ -295,13 +296,12 @@ function diagnose.explain(spec, attr, pid, cpu, group, code, flags)
     cause = cause or rule(call)
   end
   -- An exit fails the rules' trials, and the next member of a group (ENODEV), so it is checked last.
-  local has_exited = has_task_exited(call)
-  if has_exited then
-    cause = targets.missing(pid, "process")
+  call.has_task_exited = has_task_exited(call)
+  if call.has_task_exited then
+    cause = targets.missing(pid, "process or thread")
   end
   cause = cause or "the kernel gives no reason; check the event, the flags and `dmesg`"
-  local message = ("cannot open '%s': %s (%s)"):format(spec.name, cause, core.strerror(code))
-  return message, call.needs_split, has_exited
+  return ("cannot open '%s': %s (%s)"):format(spec.name, cause, core.strerror(code)), call
 end
 
 return diagnose

@@ -79,11 +79,11 @@ local function open_member(opening, member, tid, cpu, leader)
   ---@cast refused -nil
   ---@cast code -nil
   local explain = require("perfbpf.perf.diagnose").explain
-  local message, needs_split, has_exited = explain(spec, refused, pid, cpu, group, code, flags)
-  if has_exited then
+  local message, call = explain(spec, refused, pid, cpu, group, code, flags)
+  if call.has_task_exited then
     return nil, THREAD_EXITED
   end
-  local failure = { message = message, errno = code, needs_split = needs_split }
+  local failure = { message = message, errno = code, needs_split = call.needs_split }
   if not AFFECTS_ALL[code] then
     failure.spec = spec.serves or spec
   end
@@ -201,6 +201,22 @@ local function has_newcomers(before, after)
   return false
 end
 
+--- Settles for the last attempt, with a note, unless all of its threads had exited.
+---@param opening perfbpf.perf.Opening
+---@param opened perfbpf.perf.Descriptor[]?
+---@return perfbpf.perf.Descriptor[]? descriptors
+---@return perfbpf.perf.Failure? failure
+local function give_up_race(opening, opened)
+  local sentence = "%s kept starting threads while its events were opened, and %s; stop it for a moment "
+    .. "(SIGSTOP), or start it with pb.spawn"
+  local target = targets.describe(opening.settings.target)
+  if not opened then
+    return nil, { message = sentence:format(target, "none lived long enough"), errno = errno.EAGAIN }
+  end
+  table.insert(opening.fallbacks, sentence:format(target, "some of those may go uncounted"))
+  return opened
+end
+
 --- Nothing tells whether a thread that started meanwhile has inherited the events. Opening them for
 --- it might count it twice, so we start afresh until no thread does.
 ---@param opening perfbpf.perf.Opening
@@ -219,16 +235,13 @@ local function open_lanes(opening, lanes)
   end
   for attempt = 1, MOST_RACES do
     local opened, failure = open_threads(opening, lanes, tids)
-    local now_running = list_threads(opening)
-    if not opened or not has_newcomers(tids, now_running) then
+    local is_refused = failure and failure.errno ~= errno.ESRCH
+    if is_refused or not has_newcomers(tids, list_threads(opening)) then
       return opened, failure
     elseif attempt == MOST_RACES or core.now() > deadline then
-      table.insert(opening.fallbacks, ("%s kept starting threads while its events were opened, and "
-        .. "some of those may go uncounted; stop it for a moment (SIGSTOP), or start it with pb.spawn"
-        ):format(targets.describe(opening.settings.target)))
-      return opened
+      return give_up_race(opening, opened)
     end
-    for index, descriptor in ipairs(opened) do
+    for index, descriptor in ipairs(opened or {}) do
       if attempt == 1 and index <= #lanes[1].members and descriptor.spec.kind == "tracepoint" then
         keepers:hold(descriptor.event)
       else

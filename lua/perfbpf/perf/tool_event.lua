@@ -3,6 +3,7 @@ local cgroup = require "perfbpf.system.cgroup"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local proc = require "perfbpf.system.proc"
+local targets = require "perfbpf.system.target"
 
 local tool_event = {}
 
@@ -97,6 +98,10 @@ function tool_event.open(spec, target)
   if spec.tool ~= "duration_time" then
     local times = TIMES[target.kind]
     if target.cpus and target.kind ~= "cpus" or not times(target) then
+      local missing = targets.find_missing(target)
+      if missing then
+        return nil, ("cannot open '%s': %s"):format(spec.name, missing), errno.ESRCH
+      end
       return nil, ("cannot open '%s': the kernel keeps no such time for %s; count task-clock"):format(
         spec.name, target), errno.EOPNOTSUPP
     end

@@ -90,13 +90,24 @@ function target.missing(id, noun)
   return ("no such %s: %d has exited, or belongs to another pid namespace"):format(noun, id)
 end
 
+---@param t { pid: integer?, tid: integer? }
+---@return string? message if it names a process or a thread that /proc does not have
+function target.find_missing(t)
+  local id = t.pid or t.tid
+  if id and not core.stat("/proc/" .. id) and core.stat("/proc/self") then
+    return target.missing(id, t.pid and "process" or "thread")
+  end
+  return nil
+end
+
 ---@param given table
 ---@return perfbpf.system.Target?, string?, integer?
 local function locate(given)
-  local id = given.pid or given.tid
-  if id and not core.stat("/proc/" .. id) and core.stat("/proc/self") then
-    return nil, target.missing(id, given.pid and "process" or "thread"), errno.ESRCH
+  local missing = target.find_missing(given)
+  if missing then
+    return nil, missing, errno.ESRCH
   elseif given.pid then
+    local id = given.pid
     local status = require("perfbpf.system.proc").status(id)
     local owner = status and status.pid
     if owner and owner ~= id then

@@ -146,6 +146,19 @@ static void pin(long cpu)
         exit(1);
 }
 
+static void *serve(void *unused);
+
+// A new thread takes over the steps, and this one prints its id and exits.
+static void hand_over(long unused)
+{
+    (void)unused;
+    pthread_t successor;
+    if (pthread_create(&successor, NULL, serve, NULL) != 0 || printf("%d\n", gettid()) < 0 ||
+        fflush(stdout) != 0)
+        exit(1);
+    syscall(SYS_exit, 0); // pthread_exit would load libgcc_s
+}
+
 static void leave(long status)
 {
     exit((int)status);
@@ -160,10 +173,13 @@ static const struct {
     const char *name;
     void (*run)(long);
 } STEPS[] = {
-    {"calls", calls},     {"marks", marks}, {"worker", worker}, {"marking_worker", marking_worker},
-    {"threads", threads}, {"breed", breed}, {"each", each},     {"pages", pages},
-    {"loop", loop},       {"pin", pin},     {"exit", leave},    {"address", address},
-    {"dismiss", dismiss},
+    {"calls", calls},     {"marks", marks},
+    {"worker", worker},   {"marking_worker", marking_worker},
+    {"threads", threads}, {"breed", breed},
+    {"each", each},       {"pages", pages},
+    {"loop", loop},       {"pin", pin},
+    {"exit", leave},      {"address", address},
+    {"dismiss", dismiss}, {"hand_over", hand_over},
 };
 
 static void run(const char *name, const char *number)
@@ -176,18 +192,26 @@ static void run(const char *name, const char *number)
     exit(2);
 }
 
+static void *serve(void *unused)
+{
+    for (char line[64]; fgets(line, sizeof line, stdin);) {
+        char *rest;
+        const char *name = strtok_r(line, " ", &rest);
+        run(name, rest);
+        if (puts("") < 0 || fflush(stdout) != 0)
+            exit(1);
+    }
+    (void)unused;
+    exit(0);
+}
+
 int main(int argc, char **argv)
 {
     sem_init(&work_offered, 0, 0);
     sem_init(&work_done, 0, 0);
     for (int i = 1; i < argc; i += 2)
         run(argv[i], argv[i + 1]);
-    for (char line[64]; argc == 1 && fgets(line, sizeof line, stdin);) {
-        char *rest;
-        const char *name = strtok_r(line, " ", &rest);
-        run(name, rest);
-        if (puts("") < 0 || fflush(stdout) != 0)
-            return 1;
-    }
+    if (argc == 1)
+        serve(NULL);
     return 0;
 }

@@ -1,6 +1,7 @@
 -- From a probe's name, such as "uprobe:libc:malloc", to its sites: the places for its breakpoints.
 local KINDS = require "perfbpf.event.probe_kinds"
 local abi = require "perfbpf.event.abi"
+local core = require "perfbpf.native"
 local elf = require "perfbpf.symbols.elf"
 local errno = require "perfbpf.util.errno"
 local functions = require "perfbpf.event.sites.functions"
@@ -130,6 +131,8 @@ function sites.explain(spec, code)
     return kernel_functions.explain(spec.probe.sites[1], code)
   elseif code == errno.ENOTSUPP or code == errno.ENOEXEC then
     return "the kernel cannot probe the instruction there; try the next one, with FUNCTION+OFFSET"
+  elseif code == errno.ENOENT and not core.stat(spec.probe.path) then
+    return ("%s is gone: it was removed, or the process that mapped it has exited"):format(spec.probe.path)
   end
   return nil
 end
