@@ -6,6 +6,7 @@ local contexts = require "perfbpf.compiler.contexts"
 local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
 local linux = require "perfbpf.system.linux"
+local losses = require "perfbpf.bpf.losses"
 local namespace = require "perfbpf.system.namespace"
 local providers = require "perfbpf.bpf.providers"
 
@@ -105,15 +106,6 @@ local function relocate(compiled, maps)
   return table.concat(pieces) .. compiled.instructions:sub(copied + 1)
 end
 
----@param counters perfbpf.Map? nil if no run can fail
----@return fun(): { errors: integer, dropped: integer }
-local function statistics_in(counters)
-  return function()
-    local counts = counters and counters:get(0) or { 0, 0 }
-    return { errors = counts[1], dropped = counts[2] }
-  end
-end
-
 --- The second half of `compile.program`.
 ---@param kind string
 ---@param compiled perfbpf.compiler.Compiled
@@ -148,7 +140,8 @@ function compile.load(kind, compiled, name, spec)
     program:own(map)
   end
   program.loaded_for = fields and assert(spec).probe_name
-  program.listing, program.statistics = compiled.listing, statistics_in(maps[compiled.counters])
+  program.listing = compiled.listing
+  losses.count_in(program, compiled.causes, maps[compiled.counters])
   program.takes_stacks, program.passes_samples = compiled.takes_stacks, compiled.passes_samples
   return program
 end

@@ -5,7 +5,7 @@ local compile = require "perfbpf.bpf.compile"
 local event = require "perfbpf.event"
 local filters = require "perfbpf.bpf.filter"
 local handle = require "perfbpf.util.handle"
-local notes = require "perfbpf.util.notes"
+local losses = require "perfbpf.bpf.losses"
 local providers = require "perfbpf.bpf.providers"
 local targets = require "perfbpf.system.target"
 
@@ -18,9 +18,10 @@ local probe = {}
 ---@class perfbpf.Link
 ---@field program? perfbpf.Program What `pb.probe` compiled its function to.
 
---- The options of `pb.probe`, and one that only the library gives.
+--- The options of `pb.probe`, and those that only the library gives.
 ---@class perfbpf.bpf.ProbeOptions: perfbpf.ProbeOptions
 ---@field unfiltered? boolean the function may run for other tasks too
+---@field quiet? boolean no notes on what `link:stats()` counts, as the caller words its own
 
 local RULES = check.join_rules(attach.OPTIONS, { filter = "boolean" })
 
@@ -52,25 +53,6 @@ local function load_programs(spec, provider, fn, tests, guard)
     programs.by_variant[variant] = by_key[key]
   end
   return programs
-end
-
----@param link perfbpf.Link
----@param programs perfbpf.Program[]
----@param filter perfbpf.bpf.Filter?
----@return fun(): perfbpf.LinkStats
-local function statistics_of(link, programs, filter)
-  return function()
-    local totals = { errors = 0, dropped = 0, untracked = filter and filter:untracked() or 0 }
-    for _, program in ipairs(programs) do
-      for name, count in pairs(program.statistics()) do
-        totals[name] = (totals[name] or 0) + count
-      end
-    end
-    if totals.untracked > 0 then
-      notes.add(link.notes, "the target had too many threads at once, so some were not followed")
-    end
-    return totals
-  end
 end
 
 --- `pb.probe`, for arguments that are already checked.
@@ -109,7 +91,8 @@ function probe.attach(spec, fn, target, options)
   for index = #held, 1, -1 do
     link:own(held[index])
   end
-  link.statistics, link.program = statistics_of(link, programs.list, filter), programs.list[1]
+  link.program = programs.list[1]
+  losses.watch(link, { programs = programs.list, filter = filter, spec = spec, quiet = options.quiet })
   return link
 end
 

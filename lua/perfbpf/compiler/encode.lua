@@ -183,7 +183,8 @@ local function fitted(lowering, piece, value, what)
   if lowest >= 0 then
     min = 0 -- which saves the subtraction
   end
-  lowering:check(alu(lowering.graph, "sub", value, min), "ult", max - min + 1)
+  lowering:check(alu(lowering.graph, "sub", value, min), "ult", max - min + 1,
+    ("%s does not fit in its %d %sbits"):format(what, bits, (signed or bits == 32) and "" or "unsigned "))
   return value
 end
 

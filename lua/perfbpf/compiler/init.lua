@@ -47,7 +47,8 @@ local compiler = {}
 ---@field maps perfbpf.compiler.Map[] each one that a relocation names
 ---@field relocations perfbpf.compiler.Relocation[] in the order of their instructions
 ---@field lines perfbpf.compiler.Line[]
----@field counters perfbpf.compiler.Map holds { errors, dropped }; it is in `maps` only if a run can fail
+---@field causes perfbpf.compiler.Cause[] the ways in which a run can fail or drop a write
+---@field counters perfbpf.compiler.Map counts each of them; it is in `maps` only if there are any
 ---@field takes_stacks boolean
 ---@field passes_samples boolean
 ---@field listing fun(): string
@@ -95,7 +96,7 @@ local function enter_body(lowering)
   local is_unreachable = graph.block.dead
   local gate = graph:new_block(graph.block)
   gate.gate = true
-  graph.in_body, lowering.failure = true, nil
+  graph.in_body, lowering.failures = true, {}
   local body = graph:new_block(gate)
   body.dead = is_unreachable
   graph:jump(gate)
@@ -134,7 +135,7 @@ local function build(lowering, fn)
   local program = assemble.program(lowering, gate)
   return {
     instructions = program.instructions, maps = program.maps, relocations = program.relocations,
-    lines = program.lines, counters = lowering.counters,
+    lines = program.lines, causes = lowering.causes, counters = lowering.causes.map,
     takes_stacks = takes_stacks(program.code), passes_samples = passes_samples,
     listing = function() return listing.render(program.code, program.lines) end,
   }

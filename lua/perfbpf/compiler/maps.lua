@@ -57,14 +57,16 @@ end
 
 --- Counts the runs in `failed` as dropped, and gives whether the run took the current block.
 ---@param lowering perfbpf.compiler.Lowering
+---@param map perfbpf.compiler.Map
 ---@param failed perfbpf.compiler.Block
+---@param status? perfbpf.compiler.Operand the helper's
 ---@param declined? perfbpf.compiler.Block a failure that the caller asked for
 ---@return perfbpf.compiler.Value
-local function succeeded(lowering, failed, declined)
+local function succeeded(lowering, map, failed, status, declined)
   local graph = lowering.graph
   local done = graph.block
   graph.block = failed
-  lowering:count("dropped")
+  lowering:count_drop(map, status)
   return values.boolean(graph:join({ done, failed, declined }, { 1, 0, 0 }))
 end
 
@@ -123,13 +125,13 @@ function hash.set(lowering, map, key, value, flag)
   local status = update(lowering, map, in_memory(lowering, map.key_type, key, "the key"), plan, flag)
   local failed = graph:assume(status, "==", 0)
   if flag == ANY then
-    return succeeded(lowering, failed)
+    return succeeded(lowering, map, failed, status)
   end
   local done, expected = graph.block, flag == NOEXIST and errno.EEXIST or errno.ENOENT
   graph.block = failed
   local declined = graph:assume(status, "~=", -expected)
   failed, graph.block = graph.block, done
-  return succeeded(lowering, failed, declined)
+  return succeeded(lowering, map, failed, status, declined)
 end
 
 function hash.delete(lowering, map, key)
@@ -145,23 +147,31 @@ end
 ---@param key perfbpf.compiler.Value
 ---@return perfbpf.compiler.Variable pointer
 ---@return perfbpf.compiler.Block full
+---@return perfbpf.compiler.Operand status of the insertion, in `full`
 local function find_or_insert(lowering, map, key)
   local graph, place = lowering.graph, in_memory(lowering, map.key_type, key, "the key")
   local existing, missing = look_up(lowering, map, place)
   local found = graph.block
   graph.block, missing.rare = missing, true
-  update(lowering, map, place, { size = map.value_type.size }, NOEXIST)
-  local inserted, full = look_up(lowering, map, place)
-  local pointer = graph:join({ found, graph.block }, { existing, inserted })
-  return pointer --[[@as perfbpf.compiler.Variable]], full
+  local status = update(lowering, map, place, { size = map.value_type.size }, NOEXIST)
+  local added = graph:assume(status, "~=", 0)
+  local refused = graph:assume(status, "==", -errno.EEXIST)
+  graph:join { added, graph.block }
+  local inserted, deleted = look_up(lowering, map, place)
+  local present = graph.block
+  refused.rare, deleted.rare = true, true
+  local failure = graph:join({ refused, deleted }, { status, -errno.ENOENT })
+  local full = graph.block
+  local pointer = graph:join({ found, present }, { existing, inserted })
+  return pointer --[[@as perfbpf.compiler.Variable]], full, failure
 end
 
 function hash.ensure(lowering, map, key)
   local graph = lowering.graph
-  local pointer, full = find_or_insert(lowering, map, key)
+  local pointer, full, status = find_or_insert(lowering, map, key)
   local found = graph.block
   graph.block = full
-  lowering:count("dropped")
+  lowering:count_drop(map, status)
   lowering:also(full, values.MISSING)
   graph.block = found
   return views.read(lowering, entry_at(map, pointer))
@@ -169,13 +179,20 @@ end
 
 function hash.add(lowering, map, key, amount)
   local plan = amounts(lowering, map, amount)
-  local pointer, full = find_or_insert(lowering, map, key)
+  local pointer, full, status = find_or_insert(lowering, map, key)
   add_all(lowering, pointer, plan)
-  return succeeded(lowering, full)
+  return succeeded(lowering, map, full, status)
 end
 
 ---@type table<string, perfbpf.compiler.Method>
 local array = {}
+
+---@param map perfbpf.compiler.Map an array
+---@return string reason
+local function outside_of(map)
+  local named = map.name and map.name ~= "" and (" '%s'"):format(map.name) or ""
+  return ("the index is outside 0 to %d of the %s map%s"):format(map.max_entries - 1, map.type, named)
+end
 
 --- Goes on with an array's entry, and gives the block where the index is out of range.
 ---@param lowering perfbpf.compiler.Lowering
@@ -191,7 +208,7 @@ local function array_entry(lowering, map, index)
     return entry_at(map, graph:pointer { op = "map_value", map = map }), outside
   end
   local pointer, impossible = look_up(lowering, map, in_memory(lowering, U32, index, "the index"))
-  lowering:fail_at(impossible)
+  lowering:fail_at(impossible, outside_of(map))
   return entry_at(map, pointer), outside
 end
 
@@ -206,7 +223,7 @@ array.ensure = array.get
 function array.set(lowering, map, index, value, flag)
   local plan = encode.plan(lowering, map.value_type, value, "the value")
   local entry, outside = array_entry(lowering, map, index)
-  lowering:fail_at(outside)
+  lowering:fail_at(outside, outside_of(map))
   if flag_of(lowering, flag) == NOEXIST then
     return false
   end
@@ -217,7 +234,7 @@ end
 function array.add(lowering, map, index, amount)
   local plan = amounts(lowering, map, amount)
   local entry, outside = array_entry(lowering, map, index)
-  lowering:fail_at(outside)
+  lowering:fail_at(outside, outside_of(map))
   add_all(lowering, entry.base, plan)
   return true
 end
@@ -229,7 +246,7 @@ function queue.push(lowering, map, value, flag)
   local graph, place = lowering.graph, in_memory(lowering, map.value_type, value, "the value")
   local status = graph:status("map_push_elem", maps.pointer(lowering, map), graph:address(place),
     flag_of(lowering, flag))
-  return succeeded(lowering, graph:assume(status, "==", 0))
+  return succeeded(lowering, map, graph:assume(status, "==", 0), status)
 end
 
 for name, helper in pairs { pop = "map_pop_elem", peek = "map_peek_elem" } do
@@ -279,7 +296,7 @@ local function output_to_ring(lowering, map, value)
   local counter = graph:pointer { op = "map_value", map = drop_counter(lowering, map) }
   graph:emit { op = "atomic_add", size = 8, offset = 0, counter, 1 }
   graph.block = done
-  return succeeded(lowering, full)
+  return succeeded(lowering, map, full)
 end
 
 ---@type perfbpf.compiler.Method
@@ -288,7 +305,7 @@ local function output_to_event(lowering, map, value)
   local place = encode.buffer(lowering, plan)
   local status = graph:status("perf_event_output", lowering.ctx, maps.pointer(lowering, map),
     CURRENT_CPU, graph:address(place), plan.size)
-  return succeeded(lowering, graph:assume(status, "==", 0))
+  return succeeded(lowering, map, graph:assume(status, "==", 0), status)
 end
 
 local METHODS = {

@@ -166,7 +166,7 @@ end
 function views.target(lowering, view, key)
   local found, outside = views.locate(lowering, view, key)
   if outside then
-    lowering:fail_at(outside)
+    lowering:fail_at(outside, "the index is outside the array")
   end
   return found
 end

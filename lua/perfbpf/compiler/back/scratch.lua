@@ -52,7 +52,7 @@ function scratch.claim(lowering, blocks, gate)
     change_users(graph, pointer, -1)
   end
   graph:join { graph.block, table.unpack(unavailable) }
-  lowering:count("dropped")
+  lowering:count_drop(("it needs scratch space, and %d other runs on its CPU had all of it"):format(SLOTS))
   graph:exit(lowering.context.default_result)
   return slots
 end

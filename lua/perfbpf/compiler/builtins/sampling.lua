@@ -34,7 +34,7 @@ local function stack_taker(builtin, flags)
     -- EFAULT says that there is no such stack; the others, that there was no room for it.
     local stored = graph:assume(id, "<", 0)
     local empty = graph:assume(id, "~=", -errno.EFAULT)
-    lowering:count("dropped")
+    lowering:count_drop(map.map, id)
     graph:join { stored, empty, graph.block }
     return id
   end

@@ -85,9 +85,17 @@ function standard.select(lowering, which, ...)
   return lowering:evaluate(select, which, ...)
 end
 
+--- The reason for a run that `assert` or `error` ends, with the script's message if it is a constant.
+---@param reason string
+---@param message perfbpf.compiler.Value?
+---@return string
+local function with_message(reason, message)
+  return type(message) == "string" and ("%s: %s"):format(reason, message) or reason
+end
+
 function standard.assert(lowering, ...)
-  local first = values.or_nil((...))
-  lowering:fail_at(conditions.assume(lowering.graph, first))
+  local first, message = values.or_nil((...)), select(2, ...)
+  lowering:fail_at(conditions.assume(lowering.graph, first), with_message("an assert failed", message))
   -- The nils are now ruled out, so a mixed value that cannot be a boolean is an integer.
   if kind_of(first) == "mixed" and first.tags & (1 << values.BOOLEAN_TAG) == 0 then
     return first.bits, select(2, ...)
@@ -95,8 +103,8 @@ function standard.assert(lowering, ...)
   return ...
 end
 
-function standard.error(lowering)
-  lowering:abandon()
+function standard.error(lowering, message)
+  lowering:abandon(with_message("it called error", message))
 end
 
 function standard.unpack(lowering, list, first, last)

@@ -120,7 +120,7 @@ local function assign_in_table(lowering, object, key, value)
   if not otherwise.dead and in_rolled_loop then
     lowering:refuse("this index may add an item to the table")
   end
-  lowering:fail_at(otherwise)
+  lowering:fail_at(otherwise, "the index is not one of the table's items")
   graph.block = Graph.dead_block()
 end
 

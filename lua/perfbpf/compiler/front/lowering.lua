@@ -1,4 +1,5 @@
 -- The state of one compilation, and what every operation and builtin needs from it.
+local Causes = require "perfbpf.compiler.causes"
 local Graph = require "perfbpf.compiler.graph"
 local paths = require "perfbpf.compiler.front.paths"
 local source = require "perfbpf.compiler.source"
@@ -41,17 +42,17 @@ local values = require "perfbpf.compiler.values"
 ---@field imported table<any, perfbpf.compiler.Value>
 ---@field strings perfbpf.compiler.String[]
 ---@field constants { map: perfbpf.compiler.Map, size: integer, tables: table, [integer]: string }
----@field counters perfbpf.compiler.Map
+---@field causes perfbpf.compiler.Causes
 ---@field drop_counters table<perfbpf.compiler.Map, perfbpf.compiler.Map> by ring buffer
 ---@field needs_event? boolean the refusal would go if the event were known
----@field failure? perfbpf.compiler.Block
+---@field failures table<perfbpf.compiler.Cause, perfbpf.compiler.Block> where the runs that fail end
 local Lowering = {}
 Lowering.__index = Lowering
 
 --- Raised to give up the rest of a step, when every run that gets there ends in an error.
 Lowering.ABANDONED = {}
 
-local COUNTER_OFFSETS = { errors = 0, dropped = 8 }
+local USE_OF_ABSENT = "%s is nil, from an index out of range or a read that failed"
 --- Tables nested deeper than this do not count as constants, which stops the search of a cyclic one.
 local DEEPEST_EXPORT = 32
 local kind_of = values.kind
@@ -63,9 +64,8 @@ function Lowering.new(options, site)
   local graph = Graph.new(site)
   return setmetatable({
     graph = graph, options = options, context = options.context, ctx = graph:pointer { op = "context" },
-    steps = 0, imported = {}, strings = {}, drop_counters = {},
+    steps = 0, imported = {}, strings = {}, drop_counters = {}, causes = Causes.new(), failures = {},
     constants = { size = 0, tables = {}, map = { type = "array", name = "constants", max_entries = 1 } },
-    counters = { type = "array", name = "counters", value = "u64[2]", max_entries = 1 },
   }, Lowering)
 end
 
@@ -198,38 +198,67 @@ function Lowering:proceed(path, pc)
   end
 end
 
---- Adds one to "errors" or "dropped".
----@param name string
-function Lowering:count(name)
-  self.graph.block.rare = true
-  local counters = self.graph:pointer { op = "map_value", map = self.counters }
-  self.graph:emit { op = "atomic_add", size = 8, offset = COUNTER_OFFSETS[name], counters, 1 }
+--- The current line, and then the calls that led to it.
+---@param lowering perfbpf.compiler.Lowering
+---@return perfbpf.compiler.Site[]
+local function sites_of(lowering)
+  local sites, frame = { lowering.graph.site }, lowering.step and lowering.step.frame
+  while frame and frame.caller do
+    sites[#sites + 1] = frame.called_at
+    frame = frame.caller
+  end
+  return sites
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param cause perfbpf.compiler.Cause
+---@param status? perfbpf.compiler.Operand
+local function count(lowering, cause, status)
+  local graph = lowering.graph
+  graph.block.rare = true
+  local counters = graph:pointer { op = "map_value", map = lowering.causes.map }
+  if status then
+    graph:emit { op = "store", size = 4, offset = cause.offset + Causes.STATUS_OFFSET, counters, status }
+  end
+  graph:emit { op = "atomic_add", size = 8, offset = cause.offset, counters, 1 }
+end
+
+--- Counts the runs in the current block as having dropped something. They go on.
+---@param reason perfbpf.compiler.Map|string the map that refused a write, or else a clause for the note
+---@param status? perfbpf.compiler.Operand what the helper returned, which tells why
+function Lowering:count_drop(reason, status)
+  if not self.graph.block.dead then
+    count(self, self.causes:at("dropped", reason, sites_of(self)), status)
+  end
 end
 
 --- Ends the runs that reach `block`, and counts them as errors.
 ---@param block perfbpf.compiler.Block
-function Lowering:fail_at(block)
+---@param reason string a clause for the note, such as "the divisor of // is 0"
+function Lowering:fail_at(block, reason)
   local graph = self.graph
   local current = graph.block
   if block.dead then
     return
-  elseif not self.failure then
-    self.failure = graph:new_block(graph.entry)
-    self.failure.weight = 1
-    graph.block = self.failure
-    self:count("errors")
+  end
+  local cause = self.causes:at("errors", reason, sites_of(self))
+  if not self.failures[cause] then
+    graph.block = graph:new_block(graph.entry)
+    graph.block.weight, self.failures[cause] = 1, graph.block
+    count(self, cause)
     graph:exit(self.context.default_result)
   end
   graph.block = block
-  graph:jump(self.failure)
+  graph:jump(self.failures[cause])
   if current ~= block then
     graph.block = current
   end
 end
 
 --- Ends every run that gets here, and gives up the step.
-function Lowering:abandon()
-  self:fail_at(self.graph.block)
+---@param reason string as for `fail_at`
+function Lowering:abandon(reason)
+  self:fail_at(self.graph.block, reason)
   error(Lowering.ABANDONED, 0)
 end
 
@@ -237,10 +266,11 @@ end
 ---@param x perfbpf.compiler.Operand
 ---@param condition string
 ---@param y perfbpf.compiler.Operand
-function Lowering:check(x, condition, y)
-  self:fail_at(self.graph:assume(x, condition, y))
+---@param reason string as for `fail_at`
+function Lowering:check(x, condition, y, reason)
+  self:fail_at(self.graph:assume(x, condition, y), reason)
   if self.graph.block.dead then
-    self:abandon()
+    self:abandon(reason)
   end
 end
 
@@ -274,7 +304,7 @@ end
 function Lowering:definite(value, what)
   local kind = kind_of(value)
   if value == values.ABSENT then
-    self:abandon()
+    self:abandon(USE_OF_ABSENT:format(what))
   elseif kind == "nil" and value.tag == values.NIL.tag then
     if value.owner then
       local hint = suggest.hint(value.name, suggest.keys(value.owner))
@@ -284,7 +314,7 @@ function Lowering:definite(value, what)
   elseif kind == "mixed" then
     local tags = value.tags & ~(1 << values.ABSENT.tag)
     if tags == 1 << values.INTEGER_TAG or tags == 1 << values.BOOLEAN_TAG then
-      self:check(value.tag, "~=", values.ABSENT.tag)
+      self:check(value.tag, "~=", values.ABSENT.tag, USE_OF_ABSENT:format(what))
       return tags == 1 << values.INTEGER_TAG and value.bits or values.boolean(value.bits)
     end
   elseif kind ~= "nil" then

@@ -68,7 +68,7 @@ function operations.binary(lowering, op)
   local x = lowering:integer(lowering:read(op.x), what)
   local y = lowering:integer(lowering:read(op.y), what)
   if operator == "//" or operator == "%" then
-    lowering:check(y, "~=", 0)
+    lowering:check(y, "~=", 0, ("division by zero in %s"):format(operator))
   end
   return integers.binary(lowering.graph, operator, x, y)
 end
