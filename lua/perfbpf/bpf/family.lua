@@ -1,17 +1,20 @@
--- Follows a thread or a process, and what the process starts, in the kernel.
+-- Follows a thread or some processes, and what the processes start, in the kernel.
 --
 -- Tasks are marked by the address of their task_struct, which every hook is given as it is: reading
 -- a new task's pid would need the kernel's BTF, which is slow to parse and may be absent. Tasks
--- that are older than the hooks have no mark, and are known by the root's id.
+-- that are older than the hooks have no mark, and are known by the ids of the roots.
 local Map = require "perfbpf.bpf.map"
 local compile = require "perfbpf.bpf.compile"
+local errno = require "perfbpf.util.errno"
 local k = require "perfbpf.compiler.k"
+local lineage = require "perfbpf.system.lineage"
 local namespace = require "perfbpf.system.namespace"
+local proc = require "perfbpf.system.proc"
 local targets = require "perfbpf.system.target"
 
 local family = {}
 
-local MOST_TASKS = 32768
+local MOST_TASKS, SPARE_ROOTS = 32768, 1024
 local MEMBER, STRANGER = 1, 2
 
 local MAPS = {
@@ -34,15 +37,92 @@ function family.id_tests(id)
     function() return k.ids_in(dev, ino) & 0xffffffff == inner_id end
 end
 
+--- The tasks that a family starts from.
+---@class perfbpf.bpf.Roots
+---@field in_process fun(): boolean in the kernel: the current task belongs to one of them
+---@field is_thread fun(): boolean in the kernel: it has the id of one of them
+---@field enroll? fun(): true?, string?, integer? to be called once the hooks are attached
+
+--- Extends a kernel-side test to the ids of one more pid namespace.
+---@param earlier (fun(): boolean)?
+---@param ids table a map whose keys are a namespace's number and an id
+---@param number integer
+---@param space perfbpf.system.Namespace? nil for the initial one
+---@param shift 0|32 of the id that is tested: the thread's or the process's
+---@return fun(): boolean
+local function or_listed(earlier, ids, number, space, shift)
+  local dev, ino = space and space.dev, space and space.ino
+  return function()
+    local id
+    if dev then
+      id = k.ids_in(dev, ino) >> shift & 0xffffffff
+    else
+      id = shift == 0 and k.global_tid() or k.global_pid()
+    end
+    return ids:get(number << 32 | id) ~= nil or earlier ~= nil and earlier()
+  end
+end
+
+---@param target perfbpf.system.Target of several processes
+---@param guard perfbpf.Guard
+---@return perfbpf.bpf.Roots?, string?, integer?
+local function several_roots(target, guard)
+  local pids = targets.processes(target)
+  local ids, message, code = guard:hold(Map.open {
+    type = "hash", name = "pb_roots", key = "u64", value = "u32", max_entries = 2 * #pids + SPARE_ROOTS,
+  })
+  if not ids then
+    return nil, message, code
+  end
+  local roots, numbers, count = {}, {}, 0
+  for _, pid in ipairs(pids) do
+    local _, space = namespace.locate(pid)
+    if not numbers[space and space.ino or 0] then
+      count = count + 1
+      numbers[space and space.ino or 0] = count
+      roots.in_process = or_listed(roots.in_process, ids, count, space, 32)
+      roots.is_thread = or_listed(roots.is_thread, ids, count, space, 0)
+    end
+  end
+  -- A process is entered before its children are listed, so each child is either listed or marked.
+  function roots.enroll()
+    local is_complete = true
+    lineage.walk(pids, function(pid)
+      local id, space = namespace.locate(pid)
+      local number = numbers[space and space.ino or 0]
+      is_complete = number and ids:set(number << 32 | id, 1) or not proc.is_running(pid)
+      return is_complete and targets.children_of(target, pid) or nil
+    end)
+    if not is_complete then
+      return nil, "it started a pid namespace, or too many processes, meanwhile; try again", errno.EAGAIN
+    end
+    return true
+  end
+  return roots
+end
+
 ---@param target perfbpf.system.Target
+---@param guard perfbpf.Guard
+---@return perfbpf.bpf.Roots?, string?, integer?
+local function roots_of(target, guard)
+  local id = target.tid or target.pid
+  if not id then
+    return several_roots(target, guard)
+  end
+  local in_process, is_thread = family.id_tests(id)
+  return { in_process = in_process, is_thread = is_thread }
+end
+
+---@param target perfbpf.system.Target
+---@param roots perfbpf.bpf.Roots
 ---@param marks table a map from task to MEMBER or STRANGER
 ---@param root_exited table a map that holds one flag
 ---@return fun(): boolean is_member
 ---@return { [1]: string, [2]: function }[] hooks in the order of attaching
-local function kernel_side(target, marks, root_exited)
+local function kernel_side(target, roots, marks, root_exited)
   local inherits, held = target.kind ~= "thread", targets.is_held(target)
-  local in_process, is_root_thread = family.id_tests(target.tid or target.pid --[[@as integer]])
-  local is_root = inherits and in_process or is_root_thread
+  local is_root_thread = roots.is_thread
+  local is_root = inherits and roots.in_process or is_root_thread
 
   local function is_member()
     local mark = marks:get(k.task())
@@ -85,7 +165,7 @@ local function kernel_side(target, marks, root_exited)
 end
 
 --- Starts following. The guard takes what must be closed to stop.
----@param target perfbpf.system.Target of a thread, a process or a child
+---@param target perfbpf.system.Target of a thread, processes or a child
 ---@param guard perfbpf.Guard
 ---@return perfbpf.bpf.Membership?, string?, integer?
 function family.follow(target, guard)
@@ -93,7 +173,12 @@ function family.follow(target, guard)
   if not maps then
     return nil, message, code
   end
-  local is_member, hooks = kernel_side(target, maps.marks, maps.root_exited)
+  local roots
+  roots, message, code = roots_of(target, guard)
+  if not roots then
+    return nil, message, code
+  end
+  local is_member, hooks = kernel_side(target, roots, maps.marks, maps.root_exited)
   local programs = {}
   for _, hook in ipairs(hooks) do
     programs[hook[1]], message, code = guard:hold(compile.hook(hook[1], hook[2]))
@@ -101,8 +186,14 @@ function family.follow(target, guard)
       return nil, message, code
     end
   end
+  if roots.enroll then
+    local enrolled, reason, enroll_code = roots.enroll()
+    if not enrolled then
+      return nil, reason, enroll_code
+    end
+  end
   return {
-    test = is_member,
+    test = is_member, notes = targets.notes(target),
     untracked = function() return programs.task_newtask.statistics().dropped end,
   }
 end

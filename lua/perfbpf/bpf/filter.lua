@@ -12,11 +12,13 @@ local filter = {}
 ---@class perfbpf.bpf.Membership
 ---@field test? fun(): boolean runs in the kernel; nil when every task belongs
 ---@field untracked? fun(): integer how many new tasks found no room
+---@field notes? string[] on what it leaves out
 ---@field handles? table[]
 ---@field users? integer
 
 ---@class perfbpf.bpf.Filter: perfbpf.Handle
 ---@field test? fun(): boolean runs in the kernel; nil when everything passes
+---@field notes string[] for its user to add to its own
 ---@field membership perfbpf.bpf.Membership
 ---@field package target perfbpf.system.Target
 local Filter = {}
@@ -116,6 +118,7 @@ function filter.open(target)
   membership.users = membership.users + 1
   return setmetatable({
     target = target, membership = membership, test = on_cpus(membership.test, target.cpus),
+    notes = membership.notes or {},
   }, Filter)
 end
 

@@ -154,6 +154,9 @@ end
 ---@return true?, string?, integer?
 local function open_descriptors(assembly, specs, guard)
   local settings, fallbacks = assembly.settings, {}
+  if specs[1] then -- before they open, as a child that starts after that is not left out
+    notes.adopt_all(settings.notes, targets.notes(settings.target))
+  end
   for _, spec in ipairs(specs) do
     if is_inherited_probe(spec, settings) then
       fallbacks[#fallbacks + 1] = ("'%s' covers only the threads that exist now, as a probe cannot be "

@@ -34,15 +34,21 @@ local GROUP_RETRIES = 3
 local AFFECTS_ALL = { [errno.EMFILE] = true, [errno.ENFILE] = true, [errno.ENOMEM] = true }
 local THREAD_EXITED = { message = "", errno = errno.ESRCH }
 
+---@param pid integer
+---@return integer[] tids
+local function list_threads(pid)
+  local tids = require("perfbpf.system.proc").threads(pid)
+  return tids[1] and tids or { pid }
+end
+
 ---@param opening perfbpf.perf.Opening
----@return integer[] { -1 } unless the events follow tasks
-local function list_threads(opening)
-  local target = opening.settings.target
-  if not opening.is_running then
-    return { target.tid or target.pid or -1 }
+---@return integer at least 1
+local function count_threads(opening)
+  local count = 0
+  for _, pid in ipairs(opening.is_running and targets.processes(opening.settings.target) or {}) do
+    count = count + #list_threads(pid)
   end
-  local tids = require("perfbpf.system.proc").threads(target.pid)
-  return tids[1] and tids or { target.pid }
+  return math.max(count, 1)
 end
 
 ---@param descriptors perfbpf.perf.Descriptor[]
@@ -175,13 +181,6 @@ local function open_threads(opening, lanes, tids)
       end
     end
   end
-  if #opened == 0 then
-    local target = opening.settings.target
-    local cause = targets.missing(target.tid or target.pid or -1, target.tid and "thread" or "process")
-    local failure = plan.failure(lanes[1].members[1].spec, cause, errno.ESRCH)
-    failure.spec = nil
-    return nil, failure
-  end
   return opened
 end
 
@@ -203,53 +202,101 @@ end
 
 --- Settles for the last attempt, with a note, unless all of its threads had exited.
 ---@param opening perfbpf.perf.Opening
----@param opened perfbpf.perf.Descriptor[]?
----@return perfbpf.perf.Descriptor[]? descriptors
----@return perfbpf.perf.Failure? failure
+---@param opened perfbpf.perf.Descriptor[]
+---@return perfbpf.perf.Failure?
 local function give_up_race(opening, opened)
   local sentence = "%s kept starting threads while its events were opened, and %s; stop it for a moment "
     .. "(SIGSTOP), or start it with pb.spawn"
   local target = targets.describe(opening.settings.target)
-  if not opened then
-    return nil, { message = sentence:format(target, "none lived long enough"), errno = errno.EAGAIN }
+  if not opened[1] then
+    return { message = sentence:format(target, "none lived long enough"), errno = errno.EAGAIN }
   end
   table.insert(opening.fallbacks, sentence:format(target, "some of those may go uncounted"))
-  return opened
+  return nil
 end
 
---- Nothing tells whether a thread that started meanwhile has inherited the events. Opening them for
---- it might count it twice, so we start afresh until no thread does.
+--- Nothing tells whether a task that started meanwhile has inherited the events. Opening them for
+--- it might count it twice, so we start afresh until no task does.
 ---@param opening perfbpf.perf.Opening
 ---@param lanes perfbpf.perf.Lane[]
----@return perfbpf.perf.Descriptor[]? descriptors
+---@param pid integer
+---@param deadline integer
+---@return { descriptors: perfbpf.perf.Descriptor[], children: integer[] }? opened with the target's
+--- children that are older than the descriptors
 ---@return perfbpf.perf.Failure? failure
-local function open_lanes(opening, lanes)
+local function open_process(opening, lanes, pid, deadline)
   -- Closing the last event on a tracepoint takes a tenth of a second, so the first attempt's stay.
   local keepers <close> = handle.guard()
-  local tids, deadline = list_threads(opening), core.now() + LONGEST_RACE_NS
-  for _, lane in ipairs(lanes) do
-    local failure = check_size_on_arm(opening, lane, tids[1])
-    if failure then
+  local target = opening.settings.target
+  for attempt = 1, MOST_RACES do
+    local children, tids = targets.children_of(target, pid), list_threads(pid)
+    local opened, failure = open_threads(opening, lanes, tids)
+    if not opened then
       return nil, failure
     end
-  end
-  for attempt = 1, MOST_RACES do
-    local opened, failure = open_threads(opening, lanes, tids)
-    local is_refused = failure and failure.errno ~= errno.ESRCH
-    if is_refused or not has_newcomers(tids, list_threads(opening)) then
-      return opened, failure
-    elseif attempt == MOST_RACES or core.now() > deadline then
-      return give_up_race(opening, opened)
+    local has_raced = has_newcomers(tids, list_threads(pid))
+      or has_newcomers(children, targets.children_of(target, pid))
+    if not has_raced or attempt == MOST_RACES or core.now() > deadline then
+      failure = has_raced and give_up_race(opening, opened) or nil
+      return not failure and { descriptors = opened, children = children } or nil, failure
     end
-    for index, descriptor in ipairs(opened or {}) do
+    for index, descriptor in ipairs(opened) do
       if attempt == 1 and index <= #lanes[1].members and descriptor.spec.kind == "tracepoint" then
         keepers:hold(descriptor.event)
       else
         descriptor.event:close()
       end
     end
-    tids = list_threads(opening)
   end
+end
+
+--- A child is opened only if it is older than its parent's descriptors, as it has otherwise inherited them.
+---@param opening perfbpf.perf.Opening
+---@param lanes perfbpf.perf.Lane[]
+---@return perfbpf.perf.Descriptor[]? descriptors
+---@return perfbpf.perf.Failure? failure
+local function open_processes(opening, lanes)
+  local all, failure, deadline = {}, nil, core.now() + LONGEST_RACE_NS
+  require("perfbpf.system.lineage").walk(targets.processes(opening.settings.target), function(pid)
+    local opened
+    opened, failure = open_process(opening, lanes, pid, deadline)
+    if opened then
+      table.move(opened.descriptors, 1, #opened.descriptors, #all + 1, all)
+    end
+    return opened and opened.children
+  end)
+  if failure then
+    close_beyond(all, 0)
+    return nil, failure
+  end
+  return all
+end
+
+---@param opening perfbpf.perf.Opening
+---@param lanes perfbpf.perf.Lane[]
+---@return perfbpf.perf.Descriptor[]? descriptors
+---@return perfbpf.perf.Failure? failure
+local function open_lanes(opening, lanes)
+  local target = opening.settings.target
+  local tid = target.tid or target.pids and target.pids[1] or -1
+  for _, lane in ipairs(lanes) do
+    local failure = check_size_on_arm(opening, lane, opening.is_running and list_threads(tid)[1] or tid)
+    if failure then
+      return nil, failure
+    end
+  end
+  local opened, failure
+  if opening.is_running then
+    opened, failure = open_processes(opening, lanes)
+  else
+    opened, failure = open_threads(opening, lanes, { tid })
+  end
+  if opened and not opened[1] then
+    failure = plan.failure(lanes[1].members[1].spec, targets.gone(target), errno.ESRCH)
+    failure.spec = nil
+    return nil, failure
+  end
+  return opened, failure
 end
 
 --- Raises the soft limit on descriptors if the groups would pass it.
@@ -263,7 +310,7 @@ local function make_room(opening, planned)
       each = each + #lane.members * #lane.cpus
     end
   end
-  local threads, soft, hard = #list_threads(opening), core.limit("nofile")
+  local threads, soft, hard = count_threads(opening), core.limit("nofile")
   local in_use = core.list_directory("/proc/self/fd")
   local needed = each * threads + (in_use and #in_use or 0)
   local raised = math.min(hard, needed + SPARE_DESCRIPTORS)

@@ -23,7 +23,7 @@ end
 TIMES.self = TIMES.thread
 
 function TIMES.process(target)
-  local stat = proc.stat(target.pid)
+  local stat = target.pid and proc.stat(target.pid)
   if not stat then
     return nil
   end

@@ -57,6 +57,37 @@ function proc.comm(tid)
   return line and line:sub(1, -2)
 end
 
+---@param pid integer
+---@param name string of a file that holds strings, each ended by a zero byte
+---@return string[]
+local function strings_in(pid, name)
+  local strings = {}
+  for item in (file.read(proc.directory_of(pid) .. "/" .. name) or ""):gmatch("([^\0]*)\0") do
+    strings[#strings + 1] = item
+  end
+  return strings
+end
+
+---@param pid integer
+---@return string[]
+function proc.arguments(pid)
+  return strings_in(pid, "cmdline")
+end
+
+--- The variables that a process was started with.
+---@param pid integer
+---@return string[] entries as NAME=value
+function proc.environment(pid)
+  return strings_in(pid, "environ")
+end
+
+--- The path of a process's program, as its mappings name it.
+---@param pid integer
+---@return string?
+function proc.program(pid)
+  return (core.read_link(proc.directory_of(pid) .. "/exe"))
+end
+
 --- /proc writes some characters of a path as a backslash and three octal digits.
 ---@param octal string
 ---@return string
@@ -143,6 +174,8 @@ end
 --- Its times are in nanoseconds, rounded down to ticks.
 ---@class perfbpf.system.Stat
 ---@field has_ended boolean it is a zombie, or is being reaped
+---@field parent integer
+---@field threads integer in its process, a main thread that has exited among them
 ---@field started_at integer since the boot; it tells a task from a later one with the same id
 ---@field user_time integer
 ---@field system_time integer
@@ -170,9 +203,40 @@ function proc.stat(pid, tid)
   end
   return {
     has_ended = fields[3] == "Z" or fields[3] == "X", started_at = time(22),
+    parent = tonumber(fields[4], 10), threads = tonumber(fields[20], 10),
     user_time = time(14), system_time = time(15), children_user_time = time(16),
     children_system_time = time(17),
   }
+end
+
+--- Whether any thread of a process has yet to exit.
+---@param pid integer
+---@return boolean
+function proc.is_running(pid)
+  local stat = proc.stat(pid, pid)
+  return stat ~= nil and (not stat.has_ended or stat.threads > 1)
+end
+
+--- The children of a process, those that have ended but are not yet reaped among them.
+---@param pid integer
+---@return integer[] pids
+function proc.children(pid)
+  local pids = {}
+  if core.stat("/proc/thread-self/children") then
+    for _, tid in ipairs(proc.threads(pid)) do
+      for child in (file.read(("/proc/%d/task/%d/children"):format(pid, tid)) or ""):gmatch("%d+") do
+        pids[#pids + 1] = tonumber(child, 10)
+      end
+    end
+    return pids
+  end
+  for _, other in ipairs(proc.processes()) do -- a kernel without CONFIG_PROC_CHILDREN
+    local stat = proc.stat(other, other)
+    if stat and stat.parent == pid then
+      pids[#pids + 1] = other
+    end
+  end
+  return pids
 end
 
 --- The nanoseconds that CPUs have spent running tasks since the boot.

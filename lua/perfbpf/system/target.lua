@@ -6,24 +6,31 @@ local errno = require "perfbpf.util.errno"
 
 local target = {}
 
---- A target as a table. Give one of `pid`, `tid` and `cgroup`, or `cpu`, or `cpu` with one of them.
+--- A target as a table. Give one of `pid`, `process`, `tid` and `cgroup`, or `cpu`, or both.
 ---@class perfbpf.TargetOptions
 ---@field cpu? "all"|integer|integer[]|string CPUs, also as the kernel lists them: "0-3,8"
----@field pid? integer a process, with its threads and the threads and children that it starts later
+---@field pid? integer|integer[] processes, with their threads and all that they start later
+---@field process? string the same for every other process of this name
+---@field children? boolean also the descendants that they already have; false leaves those out with no note
 ---@field tid? integer one thread
 ---@field cgroup? string a control group's directory, or its name under the cgroup mount
 
 ---@class perfbpf.system.Target
----@field kind "self"|"thread"|"process"|"child"|"cpus"|"cgroup"
----@field pid integer? of a process, a child or "self"
+---@field kind "self"|"thread"|"process"|"child"|"command"|"cpus"|"cgroup"
+---@field pids integer[]? the processes that were named: one for a child or "self"; see `target.processes`
+---@field pid integer? the only one of `pids`, if the target can have no other process that already runs
+---@field name string? by which `pids` were found
+---@field children boolean?
 ---@field tid integer? of a thread or "self"
 ---@field cpus integer[]? sorted; nil unless the user restricted them
 ---@field child perfbpf.Child?
+---@field command perfbpf.system.Command? one that has yet to be spawned; no event opens on it
 ---@field cgroup string? a directory
 local Target = { __name = "perfbpf.target" }
 
 local LARGEST_ID = (1 << 31) - 1
-local EXPECTED = '"self", a child, or a table with pid, tid, cpu or cgroup'
+local EXPECTED = '"self", a child, or a table with pid, process, tid, cpu or cgroup'
+local MOST_IDS_SHOWN = 8
 
 ---@param value any
 ---@param what string
@@ -41,6 +48,26 @@ local function as_list(value, what)
   return list
 end
 
+---@param items any[]
+---@param what string
+---@param least integer
+---@param noun string
+---@return integer[] sorted, each once
+local function check_ids(items, what, least, noun)
+  local list, seen = {}, {}
+  for _, item in ipairs(items) do
+    local id = check.integer(item, what, least, LARGEST_ID)
+    if not seen[id] then
+      list[#list + 1], seen[id] = id, true
+    end
+  end
+  if #list == 0 then
+    check.raise("%s must name at least one %s", what, noun)
+  end
+  table.sort(list)
+  return list
+end
+
 ---@param value any
 ---@param what string
 ---@return integer[]|"all"
@@ -50,22 +77,29 @@ local function check_cpus(value, what)
   elseif value == -1 then
     check.raise('%s is out of range: -1; write "all", or leave it out beside pid or tid', what)
   end
-  local list, seen = {}, {}
-  for _, item in ipairs(as_list(value, what)) do
-    local cpu = check.integer(item, what, 0, LARGEST_ID)
-    if not seen[cpu] then
-      list[#list + 1], seen[cpu] = cpu, true
-    end
+  return check_ids(as_list(value, what), what, 0, "CPU")
+end
+
+---@param value any
+---@param what string
+---@return integer[]
+local function check_pids(value, what)
+  local is_list = type(value) == "table" and not getmetatable(value)
+  return check_ids(is_list and check.list(value, what) or { value }, what, 1, "process")
+end
+
+---@param value any
+---@param what string
+---@return string
+local function check_name(value, what)
+  if check.text(value, what) == "" then
+    check.raise("%s is empty; give a process's name, as ps -e shows it", what)
   end
-  if #list == 0 then
-    check.raise("%s must name at least one CPU", what)
-  end
-  table.sort(list)
-  return list
+  return value
 end
 
 target.RULES = {
-  pid = check.range(1, LARGEST_ID), tid = check.range(1, LARGEST_ID),
+  pid = check_pids, process = check_name, children = "boolean", tid = check.range(1, LARGEST_ID),
   cpu = check_cpus, cgroup = check.text,
 }
 
@@ -90,34 +124,80 @@ function target.missing(id, noun)
   return ("no such %s: %d has exited, or belongs to another pid namespace"):format(noun, id)
 end
 
----@param t { pid: integer?, tid: integer? }
----@return string? message if it names a process or a thread that /proc does not have
+--- Why a target that follows tasks has none left.
+---@param t perfbpf.system.Target
+---@return string
+function target.gone(t)
+  local id = t.tid or t.pid
+  if id then
+    return target.missing(id, t.tid and "thread" or "process")
+  end
+  return ("no such process: nothing is left of %s"):format(t)
+end
+
+---@param id integer
+---@return boolean
+local function is_missing(id)
+  return not core.stat("/proc/" .. id) and core.stat("/proc/self") ~= nil
+end
+
+---@param t perfbpf.system.Target
+---@return string? message if /proc has none of its processes, or lacks its thread
 function target.find_missing(t)
-  local id = t.pid or t.tid
-  if id and not core.stat("/proc/" .. id) and core.stat("/proc/self") then
-    return target.missing(id, t.pid and "process" or "thread")
+  local ids = t.tid and { t.tid } or t.pids
+  for _, id in ipairs(ids or {}) do
+    if not is_missing(id) then
+      return nil
+    end
+  end
+  return ids and target.gone(t)
+end
+
+---@param pids integer[]
+---@return string? message if one of them is no process
+local function find_unfit(pids)
+  for _, id in ipairs(pids) do
+    local status = require("perfbpf.system.proc").status(id)
+    local owner = status and status.pid
+    if owner and owner ~= id then
+      return ("%d is a thread of process %d: write { tid = %d } or { pid = %d }"):format(id, owner, id, owner)
+    elseif is_missing(id) then
+      return target.missing(id, "process")
+    end
   end
   return nil
 end
 
 ---@param given table
 ---@return perfbpf.system.Target?, string?, integer?
+local function locate_processes(given)
+  local pids = given.pid
+  local message
+  if pids then
+    message = find_unfit(pids)
+  else
+    pids, message = require("perfbpf.system.lineage").named(given.process)
+  end
+  if message then
+    return nil, message, errno.ESRCH
+  end
+  local is_alone = #pids == 1 and not given.children and not given.process
+  return {
+    kind = "process", pids = pids, pid = is_alone and pids[1] or nil, name = given.process,
+    children = given.children,
+  }
+end
+
+---@param given table
+---@return perfbpf.system.Target?, string?, integer?
 local function locate(given)
-  local missing = target.find_missing(given)
-  if missing then
-    return nil, missing, errno.ESRCH
-  elseif given.pid then
-    local id = given.pid
-    local status = require("perfbpf.system.proc").status(id)
-    local owner = status and status.pid
-    if owner and owner ~= id then
-      local message = "%d is a thread of process %d: write { tid = %d } or { pid = %d }"
-      return nil, message:format(id, owner, id, owner), errno.ESRCH
-    end
-    return { kind = "process", pid = id }
+  if given.pid or given.process then
+    return locate_processes(given)
   elseif given.cgroup then
     local path, message, code = require("perfbpf.system.cgroup").locate(given.cgroup)
     return path and { kind = "cgroup", cgroup = path }, message, code
+  elseif given.tid and is_missing(given.tid) then
+    return nil, target.missing(given.tid, "thread"), errno.ESRCH
   end
   return { kind = given.tid and "thread" or "cpus", tid = given.tid }
 end
@@ -128,15 +208,21 @@ local function from_table(value)
   for _, name in ipairs { "command", "duration" } do
     if rawget(value, name) ~= nil then
       check.raise("a target with '%s' is for pb.stat, pb.funcstat, pb.profile and pb.memory; "
-        .. "here, give a child from pb.spawn, or a pid, tid, cpu or cgroup", name)
+        .. "here, give a child from pb.spawn, or a pid, process, tid, cpu or cgroup", name)
     end
   end
   if rawget(value, 1) ~= nil then
     check.raise("a list is no target: to run a command, give pb.spawn { ... }")
   end
   local given = check.options(value, "target", target.RULES)
-  if (given.pid and 1 or 0) + (given.tid and 1 or 0) + (given.cgroup and 1 or 0) > 1 then
-    check.raise("a target takes only one of pid, tid and cgroup")
+  local subjects = 0
+  for _, name in ipairs { "pid", "process", "tid", "cgroup" } do
+    subjects = subjects + (given[name] and 1 or 0)
+  end
+  if subjects > 1 then
+    check.raise("a target takes only one of pid, process, tid and cgroup")
+  elseif given.children ~= nil and not (given.pid or given.process) then
+    check.raise("target: 'children' needs pid or process")
   elseif next(given) == nil then
     check.raise("the target is an empty table; it must be %s", EXPECTED)
   end
@@ -173,7 +259,8 @@ function target.resolve(value, default)
   if meta == Target then
     return value
   elseif value == "self" then
-    return setmetatable({ kind = "self", pid = core.getpid(), tid = core.gettid() }, Target)
+    local pid = core.getpid()
+    return setmetatable({ kind = "self", pid = pid, pids = { pid }, tid = core.gettid() }, Target)
   elseif type(value) ~= "table" then
     check.wrong_type(value, "the target", EXPECTED)
   elseif meta and require("perfbpf.system.child").is_child(value) then
@@ -181,7 +268,7 @@ function target.resolve(value, default)
       local message = "no such process: child %d (%s) has already ended"
       return nil, message:format(value.pid, value.command[1]), errno.ESRCH
     end
-    return setmetatable({ kind = "child", pid = value.pid, child = value }, Target)
+    return setmetatable({ kind = "child", pid = value.pid, pids = { value.pid }, child = value }, Target)
   elseif type(meta) == "table" and meta.__name then
     check.wrong_type(value, "the target", EXPECTED)
   end
@@ -201,6 +288,13 @@ end
 function target.of(tid, chosen)
   local kind = tid and "thread" or "cpus"
   return setmetatable({ kind = kind, tid = tid, cpus = chosen and check_cpus(chosen, "cpu") }, Target)
+end
+
+--- A command that has yet to be spawned, for finding the files that it will run.
+---@param command perfbpf.system.Command
+---@return perfbpf.system.Target
+function target.of_command(command)
+  return setmetatable({ kind = "command", command = command }, Target)
 end
 
 --- Whether it is a child that has yet to exec.
@@ -225,14 +319,70 @@ function target.running_pid(t)
   if target.is_held(t) then
     return nil
   end
-  return t.pid or t.tid
+  return t.pids and t.pids[1] or t.tid
+end
+
+--- The children that one of its processes has now, and that the target takes in.
+---@param t perfbpf.system.Target
+---@param pid integer
+---@return integer[]
+function target.children_of(t, pid)
+  if not (t.children or t.name) then
+    return {}
+  end
+  return require("perfbpf.system.lineage").children(pid, not t.children and t.name or nil)
+end
+
+--- Its processes as they are now: those that were named, and the descendants that it takes in.
+--- One thread has none, and nor have CPUs or a cgroup.
+---@param t perfbpf.system.Target
+---@return integer[] pids
+function target.processes(t)
+  if t.pid or not t.pids then
+    return { t.pid }
+  end
+  return require("perfbpf.system.lineage").walk(t.pids, function(pid) return target.children_of(t, pid) end)
+end
+
+---@param ids integer[]
+---@return string
+local function list_ids(ids)
+  local shown = table.concat(ids, ", ", 1, math.min(#ids, MOST_IDS_SHOWN))
+  return #ids > MOST_IDS_SHOWN and ("%s and %d more"):format(shown, #ids - MOST_IDS_SHOWN) or shown
+end
+
+--- What whoever starts to measure it must note: that it leaves out children which already run.
+---@param t perfbpf.system.Target
+---@return string[] sentences
+function target.notes(t)
+  if t.children ~= nil or t.kind ~= "process" and (t.kind ~= "child" or target.is_held(t)) then
+    return {}
+  end
+  local others = require("perfbpf.system.lineage").children_beyond(target.processes(t))
+  if not others[1] then
+    return {}
+  end
+  local remedy = t.child and ("give { pid = %d, children = true }"):format(t.pid)
+    or "add children = true to the target"
+  return {
+    ("the children that %s already had (%s) are left out; %s to take in all descendants")
+      :format(t, list_ids(others), remedy),
+  }
+end
+
+---@param t perfbpf.system.Target
+---@return string
+local function describe_processes(t)
+  local phrase = (#t.pids == 1 and "process " or "processes ") .. list_ids(t.pids)
+  return phrase .. (t.name and " (" .. t.name .. ")" or "") .. (t.children and " with descendants" or "")
 end
 
 ---@type table<string, fun(t: perfbpf.system.Target): string>
 local DESCRIPTIONS = {
   self = function() return "this thread" end,
   thread = function(t) return "thread " .. t.tid end,
-  process = function(t) return "process " .. t.pid end,
+  process = describe_processes,
+  command = function(t) return "'" .. table.concat(t.command.arguments, " ") .. "'" end,
   child = function(t) return "'" .. table.concat(t.child.command, " ") .. "'" end,
   cgroup = function(t) return "cgroup " .. t.cgroup end,
 }

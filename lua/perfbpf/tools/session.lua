@@ -37,6 +37,7 @@ local session = {}
 --- A run that has been checked, and has not begun.
 ---@class perfbpf.tools.Session
 ---@field target perfbpf.system.Target? nil if it is the command, which has yet to be spawned
+---@field subject perfbpf.system.Target for `event.parse`: the target, or else the command
 ---@field fn function?
 ---@field command any
 ---@field spawn_options table?
@@ -95,6 +96,7 @@ function session.plan(value, duration)
     measured = read_table(value, run)
   end
   if run.command ~= nil and not measured then
+    run.subject = targets.of_command(command.check(run.command, run.spawn_options))
     return run
   end
   local target, message, code = targets.resolve(measured, "self")
@@ -103,7 +105,7 @@ function session.plan(value, duration)
   elseif target.kind == "self" and not (run.fn or run.duration) then
     check.raise("nothing would end this run: give a function, { command = { ... } } or a duration")
   end
-  run.target = target
+  run.target, run.subject = target, target
   return run
 end
 
@@ -125,12 +127,14 @@ local function watch_exit(run, target, guard)
   if child then
     return function() return child:poll() end, child:pollfd()
   end
-  local pidfd = target.kind == "process" and guard:hold(core.pidfd_open(target.pid))
+  if target.kind ~= "process" then
+    return function() return target.tid ~= nil and thread_has_ended(target.tid) end, -1
+  end
+  local pidfd = target.pid and guard:hold(core.pidfd_open(target.pid))
   if pidfd then
     return function() return core.wait_readable(pidfd:fileno(), 0) end, pidfd:fileno()
   end
-  local id = target.tid or target.pid
-  return function() return id ~= nil and thread_has_ended(id) end, -1
+  return require("perfbpf.system.lineage").watch(targets.processes(target)), -1
 end
 
 ---@param has_exited fun(): boolean

@@ -138,7 +138,9 @@ function stat.stat(events, target, options)
     local is_wide = measured and not targets.follows_tasks(measured)
     events = (is_wide and "cpu-clock," or "task-clock,") .. DEFAULT_EVENTS
   end
-  local specs, message, code = event.parse(events, { keep_going = not options.strict, target = measured })
+  local specs, message, code = event.parse(events, {
+    keep_going = not options.strict, target = plan and plan.subject,
+  })
   if not specs then
     return nil, message, code
   elseif not plan then
