@@ -10,6 +10,7 @@ void pb_open_errors(lua_State *L);
 void pb_open_files(lua_State *L);
 void pb_open_process(lua_State *L);
 void pb_open_child(lua_State *L);
+void pb_open_tether(lua_State *L);
 void pb_open_poller(lua_State *L);
 void pb_open_types(lua_State *L);
 void pb_open_attr(lua_State *L);

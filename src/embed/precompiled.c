@@ -12,7 +12,8 @@
 enum { MODULE_UPVALUE = 1, DIRECTORY_UPVALUE };
 enum { HEADER_SIZE = 32, PIECES = 4, LAST_DIGIT = 0x80 };
 
-static bool is_unchanged(const struct pb_lua_module *module, const char *path)
+// A file that cannot be opened, for want of descriptors or after a chdir or a setuid, has not.
+static bool has_changed(const struct pb_lua_module *module, const char *path)
 {
     uint8_t block[16384];
     int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -25,7 +26,7 @@ static bool is_unchanged(const struct pb_lua_module *module, const char *path)
         checksum = adler32(checksum, block, got > 0 ? (uInt)got : 0);
     }
     close(fd);
-    return size == module->source_size && checksum == module->source_checksum;
+    return size != module->source_size || checksum != module->source_checksum;
 }
 
 struct pieces {
@@ -64,7 +65,7 @@ static int load_module(lua_State *L)
                                        : lua_pushfstring(L, "=(built in) %s", module->file);
     const char *path = chunk_name + 1;
     bool is_loaded =
-        (!directory || is_unchanged(module, path)) && load_code(L, module, chunk_name) == LUA_OK;
+        (!directory || !has_changed(module, path)) && load_code(L, module, chunk_name) == LUA_OK;
     if (!is_loaded && (!directory || luaL_loadfile(L, path) != LUA_OK))
         return lua_error(L);
     lua_pushstring(L, module->name);

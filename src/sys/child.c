@@ -61,11 +61,13 @@ static int child_fileno(lua_State *L)
     return 1;
 }
 
+// process:open_gate(when_orphaned)
 static int child_open_gate(lua_State *L)
 {
     struct child *child = pb_check_handle(L, 1, &CHILD);
+    char order = lua_toboolean(L, 2) ? PB_RUN_WHEN_ORPHANED : PB_RUN_NOW;
     // This fails only if the child has died, which reaping it shows.
-    send(child->gate, "", 1, MSG_NOSIGNAL);
+    send(child->gate, &order, 1, MSG_NOSIGNAL);
     return 0;
 }
 

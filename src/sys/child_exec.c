@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdbool.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -109,14 +110,36 @@ static void enter_directory(const struct pb_command *command)
         fail(GATE, PB_STEP_CWD);
 }
 
-static bool wait_at_gate(void)
+static bool read_order(char *order)
 {
-    char go;
     ssize_t received;
     do
-        received = read(GATE, &go, 1);
+        received = read(GATE, order, 1);
     while (received < 0 && errno == EINTR);
     return received == 1;
+}
+
+// It must outlive a signal to its parent's group, or to everything of its parent's name.
+static void outlive_parent(void)
+{
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, NULL);
+    setsid();
+    prctl(PR_SET_NAME, "perfbpf-cleanup");
+    report(GATE, PB_STEP_HELD, 0);
+    for (char order; read_order(&order);)
+        continue;
+}
+
+static bool wait_at_gate(void)
+{
+    char order;
+    if (!read_order(&order))
+        return false;
+    if (order == PB_RUN_WHEN_ORPHANED)
+        outlive_parent();
+    return true;
 }
 
 void pb_hold_and_exec(const struct pb_command *command, int gate)

@@ -24,6 +24,9 @@ enum pb_child_step {
     PB_STEP_COUNT,
 };
 
+// The byte that the parent sends.
+enum pb_gate_order { PB_RUN_NOW, PB_RUN_WHEN_ORPHANED };
+
 struct pb_child_report {
     int step;
     int error;

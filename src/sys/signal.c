@@ -1,5 +1,5 @@
-// Ctrl-C. The handler is the process's, so the watches of all Lua states share it: the first
-// installs it, and the last puts the host's back.
+// Ctrl-C and SIGTERM during a run. Handlers are the process's, so the watches of all Lua states
+// share them: the first installs them, and the last puts the host's back.
 #include "sys/signal.h"
 
 #include <errno.h>
@@ -7,10 +7,11 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "base/handle.h"
 
-// A second Ctrl-C this long after one that nobody noticed goes to the host: a callback is stuck.
+// A second signal this long after one that nobody noticed goes to the host: a callback is stuck.
 enum { PATIENCE_MS = 1000 };
 
 struct watch {
@@ -19,10 +20,19 @@ struct watch {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static unsigned watch_count;         // under the lock
-static struct sigaction host_action; // written under the lock, while our handler is not installed
+static unsigned watch_count; // under the lock
+// Written under the lock, while our handler for that signal is not installed.
+static struct sigaction host_on_sigint, host_on_sigterm;
 static atomic_uint interrupts;
+static atomic_uint noticed; // what `interrupts` was when a run last looked
+static atomic_int last_signal;
+static atomic_bool has_ended_a_run;
 static atomic_llong unnoticed_since; // in milliseconds; 0 when there is none
+
+static struct sigaction *host_action(int number)
+{
+    return number == SIGINT ? &host_on_sigint : &host_on_sigterm;
+}
 
 static void on_interrupt(int number)
 {
@@ -32,54 +42,71 @@ static void on_interrupt(int number)
     long long now = clock.tv_sec * 1000LL + clock.tv_nsec / 1000000, since = 0;
     if (!atomic_compare_exchange_strong(&unnoticed_since, &since, now) &&
         now - since >= PATIENCE_MS) {
-        sigaction(number, &host_action, NULL);
+        sigaction(number, host_action(number), NULL);
         (void)raise(number);
+        number = 0;
     }
+    atomic_store(&last_signal, number);
     atomic_fetch_add(&interrupts, 1);
     errno = saved_errno;
 }
 
-// Call with the lock held. A process that ignores Ctrl-C, as background jobs do, goes on doing so.
-static void install(void)
+// Call with the lock held. A process that ignores Ctrl-C, as background jobs do, goes on doing so,
+// and one that has made any arrangement for SIGTERM keeps it.
+static void install(int number)
 {
     struct sigaction current, ours = {.sa_handler = on_interrupt, .sa_flags = SA_RESTART};
-    sigaction(SIGINT, NULL, &current);
-    if (current.sa_handler == on_interrupt || current.sa_handler == SIG_IGN)
+    sigaction(number, NULL, &current);
+    if (current.sa_handler == on_interrupt || current.sa_handler == SIG_IGN ||
+        (number == SIGTERM && current.sa_handler != SIG_DFL))
         return;
-    host_action = current;
-    atomic_store(&unnoticed_since, 0);
+    *host_action(number) = current;
     sigemptyset(&ours.sa_mask);
-    sigaction(SIGINT, &ours, NULL);
+    sigaction(number, &ours, NULL);
 }
 
 // Call with the lock held. A handler that the host installed meanwhile stays.
-static void uninstall(void)
+static void uninstall(int number)
 {
     struct sigaction current;
-    sigaction(SIGINT, NULL, &current);
+    sigaction(number, NULL, &current);
     if (current.sa_handler == on_interrupt)
-        sigaction(SIGINT, &host_action, NULL);
+        sigaction(number, host_action(number), NULL);
 }
 
 static void watch_release(void *handle)
 {
     (void)handle;
+    int missed = 0;
     pthread_mutex_lock(&lock);
-    if (--watch_count == 0)
-        uninstall();
+    if (--watch_count == 0) {
+        uninstall(SIGINT);
+        uninstall(SIGTERM);
+        missed = atomic_exchange(&last_signal, 0);
+        if (atomic_exchange(&has_ended_a_run, false))
+            missed = 0;
+        atomic_store(&noticed, atomic_load(&interrupts));
+        atomic_store(&unnoticed_since, 0);
+    }
     pthread_mutex_unlock(&lock);
+    // It came as the run was ending anyway, so it is the host's.
+    if (missed)
+        kill(getpid(), missed);
 }
 
 static const struct pb_class WATCH;
 
-// Whether Ctrl-C was pressed since the last call.
+// Whether a signal has come since the last call.
 static int watch_pressed(lua_State *L)
 {
     struct watch *watch = pb_check_handle(L, 1, &WATCH);
     unsigned count = atomic_load(&interrupts);
     lua_pushboolean(L, count != watch->seen);
-    if (count != watch->seen)
+    if (count != watch->seen) {
+        atomic_store(&noticed, count);
+        atomic_store(&has_ended_a_run, true);
         atomic_store(&unnoticed_since, 0);
+    }
     watch->seen = count;
     return 1;
 }
@@ -96,10 +123,12 @@ static const struct pb_class WATCH = {
 static int core_watch_interrupt(lua_State *L)
 {
     struct watch *watch = pb_new_handle(L, &WATCH);
-    watch->seen = atomic_load(&interrupts);
     pthread_mutex_lock(&lock);
+    // A tool's loop must see what came while the tool was starting its command.
+    watch->seen = atomic_load(&noticed);
     watch_count++;
-    install();
+    install(SIGINT);
+    install(SIGTERM);
     pthread_mutex_unlock(&lock);
     watch->handle.open = true;
     return 1;

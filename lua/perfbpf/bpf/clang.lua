@@ -1,12 +1,12 @@
 -- Compiles C to a BPF object with the clang that is installed.
 local btf = require "perfbpf.types.btf"
 local check = require "perfbpf.util.check"
+local children = require "perfbpf.system.child"
 local command = require "perfbpf.system.command"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local file = require "perfbpf.system.file"
 local linux = require "perfbpf.system.linux"
-local spawn = require("perfbpf.system.child").spawn
 
 local clang = {}
 
@@ -41,12 +41,15 @@ local function find_clang()
   end
 end
 
----@param workspace { path: string }
+---@param workspace { path: string, remover: perfbpf.Child? }
 local function remove_workspace(workspace)
   for _, name in ipairs(core.list_directory(workspace.path) or {}) do
     os.remove(workspace.path .. "/" .. name)
   end
   os.remove(workspace.path)
+  if workspace.remover then
+    workspace.remover:close()
+  end
 end
 
 ---@param directory string
@@ -131,8 +134,8 @@ local function run(words, directory, source)
   if not written then
     return nil, "error: " .. message
   end
-  local child <close>, refused =
-    spawn(words, { stdin = "/dev/null", stdout = "/dev/null", stderr = directory .. "/log" })
+  local streams = { stdin = "/dev/null", stdout = "/dev/null", stderr = directory .. "/log" }
+  local child <close>, refused = children.spawn_tied(words, streams, "group")
   local succeeded = child and child:wait()
   local log = file.read(directory .. "/log") or ("error: %s"):format(refused)
   return succeeded and file.read(directory .. "/out") or nil, log
@@ -183,7 +186,8 @@ function clang.compile(source, options)
   if not directory then
     return nil, "cannot compile C: " .. message .. "; set TMPDIR", code
   end
-  local _ <close> = setmetatable({ path = directory }, { __close = remove_workspace })
+  local workspace <close> = setmetatable({ path = directory }, { __close = remove_workspace })
+  workspace.remover = children.spawn_at_death { "/bin/rm", "-rf", "--", directory }
   local words, keepers = command_line(program, directory, options), type_keepers(source)
   local bytes, log = run(words, directory, source .. keepers)
   if not bytes and log:find("vmlinux.h' file not found", 1, true) then

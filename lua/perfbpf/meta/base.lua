@@ -88,6 +88,15 @@ function core.uname() end
 ---@return integer hard
 function core.limit(resource) end
 
+--- Closing it kills its process, unless it has been cut.
+---@class perfbpf.core.Tether: perfbpf.core.Handle
+---@field cut fun(self)
+
+---@param pid integer a child that has not been reaped
+---@param as_group boolean? it is to lead a process group, all of which is killed
+---@return perfbpf.core.Tether?, string?, integer?
+function core.tether(pid, as_group) end
+
 ---@param bytes string
 ---@return string
 function core.gzip(bytes) end

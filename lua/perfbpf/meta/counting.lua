@@ -7,7 +7,7 @@ local core = {}
 ---@class perfbpf.core.Process: perfbpf.core.Handle
 ---@field pid fun(self): integer
 ---@field fileno fun(self): integer a pidfd
----@field open_gate fun(self) lets it exec
+---@field open_gate fun(self, when_orphaned?: boolean) lets it exec
 ---@field report fun(self, milliseconds: integer): string?, integer? a step and its errno, if any came
 ---@field reap fun(self): string|false|nil, any, integer?, integer? how, status, user and system time
 ---@field kill fun(self, signal: integer): true?, string?, integer?

@@ -7,6 +7,9 @@ local handle = require "perfbpf.util.handle"
 
 local child = {}
 
+--- What dies with this process, however that ends, even after the child has been started.
+---@alias perfbpf.system.Tie "process"|"group"
+
 --- A process made by `pb.spawn`. Closing it kills and reaps it.
 ---@class perfbpf.Child: perfbpf.Handle
 ---@field pid integer
@@ -22,6 +25,8 @@ local child = {}
 ---@field package state "held"|"running"|"ended"
 ---@field package options perfbpf.system.Command
 ---@field package waits_for_pipe boolean
+---@field package tether perfbpf.core.Tether? kills it when this process ends
+---@field package tie perfbpf.system.Tie?
 ---@field package failure { message: string, errno: integer }?
 local Child = {}
 local check_open = handle.define(Child, "child")
@@ -91,6 +96,9 @@ end
 function Child:start()
   if check_open(self).state == "held" then
     self.state, self.started_at = "running", core.now()
+    if self.tether and not self.tie then
+      self.tether:cut()
+    end
     self.process:open_gate()
     if not self.waits_for_pipe then
       await_report(self)
@@ -165,6 +173,9 @@ end
 
 ---@package
 function Child:release()
+  if self.tether then
+    self.tether:close()
+  end
   self.process:close()
 end
 
@@ -187,14 +198,10 @@ function child.is_child(value)
   return getmetatable(value) == Child
 end
 
---- Forks a child and holds it before exec, until `start`, `wait` or `pb.run`.
----@param arguments (string|number)[]|perfbpf.SpawnOptions the program and its arguments; no shell sees them
----@param options? perfbpf.SpawnOptions
----@return perfbpf.Child? child
----@return string? message
----@return integer? errno
-function child.spawn(arguments, options)
-  local checked = command.check(arguments, options)
+---@param checked perfbpf.system.Command
+---@param tie perfbpf.system.Tie?
+---@return perfbpf.Child?, string?, integer?
+local function fork(checked, tie)
   local path, message, code = command.find_program(checked)
   if not path then
     return nil, message, code
@@ -208,14 +215,55 @@ function child.spawn(arguments, options)
   end
   local self = setmetatable({
     process = process, pid = process:pid(), state = "held",
-    command = checked.arguments, path = path, options = checked,
+    command = checked.arguments, path = path, options = checked, tie = tie,
   }, Child)
   self.waits_for_pipe = await_report(self) == "held by pipe"
   if self.failure then
     return nil, self.failure.message, self.failure.errno
   end
+  -- A held child sees its gate close, unless it is busy opening a pipe.
+  if tie or self.waits_for_pipe then
+    self.tether, message, code = guard:hold(core.tether(self.pid, tie == "group"))
+    if not self.tether then
+      return nil, ("cannot run '%s': %s"):format(checked.arguments[1], message), code
+    end
+  end
   guard:release()
   return self
+end
+
+--- Forks a child and holds it before exec, until `start`, `wait` or `pb.run`. If the script is killed, a
+--- child that is still held dies too, and one that has been started lives on.
+---@param arguments (string|number)[]|perfbpf.SpawnOptions the program and its arguments; no shell sees them
+---@param options? perfbpf.SpawnOptions
+---@return perfbpf.Child? child
+---@return string? message
+---@return integer? errno
+function child.spawn(arguments, options)
+  return fork(command.check(arguments, options))
+end
+
+--- As `spawn`, for a child that the library runs for one call, and that must never outlive the script.
+---@param arguments any
+---@param options any
+---@param tie? perfbpf.system.Tie by default "process", which leaves it the terminal
+---@return perfbpf.Child?, string?, integer?
+function child.spawn_tied(arguments, options, tie)
+  return fork(command.check(arguments, options), tie or "process")
+end
+
+--- Has a command run if this process ends, in any way, before the handle is closed.
+---@param arguments string[]
+---@return perfbpf.Child?, string?, integer?
+function child.spawn_at_death(arguments)
+  local guard <close> = handle.guard()
+  local self, message, code = guard:hold(child.spawn(arguments))
+  if self then
+    self.process:open_gate(true)
+    await_report(self)
+  end
+  guard:release()
+  return self, message, code
 end
 
 return child

@@ -6,8 +6,10 @@ local core = require "perfbpf.native"
 local cpus = require "perfbpf.system.cpus"
 local events = require "perfbpf.event"
 local format = require "perfbpf.util.format"
+local handle = require "perfbpf.util.handle"
 local linux = require "perfbpf.system.linux"
 local machine = require "perfbpf.system.machine"
+local notes = require "perfbpf.util.notes"
 local precision = require "perfbpf.perf.precision"
 local processors = require "perfbpf.event.processor"
 local suggest = require "perfbpf.util.suggest"
@@ -186,6 +188,10 @@ function features.features()
     reasons = {},
     pmus = suggest.keys(processors.of().pmus),
   }
+  -- What is said of these trials is not about anything that the script asked for.
+  local audience = notes.audience
+  local _ <close> = handle.finally(function() notes.audience = audience end)
+  notes.audience = {}
   for _, entry in ipairs(CHECKS) do
     local reason = entry[2](found)
     found[entry[1]], found.reasons[entry[1]] = reason == nil, reason
