@@ -1,24 +1,10 @@
-local counted = require "spec.support.counted"
 local file = require "perfbpf.system.file"
 local needs = require "spec.support.needs"
+local nobody = require "spec.support.nobody"
 local pb = require "perfbpf"
 local support = require "spec.support"
 
-local PARANOID = "/proc/sys/kernel/perf_event_paranoid"
-
--- Only a guest's level is ours to change.
-local function as_nobody_at(level, source, options)
-  needs.root()
-  needs.program("setpriv")
-  local before = file.integer(PARANOID)
-  if before == level then
-    return counted.as_nobody(source, options)
-  end
-  needs.that(os.getenv("PERFBPF_EMULATED"), "kernel.perf_event_paranoid = " .. level)
-  local _ <close> = setmetatable({}, { __close = function() file.write(PARANOID, tostring(before)) end })
-  assert(file.write(PARANOID, tostring(level)))
-  return counted.as_nobody(source, options)
-end
+local PARANOID, as_nobody_at = nobody.PARANOID, nobody.at_level
 
 describe("an unprivileged user", function()
   it("gets user-space counts, with a note", function()
@@ -45,6 +31,28 @@ describe("an unprivileged user", function()
       "'page-faults': counting in the kernel needs", "(unprivileged)")
     assert.matches("software_events +yes\nkernel_counts +no +counting in the kernel needs", output)
     assert.matches("\nbpf +no +%S", output)
+  end)
+
+  it("is told of a fault in the attr, and not of a permission that it would also lack", function()
+    local output = as_nobody_at(2, [[
+      print(pb.open { "cpu-clock", sample_period = 100000, sample_type = "callchain|regs_user" })]])
+    support.contains(output, "attr's sample_type regs_user,", "sample_regs_user")
+  end)
+
+  it("is never called privileged", function()
+    local output = as_nobody_at(2, [[
+      require("perfbpf.native").perf_event_open = function() return nil, "denied", 13 end
+      print(pb.open("page-faults:u"))]])
+    support.contains(output, "kernel.perf_event_paranoid (2) allows it", "security module")
+    assert.is_nil(output:find("privileged"))
+  end)
+
+  it("is told which capability BPF lacks", function()
+    needs.bpf()
+    local source = [[print(pb.program("perf_event", function() end))]]
+    support.contains(as_nobody_at(2, source), "BPF needs root", "has neither")
+    support.contains(as_nobody_at(2, source, "--inh-caps=+cap_39 --ambient-caps=+cap_39"),
+      "lacks CAP_PERFMON")
   end)
 
   it("is told when the kernel allows nothing", function()

@@ -1,4 +1,5 @@
 -- Turns libbpf's log of a failed load into a message.
+local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local refusal = require "perfbpf.bpf.refusal"
 local verifier = require "perfbpf.bpf.verifier"
@@ -30,6 +31,7 @@ local function first_complaints(log)
   for line in log:gmatch("libbpf: ([^\n]*)") do
     local is_chatter = line:find("skipping") or line:find("^failed to load object")
       or line:find("^Error in bpf_object__probe_loading") or line:find("RLIMIT_MEMLOCK")
+      or line:find("^permission error while running as root") -- a guess, made for every EPERM
     if not is_chatter and #lines < 2 then
       lines[#lines + 1] = line
     end
@@ -38,8 +40,11 @@ local function first_complaints(log)
 end
 
 local REMEDIES = {
-  [errno.ESRCH] = "it needs a kernel type or function that this kernel lacks, or kernel BTF "
-    .. "(CONFIG_DEBUG_INFO_BTF=y)",
+  [errno.ESRCH] = function()
+    return core.stat("/sys/kernel/btf/vmlinux")
+      and "it needs a type or a function that this kernel lacks; check the name"
+      or "it needs the kernel's BTF, which this one lacks (CONFIG_DEBUG_INFO_BTF=y)"
+  end,
 }
 
 ---@param origin { name: string, source: string? }

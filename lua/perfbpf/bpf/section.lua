@@ -13,6 +13,9 @@ local REMEDIES = {
   [errno.EOPNOTSUPP] = "this kernel or libbpf cannot attach that section by name",
   [errno.ENOTSUPP] = "this kernel lacks the tracing support that the section needs",
 }
+local NO_SUCH_TRACEPOINT = {
+  [errno.ENOENT] = "this kernel has no such tracepoint; give its name without the group",
+}
 
 --- Whether the section says where to attach, and not only what type of program it holds.
 ---@param program perfbpf.Program
@@ -33,8 +36,9 @@ local function explained(program, name, attachment, _, code, log)
     return attachment
   end
   local detail = (log or ""):match("libbpf: ([^\n]*)")
+  local is_unknown = program.type == "raw_tracepoint" and code == errno.ENOENT
   local _, message = refusal.of(("cannot attach program '%s' to %s%s"):format(program.name, name,
-    detail and " (" .. detail .. ")" or ""), code, REMEDIES)
+    detail and " (" .. detail .. ")" or ""), code, is_unknown and NO_SUCH_TRACEPOINT or REMEDIES)
   return nil, message, code, log
 end
 
@@ -72,8 +76,8 @@ end
 function section.attach(program, target)
   local name = program.section or program.type
   if not section.names_a_place(program) then
-    return nil, ("program '%s' names no event in its section (%s): use program:attach_perf_event")
-      :format(program.name, name), errno.EINVAL
+    return nil, ("program '%s' names no event in its section (%s): %s")
+      :format(program.name, name, refusal.way_to_attach(program)), errno.EINVAL
   end
   local event = providers.event_of_section(name)
   if event then

@@ -19,7 +19,7 @@ local REMEDIES = {
   { "unbounded", "compare the index with a constant bound before using it" },
   { "invalid access to map value", "compare the index with the array's length before using it" },
   { "infinite loop", "give the loop a constant bound" },
-  { "too large", "shorten its loops, or split it" },
+  { "program is too large", "shorten its loops, or split it" },
   { "unknown func", "this kernel does not offer that helper to this kind of program" },
   { "cannot use helper", "this kernel does not offer that helper to this kind of program" },
 }

@@ -13,6 +13,8 @@ local KEPT = {
   clockid = true, wakeup_events = true, sample_regs_user = true, sample_regs_intr = true,
   sample_stack_user = true, uprobe_path = true, kprobe_func = true,
 }
+-- An unprivileged user would be denied without these, which hides the real fault.
+local ASKS_FOR_LESS = { exclude_kernel = true, exclude_callchain_kernel = true }
 local EXTENSIONS = { config1 = true, config2 = true }
 local MASKS = { sample_type = true, read_format = true }
 local LAST_BIT = 63
@@ -112,8 +114,7 @@ local function eliminate(call, suspects, guard)
     end
   end
   for _, suspect in ipairs(suspects) do
-    -- An unprivileged user would be denied for this, which hides the real fault.
-    if suspect.field ~= "exclude_kernel" or call.spec.kind == "pmu" then
+    if not ASKS_FOR_LESS[suspect.field] or call.spec.kind == "pmu" then
       is_cleared[suspect] = true
     end
   end
@@ -162,15 +163,22 @@ local function explain_precision(call)
     .. "best there is"
 end
 
+---@param suspects perfbpf.perf.Suspect[]
+---@return string
+local function list_names(suspects)
+  local names = {}
+  for index, suspect in ipairs(suspects) do
+    names[index] = suspect.name
+  end
+  return table.concat(names, ", ")
+end
+
 ---@param call perfbpf.perf.Call
 ---@param guilty perfbpf.perf.Suspect[]
 ---@return string
 local function explain_fields(call, guilty)
-  local first, names, pmu = guilty[1], {}, call.pmu and "the " .. call.pmu .. " PMU" or "its PMU"
-  for index, suspect in ipairs(guilty) do
-    names[index] = suspect.name
-  end
-  local list, since = table.concat(names, ", "), SINCE[first.name]
+  local first, pmu = guilty[1], call.pmu and "the " .. call.pmu .. " PMU" or "its PMU"
+  local list, since = list_names(guilty), SINCE[first.name]
   if since and linux.is_older_than(since) then
     return ("the attr field %s needs Linux %s, and this is %s; leave it out"):format(
       first.name, since, linux.release())
@@ -191,11 +199,26 @@ local function explain_fields(call, guilty)
 end
 
 ---@param call perfbpf.perf.Call
----@return string? cause nil if no field that could be left out is at fault
-function culprit.explain(call)
+---@return perfbpf.perf.Suspect[]? guilty nil if no field that could be left out is at fault
+local function find(call)
   local guard <close> = handle.guard()
   local guilty = eliminate(call, list_suspects(call), guard)
-  return guilty and guilty[1] and explain_fields(call, guilty)
+  return guilty and guilty[1] and guilty
+end
+
+--- The fields without which the event opens, as a list in a sentence.
+---@param call perfbpf.perf.Call
+---@return string?
+function culprit.names(call)
+  local guilty = find(call)
+  return guilty and list_names(guilty)
+end
+
+---@param call perfbpf.perf.Call
+---@return string? cause
+function culprit.explain(call)
+  local guilty = find(call)
+  return guilty and explain_fields(call, guilty)
 end
 
 return culprit

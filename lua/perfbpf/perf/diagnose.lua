@@ -36,6 +36,7 @@ local diagnose = {}
 
 ---@alias perfbpf.perf.Rule fun(call: perfbpf.perf.Call): string|false|nil
 
+local WATCHED_LENGTHS = { [1] = true, [2] = true, [4] = true, [8] = true }
 local SHORTEST_IBS_PERIOD = 144
 local IBS_PERIOD = 0xffff -- bits of config, which may stand in for sample_period
 
@@ -48,19 +49,26 @@ local BY_ERRNO = {
   end,
   [errno.ENFILE] = function() return "the system is out of file handles; raise fs.file-max" end,
   [errno.ENOSYS] = function()
-    return "this kernel, or the sandbox round this process, has no perf_event_open; it takes Linux "
-      .. "built with CONFIG_PERF_EVENTS"
+    if machine.paranoid() then
+      return "this kernel has perf events, but the sandbox round this process hides perf_event_open; "
+        .. "allow that system call"
+    end
+    return "this kernel has no perf events; it takes Linux built with CONFIG_PERF_EVENTS"
   end,
-  [errno.EBUSY] = function()
-    return "another user has this PMU to itself; stop the other profiler or tracer"
+  [errno.ENOMEM] = function() return "the kernel lacks the memory for it; open fewer events" end,
+  [errno.EBUSY] = function(call)
+    return specs.needs_counter(call.spec)
+      and "another user has this PMU to itself; stop the other profiler or tracer"
   end,
   [errno.ENOSPC] = function(call)
     return call.spec.kind == "breakpoint"
       and "all of the CPU's breakpoint registers (usually 4) are taken; watch fewer addresses at once"
   end,
   [errno.EOVERFLOW] = function(call)
-    return ("sample_max_stack is %d, above kernel.perf_event_max_stack (%s); ask for less, or raise "
-      .. "that sysctl"):format(call.attr.sample_max_stack, linux.sysctl("perf_event_max_stack"))
+    local most = linux.sysctl("perf_event_max_stack")
+    return most and call.attr.sample_max_stack > most
+      and ("sample_max_stack is %d, above kernel.perf_event_max_stack (%d); ask for less, or raise "
+        .. "that sysctl"):format(call.attr.sample_max_stack, most)
   end,
 }
 BY_ERRNO[errno.EPERM] = BY_ERRNO[errno.EACCES]
@@ -68,6 +76,17 @@ BY_ERRNO[errno.EPERM] = BY_ERRNO[errno.EACCES]
 ---@type perfbpf.perf.Rule
 local function by_errno(call)
   return BY_ERRNO[call.errno] and BY_ERRNO[call.errno](call)
+end
+
+--- A file that is reached through /proc goes with its process, and the errno may then be any of several.
+---@type perfbpf.perf.Rule
+local function by_lost_file(call)
+  local path = call.spec.probe and call.spec.probe.path
+  if not path or core.stat(path) then
+    return nil
+  end
+  local pid = tonumber(path:match("^/proc/(%d+)/"))
+  return pid and ("process %d, whose file was to be probed, has exited or unmapped it"):format(pid)
 end
 
 ---@type perfbpf.perf.Rule
@@ -201,11 +220,19 @@ local function by_breakpoint(call)
     return nil
   elseif attr.bp_type == abi.ACCESS.r and linux.architecture() == "x86_64" then
     return "an x86 CPU cannot watch reads alone; use rw"
-  elseif attr.bp_type & abi.ACCESS.x ~= 0 then
-    return "an execute breakpoint takes the access x alone, and a length of 8 (4 on arm64)"
+  elseif attr.bp_addr < 0 and attr.exclude_kernel then
+    return "that address is the kernel's, which the event leaves out; count it without :u, as root"
   end
-  return "a breakpoint needs an access (w, rw or x), a length of 1, 2, 4 or 8, and an address that is "
-    .. "a multiple of its length"
+  local is_code = attr.bp_type & abi.ACCESS.x ~= 0
+  local code_length = linux.architecture() == "x86_64" and 8 or 4
+  if is_code and (attr.bp_type ~= abi.ACCESS.x or attr.bp_len ~= code_length) then
+    return "an execute breakpoint takes the access x alone, and a length of 8 (4 on arm64)"
+  elseif not is_code
+    and (attr.bp_type == 0 or not WATCHED_LENGTHS[attr.bp_len] or attr.bp_addr % attr.bp_len ~= 0) then
+    return "a breakpoint needs an access (w, rw or x), a length of 1, 2, 4 or 8, and an address that is "
+      .. "a multiple of its length"
+  end
+  return "the kernel allows no such breakpoint at that address; watch another"
 end
 
 ---@type perfbpf.perf.Rule
@@ -220,8 +247,8 @@ local function by_event(call)
 end
 
 local RULES = {
-  by_errno, by_probe, by_place, by_frequency, by_missing_pmu, by_socket, by_companion, by_ibs,
-  by_group, by_cgroup, by_field, by_breakpoint, by_event,
+  by_lost_file, by_errno, by_probe, by_place, by_frequency, by_missing_pmu, by_socket, by_companion,
+  by_ibs, by_group, by_cgroup, by_field, by_breakpoint, by_event,
 }
 
 ---@param call perfbpf.perf.Call
@@ -240,7 +267,13 @@ local function trial(call, flags)
       cpu, open_flags = -1, 0
     end
     local function open(what, leader)
-      return (core.perf_event_open(what, pid, cpu, leader, open_flags))
+      local event, _, code = core.perf_event_open(what, pid, cpu, leader, open_flags)
+      -- The kernel finds some faults before it looks at permissions, and a denial would hide them.
+      if denial.CODES[code] and not denial.CODES[call.errno] then
+        denial.in_user_space(what)
+        event = core.perf_event_open(what, pid, cpu, leader, open_flags)
+      end
+      return event
     end
     local companion = companions.needed_by(call.spec, attr)
     local leader <close> = companion and open(companions.attr_for(companion, attr))
@@ -258,10 +291,10 @@ end
 ---@param call perfbpf.perf.Call
 ---@return boolean
 local function has_task_exited(call)
-  if call.errno == errno.ESRCH then
-    return true
-  elseif call.pid <= 0 or call.is_cgroup then
+  if call.pid <= 0 or call.is_cgroup then
     return false
+  elseif call.errno == errno.ESRCH then
+    return true
   end
   local attr = specs.attr(abi.TYPE.software, abi.SOFTWARE.dummy)
   attr.disabled, attr.exclude_kernel = true, true

@@ -4,6 +4,7 @@ local abi = require "perfbpf.event.abi"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local precision = require "perfbpf.perf.precision"
+local traits = require "perfbpf.event.traits"
 
 local fallbacks = {}
 
@@ -13,7 +14,7 @@ local UNSUPPORTED = { [errno.EINVAL] = true, [errno.EOPNOTSUPP] = true, [errno.E
 -- Bits that only add to what a reader is told, the newest first: a kernel that lacks one also lacks
 -- those above it.
 local OPTIONAL = {
-  { field = "read_format", bit = abi.FORMAT.lost, since = "6.0",
+  { field = "read_format", bit = abi.FORMAT.lost, name = "read_format lost", since = "6.0",
     effect = "records that are dropped after the last one delivered may go uncounted" },
   { field = "build_id", since = "5.12", effect = "mmap2 records give inodes, not build ids" },
   { field = "text_poke", since = "5.9", effect = "there are no text_poke records" },
@@ -33,7 +34,8 @@ local function drop_newest(attr)
       attr[optional.field] = false
     end
     if attr[optional.field] ~= before then
-      return ("this kernel is older than Linux %s, so %s"):format(optional.since, optional.effect)
+      return ("this kernel refuses %s, as those older than Linux %s do, so %s"):format(
+        optional.name or optional.field, optional.since, optional.effect)
     end
   end
 end
@@ -47,9 +49,22 @@ local function leave_kernel_out(attr, spec)
     return nil
   end
   attr.exclude_kernel, attr.exclude_hv = true, true
-  return ("counting user space only (:u), because kernel.perf_event_paranoid is %s; to include the "
-    .. "kernel, run as root or with CAP_PERFMON, or set it to 1"):format(
-    require("perfbpf.system.machine").paranoid())
+  return ("%s user space only (:u), because %s"):format(attr.sample_period ~= 0 and "sampling" or "counting",
+    require("perfbpf.perf.denial").of_kernel_mode())
+end
+
+--- Some kernels deny a call chain that may have a kernel part, even to an event that never fires
+--- there. Nothing is lost by saying so, and so there is no note.
+---@param attr perfbpf.Attr
+---@param spec perfbpf.event.Spec
+---@return boolean is_changed
+local function leave_kernel_frames_out(attr, spec)
+  local is_implied = attr.exclude_kernel and traits.samples(attr, "callchain")
+  if not is_implied or attr.exclude_callchain_kernel or spec.given.exclude_callchain_kernel then
+    return false
+  end
+  attr.exclude_callchain_kernel = true
+  return true
 end
 
 ---@param spec perfbpf.event.Spec
@@ -83,13 +98,14 @@ function fallbacks.open(member, notes, ...)
   local taken = { imprecision }
   local event, code, tried = open_most_precise(spec, attr, levels, ...)
   while not event do
-    local note
+    local note, is_narrowed
     if DENIED[code] then
       note = leave_kernel_out(attr, spec)
+      is_narrowed = leave_kernel_frames_out(attr, spec)
     elseif code == errno.EINVAL then
       note = drop_newest(attr)
     end
-    if not note then
+    if not (note or is_narrowed) then
       -- Such PMUs refuse every exclude_* bit, which says nothing about why we were denied.
       if denial and (spec.kind == "pmu" or precision.goes_to_ibs(spec, tried)) and UNSUPPORTED[code] then
         return nil, denial, member.attr

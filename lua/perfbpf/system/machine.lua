@@ -5,7 +5,7 @@ local proc = require "perfbpf.system.proc"
 
 local machine = {}
 
-local CAPABILITIES = { sys_admin = 1 << 21, perfmon = 1 << 38 }
+local CAPABILITIES = { sys_admin = 1 << 21, perfmon = 1 << 38, bpf = 1 << 39 }
 
 ---@return integer? level nil if the kernel has no perf events
 function machine.paranoid()
@@ -19,8 +19,8 @@ function machine.in_user_namespace()
   return map ~= nil and not map:find("^%s*0%s+0%s+4294967295%s*$")
 end
 
---- CAP_SYS_ADMIN stands in for CAP_PERFMON.
----@param name "sys_admin"|"perfmon"
+--- CAP_SYS_ADMIN stands in for the others.
+---@param name "sys_admin"|"perfmon"|"bpf"
 ---@return boolean
 function machine.is_capable(name)
   local status = proc.status("thread-self")
@@ -28,10 +28,22 @@ function machine.is_capable(name)
   return status ~= nil and status.capabilities & sufficient ~= 0 and not machine.in_user_namespace()
 end
 
+--- Whether kernel.perf_event_paranoid lets this process's events include the kernel.
+---@return boolean
+function machine.may_watch_kernel()
+  return (machine.paranoid() or 2) <= 1 or machine.is_capable("perfmon")
+end
+
 ---@return boolean
 function machine.has_seccomp_filter()
   local status = proc.status("thread-self")
   return status ~= nil and status.has_seccomp_filter
+end
+
+--- Whether lockdown forbids whatever could read the kernel's memory.
+---@return boolean
+function machine.is_locked_down()
+  return (file.line("/sys/kernel/security/lockdown") or ""):find("[confidentiality]", 1, true) ~= nil
 end
 
 ---@return boolean

@@ -160,7 +160,7 @@ local function read_process(self)
   self.started_at = start_of(self.pid)
   local done, message, code = self.processes:read_maps(self.pid, true)
   if code == errno.EACCES or code == errno.EPERM then
-    return nil, message .. "; run as root, or as the user that owns the process", code
+    return nil, message .. "; run as root, with CAP_SYS_PTRACE, or as the user that owns the process", code
   elseif not done or self.processes:get(self.pid).space:count() == 0 then
     return nil, ("process %d has exited, or is a kernel thread; call pb.symbols while it runs, or "
       .. "on a child before it starts"):format(self.pid), errno.ESRCH

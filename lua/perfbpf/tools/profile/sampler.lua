@@ -3,6 +3,7 @@ local Set = require "perfbpf.perf.set"
 local errno = require "perfbpf.util.errno"
 local event = require "perfbpf.event"
 local format = require "perfbpf.util.format"
+local machine = require "perfbpf.system.machine"
 local rate = require "perfbpf.event.rate"
 local ring_size = require "perfbpf.records.ring_size"
 local specs = require "perfbpf.event.spec"
@@ -11,7 +12,7 @@ local traits = require "perfbpf.event.traits"
 
 local sampler = {}
 
-local SIDE_BAND = { "mmap", "mmap2", "comm", "comm_exec", "task", "ksymbol" }
+local SIDE_BAND = { "mmap", "mmap2", "comm", "comm_exec", "task" }
 
 -- The usual ring cannot hold what a fast rate writes while symbols load, or what a function writes
 -- while nothing reads.
@@ -29,6 +30,7 @@ local function configure(spec, attr, options)
   for _, bit in ipairs(SIDE_BAND) do
     attr[bit] = true
   end
+  attr.ksymbol = not attr.exclude_kernel and machine.may_watch_kernel()
   attr.build_id = false -- it takes the place of the inode, by which files are recognised
 end
 
