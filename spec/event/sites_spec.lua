@@ -137,11 +137,11 @@ describe("a uprobe", function()
   it("finds a library by any of its names, a program on PATH, and a path with colons", function()
     local malloc = site("uprobe:libc.so.6:malloc")
     for _, name in ipairs { "libc", "c", "libc.so" } do
-      assert.same(malloc, site("uprobe:" .. name .. ":malloc"))
+      assert.equal(malloc.offset, site("uprobe:" .. name .. ":malloc").offset)
     end
     local directory <close> = support.directory()
     assert(file.write(directory.path .. "/a:b c", file.read(PATH)))
-    assert.same(site(probing.WORK), site("uprobe:" .. directory.path .. "/a:b c:work"))
+    assert.equal(site(probing.WORK).offset, site("uprobe:" .. directory.path .. "/a:b c:work").offset)
     assert(file.write(directory.path .. "/libown.so.3", file.read(PATH)))
     local output = support.lua([[
       local parse = require("perfbpf.event.sites").parse
@@ -167,7 +167,7 @@ describe("a uprobe", function()
     local child <close> = probing.stopped("stop 1")
     local target = require("perfbpf.system.target").resolve { pid = child.pid }
     local path = assert(sites.parse("uprobe:probed:work", target)).probe.path
-    support.contains(path, ("/proc/%d/root/"):format(child.pid))
+    assert.equal(core.real_path(PATH), path)
   end)
 
   -- The workload is not on PATH, so only the target's own mappings know its name.
@@ -192,7 +192,7 @@ describe("a uprobe", function()
         support.refusal(program:attach_perf_event(MISSING, target)),
         (support.refusal(map:open_perf_event(MISSING, target))),
       } do
-        support.contains(message, ("/proc/%d/root/"):format(child.pid), "has no function 'absent'")
+        support.contains(message, "/workloads/probed has no function 'absent'")
       end
     end)
   end

@@ -37,11 +37,12 @@ function Server:__close()
 end
 
 --- A running process, for `local server <close> = counted.serve()`; it has `pid` and `child`.
-function counted.serve()
+--- Another command may stand in, if it takes steps in the same way.
+function counted.serve(command)
   local directory = support.directory()
   local input, output = directory.path .. "/in", directory.path .. "/out"
   support.shell(("mkfifo %s %s"):format(support.quote(input), support.quote(output)))
-  local child = assert(pb.spawn(counted.command(), { stdin = input, stdout = output }))
+  local child = assert(pb.spawn(command or counted.command(), { stdin = input, stdout = output }))
   assert(child:start())
   local server = setmetatable({ child = child, pid = child.pid, directory = directory }, Server)
   server.input = assert(io.open(input, "w"))

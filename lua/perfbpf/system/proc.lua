@@ -133,6 +133,14 @@ function proc.mappings(pid, only_code)
   return mappings
 end
 
+--- A quick test, for going through all processes, of whether one runs code whose file has been deleted.
+---@param pid integer
+---@return boolean
+function proc.maps_deleted_code(pid)
+  local maps = file.read(proc.directory_of(pid) .. "/maps") or ""
+  return maps:find(" (deleted)\n", 1, true) ~= nil and maps:find("x[ps] [^\n]*%(deleted%)\n") ~= nil
+end
+
 --- A path that reaches a mapped file, even one that was deleted. Opening it takes privileges.
 ---@param pid integer
 ---@param mapping perfbpf.system.Mapping
@@ -269,6 +277,18 @@ function proc.mounts(wanted_type, option)
     end
   end
   return paths
+end
+
+--- The type of the file system that holds a file.
+---@param path string
+---@param directory string in /proc, of a process that has it mounted
+---@return string?
+function proc.file_system_of(path, directory)
+  local opened <close> = core.open_path(path)
+  local id = opened and (file.read("/proc/self/fdinfo/" .. opened:fileno()) or ""):match("mnt_id:%s*(%d+)")
+  local mounts = "\n" .. (file.read(directory .. "/mountinfo") or "")
+    .. (file.read("/proc/self/mountinfo") or "")
+  return id and mounts:match("\n" .. id .. " [^\n]- %- (%S+)")
 end
 
 return proc

@@ -331,7 +331,7 @@ end
 ---@return integer? errno
 local function spawn_command(run, guard)
   local message, code
-  run.child, message, code = guard:hold(children.spawn(run.command, run.spawn_options))
+  run.child, message, code = guard:hold(children.spawn_tied(run.command, run.spawn_options))
   if not run.child or run.target then
     return run.child, message, code
   end

@@ -8,9 +8,9 @@ local functions = require "perfbpf.event.sites.functions"
 local kernel_functions = require "perfbpf.event.sites.kernel_functions"
 local library = require "perfbpf.event.sites.library"
 local linux = require "perfbpf.system.linux"
+local notes = require "perfbpf.util.notes"
 local specs = require "perfbpf.event.spec"
 local sysfs = require "perfbpf.event.sysfs"
-local targets = require "perfbpf.system.target"
 local text = require "perfbpf.util.text"
 local usdt = require "perfbpf.event.sites.usdt"
 
@@ -18,6 +18,7 @@ local sites = {}
 
 --- One place to put a breakpoint.
 ---@class perfbpf.event.Site
+---@field path? string of the file, unless it is in the kernel
 ---@field offset integer in the file; from `symbol`, or else an address, for the kernel
 ---@field symbol? string a kernel function
 ---@field semaphore? integer a file offset
@@ -28,7 +29,7 @@ local sites = {}
 ---@field name string what follows the file, or all that follows the kind for the kernel
 ---@field returns? boolean
 ---@field notes string[]
----@field path? string
+---@field path? string of the file that is searched; in the end, of the first site's
 ---@field provider? string set by the finder of USDT sites
 ---@field sites? perfbpf.event.Site[] what was found
 
@@ -36,16 +37,11 @@ local IN_FILES = { functions = functions.find, usdt = usdt.find }
 
 ---@param kind perfbpf.event.ProbeKind
 ---@param request perfbpf.event.Request
----@param target perfbpf.system.Target?
+---@param code_file perfbpf.system.CodeFile
 ---@return perfbpf.event.Site[]?, string?, integer?
-local function find_in_file(kind, request, target)
-  local file_name, name = library.split(request.name)
-  local path, message, code = library.find(file_name, target and targets.running_pid(target))
-  if not path then
-    return nil, message, code
-  end
-  request.path, request.name = path, name
-  local file <close>, reason, open_code = elf.open(path, { root = path:match("^/proc/%d+/root%f[/]") })
+local function find_in_file(kind, request, code_file)
+  local path = code_file.path
+  local file <close>, reason, open_code = elf.open(path, { root = code_file.root })
   if not file then
     return nil, reason, open_code
   end
@@ -58,6 +54,43 @@ local function find_in_file(kind, request, target)
   return IN_FILES[kind.sites](file, request)
 end
 
+--- Puts a file's name for messages in place of the path that reaches it.
+---@param message string
+---@param file perfbpf.system.CodeFile
+---@return string
+local function with_name(message, file)
+  local start, stop = message:find(file.path, 1, true)
+  return start and message:sub(1, start - 1) .. file.name .. message:sub(stop + 1) or message
+end
+
+--- A copy of the file that lacks the sites is left out with a note, unless all do.
+---@param kind perfbpf.event.ProbeKind
+---@param request perfbpf.event.Request
+---@param files perfbpf.system.CodeFile[]
+---@return perfbpf.event.Site[]?, string?, integer?
+local function find_in_files(kind, request, files)
+  local all, name, first_message, first_code = {}, request.name, nil, nil
+  for _, file in ipairs(files) do
+    local own = { name = name, returns = request.returns, notes = {}, path = file.path }
+    local found, message, code = find_in_file(kind, own, file)
+    if found and not all[1] then
+      request.path, request.name, request.provider = own.path, own.name, own.provider
+    elseif not found and not (file.is_spare and (all[1] or first_message)) then
+      message = with_name(message --[[@as string]], file)
+      first_message, first_code = first_message or message, first_code or code
+      own.notes = { text.printable(("%s is not probed: %s"):format(file.name, message)) }
+    end
+    for _, site in ipairs(found or {}) do
+      all[#all + 1], site.path = site, file.path
+    end
+    notes.adopt_all(request.notes, own.notes)
+  end
+  if not all[1] then
+    return nil, first_message, first_code
+  end
+  return all
+end
+
 ---@param site perfbpf.event.Site
 ---@param pmu_type integer
 ---@param request perfbpf.event.Request
@@ -66,8 +99,8 @@ local function variant_of(site, pmu_type, request)
   local semaphore = (site.semaphore or 0) << abi.SEMAPHORE_SHIFT
   local attr = specs.attr(pmu_type, semaphore | (request.returns and abi.RETURN_PROBE or 0))
   attr.probe_offset = site.offset
-  if request.path then
-    attr.uprobe_path = request.path
+  if site.path then
+    attr.uprobe_path = site.path
   elseif site.symbol then
     attr.kprobe_func = site.symbol
   end
@@ -77,8 +110,9 @@ end
 ---@param kind_name perfbpf.event.Kind
 ---@param rest string what follows the kind
 ---@param target perfbpf.system.Target?
+---@param files perfbpf.system.CodeFile[]?
 ---@return perfbpf.event.Spec?, string?, integer?
-local function find(kind_name, rest, target)
+local function find(kind_name, rest, target, files)
   local kind = KINDS[kind_name]
   local is_in_file = IN_FILES[kind.sites] ~= nil
   if not rest:find(is_in_file and "^[^:].*:.*[^:]$" or "^%S+$") or rest:find("\0", 1, true) then
@@ -92,7 +126,14 @@ local function find(kind_name, rest, target)
   local request = { name = rest, returns = kind.returns, notes = {} }
   local message, code
   if is_in_file then
-    request.sites, message, code = find_in_file(kind, request, target)
+    local file_name
+    file_name, request.name = library.split(rest)
+    if not files then
+      files, message, code = library.find(file_name, target, request.notes)
+    end
+    if files then
+      request.sites, message, code = find_in_files(kind, request, files)
+    end
   else
     request.sites, message, code = kernel_functions.find(request)
   end
@@ -110,11 +151,12 @@ end
 
 --- Gives a spec with one variant for each site.
 ---@param name string starts with a kind of probe and a colon
----@param target? perfbpf.system.Target whose own files a short name means first
+---@param target? perfbpf.system.Target whose files the name means
+---@param files? perfbpf.system.CodeFile[] to search in place of those that it names
 ---@return perfbpf.event.Spec?, string?, integer?
-function sites.parse(name, target)
+function sites.parse(name, target, files)
   local kind, rest = name:match("^([^:]*):(.*)$")
-  local spec, message, code = find(kind, rest, target)
+  local spec, message, code = find(kind, rest, target, files)
   if not spec then
     return nil, text.printable(("%s: %s"):format(name, message)), code
   end
@@ -131,8 +173,13 @@ function sites.explain(spec, code)
     return kernel_functions.explain(spec.probe.sites[1], code)
   elseif code == errno.ENOTSUPP or code == errno.ENOEXEC then
     return "the kernel cannot probe the instruction there; try the next one, with FUNCTION+OFFSET"
-  elseif code == errno.ENOENT and not core.stat(spec.probe.path) then
-    return ("%s is gone: it was removed, or the process that mapped it has exited"):format(spec.probe.path)
+  end
+  for _, site in ipairs(spec.probe.sites) do
+    if (code == errno.ENOENT or code == errno.ESRCH) and not core.stat(site.path) then
+      local pid = site.path:match("^/proc/(%d+)/")
+      return pid and ("process %s, through which its file was reached, has exited meanwhile"):format(pid)
+        or ("%s has been removed meanwhile"):format(site.path)
+    end
   end
   return nil
 end

@@ -1,17 +1,21 @@
--- Which file a probe means: a path, a library's short name such as "libc", or a program on PATH.
+-- Which files a probe means by a path, a library's short name such as "libc", or a program's name:
+-- those that its target sees and runs. Processes may run different copies, so there can be several.
 local command = require "perfbpf.system.command"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
-local file = require "perfbpf.system.file"
-local linux = require "perfbpf.system.linux"
-local proc = require "perfbpf.system.proc"
+local loader = require "perfbpf.event.sites.loader"
+local runners = require "perfbpf.event.sites.runners"
+local view = require "perfbpf.system.view"
 
 local library = {}
 
-local CACHE_MAGIC, CACHE_HEADER_SIZE, CACHE_ENTRY_SIZE = "glibc-ld.so.cache1.1", 48, 24
-local CACHE_FLAGS = { x86_64 = 0x303, aarch64 = 0xa03 }
-local DIRECTORIES = "/usr/local/lib:/usr/lib/@-linux-gnu:/lib/@-linux-gnu:/usr/lib64:/lib64:"
-  .. "/usr/lib:/lib"
+local DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+--- The files that have been found.
+---@class perfbpf.event.Finding
+---@field files perfbpf.system.CodeFile[]
+---@field notes string[]
+---@field failure? { message: string, errno: integer } why a file that the target runs is out of reach
 
 ---@param path string
 ---@return boolean
@@ -20,122 +24,299 @@ local function is_file(path)
   return status ~= nil and status.kind == "file"
 end
 
---- "libc" names libc.so.6 and libc-2.31.so, but not libcap.so.2.
+---@param base_name string
+---@param name string
+---@return string? rest what follows the name
+local function after(base_name, name)
+  return base_name:sub(1, #name) == name and base_name:sub(#name + 1) or nil
+end
+
+--- "libc" names libc.so.6 and libc-2.31.so, but not libcap.so.2, and "libz" does not name libz3.so.
+---@param base_name string
+---@param name string
+---@return any
+local function is_named(base_name, name)
+  local rest = after(base_name, name)
+  return rest and (rest == "" or rest:find("^%.so[.%d]*$") or rest:find("^[-.][-.%d]+%.so[.%d]*$")
+    or name:find("%.so") and rest:find("^%.[.%d]+$"))
+end
+
+--- "liblua" may stand for liblua5.4.so, where nothing has that very name.
+---@param base_name string
+---@param name string
+---@return any
+local function is_nearly_named(base_name, name)
+  return (after(base_name, name) or ""):find("^%d[-.%d]*%.so[.%d]*$")
+end
+
+---@param finding perfbpf.event.Finding
+---@param file perfbpf.system.CodeFile
+---@param is_spare? boolean
+local function add(finding, file, is_spare)
+  for _, known in ipairs(finding.files) do
+    if view.is_same_file(known, file) then
+      known.is_spare = known.is_spare and is_spare
+      return
+    end
+  end
+  file.is_spare = is_spare
+  table.insert(finding.files, file)
+end
+
+--- Adds the files in use that pass a test.
+---@param finding perfbpf.event.Finding
+---@param runner perfbpf.event.Runner
+---@param test fun(used: perfbpf.event.InUse): any
+---@return perfbpf.event.InUse? last that passed
+local function add_in_use(finding, runner, test)
+  local last
+  for _, used in ipairs(runner.in_use) do
+    if test(used) then
+      local file, message, code = used.reach()
+      last = used
+      if file then
+        add(finding, file)
+      elseif code == errno.EPERM or code == errno.EACCES then -- otherwise it is no longer mapped
+        local cause = "process %d runs a %s that is deleted or replaced; reaching it takes CAP_SYS_ADMIN (%s)"
+        finding.failure = { message = cause:format(runner.view.pid, used.base_name, message), errno = code }
+      end
+    end
+  end
+  return last
+end
+
+--- Tells whether a file in use is the one at a path, or was until an upgrade, which may have moved a link.
+---@param seen perfbpf.system.View
 ---@param path string
----@param name string
----@return boolean
-local function is_named(path, name)
-  local base = path:match("[^/]*$")
-  local rest = base:sub(1, #name) == name and base:sub(#name + 1)
-  return rest and (rest == "" or rest:find("^[-.%d]*%.so[.%d]*$") ~= nil
-    or name:find("%.so") ~= nil and rest:find("^%.[.%d]+$") ~= nil)
+---@return fun(used_path: string?, used: perfbpf.event.InUse): any
+local function test_of_path(seen, path)
+  local resolved, base_name = seen:resolve(path), path:match("[^/]*$")
+  local directory = resolved:match("^.*/")
+  return function(used_path, used)
+    return used_path == resolved or used.is_deleted and used_path and used_path:match("^.*/") == directory
+      and is_named(used.base_name, base_name)
+  end
 end
 
----@param name string
----@param pid integer?
----@return string?
-local function in_process(name, pid)
-  if not pid then
-    return nil
-  end
-  for _, mapping in ipairs(proc.mappings(pid, true) or {}) do
-    local path, deleted = mapping.name:gsub(" %(deleted%)$", "")
-    if path ~= "" and is_named(path, name) then
-      if deleted > 0 then
-        return proc.path_of_mapping(pid, mapping)
-      elseif pid == core.getpid() then
-        return path
-      end
-      return proc.directory_of(pid) .. "/root" .. path
+--- A process that runs another file of the same name would count nothing, for no reason that shows.
+---@param finding perfbpf.event.Finding
+---@param runner perfbpf.event.Runner
+---@param file perfbpf.system.CodeFile
+---@param base_name string
+local function note_namesake(finding, runner, file, base_name)
+  local namesake
+  for _, used in ipairs(runner.in_use) do
+    local other = (is_named(used.base_name, base_name) or used.alias == base_name) and used.reach()
+    if other and view.is_same_file(other, file) then
+      return
     end
+    namesake = namesake or other
   end
-  return nil
+  if namesake and not finding.notes[1] then
+    local who = runner.view.pid and "process " .. runner.view.pid or "the command"
+    finding.notes[1] = ("%s runs %s, and not %s; to probe what it runs, write %s in place of the path")
+      :format(who, namesake.name, file.name, namesake.seen_as:match("[^/]*$"))
+  end
 end
 
---- A development link such as libc.so may be a linker script.
+--- The file that has the path now comes too, as it is what the target's later children will run.
+---@param finding perfbpf.event.Finding
+---@param runner perfbpf.event.Runner
 ---@param path string
----@return boolean
-local function is_elf(path)
-  local stream <close> = is_file(path) and io.open(path, "rb") or nil
-  return stream ~= nil and stream:read(4) == "\127ELF"
+---@param own perfbpf.system.View
+local function add_by_path(finding, runner, path, own)
+  local seen = runner.view
+  local is_its, is_ours = test_of_path(seen, path), test_of_path(own, path)
+  local is_its_path = add_in_use(finding, runner, function(used) return is_its(used.seen_as, used) end)
+  local is_our_path = not is_its_path
+    and add_in_use(finding, runner, function(used) return is_ours(used.ours_as, used) end)
+  local prefers_ours = is_our_path or not is_its_path and path:sub(1, 1) ~= "/" and not seen.command
+  local file = prefers_ours and own:file(path) or seen:file(path) or not is_its_path and own:file(path)
+  if file then
+    add(finding, file, (is_its_path or is_our_path) and true or nil)
+    if not (is_its_path or is_our_path) then
+      note_namesake(finding, runner, file, path:match("[^/]*$"))
+    end
+  end
 end
 
+---@param runner perfbpf.event.Runner
 ---@param name string
----@param directories string
----@return string?
-local function in_directories(name, directories)
-  for directory in directories:gmatch("[^:]+") do
-    local entries = core.list_directory(directory) or {}
-    table.sort(entries, function(a, b) return a > b end)
-    for _, entry in ipairs(entries) do
-      if is_named(entry, name) and is_elf(directory .. "/" .. entry) then
-        return directory .. "/" .. entry
-      end
+---@return string? path in its view
+local function find_program(runner, name)
+  local seen = runner.view
+  if seen.root == "" then
+    return seen.command and command.search(name, seen.command --[[@as table]]) or (command.search(name))
+  end
+  for directory in (seen:variable("PATH") or DEFAULT_PATH):gmatch("[^:]+") do
+    if is_file(seen:reach(directory .. "/" .. name)) then
+      return directory .. "/" .. name
     end
   end
   return nil
 end
 
+--- One meaning of a short name.
+---@class perfbpf.event.Meaning
+---@field name string
+---@field fits fun(base_name: string, name: string): any
+---@field is_program? boolean it is looked for on PATH, and not where libraries are
+
 ---@param name string
----@param machine string
----@return string?
-local function in_cache(name, machine)
-  local cache = file.read("/etc/ld.so.cache") or ""
-  cache = cache:sub(cache:find(CACHE_MAGIC, 1, true) or math.maxinteger)
-  local count = #cache >= CACHE_HEADER_SIZE and ("I4"):unpack(cache, #CACHE_MAGIC + 1) or 0
-  for index = 0, math.min(count, (#cache - CACHE_HEADER_SIZE) // CACHE_ENTRY_SIZE) - 1 do
-    local flags, key, value =
-      ("I4I4I4"):unpack(cache, CACHE_HEADER_SIZE + index * CACHE_ENTRY_SIZE + 1)
-    if flags == CACHE_FLAGS[machine] and cache:sub(key + 1, key + #name) == name then
-      local path = cache:match("^[^%z]*", value + 1)
-      if path and is_named(path, name) and is_file(path) then
-        return path
+---@return perfbpf.event.Meaning[] the best first
+local function meanings_of(name)
+  local meanings = {}
+  for _, fits in ipairs { is_named, is_nearly_named } do
+    if name:find("^lib") or name:find("%.so") then
+      meanings[#meanings + 1] = { name = name, fits = fits }
+    end
+    meanings[#meanings + 1] = { name = name, fits = fits, is_program = true }
+    meanings[#meanings + 1] = { name = "lib" .. name, fits = fits }
+  end
+  return meanings
+end
+
+--- Adds what a runner would get if it asked for the name now.
+---@param finding perfbpf.event.Finding
+---@param runner perfbpf.event.Runner
+---@param meaning perfbpf.event.Meaning
+---@param is_spare? boolean
+local function add_installed(finding, runner, meaning, is_spare)
+  local files
+  if meaning.is_program then
+    local path = find_program(runner, meaning.name)
+    files = { path and runner.view:file(path) }
+  else
+    local function fits(base_name) return meaning.fits(base_name, meaning.name) end
+    local needs = loader.needs_of(runner.in_use[1] and runner.in_use[1].reach())
+    files = loader.search(runner.view, { prefix = meaning.name, fits = fits }, needs)
+  end
+  for _, file in ipairs(files or {}) do
+    -- A link may have led to another name, under which an older copy is in use.
+    local old = add_in_use(finding, runner, function(used) return used.seen_as == file.seen_as end)
+    add(finding, file, is_spare or old and true)
+  end
+end
+
+---@param finding perfbpf.event.Finding
+---@param list perfbpf.event.Runner[]
+---@param meaning perfbpf.event.Meaning
+---@param takes_newcomers boolean any process may join the target
+local function add_by_meaning(finding, list, meaning, takes_newcomers)
+  local wants_installed = {}
+  for _, runner in ipairs(list) do
+    local used = add_in_use(finding, runner, function(used)
+      return meaning.fits(used.base_name, meaning.name)
+        or used.alias and meaning.fits(used.alias, meaning.name)
+    end)
+    wants_installed[runner] = not used or used.is_deleted or takes_newcomers
+  end
+  local is_spare, is_searched = finding.files[1] and true, {}
+  for _, runner in ipairs(list) do
+    -- A server's workers all find the same.
+    local key = ("%s %s"):format(runner.view.key, runner.in_use[1] and runner.in_use[1].seen_as)
+    if wants_installed[runner] and not is_searched[key] then
+      is_searched[key] = true
+      add_installed(finding, runner, meaning, is_spare)
+    end
+  end
+end
+
+---@param finding perfbpf.event.Finding
+---@param list perfbpf.event.Runner[]
+---@param name string
+---@param takes_newcomers boolean
+local function add_by_short_name(finding, list, name, takes_newcomers)
+  for _, meaning in ipairs(meanings_of(name)) do
+    add_by_meaning(finding, list, meaning, takes_newcomers)
+    if not finding.files[1] and list[1].in_use[1] and list[1].view.root == "" then
+      add_installed(finding, runners.plain(), meaning) -- by the script's own LD_LIBRARY_PATH
+    end
+    local first = finding.files[1]
+    if first and meaning.fits == is_nearly_named then
+      table.insert(finding.notes, ("no library is named exactly '%s', so it stands for %s")
+        :format(name, first.name))
+    end
+    if first or finding.failure then
+      return
+    end
+  end
+end
+
+--- On whole CPUs, a file's name also means its older copies that still run.
+---@param finding perfbpf.event.Finding
+---@param name string
+local function add_older_copies(finding, name)
+  local own, first = view.own(), finding.files[1]
+  local is_at = test_of_path(own, first and not name:find("/", 1, true) and first.path or name)
+  for _, runner in ipairs(runners.stale()) do
+    for _, used in ipairs(runner.in_use) do
+      local file = used.is_deleted and is_at(used.ours_as, used) and used.reach()
+      if file then
+        add(finding, file, first and true)
       end
     end
   end
-  return nil
 end
 
 ---@param name string
----@param pid integer?
----@return string?
-local function find_library(name, pid)
-  local machine = linux.architecture()
-  return in_process(name, pid) or in_directories(name, os.getenv("LD_LIBRARY_PATH") or "")
-    or in_cache(name, machine) or in_directories(name, (DIRECTORIES:gsub("@", machine)))
-end
-
----@param name string
----@param pid integer?
----@return string?
-local function find_by_short_name(name, pid)
-  local looks_like_library = name:find("^lib") or name:find("%.so")
-  local library_path = looks_like_library and find_library(name, pid)
-  return library_path or in_process(name, pid) or command.search(name) or find_library("lib" .. name, pid)
-end
-
----@param name string a path, or a short name
----@param pid? integer a process whose own mappings come first
----@return string? path absolute
----@return string? message
----@return integer? errno
-function library.find(name, pid)
-  local path = name ---@type string?
+---@param target perfbpf.system.Target?
+---@param is_contained boolean the target does not see our own files
+---@return nil, string, integer
+local function refuse_missing(name, target, is_contained)
+  local where = is_contained and (" for %s"):format(target) or ""
   if name:find("/", 1, true) then
-    local exists, message, code = core.stat(name)
-    if not exists then
-      return nil, message, code
+    local _, message, code = core.stat(name)
+    message = message or name .. " has just been made"
+    return nil, is_contained and ("%s, both here and%s"):format(message, where) or message,
+      code or errno.EAGAIN
+  end
+  local remedy = is_file(name) and ("write ./%s for the file here"):format(name) or "give its path"
+  return nil, ("no library or program is named '%s'%s; %s"):format(name, where, remedy), errno.ENOENT
+end
+
+--- The files that a name means for a target, each once.
+---@param name string a path, or a short name
+---@param target perfbpf.system.Target?
+---@param notes string[] gains what has to be said of the choice
+---@return perfbpf.system.CodeFile[]?, string?, integer?
+function library.find(name, target, notes)
+  local list, message, code = runners.of(not name:find("^/proc/") and target or nil, notes)
+  if not list then
+    return nil, message, code
+  end
+  list[1] = list[1] or runners.plain()
+  local finding = { files = {}, notes = {} }
+  if name:find("/", 1, true) then
+    local own = view.own()
+    for _, runner in ipairs(list) do
+      add_by_path(finding, runner, name, own)
     end
   else
-    path = find_by_short_name(name, pid)
+    add_by_short_name(finding, list, name, target ~= nil and target.kind == "cgroup")
   end
-  if not path then
-    local remedy = is_file(name) and ("write ./%s for the file here"):format(name) or "give its path"
-    return nil, ("no library or program is named '%s'; %s"):format(name, remedy), errno.ENOENT
-  elseif path:sub(1, 1) == "/" then
-    return path -- resolving its links would lose the meaning of /proc/PID/root
+  if target and target.kind == "cpus" then
+    add_older_copies(finding, name)
   end
-  return core.real_path(path)
+  if finding.failure then
+    return nil, finding.failure.message, finding.failure.errno
+  elseif not finding.files[1] then
+    return refuse_missing(name, target, list[1].view.root ~= "")
+  end
+  table.move(finding.notes, 1, #finding.notes, #notes + 1, notes)
+  return finding.files
+end
+
+--- The files of code that a target runs, each once: the programs and the mapped libraries of its
+--- processes, or its command's program and the libraries that are loaded with it. CPUs have none.
+---@param target perfbpf.system.Target
+---@return perfbpf.system.CodeFile[]
+function library.files_of(target)
+  local finding = { files = {}, notes = {} }
+  for _, runner in ipairs(runners.of(target, {}) or {}) do
+    add_in_use(finding, runner, function() return true end)
+  end
+  return finding.files
 end
 
 --- Splits "FILE:REST". A path may itself hold colons, so the longest that names a file is taken.
