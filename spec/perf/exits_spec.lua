@@ -167,11 +167,14 @@ describe("a process that exits while its events are opened", function()
     assert.equal(errno.ESRCH, assert_missing(server, pb.open("user_time", target)))
   end)
 
-  it("is the cause given for a probe in a library that was found through it", function()
+  it("is the cause given for a probe in a file that only it could reach", function()
     needs.bpf()
     needs.btf()
     needs.pmu("uprobe")
-    local server <close> = counted.serve()
+    local directory <close> = support.directory()
+    support.shell(("cp %s %s/app"):format(support.workload("counted"), directory.path))
+    local server <close> = counted.serve { directory.path .. "/app" }
+    os.remove(directory.path .. "/app")
     local perf_event_open = core.perf_event_open
     finally(function() core.perf_event_open = perf_event_open end)
     core.perf_event_open = function(attr, ...)
@@ -181,7 +184,7 @@ describe("a process that exits while its events are opened", function()
       end
       return perf_event_open(attr, ...)
     end
-    support.contains(support.refusal(pb.probe("uprobe:libc:getppid", function() end, { pid = server.pid })),
+    support.contains(support.refusal(pb.probe("uprobe:app:marked", function() end, { pid = server.pid })),
       "has exited")
   end)
 
