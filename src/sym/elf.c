@@ -19,6 +19,8 @@ static void elf_release(void *handle)
     struct pb_elf *file = handle;
     if (file->dwarf)
         file->end_dwarf(file->dwarf);
+    if (file->frames)
+        file->end_frames(file->frames);
     elf_end(file->elf);
     free(file->image);
     if (file->fd >= 0)
@@ -201,8 +203,13 @@ static int elf_read(lua_State *L)
 }
 
 static const luaL_Reg METHODS[] = {
-    {"header", elf_header}, {"segments", elf_segments},  {"sections", elf_sections},
-    {"read", elf_read},     {"symbols", pb_elf_symbols}, {"source_line", pb_elf_source_line},
+    {"header", elf_header},
+    {"segments", elf_segments},
+    {"sections", elf_sections},
+    {"read", elf_read},
+    {"symbols", pb_elf_symbols},
+    {"source_line", pb_elf_source_line},
+    {"frame_base", pb_elf_frame_base},
     {NULL, NULL},
 };
 

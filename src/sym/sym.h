@@ -15,6 +15,8 @@ struct pb_elf {
     Elf *elf;
     void *dwarf; // libdw's view, made on first use
     int (*end_dwarf)(void *dwarf);
+    void *frames; // and its view of the unwind table
+    int (*end_frames)(void *frames);
 };
 
 // The open ELF file that is argument 1. Pointers into it die with the next Lua allocation.
@@ -25,13 +27,15 @@ Elf_Scn *pb_find_section(Elf *elf, GElf_Word type, GElf_Shdr *header);
 
 int pb_elf_symbols(lua_State *L);
 int pb_elf_source_line(lua_State *L);
+int pb_elf_frame_base(lua_State *L);
 
 // Each adds its functions to the table on top of the stack.
 void pb_open_elf(lua_State *L);
 void pb_open_symbol_tables(lua_State *L);
 void pb_open_symbol_text(lua_State *L);
 void pb_open_demangler(lua_State *L);
-void pb_open_source_lines(lua_State *L);
+void pb_open_libdw(lua_State *L);
+void pb_open_capstone(lua_State *L);
 
 static inline void pb_sym_set_integer(lua_State *L, const char *name, uint64_t value)
 {

@@ -49,6 +49,7 @@ local core = {}
 ---@field read fun(self, offset: integer, size: integer): string?
 ---@field symbols fun(self, dynamic: boolean): perfbpf.core.SymbolTable?
 ---@field source_line fun(self, address: integer): string?, integer?
+---@field frame_base fun(self, address: integer): integer?, integer? DWARF's register (-1 for none), offset
 
 ---@param path string
 ---@param name string what messages call it
@@ -79,3 +80,8 @@ function core.has_demangler() end
 ---@return boolean available
 ---@return string? reason why not, with the remedy
 function core.has_libdw() end
+
+--- Gives nothing without libcapstone.
+---@param code string of x86-64
+---@return string? lengths a byte for each instruction, up to the first that it does not know
+function core.instruction_lengths(code) end

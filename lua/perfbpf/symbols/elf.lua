@@ -8,6 +8,8 @@ local elf = {}
 
 local PT_LOAD, PF_X, SHT_NOBITS = 1, 1, 8
 local MACHINES = { [3] = "i386", [40] = "arm", [62] = "x86_64", [183] = "aarch64", [247] = "bpf" }
+-- DWARF's number for the stack pointer, and how much a call puts on the stack.
+local FRAME_AT_ENTRY = { x86_64 = { 7, 8 }, aarch64 = { 31, 0 } }
 local KINDS = { "relocatable", "executable", "shared", "core" }
 
 ---@class perfbpf.symbols.ElfOptions
@@ -144,6 +146,15 @@ end
 ---@return integer?
 function Elf:address_of(offset)
   return translate(self.segments, offset, "offset", "address")
+end
+
+--- Bytes by their address; nil if they are not in the file.
+---@param address integer
+---@param size integer
+---@return string?
+function Elf:read_at(address, size)
+  local offset = self:offset_of(address)
+  return offset and self:read(offset, size)
 end
 
 --- Where a loaded file lies in its process.
@@ -316,6 +327,16 @@ end
 ---@return integer? start
 function Elf:function_at(address)
   return elf.function_in(self:symbol_tables(), address)
+end
+
+--- Whether the stack at an address holds more than it does on entry to a function. It is nil without
+--- libdw, or where the file has no unwind table.
+---@param address integer
+---@return boolean?
+function Elf:has_frame_at(address)
+  local register, offset = check_open(self).file:frame_base(address)
+  local at_entry = FRAME_AT_ENTRY[self.machine]
+  return at_entry and register and (register ~= at_entry[1] or offset ~= at_entry[2])
 end
 
 --- Needs libdw, and DWARF in the file or in its debug file.

@@ -1,0 +1,174 @@
+-- Go's own table of functions, which stripped programs keep.
+local go = {}
+
+---@class perfbpf.symbols.GoFunction: perfbpf.symbols.Range
+---@field name string
+---@field passes? "registers"|"stack" where its arguments are; nil if nothing in the file tells
+
+---@class perfbpf.symbols.GoTable
+---@field package elf perfbpf.symbols.Elf
+---@field package format perfbpf.symbols.GoFormat
+---@field package count integer
+---@field package text integer what the addresses of functions count from
+---@field package names string
+---@field package functions string pairs of an address and a record's offset, and then the records
+local Table = {}
+Table.__index = Table
+
+---@class perfbpf.symbols.GoFormat
+---@field word string an address or an offset in `functions`
+---@field is_relative? boolean the header has the address of the text
+---@field flags integer where they are in a record, after its address
+
+-- By magic number: Go 1.16, 1.18 and 1.20.
+---@type table<string, perfbpf.symbols.GoFormat>
+local FORMATS = {
+  ["\xfa"] = { word = "<i8", flags = 33 },
+  ["\xf0"] = { word = "<I4", flags = 33, is_relative = true },
+  ["\xf1"] = { word = "<I4", flags = 37, is_relative = true },
+}
+local HEADER, HEADER_SIZE = "([\xf0\xf1\xfa])\xff\xff\xff\0\0[\1\4]\8", 72
+local STACK_TABLE, ASSEMBLY, MODULE_TEXT = 12, 4, 176
+-- A position-independent program that the C linker made has no section for the table.
+local SECTIONS = { ".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro" }
+
+---@param elf perfbpf.symbols.Elf
+---@return boolean
+function go.is_in(elf)
+  return (elf:section(".go.buildinfo") or elf:section(".note.go.buildid") or elf:section(".gopclntab")) ~= nil
+end
+
+--- Go 1.26 moved it from the table's header to the module's description.
+---@param elf perfbpf.symbols.Elf
+---@param in_header integer
+---@return integer? address nil if it is filled in only at run time
+local function text_address(elf, in_header)
+  local module = elf:section_bytes(".go.module") or ""
+  local address = #module >= MODULE_TEXT + 8 and ("<i8"):unpack(module, MODULE_TEXT + 1) or in_header
+  return address ~= 0 and address or nil
+end
+
+---@param elf perfbpf.symbols.Elf
+---@param bytes string
+---@param at integer where the header is
+---@param format perfbpf.symbols.GoFormat
+---@return perfbpf.symbols.GoTable?
+local function read_table(elf, bytes, at, format)
+  local count, _, position = ("<i8i8"):unpack(bytes, at + 8)
+  local text = 0 ---@type integer?
+  if format.is_relative then
+    text, position = text_address(elf, (("<i8"):unpack(bytes, position))), position + 8
+  end
+  local names, names_end, _, _, functions = ("<i8i8i8i8i8"):unpack(bytes, position)
+  local room = (#bytes - at - functions) // (2 * format.word:packsize())
+  if not (text and 0 < names and names < names_end and names_end < functions and 0 < count and count < room) then
+    return nil
+  end
+  return setmetatable({
+    elf = elf, format = format, count = count, text = text,
+    names = bytes:sub(at + names, at + names_end - 1), functions = bytes:sub(at + functions),
+  }, Table)
+end
+
+---@type table<perfbpf.symbols.Elf, perfbpf.symbols.GoTable|false>
+local tables = setmetatable({}, { __mode = "k" })
+
+---@param elf perfbpf.symbols.Elf
+---@return perfbpf.symbols.GoTable?
+local function find_table(elf)
+  for _, section in ipairs(SECTIONS) do
+    local bytes = elf:section_bytes(section) or ""
+    for at, magic in bytes:gmatch("()" .. HEADER) do
+      local found = at + HEADER_SIZE <= #bytes and read_table(elf, bytes, at --[[@as integer]], FORMATS[magic])
+      if found then
+        return found
+      end
+    end
+  end
+  return nil
+end
+
+--- Gives nil for a program that is not Go's, or is from before Go 1.16.
+---@param elf perfbpf.symbols.Elf
+---@return perfbpf.symbols.GoTable?
+function go.table_of(elf)
+  if tables[elf] == nil then
+    tables[elf] = go.is_in(elf) and find_table(elf) or false
+  end
+  return tables[elf] or nil
+end
+
+--- The one after the last gives the end of the text.
+---@package
+---@param index integer from 0
+---@return integer start
+---@return integer record where the function's record goes on after its address
+function Table:entry(index)
+  local word = self.format.word
+  local start, record = (word .. word):unpack(self.functions, 2 * index * word:packsize() + 1)
+  return self.text + start, record + word:packsize() + 1
+end
+
+--- Go 1.17 brought registers to x86-64, and 1.18 to arm64. Assembly takes either way, and then only the
+--- linker's name for it tells.
+---@package
+---@param start integer
+---@param flags integer
+---@return "registers"|"stack"|nil
+function Table:convention(start, flags)
+  local linked = self.elf:function_at(start)
+  local has_registers = self.format.is_relative
+    or self.elf.machine == "x86_64" and self.names:find("\0runtime.spillArgs\0", 1, true)
+  if not has_registers or linked and linked:find("%.abi0$") then
+    return "stack"
+  end
+  return (linked or flags & ASSEMBLY == 0) and "registers" or nil
+end
+
+--- Gives nil for C code, which has no table of stack sizes.
+---@package
+---@param index integer
+---@return perfbpf.symbols.GoFunction?
+function Table:function_number(index)
+  local start, record = self:entry(index)
+  local flags = record > 0 and self.functions:byte(record + self.format.flags)
+  if not flags or ("<I4"):unpack(self.functions, record + STACK_TABLE) == 0 then
+    return nil
+  end
+  return {
+    name = self.names:match("^[^%z]*", ("<I4"):unpack(self.functions, record) + 1) or "",
+    start = start, size = self:entry(index + 1) - start, passes = self:convention(start, flags),
+  }
+end
+
+---@param address integer
+---@return perfbpf.symbols.GoFunction?
+function Table:function_at(address)
+  local low, high = 0, self.count
+  if address < self:entry(low) or address >= self:entry(high) then
+    return nil
+  end
+  while high - low > 1 do
+    local middle = (low + high) // 2
+    if self:entry(middle) <= address then
+      low = middle
+    else
+      high = middle
+    end
+  end
+  return self:function_number(low)
+end
+
+--- The functions, as the symbols that a stripped program has lost.
+---@return perfbpf.symbols.Symbol[]
+function Table:symbols()
+  local symbols = {}
+  for index = 0, self.count - 1 do
+    local found = self:function_number(index)
+    symbols[#symbols + 1] = found
+      and { name = found.name, address = found.start, size = found.size, type = "function" }
+  end
+  return symbols
+end
+
+return go

@@ -1,0 +1,34 @@
+// libdw, which is loaded on first use to keep start-up short. Only its DWARF readers are called:
+// its libdwfl half would ask debuginfod servers for missing files.
+#ifndef PERFBPF_SYM_LIBDW_H
+#define PERFBPF_SYM_LIBDW_H
+
+#ifdef PERFBPF_WITH_LIBDW
+
+#include <elfutils/libdw.h>
+
+#define PB_LIBDW_FUNCTIONS(X)                                                                      \
+    X(dwarf_begin_elf)                                                                             \
+    X(dwarf_end)                                                                                   \
+    X(dwarf_addrdie)                                                                               \
+    X(dwarf_get_units)                                                                             \
+    X(dwarf_haspc)                                                                                 \
+    X(dwarf_getsrc_die)                                                                            \
+    X(dwarf_linesrc)                                                                               \
+    X(dwarf_lineno)                                                                                \
+    X(dwarf_getcfi_elf)                                                                            \
+    X(dwarf_cfi_end)                                                                               \
+    X(dwarf_cfi_addrframe)                                                                         \
+    X(dwarf_frame_cfa)
+
+#define PB_DECLARE(name) typeof(name) *(name);
+extern struct pb_libdw {
+    PB_LIBDW_FUNCTIONS(PB_DECLARE)
+} pb_libdw;
+
+#endif
+
+// Fills in pb_libdw. Gives NULL, or why it cannot, with the remedy.
+const char *pb_load_libdw(void);
+
+#endif
