@@ -202,7 +202,15 @@ static int elf_read(lua_State *L)
     return 1;
 }
 
+// -1 for an image in memory.
+static int elf_fileno(lua_State *L)
+{
+    lua_pushinteger(L, pb_check_elf(L)->fd);
+    return 1;
+}
+
 static const luaL_Reg METHODS[] = {
+    {"fileno", elf_fileno},
     {"header", elf_header},
     {"segments", elf_segments},
     {"sections", elf_sections},

@@ -29,8 +29,10 @@ end
 function attach_rules.mismatch(program, spec, provider)
   if program.type ~= provider.program_type then
     local event = provider.sees_every_task and spec.kind or "sampled " .. spec.kind
-    return ('it is a %s program, but a %s event takes a %s program, as SEC("%s") makes'):format(
-      program.type, event, provider.program_type, provider.kind)
+    local attaches_otherwise = program.type == "raw_tracepoint" or program.type == "tracing"
+    return ('it is a %s program, but a %s event takes a %s program, as SEC("%s") makes%s'):format(
+      program.type, event, provider.program_type, provider.kind,
+      attaches_otherwise and "; or " .. refusal.way_to_attach(program) or "")
   elseif provider.load_fields and program.loaded_for ~= spec.probe_name then
     return "it runs only on the event that it was loaded for; use program:attach(), or pb.probe"
   end

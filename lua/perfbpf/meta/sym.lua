@@ -43,6 +43,7 @@ local core = {}
 ---@field count fun(self): integer
 
 ---@class perfbpf.core.ElfFile: perfbpf.core.Handle
+---@field fileno fun(self): integer
 ---@field header fun(self): perfbpf.core.ElfHeader
 ---@field segments fun(self): perfbpf.symbols.Segment[]
 ---@field sections fun(self): perfbpf.symbols.Section[]

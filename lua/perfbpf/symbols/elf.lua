@@ -100,6 +100,12 @@ function Elf:read(offset, size)
   return check_open(self).file:read(offset, size)
 end
 
+--- The open file's status as it is now; nil for an image in memory.
+---@return perfbpf.core.FileStatus?
+function Elf:status()
+  return (core.stat("/proc/thread-self/fd/" .. check_open(self).file:fileno()))
+end
+
 ---@param name string
 ---@return perfbpf.symbols.Section?
 function Elf:section(name)
