@@ -65,6 +65,32 @@ describe("pb.profile of a Lua function", function()
     assert.same({ "result", 2, n = 2 }, profile.returned)
   end)
 
+  it("keeps apart the functions of one line, even twins with no name", function()
+    local named, twins = load([[
+      local f = ... local function a(n) f(n) end local function b(n) f(n) end
+      local twins = { function(n) f(n) end, function(n) f(n) end }
+      return function() a(80) b(20) end, function() twins[1](70) twins[2](30) end]], "=lines")(call_kernel)
+    local profile = sample_calls(named)
+    assert.same({ 80, 20 }, { find(profile, "a").total, find(profile, "b").total })
+    local folded = sample_calls(twins):folded()
+    assert.matches("; ?[%a ]+ %(lines:2%);[^\n]* 70\n", folded)
+    assert.matches(" #2 %(lines:2%);[^\n]* 30\n", folded)
+  end)
+
+  it("joins the closures of one function, and the copies of a chunk that is loaded again", function()
+    local source = "local f, n = ...\nlocal function work() f(n) end\nreturn work"
+    local maker = load(source, "=once")
+    local profile = sample_calls(function()
+      for times = 1, 4 do
+        maker(call_kernel, times)()
+        load(source)(call_kernel, 10 * times)()
+        collectgarbage()
+      end
+    end)
+    assert.equal(10, find(profile, "function (once:2)").total)
+    assert.equal(100, find(profile, "work").total)
+  end)
+
   it("charges a function that ends in a tail call for its own time", function()
     needs.root()
     needs.real_speed()

@@ -116,6 +116,36 @@ static int core_watch_lua(lua_State *L)
     return 1;
 }
 
+// lua_dump hands out a function's instructions where they lie, as the first block of that size
+// after its header and the function's line numbers.
+enum { DUMP_HEADER_SIZE = 32, INSTRUCTION_SIZE = 4 };
+
+struct dump {
+    size_t offset;
+    const void *instructions;
+};
+
+static int stop_at_instructions(lua_State *L, const void *block, size_t size, void *state)
+{
+    (void)L;
+    struct dump *dump = state;
+    if (dump->offset >= DUMP_HEADER_SIZE && size > 0 && size % INSTRUCTION_SIZE == 0)
+        dump->instructions = block;
+    dump->offset += size;
+    return dump->instructions != NULL;
+}
+
+// A number that the closures of one function share, and no other function has while they live.
+static int core_prototype_of(lua_State *L)
+{
+    luaL_checktype(L, 1, LUA_TFUNCTION);
+    lua_settop(L, 1);
+    struct dump dump = {0};
+    lua_dump(L, stop_at_instructions, &dump, true);
+    lua_pushinteger(L, (lua_Integer)(uintptr_t)dump.instructions);
+    return 1;
+}
+
 // An address inside the interpreter, which tells its module from the others.
 static int core_interpreter_address(lua_State *L)
 {
@@ -127,6 +157,7 @@ void pb_open_lua_watch(lua_State *L)
 {
     static const luaL_Reg FUNCTIONS[] = {
         {"watch_lua", core_watch_lua},
+        {"prototype_of", core_prototype_of},
         {"interpreter_address", core_interpreter_address},
         {NULL, NULL},
     };

@@ -117,5 +117,10 @@ function core.watch_interrupt() end
 ---@return perfbpf.core.Handle?
 function core.watch_lua(rings, callback) end
 
+--- What the closures of one Lua function share, and no other function has while they live.
+---@param fn function
+---@return integer
+function core.prototype_of(fn) end
+
 ---@return integer address of some code in the Lua interpreter
 function core.interpreter_address() end

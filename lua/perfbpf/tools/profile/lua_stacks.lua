@@ -20,8 +20,10 @@ local HOOKED_LEVEL = 3
 ---@field marks table<integer, perfbpf.tools.Mark> a queue, from `first` to `last`
 ---@field first integer
 ---@field last integer
----@field known table<any, table<integer, perfbpf.symbols.Location>> by C function or source, then by lines
----@field infos table<perfbpf.symbols.Location, debuginfo>
+---@field of_closure table<function, perfbpf.symbols.Location> weak
+---@field of_code table<function|integer, perfbpf.symbols.Location> by C function or prototype
+---@field locations perfbpf.symbols.Location[] those, as they were first seen
+---@field infos table<perfbpf.symbols.Location, debuginfo> each keeps a closure, and so its prototype, alive
 ---@field thread thread that runs the function
 ---@field interpreter string? the path of its module
 ---@field own perfbpf.symbols.Location[] the stack of samples that fell in the profiler itself
@@ -35,8 +37,8 @@ LuaStacks.METHOD = "Lua functions come from a hook, which reads the Lua stack at
 ---@return perfbpf.tools.LuaStacks
 function lua_stacks.new(collector)
   return setmetatable({
-    collector = collector, marks = {}, first = 1, last = 0, known = {}, infos = {},
-    thread = coroutine.running(),
+    collector = collector, marks = {}, first = 1, last = 0, of_code = {}, locations = {}, infos = {},
+    of_closure = setmetatable({}, { __mode = "k" }), thread = coroutine.running(),
     own = { collector.namer:place("lua", "[lua]", "[profiler]") },
   }, LuaStacks)
 end
@@ -66,11 +68,16 @@ end
 ---@param info debuginfo
 ---@return perfbpf.symbols.Location
 function LuaStacks:location_of(info)
-  local origin = info.what == "C" and info.func or info.source
-  local lines = info.linedefined << 32 | info.lastlinedefined
-  self.known[origin] = self.known[origin] or {}
-  local location = self.known[origin][lines] or { frame = self.own[1].frame }
-  self.known[origin][lines] = location
+  local location = self.of_closure[info.func]
+  if not location then
+    local code = info.what == "C" and info.func or core.prototype_of(info.func)
+    if not self.of_code[code] then
+      self.of_code[code] = { frame = self.own[1].frame }
+      self.locations[#self.locations + 1] = self.of_code[code]
+    end
+    location = self.of_code[code]
+    self.of_closure[info.func] = location
+  end
   if not self.infos[location] or info.name and not self.infos[location].name then
     self.infos[location] = info
   end
@@ -153,8 +160,8 @@ end
 
 function LuaStacks:finish()
   local names = lua_names.new()
-  for location, info in pairs(self.infos) do
-    location.frame = names:frame(info)
+  for _, location in ipairs(self.locations) do
+    location.frame = names:frame(self.infos[location])
   end
 end
 
