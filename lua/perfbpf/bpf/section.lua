@@ -3,6 +3,7 @@
 local Link = require "perfbpf.bpf.link"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
+local handle = require "perfbpf.util.handle"
 local providers = require "perfbpf.bpf.providers"
 local refusal = require "perfbpf.bpf.refusal"
 local rules = require "perfbpf.bpf.attach_rules"
@@ -42,6 +43,17 @@ local function explained(program, name, attachment, _, code, log)
   return nil, message, code, log
 end
 
+--- libbpf looks a relative name up for itself, and an older kernel needs the one that /proc/PID/maps
+--- has. But a path through /proc may resolve to another file than it opens.
+---@param path string
+---@return string
+local function plainest_path(path)
+  local real = core.real_path(path)
+  local meant, found = core.stat(path), real and core.stat(real)
+  local is_same = meant and found and meant.device == found.device and meant.inode == found.inode
+  return is_same and real or path
+end
+
 --- A SEC("usdt") program finds its arguments through maps that only libbpf fills in.
 ---@param program perfbpf.Program
 ---@param spec perfbpf.event.Spec
@@ -57,15 +69,21 @@ function section.attach_usdt(program, spec, target, options)
   if not pid then
     return nil, message, code
   end
-  local path, provider, name = assert(spec.probe.path), assert(spec.probe.provider), spec.probe.name
-  local attachment, log
-  attachment, message, code, log = explained(program, spec.name, program.object.native:attach_usdt(
-    program.position, pid, core.real_path(path) or path, provider, name))
-  if not attachment then
-    return nil, message, code, log
+  local guard <close> = handle.guard()
+  local provider, name, is_attached = assert(spec.probe.provider), spec.probe.name, {}
+  for _, site in ipairs(spec.probe.sites) do
+    local path = assert(site.path)
+    if not is_attached[path] then
+      local attachment, reason, attach_code, log = explained(program, spec.name,
+        program.object.native:attach_usdt(program.position, pid, plainest_path(path), provider, name))
+      if not attachment then
+        return nil, reason, attach_code, log
+      end
+      is_attached[path] = guard:hold(attachment)
+    end
   end
   return Link.new {
-    name = spec.name, programs = { program }, owned = { attachment }, notes = job.notes,
+    name = spec.name, programs = { program }, owned = guard:release(), notes = job.notes,
     uncounted = "count it with pb.open",
   }
 end
