@@ -86,26 +86,4 @@ describe("the cause of a refusal", function()
     support.contains(set.notes[1], "user space only", "security module")
     omits(set.notes[1], "as root")
   end)
-
-  it("is the exit of a process whose file was to be probed", function()
-    needs.pmu("uprobe")
-    local program = core.real_path(support.workload("profiled"))
-    for _, is_reaped in ipairs { false, true } do
-      local child <close> = assert(pb.spawn { program, "split", "60000" })
-      assert(child:start())
-      local open = core.perf_event_open
-      local _ <close> = setmetatable({}, { __close = function() core.perf_event_open = open end })
-      core.perf_event_open = function(attr, ...)
-        if attr.type > 5 and child:kill("KILL") then
-          core.wait_readable(child:pollfd(), 5000)
-          if is_reaped then
-            child:wait()
-          end
-        end
-        return open(attr, ...)
-      end
-      local name = ("uprobe:/proc/%d/root%s:touch_few"):format(child.pid, program)
-      support.contains(support.refusal(pb.probe(name, function() end)), "has exited")
-    end
-  end)
 end)

@@ -78,17 +78,6 @@ local function by_errno(call)
   return BY_ERRNO[call.errno] and BY_ERRNO[call.errno](call)
 end
 
---- A file that is reached through /proc goes with its process, and the errno may then be any of several.
----@type perfbpf.perf.Rule
-local function by_lost_file(call)
-  local path = call.spec.probe and call.spec.probe.path
-  if not path or core.stat(path) then
-    return nil
-  end
-  local pid = tonumber(path:match("^/proc/(%d+)/"))
-  return pid and ("process %d, whose file was to be probed, has exited or unmapped it"):format(pid)
-end
-
 ---@type perfbpf.perf.Rule
 local function by_probe(call)
   return call.spec.probe and require("perfbpf.event.sites").explain(call.spec, call.errno)
@@ -247,8 +236,8 @@ local function by_event(call)
 end
 
 local RULES = {
-  by_lost_file, by_errno, by_probe, by_place, by_frequency, by_missing_pmu, by_socket, by_companion,
-  by_ibs, by_group, by_cgroup, by_field, by_breakpoint, by_event,
+  by_errno, by_probe, by_place, by_frequency, by_missing_pmu, by_socket, by_companion, by_ibs,
+  by_group, by_cgroup, by_field, by_breakpoint, by_event,
 }
 
 ---@param call perfbpf.perf.Call
