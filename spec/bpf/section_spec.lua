@@ -19,7 +19,7 @@ describe('a SEC("usdt") program', function()
     local dir <close> = support.directory()
     local app = dir.path .. "/app"
     support.shell(("cp %s %s"):format(probing.PATH, app))
-    local script = ("mount -t tmpfs none %s; cp %s %s; exec %s stop 0 usdt 5")
+    local script = ("mount -t tmpfs none %s; cp %s %s; exec %s stop 1 usdt 5")
       :format(dir.path, probing.PATH, app, app)
     local child <close> = assert(pb.spawn { "unshare", "-m", "sh", "-c", script })
     assert(child:start())
