@@ -2,7 +2,8 @@
 ---@class perfbpf
 local pb = { VERSION = "0.1.0" }
 
--- Public name = { module, field }; without a field it is the module itself.
+-- Public name = { module, field }; without a field it is the module itself. `runs` marks the calls that
+-- run a function that they are given, and `loops` the one that does little but call the script.
 local PARTS = {
   attr = { "perfbpf.event", "attr" },
   list = { "perfbpf.event.list", "list" },
@@ -11,7 +12,7 @@ local PARTS = {
   perf_event_open = { "perfbpf.perf.raw_event", "open" },
   open = { "perfbpf.tools.open", "open" },
   spawn = { "perfbpf.system.child", "spawn" },
-  run = { "perfbpf.records.run", "run" },
+  run = { "perfbpf.records.run", "run", loops = true },
   STOP = { "perfbpf.records.stop" },
   timer = { "perfbpf.records.timer", "timer" },
   load = { "perfbpf.bpf.object", "load" },
@@ -19,10 +20,10 @@ local PARTS = {
   kernel = { "perfbpf.compiler.k" },
   program = { "perfbpf.bpf.lua_program", "program" },
   probe = { "perfbpf.bpf.probe", "probe" },
-  stat = { "perfbpf.tools.stat", "stat" },
-  funcstat = { "perfbpf.tools.funcstat", "funcstat" },
-  profile = { "perfbpf.tools.profile", "profile" },
-  memory = { "perfbpf.tools.memory", "memory" },
+  stat = { "perfbpf.tools.stat", "stat", runs = true },
+  funcstat = { "perfbpf.tools.funcstat", "funcstat", runs = true },
+  profile = { "perfbpf.tools.profile", "profile", runs = true },
+  memory = { "perfbpf.tools.memory", "memory", runs = true },
   symbols = { "perfbpf.tools.symbols", "open" },
   histogram = { "perfbpf.report.histogram", "histogram" },
   metrics = { "perfbpf.report.metrics", "metrics" },
@@ -31,6 +32,40 @@ local PARTS = {
 
 local meta = {}
 
+--- Whether this is the stock interpreter, and it is going to show its prompt.
+---@param native perfbpf.core
+---@return boolean
+local function has_prompt(native)
+  local words = rawget(_G, "arg")
+  if type(words) ~= "table" then
+    return false
+  end
+  local has_script = words[-1] ~= nil
+  for index, word in pairs(words) do
+    if word == "-i" and math.type(index) and (index < 0) == has_script then
+      return true
+    end
+  end
+  return not has_script and native.is_terminal(0)
+end
+
+---@type perfbpf.core?, (fun(fn: function): function)?
+local core, watch
+
+local function set_up()
+  local native = require "perfbpf.native" -- first, as it brings the other parts ready compiled
+  require("perfbpf.util.notes").audience = {
+    on_note = function(sentence)
+      if pb.on_note then
+        native.call_script(pb.on_note, sentence)
+      end
+    end,
+  }
+  watch = has_prompt(native) and require("perfbpf.tools.prompt").watch or nil
+  require("perfbpf.util.handle").watch_method = watch
+  return native
+end
+
 ---@param name any
 ---@return any
 function meta.__index(_, name)
@@ -38,11 +73,14 @@ function meta.__index(_, name)
   if not part then
     return nil
   end
-  require "perfbpf.native" -- first, as it brings the other parts ready compiled
-  require("perfbpf.util.notes").audience = pb
-  local module = require(part[1])
-  pb[name] = part[2] and module[part[2]] or module
-  return rawget(pb, name)
+  core = core or set_up()
+  local value = require(part[1])
+  if part[2] then
+    value = watch and watch(value[part[2]]) or value[part[2]]
+    value = part.loops and value or core.enclose(value, part.runs)
+  end
+  pb[name] = value
+  return value
 end
 
 ---@return function, table

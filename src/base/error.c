@@ -11,6 +11,7 @@
 
 #define LIBRARY_ROOT "perfbpf.library_root"
 #define HINT_FUNCTION "perfbpf.hint_function"
+#define TIDY_FUNCTION "perfbpf.tidy_function"
 
 // The kernel leaks this code, which libc does not know, from many BPF calls.
 enum { KERNEL_ENOTSUPP = 524 };
@@ -38,6 +39,16 @@ static void push_caller_position(lua_State *L)
     luaL_where(L, level);
 }
 
+void pb_tidy_message(lua_State *L)
+{
+    if (lua_getfield(L, LUA_REGISTRYINDEX, TIDY_FUNCTION) != LUA_TFUNCTION) {
+        lua_pop(L, 1);
+        return;
+    }
+    lua_insert(L, -2);
+    lua_call(L, 1, 1);
+}
+
 void pb_raise(lua_State *L, const char *format, ...)
 {
     luaL_checkstack(L, 4, "error message");
@@ -46,6 +57,7 @@ void pb_raise(lua_State *L, const char *format, ...)
     va_start(arguments, format);
     lua_pushvfstring(L, format, arguments);
     va_end(arguments);
+    pb_tidy_message(L);
     lua_concat(L, 2);
     lua_error(L);
     abort(); // lua_error does not return, but is not declared so.
@@ -103,7 +115,8 @@ static int core_set_up_errors(lua_State *L)
 {
     lua_pushstring(L, pb_check_cstring(L, 1, "root"));
     lua_setfield(L, LUA_REGISTRYINDEX, LIBRARY_ROOT);
-    lua_settop(L, 2);
+    lua_settop(L, 3);
+    lua_setfield(L, LUA_REGISTRYINDEX, TIDY_FUNCTION);
     lua_setfield(L, LUA_REGISTRYINDEX, HINT_FUNCTION);
     return 0;
 }

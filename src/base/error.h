@@ -7,6 +7,9 @@
 // A mistake in the call: raises at the first line outside perfbpf's own Lua files.
 _Noreturn void pb_raise(lua_State *L, const char *format, ...);
 
+// Replaces the string on top of the stack with one that is short, and safe to print.
+void pb_tidy_message(lua_State *L);
+
 // A refusal from outside: pushes nil, "<message>: <strerror>", error, and returns 3.
 int pb_refuse(lua_State *L, int error, const char *format, ...);
 

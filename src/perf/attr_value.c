@@ -1,6 +1,5 @@
 #include "perf/attr_value.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <lauxlib.h>
 #include <stdio.h>
@@ -18,12 +17,23 @@ void pb_raise_unknown(lua_State *L, int name, const char *what, int choices)
     pb_raise(L, "unknown %s '%s'%s", what, text, pb_push_hint(L, name, choices));
 }
 
+// Not <ctype.h>: in a Turkish locale, 'i' and 'I' are different letters.
+static int to_lower(char c)
+{
+    return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
+}
+
+static int to_upper(char c)
+{
+    return c >= 'a' && c <= 'z' ? c - 'a' + 'A' : c;
+}
+
 static bool is_same_name(const char *text, size_t length, const char *name)
 {
     if (strlen(name) != length)
         return false;
     for (size_t i = 0; i < length; i++)
-        if ((text[i] == '-' ? '_' : tolower((unsigned char)text[i])) != name[i])
+        if ((text[i] == '-' ? '_' : to_lower(text[i])) != name[i])
             return false;
     return true;
 }
@@ -123,7 +133,7 @@ static void push_flag_names(lua_State *L, const struct pb_constant *list, uint64
             continue;
         value &= ~known->value;
         for (const char *letter = known->name; *letter; letter++)
-            luaL_addchar(&text, (char)toupper((unsigned char)*letter));
+            luaL_addchar(&text, (char)to_upper(*letter));
         luaL_addstring(&text, value ? "|" : "");
     }
     char rest[24];

@@ -17,6 +17,8 @@
 // P_PIDFD, which older C libraries lack.
 enum { WAIT_FOR_PIDFD = 3 };
 
+enum { LONGEST_WAIT_MS = 1000 };
+
 struct child {
     struct pb_handle handle;
     pid_t pid;
@@ -83,7 +85,7 @@ static int child_report(lua_State *L)
         "stdin", "stdout", "stderr", "cwd", "exec", "held", "held by pipe",
     };
     struct child *child = pb_check_handle(L, 1, &CHILD);
-    if (!is_readable(child->gate, pb_check_int(L, 2, "timeout")))
+    if (!is_readable(child->gate, (int)pb_check_range(L, 2, "timeout", 0, LONGEST_WAIT_MS)))
         return 0;
     struct pb_child_report report;
     ssize_t size = recv(child->gate, &report, sizeof report, MSG_DONTWAIT);

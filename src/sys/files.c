@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/check.h"
@@ -96,13 +97,19 @@ static void set_integer(lua_State *L, const char *name, lua_Integer value)
     lua_setfield(L, -2, name);
 }
 
+static lua_Integer nanoseconds(struct timespec time)
+{
+    // Unsigned, as a file's time may be set to anything.
+    return (lua_Integer)((lua_Unsigned)time.tv_sec * 1000000000 + (lua_Unsigned)time.tv_nsec);
+}
+
 static int core_stat(lua_State *L)
 {
     const char *path = pb_check_cstring(L, 1, "path");
     struct stat status;
     if (stat(path, &status) != 0)
         return pb_refuse(L, errno, "%s", path);
-    lua_createtable(L, 0, 7);
+    lua_createtable(L, 0, 8);
     const char *special = S_ISDIR(status.st_mode) ? "directory" : "other";
     lua_pushstring(L, S_ISREG(status.st_mode) ? "file" : special);
     lua_setfield(L, -2, "kind");
@@ -112,7 +119,16 @@ static int core_stat(lua_State *L)
     set_integer(L, "device", (lua_Integer)status.st_dev);
     set_integer(L, "inode", (lua_Integer)status.st_ino);
     set_integer(L, "uid", status.st_uid);
-    set_integer(L, "modified", status.st_mtime);
+    set_integer(L, "modified", nanoseconds(status.st_mtim));
+    set_integer(L, "changed", nanoseconds(status.st_ctim));
+    return 1;
+}
+
+static int core_wall_time(lua_State *L)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    lua_pushinteger(L, nanoseconds(now));
     return 1;
 }
 
@@ -131,6 +147,7 @@ void pb_open_files(lua_State *L)
         {"read_link", core_read_link},
         {"real_path", core_real_path},
         {"stat", core_stat},
+        {"wall_time", core_wall_time},
         {"is_terminal", core_is_terminal},
         {NULL, NULL},
     };

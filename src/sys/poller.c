@@ -5,6 +5,7 @@
 #include <sys/timerfd.h>
 #include <time.h>
 
+#include "base/boundary.h"
 #include "base/check.h"
 #include "base/error.h"
 #include "module.h"
@@ -113,9 +114,12 @@ void pb_open_poller(lua_State *L)
         {"epoll_clear", core_epoll_clear},
         {"alarm", core_alarm},
         {"alarm_set", core_alarm_set},
-        {"wait", core_wait},
         {NULL, NULL},
     };
     luaL_setfuncs(L, FUNCTIONS, 0);
+    // A reader's poll cannot be enclosed, as it calls the script. This is where Ctrl-C finds it.
+    lua_pushcfunction(L, core_wait);
+    pb_enclose(L, false);
+    lua_setfield(L, -2, "wait");
     pb_open_signal(L);
 }

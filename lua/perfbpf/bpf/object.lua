@@ -17,6 +17,7 @@ local ring_size = require "perfbpf.records.ring_size"
 local providers = require "perfbpf.bpf.providers"
 local section = require "perfbpf.bpf.section"
 local suggest = require "perfbpf.util.suggest"
+local text = require "perfbpf.util.text"
 
 --- What `pb.load` takes: exactly one of `path`, `source` and `bytes`.
 ---@class perfbpf.LoadOptions
@@ -167,7 +168,9 @@ end
 ---@return table
 local function directory_of(noun)
   return setmetatable({}, {
-    __tostring = function(self) return noun .. "s: " .. table.concat(suggest.keys(self), ", ") end,
+    __tostring = function(self)
+      return text.printable(noun .. "s: " .. table.concat(suggest.keys(self), ", "))
+    end,
   })
 end
 
@@ -312,5 +315,7 @@ end
 function Object:describe()
   return ("object %s\n  %s\n  %s\n  %s"):format(self.name, self.programs, self.maps, self.globals)
 end
+
+handle.enclose(Object, "attach")
 
 return Object

@@ -18,11 +18,25 @@ local core = {}
 ---@field device integer
 ---@field inode integer
 ---@field uid integer
----@field modified integer
+---@field modified integer nanoseconds since 1970
+---@field changed integer likewise, of its contents or its metadata; no call can set it back
 
 ---@param root string
 ---@param hint fun(name: any, choices: table): string
-function core.set_up_errors(root, hint) end
+---@param tidy fun(message: string): string
+function core.set_up_errors(root, hint, tidy) end
+
+--- A function that calls `fn` in the C locale, tidies its refusal, and makes Ctrl-C a plain interruption.
+---@param fn function it calls any function of the script's through `call_script`
+---@param runs_argument? boolean a function among its arguments is one that it calls
+---@return function
+function core.enclose(fn, runs_argument) end
+
+--- Calls a function of the script's, in the script's locale.
+---@param fn function
+---@param ... any
+---@return any ...
+function core.call_script(fn, ...) end
 
 --- Serves the Lua layer from bytecode, except for files that have changed since the build.
 ---@param directory string where perfbpf.lua is, with its last slash
@@ -78,6 +92,9 @@ function core.page_size() end
 
 ---@return integer nanoseconds on CLOCK_MONOTONIC
 function core.now() end
+
+---@return integer nanoseconds since 1970, on the clock that stamps files
+function core.wall_time() end
 
 ---@return string release
 ---@return string machine

@@ -46,9 +46,7 @@ function exposition.number(value)
     return SPECIAL_VALUES[value]
   end
   local short = ("%.15g"):format(value)
-  local digits = tonumber(short) == value and short or ("%.17g"):format(value)
-  -- A host's locale may have a decimal comma.
-  return (digits:gsub(",", "."))
+  return tonumber(short) == value and short or ("%.17g"):format(value)
 end
 
 --- Sets of labels as `a="1",b="2"`.

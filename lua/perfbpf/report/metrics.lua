@@ -3,8 +3,10 @@ local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local entries = require "perfbpf.report.entries"
 local exposition = require "perfbpf.report.exposition"
+local handle = require "perfbpf.util.handle"
 local histogram = require "perfbpf.report.histogram"
 local suggest = require "perfbpf.util.suggest"
+local text = require "perfbpf.util.text"
 
 local metrics = {}
 
@@ -71,7 +73,7 @@ local check_self = check.instance_of(Metrics, "metrics")
 ---@return any
 local function current(source)
   if type(source) == "function" then
-    return source()
+    return core.call_script(source)
   end
   return source
 end
@@ -244,8 +246,11 @@ end
 ---@param self perfbpf.Metrics
 ---@return string
 function Metrics.__tostring(self)
-  return #self.list == 0 and "# no metrics yet" or (self:text():gsub("\n$", ""))
+  local lines = self:text():gsub("\n$", ""):gsub("[^\n]+", text.printable)
+  return #self.list == 0 and "# no metrics yet" or lines
 end
+
+handle.enclose(Metrics)
 
 --- Makes an empty collection of metrics for Prometheus.
 ---@param options? perfbpf.MetricsOptions

@@ -4,6 +4,7 @@ local command = require "perfbpf.system.command"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
+local text = require "perfbpf.util.text"
 
 local child = {}
 
@@ -189,8 +190,10 @@ function Child:describe()
   elseif self.signal then
     state = "killed by signal " .. (SIGNALS[self.signal] or self.signal)
   end
-  return ("child %d (%s): %s"):format(self.pid, state, table.concat(self.command, " "))
+  return ("child %d (%s): %s"):format(self.pid, state, text.message(table.concat(self.command, " ")))
 end
+
+handle.enclose(Child, "start", "wait", "kill")
 
 ---@param value any
 ---@return boolean

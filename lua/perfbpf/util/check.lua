@@ -28,7 +28,7 @@ function check.raise(format, ...)
     level = level + 1
     frame = debug.getinfo(level, "Sl")
   end
-  error(format:format(...), level)
+  error(text.message(format:format(...)), level)
 end
 
 --- A short description of a value, for messages.

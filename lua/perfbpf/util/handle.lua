@@ -1,6 +1,7 @@
 -- The behaviour that all handles written in Lua share.
 local check = require "perfbpf.util.check"
 local notes = require "perfbpf.util.notes"
+local suggest = require "perfbpf.util.suggest"
 local text = require "perfbpf.util.text"
 
 local handle = {}
@@ -9,6 +10,32 @@ local handle = {}
 ---@field closed boolean?
 ---@field notes string[]? the fallbacks taken
 ---@field close fun(self): true releases it; safe to call twice
+
+--- `core.enclose`, which the core hands in.
+---@type fun(fn: function): function
+handle.enclose_function = function(fn) return fn end
+
+--- What is to wrap each method of every handle, which is set only at the interpreter's prompt.
+---@type (fun(method: function): function)?
+handle.watch_method = nil
+
+local WATCHED = {
+  __newindex = function(class, name, value)
+    rawset(class, name, type(value) == "function" and handle.watch_method(value) or value)
+  end,
+}
+
+--- Puts methods of any class inside the boundary that the functions of `pb` have. That suits all that
+--- parse, sort, print or block, and none that is called for each event.
+---@param class table
+---@param ... string their names; none means all
+function handle.enclose(class, ...)
+  for _, name in ipairs(... and { ... } or suggest.keys(class)) do
+    if ... or type(class[name]) == "function" then
+      class[name] = handle.enclose_function(class[name])
+    end
+  end
+end
 
 --- Makes `class` a metatable with close, __close and __tostring. The class supplies `release(self)`
 --- and `describe(self)`. It needs no __gc of its own: the C handles that it holds have one.
@@ -28,10 +55,11 @@ function handle.define(class, noun)
   end
   class.__close = class.close
 
-  function class.__tostring(self)
+  class.__tostring = handle.enclose_function(function(self)
     local description = self.closed and noun .. " (closed)" or class.describe(self)
-    return ((description .. notes.render(self.notes)):gsub("[^\n]+", text.printable))
-  end
+    return text.lines(description .. notes.render(self.notes))
+  end)
+  setmetatable(class, handle.watch_method and WATCHED)
 
   return function(value)
     if getmetatable(value) ~= class or value.closed then

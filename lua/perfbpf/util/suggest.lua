@@ -57,7 +57,18 @@ local function score(wanted, candidate)
   return is_near and edits or nil
 end
 
---- The string keys of a table, sorted.
+---@param a string
+---@param b string
+---@return boolean
+local function precedes(a, b)
+  local index = 1
+  while index <= #a and a:byte(index) == b:byte(index) do
+    index = index + 1
+  end
+  return (a:byte(index) or -1) < (b:byte(index) or -1)
+end
+
+--- The string keys of a table, sorted by their bytes in any locale.
 ---@param set table
 ---@return string[]
 function suggest.keys(set)
@@ -67,7 +78,7 @@ function suggest.keys(set)
       names[#names + 1] = name
     end
   end
-  table.sort(names)
+  table.sort(names, "a" < "B" and precedes or nil)
   return names
 end
 

@@ -46,6 +46,36 @@ function text.abridge(name)
   return beyond and beyond <= #name and name:sub(1, beyond - 1) .. "..." or name
 end
 
+local LONGEST_WORD, LONGEST_MESSAGE = 512, 4000
+
+---@param long string
+---@param kept integer bytes at each end
+---@return string
+local function without_middle(long, kept)
+  return long:sub(1, kept) .. "..." .. long:sub(-kept)
+end
+
+--- As `printable`, but it keeps its line ends and tabs, and any huge word loses its middle.
+---@param lines string
+---@return string
+function text.lines(lines)
+  if #lines > LONGEST_WORD then
+    lines = lines:gsub("[^ \n]+", function(word) return #word > LONGEST_WORD and without_middle(word, 60) end)
+  end
+  return (lines:gsub("[^\t\n]+", text.printable))
+end
+
+--- As `lines`, for an error, a refusal or a note. A huge one keeps its subject and its remedy.
+---@param message string
+---@return string
+function text.message(message)
+  if #message > 16 * LONGEST_MESSAGE then
+    message = without_middle(message, 2 * LONGEST_MESSAGE)
+  end
+  message = text.lines(message)
+  return #message > LONGEST_MESSAGE and text.valid(without_middle(message, 300)) or message
+end
+
 local ENTITIES = {
   ["<"] = "&lt;", [">"] = "&gt;", ["&"] = "&amp;", ['"'] = "&quot;", ["'"] = "&#39;",
 }
