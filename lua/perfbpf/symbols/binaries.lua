@@ -3,25 +3,31 @@ local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local demangle = require "perfbpf.symbols.demangle"
 local elf = require "perfbpf.symbols.elf"
+local elf_notes = require "perfbpf.symbols.elf_notes"
 local handle = require "perfbpf.util.handle"
+local mapped_file = require "perfbpf.symbols.mapped_file"
 local proc = require "perfbpf.system.proc"
 
 local binaries = {}
 
 -- Beyond this many, a file is closed once its symbols are read.
 local MOST_KEPT_OPEN = 128
-local MOST_ANCESTORS = 8
 local HIGHEST_32_BIT_ADDRESS = 0xffffffff
+local OUT_OF_REACH = ": the file was deleted or replaced, or is out of reach"
+local OVERWRITTEN = ": the file was changed or replaced before its symbols could be read"
 
 ---@class perfbpf.symbols.Binary
 ---@field path string as the process knew it
 ---@field elf perfbpf.symbols.Elf? may be closed
+---@field status perfbpf.core.FileStatus? when it was opened; the vdso has none
+---@field since integer? the time from which the file is known to have held these contents
 ---@field tables perfbpf.core.SymbolTable[]?
 ---@field stripped boolean?
 ---@field problem string? why it cannot be read
 
 ---@class perfbpf.symbols.Binaries
----@field known table<string, perfbpf.symbols.Binary>
+---@field known table<string, perfbpf.symbols.Binary> for each inode, the contents that were opened last
+---@field finder perfbpf.symbols.Finder
 ---@field kept perfbpf.symbols.Elf[]
 ---@field debug_directories string[]?
 local Binaries = {}
@@ -38,47 +44,9 @@ end
 ---@param debug_directories string[]?
 ---@return perfbpf.symbols.Binaries
 function binaries.new(debug_directories)
-  return setmetatable({ known = {}, kept = {}, debug_directories = debug_directories }, Binaries)
-end
-
---- Devices are not compared, nor an inode's upper bits: overlayfs and btrfs give stat their own.
----@param path string
----@param mapping perfbpf.symbols.Mapping
----@return boolean
-local function is_mapped_file(path, mapping)
-  local status = core.stat(path)
-  return status ~= nil and (status.inode ~ mapping.inode) & 0xffffffff == 0
-end
-
---- Where the file can be opened, and the root directory of its process.
----@param mapping perfbpf.symbols.Mapping
----@param process perfbpf.symbols.Process
----@return string? path
----@return string? root
-local function locate(mapping, process)
-  if is_mapped_file(mapping.path, mapping) then
-    return mapping.path
-  end
-  local directory = proc.directory_of(process.pid)
-  -- These two reach even a file that was deleted.
-  for _, path in ipairs { proc.path_of_mapping(process.pid, mapping), directory .. "/exe" } do
-    if is_mapped_file(path, mapping) then
-      return path, directory .. "/root"
-    end
-  end
-  -- Once a process has exited, its ancestors are the way into its mount namespace.
-  local relative = process ---@type perfbpf.symbols.Process?
-  for _ = 0, MOST_ANCESTORS do
-    if not relative then
-      break
-    end
-    local root = ("/proc/%d/root"):format(relative.pid)
-    if is_mapped_file(root .. mapping.path, mapping) then
-      return root .. mapping.path, root
-    end
-    relative = relative.parent
-  end
-  return nil
+  return setmetatable({
+    known = {}, kept = {}, finder = mapped_file.finder(), debug_directories = debug_directories,
+  }, Binaries)
 end
 
 --- The kernel maps the same vdso into every 64-bit process, so this one's copy serves.
@@ -93,29 +61,82 @@ local function own_vdso()
   return nil
 end
 
----@param mapping perfbpf.symbols.Mapping
----@param process perfbpf.symbols.Process
----@return perfbpf.symbols.Elf?, string?, integer?
-function Binaries:open(mapping, process)
-  local options = { name = mapping.path, debug_directories = self.debug_directories }
-  if mapping.path == "[vdso]" then
-    local image = mapping.start > HIGHEST_32_BIT_ADDRESS and own_vdso()
-    if not image then
-      return nil, "[vdso]: this process has no copy of it"
-    end
-    return elf.from_bytes(image, mapping.path, options)
+--- Whether an open file has been written to since it was opened.
+---@param binary perfbpf.symbols.Binary
+---@return boolean
+function binaries.is_overwritten(binary)
+  local file, before = binary.elf, binary.status
+  local now = file and not file.closed and before and file:status()
+  if not (file and before and now) or now.changed == before.changed and now.size == before.size then
+    return false
+  elseif now.size ~= before.size then
+    return true
+  elseif file.build_id then
+    return elf_notes.build_id(file) ~= file.build_id
   end
-  local path, root = locate(mapping, process)
-  if not path then
-    return nil, mapping.path .. ": the file was deleted or replaced, or is out of reach"
-  end
-  options.root = root
-  return elf.open(path, options)
+  return now.modified ~= before.modified
 end
 
+--- Reads a file's symbols, unless that has been tried.
 ---@param binary perfbpf.symbols.Binary
-local function read_symbols(binary)
-  binary.tables, binary.stripped = binary.elf:symbol_tables(), binary.elf:is_stripped()
+---@return boolean has_symbols if not, it has a `problem`
+function binaries.read_symbols(binary)
+  if binary.elf and not binary.tables then
+    binary.tables, binary.stripped = binary.elf:symbol_tables(), binary.elf:is_stripped()
+    if binaries.is_overwritten(binary) then
+      binary.tables, binary.stripped, binary.problem = {}, nil, binary.path .. OVERWRITTEN
+    end
+  end
+  return binary.problem == nil
+end
+
+---@param mapping perfbpf.symbols.Mapping
+---@param options perfbpf.symbols.ElfOptions
+---@return perfbpf.symbols.Binary
+local function open_vdso(mapping, options)
+  local binary, image = { path = mapping.path }, mapping.start > HIGHEST_32_BIT_ADDRESS and own_vdso()
+  if image then
+    binary.elf, binary.problem = elf.from_bytes(image, mapping.path, options)
+  else
+    binary.problem = "[vdso]: this process has no copy of it"
+  end
+  return binary
+end
+
+---@private
+---@param mapping perfbpf.symbols.Mapping
+---@param process perfbpf.symbols.Process
+---@param known perfbpf.symbols.Binary? of the same inode
+---@return perfbpf.symbols.Binary
+function Binaries:open(mapping, process, known)
+  local options = { name = mapping.path, debug_directories = self.debug_directories }
+  if mapping.path == "[vdso]" then
+    return known or open_vdso(mapping, options)
+  end
+  local path, root = self.finder:locate(mapping, process)
+  local status = path and core.stat(path)
+  if not (path and status) then
+    return { path = mapping.path, problem = mapping.path .. OUT_OF_REACH }
+  elseif not self.finder:is_as_mapped(status, mapping, process) then
+    return { path = mapping.path, problem = mapping.path .. OVERWRITTEN }
+  elseif known and known.status.changed == status.changed and known.status.size == status.size then
+    return known
+  end
+  options.root = root
+  local file, problem = elf.open(path, options)
+  return {
+    path = mapping.path, elf = file, problem = problem, status = status,
+    since = math.min(status.changed, mapping.mapped_at),
+  }
+end
+
+--- Whether a file that is still open holds what a mapping had.
+---@param binary perfbpf.symbols.Binary
+---@param mapping perfbpf.symbols.Mapping
+---@return boolean
+local function serves(binary, mapping)
+  return binary.since ~= nil and binary.since <= mapping.mapped_at and not binary.elf.closed
+    and not binaries.is_overwritten(binary)
 end
 
 --- The file behind a mapping. One that cannot be read is tried again for the next process.
@@ -126,16 +147,17 @@ function Binaries:get(mapping, process)
   if mapping.binary then
     return mapping.binary
   end
-  local is_narrow = mapping.start <= HIGHEST_32_BIT_ADDRESS
-  local key = ("%d %s %s"):format(mapping.inode, mapping.inode == 0 and is_narrow, mapping.path)
-  local binary = self.known[key] or { path = mapping.path }
-  self.known[key], mapping.binary = binary, binary
-  if not binary.elf then
-    binary.elf, binary.problem = self:open(mapping, process)
+  local is_narrow = mapping.inode == 0 and mapping.start <= HIGHEST_32_BIT_ADDRESS
+  local key = ("%d %d %s %s"):format(mapped_file.device_of(mapping), mapping.inode, is_narrow, mapping.path)
+  local known = self.known[key]
+  local binary = known and serves(known, mapping) and known or self:open(mapping, process, known)
+  mapping.binary = binary
+  if binary ~= known and binary.elf then
+    self.known[key] = binary
     if #self.kept < MOST_KEPT_OPEN then
       self.kept[#self.kept + 1] = binary.elf
-    elseif binary.elf then
-      read_symbols(binary)
+    else
+      binaries.read_symbols(binary)
       binary.elf:close()
     end
   end
@@ -147,7 +169,7 @@ end
 ---@param process perfbpf.symbols.Process
 ---@param always boolean? even if it can be reached by its path
 function Binaries:hold(mapping, process, always)
-  if #self.kept < MOST_KEPT_OPEN and (always or not is_mapped_file(mapping.path, mapping)) then
+  if #self.kept < MOST_KEPT_OPEN and (always or not self.finder:is_at(mapping.path, mapping)) then
     self:get(mapping, process)
   end
 end
@@ -162,9 +184,7 @@ end
 ---@return string? name
 ---@return integer? start
 function binaries.function_at(binary, address)
-  if not binary.tables then
-    read_symbols(binary)
-  end
+  binaries.read_symbols(binary)
   local name, start = elf.function_in(binary.tables, address)
   if name then
     return demangle.short(name), start
@@ -183,9 +203,7 @@ end
 ---@return string? name as linked
 ---@return integer? start
 function binaries.variable_at(binary, address)
-  if not binary.tables then
-    read_symbols(binary)
-  end
+  binaries.read_symbols(binary)
   return elf.variable_in(binary.tables, address)
 end
 

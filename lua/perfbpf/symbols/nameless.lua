@@ -11,6 +11,7 @@ local MOST_NAMED = 3
 
 local STRIPPED = "%%s of the samples have no %s name, because of stripped symbols in %%s; install the "
   .. "debug files, or set debug_directories"
+local UNREAD_VARIABLES = "%s of the samples may be in variables whose names are unknown (%s)"
 
 local CAUSES = {
   { name = "stripped", share = SHARE_WORTH_A_NOTE, sentence = STRIPPED:format("function") },
@@ -93,14 +94,18 @@ end
 ---@param total integer
 ---@return string[] sentences
 function nameless.variables(samples_in, total)
-  local stripped = {}
+  local stripped, unread, sentences = {}, {}, {}
   for binary, samples in pairs(samples_in) do
     local name = binary.path:match("[^/]*$")
-    if binary.stripped and samples > 0 then
+    if binary.problem and samples > 0 then
+      unread[binary.problem] = (unread[binary.problem] or 0) + samples
+    elseif binary.stripped and samples > 0 then
       stripped[name] = (stripped[name] or 0) + samples
     end
   end
-  return { nameless.summarise(STRIPPED:format("variable"), stripped, total, SHARE_WORTH_A_NOTE) }
+  sentences[1] = nameless.summarise(STRIPPED:format("variable"), stripped, total, SHARE_WORTH_A_NOTE)
+  sentences[#sentences + 1] = nameless.summarise(UNREAD_VARIABLES, unread, total, 0)
+  return sentences
 end
 
 return nameless

@@ -3,6 +3,7 @@
 local Space = require "perfbpf.symbols.space"
 local binaries = require "perfbpf.symbols.binaries"
 local budget = require "perfbpf.symbols.budget"
+local core = require "perfbpf.native"
 local handle = require "perfbpf.util.handle"
 local perf_map = require "perfbpf.symbols.perf_map"
 local proc = require "perfbpf.system.proc"
@@ -14,6 +15,7 @@ local ANONYMOUS = { "^$", "^//anon", "^%[anon", "^%[heap", "^%[stack", "^/dev/ze
 
 ---@class perfbpf.symbols.Mapping: perfbpf.system.Mapping
 ---@field path? string "[jit]" for memory that is in no file; `Processes:map` sets it
+---@field mapped_at? integer nanoseconds since 1970; `Processes:map` takes the present if no record tells
 ---@field is_code boolean
 ---@field is_reserved boolean? it may not be accessed at all
 ---@field binary perfbpf.symbols.Binary?
@@ -32,6 +34,7 @@ local ANONYMOUS = { "^$", "^//anon", "^%[anon", "^%[heap", "^%[stack", "^/dev/ze
 ---@class perfbpf.symbols.Processes
 ---@field by_pid table<integer, perfbpf.symbols.Process>
 ---@field thread_names table<integer, string>
+---@field tasks_started integer how many forks the records have told of
 ---@field binaries perfbpf.symbols.Binaries
 ---@field ration fun(work: function)
 ---@field perf_maps perfbpf.symbols.PerfMap[]
@@ -45,7 +48,7 @@ Processes.__index = Processes
 function processes.new(debug_directories, on_mapping)
   return setmetatable({
     by_pid = {}, thread_names = {}, perf_maps = {}, binaries = binaries.new(debug_directories),
-    ration = budget(), on_mapping = on_mapping,
+    tasks_started = 0, ration = budget(), on_mapping = on_mapping,
   }, Processes)
 end
 
@@ -78,7 +81,7 @@ local function normal_path(path)
   return (path:gsub(" %(deleted%)$", ""))
 end
 
---- Whether that code is already known to lie there.
+--- Whether that code is already known to lie there. A file that is mapped anew may have new contents.
 ---@param process perfbpf.symbols.Process
 ---@param new perfbpf.symbols.Mapping
 ---@return boolean
@@ -86,7 +89,8 @@ local function is_known_code(process, new)
   local old, _, stop = process.space:at(new.start)
   return old ~= nil and old.is_code and new.start + new.size <= stop
     and old.path == new.path and old.inode == new.inode
-    and (new.path == "[jit]" or old.start - old.offset == new.start - new.offset)
+    and (new.path == "[jit]" or old.start - old.offset == new.start - new.offset and not new.mapped_at
+      and not (old.binary and binaries.is_overwritten(old.binary)))
 end
 
 ---@param process perfbpf.symbols.Process
@@ -100,6 +104,7 @@ function Processes:map(process, mapping, always_hold)
   elseif self.on_mapping then
     self.on_mapping(process, mapping)
   end
+  mapping.mapped_at = mapping.mapped_at or mapping.is_code and core.wall_time() or nil
   for _, hidden in ipairs(process.space:put(mapping)) do
     if hidden.mapping.is_code and not (hidden.mapping.path == "[jit]" and mapping.path == "[jit]") then
       process.memo = {}
@@ -175,10 +180,14 @@ end
 ---@param record table an mmap2
 ---@return perfbpf.symbols.Mapping
 function processes.mapping_in(record)
-  return classified {
+  local mapping = classified {
     start = record.addr, size = record.len, offset = record.pgoff, inode = record.ino or 0,
-    name = record.filename, prot = record.prot,
+    major = record.maj, minor = record.min, name = record.filename, prot = record.prot,
   }
+  if mapping.is_code and not record.existing then
+    mapping.mapped_at = record.sample_id.time - core.now() + core.wall_time()
+  end
+  return mapping
 end
 
 ---@type table<string, fun(known: perfbpf.symbols.Processes, record: table)>
@@ -199,6 +208,7 @@ end
 
 function HANDLERS.fork(known, record)
   known.thread_names[record.tid] = known.thread_names[record.ptid]
+  known.tasks_started = known.tasks_started + (record.existing and 0 or 1)
   if record.pid ~= record.ppid then
     local parent = known:get(record.ppid)
     known:begin(record.pid, parent, not record.existing and parent.space:copy() or nil)

@@ -53,7 +53,7 @@ function Resolver:code_at(process, address)
   if mapping.path:find("^/") or mapping.path == "[vdso]" then
     binary = self.processes.binaries:get(mapping, process)
     code.offset = code.offset + mapping.offset
-    in_file = binary.elf and binary.elf:address_of(code.offset)
+    in_file = binaries.read_symbols(binary) and binary.elf:address_of(code.offset)
   end
   if in_file then
     code.binary, code.address = binary, in_file

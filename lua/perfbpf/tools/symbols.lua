@@ -144,7 +144,7 @@ function Symbols:source(address, pid)
     return nil, reason or "source lines are known for processes only", errno.EOPNOTSUPP
   end
   local code = code_at(self, address, pid)
-  if code and code.binary and not code.binary.elf.closed then
+  if code and code.binary and not code.binary.elf.closed and not binaries.is_overwritten(code.binary) then
     local path, line = code.binary.elf:source_line(code.address)
     if path and line then
       return path, line

@@ -9,12 +9,17 @@
 //   clock MS      reads the clock through the vdso
 //   varied MS     thousands of distinct stacks
 //   addresses     prints some, then waits until its input ends
+//   brief N       N children, one after another, that each end within a millisecond
+//   pool N FIFO   a process and its child each wait for a byte from FIFO, and then do `faults N`
+//   headless N FIFO   one thread does so, and the main thread exits at once
 // A last argument `stamp` prints the time at the end.
 // variant fixed: -no-pie
 // variant noframes: -O2 -fomit-frame-pointer
 // variant stripped: -s
+// variant renamed: -Dtouch_many=touch_most -Dtouch_few=touch_odd
 // variant plugin: -shared -fPIC -DPLUGIN
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -221,6 +226,50 @@ static void addresses(long unused, const char *name)
         continue;
 }
 
+static void brief(long count, const char *unused)
+{
+    (void)unused;
+    for (long i = 0; i < count; i++) {
+        if (fork() == 0) {
+            light(100000);
+            _exit(0);
+        }
+        wait(NULL);
+    }
+}
+
+static long served_count;
+
+// Prints its pid when it is ready, and exits after one piece of work.
+static void *serve_once(void *path)
+{
+    int gate = open(path, O_RDWR);
+    char byte;
+    printf("%d %ld\n", (int)getpid(), (long)touch_many);
+    fflush(stdout);
+    if (read(gate, &byte, 1) == 1)
+        faults(served_count, NULL);
+    while (wait(NULL) > 0)
+        continue;
+    exit(0);
+}
+
+static void headless(long count, const char *path)
+{
+    pthread_t thread;
+    served_count = count;
+    pthread_create(&thread, NULL, serve_once, (void *)path);
+    pthread_exit(NULL);
+}
+
+static void pool(long count, const char *path)
+{
+    served_count = count;
+    if (fork() < 0)
+        exit(2);
+    serve_once((void *)path);
+}
+
 static void print_time(void)
 {
     struct timespec now;
@@ -237,7 +286,8 @@ int main(int argc, char **argv)
         {"split", split},         {"faults", faults}, {"fork", spread},
         {"deep", deep},           {"named", named},   {"jit", jit},
         {"load", load},           {"varied", varied}, {"clock", read_clock},
-        {"addresses", addresses},
+        {"addresses", addresses}, {"brief", brief},   {"headless", headless},
+        {"pool", pool},
     };
     for (size_t i = 0; argc > 2 && i < sizeof MODES / sizeof MODES[0]; i++) {
         if (strcmp(argv[1], MODES[i].name) == 0) {

@@ -203,6 +203,8 @@ function collector.new(inputs, chosen, tally, known)
   for _, kind in ipairs(processes.KINDS) do
     self.reader:on(kind, function(record) return self:add_change(record) end)
   end
+  -- What already runs: a file that only its process can reach must be opened before that may exit.
+  self:read_ring()
   return self
 end
 

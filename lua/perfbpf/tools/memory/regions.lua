@@ -23,6 +23,7 @@ local regions = {}
 ---@field stop integer
 ---@field region perfbpf.memory.Region
 ---@field binary perfbpf.symbols.Binary? whose variables lie here
+---@field unread perfbpf.symbols.Binary? whose variables may lie here, but which cannot be read
 ---@field bias integer? what the loader added to that file's addresses
 
 -- Faults grow a stack, and come before the record of its growth. The kernel keeps at least this
@@ -104,7 +105,8 @@ end
 local function relocated(mapping, from, to, size)
   return {
     start = to, size = size, offset = mapping.offset + from - mapping.start, inode = mapping.inode,
-    name = mapping.name, is_code = mapping.is_code, is_reserved = mapping.is_reserved,
+    name = mapping.name, is_code = mapping.is_code, is_reserved = mapping.is_reserved, major = mapping.major,
+    minor = mapping.minor, mapped_at = mapping.mapped_at,
   }
 end
 
@@ -218,7 +220,11 @@ end
 local function find_variables(known, process, mapping, address, place)
   local code = find_code(process.space, address, true) or find_code(process.space, address, false)
   local binary = code and known.binaries:get(code, process)
-  local loaded = code and binary and binary.elf and binary.elf:placement(code.start, code.offset)
+  if binary and binary.problem then
+    place.unread = binary
+    return
+  end
+  local loaded = code and binary and binary.elf:placement(code.start, code.offset)
   if not (code and loaded) then
     return
   end

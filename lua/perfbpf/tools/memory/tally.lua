@@ -93,7 +93,7 @@ function Tally:find_place(totals, address)
   end
   place = regions.place_of(self.namer.processes, totals.process, address) --[[@as perfbpf.memory.Spot]]
   local of_region = totals.regions[place.region.key] or { timeline = {}, unnamed = { samples = 0 } }
-  of_region.region, of_region.binary = place.region, place.binary or of_region.binary
+  of_region.region, of_region.binary = place.region, place.binary or place.unread or of_region.binary
   place.of_region, totals.regions[place.region.key] = of_region, of_region
   totals.places[extent] = place
   return place
