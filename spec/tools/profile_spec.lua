@@ -12,12 +12,8 @@ local function notes_of(profile)
   return table.concat(profile.notes, "\n")
 end
 
---- Prints a profile in a new process, which is stopped for as long as the shell script runs.
 local function profile_unread(script, options)
-  local command = ("kill -STOP $PPID; %s; kill -CONT $PPID"):format(script)
-  return (support.lua(([[
-    print(require "perfbpf".profile("page-faults:u", { command = { "sh", "-c", %q } }, %s))]])
-    :format(command, options)))
+  return profiles.read_late(("print(profile(%q, %s))"):format(script, options))
 end
 
 describe("pb.profile", function()
@@ -178,6 +174,45 @@ describe("pb.profile", function()
     local printed = profile_unread(PROGRAM .. " faults 1000", "{ pages = 1 }"):gsub(",", "")
     local samples, lost = printed:match(": (%d+) samples.*note: (%d+) records were lost")
     assert.is_true(tonumber(lost) > 3000 and tonumber(lost) + tonumber(samples) > 4000)
+    support.contains(printed, "pages above 1")
+  end)
+
+  it("does not ask for more pages when no ring was full", function()
+    needs.root()
+    needs.kernel(6, 0)
+    local Rings = require "perfbpf.records.rings"
+    local open = Rings.open
+    finally(function() Rings.open = open end)
+    Rings.open = function(members, ...)
+      local rings = open(members, ...)
+      for _, member in ipairs(members) do
+        assert(member.event:pause_output(true))
+      end
+      return rings
+    end
+    local profile = faults { PROGRAM, "faults", "10" }
+    support.contains(profile, "records were lost", "no ring was full, so only sampling less often")
+    assert.is_nil(notes_of(profile):find("pages"))
+  end)
+
+  it("says how much it missed of processes that end within a period, and only then", function()
+    needs.root()
+    local brief = { command = { PROGRAM, "brief", "200" } }
+    needs.real_speed()
+    local timed = notes_of(assert(pb.profile("cpu-clock", brief, { period = 2000000 })))
+    assert.matches("%% of the CPU time %(.-%) has no samples: 200 processes and threads began", timed)
+    local all, sparse = faults(brief.command), faults(brief.command, { period = 50 })
+    local missed, total = notes_of(sparse):gsub(",", ""):match("of the count %((%d+) of (%d+)%)")
+    assert.equal(sparse.samples * 50, total - missed)
+    assert.is_nil(notes_of(all):find("no samples"))
+    support.contains(assert(pb.memory("page-faults:u", brief, { period = 50 })), "has no samples: 200")
+    assert.is_nil(notes_of(faults({ PROGRAM, "fork", "1000" }, { period = 50 })):find("no samples"))
+  end)
+
+  it("says that its command failed", function()
+    support.contains(faults { "sh", "-c", "exit 3" }, "\nThe command exited with 3.")
+    support.contains(faults { "sh", "-c", "kill -KILL $$" }, "\nThe command was killed by signal 9.")
+    assert.is_nil(tostring(faults { "true" }):find("The command"))
   end)
 
   it("says when stacks are cut short, and only then", function()

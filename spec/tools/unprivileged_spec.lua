@@ -17,23 +17,20 @@ describe("the tools, for an unprivileged user", function()
   end)
 
   it("pb.profile samples the clock in a command, a running process and a Lua function", function()
+    needs.real_speed()
     local output = run [[
       local function show(label, profile, message)
-        print(label, assert(profile, message).functions[1].name, #profile.notes)
+        print(label, assert(profile, message).functions[1].name)
       end
       show("command", pb.profile("cpu-clock", { command = { PROGRAM, "split", "100" } }))
       local child <close> = assert(pb.spawn { PROGRAM, "split", "60000" })
       assert(child:start())
-      local running
-      repeat
-        running = assert(pb.profile("cpu-clock:u", { pid = child.pid, duration = 0.1 }, { strict = true }))
-      until running.samples > 40
-      show("running", running)
+      show("running", pb.profile("cpu-clock:u", { pid = child.pid, duration = 0.3 }, { strict = true }))
       assert(not tostring(pb.profile { pid = child.pid, duration = 0.01 }):find("BPF"))
       child:close()
       local function spin() for _ = 1, 5e6 do end end
       show("function", pb.profile("cpu-clock:u", function() spin() end))]]
-    support.contains(output, "command\theavy\t", "running\theavy\t0", "function\tspin (")
+    support.contains(output, "command\theavy\n", "running\theavy\n", "function\tspin (")
   end)
 
   it("pb.memory gives exact regions and functions, and says what it lacks", function()

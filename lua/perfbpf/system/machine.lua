@@ -5,7 +5,7 @@ local proc = require "perfbpf.system.proc"
 
 local machine = {}
 
-local CAPABILITIES = { sys_admin = 1 << 21, perfmon = 1 << 38, bpf = 1 << 39 }
+local CAPABILITIES = { ipc_lock = 1 << 14, sys_admin = 1 << 21, perfmon = 1 << 38, bpf = 1 << 39 }
 
 ---@return integer? level nil if the kernel has no perf events
 function machine.paranoid()
@@ -19,12 +19,12 @@ function machine.in_user_namespace()
   return map ~= nil and not map:find("^%s*0%s+0%s+4294967295%s*$")
 end
 
---- CAP_SYS_ADMIN stands in for the others.
----@param name "sys_admin"|"perfmon"|"bpf"
+--- CAP_SYS_ADMIN stands in for CAP_PERFMON and CAP_BPF.
+---@param name "sys_admin"|"perfmon"|"bpf"|"ipc_lock"
 ---@return boolean
 function machine.is_capable(name)
   local status = proc.status("thread-self")
-  local sufficient = CAPABILITIES[name] | CAPABILITIES.sys_admin
+  local sufficient = CAPABILITIES[name] | (name == "ipc_lock" and 0 or CAPABILITIES.sys_admin)
   return status ~= nil and status.capabilities & sufficient ~= 0 and not machine.in_user_namespace()
 end
 

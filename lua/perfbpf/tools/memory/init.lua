@@ -5,6 +5,7 @@ local choice = require "perfbpf.tools.memory.choice"
 local collector = require "perfbpf.tools.memory.collector"
 local core = require "perfbpf.native"
 local format = require "perfbpf.util.format"
+local gaps = require "perfbpf.tools.gaps"
 local handle = require "perfbpf.util.handle"
 local namers = require "perfbpf.symbols.namer"
 local notes = require "perfbpf.util.notes"
@@ -107,6 +108,7 @@ local function open(run, target)
       return nil, refusal, refusal_code
     end
   end
+  notes.add_all(run.notes, opened.notes)
   run.chosen, run.target, run.sampler = chosen, target, opened
   run.collector =
     collector.new(opened, chosen, run.tally, run.namer.processes)
@@ -128,7 +130,13 @@ end
 local function add_notes(run)
   local opened, unknown = run.sampler, count_unknown(run)
   local unfollowed = opened.changes and opened.changes.dropped() or 0
-  session.adopt_notes(run.notes, opened.set, opened.reader)
+  gaps.note_losses(run.notes, opened.set, opened.reader)
+  -- An event with levels counts more than the samples that are kept.
+  if not run.chosen.has_levels then
+    local samples = run.tally.samples + run.collector.unaddressed
+    local sampled = { samples = samples, events = samples * run.chosen.spec.attr.sample_period }
+    gaps.note_short_tasks(run.notes, opened.set, sampled, run.namer.processes.tasks_started)
+  end
   local function add(sentence, count)
     notes.add(run.notes, sentence:format(format.number(count)))
   end

@@ -17,6 +17,7 @@ local sampler = {}
 ---@field set perfbpf.Set
 ---@field program perfbpf.Program? that runs on each sample
 ---@field shortfalls string[] the fallbacks taken
+---@field notes string[] on the target
 
 -- An event of their own, so that core types which are not sampled report their mappings too.
 local MAPPINGS = { "dummy:u", mmap2 = true, mmap_data = true, comm = true, comm_exec = true, task = true }
@@ -71,7 +72,7 @@ end
 ---@param guard perfbpf.Guard
 ---@return perfbpf.memory.Sampler?, string?, integer?
 function sampler.open(chosen, target, options, guard)
-  local opened = { shortfalls = {} }
+  local opened = { shortfalls = {}, notes = {} }
   local message, code
   local is_new = targets.is_held(target)
   load_helpers(opened, chosen, target, guard)
@@ -80,6 +81,7 @@ function sampler.open(chosen, target, options, guard)
     if not opened.program then
       return nil, message, code
     end
+    opened.notes = targets.notes(target) -- which a set on whole CPUs will not give
     target = assert(targets.resolve { cpu = target.cpus or "all" })
   end
   local function attach(descriptor)

@@ -17,6 +17,7 @@ local SAMPLES, EVENTS = 1, 2
 ---@field namer perfbpf.symbols.Namer
 ---@field tree table by location, with each node's own samples and events at [1] and [2]
 ---@field samples integer
+---@field events integer the sum of their periods
 ---@field period integer? that all samples share so far
 ---@field period_varies boolean?
 ---@field deepest integer how many addresses the kernel gives at most
@@ -31,7 +32,7 @@ Collector.__index = Collector
 ---@return perfbpf.tools.Collector
 function collector.new(namer, deepest)
   return setmetatable({
-    namer = namer, tree = {}, samples = 0, deepest = deepest, too_deep = 0, threads = {},
+    namer = namer, tree = {}, samples = 0, events = 0, deepest = deepest, too_deep = 0, threads = {},
     scratch = {},
   }, Collector)
 end
@@ -121,7 +122,7 @@ function Collector:count(record, period, count)
     self.period_varies = true
   end
   self.period = period
-  self.samples = self.samples + 1
+  self.samples, self.events = self.samples + 1, self.events + period
 end
 
 ---@param node table

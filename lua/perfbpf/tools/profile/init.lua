@@ -5,6 +5,7 @@ local check = require "perfbpf.util.check"
 local collector = require "perfbpf.tools.profile.collector"
 local core = require "perfbpf.native"
 local format = require "perfbpf.util.format"
+local gaps = require "perfbpf.tools.gaps"
 local handle = require "perfbpf.util.handle"
 local linux = require "perfbpf.system.linux"
 local namer = require "perfbpf.symbols.namer"
@@ -192,6 +193,9 @@ local function open(run, target)
   end
   run.target, run.set, run.reader = target, set, reader
   collect_samples(run)
+  if not is_new then
+    drain(reader) -- a file that only its process can reach must be opened before that may exit
+  end
   if target.kind == "cpus" and not set.descriptors[1].attr.exclude_kernel then
     -- Later, reading the symbols would itself be the top of an idle machine's profile.
     run.namer.resolver:load_kernel()
@@ -202,7 +206,8 @@ end
 ---@param run perfbpf.tools.Run
 ---@param traces perfbpf.tools.Trace[]
 local function add_notes(run, traces)
-  session.adopt_notes(run.notes, run.set, run.reader)
+  gaps.note_losses(run.notes, run.set, run.reader)
+  gaps.note_short_tasks(run.notes, run.set, run.collector, run.namer.processes.tasks_started)
   notes.add_all(run.notes, caveats.find(traces, run.collector))
 end
 

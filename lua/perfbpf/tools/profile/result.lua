@@ -4,6 +4,7 @@ local core = require "perfbpf.native"
 local format = require "perfbpf.util.format"
 local notes = require "perfbpf.util.notes"
 local pprof = require "perfbpf.report.pprof"
+local session = require "perfbpf.tools.session"
 local text = require "perfbpf.util.text"
 
 local result = {}
@@ -115,7 +116,7 @@ end
 ---@param self perfbpf.Profile
 ---@return string
 local function summary(self)
-  return ("%s samples of %s %s in %s"):format(format.number(self.samples),
+  return ("%s sample%s of %s %s in %s"):format(format.number(self.samples), self.samples == 1 and "" or "s",
     text.printable(self.event), self.rate, format.duration(self.elapsed * 1e9))
 end
 
@@ -134,6 +135,7 @@ function Profile:top(count)
     }
   end
   local lines = { ("Profile of %s: %s"):format(text.abridge(self.target), summary(self)) }
+  lines[#lines + 1] = session.failure_of(self)
   lines[#lines + 1] = self.method
   if self.samples > 0 then
     lines[#lines + 1] = "\n" .. format.table(rows, "rrrll")
