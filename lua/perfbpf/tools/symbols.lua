@@ -153,6 +153,7 @@ function Symbols:source(address, pid)
   return nil, ("no source line for %s; build with -g, or install the debug file")
     :format(self:format(address, pid)), errno.ENODATA
 end
+handle.enclose(Symbols, "source")
 
 ---@param self perfbpf.Symbols
 ---@return true?, string?, integer?

@@ -3,6 +3,7 @@ local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local format = require "perfbpf.util.format"
+local handle = require "perfbpf.util.handle"
 local notes = require "perfbpf.util.notes"
 local pretty = require "perfbpf.util.pretty"
 local session = require "perfbpf.tools.session"
@@ -191,6 +192,8 @@ function Memory:save(path, options)
   end
   return core.replace_file(path, self:svg(options))
 end
+
+handle.enclose(Memory)
 
 --- Completes a table of the fields that were measured.
 ---@param fields table

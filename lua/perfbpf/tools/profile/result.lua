@@ -2,6 +2,7 @@
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local format = require "perfbpf.util.format"
+local handle = require "perfbpf.util.handle"
 local notes = require "perfbpf.util.notes"
 local pprof = require "perfbpf.report.pprof"
 local session = require "perfbpf.tools.session"
@@ -243,5 +244,7 @@ function Profile:save(path, options)
   end
   return core.replace_file(path, check.choice(name, "profile format", WRITERS)(self, options))
 end
+
+handle.enclose(Profile)
 
 return result
