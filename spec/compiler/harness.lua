@@ -1,8 +1,11 @@
 -- Runs compiled functions in the real kernel, on arguments of the test's choosing.
 local compile = require "perfbpf.bpf.compile"
+local handle = require "perfbpf.util.handle"
 local pb = require "perfbpf"
 
 local harness = {}
+
+local Refused = { __tostring = function(self) return self.refusal end }
 
 local Loaded = {}
 Loaded.__index = Loaded
@@ -20,7 +23,7 @@ end
 function harness.load(fn)
   local compiled, failure = compile.translate("raw_tracepoint", fn, {})
   if not compiled then
-    error(failure.message, 2)
+    error(setmetatable({ refusal = failure.message }, Refused))
   end
   local program, message, _, log = compile.load("raw_tracepoint", compiled, "lua")
   if not program then
@@ -29,13 +32,20 @@ function harness.load(fn)
   return setmetatable({ program = program, compiled = compiled, stats = program.statistics }, Loaded)
 end
 
+--- Where a string's bytes are in this process, for `k.user_string`. They follow the header that %p points to.
+function harness.address_of(text)
+  local HEADER = 24
+  return tonumber(("%p"):format(text)) + HEADER
+end
+
 local TAGS = { [1] = true, [2] = false }
 
 --- Makes a function of up to four integers run in the kernel. It gives an integer, a boolean or
 --- nil, or "error" if the run ended early.
 function harness.in_kernel(fn)
   local k = pb.kernel
-  local out = assert(pb.map { type = "array", value = "s64[2]", max_entries = 1 })
+  local guard <close> = handle.guard()
+  local out = assert(guard:hold(pb.map { type = "array", value = "s64[2]", max_entries = 1 }))
   local loaded = harness.load(function()
     local result = fn(k.arg(1), k.arg(2), k.arg(3), k.arg(4))
     if not result or result == true or type(result) ~= "number" then
@@ -44,6 +54,7 @@ function harness.in_kernel(fn)
       out:set(0, { 4, result })
     end
   end)
+  guard:release()
   return setmetatable({ loaded = loaded }, {
     __call = function(_, ...)
       local errors = loaded.stats().errors

@@ -1,10 +1,14 @@
 -- What compiles must mean in the kernel what it means in the interpreter.
+local differential = require "spec.compiler.differential"
 local generator = require "spec.compiler.generator"
 local harness = require "spec.compiler.harness"
 local needs = require "spec.support.needs"
 local property = require "spec.support.property"
+local support = require "spec.support"
+local value_generator = require "spec.compiler.value_generator"
 
 local ARGUMENT_SETS = 12
+local CASES = tonumber(os.getenv("PERFBPF_COMPILER_CASES"))
 
 local function interpreted(fn, ...)
   local succeeded, result = pcall(fn, ...)
@@ -26,8 +30,7 @@ describe("a function in the kernel", function()
   needs.in_each_test(needs.bpf)
 
   it("agrees with the interpreter, whatever it is", function()
-    local cases = tonumber(os.getenv("PERFBPF_COMPILER_CASES")) or 300
-    property.check(cases, generator.source, function(source)
+    property.check(CASES or 300, generator.source, function(source)
       local fn = assert(load(source, "=generated"))()
       local compiled <close> = harness.in_kernel(fn)
       local integer = generator.integer
@@ -35,6 +38,27 @@ describe("a function in the kernel", function()
         assert_agree(fn, compiled, integer(), integer(), integer(), integer())
       end
     end)
+  end)
+
+  it("agrees with the interpreter on maps, structs, local tables and strings", function()
+    local agreed, refused = 0, 0
+    property.check(CASES or 60, value_generator.source, function(source, maps)
+      local runs = {}
+      for index = 1, ARGUMENT_SETS do
+        runs[index] = value_generator.arguments()
+      end
+      local refusal = differential.check(source, maps, runs)
+      if refusal then
+        support.contains(refusal, "a table that has two names")
+        refused = refused + 1
+      else
+        agreed = agreed + 1
+      end
+    end)
+    if CASES then
+      print(("%d functions agree, and %d are refused"):format(agreed, refused))
+    end
+    assert.is_true(refused <= 1 + agreed // 10)
   end)
 
   local EXTREMES = {

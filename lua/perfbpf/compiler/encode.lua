@@ -3,8 +3,10 @@
 local Graph = require "perfbpf.compiler.graph"
 local integers = require "perfbpf.compiler.integers"
 local memory = require "perfbpf.compiler.memory"
+local objects = require "perfbpf.compiler.objects"
 local strings = require "perfbpf.compiler.strings"
 local suggest = require "perfbpf.util.suggest"
+local tables = require "perfbpf.compiler.tables"
 local types = require "perfbpf.types"
 local values = require "perfbpf.compiler.values"
 
@@ -17,11 +19,17 @@ local encode = {}
 ---@field value perfbpf.compiler.Value
 ---@field bit_offset? integer
 ---@field bit_size? integer
+---@field object? perfbpf.compiler.Object the member that it is assigned to
 
----@alias perfbpf.compiler.Plan { size: integer, [integer]: perfbpf.compiler.Piece }
+---@class perfbpf.compiler.Plan
+---@field [integer] perfbpf.compiler.Piece
+---@field size integer
+---@field aggregates perfbpf.compiler.Piece[] the tables, structs and arrays in the value, the outermost first
+---@field is_key? boolean every byte counts, padding included
 
 local alu, kind_of = integers.alu, values.kind
 local BYTE = { kind = "int", size = 1 }
+local LONGEST_CONVERTED = 1024
 
 --- How many bytes hold an integer, which may be a bit field.
 ---@param lowering perfbpf.compiler.Lowering
@@ -76,26 +84,44 @@ function encode.field(lowering, described, name, what)
   return found --[[@as perfbpf.Field]], found_at
 end
 
+--- Whether the same bytes mean the same value in two types.
 ---@param a any
 ---@param b any
 ---@return boolean
 local function same_layout(a, b)
   if a == b or type(a) ~= "table" or type(b) ~= "table" then
     return a == b
-  end
-  if a.kind ~= b.kind or a.size ~= b.size or not same_layout(a.element, b.element) then
+  elseif a.kind ~= b.kind or a.size ~= b.size or not a.signed ~= not b.signed then
     return false
   elseif not a.fields then
-    return true
+    return same_layout(a.element, b.element)
   end
   for index = 1, math.max(#a.fields, #b.fields) do
     local left, right = a.fields[index] or {}, b.fields[index] or {}
-    local same_place = left.offset == right.offset and left.bit_size == right.bit_size
+    local same_place = left.offset == right.offset and left.bit_offset == right.bit_offset
+      and left.bit_size == right.bit_size
     if left.name ~= right.name or not same_place or not same_layout(left.type, right.type) then
       return false
     end
   end
   return true
+end
+
+--- Whether a value of a type may hold bytes that are no part of it: padding, or what follows a string.
+---@param described perfbpf.Type
+---@return boolean
+local function has_slack(described)
+  if described.kind ~= "struct" then
+    return described.kind == "string" or described.element ~= nil and has_slack(described.element)
+  end
+  local bits = 0
+  for _, field in ipairs(described.fields) do
+    if has_slack(field.type) then
+      return true
+    end
+    bits = bits + (field.bit_size or field.type.size * 8)
+  end
+  return bits < described.size * 8
 end
 
 --- Whether a field counts as left out of its table. An undefined global does not: it is probably a
@@ -118,7 +144,7 @@ function encode.entries(lowering, value)
   local keys, fields = {}, {}
   if value.kind == "table" then
     fields = lowering.step.path.heap[value]
-    for _, key in ipairs(value.keys) do
+    for _, key in ipairs(tables.keys(lowering, value)) do
       if not is_left_out(fields[key]) then
         keys[#keys + 1] = key
       end
@@ -133,6 +159,38 @@ function encode.entries(lowering, value)
   return keys, fields
 end
 
+--- As `encode.entries`, for a struct or an array.
+---@param lowering perfbpf.compiler.Lowering
+---@param view perfbpf.compiler.View
+---@return any[] keys
+---@return table<any, perfbpf.compiler.Value> fields
+local function members(lowering, view)
+  local keys, fields = {}, {}
+  if view.type.fields then
+    each_field(view.type, 0, function(field) keys[#keys + 1] = field.name end)
+  end
+  for index = 1, view.type.count or 0 do
+    keys[index] = index
+  end
+  for _, key in ipairs(keys) do
+    fields[key] = require("perfbpf.compiler.views").index(lowering, view, key)
+  end
+  return keys, fields
+end
+
+--- Whether a struct or an array is stored member by member, because a copy of its bytes would be wrong.
+---@param plan perfbpf.compiler.Plan
+---@param from perfbpf.Type
+---@param to perfbpf.Type
+---@return boolean
+local function needs_converting(plan, from, to)
+  local has_members = from.kind == "struct" or from.kind == "array" and from.count <= LONGEST_CONVERTED
+  if not has_members or from.kind ~= to.kind then
+    return false
+  end
+  return not same_layout(from, to) or plan.is_key == true and has_slack(to)
+end
+
 local add_pieces
 
 ---@param lowering perfbpf.compiler.Lowering
@@ -141,7 +199,7 @@ local add_pieces
 ---@param what string
 local function add_members(lowering, plan, whole, what)
   local described, element = whole.type, whole.type.element or BYTE
-  local keys, fields = encode.entries(lowering, whole.value)
+  local keys, fields = (whole.value.kind == "memory" and members or encode.entries)(lowering, whole.value)
   for _, key in ipairs(keys) do
     local piece = { value = fields[key], type = element }
     if described.fields then
@@ -153,6 +211,9 @@ local function add_members(lowering, plan, whole, what)
     else
       lowering:refuse("%s is a list of %d, and has no item %s", what,
         described.count or described.size, tostring(key))
+    end
+    if whole.object and objects.is_aggregate(piece.type) then
+      piece.object = objects.member(whole.object, piece.type, { key = key })
     end
     local name = described.fields and "field '%s' of %s" or "item %s of %s"
     add_pieces(lowering, plan, piece, name:format(key, what))
@@ -213,14 +274,22 @@ function add_pieces(lowering, plan, piece, what)
   local kind, size = kind_of(value), described.size
   local is_table = kind == "table" or (kind == "host" and type(value.value) == "table")
   piece.value = value
+  if kind == "table" or kind == "memory" then
+    table.insert(plan.aggregates, piece)
+    objects.note(lowering.graph, "use", value)
+  end
   if described.kind == "int" or described.kind == "bool" or described.kind == "float" then
     piece.value = scalar(lowering, piece, what)
   elseif described.kind == "string" or (described.kind == "bytes" and kind == "string") then
+    if kind == "int" and type(value) == "table" then
+      lowering:refuse("%s must be a string, but is an integer; %s", lowering:name(value, what),
+        strings.READ_IT)
+    end
     lowering:expect(value, what, "string", "a string")
     if size == 0 or (type(value) == "string" and #value > size) then
       lowering:refuse("%s holds %d bytes, and the string is longer", what, size)
     end
-  elseif is_table then
+  elseif is_table or kind == "memory" and needs_converting(plan, value.type, described) then
     return add_members(lowering, plan, piece, what)
   elseif kind == "int" and described.kind == "bytes" and size <= 8 then
     piece.type = { kind = "int", size = size }
@@ -237,16 +306,36 @@ end
 ---@param described perfbpf.Type
 ---@param value perfbpf.compiler.Value
 ---@param what string
----@param bit_size? integer if the whole is a bit field
+---@param member? perfbpf.compiler.View the field or element that it is assigned to
 ---@return perfbpf.compiler.Plan
-function encode.plan(lowering, described, value, what, bit_size)
-  local plan = { size = described.size }
+function encode.plan(lowering, described, value, what, member)
+  local plan = { size = described.size, aggregates = {} }
   local whole = { offset = 0, type = described, value = values.or_nil(value) }
-  if bit_size then
-    whole.bit_offset, whole.bit_size = 0, bit_size
+  whole.object = member and member.object
+  if member and member.bit_size then
+    whole.bit_offset, whole.bit_size = 0, member.bit_size
   end
   add_pieces(lowering, plan, whole, what)
   return plan
+end
+
+--- Plans a map's key.
+---@param lowering perfbpf.compiler.Lowering
+---@param described perfbpf.Type
+---@param value perfbpf.compiler.Value
+---@return perfbpf.compiler.Plan
+function encode.key(lowering, described, value)
+  local plan = { size = described.size, aggregates = {}, is_key = true }
+  add_pieces(lowering, plan, { offset = 0, type = described, value = values.or_nil(value) }, "the key")
+  return plan
+end
+
+--- The object that a plan stores, if it is all of one.
+---@param plan perfbpf.compiler.Plan
+---@return perfbpf.compiler.Object?
+function encode.stored_object(plan)
+  local whole = plan.aggregates[1]
+  return whole and whole == plan[1] and whole.value.object or nil
 end
 
 ---@param lowering perfbpf.compiler.Lowering
@@ -314,12 +403,17 @@ function encode.overwrite(lowering, record, plan)
     plan[1].bit_offset, plan[1].bit_size = record.bit_offset, record.bit_size
     return write_piece(lowering, record, plan[1])
   end
+  local graph, is_staged = lowering.graph, false
   for _, piece in ipairs(plan) do
-    if kind_of(piece.value) == "memory" and piece.type.size < plan.size then
-      return memory.copy(lowering.graph, record, encode.buffer(lowering, plan), plan.size)
-    end
+    is_staged = is_staged or kind_of(piece.value) == "memory" and piece.type.size < plan.size
   end
-  encode.write(lowering, record, plan)
+  objects.replace(graph, { object = record.object, from = encode.stored_object(plan) }, function()
+    if is_staged then
+      memory.copy(graph, record, encode.buffer(lowering, plan), plan.size)
+    else
+      encode.write(lowering, record, plan)
+    end
+  end)
 end
 
 return encode

@@ -8,7 +8,8 @@
 ---@field definitions perfbpf.compiler.Instruction[] several for a value that joins paths
 ---@field tracked? boolean the verifier must know its value, so it never lives in a map
 ---@field narrow? boolean only its low 32 bits count
----@field holds? perfbpf.compiler.Variable the buffer that a pointer points into
+---@field holds? perfbpf.compiler.Variable[] the buffers that a pointer may point into
+---@field of_member? boolean a pointer at a constant distance from another, unless it is set again
 ---@field size integer of a buffer
 ---@field indexed? boolean a buffer read at a variable offset, which old kernels refuse on the stack
 ---@field fixed? boolean its register is reserved for it
@@ -54,6 +55,8 @@
 ---@field site perfbpf.compiler.Site the Lua line that they come from
 ---@field weight integer
 ---@field in_body? boolean
+---@field notes integer how many instructions are notes on objects (objects/init.lua)
+---@field additions integer|false how many assignments may add an item to a table; false if none may
 ---@field remembered table<string, { block: perfbpf.compiler.Block, value: any }>
 local Graph = {}
 Graph.__index = Graph
@@ -64,7 +67,9 @@ local MIN, MAX = math.mininteger, math.maxinteger
 ---@return perfbpf.compiler.Graph
 function Graph.new(site)
   local entry = { depth = 0, weight = 1 }
-  local graph = { entry = entry, block = entry, site = site, weight = 1, remembered = {} }
+  local graph = {
+    entry = entry, block = entry, site = site, weight = 1, notes = 0, additions = 0, remembered = {},
+  }
   return setmetatable(graph, Graph)
 end
 
@@ -130,7 +135,7 @@ function Graph:pointer(instruction)
   instruction.to = Graph.variable("pointer")
   local from = instruction[1]
   if from and instruction.op ~= "call" then
-    instruction.to.holds = from.kind == "buffer" and from or from.holds
+    instruction.to.holds = from.kind == "buffer" and { from } or from.holds
   end
   return self:emit(instruction).to
 end
@@ -284,6 +289,28 @@ local function common_dominator(a, b)
   return a
 end
 
+--- Whether every run that reaches `block` has passed through `earlier`.
+---@param earlier perfbpf.compiler.Block
+---@param block perfbpf.compiler.Block
+---@return boolean
+function Graph.dominates(earlier, block)
+  return common_dominator(earlier, block) == earlier
+end
+
+--- The blocks that a run can reach, each after those that dominate it. The graph must be complete.
+---@return perfbpf.compiler.Block[]
+function Graph:reachable()
+  local blocks, seen = { self.entry }, { [self.entry] = true }
+  for _, block in ipairs(blocks) do
+    for _, following in ipairs { block[#block].yes, block[#block].no } do
+      if not seen[following] then
+        blocks[#blocks + 1], seen[following] = following, true
+      end
+    end
+  end
+  return blocks
+end
+
 --- Goes on in one block after all of these.
 ---@param blocks perfbpf.compiler.Block[]
 ---@param operands? perfbpf.compiler.Operand[] as for `choose`
@@ -319,7 +346,7 @@ function Graph:once(name, compute)
     return compute()
   end
   local known = self.remembered[name]
-  if known and common_dominator(known.block, self.block) == known.block then
+  if known and Graph.dominates(known.block, self.block) then
     return known.value
   end
   local value = compute()

@@ -1,6 +1,8 @@
 -- The methods of maps, by the map's type.
 local encode = require "perfbpf.compiler.encode"
 local errno = require "perfbpf.util.errno"
+local memory = require "perfbpf.compiler.memory"
+local objects = require "perfbpf.compiler.objects"
 local suggest = require "perfbpf.util.suggest"
 local values = require "perfbpf.compiler.values"
 local views = require "perfbpf.compiler.views"
@@ -14,6 +16,11 @@ local ANY, NOEXIST, EXIST = 0, 1, 2
 local FLAGS = { any = ANY, noexist = NOEXIST, exist = EXIST }
 local CURRENT_CPU = 0xffffffff
 local U32 = { kind = "int", size = 4 }
+local EVICTS = { lru_hash = true, lru_percpu_hash = true }
+
+--- A key in memory, and the entry that it names if that is a struct or an array.
+---@class perfbpf.compiler.Key: perfbpf.compiler.Place
+---@field entry? perfbpf.compiler.Object
 
 ---@param lowering perfbpf.compiler.Lowering
 ---@param map perfbpf.compiler.Map
@@ -34,11 +41,33 @@ local function in_memory(lowering, described, value, what)
   return encode.buffer(lowering, encode.plan(lowering, described, value, what))
 end
 
+---@param lowering perfbpf.compiler.Lowering
+---@param map perfbpf.compiler.Map
+---@param value perfbpf.compiler.Value
+---@return perfbpf.compiler.Key
+local function key_of(lowering, map, value)
+  local plan, known = encode.key(lowering, map.key_type, value), {}
+  -- Constants that differ name different entries, except in a trie. A negative one may equal a positive one.
+  for _, piece in ipairs(map.type == "lpm_trie" and {} or plan) do
+    local constant = piece.value
+    local is_text = type(constant) == "string" and not constant:find("\0")
+    if is_text or type(constant) == "number" and constant >= 0 then
+      known[("%d.%d %p"):format(piece.offset, piece.bit_offset or 0, piece.type)] = constant
+    end
+  end
+  local key = encode.buffer(lowering, plan) --[[@as perfbpf.compiler.Key]]
+  key.entry = objects.whole(map.value_type, map, known)
+  return key
+end
+
+---@param lowering perfbpf.compiler.Lowering
 ---@param map perfbpf.compiler.Map
 ---@param pointer perfbpf.compiler.Variable
+---@param object? perfbpf.compiler.Object
 ---@return perfbpf.compiler.View
-local function entry_at(map, pointer)
-  return { kind = "memory", type = map.value_type, base = pointer, offset = 0, in_map = true }
+local function entry_at(lowering, map, pointer, object)
+  local view = { kind = "memory", type = map.value_type, base = pointer, offset = 0, in_map = true }
+  return objects.hold(lowering.graph, view, object)
 end
 
 --- Goes on where the key is found, and gives the block where it is not.
@@ -53,6 +82,32 @@ local function look_up(lowering, map, key)
     op = "call", helper = "map_lookup_elem", maps.pointer(lowering, map), graph:address(key),
   }
   return pointer, graph:assume(pointer, "~=", 0)
+end
+
+--- As `look_up`, for the entry that a write to a key would replace.
+---@param lowering perfbpf.compiler.Lowering
+---@param map perfbpf.compiler.Map
+---@param key perfbpf.compiler.Place
+---@return perfbpf.compiler.Variable pointer
+---@return perfbpf.compiler.Block missing
+local function look_up_exactly(lowering, map, key)
+  local graph = lowering.graph
+  local pointer, missing = look_up(lowering, map, key)
+  if map.type ~= "lpm_trie" then
+    return pointer, missing
+  end
+  -- A trie gives the longest prefix that matches. That is the key itself unless a shorter key finds it too.
+  local length, shorter = memory.load(graph, key, U32.size), graph:buffer(map.key_type.size)
+  memory.copy(graph, shorter, key, map.key_type.size)
+  local shortest = graph:assume(length, "~=", 0)
+  memory.store(graph, shorter, U32.size, graph:integer { op = "add", length, -1 })
+  local other, none = look_up(lowering, map, shorter)
+  local inexact = graph:assume(other, "~=", pointer)
+  local exact = graph.block
+  graph:join { missing, inexact }
+  missing = graph.block
+  graph:join { exact, shortest, none }
+  return pointer, missing
 end
 
 --- Counts the runs in `failed` as dropped, and gives whether the run took the current block.
@@ -88,11 +143,12 @@ local function amounts(lowering, map, amount)
 end
 
 ---@param lowering perfbpf.compiler.Lowering
----@param pointer perfbpf.compiler.Variable
+---@param entry perfbpf.compiler.View
 ---@param plan perfbpf.compiler.Plan
-local function add_all(lowering, pointer, plan)
+local function add_all(lowering, entry, plan)
+  objects.note(lowering.graph, "change", entry)
   for _, piece in ipairs(plan) do
-    local place = { base = pointer, offset = piece.offset, bit_size = piece.bit_size }
+    local place = { base = entry.base, offset = piece.offset, bit_size = piece.bit_size }
     views.add(lowering, place, piece.type, piece.value)
   end
 end
@@ -101,28 +157,44 @@ end
 local hash = {}
 
 function hash.get(lowering, map, key)
-  local pointer, missing = look_up(lowering, map, in_memory(lowering, map.key_type, key, "the key"))
+  key = key_of(lowering, map, key)
+  local pointer, missing = look_up(lowering, map, key)
   lowering:also(missing, values.MISSING)
-  return views.read(lowering, entry_at(map, pointer))
+  return views.read(lowering, entry_at(lowering, map, pointer, key.entry))
+end
+
+--- The start of a note for `objects.replace`.
+---@param lowering perfbpf.compiler.Lowering
+---@param map perfbpf.compiler.Map
+---@param key perfbpf.compiler.Key
+---@return table
+local function replacement(lowering, map, key)
+  return { object = key.entry, find = function() return look_up_exactly(lowering, map, key) end }
 end
 
 ---@param lowering perfbpf.compiler.Lowering
 ---@param map perfbpf.compiler.Map
----@param key perfbpf.compiler.Place
+---@param key perfbpf.compiler.Key
 ---@param plan perfbpf.compiler.Plan
 ---@param flag integer
 ---@return perfbpf.compiler.Variable status
 local function update(lowering, map, key, plan, flag)
-  local graph = lowering.graph
-  local value = encode.buffer(lowering, plan)
-  return graph:status("map_update_elem", maps.pointer(lowering, map), graph:address(key),
-    graph:address(value), flag)
+  local graph, value = lowering.graph, encode.buffer(lowering, plan)
+  local start = replacement(lowering, map, key)
+  start.from, start.keeps, start.evicts = encode.stored_object(plan), flag == NOEXIST, EVICTS[map.type]
+  if start.keeps and not start.evicts then
+    start.object = nil
+  end
+  return objects.replace(graph, start, function()
+    return graph:status("map_update_elem", maps.pointer(lowering, map), graph:address(key),
+      graph:address(value), flag)
+  end)
 end
 
 function hash.set(lowering, map, key, value, flag)
   local graph, plan = lowering.graph, encode.plan(lowering, map.value_type, value, "the value")
   flag = flag_of(lowering, flag)
-  local status = update(lowering, map, in_memory(lowering, map.key_type, key, "the key"), plan, flag)
+  local status = update(lowering, map, key_of(lowering, map, key), plan, flag)
   local failed = graph:assume(status, "==", 0)
   if flag == ANY then
     return succeeded(lowering, map, failed, status)
@@ -135,8 +207,10 @@ function hash.set(lowering, map, key, value, flag)
 end
 
 function hash.delete(lowering, map, key)
-  local graph, place = lowering.graph, in_memory(lowering, map.key_type, key, "the key")
-  local status = graph:status("map_delete_elem", maps.pointer(lowering, map), graph:address(place))
+  local graph, place = lowering.graph, key_of(lowering, map, key)
+  local status = objects.replace(graph, replacement(lowering, map, place), function()
+    return graph:status("map_delete_elem", maps.pointer(lowering, map), graph:address(place))
+  end)
   local missing = graph:assume(status, "==", 0)
   return values.boolean(graph:join({ graph.block, missing }, { 1, 0 }))
 end
@@ -144,20 +218,20 @@ end
 --- Finds a key's value, which starts as zeros. Another CPU may insert it meanwhile, which is fine.
 ---@param lowering perfbpf.compiler.Lowering
 ---@param map perfbpf.compiler.Map
----@param key perfbpf.compiler.Value
+---@param key perfbpf.compiler.Key
 ---@return perfbpf.compiler.Variable pointer
 ---@return perfbpf.compiler.Block full
 ---@return perfbpf.compiler.Operand status of the insertion, in `full`
 local function find_or_insert(lowering, map, key)
-  local graph, place = lowering.graph, in_memory(lowering, map.key_type, key, "the key")
-  local existing, missing = look_up(lowering, map, place)
+  local graph = lowering.graph
+  local existing, missing = look_up(lowering, map, key)
   local found = graph.block
   graph.block, missing.rare = missing, true
-  local status = update(lowering, map, place, { size = map.value_type.size }, NOEXIST)
+  local status = update(lowering, map, key, { size = map.value_type.size, aggregates = {} }, NOEXIST)
   local added = graph:assume(status, "~=", 0)
   local refused = graph:assume(status, "==", -errno.EEXIST)
   graph:join { added, graph.block }
-  local inserted, deleted = look_up(lowering, map, place)
+  local inserted, deleted = look_up(lowering, map, key)
   local present = graph.block
   refused.rare, deleted.rare = true, true
   local failure = graph:join({ refused, deleted }, { status, -errno.ENOENT })
@@ -168,19 +242,21 @@ end
 
 function hash.ensure(lowering, map, key)
   local graph = lowering.graph
+  key = key_of(lowering, map, key)
   local pointer, full, status = find_or_insert(lowering, map, key)
   local found = graph.block
   graph.block = full
   lowering:count_drop(map, status)
   lowering:also(full, values.MISSING)
   graph.block = found
-  return views.read(lowering, entry_at(map, pointer))
+  return views.read(lowering, entry_at(lowering, map, pointer, key.entry))
 end
 
 function hash.add(lowering, map, key, amount)
   local plan = amounts(lowering, map, amount)
+  key = key_of(lowering, map, key)
   local pointer, full, status = find_or_insert(lowering, map, key)
-  add_all(lowering, pointer, plan)
+  add_all(lowering, entry_at(lowering, map, pointer, key.entry), plan)
   return succeeded(lowering, map, full, status)
 end
 
@@ -204,12 +280,13 @@ local function array_entry(lowering, map, index)
   local graph = lowering.graph
   index = lowering:integer(index, "an array's index")
   local outside = graph:assume(index, "ult", map.max_entries)
+  local object = objects.whole(map.value_type, map, { type(index) == "number" and index or nil })
   if map.type == "array" and map.max_entries == 1 and not map.is_closed then
-    return entry_at(map, graph:pointer { op = "map_value", map = map }), outside
+    return entry_at(lowering, map, graph:pointer { op = "map_value", map = map }, object), outside
   end
   local pointer, impossible = look_up(lowering, map, in_memory(lowering, U32, index, "the index"))
   lowering:fail_at(impossible, outside_of(map))
-  return entry_at(map, pointer), outside
+  return entry_at(lowering, map, pointer, object), outside
 end
 
 function array.get(lowering, map, index)
@@ -235,7 +312,7 @@ function array.add(lowering, map, index, amount)
   local plan = amounts(lowering, map, amount)
   local entry, outside = array_entry(lowering, map, index)
   lowering:fail_at(outside, outside_of(map))
-  add_all(lowering, entry.base, plan)
+  add_all(lowering, entry, plan)
   return true
 end
 
@@ -255,8 +332,7 @@ for name, helper in pairs { pop = "map_pop_elem", peek = "map_peek_elem" } do
     local place = graph:buffer(map.value_type.size)
     local status = graph:status(helper, maps.pointer(lowering, map), graph:address(place))
     lowering:also(graph:assume(status, "==", 0), values.MISSING)
-    return views.read(lowering,
-      { kind = "memory", type = map.value_type, base = place.base, offset = 0 })
+    return views.read_buffer(lowering, map.value_type, place.base)
   end
 end
 
@@ -353,7 +429,9 @@ function maps.add(lowering, view, key, amount)
     lowering:refuse("k.add changes only what a map holds")
   end
   amount = lowering:integer(amount == nil and 1 or amount, "the amount to add")
-  local target = views.target(lowering, view, lowering:definite(key, "the index"))
+  key = lowering:definite(key, "the index")
+  local target = views.target(lowering, view, key)
+  objects.note(lowering.graph, "change", view, key)
   views.add(lowering, target, target.type, amount)
 end
 

@@ -110,8 +110,8 @@ function memory.element(graph, array, position, count, stride)
   end
   local start = graph:address(array)
   local element = graph:pointer { op = "element", count = count, size = stride, start, position }
-  if element.holds then
-    element.holds.indexed = true
+  for _, buffer in ipairs(element.holds or {}) do
+    buffer.indexed = true
   end
   return { base = element, offset = 0 }
 end

@@ -1,12 +1,12 @@
 -- Abstract values: what the compiler knows of a Lua value. A constant integer, boolean or string stands
 -- for itself. Everything else is a table with a `kind`:
---   nil      NIL, MISSING or ABSENT, below; `tag` says which
+--   nil      NIL, MISSING, ABSENT or NOTHING, below; `tag` says which
 --   int      a variable of the graph
 --   bool     `bit` is 0 or 1
 --   mixed    a tagged union of nils, booleans and integers: `tags` has a bit for each possible tag,
 --            and the variables `tag` and `bits` hold the actual tag and the value
 --   string   see strings.lua
---   table    built by the function; its fields are in the path's heap, in the order of `keys`
+--   table    built by the function (tables.lua); its fields are in the path's heap, in the order of `keys`
 --   memory   a struct or array of some `type` at `base` + `offset`
 --   host     the table, function or userdata in `value`, as it is while compiling
 --   map      one of the script's maps in `value`, and its description in `map`
@@ -20,9 +20,13 @@ values.NIL = { kind = "nil", tag = 0 }
 values.MISSING = { kind = "nil", tag = 1 }
 --- What an index out of range or a failed read gives. Using it ends the run, as an error would.
 values.ABSENT = { kind = "nil", tag = 2 }
+--- Stands last in a list of values for one that is not there, as from `s:byte(i)` past the end. It does not
+--- count among them, and is absent to whatever takes it for one.
+values.NOTHING = { kind = "nil", tag = 2 }
 
 values.NILS = { [0] = values.NIL, values.MISSING, values.ABSENT }
 values.BOOLEAN_TAG, values.INTEGER_TAG = 3, 4
+values.NIL_TAGS = (1 << values.BOOLEAN_TAG) - 1
 
 local CONSTANT_KINDS = { number = "int", boolean = "bool", string = "string" }
 
@@ -41,6 +45,16 @@ function values.or_nil(value)
     return values.NIL
   end
   return value
+end
+
+--- An item of a list of values, as a single value.
+---@param value perfbpf.compiler.Value
+---@return perfbpf.compiler.Value
+function values.adjusted(value)
+  if value == values.NOTHING then
+    return values.ABSENT
+  end
+  return values.or_nil(value)
 end
 
 ---@param bit perfbpf.compiler.Operand

@@ -3,6 +3,7 @@
 local encode = require "perfbpf.compiler.encode"
 local integers = require "perfbpf.compiler.integers"
 local memory = require "perfbpf.compiler.memory"
+local objects = require "perfbpf.compiler.objects"
 local strings = require "perfbpf.compiler.strings"
 local values = require "perfbpf.compiler.values"
 
@@ -16,27 +17,40 @@ local views = {}
 ---@field offset integer
 ---@field bit_offset? integer
 ---@field bit_size? integer
+---@field object? perfbpf.compiler.Object what it holds, if it is a struct or an array that can change
 ---@field in_map? boolean
 ---@field in_context? boolean
 
 local alu = integers.alu
 local BYTE = { kind = "int", size = 1 }
 local READ_STRING = "probe_read_kernel_str"
+local WORD = 8
 local FURTHEST_OFFSET = 0x3fff -- an instruction's offset has 16 bits, and a sign
 
 ---@param graph perfbpf.compiler.Graph
 ---@param view perfbpf.compiler.View
 ---@param place perfbpf.compiler.Place
 ---@param part_type perfbpf.Type
+---@param key perfbpf.compiler.Value
 ---@return perfbpf.compiler.View
-local function part(graph, view, place, part_type)
-  if place.offset > FURTHEST_OFFSET then
+local function part(graph, view, place, part_type, key)
+  local object
+  if view.object and objects.is_aggregate(part_type) then
+    local link = { key = key, stride = part_type.size }
+    if place.base == view.base then
+      link.offset = place.offset - view.offset
+      local pointer = graph:pointer { op = "address", offset = place.offset // WORD * WORD, place.base }
+      pointer.of_member = true
+      place = { base = pointer, offset = place.offset % WORD }
+    end
+    object = objects.member(view.object, part_type, link)
+  elseif place.offset > FURTHEST_OFFSET then
     place = { base = graph:address(place), offset = 0 }
   end
-  return {
+  return objects.hold(graph, {
     kind = "memory", type = part_type, base = place.base, offset = place.offset,
     in_map = view.in_map, in_context = view.in_context,
-  }
+  }, object)
 end
 
 ---@param lowering perfbpf.compiler.Lowering
@@ -92,6 +106,16 @@ function views.read(lowering, view)
   return view
 end
 
+--- The Lua value of what a helper has put in a buffer.
+---@param lowering perfbpf.compiler.Lowering
+---@param described perfbpf.Type
+---@param buffer perfbpf.compiler.Variable
+---@return perfbpf.compiler.Value
+function views.read_buffer(lowering, described, buffer)
+  local view = { kind = "memory", type = described, base = buffer, offset = 0 }
+  return views.read(lowering, objects.hold(lowering.graph, view, objects.whole(described, buffer)))
+end
+
 --- Copies a value of a type from an address. It is absent if that fails.
 ---@param lowering perfbpf.compiler.Lowering
 ---@param helper "probe_read_kernel"|"probe_read_user"
@@ -103,7 +127,7 @@ function views.fetch(lowering, helper, described, address)
   local place = graph:buffer(described.size)
   local status = graph:call(helper, graph:address(place), described.size, address)
   lowering:also(graph:assume(status, "==", 0), values.ABSENT)
-  return views.read(lowering, { kind = "memory", type = described, base = place.base, offset = 0 })
+  return views.read_buffer(lowering, described, place.base)
 end
 
 --- Finds a field or an element. The block that it gives is where the index is out of range.
@@ -116,12 +140,13 @@ function views.locate(lowering, view, key)
   local graph, described = lowering.graph, view.type
   if described.fields then
     local field, offset = encode.field(lowering, described, key, view.in_context and "ctx")
-    local member = part(graph, view, memory.at(view, offset), field.type)
+    local member = part(graph, view, memory.at(view, offset), field.type, key)
     member.bit_offset, member.bit_size = field.bit_offset, field.bit_size
     return member
   end
   local element, count = described.element or BYTE, described.count or described.size
-  local position = alu(graph, "add", lowering:integer(key, "an array's index"), -1)
+  key = lowering:integer(key, "an array's index")
+  local position = alu(graph, "add", key, -1)
   local outside = graph:assume(position, "ult", count)
   if view.in_context and type(position) ~= "number" then
     -- The verifier allows ctx only at constant offsets.
@@ -129,7 +154,7 @@ function views.locate(lowering, view, key)
     memory.copy(graph, copy, view, described.size)
     view = { kind = "memory", type = described, base = copy.base, offset = 0, in_context = true }
   end
-  return part(graph, view, memory.element(graph, view, position, count, element.size), element),
+  return part(graph, view, memory.element(graph, view, position, count, element.size), element, key),
     outside
 end
 
@@ -155,6 +180,7 @@ function views.index(lowering, view, key)
   if outside and not outside.dead then
     lowering:also(outside, values.ABSENT)
   end
+  objects.note(graph, "use", view, key)
   return views.read(lowering, found)
 end
 
@@ -177,8 +203,15 @@ end
 ---@param value perfbpf.compiler.Value
 function views.assign(lowering, view, key, value)
   local what = type(key) == "string" and ("the field '%s'"):format(key) or "the element"
-  local target = views.target(lowering, view, key)
-  encode.overwrite(lowering, target, encode.plan(lowering, target.type, value, what, target.bit_size))
+  local graph, target = lowering.graph, views.target(lowering, view, key)
+  local plan = encode.plan(lowering, target.type, value, what, target)
+  objects.note(graph, "change", view, key)
+  encode.overwrite(lowering, target, plan)
+  for _, piece in ipairs(plan.aggregates) do
+    if piece.object then
+      objects.share(graph, piece.object, piece.value)
+    end
+  end
 end
 
 --- Adds to an integer in memory, atomically.

@@ -24,6 +24,7 @@ local lifetimes = {}
 
 --- What a use in a rare block counts for, against 1 elsewhere.
 local RARE_USE = 0.1
+local NONE = {}
 
 ---@param lifetime perfbpf.compiler.Lifetime
 ---@param first integer
@@ -120,8 +121,8 @@ function lifetimes.of(blocks)
           elseif position == 1 and to then
             hints[#hints + 1] = to -- BPF overwrites the first operand with the result
           end
-          if operand.holds then
-            read(operand.holds, block)
+          for _, buffer in ipairs(operand.holds or NONE) do
+            read(buffer, block)
           end
         end
       end

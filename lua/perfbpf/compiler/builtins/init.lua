@@ -35,5 +35,6 @@ return {
   [string.len] = standard.len, [string.sub] = standard.sub, [string.byte] = standard.byte,
   [table.unpack] = standard.unpack, [select] = standard.select, [type] = standard.type,
   [ipairs] = standard.ipairs, [pairs] = standard.pairs,
+  [rawequal] = standard.rawequal, [rawget] = standard.rawget,
   [assert] = standard.assert, [error] = standard.error,
 }

@@ -7,8 +7,6 @@ local views = require "perfbpf.compiler.views"
 ---@type table<string, perfbpf.compiler.Builtin>
 local reading = {}
 
-local LONGEST_STRING = 16384
-
 ---@param helper string
 ---@return perfbpf.compiler.Builtin
 local function string_reader(helper)
@@ -16,7 +14,7 @@ local function string_reader(helper)
     address = lowering:integer(address, "the string's address")
     if size ~= nil and size ~= values.NIL then
       return strings.read(lowering, helper, address,
-        lowering:constant(size, "the string's size", 1, LONGEST_STRING))
+        lowering:constant(size, "the string's size", 1, strings.LONGEST))
     end
     return strings.read(lowering, helper, address)
   end

@@ -5,6 +5,7 @@ local conditions = require "perfbpf.compiler.front.conditions"
 local encode = require "perfbpf.compiler.encode"
 local integers = require "perfbpf.compiler.integers"
 local strings = require "perfbpf.compiler.strings"
+local tables = require "perfbpf.compiler.tables"
 local values = require "perfbpf.compiler.values"
 
 ---@type table<string, perfbpf.compiler.Builtin>
@@ -12,14 +13,33 @@ local standard = {}
 
 local kind_of = values.kind
 
+--- The values that are really in a list.
+---@param ... perfbpf.compiler.Value
+---@return perfbpf.compiler.Value ...
+local function present(...)
+  local list = { ... }
+  return table.unpack(list, 1, list[#list] == values.NOTHING and #list - 1 or #list)
+end
+
+--- An argument that Lua's library lets be nil.
+---@param argument perfbpf.compiler.Value
+---@param default perfbpf.compiler.Value
+---@return perfbpf.compiler.Value
+local function optional(argument, default)
+  if argument == nil or kind_of(argument) == "nil" then
+    return default
+  end
+  return argument
+end
+
 ---@param name string
 ---@param pick fun(x: integer, y: integer): integer
 ---@return perfbpf.compiler.Builtin
 local function extreme(name, pick)
   return function(lowering, first, ...)
     local graph, what = lowering.graph, "an argument of math." .. name
-    local best = lowering:integer(first, what)
-    for _, argument in ipairs { ... } do
+    local best = lowering:integer(values.adjusted(first), what)
+    for _, argument in ipairs { present(...) } do
       local other = lowering:integer(argument, what)
       local best_min, best_max = Graph.range(best)
       local other_min, other_max = Graph.range(other)
@@ -68,6 +88,8 @@ local TYPE_NAMES = {
 function standard.type(lowering, value)
   if value == nil then
     lowering:refuse("type needs an argument")
+  elseif value == values.NOTHING then
+    lowering:abandon("type has no argument")
   elseif kind_of(value) == "mixed" then
     lowering:also(lowering.graph:assume(value.tag, "<", values.INTEGER_TAG), "number")
     lowering:also(lowering.graph:assume(value.tag, "<", values.BOOLEAN_TAG), "boolean")
@@ -80,9 +102,31 @@ end
 
 function standard.select(lowering, which, ...)
   if which ~= "#" then
-    which = lowering:constant(which, "select's first argument", -255, 255)
+    which = lowering:constant(values.adjusted(which), "select's first argument", -255, 255)
+  end
+  local count = select("#", present(...))
+  if which == "#" then
+    return count
+  elseif which == -count - 1 and count < select("#", ...) then
+    lowering:abandon("select's index is out of range")
+  elseif which < 0 then
+    return lowering:evaluate(select, which, present(...))
   end
   return lowering:evaluate(select, which, ...)
+end
+
+function standard.rawequal(lowering, x, y)
+  if kind_of(values.or_nil(x)) ~= "table" and kind_of(values.or_nil(y)) ~= "table" then
+    lowering:refuse("rawequal can run only on constants and tables; use ==")
+  end
+  return x == y
+end
+
+function standard.rawget(lowering, object, key)
+  if kind_of(values.or_nil(object)) ~= "table" then
+    lowering:refuse("rawget can run on a table of the script's only with a constant key; index it instead")
+  end
+  return access.index(lowering, object, values.or_nil(key))
 end
 
 --- The reason for a run that `assert` or `error` ends, with the script's message if it is a constant.
@@ -113,8 +157,9 @@ function standard.unpack(lowering, list, first, last)
     lowering:refuse("table.unpack needs a table")
   end
   local items = {}
-  first = lowering:constant(first or 1, "the first index", -255, 255)
-  last = lowering:constant(last or access.length(lowering, list), "the last index", -255, 255)
+  first = lowering:constant(optional(first, 1), "the first index", -255, 255)
+  last = optional(last, nil) or access.length(lowering, list)
+  last = lowering:constant(last, "the last index", -255, 255)
   for index = first, last do
     items[#items + 1] = access.index(lowering, list, index)
   end
@@ -153,9 +198,10 @@ function standard.pairs(lowering, object)
     following[previous] = imported
     previous = imported
   end
+  local item_at = is_plain and access.index or tables.certain
   local function lower(_, _, key)
     key = following[key]
-    while key ~= nil and kind_of(access.index(lowering, object, key)) == "nil" do
+    while key ~= nil and kind_of(item_at(lowering, object, key)) == "nil" do
       key = following[key]
     end
     if key == nil then
@@ -170,6 +216,9 @@ end
 ---@param text perfbpf.compiler.Value
 ---@return perfbpf.compiler.Value
 local function string_argument(lowering, text)
+  if kind_of(values.or_nil(text)) == "int" then
+    lowering:refuse("the first argument must be a string, but is an integer; %s", strings.READ_IT)
+  end
   return lowering:expect(text, "the first argument", "string", "a string")
 end
 
@@ -179,25 +228,32 @@ end
 
 function standard.sub(lowering, text, first, last)
   text = string_argument(lowering, text)
-  first = lowering:constant(first, "the start of a substring", 1, 4096)
-  if not last or last == -1 then
-    return strings.sub(lowering, text, first)
+  first = lowering:constant(first, "the start of a substring", -strings.LONGEST, strings.LONGEST)
+  last = lowering:constant(optional(last, -1), "the end of a substring", -1, strings.LONGEST)
+  if type(text) == "string" then
+    return text:sub(first, last)
+  elseif first < 0 and last ~= -1 then
+    lowering:refuse("a substring that starts from the end must run to the end; "
+      .. "write s:sub(%d):sub(1, n)", first)
   end
-  return strings.sub(lowering, text, first, lowering:constant(last, "the end of a substring", 0, 4096))
+  return strings.sub(lowering, text, first == 0 and 1 or first, last ~= -1 and last or nil)
 end
 
 function standard.byte(lowering, text, position, last)
   text = string_argument(lowering, text)
-  position = lowering:integer(position or 1, "the position")
-  if last then
+  position = lowering:integer(optional(position, 1), "the position")
+  if optional(last, nil) ~= nil then
     lowering:refuse("in the kernel, string.byte gives one byte at a time")
   elseif type(text) ~= "string" then
     return strings.byte(lowering, text, position)
   end
-  local bytes = {}
+  local graph, bytes = lowering.graph, {}
   for index = 1, #text do
     bytes[index], bytes[-index] = text:byte(index), text:byte(-index)
   end
+  lowering:also(graph:assume(position, "~=", 0), values.NOTHING)
+  local from_lowest = integers.alu(graph, "add", position, #text)
+  lowering:also(graph:assume(from_lowest, "ult", 2 * #text + 1), values.NOTHING)
   return access.index(lowering, lowering:import(bytes), position)
 end
 

@@ -1,8 +1,7 @@
 -- Indexing, assignment and length, for each kind of value that has them.
-local Graph = require "perfbpf.compiler.graph"
 local maps = require "perfbpf.compiler.maps"
-local paths = require "perfbpf.compiler.front.paths"
 local strings = require "perfbpf.compiler.strings"
+local tables = require "perfbpf.compiler.tables"
 local values = require "perfbpf.compiler.values"
 local views = require "perfbpf.compiler.views"
 
@@ -10,51 +9,10 @@ local access = {}
 
 local kind_of = values.kind
 
----@param lowering perfbpf.compiler.Lowering
----@param object table
----@return integer[] keys sorted
-local function integer_keys(lowering, object)
-  local keys = {}
-  for key, field in pairs(lowering.step.path.heap[object]) do
-    if type(key) == "number" and field ~= values.NIL then
-      keys[#keys + 1] = key
-    end
-  end
-  table.sort(keys)
-  return keys
-end
-
---- Visits each item of a table that the function built, in the block where `key` selects it.
----@param lowering perfbpf.compiler.Lowering
----@param object table
----@param key perfbpf.compiler.Value
----@param visit fun(key: integer)
----@return perfbpf.compiler.Block otherwise
-local function each_item(lowering, object, key, visit)
-  local keys = integer_keys(lowering, object)
-  -- In a long loop this refusal is not final: loops.lua then unrolls it, which may make the key a constant.
-  if kind_of(key) ~= "int" or #keys == 0 then
-    lowering:refuse("a table that the function builds takes constant keys, or an integer that picks "
-      .. "one of the items that it has; use a map for other keys")
-  end
-  return require("perfbpf.compiler.constants").switch(lowering.graph, key, keys, visit)
-end
-
 ---@alias perfbpf.compiler.Indexer fun(lowering: perfbpf.compiler.Lowering, object: any, key: any): any
 
 ---@type table<string, perfbpf.compiler.Indexer>
-local INDEX = {}
-
-function INDEX.table(lowering, object, key)
-  local fields = lowering.step.path.heap[object]
-  if type(key) ~= "table" then
-    return values.or_nil(fields[key])
-  end
-  lowering.graph.block = each_item(lowering, object, key, function(item)
-    lowering:also(lowering.graph.block, fields[item])
-  end)
-  return values.ABSENT
-end
+local INDEX = { table = tables.index }
 
 function INDEX.host(lowering, object, key)
   if type(object.value) == "function" then
@@ -98,30 +56,16 @@ function access.index(lowering, object, key)
   object = lowering:definite(object, "the value to index")
   local index = INDEX[kind_of(object)]
   if not index then
-    lowering:refuse("%s is %s, which cannot be indexed; to follow a pointer, use k.read(type, p)",
-      lowering:name(object, "the value"), values.describe(object))
+    lowering:refuse("%s is %s, which cannot be indexed; to follow a pointer, use k.read(type, p), "
+      .. "or k.user_string(p) for a string", lowering:name(object, "the value"), values.describe(object))
+  end
+  -- Reading a table at nil gives nil.
+  if key == values.ABSENT and kind_of(object) ~= "context" then
+    return key
+  elseif kind_of(key) == "mixed" and key.tags >> values.ABSENT.tag & 1 == 1 then
+    lowering:also(lowering.graph:assume(key.tag, "~=", values.ABSENT.tag), values.ABSENT)
   end
   return index(lowering, object, lowering:definite(key, "the index"))
-end
-
----@param lowering perfbpf.compiler.Lowering
----@param object table
----@param key perfbpf.compiler.Value
----@param value perfbpf.compiler.Value
-local function assign_in_table(lowering, object, key, value)
-  local graph = lowering.graph
-  if type(key) == "number" or type(key) == "string" then
-    return paths.set_field(lowering.step.path, object, key, value)
-  end
-  local otherwise = each_item(lowering, object, key, function(item)
-    paths.set_field(lowering:also(graph.block), object, item, value)
-  end)
-  local in_rolled_loop = graph.weight > 1
-  if not otherwise.dead and in_rolled_loop then
-    lowering:refuse("this index may add an item to the table")
-  end
-  lowering:fail_at(otherwise, "the index is not one of the table's items")
-  graph.block = Graph.dead_block()
 end
 
 ---@param lowering perfbpf.compiler.Lowering
@@ -133,7 +77,7 @@ function access.assign(lowering, object, key, value)
   key = lowering:definite(key, "the index")
   local kind = kind_of(object)
   if kind == "table" then
-    assign_in_table(lowering, object, key, value)
+    tables.assign(lowering, object, key, value)
   elseif kind == "memory" and not object.in_context then
     views.assign(lowering, object, key, value)
   elseif kind == "host" then
@@ -149,20 +93,6 @@ function access.assign(lowering, object, key, value)
 end
 
 ---@param lowering perfbpf.compiler.Lowering
----@param object table
----@return integer
-local function table_length(lowering, object)
-  local fields, length = lowering.step.path.heap[object], 0
-  while fields[length + 1] ~= nil and kind_of(fields[length + 1]) ~= "nil" do
-    length = length + 1
-    if kind_of(fields[length]) == "mixed" then
-      lowering:definite(fields[length], "an item of the list")
-    end
-  end
-  return length
-end
-
----@param lowering perfbpf.compiler.Lowering
 ---@param object perfbpf.compiler.Value
 ---@return perfbpf.compiler.Value
 function access.length(lowering, object)
@@ -171,9 +101,11 @@ function access.length(lowering, object)
   if kind == "string" then
     return strings.length(lowering, object)
   elseif kind == "table" then
-    return table_length(lowering, object)
+    return tables.length(lowering, object)
   elseif kind == "host" then
     return lowering:import(lowering:evaluate(function() return #object.value end))
+  elseif kind == "int" then
+    lowering:refuse("an integer has no length; %s", strings.READ_IT)
   elseif kind ~= "memory" or object.type.fields then
     lowering:refuse("%s has no length", values.describe(object))
   end

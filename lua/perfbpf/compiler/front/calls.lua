@@ -15,6 +15,12 @@ for _, fn in ipairs {
   FOLDED[fn] = true
 end
 
+--- These see which table they are given, so a copy will not do for one that the function built.
+local SEES_IDENTITY = { [rawequal] = true, [rawget] = true, [tostring] = true, [string.format] = true }
+local COUNTS_ARGUMENTS = {
+  [select] = true, [math.min] = true, [math.max] = true, [type] = true, [assert] = true,
+}
+
 local SEND_INSTEAD = "send the values out with ring:output { ... }, and print them when you read it"
 
 ---@param fn function
@@ -31,14 +37,15 @@ local function library_name(fn)
 end
 
 ---@param lowering perfbpf.compiler.Lowering
+---@param fn function
 ---@param arguments perfbpf.compiler.Value[]
 ---@return any[]? constants
-local function all_constant(lowering, arguments)
+local function all_constant(lowering, fn, arguments)
   local constants = {}
   for index, argument in ipairs(arguments) do
     local is_constant
     is_constant, constants[index] = lowering:export(argument)
-    if not is_constant then
+    if not is_constant or SEES_IDENTITY[fn] and values.kind(argument) == "table" then
       return nil
     end
   end
@@ -72,18 +79,41 @@ local function refuse_c_function(lowering, fn)
     .. "as an upvalue%s", name, name:find("^os%.") and ", or use k.time()" or "")
 end
 
+--- Inlines a call, and gives each way in which it returns to the current function.
 ---@param lowering perfbpf.compiler.Lowering
 ---@param callee perfbpf.compiler.Value
 ---@param arguments perfbpf.compiler.Value[]
-function calls.inline(lowering, callee, arguments)
+---@return perfbpf.compiler.Outcome[]
+function calls.outcomes(lowering, callee, arguments)
   local caller = lowering.step.path
-  for _, outcome in ipairs(lowering:inline(callee, arguments, caller.heap)) do
+  local outcomes = lowering:inline(callee, arguments, caller.heap)
+  for _, outcome in ipairs(outcomes) do
     local returned = outcome.path
     outcome.path = {
       block = returned.block, registers = paths.copy(caller.registers), heap = returned.heap,
     }
+  end
+  return outcomes
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param callee perfbpf.compiler.Value
+---@param arguments perfbpf.compiler.Value[]
+function calls.inline(lowering, callee, arguments)
+  for _, outcome in ipairs(calls.outcomes(lowering, callee, arguments)) do
     table.insert(lowering.step.outcomes, outcome)
   end
+end
+
+--- A builtin's arguments. Only the builtins that count theirs are told of one that is not there.
+---@param arguments perfbpf.compiler.Value[]
+---@param fn? function
+---@return perfbpf.compiler.Value ...
+local function for_builtin(arguments, fn)
+  if arguments[#arguments] == values.NOTHING and not COUNTS_ARGUMENTS[fn] then
+    arguments[#arguments] = values.ABSENT
+  end
+  return table.unpack(arguments)
 end
 
 ---@param lowering perfbpf.compiler.Lowering
@@ -94,7 +124,7 @@ function calls.call(lowering, callee, arguments)
   callee = lowering:definite(callee, "the function to call")
   local kind = values.kind(callee)
   if kind == "builtin" then
-    return callee.lower(lowering, table.unpack(arguments))
+    return callee.lower(lowering, for_builtin(arguments))
   elseif kind == "closure" then
     return calls.inline(lowering, callee, arguments)
   elseif kind ~= "host" or type(callee.value) ~= "function" then
@@ -103,11 +133,11 @@ function calls.call(lowering, callee, arguments)
   end
   local fn = callee.value
   local builtin = lowering.builtins[fn]
-  local constants = FOLDED[fn] and all_constant(lowering, arguments)
+  local constants = FOLDED[fn] and all_constant(lowering, fn, arguments)
   if constants then
     return fold(lowering, fn, constants, #arguments)
   elseif builtin then
-    return builtin(lowering, table.unpack(arguments))
+    return builtin(lowering, for_builtin(arguments, fn))
   elseif debug.getinfo(fn, "S").what == "C" then
     refuse_c_function(lowering, fn)
   end

@@ -1,6 +1,7 @@
 -- Truth, comparisons, and the branches that they make.
 local Graph = require "perfbpf.compiler.graph"
 local Lowering = require "perfbpf.compiler.front.lowering"
+local calls = require "perfbpf.compiler.front.calls"
 local integers = require "perfbpf.compiler.integers"
 local paths = require "perfbpf.compiler.front.paths"
 local strings = require "perfbpf.compiler.strings"
@@ -9,6 +10,7 @@ local values = require "perfbpf.compiler.values"
 local conditions = {}
 
 local kind_of = values.kind
+local TABLES_IN_KERNEL = { table = true, memory = true, map = true, context = true }
 
 --- Graph:assume for a condition that is known while compiling.
 ---@param graph perfbpf.compiler.Graph
@@ -108,6 +110,51 @@ function conditions.iterated(lowering, op)
   branch(lowering, op, assume_constant(lowering.graph, kind_of(control) ~= "nil"))
 end
 
+--- Refuses to compare a struct or an array with what, in Lua, it may equal.
+---@param lowering perfbpf.compiler.Lowering
+---@param view perfbpf.compiler.Value
+---@param other perfbpf.compiler.Value
+local function refuse_if_alike(lowering, view, other)
+  local kind = kind_of(other)
+  if kind_of(view) ~= "memory" then
+    return
+  elseif kind == "memory" or kind == "table" and other.stored then
+    lowering:refuse("structs and arrays cannot be compared; compare their fields")
+  elseif kind == "string" and view.type.kind == "bytes" then
+    lowering:refuse("in the kernel, raw bytes are a list of integers; "
+      .. "compare its items, or make it a char array")
+  end
+end
+
+--- The `__eq` that Lua would call for a table of the script's and one that exists only in the kernel.
+---@param x perfbpf.compiler.Value
+---@param y perfbpf.compiler.Value
+---@return any
+local function equality_metamethod(x, y)
+  if kind_of(y) == "host" then
+    x, y = y, x
+  end
+  if kind_of(x) == "host" and type(x.value) == "table" and TABLES_IN_KERNEL[kind_of(y)] then
+    return rawget(debug.getmetatable(x.value) or {}, "__eq")
+  end
+  return nil
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param op perfbpf.compiler.Operation
+---@param metamethod any
+---@param operands perfbpf.compiler.Value[]
+local function branch_on_call(lowering, op, metamethod, operands)
+  if type(metamethod) ~= "function" or debug.getinfo(metamethod, "S").what == "C" then
+    lowering:refuse("this table's __eq cannot run in the kernel; write it in Lua, or compare the fields")
+  end
+  local graph, step = lowering.graph, lowering.step
+  for _, outcome in ipairs(calls.outcomes(lowering, lowering:import(metamethod), operands)) do
+    step.path, graph.block = outcome.path, outcome.path.block
+    branch(lowering, op, conditions.assume(graph, values.or_nil(outcome[1])))
+  end
+end
+
 ---@param lowering perfbpf.compiler.Lowering
 ---@param x perfbpf.compiler.Value
 ---@param y perfbpf.compiler.Value
@@ -115,6 +162,10 @@ end
 local function assume_equal(lowering, x, y)
   local graph, kind = lowering.graph, kind_of(x)
   local equal = x == y or kind == "nil"
+  if kind == "memory" or kind_of(y) == "memory" then
+    refuse_if_alike(lowering, x, y)
+    refuse_if_alike(lowering, y, x)
+  end
   if kind ~= kind_of(y) then
     equal = false
   elseif kind == "int" then
@@ -125,8 +176,6 @@ local function assume_equal(lowering, x, y)
     return strings.assume_equal(lowering, x, y)
   elseif kind == "host" then
     equal = lowering:evaluate(function() return x.value == y.value end)
-  elseif kind == "memory" then
-    lowering:refuse("structs and arrays cannot be compared; compare their fields")
   end
   return assume_constant(graph, equal)
 end
@@ -136,7 +185,10 @@ end
 function conditions.compare(lowering, op)
   local x, y = lowering:read(op.x), lowering:read(op.y)
   if op.operator == "==" then
-    if not each_case(lowering, conditions.compare, op, kind_of(x) == "mixed" and x or y) then
+    local metamethod = equality_metamethod(x, y)
+    if metamethod then
+      branch_on_call(lowering, op, metamethod, { x, y })
+    elseif not each_case(lowering, conditions.compare, op, kind_of(x) == "mixed" and x or y) then
       branch(lowering, op, assume_equal(lowering, x, y))
     end
     return

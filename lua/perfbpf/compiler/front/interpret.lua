@@ -11,6 +11,9 @@ local values = require "perfbpf.compiler.values"
 
 local interpret = {}
 
+---@class perfbpf.compiler.Step
+---@field again perfbpf.compiler.Path[] a path that is added to these takes the step from its start
+
 local DEEPEST_CALL, MOST_PATHS, MOST_STEPS = 32, 1024, 400000
 -- Up to MOST_APART paths pass these operations without being joined. A function's `return a < b` then
 -- branches straight into its caller's `if`, and the boolean is never computed.
@@ -34,7 +37,7 @@ local function deliver(lowering, operation, outcome)
   end
   if to then
     for index = 1, count do
-      Lowering.write(path, to + index - 1, values.or_nil(outcome[index]))
+      Lowering.write(path, to + index - 1, (opens_list and values.or_nil or values.adjusted)(outcome[index]))
     end
   end
   lowering:proceed(path, operation.next)
@@ -104,9 +107,11 @@ function interpret.run(lowering, frame, stop)
     end
     local shared = {}
     for _, path in ipairs(arrived) do
-      graph.site = site
-      take_step(lowering, { frame = frame, pc = pc, path = path, outcomes = {}, shared = shared },
-        operation)
+      if not path.block.dead then
+        graph.site = site
+        take_step(lowering,
+          { frame = frame, pc = pc, path = path, outcomes = {}, shared = shared, again = arrived }, operation)
+      end
     end
   end
 end
@@ -146,7 +151,10 @@ function interpret.inline(lowering, callee, arguments, heap)
   local graph, step, site = lowering.graph, lowering.step, lowering.graph.site
   local frame = new_frame(lowering, callee, heap)
   local named = frame.prototype.parameters
-  local registers = table.move(arguments, 1, named, 0, {})
+  local registers = {}
+  for index = 1, math.min(named, #arguments) do
+    registers[index - 1] = values.adjusted(arguments[index])
+  end
   frame.varargs = table.move(arguments, named + 1, #arguments, 1, {})
   frame.waiting[1] = { { block = graph.block, registers = registers, heap = paths.copy(heap) } }
   interpret.run(lowering, frame, math.huge)

@@ -104,7 +104,7 @@ end
 ---@param changing table<integer, boolean>
 ---@return perfbpf.compiler.Slots
 local function widen(graph, slots, changing)
-  local widened = { owners = slots.owners, keys = slots.keys, values = {} }
+  local widened = { owners = slots.owners, keys = slots.keys, exact = slots.exact, values = {} }
   for slot, value in ipairs(slots.values) do
     if changing[slot] and values.kind(value) == "bool" then
       value = values.boolean(graph:integer({ op = "move", values.bit(value) }, 0, 1))

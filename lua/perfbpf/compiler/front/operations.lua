@@ -5,7 +5,9 @@ local access = require "perfbpf.compiler.front.access"
 local calls = require "perfbpf.compiler.front.calls"
 local conditions = require "perfbpf.compiler.front.conditions"
 local integers = require "perfbpf.compiler.integers"
+local objects = require "perfbpf.compiler.objects"
 local paths = require "perfbpf.compiler.front.paths"
+local tables = require "perfbpf.compiler.tables"
 local values = require "perfbpf.compiler.values"
 
 ---@type table<string, fun(lowering: perfbpf.compiler.Lowering, op: perfbpf.compiler.Operation): ...>
@@ -99,14 +101,13 @@ function operations.concatenate(lowering, op)
 end
 
 function operations.new_table(lowering)
-  return new_object(lowering, "table", 0)
+  local object = new_object(lowering, "table", 0)
+  objects.note(lowering.graph, "hold", object)
+  return object
 end
 
 function operations.set_list(lowering, op)
-  local object = lowering:read(op.x)
-  for position, item in ipairs(listed(lowering, op)) do
-    paths.set_field(lowering.step.path, object, op.index + position, item)
-  end
+  tables.set_list(lowering, lowering:read(op.x), op.index, listed(lowering, op))
 end
 
 function operations.index(lowering, op)

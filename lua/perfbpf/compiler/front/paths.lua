@@ -1,6 +1,7 @@
 -- The abstract states of a path-sensitive analysis. Each path through a function carries its own types,
 -- so `if v then` needs no narrowing: the path on which v is nil simply never enters. Paths join as soon
 -- as their values have the same shapes, that is, differ only in what a BPF register can hold.
+local objects = require "perfbpf.compiler.objects"
 local values = require "perfbpf.compiler.values"
 
 local paths = {}
@@ -17,12 +18,16 @@ local paths = {}
 ---@field owners (table|false)[] the table or cell that holds the value, or false for a register
 ---@field keys any[] the field's key or the register's number; false for the slot that introduces an owner
 ---@field values perfbpf.compiler.Value[]
+---@field exact table<table|false, boolean> the owners whose fields never share a shape with other kinds
 
 -- Beyond this many shapes, nil, booleans and integers share one, with a tag to tell them apart.
 local MOST_EXACT_SHAPES = 4
 local SCALARS = { ["nil"] = true, bool = true, int = true, mixed = true }
 local NONE = {}
 local kind_of = values.kind
+
+--- A table that has this field is not joined with one in which some other field is nil instead.
+paths.JOINS_EXACTLY = {}
 
 ---@param original table
 ---@return table
@@ -116,7 +121,7 @@ end
 ---@return perfbpf.compiler.Slots
 function paths.slots(path, live, roots)
   local owners, keys, held = {}, {}, {}
-  local seen, count = {}, 0
+  local seen, exact, count = {}, {}, 0
   release_cells(path, live, roots)
   local add
   local function visit(value)
@@ -128,6 +133,7 @@ function paths.slots(path, live, roots)
       visit(reached)
     end
     if path.heap[value] then
+      exact[value] = path.heap[value][paths.JOINS_EXACTLY] == true
       add(value, false, value)
       for _, key in ipairs(value.keys) do
         add(value, key, path.heap[value][key])
@@ -155,7 +161,7 @@ function paths.slots(path, live, roots)
   for _, root in ipairs(roots) do
     visit(root)
   end
-  return { owners = owners, keys = keys, values = held }
+  return { owners = owners, keys = keys, values = held, exact = exact }
 end
 
 ---@param value perfbpf.compiler.Value
@@ -163,7 +169,9 @@ end
 ---@return string
 local function shape_of(value, loose)
   local kind = kind_of(value)
-  if SCALARS[kind] and loose then
+  if value == values.NOTHING then
+    return "nothing"
+  elseif SCALARS[kind] and loose then
     return "scalar"
   elseif kind == "int" or kind == "bool" then
     return kind
@@ -186,8 +194,8 @@ end
 function paths.shape(slots, loose)
   local parts = {}
   for index, value in ipairs(slots.values) do
-    local register = slots.owners[index] and "" or slots.keys[index]
-    parts[index] = register .. shape_of(value, loose)
+    local owner = slots.owners[index]
+    parts[index] = (owner and "" or slots.keys[index]) .. shape_of(value, loose and not slots.exact[owner])
   end
   return table.concat(parts, " ")
 end
@@ -223,6 +231,9 @@ local function choose(graph, blocks, choices)
     end
     local view = copy(first)
     view.base = graph:choose(blocks, bases)
+    if view.base ~= first.base then
+      objects.choose(graph, view, blocks, choices)
+    end
     return view
   elseif not SCALARS[kind_of(first)] then
     return first
