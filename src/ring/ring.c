@@ -93,7 +93,8 @@ static void ring_release(void *handle)
 
 static int ring_tally(lua_State *L)
 {
-    const struct pb_ring *ring = pb_check_ring(L, 1);
+    struct pb_ring *ring = pb_check_ring(L, 1);
+    check_fullness(ring, pb_ring_head(ring)); // it may have filled since the last pass
     struct pb_tally tally = ring->tally;
     // The kernel reports a loss in front of the next record that fits.
     bool may_have_lost = ring->full_at != 0 && ring->full_at == pb_ring_head(ring);

@@ -66,6 +66,7 @@ function compile.translate(kind, fn, options)
   local compiled, refusal = compiler.compile(fn, {
     kind = kind, context = context, arch = linux.architecture(), pid_namespace = namespace.own(),
     describe_map = describe_map, filter = options.filter, in_target = options.in_target,
+    marks_verdicts = options.spec and losses.may_fire_elsewhere(options.spec),
   })
   return compiled, refusal --[[@as perfbpf.bpf.CompileFailure?]]
 end
@@ -141,7 +142,13 @@ function compile.load(kind, compiled, name, spec)
   end
   program.loaded_for = fields and assert(spec).probe_name
   program.listing = compiled.listing
-  losses.count_in(program, compiled.causes, maps[compiled.counters])
+  program.script_maps = {}
+  for described in pairs(maps) do
+    if described.origin then
+      program.script_maps[described.origin] = compiled.updated_in_place[described] or false
+    end
+  end
+  losses.count_in(program, compiled, maps)
   program.takes_stacks, program.passes_samples = compiled.takes_stacks, compiled.passes_samples
   return program
 end
@@ -152,7 +159,8 @@ function compile.refuse(failure)
   return nil, failure.message, failure.errno or errno.EINVAL
 end
 
---- Compiles a function for one kind of probe, and loads it.
+--- Compiles a function for one kind of probe, and loads it. The program is `quiet`: the library's
+--- tools word their own notes.
 ---@param kind string a provider's
 ---@param fn function
 ---@param options perfbpf.bpf.CompileOptions
@@ -162,7 +170,13 @@ function compile.program(kind, fn, options)
   if not compiled then
     return compile.refuse(assert(failure))
   end
-  return compile.load(kind, compiled, options.name or compile.name_of(fn), options.spec)
+  local name = options.name or compile.name_of(fn)
+  local program, message, code, log = compile.load(kind, compiled, name, options.spec)
+  if not program then
+    return nil, message, code, log
+  end
+  program.quiet = true
+  return program
 end
 
 --- Runs a function on a raw tracepoint, for every task.

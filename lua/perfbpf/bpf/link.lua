@@ -1,17 +1,21 @@
 -- A program's attachment. It lasts until it, its program or the Lua state is closed.
-local Set = require "perfbpf.perf.set"
 local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
+local link_review = require "perfbpf.bpf.link_review"
 local notes = require "perfbpf.util.notes"
 local owner = require "perfbpf.util.owner"
 local pretty = require "perfbpf.util.pretty"
+local reviews = require "perfbpf.util.reviews"
 
 --- An attachment. It stays until it, its program or its object is closed, even if dropped.
 ---@class perfbpf.Link: perfbpf.Handle
 ---@field name string What it is attached to.
 ---@field notes string[]
 ---@field package programs perfbpf.Program[]
----@field package owned table[] closed with it, the last first
+---@field package owned table[] the attachment: closed with it, the last first
+---@field package served_by table[] closed after that
+---@field package whole perfbpf.Link? the gathered link that lists it
+---@field package filter perfbpf.bpf.Filter?
 ---@field package set perfbpf.Set? what `read` reads
 ---@field package uncounted string? the remedy when there is no set
 ---@field package has_records boolean? whether `reader` has anything to read
@@ -27,17 +31,50 @@ local function adopt_notes(link)
   notes.adopt_all(link.notes, link.set and link.set.notes or {})
 end
 
+--- Leaves the notes on what went wrong so far.
+---@param link perfbpf.Link not a gathered one
+---@param has_run_ended boolean?
+---@return integer missed
+---@return integer? throttled
+local function review(link, has_run_ended)
+  local throttled = link_review.events(link, has_run_ended)
+  local missed = link.closed and 0 or link_review.programs(link, has_run_ended)
+  notes.adopt_all(link.whole and link.whole.notes or {}, link.notes)
+  return missed, throttled
+end
+
+--- The cheap part of a review: the runs that failed or dropped a write.
+---@package
+function Link:note_losses()
+  for _, program in ipairs(self.programs) do
+    if not self.closed then
+      link_review.losses(self, program)
+    end
+  end
+end
+
+-- An attached link is collected only when the script ends, and then before the maps that it reads.
+function Link:__gc()
+  if not self.closed and self.programs[1] then
+    review(self, true)
+  end
+end
+
 ---@package
 ---@param fields table name, programs and owned, and any of the optional fields
 ---@return perfbpf.Link
 function Link.new(fields)
   local self = setmetatable(fields, Link)
-  self.notes = self.notes or {}
+  self.notes, self.served_by = self.notes or {}, {}
   adopt_notes(self)
   attached[self] = true
   for _, program in ipairs(self.programs) do
     program:own(self)
+    for map, is_updated in pairs(program:maps_in_use()) do
+      map.links[self] = map.links[self] or is_updated
+    end
   end
+  reviews.enrol(self, review)
   return self
 end
 
@@ -52,13 +89,13 @@ function Link.gather(items, attach)
     return attach(items[1])
   end
   local guard <close> = handle.guard()
-  local whole, names = { programs = {}, notes = {} }, {}
+  local whole, names = { programs = {}, notes = {}, served_by = {} }, {}
   for index, item in ipairs(items) do
     local link, message, code, log = guard:hold(attach(item))
     if not link then
       return nil, message, code, log
     end
-    whole[index], names[index] = link, link.name
+    whole[index], names[index], link.whole = link, link.name, whole
     notes.adopt_all(whole.notes, link.notes)
   end
   whole.name, whole.owned = table.concat(names, "; "), guard:release()
@@ -118,30 +155,12 @@ end
 
 --- What went wrong while a link's programs ran.
 ---@class perfbpf.LinkStats
----@field errors integer? Runs ended by a division by zero or an index out of range (Lua programs).
+---@field errors integer? Runs that ended where Lua would raise, as on a division by zero (Lua programs).
 ---@field dropped integer? Writes that a full map or ring refused (Lua programs).
 ---@field missed integer Runs that the kernel skipped, as another program was running on that CPU.
 ---@field throttled integer? How often the kernel paused a sampled event that fired too fast.
 
---- Leaves a note if the kernel paused the link's events, or never ran them. Gives the pauses.
----@param link perfbpf.Link
----@return integer?
-local function review_events(link)
-  local set = link.set
-  if not set or set.closed or not set.rings then
-    return nil
-  end
-  Set.explain_missing_counts(set)
-  adopt_notes(link)
-  local accounts = require "perfbpf.records.accounts"
-  local count = accounts.throttles(set.rings.list, not link.has_records)
-  if count > 0 then
-    notes.add(link.notes, accounts.note_on_throttling(set.rings.name))
-  end
-  return count
-end
-
---- What went wrong while the programs ran.
+--- What went wrong while the programs ran. Each cause also leaves a note, whether or not this is called.
 ---@return perfbpf.LinkStats
 function Link:stats()
   if check_open(self)[1] then
@@ -150,11 +169,7 @@ function Link:stats()
   local first = self.programs[1]
   local statistics = self.statistics or first and first.statistics
   local stats = statistics and statistics() or {}
-  stats.missed, stats.throttled = 0, review_events(self)
-  for _, program in ipairs(self.programs) do
-    local info = program.fd and program:info()
-    stats.missed = stats.missed + (info and info.recursion_misses or 0)
-  end
+  stats.missed, stats.throttled = review(self, true)
   return (pretty(stats))
 end
 
@@ -162,14 +177,21 @@ end
 ---@param held table|userdata
 function Link:own(held)
   -- What a link is given serves its programs, so it must outlast the attachment.
-  table.insert(check_open(self).owned, 1, held)
+  table.insert(check_open(self).served_by, 1, held)
 end
 
 ---@package
 function Link:release()
   attached[self] = nil
-  local _ <close> = handle.finally(function() owner.close_all(self) end)
-  review_events(self) -- for its notes, which a script that never asked would not get
+  local _ <close> = handle.finally(function()
+    owner.close_all(self)
+    handle.close_all(self.served_by)
+  end)
+  -- Events can be reviewed only while they are open, and programs have lost all once they are detached.
+  link_review.events(self, true)
+  owner.close_all(self)
+  link_review.programs(self, true)
+  notes.adopt_all(self.whole and self.whole.notes or {}, self.notes)
 end
 
 ---@package
@@ -184,5 +206,7 @@ function Link:describe()
   end
   return ("link: program %s on %s"):format(table.concat(names, ", "), self.name)
 end
+
+handle.enclose(Link, "reader")
 
 return Link

@@ -48,6 +48,8 @@ local types = require "perfbpf.types"
 ---@field package cpus integer[] of a per-CPU value
 ---@field package slots table<integer, table> the events that the script put in, by CPU
 ---@field package owned table[]
+---@field package links table<perfbpf.Link, boolean> those whose programs use it; true if they update in place
+---@field package overflows string[] the notes that its programs have left on a full ring
 ---@field package foreign boolean?
 ---@field package untyped boolean?
 ---@field package only_lua_writes boolean?
@@ -57,6 +59,7 @@ local Map = {}
 local check_open = handle.define(Map, "map")
 
 local UPDATE_FLAGS = { any = 0, noexist = 1, exist = 2 }
+local WEAK_KEYS = { __mode = "k" }
 local STACK_BUILD_ID = 1 << 5 -- the flag of a stack_trace that holds build ids and offsets
 
 ---@param parts perfbpf.bpf.MapParts
@@ -104,7 +107,7 @@ function Map.wrap(parts)
     data_type = parts.data_type, btf = parts.btf or parts.kernel_btf,
     per_cpu = info.per_cpu, foreign = parts.foreign, untyped = parts.untyped,
     cpus = info.per_cpu and cpus.possible() or {},
-    slots = {}, owned = {}, notes = {},
+    slots = {}, owned = {}, notes = {}, links = setmetatable({}, WEAK_KEYS), overflows = {},
   }, Map)
   self.key_layout, self.value_layout = core.layout(self.key_type), core.layout(self.value_type)
   self.value_bytes = info.per_cpu and (info.value_size + 7) // 8 * 8 * #self.cpus or info.value_size
@@ -311,16 +314,30 @@ function Map:peek()
   return self:get(nil)
 end
 
+--- Has the links whose programs use the map leave their notes, before the script takes it for whole.
+---@package
+---@return perfbpf.Map
+function Map:review_links()
+  local links = {} -- a copy, as pb.on_note may attach more
+  for link in pairs(self.links) do
+    links[#links + 1] = link
+  end
+  for _, link in ipairs(links) do
+    link:note_losses()
+  end
+  return self
+end
+
 ---@return function
 function Map:__pairs()
-  return map_entries.walk(check_readable(self))
+  return map_entries.walk(check_readable(check_open(self):review_links()))
 end
 
 --- Takes every entry out, then iterates over them. An array's entries go back to zero, and a
 --- queue's keys are 1, 2, 3 and so on.
 ---@return fun(): any, any
 function Map:drain()
-  return map_entries.drain(check_readable(self))
+  return map_entries.drain(check_readable(check_open(self):review_links()))
 end
 
 --- Removes every entry.
@@ -462,7 +479,7 @@ end
 ---@package
 ---@return integer?
 function Map:lost()
-  if self.drops and not self.drops.closed then
+  if self.drops and not self.drops.native:is_closed() then
     self.last_lost = self.drops:get(0)
   end
   return self.only_lua_writes and (self.last_lost or 0) or nil
@@ -494,5 +511,7 @@ function Map:describe()
     self.kind.listed and "" or types.describe(self.key_type) .. " -> ",
     types.describe(self.value_type), self.max_entries)
 end
+
+handle.enclose(Map, "pin", "open_perf_event", "reader")
 
 return Map

@@ -271,6 +271,7 @@ function map_reader.open(map, options)
     return nil, message, code
   end
   readers[map] = opened
+  opened.state.overflows = function() return map:review_links().overflows end
   map:own(opened)
   guard:release()
   return opened

@@ -37,6 +37,10 @@ local section = require "perfbpf.bpf.section"
 ---@field package attach_spec function? its own way to attach to one event, in place of the provider's
 ---@field package listing (fun(): string)?
 ---@field package statistics (fun(): table)?
+---@field package note_losses (fun())?
+---@field package is_all_turned_away (fun(): boolean)? whether it has had hits, and its filter passed none
+---@field package quiet boolean? its links leave no notes on failed, dropped or missed runs
+---@field package script_maps table<perfbpf.Map, boolean>? as `maps_in_use` gives them
 local Program = {}
 local check_open = handle.define(Program, "program")
 
@@ -146,6 +150,17 @@ function Program:fileno()
   return check_loaded(self):fileno()
 end
 
+--- The script's maps that it uses, each with whether it may change an entry in place.
+---@package
+---@return table<perfbpf.Map, boolean>
+function Program:maps_in_use()
+  local used = self.script_maps or {}
+  for _, map in pairs(self.object and self.object.maps or {}) do
+    used[map] = true
+  end
+  return used
+end
+
 ---@package
 ---@param held table|userdata
 function Program:own(held)
@@ -166,5 +181,7 @@ function Program:describe()
     self.section and (' in SEC("%s")'):format(self.section) or "",
     info and ("id %d, %d instructions"):format(info.id, info.instructions) or "compiled on attach")
 end
+
+handle.enclose(Program, "attach", "attach_perf_event", "attach_perf_event_raw", "attach_raw_tracepoint")
 
 return Program

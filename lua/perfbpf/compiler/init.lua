@@ -8,6 +8,7 @@ local conditions = require "perfbpf.compiler.front.conditions"
 local interpret = require "perfbpf.compiler.front.interpret"
 local isa = require "perfbpf.compiler.back.isa"
 local listing = require "perfbpf.compiler.back.listing"
+local memory = require "perfbpf.compiler.memory"
 local strings = require "perfbpf.compiler.strings"
 
 local compiler = {}
@@ -18,6 +19,7 @@ local compiler = {}
 ---@field arch string "x86_64" or "aarch64"
 ---@field describe_map fun(value: any): perfbpf.compiler.Map? nil for a value of the script's that is no map
 ---@field filter? function runs first, with ctx; the run ends unless its result is true
+---@field marks_verdicts? boolean record whether the filter has ever passed a run, and turned one away
 ---@field in_target? function what k.in_target() stands for; without it, true
 ---@field pid_namespace? { dev: integer, ino: integer } where k.pid and k.tid count
 
@@ -49,6 +51,8 @@ local compiler = {}
 ---@field lines perfbpf.compiler.Line[]
 ---@field causes perfbpf.compiler.Cause[] the ways in which a run can fail or drop a write
 ---@field counters perfbpf.compiler.Map counts each of them; it is in `maps` only if there are any
+---@field verdicts perfbpf.compiler.Map holds { passed, turned away }; in `maps` only with `marks_verdicts`
+---@field updated_in_place table<perfbpf.compiler.Map, true> the maps whose entries it changes where they lie
 ---@field takes_stacks boolean
 ---@field passes_samples boolean
 ---@field listing fun(): string
@@ -59,6 +63,7 @@ local compiler = {}
 
 local CTX = { kind = "context" }
 local PASS_SAMPLE = 1
+local PASSED_OFFSET, TURNED_AWAY_OFFSET = 0, 4
 
 --- Inlines a function of ctx. Goes on where its result is true, and gives the blocks where not.
 ---@param lowering perfbpf.compiler.Lowering
@@ -85,6 +90,20 @@ local function exit_from(lowering, blocks)
   graph:join(blocks)
   graph:exit(lowering.context.default_result)
   graph.block = current
+end
+
+--- Only the first run writes the flag, so the CPUs never contend for it.
+---@param graph perfbpf.compiler.Graph
+---@param map perfbpf.compiler.Map
+---@param offset integer
+---@return perfbpf.compiler.Block current
+local function set_flag(graph, map, offset)
+  local flags = graph:pointer { op = "map_value", map = map }
+  local is_set = graph:assume(memory.load(graph, { base = flags, offset = offset }, 4), "==", 0)
+  graph.block.rare = true
+  memory.store(graph, { base = flags, offset = offset }, 4, 1)
+  graph:join { is_set, graph.block }
+  return graph.block
 end
 
 --- Goes on in the body's first block. An empty block, the gate, comes before it: the back end claims
@@ -122,8 +141,17 @@ end
 ---@return perfbpf.compiler.Compiled
 local function build(lowering, fn)
   local graph = lowering.graph
+  local verdicts = { type = "array", name = "verdicts", value = "u32[2]", max_entries = 1 }
   if lowering.options.filter then
-    exit_from(lowering, inline_test(lowering, lowering.options.filter, true))
+    local rejected = inline_test(lowering, lowering.options.filter, true)
+    if lowering.options.marks_verdicts then
+      local passed = graph.block
+      graph:join(rejected)
+      rejected = { set_flag(graph, verdicts, TURNED_AWAY_OFFSET) }
+      graph.block = passed
+      set_flag(graph, verdicts, PASSED_OFFSET)
+    end
+    exit_from(lowering, rejected)
   end
   local gate = enter_body(lowering)
   if not graph.block.dead then
@@ -136,6 +164,7 @@ local function build(lowering, fn)
   return {
     instructions = program.instructions, maps = program.maps, relocations = program.relocations,
     lines = program.lines, causes = lowering.causes, counters = lowering.causes.map,
+    verdicts = verdicts, updated_in_place = program.updated_in_place,
     takes_stacks = takes_stacks(program.code), passes_samples = passes_samples,
     listing = function() return listing.render(program.code, program.lines) end,
   }

@@ -3,8 +3,12 @@ local Rings = require "perfbpf.records.rings"
 local abi = require "perfbpf.event.abi"
 local linux = require "perfbpf.system.linux"
 local notes = require "perfbpf.util.notes"
+local traits = require "perfbpf.event.traits"
 
 local accounts = {}
+
+---@class perfbpf.records.Ring
+---@field note_on_throttling? string on the first ring, once pb.on_note has heard it
 
 --- A reader's totals since its rings were mapped. The last four are there only when they are not 0.
 ---@class perfbpf.ReaderStats
@@ -88,13 +92,31 @@ local function lost_by(member)
   end
 end
 
+--- A link and its reader share their rings, and pb.on_note hears from only the first of them.
+---@param rings perfbpf.records.Ring[]
 ---@param name string of the events
----@return string
-function accounts.note_on_throttling(name)
-  local rate = linux.sysctl("perf_event_max_sample_rate")
-  return ("the kernel throttled %s, so samples are missing: it allows kernel.perf_event_max_sample_rate "
-    .. "(now %s) a second on each CPU. Sample less often, or raise that sysctl")
-    :format(name, rate or "unknown")
+---@param list string[] notes
+function accounts.note_throttling(rings, name, list)
+  local first = rings[1]
+  if first.note_on_throttling then
+    notes.adopt(list, first.note_on_throttling)
+    return
+  end
+  first.note_on_throttling = ("the kernel throttled %s, so samples are missing: it allows "
+    .. "kernel.perf_event_max_sample_rate (now %s) a second on each CPU. Sample less often, or raise that "
+    .. "sysctl"):format(name, linux.sysctl("perf_event_max_sample_rate") or "unknown")
+  notes.add(list, first.note_on_throttling)
+end
+
+---@param ring perfbpf.records.Ring
+---@return boolean
+local function samples_every_hit(ring)
+  for _, member in ipairs(ring.members) do
+    if member.attr and not traits.samples_every_hit(member.attr) then
+      return false
+    end
+  end
+  return true
 end
 
 --- How often the kernel has paused the events of rings that may have no reader.
@@ -104,7 +126,8 @@ end
 function accounts.throttles(rings, get_no_samples)
   local seen, lost = 0, 0
   for _, ring in ipairs(rings) do
-    local here = ring.native:throttles()
+    -- Searching what is unread takes long in a flood, and the events that flood are not paused.
+    local here = samples_every_hit(ring) and ring.native:tally().throttled or ring.native:throttles()
     seen = seen + here
     if get_no_samples and here > 0 then
       for _, member in ipairs(ring.members) do
@@ -162,6 +185,14 @@ end
 
 ---@param state perfbpf.records.State
 local function note_loss(state)
+  if state.noted.lost then
+    return
+  end
+  local overflows = state.overflows and state.overflows() or {}
+  if overflows[1] then -- the programs have said it, and with their lines
+    state.noted.lost = true
+    return notes.adopt_all(state.notes, overflows)
+  end
   local was_full = state.lost ~= nil
   for _, ring in ipairs(state.rings) do
     if not was_full and not ring.native:is_closed() then
@@ -242,15 +273,27 @@ function accounts.review(state, news, pending)
   if news & LOST ~= 0 and not state.overwrite then
     note_loss(state)
   end
-  if news & THROTTLED ~= 0 and not state.noted.throttled then
-    state.noted.throttled = true
-    notes.add(state.notes, accounts.note_on_throttling(state.name))
+  if news & THROTTLED ~= 0 then
+    accounts.note_throttling(state.rings, state.name, state.notes)
   end
   if news & UNDECODED ~= 0 then
     note(state, "undecoded")
   end
   if news & LATE ~= 0 then
     note(state, "late")
+  end
+end
+
+--- Notes the losses and the throttling that no pass has come to, as the script has stopped reading.
+---@param state perfbpf.records.State
+function accounts.settle(state)
+  if state.overwrite or state.cursor:is_closed() then
+    return
+  end
+  local is_throttled = accounts.throttles(state.rings, false) > 0
+  accounts.stats(state)
+  if is_throttled then
+    accounts.note_throttling(state.rings, state.name, state.notes)
   end
 end
 

@@ -15,6 +15,7 @@ local passes = {}
 ---@field notes string[]
 ---@field overwrite? boolean
 ---@field lost? fun(): integer? a ring buffer's drops
+---@field overflows? fun(): string[] the notes that programs have left on finding the rings full
 ---@field stream_name? string a ring buffer's
 ---@field existing? perfbpf.Record[]
 ---@field owned? table[] closed with the reader

@@ -7,6 +7,7 @@ local clock = require "perfbpf.records.clock"
 local core = require "perfbpf.native"
 local handle = require "perfbpf.util.handle"
 local passes = require "perfbpf.records.passes"
+local reviews = require "perfbpf.util.reviews"
 local ring_size = require "perfbpf.records.ring_size"
 local suggest = require "perfbpf.util.suggest"
 
@@ -171,9 +172,12 @@ end
 function Reader:release()
   local state = self.state
   state.closed = true
-  state.cursor:close()
-  state.waker:close()
-  handle.close_all(state.owned or {})
+  local _ <close> = handle.finally(function()
+    state.cursor:close()
+    state.waker:close()
+    handle.close_all(state.owned or {})
+  end)
+  accounts.settle(state)
 end
 
 ---@package
@@ -190,6 +194,17 @@ end
 function reader.state_of(value)
   return getmetatable(value) == Reader and check_open(value).state or nil
 end
+
+---@param state perfbpf.records.State
+---@param has_run_ended boolean?
+local function review(state, has_run_ended)
+  if has_run_ended then -- until then, its passes leave the notes
+    accounts.settle(state)
+  end
+end
+
+-- The state is younger than its rings, so it is finalized before them.
+local SETTLED_WHEN_COLLECTED = { __gc = accounts.settle }
 
 --- Completes a reader's state and wraps it. On a refusal, what it owns is still the caller's.
 ---@param state table
@@ -210,6 +225,7 @@ function reader.new(state)
   local guard <close> = handle.guard()
   state.waker = guard:hold(waker)
   state.fds = { waker.fd }
+  reviews.enrol(setmetatable(state, SETTLED_WHEN_COLLECTED), review)
   guard:release()
   return self
 end

@@ -6,6 +6,7 @@ local core = require "perfbpf.native"
 local notes = require "perfbpf.util.notes"
 local passes = require "perfbpf.records.passes"
 local reader = require "perfbpf.records.reader"
+local reviews = require "perfbpf.util.reviews"
 local timer = require "perfbpf.records.timer"
 
 local run = {}
@@ -25,6 +26,8 @@ local run = {}
 
 -- Ctrl-C interrupts the wait of only one thread, and none if it comes just before the wait.
 local LONGEST_WAIT = 50 * clock.MILLISECOND
+-- A long run tells of a probe's losses while there is still time to act on them.
+local REVIEW_INTERVAL = 1000 * clock.MILLISECOND
 
 ---@param loop perfbpf.records.Loop
 ---@param item any
@@ -163,8 +166,34 @@ local function flush(loop, ending)
   return ending
 end
 
+--- Turns the loop until the run is over.
+---@param loop perfbpf.records.Loop
+---@return string ending
+local function turn(loop)
+  local review_at = core.now() + REVIEW_INTERVAL
+  while true do
+    wait(loop)
+    local is_last = core.now() >= loop.deadline
+    if serve(loop) then
+      return "stop"
+    end
+    -- Ctrl-C ends the children too. Checking for it after them keeps that from being reported as "exit".
+    local over = is_over(loop)
+    if loop.watch:pressed() then
+      return flush(loop, "interrupt")
+    elseif over then
+      return flush(loop, "exit")
+    elseif is_last then
+      return flush(loop, "timeout")
+    elseif core.now() >= review_at then
+      reviews.run()
+      review_at = core.now() + REVIEW_INTERVAL
+    end
+  end
+end
+
 --- Starts the children that are held, and calls back for records and timers until all the children
---- have exited, the timeout is up, Ctrl-C is pressed or a callback returns `pb.STOP`.
+--- have exited, the timeout is up, Ctrl-C or SIGTERM comes, or a callback returns `pb.STOP`.
 ---@param items perfbpf.RunOptions
 ---@return "exit"|"timeout"|"interrupt"|"stop"|nil ending Nil if a child could not be started.
 ---@return string? message
@@ -189,22 +218,9 @@ function run.run(items)
   local start = core.now()
   loop.watch, loop.deadline = watch, start + timeout
   next_deadline(loop, start) -- starts the timers
-  while true do
-    wait(loop)
-    local is_last = core.now() >= loop.deadline
-    if serve(loop) then
-      return "stop"
-    end
-    -- Ctrl-C ends the children too. Checking for it after them keeps that from being reported as "exit".
-    local over = is_over(loop)
-    if watch:pressed() then
-      return flush(loop, "interrupt")
-    elseif over then
-      return flush(loop, "exit")
-    elseif is_last then
-      return flush(loop, "timeout")
-    end
-  end
+  local ending = turn(loop)
+  reviews.run(true)
+  return ending
 end
 
 return run

@@ -1,6 +1,7 @@
 -- Fallbacks are never silent: each leaves a sentence on its handle and goes to pb.on_note.
 local check = require "perfbpf.util.check"
 local errno = require "perfbpf.util.errno"
+local text = require "perfbpf.util.text"
 
 local notes = {}
 
@@ -18,10 +19,10 @@ function notes.print_once(sentence)
     printed, printed_count = {}, 0
   end
   printed[sentence], printed_count = true, printed_count + 1
-  io.stderr:write("perfbpf: ", sentence, "\n")
+  io.stderr:write("perfbpf: ", text.message(sentence), "\n")
 end
 
---- The table whose `on_note` hears of notes; `perfbpf` puts itself here.
+--- The table whose `on_note` hears of notes; `perfbpf` puts one here that calls `pb.on_note`.
 ---@type { on_note: fun(sentence: string)? }
 notes.audience = { on_note = notes.print_once }
 
@@ -100,7 +101,7 @@ end
 ---@param list string[]?
 ---@return string
 function notes.render(list)
-  return list and #list > 0 and "\nnote: " .. table.concat(list, "\nnote: ") or ""
+  return list and #list > 0 and text.lines("\nnote: " .. table.concat(list, "\nnote: ")) or ""
 end
 
 return notes

@@ -76,18 +76,49 @@ local function bytes_of(code)
   return table.concat(words)
 end
 
+--- The maps that a store, an atomic add or a helper writes to through a pointer to an entry.
+---@param blocks perfbpf.compiler.Block[]
+---@return table<perfbpf.compiler.Map, true>
+local function maps_updated_in_place(blocks)
+  local updated, pointers, is_listed = {}, {}, {}
+  local function follow(operand)
+    if type(operand) == "table" and operand.kind == "pointer" and not is_listed[operand] then
+      pointers[#pointers + 1], is_listed[operand] = operand, true
+    end
+  end
+  for _, block in ipairs(blocks) do
+    for _, instruction in ipairs(block) do
+      local op = instruction.op
+      if op == "store" or op == "atomic_add" or op == "call" and instruction.helper:find("^probe_read") then
+        follow(instruction[1])
+      end
+    end
+  end
+  for _, pointer in ipairs(pointers) do
+    for _, definition in ipairs(pointer.definitions) do
+      follow(definition[1])
+      if definition.map then
+        updated[definition.map] = true
+      end
+    end
+  end
+  return updated
+end
+
 ---@class perfbpf.compiler.Assembled
 ---@field code perfbpf.compiler.Machine[]
 ---@field instructions string
 ---@field maps perfbpf.compiler.Map[]
 ---@field relocations perfbpf.compiler.Relocation[]
 ---@field lines perfbpf.compiler.Line[]
+---@field updated_in_place table<perfbpf.compiler.Map, true>
 
 ---@param lowering perfbpf.compiler.Lowering
 ---@param gate perfbpf.compiler.Block
 ---@return perfbpf.compiler.Assembled
 function assemble.program(lowering, gate)
-  local code = emit.code(place_variables(lowering, gate))
+  local blocks = place_variables(lowering, gate)
+  local code = emit.code(blocks)
   if #code > MOST_INSTRUCTIONS then
     lowering:refuse("the function takes %d instructions, and the kernel allows about %d; "
       .. "make its loops shorter", #code, MOST_INSTRUCTIONS)
@@ -97,7 +128,7 @@ function assemble.program(lowering, gate)
   local relocations, maps = relocations_of(code)
   return {
     code = code, instructions = bytes_of(code), maps = maps, relocations = relocations,
-    lines = line_table(code),
+    lines = line_table(code), updated_in_place = maps_updated_in_place(blocks),
   }
 end
 
