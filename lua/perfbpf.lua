@@ -52,15 +52,23 @@ end
 ---@type perfbpf.core?, (fun(fn: function): function)?
 local core, watch
 
+local EMFILE = 24
+
+---@return perfbpf.core
 local function set_up()
-  local native = require "perfbpf.native" -- first, as it brings the other parts ready compiled
-  require("perfbpf.util.notes").audience = {
-    on_note = function(sentence)
-      if pb.on_note then
-        native.call_script(pb.on_note, sentence)
-      end
-    end,
-  }
+  local is_loaded, native = pcall(require, "perfbpf.native") -- first, as it brings the rest ready compiled
+  if not is_loaded then
+    local probe <close>, _, code = io.open("/dev/null")
+    error(not probe and code == EMFILE and "cannot load perfbpf: this process has used up its limit of "
+      .. "descriptors; close some, or raise it with `ulimit -n`" or native, 3)
+  end
+  local function tell(sentence)
+    if pb.on_note then
+      native.call_script(pb.on_note, sentence)
+    end
+  end
+  require("perfbpf.util.notes").audience = { on_note = tell }
+  native.set_up_notes(tell)
   watch = has_prompt(native) and require("perfbpf.tools.prompt").watch or nil
   require("perfbpf.util.handle").watch_method = watch
   return native

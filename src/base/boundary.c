@@ -2,28 +2,29 @@
 // also covers libbpf and libpfm4; on the way out, refusals and Ctrl-C are made fit to be shown.
 #include "base/boundary.h"
 
+#include <errno.h>
 #include <lauxlib.h>
 #include <locale.h>
 #include <stdbool.h>
 #include <string.h>
 
 #include "base/error.h"
+#include "base/shortage.h"
 #include "module.h"
 
 #define INTERRUPTED "interrupted!"
+#define NOTE_FUNCTION "perfbpf.note_function"
 
 enum { FUNCTION_UPVALUE = 1, RUNS_ARGUMENT_UPVALUE };
+enum { IS_OUTERMOST = 1, RUNS_SCRIPT = 2 };
 
 static _Thread_local locale_t script_locale; // 0 while the script itself is running
 
-// Tells whether the script was running.
-static bool enter(void)
+static void enter(void)
 {
-    if (script_locale)
-        return false;
     // The C libraries keep this one locale in static memory, so it is never freed.
-    script_locale = uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0));
-    return true;
+    if (!script_locale)
+        script_locale = uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0));
 }
 
 // Tells whether the library was running.
@@ -84,18 +85,51 @@ static int raise_interruption(lua_State *L)
     return lua_error(L);
 }
 
-static int finish_call(lua_State *L, int status, lua_KContext has_entered)
+static int refuse_for_shortage(lua_State *L)
 {
-    if (has_entered)
-        leave();
-    luaL_checkstack(L, 4, "results");
-    if (status != LUA_OK && status != LUA_YIELD)
-        return is_interruption(L) ? raise_interruption(L) : lua_error(L);
-    if (lua_isnil(L, 1) && lua_type(L, 2) == LUA_TSTRING) {
-        lua_pushvalue(L, 2);
-        pb_tidy_message(L);
-        lua_replace(L, 2);
+    lua_pushnil(L);
+    pb_push_shortage(L);
+    lua_pushinteger(L, EMFILE);
+    return 3;
+}
+
+static void note_shortage(lua_State *L)
+{
+    int top = lua_gettop(L);
+    if (lua_getfield(L, LUA_REGISTRYINDEX, NOTE_FUNCTION) == LUA_TFUNCTION) {
+        lua_pushfstring(L, "a result may be incomplete, as %s", pb_push_shortage(L));
+        lua_remove(L, -2);
+        lua_call(L, 1, 0);
     }
+    lua_settop(L, top);
+}
+
+static int finish_refusal(lua_State *L, bool is_short)
+{
+    bool names_limit = strstr(lua_tostring(L, 2), "ulimit -n");
+    if (!names_limit && (is_short || (lua_gettop(L) > 2 && lua_tointeger(L, 3) == EMFILE)))
+        return refuse_for_shortage(L);
+    lua_pushvalue(L, 2);
+    pb_tidy_message(L);
+    lua_replace(L, 2);
+    return lua_gettop(L);
+}
+
+static int finish_call(lua_State *L, int status, lua_KContext call)
+{
+    if (call & IS_OUTERMOST)
+        leave();
+    bool is_short = (call & IS_OUTERMOST) && pb_take_shortage();
+    luaL_checkstack(L, 4, "results");
+    if (status != LUA_OK && status != LUA_YIELD) {
+        if (is_interruption(L))
+            return raise_interruption(L);
+        return is_short && !(call & RUNS_SCRIPT) ? refuse_for_shortage(L) : lua_error(L);
+    }
+    if (lua_isnil(L, 1) && lua_type(L, 2) == LUA_TSTRING)
+        return finish_refusal(L, is_short);
+    if (is_short)
+        note_shortage(L);
     return lua_gettop(L);
 }
 
@@ -109,19 +143,21 @@ static bool has_function_argument(lua_State *L)
 
 static int call_enclosed(lua_State *L)
 {
-    // Catching an error of the script's own function would cut its traceback short.
-    bool is_unprotected = lua_toboolean(L, lua_upvalueindex(RUNS_ARGUMENT_UPVALUE)) &&
-                          has_function_argument(L) && is_in_c_locale();
+    bool runs_script =
+        lua_toboolean(L, lua_upvalueindex(RUNS_ARGUMENT_UPVALUE)) && has_function_argument(L);
+    lua_KContext call = (script_locale ? 0 : IS_OUTERMOST) | (runs_script ? RUNS_SCRIPT : 0);
+    if (call & IS_OUTERMOST)
+        pb_take_shortage();
     int count = lua_gettop(L);
     lua_pushvalue(L, lua_upvalueindex(FUNCTION_UPVALUE));
     lua_insert(L, 1);
-    if (is_unprotected) {
-        lua_callk(L, count, LUA_MULTRET, false, finish_call);
-        return finish_call(L, LUA_OK, false);
+    // Catching an error of the script's own function would cut its traceback short.
+    if (runs_script && is_in_c_locale()) {
+        lua_callk(L, count, LUA_MULTRET, call, finish_call);
+        return finish_call(L, LUA_OK, call);
     }
-    bool has_entered = enter();
-    int status = lua_pcallk(L, count, LUA_MULTRET, 0, has_entered, finish_call);
-    return finish_call(L, status, has_entered);
+    enter();
+    return finish_call(L, lua_pcallk(L, count, LUA_MULTRET, 0, call, finish_call), call);
 }
 
 void pb_enclose(lua_State *L, bool runs_argument)
@@ -155,11 +191,19 @@ static int core_call_script(lua_State *L)
     return finish_script(L, LUA_OK, has_left);
 }
 
+static int core_set_up_notes(lua_State *L)
+{
+    lua_settop(L, 1);
+    lua_setfield(L, LUA_REGISTRYINDEX, NOTE_FUNCTION);
+    return 0;
+}
+
 void pb_open_boundary(lua_State *L)
 {
     static const luaL_Reg FUNCTIONS[] = {
         {"enclose", core_enclose},
         {"call_script", core_call_script},
+        {"set_up_notes", core_set_up_notes},
         {NULL, NULL},
     };
     luaL_setfuncs(L, FUNCTIONS, 0);

@@ -1,5 +1,6 @@
 #include "base/error.h"
 
+#include <errno.h>
 #include <lauxlib.h>
 #include <stdarg.h>
 #include <stdbool.h>
@@ -7,6 +8,7 @@
 #include <string.h>
 
 #include "base/check.h"
+#include "base/shortage.h"
 #include "module.h"
 
 #define LIBRARY_ROOT "perfbpf.library_root"
@@ -66,6 +68,8 @@ void pb_raise(lua_State *L, const char *format, ...)
 static void push_strerror(lua_State *L, int error)
 {
     char text[128];
+    if (error == EMFILE)
+        pb_record_shortage();
     if (error == KERNEL_ENOTSUPP)
         lua_pushliteral(L, "Operation not supported");
     else

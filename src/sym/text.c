@@ -18,6 +18,11 @@ static int hex_digit(char c)
     return lower >= 'a' && lower <= 'f' ? lower - 'a' + 10 : -1;
 }
 
+static bool is_blank(char c)
+{
+    return c == ' ' || c == '\t';
+}
+
 // Reads a number and the spaces that must follow it.
 static bool take_hex(char **cursor, uint64_t *value)
 {
@@ -26,9 +31,9 @@ static bool take_hex(char **cursor, uint64_t *value)
     *value = 0;
     for (int digit; (digit = hex_digit(*next)) >= 0; next++)
         *value = *value << 4 | (uint64_t)digit;
-    if (next == first || next - first > 16 || *next != ' ')
+    if (next == first || next - first > 16 || !is_blank(*next))
         return false;
-    while (*next == ' ')
+    while (is_blank(*next))
         next++;
     *cursor = next;
     return true;
@@ -58,11 +63,22 @@ static bool parse_visible_kallsyms_line(char *line, struct pb_symbol *symbol)
     return parse_kallsyms_line(line, symbol) && symbol->address != 0;
 }
 
+static void trim_end(char *text)
+{
+    for (size_t length = strlen(text); length > 0 && strchr(" \t\r", text[length - 1]); length--)
+        text[length - 1] = '\0';
+}
+
 // "START SIZE name". A JIT reuses addresses, so the line that was written last wins.
 static bool parse_perf_map_line(char *line, struct pb_symbol *symbol)
 {
+    static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
+    if (strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
+        line += strlen(BYTE_ORDER_MARK);
+    line += strspn(line, " \t");
     if (!take_hex(&line, &symbol->address) || !take_hex(&line, &symbol->size))
         return false;
+    trim_end(line);
     symbol->name = line;
     symbol->rank = UINT32_MAX - symbol->rank;
     return symbol->size > 0 && *line;

@@ -136,8 +136,14 @@ local function run(words, directory, source)
   end
   local streams = { stdin = "/dev/null", stdout = "/dev/null", stderr = directory .. "/log" }
   local child <close>, refused = children.spawn_tied(words, streams, "group")
-  local succeeded = child and child:wait()
-  local log = file.read(directory .. "/log") or ("error: %s"):format(refused)
+  if not child then
+    return nil, "error: " .. refused
+  end
+  local succeeded, how, status = child:wait()
+  local log = file.read(directory .. "/log") or ""
+  if not succeeded and how ~= "exit" then
+    log = ("%serror: %s"):format(log, how == "signal" and "it was killed by signal " .. status or how)
+  end
   return succeeded and file.read(directory .. "/out") or nil, log
 end
 
@@ -164,7 +170,7 @@ local function explain(log, source, name)
   local text, number = "", 0
   for each in (path == name and source or file.read(path) or ""):gmatch("([^\n]*)\n?") do
     number = number + 1
-    text = number == tonumber(line) and each:match("^%s*(.*)") or text
+    text = number == tonumber(line) and each:gsub("^\xEF\xBB\xBF", ""):match("%S.*%f[%s\0]") or text
   end
   return ("%s:%s: %s\n  clang: %s"):format(path, line, text, reason)
 end

@@ -15,6 +15,7 @@ local load_failure = require "perfbpf.bpf.load_failure"
 local notes = require "perfbpf.util.notes"
 local ring_size = require "perfbpf.records.ring_size"
 local providers = require "perfbpf.bpf.providers"
+local refusal = require "perfbpf.bpf.refusal"
 local section = require "perfbpf.bpf.section"
 local suggest = require "perfbpf.util.suggest"
 local text = require "perfbpf.util.text"
@@ -287,11 +288,11 @@ function Object:attach(target)
     if section.names_a_place(self.programs[name]) then
       placed[#placed + 1] = self.programs[name]
     else
-      unplaced[#unplaced + 1] = "'" .. name .. "'"
+      unplaced[#unplaced + 1] = ("'%s' (%s)"):format(name, refusal.way_to_attach(self.programs[name]))
     end
   end
-  local sentence = ("object:attach() leaves out %s, as the section names no event: use "
-    .. "program:attach_perf_event"):format(table.concat(unplaced, ", "))
+  local sentence = ("object:attach() leaves out %s, as the section names no event")
+    :format(table.concat(unplaced, ", "))
   if #placed == 0 then
     return nil, #unplaced > 0 and sentence or self.name .. " has no programs", errno.EINVAL
   elseif #unplaced > 0 then

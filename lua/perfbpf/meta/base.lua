@@ -32,6 +32,9 @@ function core.set_up_errors(root, hint, tidy) end
 ---@return function
 function core.enclose(fn, runs_argument) end
 
+---@param tell fun(sentence: string) hears of a call that succeeded although it ran out of descriptors
+function core.set_up_notes(tell) end
+
 --- Calls a function of the script's, in the script's locale.
 ---@param fn function
 ---@param ... any
@@ -42,6 +45,7 @@ function core.call_script(fn, ...) end
 ---@param directory string where perfbpf.lua is, with its last slash
 function core.use_precompiled(directory) end
 
+--- For EMFILE it also records the shortage, which the boundary then names.
 ---@param errno integer
 ---@return string
 function core.strerror(errno) end

@@ -1,20 +1,28 @@
 -- Whole-file reads and writes.
+local core = require "perfbpf.native"
 local numbers = require "perfbpf.util.numbers"
 
 local file = {}
+
+---@param path string
+---@param code any an errno
+---@return nil, string, integer
+local function refuse(path, code)
+  return nil, ("%s: %s"):format(path, core.strerror(code)), code
+end
 
 ---@param path string
 ---@return string? contents
 ---@return string? message
 ---@return integer? errno
 function file.read(path)
-  local stream <close>, message, code = io.open(path, "rb")
+  local stream <close>, _, code = io.open(path, "rb")
   if not stream then
-    return nil, message, code
+    return refuse(path, code)
   end
-  local contents, reason, read_code = stream:read("a")
+  local contents, _, read_code = stream:read("a")
   if not contents then
-    return nil, ("%s: %s"):format(path, reason), read_code
+    return refuse(path, read_code)
   end
   return contents
 end
@@ -39,16 +47,16 @@ end
 ---@return string? message
 ---@return integer? errno
 function file.write(path, contents)
-  local stream <close>, message, code = io.open(path, "wb")
+  local stream <close>, _, code = io.open(path, "wb")
   if not stream then
-    return nil, message, code
+    return refuse(path, code)
   end
-  local written, reason, write_code = stream:write(contents)
+  local written, _, write_code = stream:write(contents)
   if written then
-    written, reason, write_code = stream:flush()
+    written, _, write_code = stream:flush()
   end
   if not written then
-    return nil, ("%s: %s"):format(path, reason), write_code
+    return refuse(path, write_code)
   end
   return true
 end
