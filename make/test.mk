@@ -12,6 +12,11 @@ WORKLOAD_CFLAGS := -O1 -g -D_GNU_SOURCE -fno-omit-frame-pointer -pthread
 
 WORKLOADS := $(patsubst spec/support/workloads/%.c,$(BUILD)/workloads/%,\
 	$(wildcard spec/support/workloads/*.c))
+# These are left out where their compiler is absent, and their tests skip.
+WORKLOAD_CXX := $(or $(patsubst %gcc,%g++,$(filter %gcc,$(CC))),$(CXX))
+GO ?= go
+WORKLOADS += $(if $(shell command -v $(WORKLOAD_CXX)),$(BUILD)/workloads/throwing)
+WORKLOADS += $(if $(shell command -v $(GO)),$(BUILD)/workloads/growing)
 BPF_FIXTURES := $(patsubst spec/support/bpf/%.c,$(BUILD)/bpf/%.o,\
 	$(wildcard spec/support/bpf/*.bpf.c))
 
@@ -23,6 +28,14 @@ hosts: $(HOSTS)
 
 $(BUILD)/workloads/%: spec/support/workloads/%.c $(wildcard spec/support/workloads/*.h)
 	make/compile.sh $< $@ $(CC) $(WORKLOAD_CFLAGS)
+
+$(BUILD)/workloads/%: spec/support/workloads/%.cc
+	make/compile.sh $< $@ $(WORKLOAD_CXX) $(WORKLOAD_CFLAGS)
+
+GO_BUILD = CGO_ENABLED=0 GOARCH=$(BPF_ARCH:x86=amd64) GOCACHE=$(abspath $(BUILD))/go $(GO) build
+$(BUILD)/workloads/%: spec/support/workloads/%.go
+	$(GO_BUILD) -ldflags=-s -o $@-stripped $<
+	$(GO_BUILD) -o $@ $<
 
 $(BUILD)/bpf/%.bpf.o: spec/support/bpf/%.bpf.c $(wildcard spec/support/bpf/*.h)
 	make/compile.sh $< $@ $(CLANG) $(BPF_CFLAGS) -c

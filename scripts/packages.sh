@@ -15,8 +15,10 @@ declare -A DEBIAN=(
 # Without these, the tests that compare with them or use them are skipped. `make test` leaves out
 # the extras, which are large or start a service.
 declare -A DEBIAN_IF_OFFERED=(
+  [build]="libcapstone-dev"
   [test]="g++ git curl zip unzip luarocks lua-cqueues lua-luv libc6-dbg libxml2-utils linux-perf
-    bpftool strace tmux"
+    bpftool strace tmux locales"
+  [guests]="g++-aarch64-linux-gnu"
   [extras]="chromium fonts-dejavu-core golang-go prometheus prometheus-node-exporter"
   [bench]="bpftrace linux-perf"
 )

@@ -100,7 +100,8 @@ local function add_name(name, description, class)
   add("## pb.%s\n", name)
   contents[#contents + 1] = ("[%s](#pb%s)"):format(name, name:lower())
   if type(value) == "function" then
-    local info = debug.getinfo(value, "S")
+    local is_enclosed = debug.getinfo(value, "S").what == "C"
+    local info = debug.getinfo(is_enclosed and select(2, debug.getupvalue(value, 1)) or value, "S")
     local place = info.source:match(".*(lua/perfbpf/.*)") .. ":" .. info.linedefined
     add_function("", "pb." .. name, assert(found.functions[place], place .. " has no annotations"))
   else

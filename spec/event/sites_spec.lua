@@ -84,8 +84,21 @@ describe("a uprobe", function()
 
   it("adds an offset to a function, within its length", function()
     local start = site(probing.WORK).offset
-    assert.equal(start + 4, site(probing.WORK .. "+4").offset)
-    assert.equal(start + 16, site(probing.WORK .. "+0x10").offset)
+    needs.program("objdump")
+    needs.decoder()
+    local listing, starts, first = support.shell(("objdump --disassemble=work -w %s"):format(PATH)), {}, nil
+    for address in listing:gmatch("\n +(%x+):") do
+      first = first or tonumber(address, 16)
+      starts[tonumber(address, 16) - first] = true
+    end
+    for extra = 1, 16 do
+      local name = ("%s+%#x"):format(probing.WORK, extra)
+      if starts[extra] then
+        assert.equal(start + extra, site(name).offset)
+      else
+        support.contains(refusal(name), "no instruction starts")
+      end
+    end
     support.contains(refusal(probing.WORK .. "+4096"), "bytes long")
     support.contains(refusal("uretprobe:" .. PATH .. ":work+4"), "without an offset")
     support.contains(refusal(("uretprobe:%s:%d"):format(PATH, start + 4)), "work+0x4")
@@ -152,7 +165,7 @@ describe("a uprobe", function()
 
   it("names this process's own library by its plain path", function()
     local target = require("perfbpf.system.target").resolve "self"
-    local path = assert(sites.parse("uprobe:libc:malloc", target)).probe.path
+    local path = assert(sites.parse("uprobe:libc:malloc", { target = target })).probe.path
     assert.equal(core.real_path(path), path)
   end)
 
@@ -166,7 +179,7 @@ describe("a uprobe", function()
     probing.needs_uprobes()
     local child <close> = probing.stopped("stop 1")
     local target = require("perfbpf.system.target").resolve { pid = child.pid }
-    local path = assert(sites.parse("uprobe:probed:work", target)).probe.path
+    local path = assert(sites.parse("uprobe:probed:work", { target = target })).probe.path
     assert.equal(core.real_path(PATH), path)
   end)
 

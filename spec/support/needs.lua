@@ -92,6 +92,24 @@ function needs.program(name)
   needs.that(found_programs[name], "the program " .. name)
 end
 
+--- Gives the path of a workload that is built only where its compiler is installed.
+function needs.workload(name, compiler)
+  needs.that(exists(support.workload(name)), "a workload that " .. compiler .. " builds")
+  return support.workload(name)
+end
+
+function needs.is_x86()
+  return support.shell("uname -m") == "x86_64\n"
+end
+
+--- On x86-64 only a library can tell where instructions start.
+function needs.decoder()
+  local function has(version)
+    return package.loadlib("libcapstone.so." .. version, "cs_open") ~= nil
+  end
+  needs.that(not needs.is_x86() or has(4) or has(5), "libcapstone")
+end
+
 --- Gives the Lua module.
 function needs.module(name)
   local found, module = pcall(require, name)

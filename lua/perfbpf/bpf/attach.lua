@@ -18,11 +18,13 @@ local attach = {}
 ---@field frequency? integer Runs it about so many times a second.
 ---@field pages? integer The size of each CPU's ring, for `link:reader()`.
 ---@field count? boolean Counts for `link:read()`; off by default on probes, as it adds a probe.
+---@field inherit? boolean false leaves out the target's children, and spares other processes a uprobe's cost.
+---@field returns? perfbpf.Returns How a `uretprobe` sees its function return.
 ---@field strict? boolean Turns fallbacks into refusals.
 
 attach.OPTIONS = {
   period = check.range(1), frequency = check.range(1), pages = check.range(1), count = "boolean",
-  strict = "boolean",
+  inherit = "boolean", returns = event.check_returns, strict = "boolean",
 }
 
 --- What is to be attached.
@@ -35,7 +37,7 @@ attach.OPTIONS = {
 
 --- What a provider's `attach` is given: all the sites of all its events at once.
 ---@class perfbpf.bpf.AttachJob: perfbpf.bpf.AttachRequest
----@field pid_of table<perfbpf.event.Spec, integer> the process to bind a probe to, or -1 for none
+---@field tasks_of table<perfbpf.event.Spec, integer[]> those to bind a probe to; -1 stands for none
 ---@field notes string[] the link's
 ---@field guard perfbpf.Guard what it holds closes with the link, or after a refusal
 
@@ -43,9 +45,10 @@ attach.OPTIONS = {
 ---@class perfbpf.bpf.Attached
 ---@field set? perfbpf.Set what `link:read()` reads
 ---@field uncounted? string the remedy when there is no set
+---@field checks? fun()[] each leaves a note if something has gone wrong so far
 ---@field has_records? boolean the set has something for `link:reader()`
 
---- Refuses what cannot work on one event, and finds the process that it is to be bound to.
+--- Refuses what cannot work on one event, and finds the tasks that it is to be bound to.
 ---@param job perfbpf.bpf.AttachJob
 ---@param spec perfbpf.event.Spec
 ---@param provider perfbpf.bpf.Provider
@@ -66,9 +69,9 @@ local function check_event(job, spec, provider)
     return rules.refuse(program, spec, ("the term 'cpu' cannot confine a program on a %s; put cpu in "
       .. "the target"):format(spec.kind))
   end
-  local pid, message, code = rules.process_to_bind(job, program, spec, provider)
-  job.pid_of[spec] = pid
-  return pid, message, code
+  local tasks, message, code = rules.tasks_to_bind(job, program, spec, provider)
+  job.tasks_of[spec] = tasks
+  return tasks, message, code
 end
 
 ---@param request perfbpf.bpf.AttachRequest
@@ -78,7 +81,7 @@ end
 local function new_job(request, own_specs, guard)
   return {
     specs = own_specs, program_of = request.program_of, target = request.target, options = request.options,
-    is_filtered = request.is_filtered, pid_of = {}, notes = {}, guard = guard,
+    is_filtered = request.is_filtered, tasks_of = {}, notes = {}, guard = guard,
   }
 end
 
@@ -104,6 +107,7 @@ local function make_link(job, provider, name)
   return Link.new {
     name = name, programs = programs, owned = job.guard:release(), notes = job.notes,
     set = attached.set, uncounted = attached.uncounted, has_records = attached.has_records,
+    checks = attached.checks,
   }
 end
 
@@ -136,6 +140,9 @@ local function attach_batch(request, batch)
   local job, names = new_job(request, batch.specs, guard), {}
   for index, spec in ipairs(batch.specs) do
     local fits, message, code = check_event(job, spec, batch.providers[index])
+    if fits then
+      fits, message, code = notes.fallbacks(job.notes, job.options.strict, spec.fallbacks or {})
+    end
     if not fits then
       return nil, message, code
     end
@@ -189,7 +196,8 @@ function attach.to_events(program, events, where, given)
     return nil, message, code
   end
   local list
-  list, message, code = event.parse(events, { target = target, parsers = providers.PARSERS })
+  list, message, code =
+    event.parse(events, { target = target, parsers = providers.PARSERS, returns = options.returns })
   if not list then
     return nil, message, code
   elseif not program.attach_spec then

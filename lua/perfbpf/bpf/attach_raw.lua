@@ -191,9 +191,13 @@ local function attach_spec(program, spec, options)
   if reason then
     return rules.refuse(program, spec, reason, fault)
   end
+  local allowed, message, code = events.vet(spec)
+  if not allowed then
+    return nil, message, code
+  end
   local list = {}
   notes.add_all(list, spec.notes or {})
-  local allowed, message, code =
+  allowed, message, code =
     notes.fallbacks(list, options.strict, { find_surprise(program, spec, provider, options) })
   if not allowed then
     return nil, message, code

@@ -3,6 +3,7 @@ local abi = require "perfbpf.event.abi"
 local cpus = require "perfbpf.system.cpus"
 local errno = require "perfbpf.util.errno"
 local notes = require "perfbpf.util.notes"
+local proc = require "perfbpf.system.proc"
 local refusal = require "perfbpf.bpf.refusal"
 local targets = require "perfbpf.system.target"
 local traits = require "perfbpf.event.traits"
@@ -72,30 +73,44 @@ local function is_everything(target)
   return target.kind == "cpus" and (not target.cpus or #target.cpus == #cpus.online())
 end
 
---- For a program that the kernel runs on every hit: the process to which its probe is to be bound, or
---- -1. A probe that is bound to one thread fires in that thread's whole process.
+--- A probe that is bound to one thread fires in that thread's whole process, for as long as the thread lives.
+---@param target perfbpf.system.Target
+---@return integer[] tids
+local function one_thread_of_each(target)
+  local tids = {}
+  for index, pid in ipairs(targets.processes(target)) do
+    tids[index] = math.tointeger(proc.directory_of(pid):match("%d+"))
+  end
+  return tids
+end
+
+--- For a program that the kernel runs on every hit: the threads to which its probe is to be bound, or -1.
 ---@param job { target: perfbpf.system.Target, options: table, notes: string[], is_filtered: boolean? }
 ---@param program perfbpf.Program
 ---@param spec perfbpf.event.Spec
 ---@param provider perfbpf.bpf.Provider
----@return integer?, string?, integer?
-function attach_rules.process_to_bind(job, program, spec, provider)
-  local target = job.target
+---@return integer[]?, string?, integer?
+function attach_rules.tasks_to_bind(job, program, spec, provider)
+  local target, inherits = job.target, job.options.inherit ~= false
+  local can_bind = provider.binds_to_process and (target.kind == "process" or target.kind == "child")
   if job.is_filtered then
-    -- One thread has no children to follow, so other processes can be spared the probe's cost.
-    return provider.binds_to_process and target.tid or -1
+    -- With no children to follow, other processes can be spared the probe's cost.
+    return can_bind and not inherits and one_thread_of_each(target)
+      or { provider.binds_to_process and target.tid or -1 }
   elseif is_everything(target) then
-    return -1
-  end
-  local is_whole_process = (target.kind == "process" or target.kind == "child") and not target.cpus
-  if not (provider.binds_to_process and is_whole_process) then
+    return { -1 }
+  elseif not can_bind or target.cpus then
     local reason = attach_rules.unhonoured(spec, targets.describe(target))
     return attach_rules.refuse(program, spec, reason, errno.EOPNOTSUPP)
+  elseif inherits then
+    local allowed, message, code = notes.fallback(job.notes, job.options.strict, ("program '%s' on "
+      .. "%s sees the threads of %s but not its children; pb.probe follows those too"):format(
+      program.name, spec.name, targets.describe(target)))
+    if not allowed then
+      return nil, message, code
+    end
   end
-  local allowed, message, code = notes.fallback(job.notes, job.options.strict, ("program '%s' on "
-    .. "%s sees the threads of %s but not its children; pb.probe follows those too"):format(
-    program.name, spec.name, targets.describe(target)))
-  return allowed and target.pid, message, code
+  return one_thread_of_each(target)
 end
 
 local SET_REMEDIES = {

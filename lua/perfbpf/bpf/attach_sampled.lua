@@ -40,7 +40,8 @@ end
 ---@return perfbpf.Set?, string?, integer?
 local function open_events(job, has_records)
   local options = {
-    strict = job.options.strict, rings = has_records or attach_rings.can_be_throttled(job.specs),
+    strict = job.options.strict, inherit = job.options.inherit,
+    rings = has_records or attach_rings.can_be_throttled(job.specs),
     only_throttles = not has_records,
     pages = job.options.pages or attach_rings.default_pages(job.program_of[job.specs[1].variants[1]]),
     prepare = function(descriptor)

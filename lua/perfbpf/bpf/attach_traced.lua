@@ -1,9 +1,12 @@
 -- Attaches programs to tracepoints and probes, through perf events. The kernel runs such a program
 -- on every hit, whichever event carries it, so each site gets one event, which is never inherited.
 local Set = require "perfbpf.perf.set"
+local abi = require "perfbpf.event.abi"
 local core = require "perfbpf.native"
 local cpus = require "perfbpf.system.cpus"
+local notes = require "perfbpf.util.notes"
 local probe_counter = require "perfbpf.bpf.probe_counter"
+local proc = require "perfbpf.system.proc"
 local rules = require "perfbpf.bpf.attach_rules"
 
 local attach_traced = {}
@@ -11,9 +14,10 @@ local attach_traced = {}
 ---@param job perfbpf.bpf.AttachJob
 ---@param spec perfbpf.event.Spec
 ---@param variant perfbpf.event.Variant
+---@param pid integer
 ---@return true?, string?, integer?
-local function attach_site(job, spec, variant)
-  local attr, pid = variant.attr:clone(), job.pid_of[spec]
+local function attach_site(job, spec, variant, pid)
+  local attr = variant.attr:clone()
   local cpu = pid == -1 and cpus.online()[1] or -1
   -- The program runs even so, and a disabled event costs nothing more on a hit.
   attr.disabled, attr.inherit = true, false
@@ -35,23 +39,76 @@ local function is_counted(job)
 end
 
 ---@param job perfbpf.bpf.AttachJob
----@return perfbpf.bpf.Attached?, string?, integer?
-function attach_traced.attach(job)
+---@return true?, string?, integer?
+local function attach_sites(job)
   for _, spec in ipairs(job.specs) do
     for _, variant in ipairs(spec.variants) do
-      local attached, message, code = attach_site(job, spec, variant)
-      if not attached then
-        return nil, message, code
+      for _, pid in ipairs(job.tasks_of[spec]) do
+        local attached, message, code = attach_site(job, spec, variant, pid)
+        if not attached then
+          return nil, message, code
+        end
       end
     end
   end
-  if not is_counted(job) then
-    return { uncounted = "attach it with count = true" }
+  return true
+end
+
+--- The names of the job's probes that rewrite a stack.
+---@param job perfbpf.bpf.AttachJob
+---@return string[]
+local function kernel_return_probes(job)
+  local names = {}
+  for _, spec in ipairs(job.specs) do
+    for _, variant in ipairs(spec.kind == "uretprobe" and spec.variants or {}) do
+      if variant.attr.config & abi.RETURN_PROBE ~= 0 then
+        names[#names + 1] = spec.name
+        break
+      end
+    end
   end
-  local set, message, code = job.guard:hold(Set.open(job.specs, job.target, {
-    strict = job.options.strict, rings = false, probe_counter = probe_counter,
+  return names
+end
+
+--- The kernel stops a probe in a process when the thread that it is bound to exits.
+---@param job perfbpf.bpf.AttachJob
+---@return fun()
+local function binding_review(job)
+  local process_of = {}
+  for _, tid in ipairs(job.target.tid and {} or job.tasks_of[job.specs[1]]) do
+    local status = tid ~= -1 and proc.status(tid)
+    process_of[tid] = status and status.pid or nil
+  end
+  return function()
+    for tid, pid in pairs(process_of) do
+      local stat = proc.stat(pid, tid)
+      if (not stat or stat.has_ended) and proc.is_running(pid) then
+        notes.add(job.notes, ("%s no longer fires in process %d, as it was bound to thread %d, which has "
+          .. "exited; attach it again"):format(job.specs[1].name, pid, tid))
+      end
+    end
+  end
+end
+
+---@param job perfbpf.bpf.AttachJob
+---@return perfbpf.bpf.Attached?, string?, integer?
+function attach_traced.attach(job)
+  local attached, names = { checks = { binding_review(job) } }, kernel_return_probes(job)
+  local done, message, code = attach_sites(job)
+  if done and names[1] and job.target.kind ~= "cpus" then
+    done, message, code = require("perfbpf.bpf.crash_watch").start(job, names)
+    table.insert(attached.checks, done)
+  end
+  if not done then
+    return nil, message, code
+  elseif not is_counted(job) then
+    attached.uncounted = "attach it with count = true"
+    return attached
+  end
+  attached.set, message, code = job.guard:hold(Set.open(job.specs, job.target, {
+    strict = job.options.strict, inherit = job.options.inherit, rings = false, probe_counter = probe_counter,
   }))
-  return set and { set = set }, message, code
+  return attached.set and attached, message, code
 end
 
 return attach_traced

@@ -6,6 +6,7 @@ local event = require "perfbpf.event"
 local filters = require "perfbpf.bpf.filter"
 local handle = require "perfbpf.util.handle"
 local losses = require "perfbpf.bpf.losses"
+local notes = require "perfbpf.util.notes"
 local providers = require "perfbpf.bpf.providers"
 local targets = require "perfbpf.system.target"
 
@@ -69,7 +70,7 @@ function probe.attach(spec, fn, target, options)
   local guard <close> = handle.guard()
   local runs_for_all, filter, tests = options.filter == false, nil, {}
   if (provider.sees_every_task or runs_for_all) and not options.unfiltered then
-    filter, message, code = guard:hold(filters.open(target))
+    filter, message, code = guard:hold(filters.open(target, options.inherit))
     if not filter then
       return nil, message, code
     end
@@ -92,6 +93,7 @@ function probe.attach(spec, fn, target, options)
     link:own(held[index])
   end
   link.program = programs.list[1]
+  notes.add_all(link.notes, filter and filter.notes or {})
   losses.watch(link, { programs = programs.list, filter = filter, spec = spec, quiet = options.quiet })
   return link
 end
@@ -114,7 +116,8 @@ function probe.probe(given, fn, target, options)
     return nil, message, code
   end
   local spec
-  spec, message, code = event.parse_one(given, { target = resolved, parsers = providers.PARSERS })
+  spec, message, code =
+    event.parse_one(given, { target = resolved, parsers = providers.PARSERS, returns = checked.returns })
   if not spec then
     return nil, message, code
   end

@@ -65,15 +65,15 @@ function section.attach_usdt(program, spec, target, options)
     return rules.refuse(program, spec, "it is a usdt program, but the event is a " .. spec.kind)
   end
   local job = { target = target, options = options, notes = {} }
-  local pid, message, code = rules.process_to_bind(job, program, spec, providers.named("usdt"))
-  if not pid then
+  local tasks, message, code = rules.tasks_to_bind(job, program, spec, providers.named("usdt"))
+  if not tasks then
     return nil, message, code
   end
   local guard <close> = handle.guard()
   local provider, name, is_attached = assert(spec.probe.provider), spec.probe.name, {}
   for _, site in ipairs(spec.probe.sites) do
     local path = assert(site.path)
-    if not is_attached[path] then
+    for _, pid in ipairs(is_attached[path] and {} or tasks) do
       local attachment, reason, attach_code, log = explained(program, spec.name,
         program.object.native:attach_usdt(program.position, pid, plainest_path(path), provider, name))
       if not attachment then

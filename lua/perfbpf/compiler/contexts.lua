@@ -12,11 +12,15 @@ local contexts = {}
 ---@field default_result integer what a run returns, unless it passes a sample on
 ---@field can_pass_samples? boolean a true result of the function sends the sample on to the event's ring
 ---@field has_registers? boolean ctx starts with the architecture's `struct pt_regs`
+---@field adjusted? table<"ip"|"sp", perfbpf.compiler.Adjustment> for a breakpoint that stands in for another
 ---@field field fun(lowering: perfbpf.compiler.Lowering, name: any): any lowers `ctx[name]`
 ---@field argument fun(lowering: perfbpf.compiler.Lowering, number: integer): any lowers `k.arg(number)`
 ---@field most_arguments? integer
 ---@field result? fun(lowering: perfbpf.compiler.Lowering): any lowers `k.retval()`, if there is one
 ---@field hint string what to use in place of a field or a register that it lacks
+
+--- Gives the value that a program is to see in a register.
+---@alias perfbpf.compiler.Adjustment fun(lowering: perfbpf.compiler.Lowering): any
 
 -- A program that returned 0 on a tracepoint or a probe would hide that hit from every other tool.
 local LET_OTHERS_SEE = 1
@@ -43,41 +47,76 @@ local function only_ip(lowering, name)
   return ctx.ip(lowering)
 end
 
+--- The word at a distance from the stack pointer.
+---@param lowering perfbpf.compiler.Lowering
+---@param space "kernel"|"user" whose stack that is
+---@param offset integer
+---@return perfbpf.compiler.Value
+local function stack_word(lowering, space, offset)
+  local address = integers.alu(lowering.graph, "add", ctx.saved(lowering, "sp"), offset)
+  return views.fetch(lowering, READ_HELPERS[space], { kind = "int", size = WORD }, address)
+end
+
 --- Arguments where the calling convention has them: in registers, and the rest on the stack.
 ---@param space "kernel"|"user" whose stack that is
+---@param go? { passes: string? } for a function of Go's
 ---@return fun(lowering: perfbpf.compiler.Lowering, number: integer): any
-local function passed_arguments(space)
+local function passed_arguments(space, go)
   return function(lowering, number)
     local machine = ctx.architecture(lowering)
-    if machine.arguments[number] then
-      return ctx.register(lowering, machine.arguments[number])
+    local convention = not go and machine or machine.go[go.passes]
+      or lowering:refuse("the file does not tell where this Go function takes its arguments; use k.register")
+    if convention.arguments[number] then
+      return ctx.register(lowering, convention.arguments[number])
     end
-    local offset = machine.stack_arguments + (number - #machine.arguments - 1) * WORD
-    local address = integers.alu(lowering.graph, "add", ctx.sp(lowering), offset)
-    return views.fetch(lowering, READ_HELPERS[space], { kind = "int", size = WORD }, address)
+    return stack_word(lowering, space, convention.stack_arguments + (number - #convention.arguments - 1) * WORD)
   end
 end
 
 --- The registers as a function is entered.
 ---@param space "kernel"|"user" where the function is
+---@param go? { passes: string? } for a function of Go's
+---@param skipped? integer how far into the function the breakpoint was moved
 ---@return perfbpf.compiler.Context
-function contexts.function_entry(space)
+function contexts.function_entry(space, go, skipped)
+  local function start(lowering)
+    return integers.alu(lowering.graph, "sub", ctx.saved(lowering, "ip"), skipped or 0)
+  end
   return {
     default_result = LET_OTHERS_SEE, has_registers = true, hint = USE_BUILTINS,
-    field = only_ip, argument = passed_arguments(space),
+    field = only_ip, argument = passed_arguments(space, go), adjusted = { ip = start },
   }
 end
 
---- The registers as a function returns.
+-- What the return instruction is about to do.
+---@type table<string, perfbpf.compiler.Adjustment>
+local AFTER_RETURN = {
+  ip = function(lowering)
+    local link = ctx.architecture(lowering).link
+    return link and ctx.saved(lowering, link) or stack_word(lowering, "user", 0)
+  end,
+  sp = function(lowering)
+    local popped = ctx.architecture(lowering).link and 0 or WORD
+    return integers.alu(lowering.graph, "add", ctx.saved(lowering, "sp"), popped)
+  end,
+}
+
+--- The registers once a function has returned.
+---@param is_in_place? boolean the breakpoint is on its return instruction
+---@param go? { passes: string? } for a function of Go's
 ---@return perfbpf.compiler.Context
-function contexts.function_return()
+function contexts.function_return(is_in_place, go)
   return {
     default_result = LET_OTHERS_SEE, has_registers = true, hint = USE_BUILTINS, field = only_ip,
+    adjusted = is_in_place and AFTER_RETURN or nil,
     argument = function(lowering)
       lowering:refuse("arguments are gone when a function returns; "
         .. "save them in a map, by k.tid(), from a probe on its entry")
     end,
     result = function(lowering)
+      if go and go.passes ~= "registers" then
+        lowering:refuse("this Go function may leave its results on the stack; read them from k.sp()")
+      end
       return ctx.register(lowering, ctx.architecture(lowering).result)
     end,
   }

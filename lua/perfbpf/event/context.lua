@@ -11,6 +11,7 @@ local MOST_EVENTS = 100000
 ---@field keep_going? boolean a member that fails stays in the list, as `{ name, error, errno }`
 ---@field quiet? boolean an unknown name is expected, so no time is spent on suggestions
 ---@field target? perfbpf.system.Target whose files a probe's name means
+---@field returns? perfbpf.Returns
 ---@field parsers? table<string, perfbpf.event.Parser> for kinds of probe that are not perf events
 
 ---@class perfbpf.event.Context

@@ -12,15 +12,17 @@ local grammar = {}
 ---@field tail? string what follows them
 ---@field probe_kind? string if it is a probe
 
---- Tells whether a word, followed by a colon, starts a probe.
----@alias perfbpf.event.ProbeTest fun(word: string): boolean
+--- Tells whether a word, followed by a colon, starts a probe, and whether a file comes next.
+---@alias perfbpf.event.ProbeTest fun(word: string): boolean, boolean
 
 ---@class perfbpf.event.Item
 ---@field members perfbpf.event.Member[]
 ---@field is_group? boolean
 ---@field modifiers? string the group's
 
-local NESTING = { ["("] = 1, [")"] = -1, ["<"] = 1, [">"] = -1 }
+local NESTING = {
+  ["("] = 1, [")"] = -1, ["<"] = 1, [">"] = -1, ["["] = 1, ["]"] = -1, ["{"] = 1, ["}"] = -1,
+}
 
 ---@param text string
 ---@return string
@@ -43,19 +45,29 @@ function grammar.find_unquoted(text, set, position)
   return found
 end
 
---- A probe has slashes in its path, and may have commas in a C++ signature.
+--- A probe's file may hold anything up to its colon, and its function may hold commas within brackets, as
+--- in C++ and Go, or be an operator.
 ---@param text string
----@param position integer
+---@param position integer after the colon of its kind
+---@param has_file boolean
 ---@return integer stop
-local function skip_probe(text, position)
+local function skip_probe(text, position, has_file)
   local depth = 0
-  for stop, character in text:gmatch("()([,}()<>])", position) do
-    if depth == 0 and not NESTING[character] then
-      return stop --[[@as integer]]
+  local stop = has_file and text:find(":", position, true) or position ---@type integer?
+  while true do
+    stop = text:find("[][,{}()<>]", stop)
+    if not stop then
+      return #text + 1
     end
-    depth = math.max(0, depth + (NESTING[character] or 0))
+    local character = text:sub(stop, stop)
+    local operator = text:sub(math.max(1, stop - 8), stop - 1) == "operator"
+      and (text:match("^[<>=]+", stop) or text:match("^,%f[(]", stop))
+    if not operator and depth == 0 and (character == "," or character == "}") then
+      return stop
+    end
+    depth = math.max(0, depth + (not operator and NESTING[character] or 0))
+    stop = stop + #(operator or character)
   end
-  return #text + 1
 end
 
 ---@param text string
@@ -65,8 +77,9 @@ end
 ---@return integer|string stop the position after it, or what is wrong
 local function read_member(text, position, is_probe)
   local prefix = (text:match("^([%a_]+)%s*:", position) or ""):lower()
-  if is_probe(prefix) then
-    local stop = skip_probe(text, position)
+  local is_one, has_file = is_probe(prefix)
+  if is_one then
+    local stop = skip_probe(text, text:find(":", position, true) + 1, has_file)
     local written = grammar.trim(text:sub(position, stop - 1))
     return { text = written, head = prefix .. written:match(":.*"), probe_kind = prefix }, stop
   end

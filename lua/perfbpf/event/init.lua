@@ -1,5 +1,6 @@
 -- Events, from any of their forms to Specs: the one form that the rest of the library takes.
 local Context = require "perfbpf.event.context"
+local PROBE_KINDS = require "perfbpf.event.probe_kinds"
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
@@ -18,6 +19,15 @@ local event = {}
 
 -- The kernel ignores each of these fields unless its bit is set too.
 local ENABLING_BITS = { clockid = "use_clockid", wakeup_watermark = "watermark" }
+
+local RETURNS = { auto = "auto", in_place = "in_place", kernel = "kernel" }
+
+--- The rule for the option `returns`.
+---@param value any
+---@return perfbpf.Returns
+function event.check_returns(value)
+  return check.choice(value, "value of returns", RETURNS)
+end
 
 ---@param spec perfbpf.event.Spec
 local function set_enabling_bits(spec)
@@ -56,6 +66,18 @@ local function with_processor(spec, context)
     spec.processor = require("perfbpf.event.processor").of(context)
   end
   return spec
+end
+
+--- Refuses a uprobe that would harm the program, if the script has chosen its place by attr fields.
+---@param spec perfbpf.event.Spec
+---@return true?, string?, integer?
+function event.vet(spec)
+  local given, kind = spec.given, PROBE_KINDS[spec.kind]
+  local is_changed = given and (given.config or given.config2 or given.probe_offset or given.uprobe_path)
+  if kind and kind.pmu == "uprobe" and (is_changed or not spec.probe) then
+    return require("perfbpf.event.sites").vet(spec)
+  end
+  return true
 end
 
 ---@param events any
@@ -100,6 +122,10 @@ function event.parse(events, options)
       check.raise("the table names no event: give a name at [1], or type and config")
     end
     set_enabling_bits(spec)
+    local is_safe, refusal, vet_code = event.vet(spec)
+    if not is_safe then
+      return nil, refusal, vet_code
+    end
   end
   make_names_unique(list)
   return list
@@ -122,7 +148,7 @@ end
 ---@return string? message
 ---@return integer? errno
 function event.attr(given)
-  local spec, message, code = only(given, expand(given))
+  local spec, message, code = only(given, expand(given, { returns = "kernel" }))
   if not spec then
     return nil, message, code
   elseif not spec.attr then

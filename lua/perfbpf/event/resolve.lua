@@ -196,8 +196,14 @@ end
 ---@param options perfbpf.event.Options
 ---@return perfbpf.event.Found?, string?, integer?
 local function resolve_probe(member, options)
-  local parse = options.parsers and options.parsers[member.probe_kind] or require("perfbpf.event.sites").parse
-  local spec, message, code = parse(member.head, options.target)
+  local parse = options.parsers and options.parsers[member.probe_kind]
+  local spec, message, code
+  if parse then
+    spec, message, code = parse(member.head, options.target)
+  else
+    spec, message, code =
+      require("perfbpf.event.sites").parse(member.head, { target = options.target, returns = options.returns })
+  end
   if not spec then
     return nil, message, code
   end

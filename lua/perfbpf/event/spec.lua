@@ -14,7 +14,7 @@ local specs = {}
 ---@field cpus? integer[] the PMU's cpumask, or the CPUs of its core type
 ---@field is_core? boolean its PMU is a core type's
 ---@field per_socket? boolean it counts for a whole socket, or other scope, and cannot follow a task
----@field usdt_arguments? string where a USDT site keeps its arguments
+---@field site? perfbpf.event.Site a probe's
 
 ---@class perfbpf.event.Spec
 ---@field name string the key of its result
@@ -38,6 +38,7 @@ local specs = {}
 ---@field tracepoint? string its own spelling, as "system:name"
 ---@field probe? perfbpf.event.Request
 ---@field notes? string[]
+---@field fallbacks? string[] notes that `strict` refuses
 ---@field sample_bits? integer what modifiers and terms add to any sample_type
 ---@field is_unnamed? boolean its name was made up from its attr
 ---@field is_from_fields? boolean it came from a table with no name or attr in it

@@ -79,7 +79,8 @@ function text.expand(written, context)
   end
   local parsers = context.options.parsers or {}
   local items, problem = grammar.split(written, function(word)
-    return PROBE_KINDS[word] ~= nil or parsers[word] ~= nil
+    local kind = PROBE_KINDS[word]
+    return kind ~= nil or parsers[word] ~= nil, kind ~= nil and not kind.in_kernel
   end)
   if not items then
     return malformed(written, problem)

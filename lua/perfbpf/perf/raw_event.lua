@@ -259,6 +259,12 @@ function raw_event.open(attr, pid, cpu, group, flags)
     return nil, message, code
   end
   own = own:clone()
+  if type(own.uprobe_path) == "string" then
+    local is_safe, refusal, vet_code = events.vet(events.from_attr(own))
+    if not is_safe then
+      return nil, refusal, vet_code
+    end
+  end
   local event, _, reason = core.perf_event_open(own, pid, cpu, leader and leader.event, bits)
   if not event then
     ---@cast reason integer

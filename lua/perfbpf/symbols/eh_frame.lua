@@ -6,14 +6,14 @@ local PT_GNU_EH_FRAME = 0x6474e550
 local HEADER, HEADER_SIZE, PAIR_SIZE = "\x01\x1b\x03\x3b", 12, 8
 local ENTRY, ENTRY_START = "<I4I4i4I4", 8
 
----@class perfbpf.symbols.Range
+---@class perfbpf.symbols.Bounds
 ---@field start integer
 ---@field size integer
 
 --- The entry of the table at an address.
 ---@param elf perfbpf.symbols.Elf
 ---@param address integer
----@return perfbpf.symbols.Range? range
+---@return perfbpf.symbols.Bounds? range
 ---@return integer? following the address of the next entry
 local function read_entry(elf, address)
   local bytes = elf:read_at(address, ENTRY:packsize())
@@ -43,8 +43,8 @@ end
 --- The function, or the piece of one, that holds an address.
 ---@param elf perfbpf.symbols.Elf
 ---@param address integer
----@return perfbpf.symbols.Range? range
----@return perfbpf.symbols.Range? following in the table, which is where GCC puts a function's cold part
+---@return perfbpf.symbols.Bounds? range
+---@return perfbpf.symbols.Bounds? following in the table, which is where GCC puts a function's cold part
 function eh_frame.range_at(elf, address)
   local base, count = find_index(elf)
   local low, high, found_start, found_entry = 0, count - 1, nil, nil

@@ -127,6 +127,31 @@ function Elf:section_bytes(name)
   return (self:read(section.offset, section.size))
 end
 
+--- Whether an address is among the stubs through which the file calls into others.
+---@param address integer
+---@return boolean
+function Elf:is_stub(address)
+  for _, section in ipairs(self.sections) do
+    if section.name:find("^%.i?plt") and math.ult(address - section.address, section.size) then
+      return true
+    end
+  end
+  return false
+end
+
+--- Whether it has the symbols of a program, and not its code.
+---@return boolean
+function Elf:is_debug_file()
+  local text = self:section(".text")
+  return text ~= nil and text.type == SHT_NOBITS
+end
+
+--- Whether any of it is written in Go.
+---@return boolean
+function Elf:has_go()
+  return (self:section(".go.buildinfo") or self:section(".note.go.buildid") or self:section(".gopclntab")) ~= nil
+end
+
 ---@param segments perfbpf.symbols.Segment[]
 ---@param value integer
 ---@param from "address"|"offset"

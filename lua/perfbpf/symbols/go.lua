@@ -1,8 +1,9 @@
 -- Go's own table of functions, which stripped programs keep.
 local go = {}
 
----@class perfbpf.symbols.GoFunction: perfbpf.symbols.Range
+---@class perfbpf.symbols.GoFunction: perfbpf.symbols.Bounds
 ---@field name string
+---@field is_compiled boolean it is not written in assembly
 ---@field passes? "registers"|"stack" where its arguments are; nil if nothing in the file tells
 
 ---@class perfbpf.symbols.GoTable
@@ -31,12 +32,6 @@ local HEADER, HEADER_SIZE = "([\xf0\xf1\xfa])\xff\xff\xff\0\0[\1\4]\8", 72
 local STACK_TABLE, ASSEMBLY, MODULE_TEXT = 12, 4, 176
 -- A position-independent program that the C linker made has no section for the table.
 local SECTIONS = { ".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro" }
-
----@param elf perfbpf.symbols.Elf
----@return boolean
-function go.is_in(elf)
-  return (elf:section(".go.buildinfo") or elf:section(".note.go.buildid") or elf:section(".gopclntab")) ~= nil
-end
 
 --- Go 1.26 moved it from the table's header to the module's description.
 ---@param elf perfbpf.symbols.Elf
@@ -93,7 +88,7 @@ end
 ---@return perfbpf.symbols.GoTable?
 function go.table_of(elf)
   if tables[elf] == nil then
-    tables[elf] = go.is_in(elf) and find_table(elf) or false
+    tables[elf] = elf:has_go() and find_table(elf) or false
   end
   return tables[elf] or nil
 end
@@ -125,20 +120,19 @@ function Table:convention(start, flags)
   return (linked or flags & ASSEMBLY == 0) and "registers" or nil
 end
 
---- Gives nil for C code, which has no table of stack sizes.
+--- Gives no name for C code, which has no table of stack sizes.
 ---@package
 ---@param index integer
----@return perfbpf.symbols.GoFunction?
-function Table:function_number(index)
+---@return string? name
+---@return integer start
+---@return integer size
+---@return integer flags
+function Table:record(index)
   local start, record = self:entry(index)
   local flags = record > 0 and self.functions:byte(record + self.format.flags)
-  if not flags or ("<I4"):unpack(self.functions, record + STACK_TABLE) == 0 then
-    return nil
-  end
-  return {
-    name = self.names:match("^[^%z]*", ("<I4"):unpack(self.functions, record) + 1) or "",
-    start = start, size = self:entry(index + 1) - start, passes = self:convention(start, flags),
-  }
+  local is_go = flags and ("<I4"):unpack(self.functions, record + STACK_TABLE) ~= 0
+  local name = is_go and self.names:match("^[^%z]*", ("<I4"):unpack(self.functions, record) + 1)
+  return name or nil, start, self:entry(index + 1) - start, flags or 0
 end
 
 ---@param address integer
@@ -156,17 +150,23 @@ function Table:function_at(address)
       high = middle
     end
   end
-  return self:function_number(low)
+  local name, start, size, flags = self:record(low)
+  return name and {
+    name = name, start = start, size = size, is_compiled = flags & ASSEMBLY == 0,
+    passes = self:convention(start, flags),
+  }
 end
 
 --- The functions, as the symbols that a stripped program has lost.
+---@param wanted? string only those of this name
 ---@return perfbpf.symbols.Symbol[]
-function Table:symbols()
+function Table:symbols(wanted)
   local symbols = {}
   for index = 0, self.count - 1 do
-    local found = self:function_number(index)
-    symbols[#symbols + 1] = found
-      and { name = found.name, address = found.start, size = found.size, type = "function" }
+    local name, start, size = self:record(index)
+    if name and name == (wanted or name) then
+      symbols[#symbols + 1] = { name = name, address = start, size = size, type = "function" }
+    end
   end
   return symbols
 end

@@ -11,7 +11,7 @@ local GOES_ON = { next = true, branch = true }
 --- The function, or the piece of one, that holds an address.
 ---@param elf perfbpf.symbols.Elf
 ---@param address integer
----@return perfbpf.symbols.Range?
+---@return perfbpf.symbols.Bounds?
 function outline.range_at(elf, address)
   local name, start = elf:function_at(address)
   for _, symbol in ipairs(name and elf:symbols(name) or {}) do
@@ -25,7 +25,7 @@ end
 
 --- As `instructions.decode`.
 ---@param elf perfbpf.symbols.Elf
----@param range perfbpf.symbols.Range
+---@param range perfbpf.symbols.Bounds
 ---@return perfbpf.symbols.Instruction[]? list
 ---@return integer|string size
 function outline.decode(elf, range)
@@ -38,7 +38,7 @@ end
 
 ---@class perfbpf.symbols.Walk
 ---@field elf perfbpf.symbols.Elf
----@field parts perfbpf.symbols.Range[] the function's own, and then those that it is found to lead to
+---@field parts perfbpf.symbols.Bounds[] the function's own, and then those that it is found to lead to
 ---@field list perfbpf.symbols.Instruction[] of all the parts so far
 ---@field is_go boolean
 
@@ -94,7 +94,7 @@ local function follow_switch(walk, jump)
 end
 
 ---@param walk perfbpf.symbols.Walk
----@param part perfbpf.symbols.Range
+---@param part perfbpf.symbols.Bounds
 ---@return string? problem
 local function walk_part(walk, part)
   local list, size = outline.decode(walk.elf, part)

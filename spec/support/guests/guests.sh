@@ -19,7 +19,8 @@ declare -A TRIPLET=([arm64]=aarch64-linux-gnu [amd64]=x86_64-linux-gnu)
 
 RELEASE=bookworm
 PACKAGES="busybox-static dash coreutils util-linux mount grep sed gzip base-passwd libc6-dbg
-  lua5.4 lua-busted lua-cqueues lua-luv liblua5.4-dev libbpf-dev libdw-dev libpfm4-dev"
+  lua5.4 lua-busted lua-cqueues lua-luv liblua5.4-dev libbpf-dev libdw-dev libpfm4-dev libcapstone4
+  libstdc++6"
 
 GUEST_CACHE=${CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/perfbpf}/guests
 

@@ -1,12 +1,24 @@
 -- A function's entry, or any other instruction, in a program or a library.
 local attach_traced = require "perfbpf.bpf.attach_traced"
 
+---@param variant perfbpf.event.Variant?
+---@return table? go nil unless the site is in Go code
+---@return integer? skipped how far past the place that was named it is
+local function go_entry(variant)
+  local site = variant and variant.site or {}
+  return site.go, site.start and site.offset - site.start or 0
+end
+
 ---@type perfbpf.bpf.Provider
 return {
   kind = "uprobe",
   sections = { ["^uprobe/(.+)"] = "uprobe:%1", ["^uprobe%.s/(.+)"] = "uprobe:%1" },
   program_type = "kprobe",
-  context = function(contexts) return contexts.function_entry("user") end,
+  context = function(contexts, _, variant) return contexts.function_entry("user", go_entry(variant)) end,
+  program_key = function(variant)
+    local go, skipped = go_entry(variant)
+    return go and ("%s+%d"):format(go.passes, skipped) or ""
+  end,
   sees_every_task = true,
   binds_to_process = true,
   attach = attach_traced.attach,

@@ -6,7 +6,14 @@ return {
   kind = "uretprobe",
   sections = { ["^uretprobe/(.+)"] = "uretprobe:%1", ["^uretprobe%.s/(.+)"] = "uretprobe:%1" },
   program_type = "kprobe",
-  context = function(contexts) return contexts.function_return() end,
+  context = function(contexts, _, variant)
+    local site = variant and variant.site or {}
+    return contexts.function_return(site.is_return, site.go)
+  end,
+  program_key = function(variant)
+    local site = variant.site or {}
+    return site.is_return and ("in place, %s"):format(site.go and site.go.passes) or ""
+  end,
   sees_every_task = true,
   binds_to_process = true,
   attach = attach_traced.attach,

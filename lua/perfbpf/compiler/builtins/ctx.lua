@@ -27,6 +27,14 @@ function ctx.architecture(lowering)
     or lowering:refuse("registers are known only for x86_64 and aarch64, not %s", options.arch)
 end
 
+--- A register as the kernel saved it.
+---@param lowering perfbpf.compiler.Lowering
+---@param name string
+---@return perfbpf.compiler.Operand
+function ctx.saved(lowering, name)
+  return ctx.word(lowering, ctx.architecture(lowering).offsets[name])
+end
+
 ---@type perfbpf.compiler.Builtin
 function ctx.register(lowering, name)
   local offsets = ctx.architecture(lowering).offsets
@@ -34,7 +42,12 @@ function ctx.register(lowering, name)
     lowering:refuse("k.register needs the name of a register of %s%s", lowering.options.arch,
       suggest.hint(name, suggest.keys(offsets)))
   end
-  return ctx.word(lowering, offsets[name])
+  for alias, adjusted in pairs(lowering.context.adjusted or {}) do
+    if offsets[alias] == offsets[name] then
+      return adjusted(lowering)
+    end
+  end
+  return ctx.saved(lowering, name)
 end
 
 ---@type perfbpf.compiler.Builtin

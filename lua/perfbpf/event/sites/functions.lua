@@ -8,9 +8,9 @@ local suggest = require "perfbpf.util.suggest"
 local functions = {}
 
 local PT_LOAD, PF_X = 1, 1
-local ALIGNMENT = { aarch64 = 4 }
 -- The copies that a compiler makes of a whole function, as opposed to its .cold and .part pieces.
 local CLONE_SUFFIXES = { constprop = true, isra = true, lto_priv = true, llvm = true }
+local GO_ASSEMBLY_SUFFIX = ".abi0"
 
 ---@param elf perfbpf.symbols.Elf
 ---@param offset integer?
@@ -41,6 +41,17 @@ local function select_code(elf, symbols, accept)
     end
   end
   return selected
+end
+
+--- As `elf:symbols`, with the names that a stripped Go program keeps for itself.
+---@param elf perfbpf.symbols.Elf
+---@param name? string
+---@return perfbpf.symbols.Symbol[]
+local function symbols_of(elf, name)
+  local symbols = elf:symbols(name)
+  local go_table = elf:has_go() and elf:is_stripped() and require("perfbpf.symbols.go").table_of(elf)
+  local kept = go_table and go_table:symbols(name) or {}
+  return table.move(kept, 1, #kept, #symbols + 1, symbols)
 end
 
 --- The name of the function that a symbol is a whole copy of; nil for a piece of one.
@@ -79,7 +90,7 @@ end
 local function refuse_missing(elf, name)
   local names = {}
   local bare = name:match("^[^@]*")
-  for _, symbol in ipairs(elf:symbols()) do
+  for _, symbol in ipairs(symbols_of(elf)) do
     if symbol.name == name then
       return nil, ("'%s' in %s is data, not a function"):format(name, elf.path), errno.EINVAL
     elseif symbol.type == "function" or symbol.type == "ifunc" then
@@ -93,14 +104,15 @@ local function refuse_missing(elf, name)
     end
   end
   local message = ("%s has no function '%s'"):format(elf.path, name)
-  if elf:is_stripped() then
+  local lacks_names = elf:is_stripped() and not elf:has_go()
+  if lacks_names then
     message = message .. "; it is stripped, so install its debug symbols or give a file offset "
       .. "in place of the name, such as 0x1149"
   end
   local near = suggest.nearest(name, names)
   if #near > 0 then
     message = ("%s; did you mean '%s'?"):format(message, table.concat(near, "' or '"))
-  elseif not elf:is_stripped() then
+  elseif not lacks_names then
     message = message .. "; it may be inlined, or belong to a library"
   end
   return nil, message, errno.ENOENT
@@ -111,9 +123,12 @@ end
 ---@return perfbpf.symbols.Symbol[]
 local function symbols_named(elf, name)
   local bare, version = name:match("^([^@]+)@@?(.+)$")
-  local symbols = select_code(elf, elf:symbols(bare or name), function(symbol)
+  local symbols = select_code(elf, symbols_of(elf, bare or name), function(symbol)
     return not version or symbol.version == version
   end)
+  if #symbols == 0 and elf:has_go() then
+    symbols = elf:symbols(name .. GO_ASSEMBLY_SUFFIX)
+  end
   return #symbols > 0 and symbols or select_code(elf, elf:symbols(), loosely_named(name))
 end
 
@@ -127,7 +142,8 @@ local function note_choices(symbols, name, notes)
       seen[symbol.address] = true
       labels[#labels + 1] = demangle.full(symbol.name)
         .. (symbol.version and "@" .. symbol.version or "")
-      if symbol.name ~= name and original_name(symbol.name) ~= symbol.name then
+      if symbol.name ~= name and symbol.name ~= name .. GO_ASSEMBLY_SUFFIX
+        and original_name(symbol.name) ~= symbol.name then
         cloned = true
       end
     end
@@ -167,6 +183,18 @@ local function entry_offsets(elf, symbols)
 end
 
 ---@param elf perfbpf.symbols.Elf
+---@param offset integer that no symbol vouches for
+---@param request perfbpf.event.Request
+---@return integer[]?, string?, integer?
+local function checked(elf, offset, request)
+  if not is_code(elf, offset) then
+    return nil, ("%s has no code at offset %#x"):format(elf.path, offset), errno.EINVAL
+  end
+  local fits, message, code = require("perfbpf.event.sites.boundary").check(elf, offset, request)
+  return fits and { offset }, message, code
+end
+
+---@param elf perfbpf.symbols.Elf
 ---@param name string
 ---@param extra integer
 ---@param request perfbpf.event.Request
@@ -175,8 +203,6 @@ local function by_name(elf, name, extra, request)
   local symbols = symbols_named(elf, name)
   if #symbols == 0 then
     return refuse_missing(elf, name)
-  elseif request.returns and name:find(".", 1, true) and elf:section(".go.buildinfo") then
-    return nil, "Go moves its stacks, so a return probe would crash the program", errno.EOPNOTSUPP
   end
   local offsets, message, code = entry_offsets(elf, symbols)
   if offsets and extra == 0 then
@@ -192,7 +218,7 @@ local function by_name(elf, name, extra, request)
   elseif symbols[1].size > 0 and not math.ult(extra, symbols[1].size) then
     return nil, ("'%s' is only %d bytes long"):format(name, symbols[1].size), errno.ERANGE
   end
-  return { offsets[1] + extra }
+  return checked(elf, offsets[1] + extra, request)
 end
 
 --- A breakpoint inside an instruction corrupts the program, so an address that was given by mistake
@@ -203,18 +229,46 @@ end
 ---@return integer[]?, string?, integer?
 local function by_offset(elf, offset, request)
   local address, meant = is_code(elf, offset) and elf:address_of(offset), elf:offset_of(offset)
-  local name, start = elf:function_at(address or -1)
+  local _, start = elf:function_at(address or -1)
   local mistaken = not address or start ~= address and select(2, elf:function_at(offset)) == offset
   if mistaken and is_code(elf, meant) then
     return nil, ("%#x is an address, and a probe takes a file offset: write %#x")
       :format(offset, meant), errno.EINVAL
-  elseif not address then
-    return nil, ("%s has no code at offset %#x"):format(elf.path, offset), errno.EINVAL
-  elseif request.returns and name and start ~= address then
-    return nil, ("a return probe goes at a function's start, and that is %s+%#x")
-      :format(name, address - start), errno.EINVAL
   end
-  return { offset }
+  return checked(elf, offset, request)
+end
+
+---@param elf perfbpf.symbols.Elf
+---@param offsets integer[]
+---@param request perfbpf.event.Request
+---@return perfbpf.event.Site[]?, string?, integer?
+local function sites_at(elf, offsets, request)
+  local sites, go_sites = {}, elf:has_go() and require "perfbpf.event.sites.go"
+  for index, offset in ipairs(offsets) do
+    sites[index] = { offset = offset, start = offset }
+    if go_sites then
+      go_sites.describe(elf, sites[index])
+      if sites[index].go and not request.returns then
+        go_sites.skip_stack_check(elf, sites[index], request)
+      end
+    end
+  end
+  if request.returns then
+    return require("perfbpf.event.sites.returns").find(elf, sites, request)
+  end
+  return sites
+end
+
+--- For an offset that a script has put in an attr itself. It is taken as it is, or refused.
+---@param elf perfbpf.symbols.Elf
+---@param request perfbpf.event.Request
+---@return perfbpf.event.Site[]?, string?, integer?
+function functions.vet(elf, request)
+  local offsets, message, code = checked(elf, select(2, place.split(request.name)), request)
+  if not offsets then
+    return nil, message, code
+  end
+  return sites_at(elf, offsets, request)
 end
 
 ---@param elf perfbpf.symbols.Elf
@@ -231,14 +285,7 @@ function functions.find(elf, request)
   if not offsets then
     return nil, message, code
   end
-  local sites = {}
-  for index, offset in ipairs(offsets) do
-    if offset % (ALIGNMENT[elf.machine] or 1) ~= 0 then
-      return nil, ("no instruction starts at offset %#x"):format(offset), errno.EINVAL
-    end
-    sites[index] = { offset = offset }
-  end
-  return sites
+  return sites_at(elf, offsets, request)
 end
 
 return functions

@@ -23,23 +23,38 @@ local sites = {}
 ---@field symbol? string a kernel function
 ---@field semaphore? integer a file offset
 ---@field arguments? string a USDT site's argument specification
+---@field start? integer the offset that was named, which for a return is its function's
+---@field is_return? boolean it is a return instruction, probed in place
+---@field size? integer of such a return's function
+---@field has_many_stacks? boolean for a return: one thread may have calls under way on several stacks
+---@field go? perfbpf.symbols.GoFunction|{} if it is in Go code; empty if no more is known
+
+--- How to see a function return: by default in place only where the kernel's probe would do harm.
+---@alias perfbpf.Returns "auto"|"in_place"|"kernel"
+
+---@class perfbpf.event.SiteOptions
+---@field target? perfbpf.system.Target whose files the name means
+---@field files? perfbpf.system.CodeFile[] to search in place of those that it names
+---@field returns? perfbpf.Returns
 
 --- What a finder of sites is asked for. It ends up as the spec's `probe`.
 ---@class perfbpf.event.Request
 ---@field name string what follows the file, or all that follows the kind for the kernel
 ---@field returns? boolean
+---@field options perfbpf.event.SiteOptions
 ---@field notes string[]
+---@field fallbacks string[] notes that `strict` refuses
 ---@field path? string of the file that is searched; in the end, of the first site's
 ---@field provider? string set by the finder of USDT sites
 ---@field sites? perfbpf.event.Site[] what was found
 
 local IN_FILES = { functions = functions.find, usdt = usdt.find }
 
----@param kind perfbpf.event.ProbeKind
+---@param finder function one of those, or `functions.vet`
 ---@param request perfbpf.event.Request
----@param code_file perfbpf.system.CodeFile
+---@param code_file { path: string, root: string? }
 ---@return perfbpf.event.Site[]?, string?, integer?
-local function find_in_file(kind, request, code_file)
+local function find_in_file(finder, request, code_file)
   local path = code_file.path
   local file <close>, reason, open_code = elf.open(path, { root = code_file.root })
   if not file then
@@ -50,8 +65,11 @@ local function find_in_file(kind, request, code_file)
     return nil, ("%s is neither a program nor a shared library"):format(path), errno.ENOEXEC
   elseif file.machine ~= machine then
     return nil, ("%s is built for %s, not for %s"):format(path, file.machine, machine), errno.ENOEXEC
+  elseif file:is_debug_file() then
+    return nil, ("%s is a debug file, and holds no code; name the program or the library that it "
+      .. "belongs to"):format(path), errno.ENOEXEC
   end
-  return IN_FILES[kind.sites](file, request)
+  return finder(file, request)
 end
 
 --- Puts a file's name for messages in place of the path that reaches it.
@@ -71,8 +89,11 @@ end
 local function find_in_files(kind, request, files)
   local all, name, first_message, first_code = {}, request.name, nil, nil
   for _, file in ipairs(files) do
-    local own = { name = name, returns = request.returns, notes = {}, path = file.path }
-    local found, message, code = find_in_file(kind, own, file)
+    local own = {
+      name = name, returns = request.returns, options = request.options, notes = {},
+      fallbacks = request.fallbacks, path = file.path,
+    }
+    local found, message, code = find_in_file(IN_FILES[kind.sites], own, file)
     if found and not all[1] then
       request.path, request.name, request.provider = own.path, own.name, own.provider
     elseif not found and not (file.is_spare and (all[1] or first_message)) then
@@ -97,22 +118,22 @@ end
 ---@return perfbpf.event.Variant
 local function variant_of(site, pmu_type, request)
   local semaphore = (site.semaphore or 0) << abi.SEMAPHORE_SHIFT
-  local attr = specs.attr(pmu_type, semaphore | (request.returns and abi.RETURN_PROBE or 0))
+  local return_bit = request.returns and not site.is_return and abi.RETURN_PROBE or 0
+  local attr = specs.attr(pmu_type, semaphore | return_bit)
   attr.probe_offset = site.offset
   if site.path then
     attr.uprobe_path = site.path
   elseif site.symbol then
     attr.kprobe_func = site.symbol
   end
-  return { attr = attr, usdt_arguments = site.arguments }
+  return { attr = attr, site = site }
 end
 
 ---@param kind_name perfbpf.event.Kind
 ---@param rest string what follows the kind
----@param target perfbpf.system.Target?
----@param files perfbpf.system.CodeFile[]?
+---@param options perfbpf.event.SiteOptions
 ---@return perfbpf.event.Spec?, string?, integer?
-local function find(kind_name, rest, target, files)
+local function find(kind_name, rest, options)
   local kind = KINDS[kind_name]
   local is_in_file = IN_FILES[kind.sites] ~= nil
   if not rest:find(is_in_file and "^[^:].*:.*[^:]$" or "^%S+$") or rest:find("\0", 1, true) then
@@ -123,13 +144,13 @@ local function find(kind_name, rest, target, files)
     return nil, ("this kernel has no %ss; use a tracepoint, or a kernel with CONFIG_%s_EVENTS")
       :format(kind.pmu, kind.pmu:upper()), errno.EOPNOTSUPP
   end
-  local request = { name = rest, returns = kind.returns, notes = {} }
+  local request = { name = rest, returns = kind.returns, options = options, notes = {}, fallbacks = {} }
   local message, code
   if is_in_file then
-    local file_name
+    local files, file_name = options.files, nil
     file_name, request.name = library.split(rest)
     if not files then
-      files, message, code = library.find(file_name, target, request.notes)
+      files, message, code = library.find(file_name, options.target, request.notes)
     end
     if files then
       request.sites, message, code = find_in_files(kind, request, files)
@@ -145,23 +166,49 @@ local function find(kind_name, rest, target, files)
     variants[index] = variant_of(site, pmu_type, request)
   end
   local spec = specs.new(kind_name, variants)
-  spec.probe, spec.notes = request, request.notes
+  spec.probe, spec.notes, spec.fallbacks = request, request.notes, {}
+  for _, sentence in ipairs(request.fallbacks) do
+    notes.adopt(spec.fallbacks, text.printable(sentence))
+  end
   return spec
 end
 
 --- Gives a spec with one variant for each site.
 ---@param name string starts with a kind of probe and a colon
----@param target? perfbpf.system.Target whose files the name means
----@param files? perfbpf.system.CodeFile[] to search in place of those that it names
+---@param options? perfbpf.event.SiteOptions
 ---@return perfbpf.event.Spec?, string?, integer?
-function sites.parse(name, target, files)
+function sites.parse(name, options)
   local kind, rest = name:match("^([^:]*):(.*)$")
-  local spec, message, code = find(kind, rest, target, files)
+  local spec, message, code = find(kind, rest, options or {})
   if not spec then
     return nil, text.printable(("%s: %s"):format(name, message)), code
   end
   spec.name = name
   return spec
+end
+
+--- Refuses a uprobe's attr that would harm the program, and marks one in Go code. A file that cannot be
+--- read is left for the kernel to refuse.
+---@param spec perfbpf.event.Spec whose attrs the script has made or changed
+---@return true?, string?, integer?
+function sites.vet(spec)
+  for _, variant in ipairs(spec.variants) do
+    local attr = variant.attr
+    local path, returns = attr.uprobe_path, attr.config & abi.RETURN_PROBE ~= 0
+    local request = {
+      name = ("%#x"):format(attr.probe_offset), returns = returns, options = { returns = "kernel" },
+      notes = {}, fallbacks = {},
+    }
+    local found, message, code
+    if type(path) == "string" then
+      found, message, code = find_in_file(functions.vet, request, { path = path })
+    end
+    if code == errno.EINVAL or code == errno.EOPNOTSUPP then
+      return nil, text.printable(("%s: %s"):format(spec.name, message)), code
+    end
+    variant.site = variant.site or found and { go = found[1].go }
+  end
+  return true
 end
 
 --- Why the kernel refused to open a probe, where the cause is peculiar to probes.

@@ -32,10 +32,10 @@ end
 
 ---@param run perfbpf.tools.FuncstatRun
 ---@param result perfbpf.FuncstatResult
----@param unread integer
+---@param blemishes perfbpf.tools.Blemishes
 ---@param doubts string[]
-local function doubt_calls(run, result, unread, doubts)
-  local totals = { dropped = 0, missed = 0, errors = unread }
+local function doubt_calls(run, result, blemishes, doubts)
+  local totals = { dropped = 0, missed = 0, errors = blemishes.unread }
   for _, link in ipairs(run.links) do
     for name, count in pairs(link:stats()) do
       totals[name] = (totals[name] or 0) + count
@@ -48,13 +48,24 @@ local function doubt_calls(run, result, unread, doubts)
   end
   for _, part in ipairs(result.functions) do
     doubt(part.unfinished, "%s call(s) to " .. part.name:gsub("%%", "%%%%") .. " never returned, "
-      .. "and are not counted: still running, left by exit, exec or longjmp, or too deep to follow")
+      .. "and are not counted: still running, left by exit, exec, longjmp or an exception, or too deep "
+      .. "to follow")
   end
-  doubt(totals.dropped, "%s call(s) are not counted, as too many threads called; raise max_threads")
+  doubt(totals.dropped, "%s call(s) are not counted, as too many threads called, or too many calls were "
+    .. "under way; raise max_threads")
   doubt(totals.missed, "the kernel skipped %s probe hit(s) that interrupted a BPF program")
   doubt(run.maps.unseen:get(0), "the kernel did not report %s context switch(es), so some calls "
     .. "may have wrong counts")
   doubt(totals.errors, "%s reading(s) of the counters failed, so some calls have wrong counts")
+  doubt(blemishes.moved, "%s call(s) returned on another thread than they began on; they are in calls and "
+    .. "wall_time, but not in the events' counts")
+  if run.has_go then
+    doubts[#doubts + 1] = "the events count for a call's thread, and so for any other goroutine that it runs "
+      .. "while the call waits"
+  else
+    doubt(blemishes.overlapped, "%s call(s) overlapped with another on their thread, as coroutines do; their "
+      .. "counts cover all that the thread ran meanwhile")
+  end
 end
 
 ---@param run perfbpf.tools.FuncstatRun
@@ -76,9 +87,9 @@ function audit.conclude(run, outcome)
     return nil, message, code
   end
   local doubts = {}
-  local result, unread = funcstat_result.read(run.names, columns_of(run, details, doubts), run.maps,
+  local result, blemishes = funcstat_result.read(run.names, columns_of(run, details, doubts), run.maps,
     tostring(run.target))
-  doubt_calls(run, result, unread, doubts)
+  doubt_calls(run, result, blemishes, doubts)
   doubt_cpus(run, doubts)
   result.notes = {}
   for name, value in pairs(outcome) do

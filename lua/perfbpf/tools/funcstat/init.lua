@@ -2,6 +2,7 @@
 local Map = require "perfbpf.bpf.map"
 local Set = require "perfbpf.perf.set"
 local audit = require "perfbpf.tools.funcstat.audit"
+local by_thread = require "perfbpf.tools.funcstat.by_thread"
 local check = require "perfbpf.util.check"
 local compile = require "perfbpf.bpf.compile"
 local cpus = require "perfbpf.system.cpus"
@@ -10,10 +11,10 @@ local event = require "perfbpf.event"
 local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
 local kernel_side = require "perfbpf.tools.funcstat.kernel_side"
+local pairings_of = require("perfbpf.tools.funcstat.pairings").of
 local probe = require "perfbpf.bpf.probe"
 local progress = require "perfbpf.report.progress"
 local session = require "perfbpf.tools.session"
-local sites = require "perfbpf.event.sites"
 local targets = require "perfbpf.system.target"
 
 local funcstat = {}
@@ -23,11 +24,13 @@ local funcstat = {}
 ---@field max_threads? integer how many threads may call the functions in all (default 8,192)
 ---@field duration? number seconds, as beside a target
 ---@field progress? boolean whether a long run shows its progress; by default on a terminal
+---@field returns? perfbpf.Returns how returns are seen
+---@field inherit? boolean false leaves out the target's children, and spares other processes the probes' cost
 ---@field strict? boolean turns fallbacks into refusals
 
 local RULES = {
   max_threads = check.range(1, 1 << 22), duration = check.seconds, progress = "boolean",
-  strict = "boolean",
+  returns = event.check_returns, inherit = "boolean", strict = "boolean",
 }
 local DEFAULT_THREADS, MOST_EVENTS = 8192, 32
 
@@ -41,6 +44,7 @@ local DEFAULT_THREADS, MOST_EVENTS = 8192, 32
 ---@field maps perfbpf.tools.FuncstatMaps?
 ---@field links perfbpf.Link[]
 ---@field progress perfbpf.report.Progress?
+---@field has_go boolean? some of the functions are Go's
 ---@field cpus integer[] those online at the start
 
 ---@param given any
@@ -60,35 +64,6 @@ local function check_names(given)
     check.raise("funcstat: the list of functions is empty")
   end
   return names
-end
-
---- The probes for "FILE:FUNCTION", "kprobe:FUNCTION", or a bare function of the target's program.
----@param name string
----@param target perfbpf.system.Target
----@return perfbpf.event.Spec[]? entry_and_return
----@return string? message
----@return integer? errno
-local function probes_of(name, target)
-  local pid = targets.running_pid(target)
-  local space, place = name:match("^([ku])probe:(.*)$")
-  space, place = space or "u", place or name
-  if space == "u" and not place:gsub("::", ""):find(":") then
-    local path = pid and ("/proc/%d/exe"):format(pid) or target.child and target.child.path
-    if not path then
-      return nil, ("'%s' names no file; write FILE:FUNCTION, as in './app:parse' or 'libc:malloc', "
-        .. "or kprobe:FUNCTION for the kernel's"):format(name), errno.EINVAL
-    end
-    place = path .. ":" .. place
-  end
-  local specs = {}
-  for index, kind in ipairs { "probe:", "retprobe:" } do
-    local spec, message, code = sites.parse(space .. kind .. place, target)
-    if not spec then
-      return nil, message, code
-    end
-    specs[index] = spec
-  end
-  return specs
 end
 
 ---@param specs perfbpf.event.Spec[]
@@ -141,9 +116,8 @@ local function open_counters(run)
 end
 
 ---@param run perfbpf.tools.FuncstatRun
----@param probes perfbpf.event.Spec[][]
 ---@return true?, string?, integer?
-local function attach_programs(run, probes)
+local function attach_hooks(run)
   local needed, optional = kernel_side.hooks(run.maps, run.specs)
   for _, hooks in ipairs { needed, optional } do
     for tracepoint, fn in pairs(hooks) do
@@ -153,19 +127,66 @@ local function attach_programs(run, probes)
       end
     end
   end
-  for index, specs in ipairs(probes) do
-    local bodies = { kernel_side.probes(run.maps, index - 1, specs[1].kind == "kprobe") }
-    for side, spec in ipairs(specs) do
-      -- A return counts only after its entry, which was filtered, and may be on another CPU.
-      local link, message, code = run.guard:hold(probe.attach(spec, bodies[side], run.target,
-        { strict = run.options.strict, unfiltered = side == 2 }))
-      if not link then
-        return nil, message, code
-      end
-      run.links[#run.links + 1] = link
+  return true
+end
+
+---@param run perfbpf.tools.FuncstatRun
+---@param pairing perfbpf.tools.Pairing
+---@param number integer the function's, from 0
+---@return function[]? on_entry_and_return
+---@return string? message
+---@return integer? errno
+local function bodies_for(run, pairing, number)
+  if not pairing.stacks then
+    return { by_thread.probes(run.maps, number, pairing.entries.kind == "kprobe") }
+  end
+  local by_place = require "perfbpf.tools.funcstat.by_place"
+  if not run.maps.calls then
+    local added, message, code = by_place.add_maps(run.maps, run.guard)
+    if not added then
+      return nil, message, code
     end
   end
+  run.has_go = run.has_go or pairing.entries.variants[1].site.go ~= nil
+  return { by_place.probes(run.maps, number, pairing) }
+end
+
+---@param run perfbpf.tools.FuncstatRun
+---@param pairing perfbpf.tools.Pairing
+---@param number integer the function's, from 0
+---@return true?, string?, integer?
+local function attach_pairing(run, pairing, number)
+  local bodies, message, code = bodies_for(run, pairing, number)
+  if not bodies then
+    return nil, message, code
+  end
+  for side, spec in ipairs { pairing.entries, pairing.returns } do
+    -- A return counts only after its entry, which was filtered, and may be on another CPU.
+    local link
+    link, message, code = run.guard:hold(probe.attach(spec, bodies[side], run.target, {
+      strict = run.options.strict, inherit = run.options.inherit, unfiltered = side == 2, quiet = true,
+    }))
+    if not link then
+      return nil, message, code
+    end
+    run.links[#run.links + 1] = link
+  end
   return true
+end
+
+---@param run perfbpf.tools.FuncstatRun
+---@param pairings perfbpf.tools.Pairing[][] for each function
+---@return true?, string?, integer?
+local function attach_programs(run, pairings)
+  local attached, message, code = attach_hooks(run)
+  for index, list in ipairs(pairings) do
+    for _, pairing in ipairs(list) do
+      if attached then
+        attached, message, code = attach_pairing(run, pairing, index - 1)
+      end
+    end
+  end
+  return attached, message, code
 end
 
 --- The timer that shows a long run's progress, if anyone is watching.
@@ -192,25 +213,24 @@ end
 ---@return integer? errno
 local function open(run, target)
   run.target = target
-  local probes = {}
+  local pairings, message, code = {}, nil, nil
   for index, name in ipairs(run.names) do
-    local specs, message, code = probes_of(name, target)
-    if not specs then
+    pairings[index], message, code = pairings_of(name, target, run.options.returns)
+    if message then
       return nil, message, code
     end
-    probes[index] = specs
-  end
-  local counters, message, code = open_counters(run)
-  if not counters then
-    return nil, message, code
   end
   local most_threads = run.options.max_threads or DEFAULT_THREADS
-  run.maps, message, code = kernel_side.maps(counters, #probes, most_threads, run.guard)
+  run.maps, message, code = kernel_side.maps(#run.specs, #pairings, most_threads, run.guard)
   if not run.maps then
     return nil, message, code
   end
+  run.maps.counters, message, code = open_counters(run)
+  if message then
+    return nil, message, code
+  end
   local attached
-  attached, message, code = attach_programs(run, probes)
+  attached, message, code = attach_programs(run, pairings)
   return attached and {
     start = function() return run.maps.running:set(0, 1) end,
     stop = function()
@@ -235,7 +255,7 @@ function funcstat.funcstat(functions, events, target, options)
   events, target, options = session.arguments(events, target, options)
   options = check.options(options, "funcstat", RULES)
   local plan, reason, target_code = session.plan(target, options.duration)
-  local specs, message, code = event.parse(events or "task-clock", { target = plan and plan.target })
+  local specs, message, code = event.parse(events or "task-clock", { target = plan and plan.subject })
   if not specs then
     return nil, message, code
   end

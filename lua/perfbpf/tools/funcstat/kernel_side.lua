@@ -5,7 +5,6 @@
 local Map = require "perfbpf.bpf.map"
 local abi = require "perfbpf.event.abi"
 local k = require "perfbpf.compiler.k"
-local linux = require "perfbpf.system.linux"
 
 local kernel_side = {}
 
@@ -20,6 +19,8 @@ local READ_ATTEMPTS = 3
 ---@field threads table task address -> its virtual counters
 ---@field rows table function index << 32 | tid -> its totals, and its call in progress
 ---@field histograms table for each function: wall time's buckets, then each event's
+---@field calls? table for probes in place: a call's place -> the call, if it is an outermost one
+---@field regions? table and a region of stack -> the depths of its latest call, and of the outermost round it
 
 ---@param events integer
 ---@param functions integer
@@ -33,8 +34,8 @@ local function map_options(events, functions, most_threads)
   local row = {
     { "stack", "u64" }, { "entered", "u64" }, { "at_entry", counts }, { "counts", counts },
     { "calls", "u64" }, { "wall_time", "u64" }, { "recursive_calls", "u64" },
-    { "abandoned", "u64" }, { "unread", "u64" }, { "pid", "u32" }, { "tid", "u32" },
-    { "comm", "char[16]" },
+    { "abandoned", "u64" }, { "unread", "u64" }, { "latest", "u64" }, { "overlapped", "u64" },
+    { "moved", "u64" }, { "pid", "u32" }, { "tid", "u32" }, { "comm", "char[16]" },
   }
   return {
     running = { type = "array", key = "u32", value = "u32", max_entries = 1 },
@@ -48,22 +49,18 @@ local function map_options(events, functions, most_threads)
   }
 end
 
----@param counters table[]
+--- All but `counters`, which the caller adds.
+---@param events integer how many
 ---@param functions integer how many
 ---@param most_threads integer
 ---@param guard perfbpf.Guard takes the maps
 ---@return perfbpf.tools.FuncstatMaps?, string?, integer?
-function kernel_side.maps(counters, functions, most_threads, guard)
-  local wanted = map_options(#counters, functions, most_threads)
+function kernel_side.maps(events, functions, most_threads, guard)
+  local wanted = map_options(events, functions, most_threads)
   for name, options in pairs(wanted) do
     options.name = "pb_" .. name
   end
-  local maps, message, code = Map.open_all(wanted, guard)
-  if not maps then
-    return nil, message, code
-  end
-  maps.counters = counters
-  return maps
+  return Map.open_all(wanted, guard)
 end
 
 --- Where a software event is counted with the kernel included.
@@ -187,72 +184,32 @@ local function counter_reader(counters)
   end
 end
 
---- A return probe swaps the return address for its trampoline, which starts a page.
----@param address integer?
----@return boolean
-local function is_trampoline(address)
-  return address ~= nil and address ~= 0 and address & 0xfff == 0
-end
+--- The kernel-side steps that every way of pairing entries with returns takes.
+---@class perfbpf.tools.Ledger
+---@field open fun(): table?, table? gives the thread and its row, unless this call is not to be counted
+---@field read fun(thread: table, into: integer[], row: table) copies the thread's counters
+---@field close fun(thread: table?, row: table, call: table) adds a call; with no thread, only its wall time
 
--- Whether a call is inside the one in progress, by their stack pointers: the kernel drops returns
--- past 64 deep, so counting depth would fail. If it is not, longjmp left the earlier one. A tail
--- call has the same stack pointer, and already returns to the trampoline.
-local IS_NESTED = {
-  x86_64 = function(outer, stack)
-    return outer - stack >= 0 and is_trampoline(k.user_read("u64", outer))
-  end,
-  aarch64 = function(outer, stack)
-    return outer - stack > 0 or outer == stack and is_trampoline(k.register("x30"))
-  end,
-  kernel = function(outer, stack) return outer - stack > 0 end,
-}
-
---- The functions for one measured function's entry and return.
 ---@param maps perfbpf.tools.FuncstatMaps
 ---@param number integer the function's, from 0
----@param in_kernel boolean
----@return function on_entry
----@return function on_return
-function kernel_side.probes(maps, number, in_kernel)
+---@return perfbpf.tools.Ledger
+function kernel_side.ledger(maps, number)
   local running, threads, rows, histograms = maps.running, maps.threads, maps.rows, maps.histograms
-  local machine, events = linux.architecture(), #maps.counters
-  local is_nested = IS_NESTED[in_kernel and "kernel" or machine]
-  local popped_by_return = machine == "x86_64" and 8 or 0
-  local read_counters, first_bucket = counter_reader(maps.counters), number * (events + 1) * BUCKETS
+  local events, read = #maps.counters, counter_reader(maps.counters)
+  local first_bucket = number * (events + 1) * BUCKETS
 
-  local function on_entry()
-    if running:get(0) == 0 then
-      return
-    end
-    local thread, stack = threads:ensure(k.task()), k.sp()
+  local function open()
+    local thread = running:get(0) ~= 0 and threads:ensure(k.task()) or nil
     local row = thread and rows:ensure(number << 32 | k.global_tid())
-    if not thread or not row then
-      return
-    elseif row.stack ~= 0 and is_nested(row.stack, stack) then
-      row.recursive_calls = row.recursive_calls + 1
-      return
-    elseif row.stack ~= 0 then
-      row.abandoned = row.abandoned + 1
-    elseif row.calls == 0 then
+    if row and row.tid == 0 then
       row.pid, row.tid, row.comm = k.pid(), k.tid(), k.comm()
     end
-    row.stack, row.entered = stack, k.time()
-    read_counters(thread, row.at_entry, row)
+    return thread, row
   end
 
-  local function on_return()
-    local thread = threads:get(k.task())
-    local row = thread and rows:get(number << 32 | k.global_tid())
-    if not thread or not row or row.stack == 0 or k.sp() - row.stack < popped_by_return
-      or running:get(0) == 0 then
-      return
-    end
-    read_counters(thread, thread.now, row)
-    local wall_time = k.time() - row.entered
-    row.stack, row.calls, row.wall_time = 0, row.calls + 1, row.wall_time + wall_time
-    histograms:add(first_bucket + k.log2(wall_time), 1)
+  local function add_counts(thread, row, call)
     for index = 1, events do
-      local count = thread.now[index] - row.at_entry[index]
+      local count = thread.now[index] - call.at_entry[index]
       if count < 0 then -- the counter has failed since the entry
         row.unread = row.unread + 1
       else
@@ -262,7 +219,19 @@ function kernel_side.probes(maps, number, in_kernel)
     end
   end
 
-  return on_entry, on_return
+  local function close(thread, row, call)
+    if thread then
+      read(thread, thread.now, row)
+    end
+    local wall_time = k.time() - call.entered
+    row.calls, row.wall_time = row.calls + 1, row.wall_time + wall_time
+    histograms:add(first_bucket + k.log2(wall_time), 1)
+    if thread then
+      add_counts(thread, row, call)
+    end
+  end
+
+  return { open = open, read = read, close = close }
 end
 
 return kernel_side

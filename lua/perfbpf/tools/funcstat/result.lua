@@ -1,5 +1,6 @@
 -- What pb.funcstat gives: the kernel's rows added up by function and by thread, and printed.
 local format = require "perfbpf.util.format"
+local handle = require "perfbpf.util.handle"
 local histogram = require "perfbpf.report.histogram"
 local notes = require "perfbpf.util.notes"
 local text = require "perfbpf.util.text"
@@ -48,6 +49,12 @@ local Result = { __name = "perfbpf.funcstat" }
 ---@field factor number? what makes up for multiplexing; nil if the event never ran
 ---@field is_time boolean it counts nanoseconds
 
+--- What makes some calls' counts less than exact.
+---@class perfbpf.tools.Blemishes
+---@field unread integer readings of the counters that failed
+---@field overlapped integer calls during which their thread began another, on another stack
+---@field moved integer calls that returned on another thread
+
 ---@param columns perfbpf.tools.FuncstatColumn[]
 ---@param fields table
 ---@return any
@@ -81,17 +88,22 @@ local function add_row(totals, row, columns)
 end
 
 ---@param result perfbpf.FuncstatResult
----@param rows table the kernel's map
----@return integer unread
-local function add_rows(result, rows)
-  local columns, unread = result.columns, 0
-  for key, row in pairs(rows) do
+---@param maps perfbpf.tools.FuncstatMaps
+---@return perfbpf.tools.Blemishes
+local function add_rows(result, maps)
+  local columns, blemishes, in_progress = result.columns, { unread = 0, overlapped = 0, moved = 0 }, {}
+  for _, call in pairs(maps.calls or {}) do
+    in_progress[call.row] = (in_progress[call.row] or 0) + 1
+  end
+  for key, row in pairs(maps.rows) do
     -- The key is the function's index above the kernel's own tid. That tid stands in for a thread of
     -- a nested pid namespace, whose id in our namespace BPF cannot give.
     local tid = row.tid ~= 0 and row.tid or key & 0xffffffff
     local is_in_call = row.stack ~= 0
-    row.unfinished = row.abandoned + (is_in_call and 1 or 0)
-    unread = unread + row.unread
+    row.unfinished = row.abandoned + (is_in_call and 1 or 0) + (in_progress[key] or 0)
+    for name, count in pairs(blemishes) do
+      blemishes[name] = count + row[name]
+    end
     for _, part in ipairs { result, result.functions[(key >> 32) + 1] } do
       part.threads[tid] = part.threads[tid]
         or new_totals(columns, { tid = tid, pid = row.pid, comm = row.comm })
@@ -99,7 +111,7 @@ local function add_rows(result, rows)
       add_row(part.threads[tid], row, columns)
     end
   end
-  return unread
+  return blemishes
 end
 
 ---@param result perfbpf.FuncstatResult
@@ -139,7 +151,7 @@ end
 ---@param maps perfbpf.tools.FuncstatMaps
 ---@param target string
 ---@return perfbpf.FuncstatResult
----@return integer unread how many readings of the counters failed
+---@return perfbpf.tools.Blemishes
 function funcstat_result.read(names, columns, maps, target)
   local result = new_totals(columns, {
     functions = {}, events = {}, threads = {}, histograms = {}, columns = columns, target = target,
@@ -152,7 +164,7 @@ function funcstat_result.read(names, columns, maps, target)
     result.functions[index], result.functions[name] = part, part
   end
   add_histograms(result, maps.histograms)
-  return setmetatable(result, Result), add_rows(result, maps.rows)
+  return setmetatable(result, Result), add_rows(result, maps)
 end
 
 ---@param label string
@@ -229,5 +241,7 @@ function Result.__tostring(self)
   end
   return table.concat(blocks, "\n\n") .. notes.render(self.notes)
 end
+
+handle.enclose(Result)
 
 return funcstat_result

@@ -1,0 +1,117 @@
+-- Where a return probe goes. The kernel's own is much the cheaper, but rewrites the stack; where that does
+-- harm, each of the function's return instructions gets a plain probe, "in place".
+local demangle = require "perfbpf.symbols.demangle"
+local errno = require "perfbpf.util.errno"
+local go_sites = require "perfbpf.event.sites.go"
+local hazards = require "perfbpf.event.sites.hazards"
+local outline = require "perfbpf.symbols.outline"
+
+local returns = {}
+
+local GO = { reason = "Go moves its stacks", is_safe_in_place = true }
+
+--- The function's return instructions. A jump back to its start is a tail call of itself.
+---@param elf perfbpf.symbols.Elf
+---@param entry perfbpf.event.Site
+---@param start integer its address
+---@return perfbpf.event.Site[]? sites none if it never returns
+---@return string? problem
+local function in_place(elf, entry, start)
+  local list, problem = outline.whole(elf, start, entry.go ~= nil and entry.go.is_compiled)
+  if not list then
+    return nil, problem
+  end
+  local size = outline.range_at(elf, start).size
+  local sites, retry = {}, entry.go and select(2, go_sites.stack_check(list))
+  for _, instruction in ipairs(list) do
+    if instruction.target == start and instruction ~= retry then
+      return nil, "it jumps back to its start"
+    elseif instruction.flow == "return" then
+      sites[#sites + 1] = {
+        offset = elf:offset_of(instruction.address), start = entry.start, size = size, go = entry.go,
+        is_return = true,
+      }
+    end
+  end
+  return sites
+end
+
+---@param elf perfbpf.symbols.Elf
+---@param start integer
+---@return string
+local function name_of(elf, start)
+  local name = elf:function_at(start)
+  return name and ("'%s'"):format(demangle.short(name)) or ("the function at %#x"):format(elf:offset_of(start))
+end
+
+--- For a function that the kernel's probe is sure to harm.
+---@param elf perfbpf.symbols.Elf
+---@param entry perfbpf.event.Site
+---@param fatality perfbpf.event.Fatality
+---@param manner perfbpf.Returns?
+---@return perfbpf.event.Site[]?, string?, integer?
+local function spare_or_refuse(elf, entry, fatality, manner)
+  local detail = ""
+  if fatality.is_safe_in_place and manner == "kernel" then
+    detail = '; name it as an event, without returns = "kernel"'
+  elseif fatality.is_safe_in_place then
+    local sites, problem = in_place(elf, entry, elf:address_of(entry.start) --[[@as integer]])
+    if sites and sites[1] then
+      return sites
+    end
+    detail = (", and it cannot be probed in place: %s"):format(problem or "it never returns")
+  end
+  return nil, ("the kernel's return probe would break the program, as %s%s; a uprobe on its entry is safe")
+    :format(fatality.reason, detail), errno.EOPNOTSUPP
+end
+
+--- The sites for one function.
+---@param elf perfbpf.symbols.Elf
+---@param entry perfbpf.event.Site
+---@param request perfbpf.event.Request
+---@param hazard perfbpf.event.Hazard?
+---@return perfbpf.event.Site[]?, string?, integer?
+local function sites_of(elf, entry, request, hazard)
+  local start, manner = elf:address_of(entry.start) --[[@as integer]], request.options.returns
+  local fatality = entry.go and GO or hazards.fatality_at(elf, start)
+  if fatality then
+    return spare_or_refuse(elf, entry, fatality, manner)
+  elseif not (hazard or manner == "in_place") then
+    return { entry }
+  end
+  local sites, problem = in_place(elf, entry, start)
+  if sites and (sites[1] or hazard and not hazard.has_many_stacks) then
+    return sites -- a function that never returns may be one that always throws
+  end
+  local sentence = ("%s cannot be probed in place, as %s, so it gets the kernel's return probe")
+    :format(name_of(elf, start), problem or "it never returns")
+  table.insert(request.fallbacks, hazard and ("%s; the program %s, and will crash if %s")
+    :format(sentence, hazard.habit, hazard.risk) or sentence)
+  return { entry }
+end
+
+--- The sites that see some functions return.
+---@param elf perfbpf.symbols.Elf
+---@param entries perfbpf.event.Site[]
+---@param request perfbpf.event.Request
+---@return perfbpf.event.Site[]?, string?, integer?
+function returns.find(elf, entries, request)
+  local manner, all = request.options.returns, {}
+  local hazard = manner ~= "kernel" and not entries[1].go and hazards.of_program(elf, request.options.target) or nil
+  for _, entry in ipairs(entries) do
+    local sites, message, code = sites_of(elf, entry, request, hazard)
+    if not sites then
+      return nil, message, code
+    end
+    for _, site in ipairs(sites) do
+      site.has_many_stacks = manner == "in_place" or hazard and hazard.has_many_stacks
+      all[#all + 1] = site
+    end
+  end
+  if not all[1] then
+    return nil, "it never returns, so a return probe would never fire; probe its entry", errno.EINVAL
+  end
+  return all
+end
+
+return returns
