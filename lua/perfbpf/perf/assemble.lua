@@ -87,7 +87,7 @@ local function settle(specs, target, options, has_rings)
   end
   local settings = {
     target = target, inherit = inherit, per_cpu = options.per_cpu, notes = {},
-    strict = options.strict, failed = options.failed, only_counts = only_counts,
+    strict = options.strict, failed = options.failed, only_counts = only_counts, prepare = options.prepare,
     -- A set that only counts waits for the exec even while disabled: it then ignores what it counts.
     at_exec = targets.is_held(target) and (only_counts or options.enabled ~= false),
     user_reads = only_counts and target.tid == core.gettid() and options.user_reads ~= false,
@@ -174,6 +174,7 @@ local function open_descriptors(assembly, specs, guard)
   end
   local clocks, clock_of = coverage.clocks(assembly.descriptors)
   if clocks[1] then
+    settings.prepare = nil -- which is for the script's own events
     local timing, reason, clock_code = opener.open(clocks, settings, guard, fallbacks)
     if not timing then
       return nil, reason, clock_code
@@ -260,14 +261,6 @@ function assemble.open(specs, target, options, guard)
   end
   if not done then
     return nil, message, code
-  end
-  if options.prepare then
-    for _, descriptor in ipairs(assembly.descriptors) do
-      done, message, code = options.prepare(descriptor)
-      if not done then
-        return nil, message, code
-      end
-    end
   end
   conclude(assembly)
   return assembly

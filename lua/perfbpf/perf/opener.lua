@@ -3,7 +3,6 @@ local abi = require "perfbpf.event.abi"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local fallbacks = require "perfbpf.perf.fallbacks"
-local handle = require "perfbpf.util.handle"
 local plan = require "perfbpf.perf.plan"
 local targets = require "perfbpf.system.target"
 
@@ -29,24 +28,16 @@ local opener = {}
 ---@field cgroup perfbpf.core.Fd?
 
 local SPARE_DESCRIPTORS = 64
-local MOST_RACES, LONGEST_RACE_NS = 200, 1000000000
 local GROUP_RETRIES = 3
 local AFFECTS_ALL = { [errno.EMFILE] = true, [errno.ENFILE] = true, [errno.ENOMEM] = true }
 local THREAD_EXITED = { message = "", errno = errno.ESRCH }
-
----@param pid integer
----@return integer[] tids
-local function list_threads(pid)
-  local tids = require("perfbpf.system.proc").threads(pid)
-  return tids[1] and tids or { pid }
-end
 
 ---@param opening perfbpf.perf.Opening
 ---@return integer at least 1
 local function count_threads(opening)
   local count = 0
   for _, pid in ipairs(opening.is_running and targets.processes(opening.settings.target) or {}) do
-    count = count + #list_threads(pid)
+    count = count + #require("perfbpf.perf.running").threads(pid)
   end
   return math.max(count, 1)
 end
@@ -163,6 +154,22 @@ local function open_place_despite_forks(opening, ...)
   return failure
 end
 
+--- A new task copies its event's program, so that is set before the opening counts as done.
+---@param opening perfbpf.perf.Opening
+---@param opened perfbpf.perf.Descriptor[]
+---@return perfbpf.perf.Failure?
+local function prepare(opening, opened)
+  for _, descriptor in ipairs(opening.settings.prepare and opened or {}) do
+    if not descriptor.spec.serves then
+      local done, message, code = opening.settings.prepare(descriptor)
+      if not done then
+        return { message = message, errno = code }
+      end
+    end
+  end
+  return nil
+end
+
 ---@param opening perfbpf.perf.Opening
 ---@param lanes perfbpf.perf.Lane[]
 ---@param tids integer[]
@@ -181,95 +188,12 @@ local function open_threads(opening, lanes, tids)
       end
     end
   end
-  return opened
-end
-
----@param before integer[]
----@param after integer[]
----@return boolean
-local function has_newcomers(before, after)
-  local known = {}
-  for _, tid in ipairs(before) do
-    known[tid] = true
-  end
-  for _, tid in ipairs(after) do
-    if not known[tid] then
-      return true
-    end
-  end
-  return false
-end
-
---- Settles for the last attempt, with a note, unless all of its threads had exited.
----@param opening perfbpf.perf.Opening
----@param opened perfbpf.perf.Descriptor[]
----@return perfbpf.perf.Failure?
-local function give_up_race(opening, opened)
-  local sentence = "%s kept starting threads while its events were opened, and %s; stop it for a moment "
-    .. "(SIGSTOP), or start it with pb.spawn"
-  local target = targets.describe(opening.settings.target)
-  if not opened[1] then
-    return { message = sentence:format(target, "none lived long enough"), errno = errno.EAGAIN }
-  end
-  table.insert(opening.fallbacks, sentence:format(target, "some of those may go uncounted"))
-  return nil
-end
-
---- Nothing tells whether a task that started meanwhile has inherited the events. Opening them for
---- it might count it twice, so we start afresh until no task does.
----@param opening perfbpf.perf.Opening
----@param lanes perfbpf.perf.Lane[]
----@param pid integer
----@param deadline integer
----@return { descriptors: perfbpf.perf.Descriptor[], children: integer[] }? opened with the target's
---- children that are older than the descriptors
----@return perfbpf.perf.Failure? failure
-local function open_process(opening, lanes, pid, deadline)
-  -- Closing the last event on a tracepoint takes a tenth of a second, so the first attempt's stay.
-  local keepers <close> = handle.guard()
-  local target = opening.settings.target
-  for attempt = 1, MOST_RACES do
-    local children, tids = targets.children_of(target, pid), list_threads(pid)
-    local opened, failure = open_threads(opening, lanes, tids)
-    if not opened then
-      return nil, failure
-    end
-    local has_raced = has_newcomers(tids, list_threads(pid))
-      or has_newcomers(children, targets.children_of(target, pid))
-    if not has_raced or attempt == MOST_RACES or core.now() > deadline then
-      failure = has_raced and give_up_race(opening, opened) or nil
-      return not failure and { descriptors = opened, children = children } or nil, failure
-    end
-    for index, descriptor in ipairs(opened) do
-      if attempt == 1 and index <= #lanes[1].members and descriptor.spec.kind == "tracepoint" then
-        keepers:hold(descriptor.event)
-      else
-        descriptor.event:close()
-      end
-    end
-  end
-end
-
---- A child is opened only if it is older than its parent's descriptors, as it has otherwise inherited them.
----@param opening perfbpf.perf.Opening
----@param lanes perfbpf.perf.Lane[]
----@return perfbpf.perf.Descriptor[]? descriptors
----@return perfbpf.perf.Failure? failure
-local function open_processes(opening, lanes)
-  local all, failure, deadline = {}, nil, core.now() + LONGEST_RACE_NS
-  require("perfbpf.system.lineage").walk(targets.processes(opening.settings.target), function(pid)
-    local opened
-    opened, failure = open_process(opening, lanes, pid, deadline)
-    if opened then
-      table.move(opened.descriptors, 1, #opened.descriptors, #all + 1, all)
-    end
-    return opened and opened.children
-  end)
+  local failure = prepare(opening, opened)
   if failure then
-    close_beyond(all, 0)
+    close_beyond(opened, 0)
     return nil, failure
   end
-  return all
+  return opened
 end
 
 ---@param opening perfbpf.perf.Opening
@@ -279,15 +203,18 @@ end
 local function open_lanes(opening, lanes)
   local target = opening.settings.target
   local tid = target.tid or target.pids and target.pids[1] or -1
+  local running = opening.is_running and require "perfbpf.perf.running"
   for _, lane in ipairs(lanes) do
-    local failure = check_size_on_arm(opening, lane, opening.is_running and list_threads(tid)[1] or tid)
+    local failure = check_size_on_arm(opening, lane, running and running.threads(tid)[1] or tid)
     if failure then
       return nil, failure
     end
   end
   local opened, failure
-  if opening.is_running then
-    opened, failure = open_processes(opening, lanes)
+  if running then
+    opened, failure = running.open(target, function(tids)
+      return open_threads(opening, lanes, tids)
+    end, opening.fallbacks)
   else
     opened, failure = open_threads(opening, lanes, { tid })
   end

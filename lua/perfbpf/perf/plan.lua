@@ -17,6 +17,7 @@ local plan = {}
 ---@field per_cpu boolean? even for a task
 ---@field user_reads boolean? the calling thread will read its own counters
 ---@field only_counts boolean? there are no rings and no programs
+---@field prepare? fun(descriptor: perfbpf.perf.Descriptor): true?, string?, integer?
 ---@field strict boolean?
 ---@field failed table<perfbpf.event.Spec, perfbpf.perf.Failure>? takes the events that do not open
 ---@field notes string[] what has to be said, if the set opens

@@ -218,6 +218,19 @@ local function awaits_exec(self)
   return child and not child.closed and child:is_held() or false
 end
 
+---@param self perfbpf.Set
+---@param on boolean
+---@return true?, string?, integer?
+local function switch(self, on)
+  local child = self.target.child
+  local is_idle = child and (child.closed or not child.started_at or child.ended_at)
+  -- Nothing has to reach the tasks that inherit while the events are as they were opened.
+  if is_idle or not (self.settings.inherit and self.target.pids and (on or self.is_enabled)) then
+    return self.counter:switch(on)
+  end
+  return require("perfbpf.perf.forks").switch(self.counter, on, targets.processes(self.target))
+end
+
 --- Starts counting. On a child that is still held, counting starts at exec.
 ---@return true?, string?, integer?
 function Set:enable()
@@ -230,13 +243,13 @@ function Set:enable()
     gauge:enable()
   end
   self.is_enabled = true
-  return awaits_exec(self) or self.counter:switch(true)
+  return awaits_exec(self) or switch(self, true)
 end
 
 --- Stops counting; the counts stay.
 ---@return true?, string?, integer?
 function Set:disable()
-  local done, message, code = check_open(self).counter:switch(false)
+  local done, message, code = switch(check_open(self), false)
   if awaits_exec(self) then
     -- The kernel will enable the events at exec, and nothing can take that back.
     if not self.settings.only_counts then

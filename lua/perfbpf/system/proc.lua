@@ -35,6 +35,14 @@ function proc.threads(pid)
   return numbered_entries(("/proc/%d/task"):format(pid))
 end
 
+--- Ids wrap round, but /proc lists threads in the order in which they were started.
+---@param pid integer
+---@return integer tid
+function proc.newest_thread(pid)
+  local names = core.list_directory(("/proc/%d/task"):format(pid)) or {}
+  return tonumber(names[#names] or "", 10) or pid
+end
+
 --- The directory that shows a process's memory and files. Once its main thread has exited, only the
 --- directories of its other threads do.
 ---@param pid integer
@@ -223,6 +231,20 @@ end
 function proc.is_running(pid)
   local stat = proc.stat(pid, pid)
   return stat ~= nil and (not stat.has_ended or stat.threads > 1)
+end
+
+--- Whether a thread runs, waits for a CPU, or sleeps in the kernel where no signal wakes it.
+---@param tid integer
+---@return boolean
+function proc.is_busy(tid)
+  local state = (file.read(("/proc/%d/task/%d/stat"):format(tid, tid)) or ""):match("^.*%) (.)")
+  return state == "R" or state == "D"
+end
+
+---@return integer nanoseconds since the boot, on the clock of a task's `started_at`
+function proc.uptime()
+  local seconds, hundredths = (file.read("/proc/uptime") or "0.00"):match("(%d+)%.(%d%d)")
+  return (tonumber(seconds, 10) * 100 + tonumber(hundredths, 10)) * TICK_NS
 end
 
 --- The children of a process, those that have ended but are not yet reaped among them.

@@ -1,0 +1,123 @@
+-- Forks that are under way. A new task copies its creator's events early in the fork, and shows in /proc
+-- only at its end. It misses whatever is done to those events in between, and so do its own offspring.
+local abi = require "perfbpf.event.abi"
+local core = require "perfbpf.native"
+local handle = require "perfbpf.util.handle"
+local lineage = require "perfbpf.system.lineage"
+local proc = require "perfbpf.system.proc"
+local specs = require "perfbpf.event.spec"
+
+local forks = {}
+
+local RECENT_NS = 1000000000
+local CPU_TO_FORK_NS = 200000 -- several times what starting a thread takes
+local LONGEST_SPIN_NS, LONGEST_WAIT_NS = 300000, 20000000
+local MOST_REPEATS = 8
+
+--- Whether a process has lately started a thread, or been started. The others are spared the waiting.
+---@param pid integer
+---@return boolean
+function forks.are_recent(pid)
+  local stat = proc.stat(pid, proc.newest_thread(pid))
+  return not stat or proc.uptime() - stat.started_at < RECENT_NS
+end
+
+--- An event whose time advances only while a thread is on a CPU.
+---@param tid integer
+---@return perfbpf.core.Event?
+local function open_clock(tid)
+  local attr = specs.attr(abi.TYPE.software, abi.SOFTWARE.dummy)
+  attr.exclude_kernel, attr.read_format = true, abi.FORMAT.total_time_enabled
+  return (core.perf_event_open(attr, tid, -1, nil, 0))
+end
+
+---@param clock perfbpf.core.Event?
+---@return boolean
+local function has_run_enough(clock)
+  local count, reading
+  if clock then
+    count, reading = clock:read()
+  end
+  return not count or reading.time_enabled >= CPU_TO_FORK_NS
+end
+
+--- Waits until each thread has slept, exited, or run for longer than a fork takes.
+---@param tids integer[]
+---@param is_pointless? fun(): boolean ends the wait early
+---@return boolean all_have false if some were not given a CPU in time
+function forks.await(tids, is_pointless)
+  local guard <close> = handle.guard()
+  local began, own, clocks = core.now(), core.gettid(), {}
+  while tids[1] do
+    local busy = {}
+    for _, tid in ipairs(tids) do
+      if tid ~= own and proc.is_busy(tid) then
+        clocks[tid] = clocks[tid] or guard:hold(open_clock(tid))
+        busy[#busy + 1] = not has_run_enough(clocks[tid]) and tid or nil
+      end
+    end
+    tids = busy
+    local waited = core.now() - began
+    if tids[1] and (waited > LONGEST_WAIT_NS or is_pointless and is_pointless()) then
+      return false
+    elseif tids[1] and waited > LONGEST_SPIN_NS then
+      core.wait_readable(-1, 1)
+    end
+  end
+  return true
+end
+
+---@param before integer[]
+---@param after integer[]
+---@return boolean
+function forks.has_newcomers(before, after)
+  local known = {}
+  for _, id in ipairs(before) do
+    known[id] = true
+  end
+  for _, id in ipairs(after) do
+    if not known[id] then
+      return true
+    end
+  end
+  return false
+end
+
+--- The threads of those processes, and of their descendants, that have lately started any.
+---@param pids integer[]
+---@return integer[] tids
+local function breeding_threads(pids)
+  local all = {}
+  lineage.walk(pids, function(pid)
+    if forks.are_recent(pid) then
+      local tids = proc.threads(pid)
+      table.move(tids, 1, #tids, #all + 1, all)
+    end
+    return proc.children(pid)
+  end)
+  return all
+end
+
+--- Enables or disables inherited events, and does so again for the tasks that were being started,
+--- until none is. If tasks never stop starting, each round still leaves only a few in a hundred of those
+--- that the one before it missed.
+---@param counter perfbpf.core.Counter
+---@param on boolean
+---@param pids integer[] the processes that the events were opened on
+---@return true?, string?, integer?
+function forks.switch(counter, on, pids)
+  local done, message, code = counter:switch(on)
+  local tids = breeding_threads(pids)
+  for round = 1, MOST_REPEATS do
+    if not (done and tids[1]) then
+      break
+    end
+    local is_in_doubt = not forks.await(tids) and round > 1 -- before that, they may be merely busy
+    done, message, code = counter:switch(on)
+    local now = breeding_threads(pids)
+    tids = (is_in_doubt or forks.has_newcomers(tids, now)) and now or {}
+  end
+  return done, message, code
+end
+
+return forks
