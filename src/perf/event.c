@@ -263,4 +263,5 @@ void pb_open_event(lua_State *L)
     pb_define_class(L, &EVENT);
     luaL_setfuncs(L, FUNCTIONS, 0);
     pb_open_counter(L);
+    pb_open_privileged(L);
 }

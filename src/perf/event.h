@@ -27,4 +27,7 @@ ssize_t pb_read_event(const struct pb_event *event, uint64_t *words, size_t size
 // Adds core.counter to the table on top of the stack.
 void pb_open_counter(lua_State *L);
 
+// Adds core.exec_privilege likewise.
+void pb_open_privileged(lua_State *L);
+
 #endif

@@ -16,6 +16,7 @@ local family = {}
 
 local MOST_TASKS, SPARE_ROOTS = 32768, 1024
 local MEMBER, STRANGER = 1, 2
+local CLONE_THREAD = 0x10000
 
 local MAPS = {
   marks = { type = "hash", name = "pb_tasks", key = "u64", value = "u32", max_entries = MOST_TASKS },
@@ -115,11 +116,12 @@ end
 
 ---@param target perfbpf.system.Target
 ---@param roots perfbpf.bpf.Roots
----@param marks table a map from task to MEMBER or STRANGER
----@param root_exited table a map that holds one flag
+---@param maps { marks: table, root_exited: table } from task to MEMBER or STRANGER, and one flag
+---@param takes_children boolean
 ---@return fun(): boolean is_member
 ---@return { [1]: string, [2]: function }[] hooks in the order of attaching
-local function kernel_side(target, roots, marks, root_exited)
+local function kernel_side(target, roots, maps, takes_children)
+  local marks, root_exited = maps.marks, maps.root_exited
   local inherits, held = target.kind ~= "thread", targets.is_held(target)
   local is_root_thread = roots.is_thread
   local is_root = inherits and roots.in_process or is_root_thread
@@ -133,7 +135,7 @@ local function kernel_side(target, roots, marks, root_exited)
   end
 
   local function on_new_task()
-    if inherits and is_member() then
+    if inherits and is_member() and (takes_children or k.arg(2) & CLONE_THREAD ~= 0) then
       marks:set(k.arg(1), MEMBER)
     elseif root_exited:get(0) ~= 0 then -- it may have been given the root's id
       marks:set(k.arg(1), STRANGER)
@@ -167,8 +169,9 @@ end
 --- Starts following. The guard takes what must be closed to stop.
 ---@param target perfbpf.system.Target of a thread, processes or a child
 ---@param guard perfbpf.Guard
+---@param takes_children boolean besides the threads that it starts
 ---@return perfbpf.bpf.Membership?, string?, integer?
-function family.follow(target, guard)
+function family.follow(target, guard, takes_children)
   local maps, message, code = Map.open_all(MAPS, guard)
   if not maps then
     return nil, message, code
@@ -178,7 +181,7 @@ function family.follow(target, guard)
   if not roots then
     return nil, message, code
   end
-  local is_member, hooks = kernel_side(target, roots, maps.marks, maps.root_exited)
+  local is_member, hooks = kernel_side(target, roots, maps, takes_children)
   local programs = {}
   for _, hook in ipairs(hooks) do
     programs[hook[1]], message, code = guard:hold(compile.hook(hook[1], hook[2]))
@@ -192,8 +195,13 @@ function family.follow(target, guard)
       return nil, reason, enroll_code
     end
   end
+  -- The hooks cannot have seen an earlier exit, and would take the next owner of its id for the target.
+  local missing = targets.find_missing(target)
+  if missing then
+    return nil, missing, errno.ESRCH
+  end
   return {
-    test = is_member, notes = targets.notes(target),
+    test = is_member, notes = takes_children and targets.notes(target) or {},
     untracked = function() return programs.task_newtask.statistics().dropped end,
   }
 end

@@ -20,13 +20,14 @@ local filter = {}
 ---@field test? fun(): boolean runs in the kernel; nil when everything passes
 ---@field notes string[] for its user to add to its own
 ---@field membership perfbpf.bpf.Membership
----@field package target perfbpf.system.Target
+---@field target perfbpf.system.Target
+---@field package shared table<table, perfbpf.bpf.Membership>
 local Filter = {}
 handle.define(Filter, "filter")
 
 -- All that is attached to one child, or opened with one target, shares one set of hooks.
----@type table<table, perfbpf.bpf.Membership>
-local shared = setmetatable({}, { __mode = "k" })
+---@type table<table, perfbpf.bpf.Membership>, table<table, perfbpf.bpf.Membership>
+local with_children, without_children = setmetatable({}, { __mode = "k" }), setmetatable({}, { __mode = "k" })
 
 ---@param target perfbpf.system.Target
 ---@param guard perfbpf.Guard
@@ -49,7 +50,7 @@ local function of_cgroup(target, guard)
   return stored and { test = function() return k.in_cgroup(groups) end }, refusal, store_code
 end
 
----@type table<string, fun(target: table, guard: perfbpf.Guard): table?, string?, integer?>
+---@type table<string, fun(target: table, guard: perfbpf.Guard, inherit: boolean): table?, string?, integer?>
 local MEMBERSHIPS = {
   cpus = function() return {} end,
   self = function(target)
@@ -91,7 +92,7 @@ function Filter:release()
   local membership = self.membership
   membership.users = membership.users - 1
   if membership.users == 0 then
-    shared[self.target.child or self.target] = nil
+    self.shared[self.target.child or self.target] = nil
     handle.close_all(membership.handles)
   end
 end
@@ -103,12 +104,14 @@ function Filter:describe()
 end
 
 ---@param target perfbpf.system.Target
+---@param inherit? boolean false leaves out the processes that it starts later, but not the threads
 ---@return perfbpf.bpf.Filter?, string?, integer?
-function filter.open(target)
+function filter.open(target, inherit)
+  local shared = inherit == false and without_children or with_children
   local membership = shared[target.child or target]
   if not membership then
     local guard <close> = handle.guard()
-    local opened, message, code = MEMBERSHIPS[target.kind](target, guard)
+    local opened, message, code = MEMBERSHIPS[target.kind](target, guard, inherit ~= false)
     if not opened then
       return nil, ("cannot follow %s: %s"):format(target, message), code
     end
@@ -118,7 +121,7 @@ function filter.open(target)
   membership.users = membership.users + 1
   return setmetatable({
     target = target, membership = membership, test = on_cpus(membership.test, target.cpus),
-    notes = membership.notes or {},
+    notes = membership.notes or {}, shared = shared,
   }, Filter)
 end
 

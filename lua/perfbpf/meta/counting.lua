@@ -75,6 +75,11 @@ function core.thread_times() end
 ---@return perfbpf.core.Event?, string?, integer?
 function core.perf_event_open(attr, pid, cpu, group, flags) end
 
+--- What about a program would make a child of this process undumpable.
+---@param path string
+---@return "setuid"|"setgid"|"capabilities"|"unreadable"|nil
+function core.exec_privilege(path) end
+
 ---@param soft integer
 ---@return true?, string?, integer?
 function core.set_descriptor_limit(soft) end

@@ -5,6 +5,7 @@ local coverage = require "perfbpf.perf.coverage"
 local notes = require "perfbpf.util.notes"
 local opener = require "perfbpf.perf.opener"
 local plan = require "perfbpf.perf.plan"
+local privileged = require "perfbpf.perf.privileged"
 local targets = require "perfbpf.system.target"
 local traits = require "perfbpf.event.traits"
 
@@ -148,14 +149,25 @@ local function open_gauges(assembly, options, guard)
   return rest
 end
 
+--- It comes before the descriptors open, as a child that starts after that is not left out.
+---@param settings perfbpf.perf.Settings
+local function note_target(settings)
+  local target = settings.target
+  if targets.is_held(target) then
+    notes.adopt_all(settings.notes, { privileged.note_on_command(target.child.options) })
+  elseif settings.inherit then
+    notes.adopt_all(settings.notes, targets.notes(target))
+  end
+end
+
 ---@param assembly perfbpf.perf.Assembly
 ---@param specs perfbpf.event.Spec[]
 ---@param guard perfbpf.Guard
 ---@return true?, string?, integer?
 local function open_descriptors(assembly, specs, guard)
   local settings, fallbacks = assembly.settings, {}
-  if specs[1] then -- before they open, as a child that starts after that is not left out
-    notes.adopt_all(settings.notes, targets.notes(settings.target))
+  if specs[1] then
+    note_target(settings)
   end
   for _, spec in ipairs(specs) do
     if is_inherited_probe(spec, settings) then
@@ -249,6 +261,12 @@ function assemble.open(specs, target, options, guard)
     specs = specs, descriptors = {}, all_descriptors = {}, clock_of = {}, gauges = {}, notes = {},
     settings = settle(specs, target, options, has_rings),
   }
+  for _, spec in ipairs(specs) do
+    local allowed, message, code = notes.fallbacks(assembly.notes, options.strict, spec.fallbacks or {})
+    if not allowed then
+      return nil, message, code
+    end
+  end
   local rest, message, code = open_gauges(assembly, options, guard)
   if not rest then
     return nil, message, code

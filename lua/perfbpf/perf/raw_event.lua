@@ -233,6 +233,8 @@ function Event:describe()
     name, self.event:fileno(), self.pid, self.cpu, self.event:read() or "no count")
 end
 
+handle.enclose(Event, "reader", "set_filter", "modify_attributes")
+
 --- The descriptor of an open event; nil for any other value.
 ---@param value any
 ---@return perfbpf.perf.Descriptor?

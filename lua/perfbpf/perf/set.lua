@@ -75,6 +75,18 @@ local function explain_missing_counts(self)
 end
 Set.explain_missing_counts = explain_missing_counts
 
+--- A gauge may have found something to say meanwhile.
+---@param self perfbpf.Set
+---@param gauge perfbpf.perf.Gauge
+---@return integer
+local function read_gauge(self, gauge)
+  local count = gauge:read()
+  if gauge.notes then
+    notes.adopt_all(self.notes, gauge.notes)
+  end
+  return count
+end
+
 --- Every event's count, from the C counter's values and the gauges.
 ---@param self perfbpf.Set
 ---@param baselines table<perfbpf.event.Spec, integer>
@@ -90,7 +102,7 @@ local function merge(self, baselines, ...)
   for index, spec in ipairs(self.specs) do
     local gauge = self.gauges[spec]
     if gauge then
-      counts[index] = gauge:read() - (baselines[spec] or 0)
+      counts[index] = read_gauge(self, gauge) - (baselines[spec] or 0)
     else
       taken = taken + 1
       counts[index] = values[taken]
@@ -161,7 +173,7 @@ function Set:details()
     local gauge = self.gauges[spec]
     local sum
     if gauge then
-      sum = count_shapes.plain(gauge:read() - (self.baselines[spec] or 0))
+      sum = count_shapes.plain(read_gauge(self, gauge) - (self.baselines[spec] or 0))
     else
       taken = taken + 1
       sum = sums[taken]
@@ -390,5 +402,7 @@ function Set.adopt(descriptors)
   self.is_enabled, self.owned = true, guard:release()
   return self
 end
+
+handle.enclose(Set, "reader")
 
 return Set

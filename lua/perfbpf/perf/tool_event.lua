@@ -2,6 +2,7 @@
 local cgroup = require "perfbpf.system.cgroup"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
+local notes = require "perfbpf.util.notes"
 local proc = require "perfbpf.system.proc"
 local targets = require "perfbpf.system.target"
 
@@ -22,11 +23,10 @@ function TIMES.thread(target)
 end
 TIMES.self = TIMES.thread
 
-function TIMES.process(target)
-  local stat = target.pid and proc.stat(target.pid)
-  if not stat then
-    return nil
-  end
+---@param stat perfbpf.system.Stat
+---@return integer user
+---@return integer system
+local function with_children(stat)
   return stat.user_time + stat.children_user_time, stat.system_time + stat.children_system_time
 end
 
@@ -35,7 +35,11 @@ function TIMES.child(target)
   if child.closed or child:poll() then
     return child.user_time, child.system_time
   end
-  return TIMES.process(target)
+  local stat = proc.stat(child.pid)
+  if not stat then
+    return nil
+  end
+  return with_children(stat)
 end
 
 function TIMES.cpus(target)
@@ -44,6 +48,33 @@ end
 
 function TIMES.cgroup(target)
   return cgroup.times(target.cgroup)
+end
+
+--- The times of a target's processes. A parent takes over those of a child that it waits for; any other
+--- process that has gone keeps what it was last seen to have.
+---@param target perfbpf.system.Target
+---@param on_loss fun(pid: integer)
+---@return fun(): integer?, integer?
+local function times_of_processes(target, on_loss)
+  local pids, seen = targets.processes(target), {}
+  return function()
+    local user, system = 0, 0
+    for _, pid in ipairs(pids) do
+      local stat, last = proc.stat(pid), seen[pid]
+      if stat and (not last or last.started_at == stat.started_at) then
+        seen[pid] = stat
+      elseif last and seen[last.parent] and proc.stat(last.parent) then
+        last.user_time, last.system_time, last.children_user_time, last.children_system_time = 0, 0, 0, 0
+      elseif last and not last.has_ended and not seen[last.parent] then
+        on_loss(pid)
+      end
+      if seen[pid] then
+        local own_user, own_system = with_children(seen[pid])
+        user, system = user + own_user, system + own_system
+      end
+    end
+    return next(seen) and user, system
+  end
 end
 
 --- Adds up what a clock advances while it is enabled.
@@ -94,9 +125,12 @@ end
 ---@return string? message
 ---@return integer? errno
 function tool_event.open(spec, target)
-  local clock = wall_clock(target)
+  local clock, said = wall_clock(target), {}
   if spec.tool ~= "duration_time" then
-    local times = TIMES[target.kind]
+    local times = TIMES[target.kind] or times_of_processes(target, function(pid)
+      notes.add(said, ("'%s' lacks what process %d used between the last reading and its end; count "
+        .. "task-clock"):format(spec.name, pid))
+    end)
     if target.cpus and target.kind ~= "cpus" or not times(target) then
       local missing = targets.find_missing(target)
       if missing then
@@ -110,7 +144,7 @@ function tool_event.open(spec, target)
       return spec.tool == "user_time" and user or system
     end
   end
-  return setmetatable({ clock = clock, last = 0, total = 0 }, Stopwatch)
+  return setmetatable({ clock = clock, last = 0, total = 0, notes = said }, Stopwatch)
 end
 
 return tool_event

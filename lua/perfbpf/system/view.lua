@@ -237,7 +237,7 @@ end
 function view.is_same_file(a, b)
   local x, y = a.status, b.status
   return is_one_inode(x, y)
-    or (x.inode ~ y.inode) & LOW_HALF == 0 and x.size == y.size and x.modified == y.modified
+    or (x.inode ~ y.inode) & LOW_HALF == 0 and x.size == y.size and x.changed == y.changed
       and (is_on_overlay(a) or is_on_overlay(b))
 end
 

@@ -1,13 +1,10 @@
 -- Drives one measurement from start to end, for the calls that run to the end.
 local STOP = require "perfbpf.records.stop"
-local Set = require "perfbpf.perf.set"
 local check = require "perfbpf.util.check"
 local children = require "perfbpf.system.child"
 local command = require "perfbpf.system.command"
 local core = require "perfbpf.native"
-local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
-local notes = require "perfbpf.util.notes"
 local targets = require "perfbpf.system.target"
 local timer = require "perfbpf.records.timer"
 
@@ -280,21 +277,6 @@ function session.failure_of(result)
   return nil
 end
 
---- Gives a sampled run the notes of its events and its reader, and one on what was lost.
----@param list string[]
----@param set perfbpf.Set
----@param reader perfbpf.Reader
-function session.adopt_notes(list, set, reader)
-  local lost = reader:stats().lost or 0
-  Set.explain_missing_counts(set)
-  notes.adopt_all(list, set.notes)
-  notes.adopt_all(list, reader.notes)
-  if lost > 0 then
-    notes.add(list, ("%s records were lost, so the shares may be off; sample less often, or raise the "
-      .. "option pages above %d"):format(format.number(lost), set.rings.pages))
-  end
-end
-
 --- Whether what stands in the place of the events is a target.
 ---@param value any
 ---@param is_last boolean no argument follows it
@@ -360,7 +342,7 @@ function session.run(run, open)
   end
   local result
   if run.fn then
-    result, message, code = run_function(run.fn, hooks)
+    result, message, code = core.call_script(run_function, run.fn, hooks)
   else
     result, message, code = run_to_end(run, hooks, guard)
   end

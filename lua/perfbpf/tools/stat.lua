@@ -6,6 +6,7 @@ local counts = require "perfbpf.perf.counts"
 local event = require "perfbpf.event"
 local handle = require "perfbpf.util.handle"
 local notes = require "perfbpf.util.notes"
+local privileged = require "perfbpf.perf.privileged"
 local probe_counter = require "perfbpf.bpf.probe_counter"
 local session = require "perfbpf.tools.session"
 local targets = require "perfbpf.system.target"
@@ -67,10 +68,11 @@ function Result.__tostring(result)
   end
   local remarks = notes.render(reasons) .. notes.render(result.notes)
   return ("\n Performance counter stats for %s:\n\n%s\n\n%s\n%s"):format(
-    text.printable(result.subject),
+    text.printable(text.message(result.subject)),
     count_table.render(rows, result.descriptors, result.elapsed),
     render_footer(result), remarks)
 end
+handle.enclose(Result)
 
 --- Opens those that open. It refuses only if none does, with the first one's reason.
 ---@param specs perfbpf.event.Spec[]
@@ -99,6 +101,22 @@ local function open_what_opens(specs, target, options, failed)
   return set, message, code
 end
 
+--- Compares the CPU time of a command that has run to its end with the time for which it had events.
+---@param result table
+---@param set perfbpf.Set
+local function note_coverage(result, set)
+  local covered
+  for _, descriptor in ipairs(set.descriptors) do
+    if descriptor.attr.enable_on_exec and descriptor.attr.inherit and descriptor.cpu == -1 then
+      covered = math.max(covered or 0, result.details[descriptor.spec.name].time_enabled)
+    end
+  end
+  if covered and result.ended == "exit" and result.user_time then
+    local used = math.floor((result.user_time + result.system_time) * 1e9)
+    notes.add_all(set.notes, { privileged.note_on_coverage(covered, used) })
+  end
+end
+
 ---@param result table what the session gave
 ---@param set perfbpf.Set
 ---@param specs perfbpf.event.Spec[]
@@ -117,6 +135,7 @@ local function complete(result, set, specs, failed)
     result.counts[spec.name] = details[spec.name] and details[spec.name].count
     result.unsupported[spec.name] = failed[spec] and failed[spec].message
   end
+  note_coverage(result, set)
   setmetatable(result.counts, counts.metatable(result.names))
   return setmetatable(result, Result)
 end
