@@ -6,6 +6,7 @@ local library = require "perfbpf.event.sites.library"
 local needs = require "spec.support.needs"
 local pb = require "perfbpf"
 local probing = require "spec.support.probing"
+local sites = require "perfbpf.event.sites"
 local support = require "spec.support"
 local targets = require "perfbpf.system.target"
 
@@ -197,7 +198,7 @@ describe("a probe's file", function()
     local server <close> = counted.serve { app }
     os.remove(app)
     local target = assert(targets.resolve { pid = server.pid })
-    local spec = assert(require("perfbpf.event.sites").parse("uprobe:" .. app .. ":work", target))
+    local spec = assert(sites.parse("uprobe:" .. app .. ":work", { target = target }))
     server.child:close()
     support.contains(support.refusal(require("perfbpf.bpf.probe").attach(spec, function() end, target, {})),
       "process " .. server.pid, "has exited")

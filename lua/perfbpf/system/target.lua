@@ -311,17 +311,6 @@ function target.follows_tasks(t)
   return t.kind ~= "cpus" and t.kind ~= "cgroup"
 end
 
---- The process or thread whose own files a short name such as "libc" means first. A held child is
---- still a copy of this process, so its mappings say nothing of the program that it will run.
----@param t perfbpf.system.Target
----@return integer?
-function target.running_pid(t)
-  if target.is_held(t) then
-    return nil
-  end
-  return t.pids and t.pids[1] or t.tid
-end
-
 --- The children that one of its processes has now, and that the target takes in.
 ---@param t perfbpf.system.Target
 ---@param pid integer

@@ -17,10 +17,11 @@ local open = {}
 ---@field user_reads? boolean false: always read with a system call
 ---@field pages? integer the size of each ring, when sampling
 ---@field overwrite? boolean keep the newest records instead of the oldest
+---@field returns? perfbpf.Returns how a `uretprobe` sees its function return
 
 local RULES = {
   enabled = "boolean", strict = "boolean", group = "boolean", inherit = "boolean", user_reads = "boolean",
-  pages = ring_size.check_pages, overwrite = "boolean",
+  pages = ring_size.check_pages, overwrite = "boolean", returns = event.check_returns,
 }
 
 --- Opens events on a target, and starts them. It fails if any event does.
@@ -33,7 +34,7 @@ local RULES = {
 function open.open(events, target, options)
   local checked = check.options(options, "open", RULES)
   local resolved, reason, target_code = targets.resolve(target, "self")
-  local specs, message, code = event.parse(events, { target = resolved })
+  local specs, message, code = event.parse(events, { target = resolved, returns = checked.returns })
   if not specs then
     return nil, message, code
   elseif not resolved then

@@ -30,8 +30,12 @@ local stat = {}
 ---@field group? boolean make one group of all the events
 ---@field inherit? boolean whether later threads and children count; true for a process or a command
 ---@field duration? number seconds; it may also stand in the target
+---@field returns? perfbpf.Returns how a `uretprobe` sees its function return
 
-local OPTIONS = { strict = "boolean", group = "boolean", inherit = "boolean", duration = check.seconds }
+local OPTIONS = {
+  strict = "boolean", group = "boolean", inherit = "boolean", duration = check.seconds,
+  returns = event.check_returns,
+}
 
 -- As perf stat's, which on whole CPUs has cpu-clock in place of task-clock.
 local DEFAULT_EVENTS = "context-switches,cpu-migrations,page-faults,cycles,instructions,branches,"
@@ -158,7 +162,7 @@ function stat.stat(events, target, options)
     events = (is_wide and "cpu-clock," or "task-clock,") .. DEFAULT_EVENTS
   end
   local specs, message, code = event.parse(events, {
-    keep_going = not options.strict, target = plan and plan.subject,
+    keep_going = not options.strict, target = plan and plan.subject, returns = options.returns,
   })
   if not specs then
     return nil, message, code
