@@ -180,19 +180,21 @@ end
 
 --- The files of code that its process maps, with the program first, which an exec may have yet to map.
 ---@return perfbpf.system.Mapped[]
+---@return string signature equal for processes that see and map the same files
 function View:mapped()
   local program = self.pid and proc.program(self.pid)
   if not program then
-    return {}
+    return {}, ""
   end
-  local list, seen = { new_mapped(self, program, nil, true) }, {}
+  local list, keys, seen = { new_mapped(self, program, nil, true) }, { self.key, self.cwd, program }, {}
   for _, mapping in ipairs(proc.mappings(self.pid, true) or {}) do
-    local key = mapping.inode .. mapping.name
-    if mapping.inode ~= 0 and mapping.name:sub(1, 1) == "/" and mapping.name ~= program and not seen[key] then
-      list[#list + 1], seen[key] = new_mapped(self, mapping.name, mapping, false), true
+    local key = ("%d:%d %d %s"):format(mapping.major, mapping.minor, mapping.inode, mapping.name)
+    if mapping.inode ~= 0 and mapping.name:sub(1, 1) == "/" and not seen[key] then
+      keys[#keys + 1], seen[key] = key, true
+      list[#list + 1] = mapping.name ~= program and new_mapped(self, mapping.name, mapping, false) or nil
     end
   end
-  return list
+  return list, table.concat(keys, "\0")
 end
 
 --- The very file that is mapped, whatever has its name now.

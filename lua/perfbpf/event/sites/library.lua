@@ -4,6 +4,7 @@ local command = require "perfbpf.system.command"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local loader = require "perfbpf.event.sites.loader"
+local proc = require "perfbpf.system.proc"
 local runners = require "perfbpf.event.sites.runners"
 local view = require "perfbpf.system.view"
 
@@ -248,6 +249,9 @@ end
 ---@param name string
 local function add_older_copies(finding, name)
   local own, first = view.own(), finding.files[1]
+  if first and first.status.changed < core.wall_time() - proc.uptime() then
+    return -- it has had its name since before the boot
+  end
   local is_at = test_of_path(own, first and not name:find("/", 1, true) and first.path or name)
   for _, runner in ipairs(runners.stale()) do
     for _, used in ipairs(runner.in_use) do

@@ -148,26 +148,49 @@ local function in_directories(view, directories, wanted)
   return found[1] and found
 end
 
+--- One entry of /etc/ld.so.cache.
+---@alias perfbpf.event.Cached { name: string, path: string, is_plain: boolean }
+
+--- Each view reads its cache once.
+---@type table<perfbpf.system.View, string>
+local caches = setmetatable({}, { __mode = "k" })
+
+--- The entries for this machine whose names begin with a prefix, in the cache's order.
 ---@param view perfbpf.system.View
----@param wanted perfbpf.event.Wanted
----@return perfbpf.system.CodeFile[]?
-local function in_cache(view, wanted)
-  local cache = file.read(view:reach("/etc/ld.so.cache")) or ""
-  cache = cache:sub(cache:find(CACHE_MAGIC, 1, true) or math.maxinteger)
+---@param prefix string
+---@return perfbpf.event.Cached[]
+local function cached(view, prefix)
+  if not caches[view] then
+    local whole = file.read(view:reach("/etc/ld.so.cache")) or ""
+    caches[view] = whole:sub(whole:find(CACHE_MAGIC, 1, true) or math.maxinteger)
+  end
+  local cache, own_flags, entries = caches[view], CACHE_FLAGS[linux.architecture()], {}
   local count = #cache >= CACHE_HEADER_SIZE and ("I4"):unpack(cache, #CACHE_MAGIC + 1) or 0
-  local own_flags, prefix, found = CACHE_FLAGS[linux.architecture()], wanted.prefix, {}
   for index = 0, math.min(count, (#cache - CACHE_HEADER_SIZE) // CACHE_ENTRY_SIZE) - 1 do
     local flags, key, value, hwcaps =
       ("I4I4I4xxxxi8"):unpack(cache, CACHE_HEADER_SIZE + index * CACHE_ENTRY_SIZE + 1)
     if flags == own_flags and cache:sub(key + 1, key + #prefix) == prefix then
-      local name = cache:match("^[^\0]*", key + 1)
-      local fits = name == prefix or wanted.fits and wanted.fits(name)
-      local entry = fits and loadable(view, cache:match("^[^\0]*", value + 1) or "")
-      if entry and hwcaps == 0 then -- the builds for particular processors come before it
-        return extend({ entry }, found)
-      end
-      found[#found + 1] = entry or nil
+      entries[#entries + 1] = {
+        name = cache:match("^[^\0]*", key + 1), path = cache:match("^[^\0]*", value + 1) or "",
+        is_plain = hwcaps == 0,
+      }
     end
+  end
+  return entries
+end
+
+---@param view perfbpf.system.View
+---@param wanted perfbpf.event.Wanted
+---@return perfbpf.system.CodeFile[]?
+local function in_cache(view, wanted)
+  local found = {}
+  for _, entry in ipairs(cached(view, wanted.prefix)) do
+    local fits = entry.name == wanted.prefix or wanted.fits and wanted.fits(entry.name)
+    local library = fits and view:file(entry.path) or nil
+    if library and entry.is_plain then -- the builds for particular processors come before it
+      return extend({ library }, found)
+    end
+    found[#found + 1] = library
   end
   return found[1] and found
 end

@@ -9,6 +9,10 @@ local view = require "perfbpf.system.view"
 
 local runners = {}
 
+--- A target lasts for one call, whose probes all ask what its command will load.
+---@type table<perfbpf.system.Target, perfbpf.event.Runner>
+local commands = setmetatable({}, { __mode = "k" })
+
 --- A file that is mapped, or that a command will load.
 ---@class perfbpf.event.InUse
 ---@field seen_as string? its path in the view
@@ -24,10 +28,15 @@ local runners = {}
 ---@field in_use perfbpf.event.InUse[] the program first
 
 ---@param seen perfbpf.system.View of a running process
----@return perfbpf.event.Runner
-local function of_process(seen)
-  local in_use = {}
-  for index, mapped in ipairs(seen:mapped()) do
+---@param known table<string, true> the signatures of earlier ones, to which it adds
+---@return perfbpf.event.Runner? nil if an earlier one stands for it, as among a server's workers
+local function of_process(seen, known)
+  local in_use, list, signature = {}, seen:mapped()
+  if known[signature] then
+    return nil
+  end
+  known[signature] = true
+  for index, mapped in ipairs(list) do
     in_use[index] = {
       seen_as = mapped.seen_as, ours_as = seen:is_listed_as_ours() and mapped.listed_as or nil,
       base_name = mapped.listed_as:match("[^/]*$"), alias = mapped.is_program and proc.comm(seen.pid) or nil,
@@ -69,14 +78,15 @@ function runners.of(target, notes)
   end
   local command = target.command or target.child and target.child.options
   if command and (target.command or targets.is_held(target)) then
-    return { of_command(command) }
+    commands[target] = commands[target] or of_command(command)
+    return { commands[target] }
   end
   local pids = target.cgroup and cgroup.processes(target.cgroup) or target.tid and { target.tid }
     or targets.processes(target)
-  local list, hidden = {}, nil
+  local list, known, hidden = {}, {}, nil
   for _, pid in ipairs(pids) do
     local seen, _, code = view.of_process(pid, command)
-    list[#list + 1] = seen and of_process(seen)
+    list[#list + 1] = seen and of_process(seen, known)
     hidden = hidden or (code == errno.EACCES or code == errno.EPERM) and pid
   end
   if hidden then
@@ -92,10 +102,10 @@ end
 --- The processes that see our own files, and run code whose file has been deleted or replaced.
 ---@return perfbpf.event.Runner[]
 function runners.stale()
-  local list = {}
+  local list, known = {}, {}
   for _, pid in ipairs(proc.processes()) do
     local seen = proc.maps_deleted_code(pid) and view.of_process(pid)
-    list[#list + 1] = seen and seen:is_listed_as_ours() and of_process(seen) or nil
+    list[#list + 1] = seen and seen:is_listed_as_ours() and of_process(seen, known) or nil
   end
   return list
 end
