@@ -43,6 +43,20 @@ function go_sites.stack_check(list)
   return passed, found
 end
 
+--- Whether a function jumps back to its start, other than after growing its stack.
+---@param list perfbpf.symbols.Instruction[] a function's
+---@param is_go boolean
+---@return boolean
+function go_sites.loops_to_start(list, is_go)
+  local retry = is_go and select(2, go_sites.stack_check(list))
+  for _, instruction in ipairs(list) do
+    if instruction.target == list[1].address and instruction ~= retry then
+      return true
+    end
+  end
+  return false
+end
+
 --- Says in a site whether it is in Go code. Where Go's table cannot be read, all the file is taken for that.
 ---@param elf perfbpf.symbols.Elf of a Go program
 ---@param site perfbpf.event.Site
@@ -65,11 +79,14 @@ function go_sites.skip_stack_check(elf, site, request)
   if range then
     list, problem = outline.decode(elf, range)
   end
-  if list and list[1] then
-    site.offset = site.offset + go_sites.stack_check(list) - address
-  elseif not list then
+  if not (list and list[1]) then
     table.insert(request.fallbacks, ("a call of '%s' hits twice when Go grows its stack, as %s")
-      :format(request.name, problem))
+      :format(request.name, list and "it cannot be decoded" or problem))
+    return
+  end
+  site.offset = site.offset + go_sites.stack_check(list) - address
+  if go_sites.loops_to_start(list, true) then
+    table.insert(request.fallbacks, ("'%s' starts with a loop, so each round hits"):format(request.name))
   end
 end
 

@@ -20,13 +20,12 @@ local function in_place(elf, entry, start)
   local list, problem = outline.whole(elf, start, entry.go ~= nil and entry.go.is_compiled)
   if not list then
     return nil, problem
+  elseif go_sites.loops_to_start(list, entry.go ~= nil) then
+    return nil, "it jumps back to its start"
   end
-  local size = outline.range_at(elf, start).size
-  local sites, retry = {}, entry.go and select(2, go_sites.stack_check(list))
+  local sites, size = {}, outline.range_at(elf, start).size
   for _, instruction in ipairs(list) do
-    if instruction.target == start and instruction ~= retry then
-      return nil, "it jumps back to its start"
-    elseif instruction.flow == "return" then
+    if instruction.flow == "return" then
       sites[#sites + 1] = {
         offset = elf:offset_of(instruction.address), start = entry.start, size = size, go = entry.go,
         is_return = true,

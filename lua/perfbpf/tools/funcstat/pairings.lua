@@ -2,6 +2,7 @@
 local errno = require "perfbpf.util.errno"
 local library = require "perfbpf.event.sites.library"
 local sites = require "perfbpf.event.sites"
+local text = require "perfbpf.util.text"
 
 local pairings = {}
 
@@ -50,8 +51,7 @@ local function parse(name, options)
   return specs
 end
 
---- Only code that Go has compiled for registers keeps its goroutine in one. Other code is known by its
---- stack pointer, so a call during which the stack moves is reported as unfinished.
+--- Go's assembly need not keep its goroutine in a register, and seldom calls what could move its stack.
 ---@param site perfbpf.event.Site a return's
 ---@return "one"|"many"|"go"|nil
 local function stacks_at(site)
@@ -92,7 +92,11 @@ function pairings.of(name, target, returns)
   end
   local list, by_stacks, by_function = {}, {}, {}
   for _, variant in ipairs(specs[2].variants) do
-    local stacks = stacks_at(variant.site)
+    local stacks, go = stacks_at(variant.site), variant.site.go
+    if go and stacks ~= "go" and go.is_compiled ~= false then
+      return nil, ("%s: its calls cannot be followed while their stacks move, as it has no register for its "
+        .. "goroutine; build it with Go 1.18 or later"):format(text.printable(name)), errno.EOPNOTSUPP
+    end
     local pairing = by_stacks[stacks or false]
     if not pairing then
       pairing = {
