@@ -20,14 +20,18 @@ local function per_call(...)
   return seconds / CALLS
 end
 
+local function under_funcstat(returns)
+  local result =
+    assert(pb.funcstat(PLACE, "task-clock,page-faults", { command = COMMAND }, { returns = returns }))
+  assert(result.calls == CALLS)
+  return { whole = result.elapsed / CALLS, seen = result.counts["task-clock"] / CALLS / 1e9 }
+end
+
 local figures = harness.sample({
   bare = per_call,
   probes = function() return per_call("uprobe", "uretprobe") end,
-  funcstat = function()
-    local result = assert(pb.funcstat(PLACE, "task-clock,page-faults", { command = COMMAND }))
-    assert(result.calls == CALLS)
-    return { whole = result.elapsed / CALLS, seen = result.counts["task-clock"] / CALLS / 1e9 }
-  end,
+  funcstat = function() return under_funcstat("auto") end,
+  in_place = function() return under_funcstat("in_place") end,
 }, 9)
 
 local function added(figure)
@@ -39,3 +43,7 @@ harness.report {
   ours = added(figures.funcstat.whole), peer = added(figures.probes), at_most = 1.5,
 }
 harness.report { name = "funcstat: task-clock of an empty call", ours = figures.funcstat.seen }
+harness.report {
+  name = "funcstat, returns in place: added per call", peer_name = "the kernel's return probe",
+  ours = added(figures.in_place.whole), peer = added(figures.funcstat.whole),
+}

@@ -47,8 +47,8 @@ describe("a return probe", function()
   it("in place sees every exit of a switch and a cold part, with or without symbols", function()
     for _, path in ipairs { PLAIN, PLAIN .. "-stripped" } do
       needs.that(path == PLAIN or require("perfbpf.native").has_libdw(), "libdw")
-      assert.same({ 80, 10 * 28, "", 7 },
-        { total("uretprobe:" .. path .. ":branchy", k.retval, { path, "call", "80" }, { returns = "in_place" }) })
+      assert.same({ 80, 10 * 28, "", 7 }, { total("uretprobe:" .. path .. ":branchy", k.retval,
+        { path, "call", "80" }, { returns = "in_place" }) })
     end
   end)
 
@@ -94,13 +94,14 @@ describe("a return probe", function()
     end
     local stripped = PLAIN .. "-stripped"
     local file <close> = assert(require("perfbpf.symbols.elf").open(stripped))
-    support.contains(support.refusal(sites.parse(("uretprobe:%s:%d"):format(stripped, file:offset_of(file.entry)))),
-      "no call leads there")
+    local entry_point = ("uretprobe:%s:%d"):format(stripped, file:offset_of(file.entry))
+    support.contains(support.refusal(sites.parse(entry_point)), "no call leads there")
   end)
 
   it("takes only the values of `returns` that there are", function()
-    support.raises(function() pb.probe("uretprobe:libc:malloc", function() end, "self", { returns = "inplace" }) end,
-      "in_place")
+    support.raises(function()
+      pb.probe("uretprobe:libc:malloc", function() end, "self", { returns = "inplace" })
+    end, "in_place")
   end)
 end)
 
@@ -113,7 +114,9 @@ describe("a probe on Go", function()
   end
 
   it("reads arguments from Go's registers, and then from its stack", function()
-    local function digits() return k.arg(1) + 10 * k.arg(2) + 100 * k.arg(4) + 1000 * k.arg(9) + 10000 * k.arg(10) end
+    local function digits()
+      return k.arg(1) + 10 * k.arg(2) + 100 * k.arg(4) + 1000 * k.arg(9) + 10000 * k.arg(10)
+    end
     assert.same({ 1, 109421, "", 7 }, { go("uprobe", "main.add", digits) })
     assert.same({ 1, 55, "", 7 }, { go("uretprobe", "main.add", k.retval, "-stripped") })
   end)
@@ -141,7 +144,8 @@ describe("a probe on Go", function()
 
   it("never gets the kernel's return probe", function()
     local name = "uretprobe:" .. returning.growing()
-    support.contains(support.refusal(sites.parse(name .. ":main.big", { returns = "kernel" })), "Go moves its stacks")
+    support.contains(support.refusal(sites.parse(name .. ":main.big", { returns = "kernel" })),
+      "Go moves its stacks")
     support.contains(support.refusal(sites.parse(name .. ":runtime.morestack_noctxt")), "leaves by a jump")
   end)
 end)
@@ -176,6 +180,7 @@ describe("a probe's name", function()
     needs.program("objcopy")
     local directory <close> = support.directory()
     support.shell(("objcopy --only-keep-debug %s %s/debug"):format(PLAIN, directory.path))
-    support.contains(support.refusal(sites.parse("uprobe:" .. directory.path .. "/debug:leaf")), "is a debug file")
+    support.contains(support.refusal(sites.parse("uprobe:" .. directory.path .. "/debug:leaf")),
+      "is a debug file")
   end)
 end)

@@ -32,8 +32,8 @@ function returning.unharmed(functions, command, options)
   local result, message = pb.funcstat(functions, { command = command, stdout = out, stderr = err }, options)
   if result then
     local traced = support.shell(("cat %s %s"):format(out, err))
-    assert(traced == alone and result.exit_code == status, ("under %s the command printed %q and exited with %s, "
-      .. "and alone %q and %d"):format(functions, traced, result.exit_code or result.signal, alone, status))
+    assert(traced == alone and result.exit_code == status, ("under %s it gave %q and %s, and alone %q and %d")
+      :format(functions, traced, result.exit_code or result.signal, alone, status))
   end
   return result, message
 end

@@ -71,13 +71,15 @@ describe("pb.funcstat, with returns in place", function()
   end)
 
   it("names the probe when the fallback kills the target", function()
-    local result = assert(pb.funcstat("by_jump", { command = { returning.throwing(), "3" }, stderr = "/dev/null" }))
+    local target = { command = { returning.throwing(), "3" }, stderr = "/dev/null" }
+    local result = assert(pb.funcstat("by_jump", target))
     assert.equal(6, result.signal)
-    support.contains(notes_of(result), "the program uses exceptions", "died of SIGABRT under uretprobe:throwing:by_jump")
+    support.contains(notes_of(result), "the program uses exceptions",
+      "died of SIGABRT under uretprobe:throwing:by_jump")
   end)
 
   it("refuses, or leaves working, the functions of libc that use their return address", function()
-    local command = { "lua5.4", "-e", "pcall(error) print(package.loadlib('libz.so.1', 'zlibVersion') ~= nil)" }
+    local command = { "lua5.4", "-e", "pcall(error) print(not package.loadlib('libz.so.1', 'zlibVersion'))" }
     for _, name in ipairs { "_setjmp", "__sigsetjmp", "swapcontext", "getcontext", "dlopen", "dlsym" } do
       local result, message = returning.unharmed("libc:" .. name, command)
       if result then

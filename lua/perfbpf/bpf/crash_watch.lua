@@ -23,7 +23,8 @@ function crash_watch.start(job, names)
     return nil, message, code
   end
   local last ---@type table?
-  last, message, code = job.guard:hold(Map.open { type = "array", name = "pb_crash", value = "u32", max_entries = 1 })
+  last, message, code =
+    job.guard:hold(Map.open { type = "array", name = "pb_crash", value = "u32", max_entries = 1 })
   if not last then
     return nil, message, code
   end
@@ -38,8 +39,8 @@ function crash_watch.start(job, names)
   return hook and function()
     local signal = not last.closed and NAMES[last:get(0)]
     if signal then
-      notes.add(job.notes, ("a process of the target died of %s under %s, which may be the cause: the kernel's "
-        .. "return probe breaks exceptions and switches of stacks. Probe the entry alone, or try "
+      notes.add(job.notes, ("a process of the target died of %s under %s, which may be the cause: the "
+        .. "kernel's return probe breaks exceptions and switches of stacks. Probe the entry alone, or try "
         .. 'returns = "in_place"'):format(signal, table.concat(names, ", ")))
     end
   end, reason, hook_code

@@ -69,7 +69,8 @@ local function passed_arguments(space, go)
     if convention.arguments[number] then
       return ctx.register(lowering, convention.arguments[number])
     end
-    return stack_word(lowering, space, convention.stack_arguments + (number - #convention.arguments - 1) * WORD)
+    local earlier = number - #convention.arguments - 1
+    return stack_word(lowering, space, convention.stack_arguments + earlier * WORD)
   end
 end
 

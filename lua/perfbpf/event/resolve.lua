@@ -201,8 +201,8 @@ local function resolve_probe(member, options)
   if parse then
     spec, message, code = parse(member.head, options.target)
   else
-    spec, message, code =
-      require("perfbpf.event.sites").parse(member.head, { target = options.target, returns = options.returns })
+    spec, message, code = require("perfbpf.event.sites").parse(member.head,
+      { target = options.target, returns = options.returns })
   end
   if not spec then
     return nil, message, code

@@ -149,7 +149,8 @@ end
 --- Whether any of it is written in Go.
 ---@return boolean
 function Elf:has_go()
-  return (self:section(".go.buildinfo") or self:section(".note.go.buildid") or self:section(".gopclntab")) ~= nil
+  local sign = self:section(".go.buildinfo") or self:section(".note.go.buildid") or self:section(".gopclntab")
+  return sign ~= nil
 end
 
 ---@param segments perfbpf.symbols.Segment[]

@@ -56,7 +56,8 @@ local function read_table(elf, bytes, at, format)
   end
   local names, names_end, _, _, functions = ("<i8i8i8i8i8"):unpack(bytes, position)
   local room = (#bytes - at - functions) // (2 * format.word:packsize())
-  if not (text and 0 < names and names < names_end and names_end < functions and 0 < count and count < room) then
+  local is_in_order = 0 < names and names < names_end and names_end < functions and functions < #bytes
+  if not (text and is_in_order and 0 < count and count < room) then
     return nil
   end
   return setmetatable({
@@ -74,7 +75,8 @@ local function find_table(elf)
   for _, section in ipairs(SECTIONS) do
     local bytes = elf:section_bytes(section) or ""
     for at, magic in bytes:gmatch("()" .. HEADER) do
-      local found = at + HEADER_SIZE <= #bytes and read_table(elf, bytes, at --[[@as integer]], FORMATS[magic])
+      local found = at + HEADER_SIZE <= #bytes
+        and read_table(elf, bytes, at --[[@as integer]], FORMATS[magic])
       if found then
         return found
       end

@@ -16,8 +16,8 @@ local function retry_from(list, address)
   for _, instruction in ipairs(list) do
     if instruction.address >= address and not IS_PLAIN[instruction.flow] then
       if has_called or instruction.flow ~= "call" then
-        local starts_over = has_called and instruction.flow == "jump" and instruction.target == list[1].address
-        return starts_over and instruction or nil
+        local starts_over = instruction.flow == "jump" and instruction.target == list[1].address
+        return has_called and starts_over and instruction or nil
       end
       has_called = true
     end

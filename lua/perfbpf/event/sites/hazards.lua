@@ -40,7 +40,8 @@ local FATAL = {
   setjmp = SAVES, _setjmp = SAVES, sigsetjmp = SAVES, __sigsetjmp = SAVES, getcontext = SAVES,
   swapcontext = SWITCHES, setcontext = SWITCHES, jump_fcontext = SWITCHES, ontop_fcontext = SWITCHES,
   coctx_swap = SWITCHES, coro_transfer = SWITCHES,
-  dlopen = ASKS, dlmopen = ASKS, dlsym = ASKS, dlvsym = ASKS, mcount = ASKS, _mcount = ASKS, __fentry__ = ASKS,
+  dlopen = ASKS, dlmopen = ASKS, dlsym = ASKS, dlvsym = ASKS,
+  mcount = ASKS, _mcount = ASKS, __fentry__ = ASKS,
   backtrace = UNWINDS, pthread_exit = UNWINDS, __cxa_throw = UNWINDS, __cxa_rethrow = UNWINDS,
   _Unwind_RaiseException = UNWINDS, _Unwind_Resume = UNWINDS, _Unwind_Resume_or_Rethrow = UNWINDS,
   _Unwind_ForcedUnwind = UNWINDS, _Unwind_Backtrace = UNWINDS,
@@ -88,7 +89,8 @@ function hazards.of_file(file)
       end
     end
   end
-  local has_own_unwinder = not full and file:section(".gcc_except_table") and not lists(dynamic, "_Unwind_Resume")
+  local has_own_unwinder =
+    not full and file:section(".gcc_except_table") and not lists(dynamic, "_Unwind_Resume")
   return has_own_unwinder and EXCEPTIONS or nil
 end
 

@@ -147,8 +147,8 @@ local function find(kind_name, rest, options)
   local request = { name = rest, returns = kind.returns, options = options, notes = {}, fallbacks = {} }
   local message, code
   if is_in_file then
-    local files, file_name = options.files, nil
-    file_name, request.name = library.split(rest)
+    local files, file_name, name = options.files, library.split(rest)
+    request.name = name
     if not files then
       files, message, code = library.find(file_name, options.target, request.notes)
     end

@@ -40,7 +40,8 @@ end
 ---@return string
 local function name_of(elf, start)
   local name = elf:function_at(start)
-  return name and ("'%s'"):format(demangle.short(name)) or ("the function at %#x"):format(elf:offset_of(start))
+  return name and ("'%s'"):format(demangle.short(name))
+    or ("the function at %#x"):format(elf:offset_of(start))
 end
 
 --- For a function that the kernel's probe is sure to harm.
@@ -96,7 +97,8 @@ end
 ---@return perfbpf.event.Site[]?, string?, integer?
 function returns.find(elf, entries, request)
   local manner, all = request.options.returns, {}
-  local hazard = manner ~= "kernel" and not entries[1].go and hazards.of_program(elf, request.options.target) or nil
+  local hazard = manner ~= "kernel" and not entries[1].go
+    and hazards.of_program(elf, request.options.target) or nil
   for _, entry in ipairs(entries) do
     local sites, message, code = sites_of(elf, entry, request, hazard)
     if not sites then

@@ -33,7 +33,8 @@ function by_place.add_maps(maps, guard)
     },
     regions = {
       type = "lru_hash", name = "pb_regions", max_entries = most,
-      key = { { "group", "u64" }, { "region", "u64" } }, value = { { "latest", "s64" }, { "outermost", "s64" } },
+      key = { { "group", "u64" }, { "region", "u64" } },
+      value = { { "latest", "s64" }, { "outermost", "s64" } },
     },
   }, guard)
   if not added then
@@ -54,7 +55,7 @@ end
 ---@class perfbpf.tools.CallFrames
 ---@field pushed integer the bytes that a call puts on the stack
 ---@field return_address fun(): integer at an entry
----@field still_runs fun(call: table, stack: integer, size: integer): boolean given its stack pointer, and its function's size
+---@field still_runs fun(call: table, stack: integer, size: integer): boolean `size` is its function's
 
 ---@type table<string, perfbpf.tools.CallFrames>
 local FRAMES = {

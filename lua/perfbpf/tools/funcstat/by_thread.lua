@@ -54,7 +54,8 @@ function by_thread.probes(maps, number, in_kernel)
   local function on_return()
     local thread = threads:get(k.task())
     local row = thread and rows:get(number << 32 | k.global_tid())
-    if thread and row and row.stack ~= 0 and k.sp() - row.stack >= popped_by_return and running:get(0) ~= 0 then
+    if thread and row and row.stack ~= 0 and k.sp() - row.stack >= popped_by_return
+      and running:get(0) ~= 0 then
       ledger.close(thread, row, row)
       row.stack = 0
     end

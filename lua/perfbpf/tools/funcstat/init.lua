@@ -213,7 +213,8 @@ end
 ---@return integer? errno
 local function open(run, target)
   run.target = target
-  local pairings, message, code = {}, nil, nil
+  local pairings = {}
+  local message, code
   for index, name in ipairs(run.names) do
     pairings[index], message, code = pairings_of(name, target, run.options.returns)
     if message then

@@ -105,7 +105,8 @@ function pairings.of(name, target, returns)
       list[#list + 1], by_stacks[stacks or false] = pairing, pairing
     end
     table.insert(pairing.returns.variants, variant)
-    by_function[function_of(variant.site)], pairing.size = pairing, math.max(pairing.size, variant.site.size or 0)
+    by_function[function_of(variant.site)] = pairing
+    pairing.size = math.max(pairing.size, variant.site.size or 0)
   end
   for _, variant in ipairs(specs[1].variants) do
     -- A function that never returns has entries alone.
