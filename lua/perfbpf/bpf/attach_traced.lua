@@ -96,10 +96,9 @@ function attach_traced.attach(job)
   local attached, names = { checks = { binding_review(job) } }, kernel_return_probes(job)
   local done, message, code = attach_sites(job)
   if done and names[1] and job.target.kind ~= "cpus" then
-    done, message, code = require("perfbpf.bpf.crash_watch").start(job, names)
-    table.insert(attached.checks, done)
+    attached.checks[2], message, code = require("perfbpf.bpf.crash_watch").start(job, names)
   end
-  if not done then
+  if message then
     return nil, message, code
   elseif not is_counted(job) then
     attached.uncounted = "attach it with count = true"

@@ -28,7 +28,7 @@ function crash_watch.start(job, names)
   if not last then
     return nil, message, code
   end
-  local in_target = filter.test
+  local in_target = assert(filter.test)
   local hook, reason, hook_code = job.guard:hold(compile.hook("signal_deliver", function()
     local signal = k.arg(1)
     local is_crash = signal == SIGILL or signal == SIGABRT or signal == SIGBUS or signal == SIGSEGV

@@ -64,7 +64,7 @@ end
 local function passed_arguments(space, go)
   return function(lowering, number)
     local machine = ctx.architecture(lowering)
-    local convention = not go and machine or machine.go[go.passes]
+    local convention = go and machine.go[go.passes] or not go and machine
       or lowering:refuse("the file does not tell where this Go function takes its arguments; use k.register")
     if convention.arguments[number] then
       return ctx.register(lowering, convention.arguments[number])
@@ -232,7 +232,7 @@ function contexts.tracepoint(payload)
       local wanted = fields[index + number]
       if each.name == "args" and number <= (each.type.count or 0) then
         return views.index(lowering, field(lowering, "args"), number)
-      elseif each.name == "__syscall_nr" and wanted and wanted.name ~= "ret" then
+      elseif each.name == "__syscall_nr" and wanted and wanted.name ~= "ret" and not wanted.type.copy then
         return field(lowering, wanted.name)
       end
     end

@@ -62,7 +62,11 @@ end
 ---@param site perfbpf.event.Site
 function go_sites.describe(elf, site)
   local functions = go.table_of(elf)
-  site.go = not functions and {} or functions:function_at(elf:address_of(site.offset) --[[@as integer]])
+  if functions then
+    site.go = functions:function_at(elf:address_of(site.offset) --[[@as integer]])
+  else
+    site.go = {}
+  end
 end
 
 --- Moves a site at a function's start to where each call passes once.

@@ -226,11 +226,12 @@ local function open(run, target)
   if not run.maps then
     return nil, message, code
   end
-  run.maps.counters, message, code = open_counters(run)
-  if message then
+  local counters, attached
+  counters, message, code = open_counters(run)
+  if not counters then
     return nil, message, code
   end
-  local attached
+  run.maps.counters = counters
   attached, message, code = attach_programs(run, pairings)
   return attached and {
     start = function() return run.maps.running:set(0, 1) end,
