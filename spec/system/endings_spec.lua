@@ -114,6 +114,17 @@ describe("a script that is killed", function()
     assert.same({ true, true, true, true }, seen)
   end)
 
+  for _, signal in ipairs { "KILL", "PIPE" } do
+    it("by SIG" .. signal .. " takes its command with it", function()
+      needs.root()
+      needs.that(support.shell("sh -c 'kill -PIPE $$; echo ignored'") == "", "SIGPIPE not to be ignored")
+      local directory <close> = support.directory()
+      local _, ending = run(directory, ("pb.stat('cs', { command = %s })"):format(signalling(signal)))
+      assert.matches("^signal", ending)
+      assert.is_true(ends(pid_in(directory)))
+    end)
+  end
+
   it("takes clang, what clang started and their folder with it", function()
     local directory <close> = support.directory()
     local clang, temporary = directory.path .. "/clang", directory.path .. "/tmp"

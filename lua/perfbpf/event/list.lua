@@ -96,7 +96,19 @@ local function add_kind(rows, kind, matches, context)
       end
     end
   end
-  local obstacle = kind == "tracepoint" and tracefs.obstacle(context)
+end
+
+--- Tracepoints go unmentioned when the pattern is another kind's name.
+---@param rows perfbpf.EventList
+---@param wanted string
+---@param context perfbpf.event.Context
+local function note_missing_tracepoints(rows, wanted, context)
+  for _, kind in ipairs(catalog.KINDS) do
+    if kind == wanted and kind ~= "tracepoint" then
+      return
+    end
+  end
+  local obstacle = tracefs.obstacle(context)
   if obstacle then
     rows.notes = {}
     notes.add(rows.notes, "tracepoints are not listed: " .. obstacle)
@@ -120,6 +132,7 @@ function list.list(pattern)
       add_kind(rows, kind, matches, context)
     end
   end
+  note_missing_tracepoints(rows, wanted_kind, context)
   return setmetatable(rows, wanted == "" and WHOLE_LIST or SELECTION)
 end
 

@@ -4,6 +4,7 @@ local command = require "perfbpf.system.command"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
+local reviews = require "perfbpf.util.reviews"
 local text = require "perfbpf.util.text"
 
 local child = {}
@@ -139,6 +140,7 @@ function Child:wait()
   while not self:poll() do
     core.wait_readable(self.process:fileno(), WAIT_MILLISECONDS)
   end
+  reviews.run() -- now, as a script that ends in os.exit closes nothing
   if self.failure then
     return nil, self.failure.message, self.failure.errno
   end
