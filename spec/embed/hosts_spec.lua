@@ -42,6 +42,18 @@ describe("a C host", function()
     support.contains(output, "script.lua:2: unknown", "script.lua:3: ")
   end)
 
+  it("keeps its own handler of SIGTERM during a run", function()
+    support.contains(run_in_host [[local pb = require "perfbpf"
+      print("ended by", pb.run { pb.spawn { "sh", "-c", "kill -TERM $PPID" } })]], "ended by\texit")
+  end)
+
+  it("keeps the children that a thread made before it ended", function()
+    local first = [[local children = require "perfbpf.system.child"
+      held, tied = children.spawn { "true" }, children.spawn_tied { "true" }]]
+    assert.equal("true\ttrue\n",
+      host("handover", support.quote(first) .. " 'print(held:wait(), (tied:wait()))'"))
+  end)
+
   it("sees only the entry points among the library's names", function()
     needs.program("make")
     local names = support.shell(("nm -g --defined-only %s/libperfbpf.a"):format(support.BUILD))

@@ -73,6 +73,9 @@ describe("what is printed", function()
   it("has no note from pb.features or pb.list", function()
     needs.tracepoints()
     assert.equal("", (support.lua [[local pb = require "perfbpf" pb.features() pb.list "sched:*"]]))
+    needs.program("setpriv")
+    assert.equal("", (support.lua([[require("perfbpf").list "software"]],
+      [[unshare -m sh -c 'mount -t tmpfs none /sys/kernel; exec setpriv --bounding-set -sys_admin "$@"' -]])))
   end)
 end)
 
