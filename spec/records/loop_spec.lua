@@ -64,6 +64,22 @@ describe("pb.run", function()
     assert.is_true(seconds_since(start) < 5)
   end)
 
+  it("leaves a flood's backlog in the reader at its timeout, and says so", function()
+    needs.real_speed()
+    local run <close> = calls("calls 2000000000")
+    local deadline, spent_late = math.huge, 0
+    run.reader:on("sample", function()
+      local start = core.now()
+      repeat until seconds_since(start) > 0.00002
+      spent_late = spent_late + (start > deadline and 0.00002 or 0)
+    end)
+    -- The timer's first call shows when the run began. Counting calls leaves out any wait for the CPU.
+    local timer <close> = pb.timer(1e-6, function() deadline = math.min(deadline, core.now() + 3e8) end)
+    assert.equal("timeout", pb.run { run.reader, run.child, timer, timeout = 0.3 })
+    assert.is_true(spent_late < 0.02)
+    support.contains(run.reader, "the rest is still in the reader")
+  end)
+
   it("returns on Ctrl-C when the producer outruns the callback", function()
     local run <close> = calls("calls 2000000000")
     local sender

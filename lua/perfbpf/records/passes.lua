@@ -30,13 +30,21 @@ local passes = {}
 ---@field in_event_loop? boolean
 ---@field closed? boolean
 
+--- How many bytes the rings had been given when the last two windows began.
+---@alias perfbpf.records.Inflow { earlier: integer, latest: integer, latest_at: integer }
+
 passes.TYPES = core.record_types()
 
 --- How long a reader may call back before others get their turn.
 passes.SLICE = 10 * clock.MILLISECOND
 
--- How long past a deadline it goes on delivering, before it asks whether it can ever catch up.
-local GRACE = 40 * clock.MILLISECOND
+-- How long past a deadline it goes on delivering, if records keep coming: when few are waiting, and in
+-- a flood, where no short time would be enough.
+local GRACE, GRACE_IN_FLOOD = 40 * clock.MILLISECOND, 4 * clock.MILLISECOND
+local SHORTEST_SLICE = 2 * clock.MILLISECOND
+
+-- A flood is so many bytes within the last one or two windows. A window outlasts a wait for the CPU.
+local FLOOD_BYTES, WINDOW = 256 << 10, 30 * clock.MILLISECOND
 
 -- A record that was being written when its ring was paused is finished by then.
 local PAUSE_SETTLES = 100000
@@ -193,17 +201,46 @@ function passes.dispatch(state, deadline)
   return conclude(state, deliver(state, deadline))
 end
 
---- Whether records arrive about as fast as they are delivered, or faster.
+--- Follows how fast records come, for `is_flooded`.
+---@param state perfbpf.records.State
+---@param inflow perfbpf.records.Inflow? nil to start
+---@return perfbpf.records.Inflow
+function passes.follow_inflow(state, inflow)
+  local now = core.now()
+  if inflow and now < inflow.latest_at + WINDOW then
+    return inflow
+  end
+  local _, _, produced = state.cursor:survey()
+  return { earlier = inflow and inflow.latest or produced, latest = produced, latest_at = now }
+end
+
+---@param state perfbpf.records.State
+---@param inflow perfbpf.records.Inflow
+---@return boolean
+function passes.is_flooded(state, inflow)
+  local fullest, _, produced = state.cursor:survey()
+  -- A ring that is full takes in only as much as is read from it.
+  local recent = produced - inflow.earlier
+  return recent >= FLOOD_BYTES or recent > 0 and state.waker:is_urgent(fullest)
+end
+
+--- How long past a deadline to go on: for ever, unless records arrive about as fast as they go, or faster.
 ---@param state perfbpf.records.State
 ---@param produced_before integer
----@return boolean
-local function is_outrun(state, produced_before)
+---@param inflow perfbpf.records.Inflow?
+---@return integer?
+local function grace_of(state, produced_before, inflow)
   local fullest, holds, produced, taken = state.cursor:survey()
   if state.waker.live <= 0 or state.overwrite then
-    return false
+    return nil
+  elseif inflow and passes.is_flooded(state, inflow) then
+    return GRACE_IN_FLOOD
   end
-  local is_refilling = produced - produced_before > taken // 2
-  return is_refilling or holds and state.waker:is_urgent(fullest)
+  local is_refilling, is_crowded = produced - produced_before > taken // 2, state.waker:is_urgent(fullest)
+  if is_crowded and (is_refilling or holds) then
+    return GRACE_IN_FLOOD
+  end
+  return is_refilling and GRACE or nil
 end
 
 --- Calls back for all that is in the rings. Past the deadline it gives up if the producer outruns it.
@@ -211,17 +248,23 @@ end
 ---@param deadline integer
 ---@param patient boolean
 ---@param watch perfbpf.core.InterruptWatch? Ctrl-C makes it give up too
+---@param inflow perfbpf.records.Inflow?
 ---@return integer count
 ---@return string? outcome
-function passes.drain(state, deadline, patient, watch)
+function passes.drain(state, deadline, patient, watch, inflow)
   passes.begin(state, patient)
   local _, _, produced = state.cursor:survey()
   local total = 0
   while true do
-    local count, outcome = deliver(state, core.now() + passes.SLICE)
+    local now = core.now()
+    local slice = math.max(math.min(passes.SLICE, deadline - now), SHORTEST_SLICE)
+    local count, outcome = deliver(state, now + slice)
     total = total + count
-    if outcome ~= "unfinished" or watch and watch:pressed()
-      or is_outrun(state, produced) and core.now() > deadline + GRACE then
+    if outcome ~= "unfinished" or watch and watch:pressed() then
+      return conclude(state, total, outcome)
+    end
+    local grace = grace_of(state, produced, inflow)
+    if grace and core.now() - grace > deadline then
       return conclude(state, total, outcome)
     end
   end

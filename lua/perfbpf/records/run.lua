@@ -22,6 +22,8 @@ local run = {}
 ---@field children perfbpf.Child[]
 ---@field fds integer[]
 ---@field deadline integer
+---@field inflows table<perfbpf.records.State, perfbpf.records.Inflow>
+---@field reads_on? boolean the caller reads what is left after the run
 ---@field watch perfbpf.core.InterruptWatch
 
 -- Ctrl-C interrupts the wait of only one thread, and none if it comes just before the wait.
@@ -131,7 +133,13 @@ end
 local function serve(loop)
   for _, state in ipairs(loop.readers) do
     if not state.closed and not state.overwrite then
-      local _, outcome = passes.dispatch(state, core.now() + passes.SLICE)
+      local inflow = passes.follow_inflow(state, loop.inflows[state])
+      local slice_end = core.now() + passes.SLICE
+      if slice_end > loop.deadline and passes.is_flooded(state, inflow) then
+        slice_end = loop.deadline
+      end
+      loop.inflows[state] = inflow
+      local _, outcome = passes.dispatch(state, slice_end)
       if outcome == "stop" then
         return true
       end
@@ -150,14 +158,17 @@ end
 ---@param ending string
 ---@return string ending
 local function flush(loop, ending)
-  local deadline = ending == "exit" and clock.NEVER or core.now()
+  local deadline = ending == "exit" and clock.NEVER or math.min(core.now(), loop.deadline)
   for _, state in ipairs(loop.readers) do
-    local outcome = not state.closed and select(2, passes.drain(state, deadline, true, loop.watch))
+    local outcome = not state.closed
+      and select(2, passes.drain(state, deadline, true, loop.watch, loop.inflows[state]))
     if outcome == "stop" then
       return "stop"
     elseif outcome then
-      notes.add(state.notes, ("pb.run ended before its callbacks caught up "
-        .. "with %s; the rest is still in the reader"):format(state.name))
+      if not loop.reads_on then
+        notes.add(state.notes, ("pb.run ended before its callbacks caught up "
+          .. "with %s; the rest is still in the reader"):format(state.name))
+      end
       if ending == "exit" then -- without a deadline, only Ctrl-C cuts the delivery short
         ending = "interrupt"
       end
@@ -192,18 +203,15 @@ local function turn(loop)
   end
 end
 
---- Starts the children that are held, and calls back for records and timers until all the children
---- have exited, the timeout is up, Ctrl-C or SIGTERM comes, or a callback returns `pb.STOP`.
 ---@param items perfbpf.RunOptions
----@return "exit"|"timeout"|"interrupt"|"stop"|nil ending Nil if a child could not be started.
----@return string? message
----@return integer? errno
-function run.run(items)
+---@param reads_on boolean
+---@return string?, string?, integer?
+local function run_loop(items, reads_on)
   local options = check.options(check.type(items, "run: items", "table"), "run",
     { "any", timeout = check.seconds })
   local timeout = clock.nanoseconds(options.timeout or math.huge)
   options.timeout = nil
-  local loop = { readers = {}, timers = {}, children = {}, fds = {} }
+  local loop = { readers = {}, timers = {}, children = {}, fds = {}, inflows = {}, reads_on = reads_on }
   for index, item in ipairs(check.list(options, "run: items")) do
     add(loop, item, index)
   end
@@ -221,6 +229,23 @@ function run.run(items)
   local ending = turn(loop)
   reviews.run(true)
   return ending
+end
+
+--- Starts the children that are held, and calls back for records and timers until all the children
+--- have exited, the timeout is up, Ctrl-C or SIGTERM comes, or a callback returns `pb.STOP`.
+---@param items perfbpf.RunOptions
+---@return "exit"|"timeout"|"interrupt"|"stop"|nil ending Nil if a child could not be started.
+---@return string? message
+---@return integer? errno
+function run.run(items)
+  return run_loop(items, false)
+end
+
+--- `pb.run` for a tool, which goes on to read all that is left in its readers.
+---@param items perfbpf.RunOptions
+---@return string?, string?, integer?
+function run.before_reading_on(items)
+  return run_loop(items, true)
 end
 
 return run
