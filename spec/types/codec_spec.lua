@@ -166,3 +166,35 @@ describe("random types", function()
     end
   end)
 end)
+
+describe("a type", function()
+  local function nested_unions(depth)
+    local inner = "u8"
+    for _ = 1, depth do
+      inner = { { "a", inner }, { "b", inner }, union = true }
+    end
+    return inner
+  end
+
+  it("may use one table many times, up to a stated number of members", function()
+    assert.same({ a = { a = 7, b = 7 }, b = { a = 7, b = 7 } },
+      core.layout(types.parse(nested_unions(2), "value")):decode("\7"))
+    assert.equal(1, types.parse(nested_unions(17), "value").size)
+    support.raises(function() types.parse(nested_unions(28), "value") end, "more than 262144 members")
+  end)
+
+  it("is too deep by its deepest use of a table", function()
+    local function wrapped(inner, times)
+      return times == 0 and inner or wrapped({ { "in", inner } }, times - 1)
+    end
+    local shared = wrapped("u8", 20)
+    assert.equal(2, types.parse({ { "a", shared }, { "b", wrapped(shared, 11) } }, "value").size)
+    support.raises(function() types.parse({ { "a", shared }, { "b", wrapped(shared, 12) } }, "value") end,
+      "more than 32 deep")
+  end)
+
+  it("of an unknown name gets the valid ones", function()
+    support.raises(function() types.parse("text", "key") end, "'text'. The types are u8, ", "char[16]")
+    support.raises(function() types.parse("u63", "key") end, "did you mean 'u64'", "? The types are")
+  end)
+end)

@@ -158,6 +158,22 @@ local function read_field(line)
   return { name = declared.name, offset = tonumber(offset, 10), type = described }
 end
 
+--- Links each of a system call's fields such as `__filename_val` to the argument that it is a copy of.
+---@param fields perfbpf.Field[]
+---@param text string the format file
+local function mark_copies(fields, text)
+  for _, field in ipairs(fields) do
+    for index, argument in ipairs(field.type.kind == "dynamic" and fields or {}) do
+      if field.name == "__" .. argument.name .. "_val" and argument.type.size == 8 then
+        -- sethostname's name is printed as a string, but ends where `len` says.
+        local is_sized = not text:find("__get_str(" .. field.name .. ")", 1, true)
+          or fields[index + 1] ~= nil and fields[index + 1].name == "len"
+        field.type.copy = { argument = argument, is_sized = is_sized }
+      end
+    end
+  end
+end
+
 ---@param text string
 ---@param name string the tracepoint's
 ---@return perfbpf.Type? payload
@@ -185,6 +201,8 @@ function format.parse(text, name)
   end
   if size == 0 then
     return nil, "it lists no fields"
+  elseif taken.__syscall_nr then
+    mark_copies(fields, text)
   end
   return { kind = "struct", name = name, fields = fields, size = size, align = 1 }
 end

@@ -1,6 +1,7 @@
 -- Type descriptions: the one form that BTF, field lists and tracepoint formats all become. The C
 -- codec and the kernel-side compiler both read it. This file needs no C.
 local check = require "perfbpf.util.check"
+local suggest = require "perfbpf.util.suggest"
 
 local types = {}
 
@@ -16,6 +17,11 @@ local types = {}
 ---@field flexible? boolean an "array" or "string" of size 0 that runs to the payload's end
 ---@field relative? boolean a "dynamic" that is __rel_loc
 ---@field fields? perfbpf.Field[] of a "struct" or "union"
+---@field copy? perfbpf.Copy of a "dynamic" that holds what a system call's argument points to
+
+---@class perfbpf.Copy
+---@field argument perfbpf.Field
+---@field is_sized boolean another argument says where it ends, and no NUL
 
 ---@class perfbpf.Field
 ---@field name? string nil for an anonymous struct or union, whose members belong to the parent
@@ -30,6 +36,12 @@ local types = {}
 
 local LARGEST_SIZE = 1 << 30
 local DEEPEST_NESTING = 32
+-- As in the C codec. A type counts wherever it is used, since that is how often it is converted.
+local MOST_MEMBERS = 1 << 18
+
+--- The names of types, for messages.
+types.VALID_NAMES = "u8, u16, u32, u64, s8, s16, s32, s64, C's names for them, bool, float, double, "
+  .. "arrays such as u32[4], char[16] for text and byte[16] for raw bytes"
 
 ---@type table<string, perfbpf.Type>
 local SCALARS = {
@@ -81,7 +93,11 @@ local function parse_name(text, what)
       check.describe(text))
   end
   base = base:gsub("^__", ""):gsub("^uint(%d+)_t$", "u%1"):gsub("^int(%d+)_t$", "s%1")
-  local result = check.choice(base, what .. " type", SCALARS)
+  local result = SCALARS[base]
+  if not result then
+    check.raise("unknown %s type %s%s The types are %s", what, check.describe(base),
+      suggest.hint(base, suggest.keys(SCALARS)):match(".*%?$") or ".", types.VALID_NAMES)
+  end
   local counts = {}
   for digits in suffix:gmatch("%d+") do
     counts[#counts + 1] = tonumber(digits)
@@ -119,19 +135,29 @@ local function place(field, first_free_bit, packed)
   return start + (bits or field.type.size * 8)
 end
 
+--- A type that has been laid out, with how deep it nests and how many members it has in all.
+---@alias perfbpf.types.Parsed { type: perfbpf.Type, height: integer, members: integer }
+
+--- Where the parsing of one type has got to.
+---@class perfbpf.types.Parsing
+---@field known table<table, perfbpf.types.Parsed> a table that is used many times is laid out once
+---@field depth integer
+---@field deepest integer within the table that is being laid out
+---@field members integer
+
 local parse
 
 ---@param entry any
 ---@param what string
----@param depth integer
+---@param parsing perfbpf.types.Parsing
 ---@return perfbpf.Field
-local function parse_field(entry, what, depth)
+local function parse_field(entry, what, parsing)
   if type(entry) ~= "table" or type(entry[1]) ~= "string" or entry[2] == nil or entry[3] then
     check.raise('%s: each field is a name and a type, such as { "pid", "u32" }', what)
   end
   what = what .. "." .. check.text(entry[1], what .. ": field name")
   local bits = check.options(entry, what, { "any", bits = "any" }).bits
-  local field = { name = entry[1], type = parse(entry[2], what, depth + 1), offset = 0 }
+  local field = { name = entry[1], type = parse(entry[2], what, parsing), offset = 0 }
   if bits ~= nil then
     if field.type.kind ~= "int" and field.type.kind ~= "bool" then
       check.raise("%s: only integers and booleans can be bit fields", what)
@@ -143,9 +169,9 @@ end
 
 ---@param spec table
 ---@param what string
----@param depth integer
+---@param parsing perfbpf.types.Parsing
 ---@return perfbpf.Type
-local function parse_fields(spec, what, depth)
+local function parse_fields(spec, what, parsing)
   if spec[1] == nil then
     check.raise('%s: a field list is ordered, such as { { "pid", "u32" }, { "n", "u64" } }', what)
   end
@@ -154,7 +180,7 @@ local function parse_fields(spec, what, depth)
   options.union, options.packed = nil, nil
   local fields, seen, align, end_bit = {}, {}, 1, 0
   for index, entry in ipairs(check.list(options, what)) do
-    local field = parse_field(entry, what, depth)
+    local field = parse_field(entry, what, parsing)
     if seen[field.name] then
       check.raise("%s has two fields named '%s'", what, field.name)
     end
@@ -184,22 +210,58 @@ local function parse_enum(spec, what)
   }
 end
 
----@param spec any
+---@param spec table
 ---@param what string
----@param depth integer
+---@param parsing perfbpf.types.Parsing
 ---@return perfbpf.Type
-function parse(spec, what, depth)
-  if type(check.type(spec, what, "string|table")) == "string" then
-    return parse_name(spec, what)
-  elseif depth > DEEPEST_NESTING then
-    check.raise("%s nests more than %d deep, or contains itself", what:match("^[^.]*"), depth - 1)
-  elseif spec.enum ~= nil then
+local function parse_table(spec, what, parsing)
+  if spec.enum ~= nil then
     return parse_enum(spec, what)
   elseif spec.array ~= nil then
     local options = check.options(spec, what, { array = "any", count = "any" })
-    return array_of(parse(options.array, what, depth + 1), options.count, what)
+    return array_of(parse(options.array, what, parsing), options.count, what)
   end
-  return parse_fields(spec, what, depth)
+  return parse_fields(spec, what, parsing)
+end
+
+---@param parsing perfbpf.types.Parsing
+---@param what string
+---@param height integer
+---@param members integer
+local function count_in(parsing, what, height, members)
+  parsing.deepest = math.max(parsing.deepest, parsing.depth + height)
+  parsing.members = parsing.members + members
+  if parsing.deepest > DEEPEST_NESTING then
+    check.raise("%s nests more than %d deep, or contains itself", what:match("^[^.]*"), DEEPEST_NESTING)
+  elseif parsing.members > MOST_MEMBERS then
+    check.raise("%s has more than %d members, counting a nested type each time that it is used",
+      what:match("^[^.]*"), MOST_MEMBERS)
+  end
+end
+
+---@param spec any
+---@param what string
+---@param parsing perfbpf.types.Parsing
+---@return perfbpf.Type
+function parse(spec, what, parsing)
+  local known = parsing.known[check.type(spec, what, "string|table")]
+  if type(spec) == "string" then
+    count_in(parsing, what, 0, 1)
+    return parse_name(spec, what)
+  elseif known then
+    count_in(parsing, what, known.height, known.members)
+    return known.type
+  end
+  local depth, deepest, members = parsing.depth, parsing.deepest, parsing.members
+  parsing.deepest = depth
+  count_in(parsing, what, 1, 1)
+  parsing.depth = depth + 1
+  local result = parse_table(spec, what, parsing)
+  parsing.known[spec] = {
+    type = result, height = parsing.deepest - depth, members = parsing.members - members,
+  }
+  parsing.depth, parsing.deepest = depth, math.max(deepest, parsing.deepest)
+  return result
 end
 
 --- Lays a type out by C's rules, or raises.
@@ -207,7 +269,7 @@ end
 ---@param what string its name in messages, such as "key"
 ---@return perfbpf.Type
 function types.parse(spec, what)
-  return parse(spec, what, 1)
+  return parse(spec, what, { known = {}, depth = 0, deepest = 0, members = 0 })
 end
 
 --- A type in a few words, for printing.

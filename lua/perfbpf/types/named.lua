@@ -26,8 +26,8 @@ function named.resolve(spec, what, btf)
       or types.parse(spec, what)
   end
   return check.raise("%s: the object's BTF has no type %s%s (clang keeps only the types that "
-    .. "globals use: declare `const %s *unused;`)", what, check.describe(spec),
-    suggest.hint(spec, btf:names()), spec:sub(1, 60))
+    .. "globals use: declare `const %s *unused;`). Other types are %s", what, check.describe(spec),
+    suggest.hint(spec, btf:names()), spec:sub(1, 60), types.VALID_NAMES)
 end
 
 return named
