@@ -9,6 +9,8 @@ local values = require "perfbpf.compiler.values"
 local constants = {}
 
 local FEWEST_PACKED, LARGEST_PACKED, SPARSEST = 4, 1 << 21, 16
+-- More keys than this cannot fit in a program, at two instructions or more for each, and four for a string.
+local MOST_SEARCHED = { number = 10000, string = 5000 }
 
 --- Emits a binary search of `keys[span.first]` to `keys[span.last]`, for a key from `span.min` to `span.max`.
 ---@param graph perfbpf.compiler.Graph
@@ -37,6 +39,21 @@ local function search(graph, key, keys, visit, missed, span)
     { first = middle, last = last, min = keys[middle], max = span.max })
 end
 
+--- Those of the keys that a variable may equal.
+---@param key perfbpf.compiler.Operand
+---@param keys integer[]
+---@return integer[]
+local function within_range(key, keys)
+  local min, max = Graph.range(key)
+  local possible = {}
+  for _, candidate in ipairs(keys) do
+    if candidate >= min and candidate <= max then
+      possible[#possible + 1] = candidate
+    end
+  end
+  return possible
+end
+
 --- Calls `visit` for each of the sorted keys, in the block where `key` equals it.
 ---@param graph perfbpf.compiler.Graph
 ---@param key perfbpf.compiler.Operand
@@ -45,12 +62,7 @@ end
 ---@return perfbpf.compiler.Block otherwise
 function constants.switch(graph, key, keys, visit)
   local min, max = Graph.range(key)
-  local possible, missed = {}, {}
-  for _, candidate in ipairs(keys) do
-    if candidate >= min and candidate <= max then
-      possible[#possible + 1] = candidate
-    end
-  end
+  local possible, missed = within_range(key, keys), {}
   if #possible > 0 then
     search(graph, key, possible, visit, missed, { first = 1, last = #possible, min = min, max = max })
     graph:join(missed)
@@ -168,16 +180,13 @@ local function item_bytes(packed, item)
   return (format .. packed.size):pack(item) .. present
 end
 
---- Adds a list to the map of constants, unless it is there already or does not suit it.
+--- Adds a list to the map of constants, unless it does not suit it.
 ---@param lowering perfbpf.compiler.Lowering
 ---@param list table
 ---@param keys integer[]
 ---@return perfbpf.compiler.Packed?
 local function pack(lowering, list, keys)
   local pool = lowering.constants
-  if pool.tables[list] then
-    return pool.tables[list]
-  end
   local packed = #keys >= FEWEST_PACKED and measure(list, keys)
   if not packed then
     return nil
@@ -216,6 +225,20 @@ local function read_packed(lowering, packed, key)
   return packed.type == "boolean" and values.boolean(item) or item
 end
 
+--- Counts keys that the program is to search for one by one, and refuses too many before the work starts.
+---@param lowering perfbpf.compiler.Lowering
+---@param keys any[]
+---@return any[] keys
+local function searched(lowering, keys)
+  lowering.searched_keys = lowering.searched_keys + #keys
+  local most = MOST_SEARCHED[type(keys[1])]
+  if most and #keys > most then
+    lowering:refuse("this table of %d keys is too sparse, mixed or large to be an array in the kernel, and a "
+      .. "function can search only %d keys; put its items in a map", #keys, most)
+  end
+  return keys
+end
+
 --- Indexes one of the script's tables by a variable.
 ---@param lowering perfbpf.compiler.Lowering
 ---@param list any
@@ -231,14 +254,15 @@ function constants.index(lowering, list, key)
     lowering:also(graph.block, lowering:import(list[found]))
   end
   if kind == "int" then
-    local keys = keys_of(list, "integer")
-    local packed = pack(lowering, list, keys)
+    local packed = lowering.constants.tables[list]
+    local keys = packed and {} or keys_of(list, "integer")
+    packed = packed or pack(lowering, list, keys)
     if packed then
       return read_packed(lowering, packed, key)
     end
-    graph.block = constants.switch(graph, key, keys, visit)
+    graph.block = constants.switch(graph, key, searched(lowering, within_range(key, keys)), visit)
   elseif kind == "string" then
-    for _, name in ipairs(keys_of(list, "string")) do
+    for _, name in ipairs(searched(lowering, keys_of(list, "string"))) do
       local otherwise = strings.assume_equal(lowering, key, name)
       visit(name)
       graph.block = otherwise

@@ -9,6 +9,7 @@ local interpret = require "perfbpf.compiler.front.interpret"
 local isa = require "perfbpf.compiler.back.isa"
 local listing = require "perfbpf.compiler.back.listing"
 local memory = require "perfbpf.compiler.memory"
+local settle = require "perfbpf.compiler.objects.settle"
 local strings = require "perfbpf.compiler.strings"
 
 local compiler = {}
@@ -160,6 +161,7 @@ local function build(lowering, fn)
   local passes_samples = not graph.block.dead
   graph:exit(PASS_SAMPLE)
   strings.finish(lowering)
+  settle.objects(lowering)
   local program = assemble.program(lowering, gate)
   return {
     instructions = program.instructions, maps = program.maps, relocations = program.relocations,
@@ -172,6 +174,21 @@ end
 
 ---@param fn function
 ---@param options perfbpf.compiler.Options
+---@param site perfbpf.compiler.Site
+---@param additions 0|false as in the graph
+---@return perfbpf.compiler.Lowering
+---@return boolean succeeded
+---@return any result or the error
+local function attempt(fn, options, site, additions)
+  local lowering = Lowering.new(options, site)
+  -- These two require the front end, so it cannot require them.
+  lowering.inline, lowering.builtins = interpret.inline, BUILTINS
+  lowering.graph.additions = additions
+  return lowering, pcall(build, lowering, fn)
+end
+
+---@param fn function
+---@param options perfbpf.compiler.Options
 ---@return perfbpf.compiler.Compiled? compiled
 ---@return perfbpf.compiler.Refusal? refusal
 function compiler.compile(fn, options)
@@ -179,10 +196,12 @@ function compiler.compile(fn, options)
   if info.what == "C" then
     return nil, { message = "a C function cannot run in the kernel; write it in Lua" }
   end
-  local lowering = Lowering.new(options, { source = info.source, line = info.linedefined })
-  -- These two require the front end, so it cannot require them.
-  lowering.inline, lowering.builtins = interpret.inline, BUILTINS
-  local succeeded, result = pcall(build, lowering, fn)
+  local site = { source = info.source, line = info.linedefined }
+  local lowering, succeeded, result = attempt(fn, options, site, 0)
+  -- Tables that may grow make more paths. If that is too much, the runs that would grow one end instead.
+  if not succeeded and lowering.graph.additions > 0 then
+    lowering, succeeded, result = attempt(fn, options, site, false)
+  end
   if succeeded then
     return result
   elseif type(result) ~= "table" then

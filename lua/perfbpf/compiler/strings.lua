@@ -3,7 +3,6 @@
 local Graph = require "perfbpf.compiler.graph"
 local integers = require "perfbpf.compiler.integers"
 local memory = require "perfbpf.compiler.memory"
-local settle = require "perfbpf.compiler.objects.settle"
 local values = require "perfbpf.compiler.values"
 
 local strings = {}
@@ -93,7 +92,6 @@ function strings.finish(lowering)
       read.effect = false
     end
   end
-  settle.objects(lowering)
 end
 
 ---@param graph perfbpf.compiler.Graph

@@ -9,6 +9,7 @@ local assemble = {}
 
 -- Jumps reach 32,767 instructions, and the verifier makes some instructions into several.
 local MOST_INSTRUCTIONS = 20000
+local INSTRUCTIONS_FOR_A_KEY = 8 -- roughly, in a search of one of the script's tables
 
 ---@param lowering perfbpf.compiler.Lowering
 ---@param gate perfbpf.compiler.Block
@@ -120,8 +121,13 @@ function assemble.program(lowering, gate)
   local blocks = place_variables(lowering, gate)
   local code = emit.code(blocks)
   if #code > MOST_INSTRUCTIONS then
-    lowering:refuse("the function takes %d instructions, and the kernel allows about %d; "
-      .. "make its loops shorter", #code, MOST_INSTRUCTIONS)
+    local remedy = "make its loops shorter, or give it less to do"
+    if lowering.searched_keys * INSTRUCTIONS_FOR_A_KEY > #code // 2 then
+      remedy = ("it searches %d keys of the script's tables, so put their items in a map")
+        :format(lowering.searched_keys)
+    end
+    lowering:refuse("the function takes %d instructions, and the kernel allows about %d; %s", #code,
+      MOST_INSTRUCTIONS, remedy)
   end
   local constants = lowering.constants
   constants.map.value, constants.map.contents = ("byte[%d]"):format(constants.size), table.concat(constants)

@@ -101,6 +101,49 @@ local function drop_unused(blocks)
   return emptied
 end
 
+--- Folds the branches that decide nothing. One whose result only the next one tests is free to go once
+--- that has gone, so the sweep runs backwards, and a chain of any length takes only one.
+---@param blocks perfbpf.compiler.Block[]
+---@return boolean folded
+local function fold_backwards(blocks)
+  local uses, folded = {}, false
+  local function count_uses(instruction, change)
+    for _, operand in ipairs(instruction) do
+      if type(operand) == "table" then
+        uses[operand] = (uses[operand] or 0) + change
+      end
+    end
+  end
+  for _, block in ipairs(blocks) do
+    for _, instruction in ipairs(block) do
+      count_uses(instruction, 1)
+    end
+  end
+  for position = #blocks, 1, -1 do
+    local block = blocks[position]
+    local last = block[#block]
+    last.yes, last.no = last.yes and destination(last.yes), last.no and destination(last.no)
+    if last.no and last.no == last.yes then
+      count_uses(last, -1)
+      last.op, last.no, last[1], last[2] = "jump", nil, nil, nil
+      folded = true
+    end
+    local kept = {}
+    for index = #block, 1, -1 do
+      local instruction = table.remove(block, index)
+      if instruction.to and not instruction.effect and (uses[instruction.to] or 0) == 0 then
+        count_uses(instruction, -1)
+      else
+        kept[#kept + 1] = instruction
+      end
+    end
+    for index = #kept, 1, -1 do
+      block[#block + 1] = kept[index]
+    end
+  end
+  return folded
+end
+
 ---@param graph perfbpf.compiler.Graph
 ---@return perfbpf.compiler.Block[]
 function simplify.blocks(graph)
@@ -108,7 +151,9 @@ function simplify.blocks(graph)
   -- An emptied block may fold a branch, and a folded branch may leave its operands unused.
   local changed = true
   while changed and drop_unused(blocks) do
+    local folded = fold_backwards(blocks)
     blocks, changed = in_order(graph.entry)
+    changed = changed or folded
   end
   return blocks
 end

@@ -18,7 +18,7 @@ local function map_argument(lowering, value, builtin, map_type)
   local expected = ('a pb.map { type = "%s" }'):format(map_type)
   local map = lowering:expect(value, builtin .. "'s argument", "map", expected).map
   if map.type ~= map_type then
-    lowering:refuse("%s needs %s, not a %s", builtin, expected, map.type)
+    lowering:refuse("%s needs %s, not one of type %s", builtin, expected, map.type)
   end
   return maps.pointer(lowering, map)
 end

@@ -11,9 +11,6 @@ local values = require "perfbpf.compiler.values"
 
 local interpret = {}
 
----@class perfbpf.compiler.Step
----@field again perfbpf.compiler.Path[] a path that is added to these takes the step from its start
-
 local DEEPEST_CALL, MOST_PATHS, MOST_STEPS = 32, 1024, 400000
 -- Up to MOST_APART paths pass these operations without being joined. A function's `return a < b` then
 -- branches straight into its caller's `if`, and the boolean is never computed.

@@ -27,6 +27,7 @@ local values = require "perfbpf.compiler.values"
 ---@field frame perfbpf.compiler.Frame
 ---@field pc integer
 ---@field path perfbpf.compiler.Path
+---@field again perfbpf.compiler.Path[] a path that is added to these takes the step from its start
 ---@field outcomes perfbpf.compiler.Outcome[]
 ---@field shared table common to all the paths that take this step together
 
@@ -42,6 +43,7 @@ local values = require "perfbpf.compiler.values"
 ---@field imported table<any, perfbpf.compiler.Value>
 ---@field strings perfbpf.compiler.String[]
 ---@field constants { map: perfbpf.compiler.Map, size: integer, tables: table, [integer]: string }
+---@field searched_keys integer of the script's tables, each of which takes instructions
 ---@field causes perfbpf.compiler.Causes
 ---@field drop_counters table<perfbpf.compiler.Map, perfbpf.compiler.Map> by ring buffer
 ---@field needs_event? boolean the refusal would go if the event were known
@@ -65,6 +67,7 @@ function Lowering.new(options, site)
   return setmetatable({
     graph = graph, options = options, context = options.context, ctx = graph:pointer { op = "context" },
     steps = 0, imported = {}, strings = {}, drop_counters = {}, causes = Causes.new(), failures = {},
+    searched_keys = 0,
     constants = { size = 0, tables = {}, map = { type = "array", name = "constants", max_entries = 1 } },
   }, Lowering)
 end
@@ -308,6 +311,9 @@ function Lowering:definite(value, what)
   elseif kind == "nil" and value.tag == values.NIL.tag then
     if value.owner then
       local hint = suggest.hint(value.name, suggest.keys(value.owner))
+      if value.owner == _G and self.graph.site.source == "=stdin" then
+        hint = hint .. "; at the REPL a local lasts only for the line that declares it, so leave out 'local'"
+      end
       self:refuse("%s is nil%s", self:name(value, what), hint)
     end
     self:refuse("%s may be nil; give it a value on every path, or test it with 'if'", self:name(value, what))
