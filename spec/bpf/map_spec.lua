@@ -88,6 +88,53 @@ describe("a map", function()
     end)
   end
 
+  for _, type in ipairs { "array", "percpu_array", "hash" } do
+    it("of type " .. type .. " is cleared in constant memory", function()
+      local count = 50000
+      local map <close> = new { type = type, key = "u32", value = "u64", max_entries = count }
+      for key = count - 1, 0, type == "hash" and -1 or -97 do
+        assert(map:set(key, map.per_cpu and { [0] = 1 } or 1))
+      end
+      collectgarbage("stop")
+      finally(function() collectgarbage("restart") end)
+      local before = collectgarbage("count")
+      map:clear()
+      assert.is_true(collectgarbage("count") - before < 100)
+      for _, total in map:sums() do
+        assert(type ~= "hash" and total == 0)
+      end
+    end)
+  end
+
+  it("of a type that has no batches is cleared too", function()
+    local trie <close> = new { type = "lpm_trie", key = { { "bits", "u32" }, { "n", "u8" } }, value = "u8" }
+    local queue <close> = new { type = "queue", value = "u8" }
+    for n = 0, 255 do
+      assert(trie:set({ bits = 8, n = n }, n) and queue:push(n))
+    end
+    assert.same({ true, true, 0 }, { trie:clear(), queue:clear(), trie:count() })
+    assert.is_nil(queue:pop())
+  end)
+
+  it("of type array is drained of every value, across batches", function()
+    local map <close>, expected = filled("array", 6000)
+    for key = 6000, 11999 do
+      expected[key] = 0
+    end
+    assert.same(expected, contents(map:drain()))
+    assert.same({ 0, 0 }, { map:get(0), map:get(5999) })
+  end)
+
+  it("raises when it is taken for a table", function()
+    local map <close> = new { type = "hash", key = "char[8]", value = "u64" }
+    support.raises(function() map[2] = 5 end, "map:set(2, value)")
+    support.raises(function() map.bash = 5 end, "map:set('bash', value)")
+    support.raises(function() return map[1] end, "map:get(1)")
+    support.raises(function() return map.bash end, "map:get('bash')")
+    support.raises(function() map:drian() end, "'drain'")
+    support.raises(function() return #map end, "map:count()")
+  end)
+
   it("keeps one u32 for each possible CPU, despite 8-byte slots", function()
     local map <close> = new { type = "percpu_hash", key = "u8", value = "u32" }
     local values, total = {}, 0

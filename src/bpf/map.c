@@ -213,6 +213,7 @@ static const luaL_Reg METHODS[] = {
     {"delete", map_delete},
     {"next_key", map_next_key},
     {"entries", pb_map_entries},
+    {"clear", pb_map_clear},
     {"read", map_read},
     {"write", map_write},
     {"info", map_info},

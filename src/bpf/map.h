@@ -21,6 +21,19 @@ struct pb_map {
     unsigned char *memory; // the first value of an array that has been mapped
 };
 
+static inline bool pb_is_array(const struct pb_map *map)
+{
+    return map->info.type == BPF_MAP_TYPE_ARRAY || map->info.type == BPF_MAP_TYPE_PERCPU_ARRAY;
+}
+
+// Only these types mark the place in a batched walk with a token of at most 64 bits.
+static inline bool pb_has_batches(const struct pb_map *map)
+{
+    __u32 type = map->info.type;
+    return pb_is_array(map) || type == BPF_MAP_TYPE_HASH || type == BPF_MAP_TYPE_PERCPU_HASH ||
+           type == BPF_MAP_TYPE_LRU_HASH || type == BPF_MAP_TYPE_LRU_PERCPU_HASH;
+}
+
 // The map must have been given its layouts.
 struct pb_map *pb_check_map(lua_State *L, int index);
 
@@ -29,5 +42,6 @@ void pb_map_push_value(lua_State *L, int index, const struct pb_map *map,
                        const unsigned char *bytes);
 
 int pb_map_entries(lua_State *L);
+int pb_map_clear(lua_State *L);
 
 #endif

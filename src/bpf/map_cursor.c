@@ -17,7 +17,8 @@ struct cursor {
     unsigned char *keys;
     unsigned char *values;
     size_t capacity, count, position;
-    __u64 token; // where the kernel goes on
+    const unsigned char *zeros; // one value, for an array that is being drained
+    __u64 token;                // where the kernel goes on
     bool started, finished, deleting, busy;
 };
 
@@ -38,6 +39,22 @@ static void resize(lua_State *L, int index, struct cursor *cursor, size_t capaci
     cursor->capacity = capacity;
 }
 
+// An array's entries cannot be deleted. Those that are not zero are read again just before they are
+// zeroed, so that a program has the least time to change one in between.
+static int take_from_array(const struct cursor *cursor, size_t count)
+{
+    const struct pb_map *map = cursor->map;
+    for (size_t i = cursor->count; i < cursor->count + count; i++) {
+        const unsigned char *key = cursor->keys + i * map->info.key_size;
+        unsigned char *value = cursor->values + i * map->value_bytes;
+        if (memcmp(value, cursor->zeros, map->value_bytes) != 0 &&
+            (bpf_map_lookup_elem(map->fd, key, value) != 0 ||
+             bpf_map_update_elem(map->fd, key, cursor->zeros, BPF_ANY) != 0))
+            return errno;
+    }
+    return 0;
+}
+
 // Appends one batch. Gives 0 or an errno, which is ENOSPC when the next bucket does not fit.
 static int fetch(struct cursor *cursor)
 {
@@ -47,7 +64,8 @@ static int fetch(struct cursor *cursor)
         return ENOSPC;
     __u32 count = room < UINT32_MAX ? (__u32)room : UINT32_MAX;
     __u64 next = 0;
-    int failed = (cursor->deleting ? bpf_map_lookup_and_delete_batch : bpf_map_lookup_batch)(
+    bool deletes = cursor->deleting && !cursor->zeros;
+    int failed = (deletes ? bpf_map_lookup_and_delete_batch : bpf_map_lookup_batch)(
         map->fd, cursor->started ? &cursor->token : NULL, &next,
         cursor->keys + cursor->count * map->info.key_size,
         cursor->values + cursor->count * map->value_bytes, &count, NULL);
@@ -57,8 +75,9 @@ static int fetch(struct cursor *cursor)
     cursor->finished = failed;
     cursor->started = true;
     cursor->token = next;
+    int error = cursor->zeros ? take_from_array(cursor, count) : 0;
     cursor->count += count;
-    return 0;
+    return error;
 }
 
 // Reads until there is an entry or, when deleting, until the map is empty.
@@ -155,24 +174,19 @@ static size_t first_capacity(const struct pb_map *map)
     return capacity < SMALLEST_BATCH ? SMALLEST_BATCH : capacity;
 }
 
-// Only these types take a token that fits `struct cursor`.
-static bool has_batches(__u32 type)
-{
-    return type == BPF_MAP_TYPE_HASH || type == BPF_MAP_TYPE_ARRAY ||
-           type == BPF_MAP_TYPE_PERCPU_HASH || type == BPF_MAP_TYPE_PERCPU_ARRAY ||
-           type == BPF_MAP_TYPE_LRU_HASH || type == BPF_MAP_TYPE_LRU_PERCPU_HASH;
-}
-
 int pb_map_entries(lua_State *L)
 {
     const struct pb_map *map = pb_check_map(L, 1);
-    if (!has_batches(map->info.type))
+    if (!pb_has_batches(map))
         return pb_refuse(L, EOPNOTSUPP, "batches");
     bool deleting = lua_toboolean(L, 2);
     lua_settop(L, 1);
-    struct cursor *cursor = lua_newuserdatauv(L, sizeof *cursor, 1);
+    size_t zero_count = deleting && pb_is_array(map) ? map->value_bytes : 0;
+    struct cursor *cursor = lua_newuserdatauv(L, sizeof *cursor + zero_count, 1);
     *cursor = (struct cursor){.map = map, .deleting = deleting};
-    resize(L, 2, cursor, first_capacity(map));
+    if (zero_count)
+        cursor->zeros = memset(cursor + 1, 0, zero_count);
+    resize(L, 2, cursor, zero_count ? (size_t)map->info.max_entries + 1 : first_capacity(map));
     int error = fill(L, 2, cursor);
     if (error)
         return pb_refuse(L, error, "batches");

@@ -14,6 +14,7 @@ local reviews = require "perfbpf.util.reviews"
 ---@field package programs perfbpf.Program[]
 ---@field package owned table[] the attachment: closed with it, the last first
 ---@field package served_by table[] closed after that
+---@field package checks (fun())[]? each leaves a note if something has gone wrong; they run while it is open
 ---@field package whole perfbpf.Link? the gathered link that lists it
 ---@field package filter perfbpf.bpf.Filter?
 ---@field package set perfbpf.Set? what `read` reads
@@ -41,6 +42,16 @@ local function review(link, has_run_ended)
   local missed = link.closed and 0 or link_review.programs(link, has_run_ended)
   notes.adopt_all(link.whole and link.whole.notes or {}, link.notes)
   return missed, throttled
+end
+
+--- Whether the script's own code may be running in the kernel through this link.
+---@package
+---@return boolean
+function Link:may_run()
+  local measurer = not self.closed and (self.filter or self.set)
+  local child = measurer and measurer.target.child
+  local is_idle = child and (child.closed or child:is_held() or child:poll())
+  return not (self.closed or self.programs[1].quiet or is_idle)
 end
 
 --- The cheap part of a review: the runs that failed or dropped a write.
@@ -207,6 +218,7 @@ function Link:describe()
   return ("link: program %s on %s"):format(table.concat(names, ", "), self.name)
 end
 
+setmetatable(Link, nil) -- a gathered link is a list of its parts, so a number may index a link
 handle.enclose(Link, "reader")
 
 return Link

@@ -12,11 +12,14 @@ local TURNED_AWAY = "the function on %s, has not run: every hit so far came outs
   .. "does some of a task's work in interrupts and in other tasks; to see it, give no target, or "
   .. "filter = false"
 
---- Notes that the kernel paused the link's events, or never ran them.
+--- Runs the link's own checks, and notes that the kernel paused its events, or never ran them.
 ---@param link perfbpf.Link
 ---@param has_run_ended boolean?
 ---@return integer? pauses nil if it has no events that can be paused
 function link_review.events(link, has_run_ended)
+  for _, check in ipairs(link.checks or {}) do
+    check()
+  end
   local set = link.set
   if not set or set.closed or not set.rings then
     return nil

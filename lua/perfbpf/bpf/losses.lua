@@ -1,7 +1,6 @@
 -- What a compiled program lost while it ran, as counts and as notes: failed runs, dropped writes, and
 -- hits that its filter turned away.
 local Causes = require "perfbpf.compiler.causes"
-local check = require "perfbpf.util.check"
 local errno = require "perfbpf.util.errno"
 local notes = require "perfbpf.util.notes"
 local source = require "perfbpf.compiler.source"
@@ -62,9 +61,6 @@ end
 ---@param cause perfbpf.compiler.Cause
 ---@param code integer
 local function note_cause(program, cause, code)
-  if cause.sites[1].source:find(check.LIBRARY_ROOT .. "/", 1, true) == 1 then
-    return -- the library's own line would mean nothing to the script
-  end
   local sentence, map = sentence_on(cause, code), type(cause.reason) == "table" and cause.reason.origin
   if not map then
     return notes.add(program.notes, sentence)

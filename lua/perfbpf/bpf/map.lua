@@ -6,6 +6,7 @@ local cpus = require "perfbpf.system.cpus"
 local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
 local map_entries = require "perfbpf.bpf.map_entries"
+local map_indexing = require "perfbpf.bpf.map_indexing"
 local map_origin = require "perfbpf.bpf.map_origin"
 local named_types = require "perfbpf.types.named"
 local notes = require "perfbpf.util.notes"
@@ -100,7 +101,7 @@ function Map.wrap(parts)
   if parts.foreign and not parts.btf and info.btf_id > 0 then
     parts.kernel_btf = require("perfbpf.types.btf").open(info.btf_id)
   end
-  local self = setmetatable({
+  local self = {
     native = native, type = info.type, kind = KINDS[info.type] or {},
     name = parts.name or info.name, max_entries = info.max_entries, flags = info.flags,
     key_type = type_of(parts, info, "key"), value_type = type_of(parts, info, "value"),
@@ -108,12 +109,12 @@ function Map.wrap(parts)
     per_cpu = info.per_cpu, foreign = parts.foreign, untyped = parts.untyped,
     cpus = info.per_cpu and cpus.possible() or {},
     slots = {}, owned = {}, notes = {}, links = setmetatable({}, WEAK_KEYS), overflows = {},
-  }, Map)
+  }
   self.key_layout, self.value_layout = core.layout(self.key_type), core.layout(self.value_type)
   self.value_bytes = info.per_cpu and (info.value_size + 7) // 8 * 8 * #self.cpus or info.value_size
   native:set_layouts(self.key_layout, self.value_layout, self.cpus)
   guard:release()
-  return self
+  return setmetatable(self, Map)
 end
 
 --- Creates a map, or opens one that exists.
@@ -334,22 +335,25 @@ function Map:__pairs()
 end
 
 --- Takes every entry out, then iterates over them. An array's entries go back to zero, and a
---- queue's keys are 1, 2, 3 and so on.
+--- queue's keys are 1, 2, 3 and so on. A note says so if a running program's update could be lost.
 ---@return fun(): any, any
 function Map:drain()
   return map_entries.drain(check_readable(check_open(self):review_links()))
 end
 
---- Removes every entry.
+--- Removes every entry, in constant memory. An array's entries go back to zero.
 ---@return true
 function Map:clear()
-  Map.drain(self)
+  map_entries.clear(check_readable(self))
   return true
 end
 
 --- Counts the entries, by walking them.
 ---@return integer
 function Map:count()
+  if check_open(self).kind.dense then
+    return self.max_entries
+  end
   local count = 0
   for _ in Map.__pairs(self) do
     count = count + 1
@@ -512,6 +516,10 @@ function Map:describe()
     types.describe(self.value_type), self.max_entries)
 end
 
+map_indexing.forbid(Map, {
+  closed = true, data_type = true, btf = true, foreign = true, untyped = true, only_lua_writes = true,
+  drops = true, last_lost = true,
+})
 handle.enclose(Map, "pin", "open_perf_event", "reader")
 
 return Map

@@ -44,7 +44,7 @@ local function in_batches(map, deleting)
   local iterator, _, code = map.native:entries(deleting)
   if not iterator then
     raise_if(map, not UNSUPPORTED[code] and code or nil)
-    notes.add(map.notes, ("this kernel reads a %s one entry at a time, which is slower; "
+    notes.add(map.notes, ("this kernel reads a map of type %s one entry at a time, which is slower; "
       .. "Linux 5.13 reads it in batches"):format(map.type))
   end
   return iterator
@@ -111,10 +111,35 @@ local function remover(map)
   end
 end
 
+--- The kernel takes an entry out without waiting for the runs that have already found it.
+---@param map perfbpf.Map
+local function note_race(map)
+  if map.kind.listed or map.type == "stack_trace" then
+    return
+  end
+  local is_raced = map.foreign
+  for link, updates_in_place in pairs(map.links) do
+    is_raced = is_raced or updates_in_place and link:may_run()
+  end
+  if is_raced then
+    notes.add(map.notes, ("drain() can lose what a running program adds to an entry of the %s at that very "
+      .. "moment; for exact totals, read it with pairs and subtract the last reading"):format(map:label()))
+  end
+end
+
+---@param map perfbpf.Map
+function map_entries.clear(map)
+  local _, _, code = map.native:clear()
+  if code then
+    check.raise("cannot clear the %s: %s", map:label(), core.strerror(code))
+  end
+end
+
 ---@param map perfbpf.Map
 ---@return function
 function map_entries.drain(map)
-  local batched = not map.kind.dense and in_batches(map, true)
+  note_race(map)
+  local batched = in_batches(map, true)
   if batched then
     return batched
   end

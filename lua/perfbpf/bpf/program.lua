@@ -7,6 +7,7 @@ local instructions = require "perfbpf.bpf.instructions"
 local owner = require "perfbpf.util.owner"
 local pretty = require "perfbpf.util.pretty"
 local section = require "perfbpf.bpf.section"
+local text = require "perfbpf.util.text"
 
 --- What the kernel says of a program.
 ---@class perfbpf.ProgramInfo
@@ -141,7 +142,7 @@ function Program:disassemble()
     check.raise("program '%s' is not written in Lua: run `bpftool prog dump xlated id %d`",
       self.name, self:info().id)
   end
-  return self.listing()
+  return text.lines(self.listing())
 end
 
 --- The program's file descriptor.

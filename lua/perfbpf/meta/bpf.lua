@@ -12,6 +12,7 @@ local core = {}
 ---@field delete fun(self, key: string): true?, string?, integer?
 ---@field next_key fun(self, key: string?): string?, string?, integer?
 ---@field entries fun(self, deleting?: boolean): function?, string?, integer?
+---@field clear fun(self): true?, string?, integer?
 ---@field read fun(self, offset: integer, size: integer): string?, string?, integer?
 ---@field write fun(self, offset: integer, bytes: string): true?, string?, integer?
 ---@field info fun(self): perfbpf.MapInfo
