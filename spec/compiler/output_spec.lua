@@ -73,6 +73,54 @@ describe("a compiled function", function()
   end)
 end)
 
+describe("a held entry costs nothing", function()
+  local POINT = { { "x", "u64" }, { "y", "u64" } }
+  local map = offline.map { type = "hash", key = "u64", value = { { "n", "u64" }, { "cur", POINT } } }
+  local other = offline.map { type = "hash", key = "u64", value = POINT }
+
+  local function size_of(body)
+    local fn = assert(load("local m, other, k = ... return function() local e = m:get(1) if e then "
+      .. body .. " end end"))(map, other, k)
+    return #assert(offline.compile("raw_tracepoint", fn)).instructions
+  end
+
+  for name, case in pairs {
+    ["across a write to another constant key"] = { "e.n = 1", "m:delete(2)" },
+    ["across a write to another map"] = { "e.n = 1", "other:delete(1)" },
+    ["across a write that keeps what is there"] = { "e.n = 1", "m:set(1, {}, 'noexist')" },
+    ["when one of its members is replaced"] = { "e.n = 1", "e.cur = { x = 1 }" },
+  } do
+    it(name, function()
+      assert.equal(size_of(case[1] .. " " .. case[2]), size_of(case[2] .. " " .. case[1]))
+    end)
+  end
+
+  it("after its last use", function()
+    assert.equal(size_of "e.n = 1 m:delete(2)", size_of "e.n = 1 m:delete(1)")
+    assert.is_true(size_of "m:delete(1) e.n = 1" > size_of "e.n = 1 m:delete(1)")
+  end)
+
+  it("for reaching a nested struct", function()
+    assert.equal(size_of "e.n = e.n + 1", size_of "local c = e.cur c.y = c.y + 1")
+  end)
+end)
+
+describe("a local table that is assigned at a variable index", function()
+  local map = offline.map { type = "array", value = "u64[4]", max_entries = 1 }
+
+  local function compiled(rounds, statement)
+    local source = "local m, k = ... return function() local t = { 0, 0, 0, 0 } for i = 1, %d do "
+      .. "local b = k.arg(1) >> i %s end m:set(0, t) end"
+    return assert(offline.compile("raw_tracepoint", assert(load(source:format(rounds, statement)))(map, k)))
+  end
+
+  it("keeps no room for new items if the index has been tested, or read", function()
+    for _, statement in ipairs { "if b >= 1 and b < 5 then t[b] = i end", "t[b] = t[b] + 1" } do
+      assert.is_true(#compiled(1000, statement).instructions < 8 * 200)
+    end
+  end)
+end)
+
 describe("the compiler", function()
   it("works without the C core", function()
     assert.equal("true\n", (support.lua [[

@@ -21,6 +21,9 @@ describe("the compiler refuses, with file, line and remedy,", function()
     ["a method that a map lacks"] = { "map:output(x)", "only the methods", "get" },
     ["a misspelt builtin"] = { "map:set(0, k.pdi())", "pdi", "'pid'" },
     ["a string for a number"] = { "map:set(0, k.comm())", "integer", "string" },
+    ["an address as a string key"] = { "names:add(x, 1)", "the key ('x') must be a string", "k.user_string" },
+    ["an address as a string"] = { "return x:sub(1, 4) == '/tmp'", "k.user_string" },
+    ["the length of an address"] = { "return #x", "k.user_string" },
     ["a field that ctx lacks"] = { "return ctx.phys_addr", "link:reader()", kind = "perf_event" },
     ["arguments at a return"] = { "return k.arg(1)", "on its entry", kind = "uretprobe" },
     ["a result at an entry"] = { "return k.retval()", "a uprobe has no result", kind = "uprobe" },
@@ -31,8 +34,8 @@ describe("the compiler refuses, with file, line and remedy,", function()
     it(name, function()
       local map = offline.map { type = "hash", key = "u64", value = "u64" }
       local fn = assert(load(table.concat({
-        "local map, k, total = ... return function(ctx)", "local x = k.time()", case[1], "end",
-      }, "\n"), "@script.lua"))(map, k, 0)
+        "local map, names, k, total = ... return function(ctx)", "local x = k.time()", case[1], "end",
+      }, "\n"), "@script.lua"))(map, offline.map { type = "hash", key = "char[16]", value = "u64" }, k, 0)
       support.contains(offline.refusal(fn, case.kind), "script.lua:3: ", table.unpack(case, 2))
     end)
   end
@@ -43,6 +46,31 @@ describe("the compiler refuses, with file, line and remedy,", function()
       support.contains(offline.refusal(function() map:set(0, 1 << 32) end), "cannot hold 4294967296")
     end)
   end
+
+  it("a metamethod that uses a map, before it does", function()
+    local map, calls = offline.map { type = "hash", key = "u64", value = "u64" }, 0
+    function map.get(_) calls = calls + 1 end
+    local function get() return map:get(1) end
+    local proxy = setmetatable({}, { __index = get, __len = get, __eq = get, __tostring = get })
+    for _, fn in ipairs {
+      function() return proxy[1] end, function() return #proxy end, function() return proxy == k end,
+      function() return tostring(proxy) end,
+    } do
+      support.contains(offline.refusal(fn), "refusals_spec.lua:", "uses a map", "make it a function")
+    end
+    assert.equal(0, calls)
+  end)
+
+  it("many entries that change after many writes that may replace them", function()
+    local map = offline.map { type = "hash", key = "u64", value = { { "n", "u64" } } }
+    local fn = load([[local map, k = ... return function()
+      local held = {}
+      for i = 1, 6 do held[i] = map:get(k.arg(i)) or error() end
+      for i = 1, 6 do map:delete(i) end
+      for i = 1, 6 do held[i].n = 1 end
+    end]], "@script.lua")(map, k)
+    support.contains(offline.refusal(fn), "script.lua:4: 6 entries", "change them before it")
+  end)
 
   it("a closed map", function()
     local map = offline.map { type = "array", value = "u64", max_entries = 1, is_closed = true }

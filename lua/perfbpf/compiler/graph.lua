@@ -48,6 +48,8 @@
 ---@field gate? boolean it leads from the filter to the body, and stays although it is empty
 ---@field skipped? boolean it needs no instructions
 ---@field loop? boolean it is the head of a loop
+---@field branch? perfbpf.compiler.Instruction the only way into it, if that is a branch
+---@field joined? perfbpf.compiler.Block[] the ways into it, if it joins several
 
 ---@class perfbpf.compiler.Graph
 ---@field entry perfbpf.compiler.Block
@@ -227,7 +229,8 @@ function Graph:assume(x, condition, y)
     return block
   end
   local yes, no = self:new_block(block), self:new_block(block)
-  self:emit { op = "branch", condition = condition, yes = yes, no = no, x, y }
+  yes.branch = self:emit { op = "branch", condition = condition, yes = yes, no = no, x, y }
+  no.branch = yes.branch
   self.block = yes
   return no
 end
@@ -329,6 +332,7 @@ function Graph:join(blocks, operands)
     return chosen
   end
   self.block = self:new_block(assert(dominator))
+  self.block.joined = live
   for _, block in ipairs(live) do
     self:emit({ op = "jump", yes = self.block }, block)
   end

@@ -19,7 +19,9 @@ local U32 = { kind = "int", size = 4 }
 local EVICTS = { lru_hash = true, lru_percpu_hash = true }
 
 --- A key in memory, and the entry that it names if that is a struct or an array.
----@class perfbpf.compiler.Key: perfbpf.compiler.Place
+---@class perfbpf.compiler.Key
+---@field base perfbpf.compiler.Variable
+---@field offset integer
 ---@field entry? perfbpf.compiler.Object
 
 ---@param lowering perfbpf.compiler.Lowering
@@ -405,7 +407,7 @@ function maps.index(lowering, object, name)
     return lowering:import(map[name])
   elseif not method then
     local names = table.concat(suggest.keys(methods), ", ")
-    lowering:refuse("in the kernel, a %s map has %s%s", map.type,
+    lowering:refuse("in the kernel, a map of type %s has %s%s", map.type,
       names == "" and "no methods" or "only the methods " .. names,
       type(name) == "string" and ("; there is no '%s'"):format(name) or "; write map:get(key)")
   end

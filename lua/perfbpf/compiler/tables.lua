@@ -2,6 +2,7 @@
 -- An item that is added under a variable key is kept beside them, as a key and a value, until the path
 -- forks on which constant that key is.
 local Graph = require "perfbpf.compiler.graph"
+local narrowing = require "perfbpf.compiler.narrowing"
 local objects = require "perfbpf.compiler.objects"
 local paths = require "perfbpf.compiler.front.paths"
 local values = require "perfbpf.compiler.values"
@@ -15,7 +16,7 @@ for slot = 1, 4 do
   ADDED[slot] = { key = {}, value = {} }
 end
 --- Each addition makes a path of its own, so a function may have only so many.
-local MOST_ADDITIONS = 64
+local MOST_ADDITIONS = 32
 local NO_ROOM = "the index is not one of the table's items, and there is no room to add it; "
   .. "make the table with all of its items, or use a map"
 local HAS_GAP = "the table has an item far past its end, so it is no list; make it with all of its items"
@@ -127,6 +128,19 @@ function tables.index(lowering, object, key)
   return values.ABSENT
 end
 
+---@param fields table
+---@param min integer
+---@param max integer
+---@return boolean
+local function has_every_key(fields, min, max)
+  for key = min, max do
+    if fields[key] == nil or fields[key] == values.NIL then
+      return false
+    end
+  end
+  return true
+end
+
 --- Adds an item under a variable key that the table does not have.
 ---@param lowering perfbpf.compiler.Lowering
 ---@param object table
@@ -160,12 +174,16 @@ function tables.assign(lowering, object, key, value)
     return paths.set_field(lowering.step.path, object, key, value)
   end
   objects.note(graph, "change", object)
+  local entered = graph.block
   local otherwise = each_item(lowering, object, key, function(field)
     paths.set_field(lowering:also(graph.block), object, field, value)
   end)
-  if not otherwise.dead and not is_nil(value) then
-    add_item(lowering, object, key, value)
+  if otherwise.dead or is_nil(value) then
+    return
+  elseif has_every_key(lowering.step.path.heap[object], narrowing.range(entered, key)) then
+    lowering:abandon(NO_ROOM) -- no run comes here, but the block needs an end
   end
+  add_item(lowering, object, key, value)
 end
 
 --- As in Lua, a table keeps the length that its constructor gave it while the last of those items is there,
@@ -195,6 +213,18 @@ function tables.set_list(lowering, object, before, items)
   end
   -- Paths that list fewer items get nil for the rest.
   object.listed = math.max(object.listed or 0, before + #items)
+end
+
+--- Keeps apart the paths on which different fields of a table are nil, as a walk of its keys needs.
+---@param lowering perfbpf.compiler.Lowering
+---@param object table
+function tables.prepare_walk(lowering, object)
+  local path = lowering.step.path
+  for _, field in next, path.heap[object] do
+    if kind_of(field) == "mixed" then
+      return paths.set_field(path, object, paths.JOINS_EXACTLY, true)
+    end
+  end
 end
 
 --- The keys that a table may have, for what takes all of it. Items that were added just past its end are

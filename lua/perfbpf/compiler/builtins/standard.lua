@@ -116,7 +116,8 @@ function standard.select(lowering, which, ...)
 end
 
 function standard.rawequal(lowering, x, y)
-  if kind_of(values.or_nil(x)) ~= "table" and kind_of(values.or_nil(y)) ~= "table" then
+  local kinds = { [kind_of(values.or_nil(x))] = true, [kind_of(values.or_nil(y))] = true }
+  if not kinds.table or kinds.memory then
     lowering:refuse("rawequal can run only on constants and tables; use ==")
   end
   return x == y
@@ -191,6 +192,8 @@ function standard.pairs(lowering, object)
   if not is_plain and kind_of(object) ~= "table" then
     lowering:refuse("the kernel can walk only plain tables, not %s; read it from the script",
       values.describe(object))
+  elseif not is_plain then
+    tables.prepare_walk(lowering, object)
   end
   local following, previous = {}, values.NIL
   for _, key in ipairs((encode.entries(lowering, object))) do

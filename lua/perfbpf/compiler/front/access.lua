@@ -1,5 +1,6 @@
 -- Indexing, assignment and length, for each kind of value that has them.
 local maps = require "perfbpf.compiler.maps"
+local metamethods = require "perfbpf.compiler.front.metamethods"
 local strings = require "perfbpf.compiler.strings"
 local tables = require "perfbpf.compiler.tables"
 local values = require "perfbpf.compiler.values"
@@ -22,7 +23,8 @@ function INDEX.host(lowering, object, key)
   if not is_constant then
     return require("perfbpf.compiler.constants").index(lowering, object.value, key)
   end
-  local found = lowering:evaluate(function() return object.value[constant] end)
+  local found = type(object.value) == "table" and rawget(object.value, constant)
+    or metamethods.evaluate(lowering, function() return object.value[constant] end)
   if found == nil and type(constant) == "string" and type(object.value) == "table" then
     -- This nil remembers where it came from, so that a refusal can suggest a similar name.
     return { kind = "nil", tag = values.NIL.tag, name = constant, owner = object.value }
@@ -103,7 +105,7 @@ function access.length(lowering, object)
   elseif kind == "table" then
     return tables.length(lowering, object)
   elseif kind == "host" then
-    return lowering:import(lowering:evaluate(function() return #object.value end))
+    return lowering:import(metamethods.evaluate(lowering, function() return #object.value end))
   elseif kind == "int" then
     lowering:refuse("an integer has no length; %s", strings.READ_IT)
   elseif kind ~= "memory" or object.type.fields then

@@ -1,5 +1,6 @@
 -- Calls. A builtin adds its own instructions, a Lua function is inlined, and a pure function of Lua's
 -- library with constant arguments is run while compiling (constant folding).
+local metamethods = require "perfbpf.compiler.front.metamethods"
 local paths = require "perfbpf.compiler.front.paths"
 local values = require "perfbpf.compiler.values"
 
@@ -58,7 +59,7 @@ end
 ---@param count integer
 ---@return perfbpf.compiler.Value ...
 local function fold(lowering, fn, constants, count)
-  local results = table.pack(lowering:evaluate(fn, table.unpack(constants, 1, count)))
+  local results = table.pack(metamethods.evaluate(lowering, fn, table.unpack(constants, 1, count)))
   for index = 1, results.n do
     results[index] = lowering:import(results[index])
   end

@@ -3,6 +3,7 @@ local Graph = require "perfbpf.compiler.graph"
 local Lowering = require "perfbpf.compiler.front.lowering"
 local calls = require "perfbpf.compiler.front.calls"
 local integers = require "perfbpf.compiler.integers"
+local metamethods = require "perfbpf.compiler.front.metamethods"
 local paths = require "perfbpf.compiler.front.paths"
 local strings = require "perfbpf.compiler.strings"
 local values = require "perfbpf.compiler.values"
@@ -10,7 +11,6 @@ local values = require "perfbpf.compiler.values"
 local conditions = {}
 
 local kind_of = values.kind
-local TABLES_IN_KERNEL = { table = true, memory = true, map = true, context = true }
 
 --- Graph:assume for a condition that is known while compiling.
 ---@param graph perfbpf.compiler.Graph
@@ -126,30 +126,13 @@ local function refuse_if_alike(lowering, view, other)
   end
 end
 
---- The `__eq` that Lua would call for a table of the script's and one that exists only in the kernel.
----@param x perfbpf.compiler.Value
----@param y perfbpf.compiler.Value
----@return any
-local function equality_metamethod(x, y)
-  if kind_of(y) == "host" then
-    x, y = y, x
-  end
-  if kind_of(x) == "host" and type(x.value) == "table" and TABLES_IN_KERNEL[kind_of(y)] then
-    return rawget(debug.getmetatable(x.value) or {}, "__eq")
-  end
-  return nil
-end
-
 ---@param lowering perfbpf.compiler.Lowering
 ---@param op perfbpf.compiler.Operation
----@param metamethod any
+---@param metamethod perfbpf.compiler.Value
 ---@param operands perfbpf.compiler.Value[]
 local function branch_on_call(lowering, op, metamethod, operands)
-  if type(metamethod) ~= "function" or debug.getinfo(metamethod, "S").what == "C" then
-    lowering:refuse("this table's __eq cannot run in the kernel; write it in Lua, or compare the fields")
-  end
   local graph, step = lowering.graph, lowering.step
-  for _, outcome in ipairs(calls.outcomes(lowering, lowering:import(metamethod), operands)) do
+  for _, outcome in ipairs(calls.outcomes(lowering, metamethod, operands)) do
     step.path, graph.block = outcome.path, outcome.path.block
     branch(lowering, op, conditions.assume(graph, values.or_nil(outcome[1])))
   end
@@ -175,7 +158,7 @@ local function assume_equal(lowering, x, y)
   elseif kind == "string" then
     return strings.assume_equal(lowering, x, y)
   elseif kind == "host" then
-    equal = lowering:evaluate(function() return x.value == y.value end)
+    equal = metamethods.evaluate(lowering, function() return x.value == y.value end)
   end
   return assume_constant(graph, equal)
 end
@@ -185,7 +168,7 @@ end
 function conditions.compare(lowering, op)
   local x, y = lowering:read(op.x), lowering:read(op.y)
   if op.operator == "==" then
-    local metamethod = equality_metamethod(x, y)
+    local metamethod = metamethods.equality(lowering, x, y)
     if metamethod then
       branch_on_call(lowering, op, metamethod, { x, y })
     elseif not each_case(lowering, conditions.compare, op, kind_of(x) == "mixed" and x or y) then

@@ -13,12 +13,17 @@ local detach = {}
 ---@field lowering perfbpf.compiler.Lowering
 ---@field graph perfbpf.compiler.Graph
 ---@field rooms table<perfbpf.compiler.Object, { [integer]: perfbpf.compiler.Variable, [string]: any }>
+---@field all_rooms perfbpf.compiler.Variable[]
 ---@field frozen_in table<perfbpf.compiler.Object, perfbpf.compiler.Block[]>
+---@field crowding integer
 ---@field skipped table<perfbpf.compiler.Note, perfbpf.compiler.Block> the runs that have nothing to write
 local Detaching = {}
 Detaching.__index = Detaching
 
 local WORD = 8
+--- The verifier tries every way in which pointers may have moved. With more than a few, that multiplies
+--- at each write, the more so if they may share a copy; past this measure of it, it gives up slowly.
+local FEW_CANDIDATES, MOST_CROWDING = 4, 100
 local EVICTED = "an entry that it held under two names was evicted from its LRU map; make the map larger"
 local DERIVES_POINTER = { move = true, address = true, element = true }
 
@@ -34,6 +39,7 @@ function Detaching:room(holder, copied, offset)
   if not rooms[name] then
     rooms[name] = Graph.variable("buffer")
     rooms[name].size, rooms[#rooms + 1] = offset + copied.size, rooms[name]
+    table.insert(self.all_rooms, rooms[name])
   end
   return { base = rooms[name], offset = offset }
 end
@@ -125,33 +131,21 @@ function Detaching:follow(object, outer, original, copy)
   return type(offset) == "number" and (copy.offset + offset - object.offset) % WORD == 0
 end
 
---- Copies what the write is about to replace if any of these objects lie in it, and moves those that do.
---- They share one copy, since they may be the same object.
----@param start perfbpf.compiler.Note
+--- Copies the object at `original` if any of these lie in it, and moves those that do. They share one copy,
+--- since they may be the same object.
 ---@param candidates perfbpf.compiler.Object[]
-function Detaching:move_if_hit(start, candidates)
-  local graph, outer, untouched = self.graph, start.object, {}
-  local original = outer --[[@as perfbpf.compiler.Place]]
-  if start.find then
-    local pointer, missing = start.find()
-    original, untouched[1] = { base = pointer, offset = 0 }, missing
-  end
-  if start.from and start.from.base.kind == "pointer" then
-    -- An object that is stored where it already is stays there.
-    local other = graph:assume(graph:address(start.from), "==", graph:address(original))
-    if start.status then
-      graph:emit { op = "move", to = start.status, 0 }
-    end
-    self.skipped[start], graph.block = graph.block, other
-  end
-  local hit, rooms, addresses = {}, {}, {}
+---@param outer perfbpf.compiler.Object
+---@param original perfbpf.compiler.Place
+---@return perfbpf.compiler.Block moved where that has happened; the current block is where it has not
+function Detaching:move_together(candidates, outer, original)
+  local graph, hit, rooms, addresses = self.graph, {}, {}, {}
   for index, object in ipairs(candidates) do
     local elsewhere = self:assume_inside(object, outer, original)
     rooms[index] = self:room(object, outer.type, original.offset).base
     hit[index], addresses[index] = graph.block, graph:address { base = rooms[index], offset = 0 }
     graph.block = elsewhere
   end
-  untouched[#untouched + 1] = graph.block
+  local untouched = graph.block
   local copy = { base = graph:join(hit, addresses), offset = original.offset }
   memory.copy(graph, copy, original, outer.type.size)
   for _, object in ipairs(candidates) do
@@ -160,7 +154,38 @@ function Detaching:move_if_hit(start, candidates)
       room.indexed = room.indexed or not is_aligned
     end
   end
-  graph:join { graph.block, table.unpack(untouched) }
+  local moved = graph.block
+  graph.block = untouched
+  return moved
+end
+
+---@param start perfbpf.compiler.Note
+---@param candidates perfbpf.compiler.Object[]
+function Detaching:move_if_hit(start, candidates)
+  local graph, ends = self.graph, {}
+  local original = start.object --[[@as perfbpf.compiler.Place]]
+  if start.find then
+    local pointer, missing = start.find()
+    original, ends[1] = { base = pointer, offset = 0 }, missing
+  end
+  if start.from and start.from.base.kind == "pointer" then
+    -- An object that is stored where it already is stays there.
+    local stored = graph:address(start.from --[[@as perfbpf.compiler.Place]])
+    local other = graph:assume(stored, "==", graph:address(original))
+    if start.status then
+      graph:emit { op = "move", to = start.status, 0 }
+    end
+    self.skipped[start], graph.block = graph.block, other
+  end
+  for _, group in ipairs(held.by_container(candidates, start.object)) do
+    self.crowding = self.crowding + (#candidates > FEW_CANDIDATES and #group * #group or 0)
+    if self.crowding > MOST_CROWDING then
+      self.lowering:refuse("%d entries or structs that this may replace are changed after it, which is too "
+        .. "many for the kernel to follow; change them before it", #candidates)
+    end
+    ends[#ends + 1] = self:move_together(group, start.object, original)
+  end
+  graph:join { graph.block, table.unpack(ends) }
 end
 
 ---@param start perfbpf.compiler.Note
@@ -261,21 +286,17 @@ end
 --- Tells each pointer that may now point into a room so, which keeps the room for as long as the pointer.
 ---@param blocks perfbpf.compiler.Block[]
 function Detaching:trace_rooms(blocks)
-  local derivations, rooms = {}, {}
+  local derivations = {}
   for _, block in ipairs(blocks) do
     for _, instruction in ipairs(block) do
       local from = instruction[1]
-      if DERIVES_POINTER[instruction.op] and type(from) == "table" then
+      if DERIVES_POINTER[instruction.op] and type(from) == "table" and from.kind ~= "int" then
         derivations[from] = derivations[from] or {}
         table.insert(derivations[from], instruction)
-      elseif instruction.op == "note" and instruction.event == "hold" then
-        local own = self.rooms[instruction.object] or {}
-        table.move(own, 1, #own, #rooms + 1, rooms)
-        self.rooms[instruction.object] = nil
       end
     end
   end
-  for _, room in ipairs(rooms) do
+  for _, room in ipairs(self.all_rooms) do
     local queue, seen = { room }, {}
     for _, pointer in ipairs(queue) do
       for _, instruction in ipairs(derivations[pointer] or {}) do
@@ -299,8 +320,10 @@ function detach.held_objects(lowering, blocks, notes)
     return
   end
   local graph = lowering.graph
-  local self = setmetatable({ lowering = lowering, graph = graph, rooms = {}, frozen_in = {}, skipped = {} },
-    Detaching)
+  local self = setmetatable({
+    lowering = lowering, graph = graph, rooms = {}, all_rooms = {}, frozen_in = {}, crowding = 0,
+    skipped = {},
+  }, Detaching)
   local site = graph.site
   for _, block in ipairs(blocks) do
     self:expand(block, needed)

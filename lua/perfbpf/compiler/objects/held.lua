@@ -107,6 +107,13 @@ local function may_change(object, changes)
   return false
 end
 
+---@param a perfbpf.compiler.Object
+---@param b perfbpf.compiler.Object
+---@return boolean
+local function is_older(a, b)
+  return a.serial < b.serial
+end
+
 --- The objects in memory that views hold, the oldest first.
 ---@param holds perfbpf.compiler.Note[]
 ---@return perfbpf.compiler.Object[]
@@ -117,7 +124,7 @@ function held.objects_of(holds)
       found[#found + 1], is_listed[note.object] = note.object, true
     end
   end
-  table.sort(found, function(a, b) return a.serial < b.serial end)
+  table.sort(found, is_older)
   return found
 end
 
@@ -137,6 +144,44 @@ function held.across_writes(blocks, holds)
     end)
   end
   return found
+end
+
+--- Whether one object like `outer` may contain both of these.
+---@param a perfbpf.compiler.Object
+---@param b perfbpf.compiler.Object
+---@param outer perfbpf.compiler.Object
+---@return boolean
+local function may_lie_together(a, b, outer)
+  local containers = { routes = {} }
+  for _, route in ipairs(a.routes) do
+    for _, outer_route in ipairs(outer.routes) do
+      table.insert(containers.routes, table.move(route, 1, math.min(#route, #outer_route), 1, {}))
+    end
+  end
+  return objects.may_lie_in(b, containers)
+end
+
+--- Sorts objects into groups, such that one write to `outer` hits those of one group at most.
+---@param candidates perfbpf.compiler.Object[]
+---@param outer perfbpf.compiler.Object
+---@return perfbpf.compiler.Object[][] groups each with its oldest first
+function held.by_container(candidates, outer)
+  local groups, is_placed = {}, {}
+  for _, first in ipairs(candidates) do
+    if not is_placed[first] then
+      local group = { first }
+      groups[#groups + 1], is_placed[first] = group, true
+      for _, member in ipairs(group) do
+        for _, other in ipairs(candidates) do
+          if not is_placed[other] and may_lie_together(member, other, outer) then
+            group[#group + 1], is_placed[other] = other, true
+          end
+        end
+      end
+      table.sort(group, is_older)
+    end
+  end
+  return groups
 end
 
 return held

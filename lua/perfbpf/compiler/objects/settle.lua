@@ -10,6 +10,7 @@ local function notes_in(blocks)
   for _, block in ipairs(blocks) do
     for _, instruction in ipairs(block) do
       if instruction.op == "note" then
+        ---@cast instruction perfbpf.compiler.Note
         table.insert(notes[instruction.event], instruction)
       end
     end

@@ -151,6 +151,7 @@ end
 local function pass_through(following, copies, block)
   for _, instruction in ipairs(block) do
     if instruction.op == "note" then
+      ---@cast instruction perfbpf.compiler.Note
       EVENTS[instruction.event](following, copies, instruction)
     end
   end
