@@ -210,12 +210,13 @@ describe("sampling", function()
       local child <close> = assert(pb.spawn { support.workload("producer"), "spin", "300" })
       local link <close> = assert(pb.probe("cpu-clock", case[1], child, { period = 20000, pages = case[2] }))
       local unasked = assert(pb.probe("cpu-clock", case[1], child, { period = 20000 }))
-      assert(child:wait())
+      pb.run { child }
+      support.contains(unasked.notes[1], "throttled cpu-clock")
       local throttled = link:stats().throttled
       assert.is_true(throttled > 20, throttled)
       unasked:close()
       support.contains(link.notes[1], "throttled cpu-clock")
-      support.contains(unasked.notes[1], "throttled cpu-clock")
+      assert.equal(1, #unasked.notes)
     end
   end)
 

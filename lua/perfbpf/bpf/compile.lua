@@ -42,7 +42,7 @@ local function describe_map(value)
     return nil
   end
   return {
-    origin = value, type = value.type, name = value.name, max_entries = value.max_entries,
+    origin = value, type = value.type, name = value:given_name() or "", max_entries = value.max_entries,
     key_type = value.key_type, value_type = value.value_type, data_type = value.data_type,
     is_closed = value.closed,
   }

@@ -153,10 +153,16 @@ function Map.open_all(options, guard)
 end
 
 ---@package
+---@return string? name nil for the default
+function Map:given_name()
+  return self.name ~= "" and self.name ~= "perfbpf" and self.name or nil
+end
+
+---@package
 ---@return string
 function Map:label()
-  local is_named = self.name ~= "" and self.name ~= "perfbpf"
-  return ("%s map%s"):format(self.type, is_named and " '" .. self.name .. "'" or "")
+  local name = self:given_name()
+  return ("%s map%s"):format(self.type, name and " '" .. name .. "'" or "")
 end
 
 ---@param map any

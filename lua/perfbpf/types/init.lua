@@ -95,7 +95,7 @@ local function parse_name(text, what)
   base = base:gsub("^__", ""):gsub("^uint(%d+)_t$", "u%1"):gsub("^int(%d+)_t$", "s%1")
   local result = SCALARS[base]
   if not result then
-    check.raise("unknown %s type %s%s The types are %s", what, check.describe(base),
+    check.raise("%s: unknown type %s%s The types are %s", what, check.describe(base),
       suggest.hint(base, suggest.keys(SCALARS)):match(".*%?$") or ".", types.VALID_NAMES)
   end
   local counts = {}
@@ -140,6 +140,7 @@ end
 
 --- Where the parsing of one type has got to.
 ---@class perfbpf.types.Parsing
+---@field what string the whole type's name in messages
 ---@field known table<table, perfbpf.types.Parsed> a table that is used many times is laid out once
 ---@field depth integer
 ---@field deepest integer within the table that is being laid out
@@ -225,17 +226,16 @@ local function parse_table(spec, what, parsing)
 end
 
 ---@param parsing perfbpf.types.Parsing
----@param what string
 ---@param height integer
 ---@param members integer
-local function count_in(parsing, what, height, members)
+local function count_in(parsing, height, members)
   parsing.deepest = math.max(parsing.deepest, parsing.depth + height)
   parsing.members = parsing.members + members
   if parsing.deepest > DEEPEST_NESTING then
-    check.raise("%s nests more than %d deep, or contains itself", what:match("^[^.]*"), DEEPEST_NESTING)
+    check.raise("%s nests more than %d deep, or contains itself", parsing.what, DEEPEST_NESTING)
   elseif parsing.members > MOST_MEMBERS then
     check.raise("%s has more than %d members, counting a nested type each time that it is used",
-      what:match("^[^.]*"), MOST_MEMBERS)
+      parsing.what, MOST_MEMBERS)
   end
 end
 
@@ -246,15 +246,15 @@ end
 function parse(spec, what, parsing)
   local known = parsing.known[check.type(spec, what, "string|table")]
   if type(spec) == "string" then
-    count_in(parsing, what, 0, 1)
+    count_in(parsing, 0, 1)
     return parse_name(spec, what)
   elseif known then
-    count_in(parsing, what, known.height, known.members)
+    count_in(parsing, known.height, known.members)
     return known.type
   end
   local depth, deepest, members = parsing.depth, parsing.deepest, parsing.members
   parsing.deepest = depth
-  count_in(parsing, what, 1, 1)
+  count_in(parsing, 1, 1)
   parsing.depth = depth + 1
   local result = parse_table(spec, what, parsing)
   parsing.known[spec] = {
@@ -269,7 +269,7 @@ end
 ---@param what string its name in messages, such as "key"
 ---@return perfbpf.Type
 function types.parse(spec, what)
-  return parse(spec, what, { known = {}, depth = 0, deepest = 0, members = 0 })
+  return parse(spec, what, { what = what, known = {}, depth = 0, deepest = 0, members = 0 })
 end
 
 --- A type in a few words, for printing.

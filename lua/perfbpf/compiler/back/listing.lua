@@ -34,7 +34,8 @@ local function wide_constant(machine, second)
   if not map then
     return ("0x%x"):format(second.immediate << 32 | machine.immediate)
   end
-  return ("%s[%s %s]"):format(machine.source == isa.MAP and "map" or "map_value", map.type, map.name)
+  return ("%s[%s%s]"):format(machine.source == isa.MAP and "map" or "map_value", map.type,
+    map.name ~= "" and " " .. map.name or "")
 end
 
 ---@param machine perfbpf.compiler.Machine
