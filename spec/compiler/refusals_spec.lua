@@ -23,6 +23,9 @@ describe("the compiler refuses, with file, line and remedy,", function()
     ["a string for a number"] = { "map:set(0, k.comm())", "integer", "string" },
     ["an address as a string key"] = { "names:add(x, 1)", "the key ('x') must be a string", "k.user_string" },
     ["an address as a string"] = { "return x:sub(1, 4) == '/tmp'", "k.user_string" },
+    ["an address that is compared with a string"] = {
+      "return ctx.addr == '/tmp'", "never equals a string", "k.user_string", kind = "perf_event",
+    },
     ["the length of an address"] = { "return #x", "k.user_string" },
     ["a field that ctx lacks"] = { "return ctx.phys_addr", "link:reader()", kind = "perf_event" },
     ["arguments at a return"] = { "return k.arg(1)", "on its entry", kind = "uretprobe" },

@@ -126,6 +126,19 @@ local function refuse_if_alike(lowering, view, other)
   end
 end
 
+--- Whether a value is an integer that the current expression has just read from ctx.
+---@param lowering perfbpf.compiler.Lowering
+---@param value perfbpf.compiler.Value
+---@param operand perfbpf.compiler.Input where it is
+---@return boolean
+local function is_field_of_ctx(lowering, value, operand)
+  local code, pc = lowering.step.frame.prototype.code, lowering.step.pc - 1
+  -- The other operand may have been fetched in between.
+  local before = code[pc] and code[pc].name == "move" and code[pc - 1] or code[pc]
+  return kind_of(value) == "int" and before ~= nil and before.name == "index" and before.to == operand
+    and kind_of(lowering:read(before.x)) == "context"
+end
+
 ---@param lowering perfbpf.compiler.Lowering
 ---@param op perfbpf.compiler.Operation
 ---@param metamethod perfbpf.compiler.Value
@@ -171,6 +184,8 @@ function conditions.compare(lowering, op)
     local metamethod = metamethods.equality(lowering, x, y)
     if metamethod then
       branch_on_call(lowering, op, metamethod, { x, y })
+    elseif kind_of(y) == "string" and is_field_of_ctx(lowering, x, op.x) then
+      lowering:refuse("this field is an integer, and never equals a string; %s", strings.READ_IT)
     elseif not each_case(lowering, conditions.compare, op, kind_of(x) == "mixed" and x or y) then
       branch(lowering, op, assume_equal(lowering, x, y))
     end
