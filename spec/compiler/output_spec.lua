@@ -119,6 +119,10 @@ describe("a local table that is assigned at a variable index", function()
       assert.is_true(#compiled(1000, statement).instructions < 8 * 200)
     end
   end)
+
+  it("compiles however many assignments may add an item", function()
+    assert.is_true(#compiled(30, "t[b] = i").instructions < 8 * 2000)
+  end)
 end)
 
 describe("the compiler", function()

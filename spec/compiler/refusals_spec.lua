@@ -75,6 +75,15 @@ describe("the compiler refuses, with file, line and remedy,", function()
     support.contains(offline.refusal(fn), "script.lua:4: 6 entries", "change them before it")
   end)
 
+  it("a map that was a local of an earlier line at the REPL", function()
+    local output = support.shell(("printf '%%s\\n' %s | %s -i 2>&1"):format(table.concat({
+      support.quote 'offline = require "spec.compiler.offline"',
+      support.quote 'local counts = offline.map { type = "array", value = "u64" }',
+      support.quote "offline.refusal(function() counts:add(0, 1) end)",
+    }, " "), support.LUA))
+    support.contains(output, "('counts') is nil", "at the REPL", "leave out 'local'")
+  end)
+
   it("a closed map", function()
     local map = offline.map { type = "array", value = "u64", max_entries = 1, is_closed = true }
     support.contains(offline.refusal(function() map:add(0, 1) end), "the array map is closed")

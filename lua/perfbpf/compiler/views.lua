@@ -1,5 +1,6 @@
 -- Views of typed data in memory: reading it as Lua values, and changing its fields and
 -- elements in place.
+local call_strings = require "perfbpf.compiler.call_strings"
 local encode = require "perfbpf.compiler.encode"
 local integers = require "perfbpf.compiler.integers"
 local memory = require "perfbpf.compiler.memory"
@@ -84,7 +85,9 @@ end
 --- A tracepoint's word that says where in the record the data is.
 function READERS.dynamic(lowering, view)
   local graph = lowering.graph
-  if view.type.element.kind ~= "string" then
+  if view.type.copy then
+    return call_strings.read(lowering, view.type.copy)
+  elseif view.type.element.kind ~= "string" then
     lowering:refuse("of a tracepoint's fields of variable length, only strings can be read")
   end
   local start = { base = view.base, offset = view.type.relative and view.offset + 4 or 0 }
