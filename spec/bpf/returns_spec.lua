@@ -98,6 +98,17 @@ describe("a return probe", function()
     support.contains(support.refusal(sites.parse(entry_point)), "no call leads there")
   end)
 
+  it("says what is missing without libcapstone", function()
+    needs.that(needs.is_x86(), "x86-64")
+    needs.program("unshare")
+    local hide = [[unshare -m sh -c 'for f in /usr/lib/*/libcapstone.so.?; do mount --bind /dev/null $f; done
+      exec "$@"' sh]]
+    local output = support.lua(([[
+      local spec = assert(require("perfbpf.event.sites").parse("uretprobe:%s:leaf"))
+      print(spec.fallbacks[1])]]):format(SWITCHING), hide)
+    support.contains(output, "libcapstone", "the kernel's return probe")
+  end)
+
   it("takes only the values of `returns` that there are", function()
     support.raises(function()
       pb.probe("uretprobe:libc:malloc", function() end, "self", { returns = "inplace" })
@@ -129,6 +140,14 @@ describe("a probe on Go", function()
   it("sees returns in a stripped program, given an offset", function()
     local offset = offset_of(returning.growing(), "main.big")
     assert.same({ 20, 40, "", 7 }, { go("uretprobe", offset, k.retval, "-stripped") })
+  end)
+
+  it("finds the same function by name in a stripped program, and not its wrapper", function()
+    for _, name in ipairs { "runtime.memmove", "runtime.newproc", "runtime.args" } do
+      local stripped = assert(sites.parse(("uprobe:%s-stripped:%s"):format(returning.growing(), name)))
+      assert.equal(1, #stripped.variants)
+      assert.equal(offset_of(returning.growing(), name), ("%#x"):format(stripped.probe.sites[1].start))
+    end
   end)
 
   it("compiles a program again that was compiled for C's registers", function()

@@ -16,10 +16,10 @@ local COMMANDS = {
     print(("%5.1f"):format(tonumber("1e2")), os.date("!%Y", 0), ("ab"):rep(99):find("c")) os.exit(5)]] },
 }
 
-local function imports_of(program)
-  local names, rank = {}, {}
+local function imports_of(program, libc)
+  local names, rank, exports = {}, {}, support.shell("nm -D --defined-only " .. libc)
   for name in support.shell(("nm -D -u $(command -v %s)"):format(program)):gmatch("U ([%w_]+)@GLIBC") do
-    names[#names + 1], rank[name] = name, #AWKWARD + 1
+    names[#names + 1], rank[name] = exports:find(" " .. name .. "@") and name or nil, #AWKWARD + 1
     for index = #AWKWARD, 1, -1 do
       rank[name] = name:find(AWKWARD[index]) and index or rank[name]
     end
@@ -39,9 +39,10 @@ describe("pb.funcstat on a function that is imported from libc", function()
       local libc = directory.path .. "/libc.so.6"
       support.shell(("cp %s %s"):format(assert(sites.parse("uprobe:libc:malloc")).probe.path, libc))
       local with_copy = { "env", "LD_LIBRARY_PATH=" .. directory.path, table.unpack(command) }
-      local names, measured, called = imports_of(command[1]), 0, 0
+      local names, measured, called = imports_of(command[1], libc), 0, 0
       for index = 1, math.min(COUNT, #names) do
-        local result = returning.unharmed(libc .. ":" .. names[index], with_copy)
+        local result, refusal = returning.unharmed(libc .. ":" .. names[index], with_copy)
+        assert(result or refusal:find("would break the program") or refusal:find("IFUNC"), refusal)
         measured = measured + (result and 1 or 0)
         called = called + (result and result.calls + result.unfinished > 0 and 1 or 0)
       end

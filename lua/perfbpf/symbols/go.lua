@@ -159,15 +159,18 @@ function Table:function_at(address)
   }
 end
 
---- The functions, as the symbols that a stripped program has lost.
+--- The functions, as the symbols that a stripped program has lost. A wrapper between Go's two calling
+--- conventions has its function's name, and is left out: it is never assembly, and follows compiled code.
 ---@param wanted? string only those of this name
 ---@return perfbpf.symbols.Symbol[]
 function Table:symbols(wanted)
-  local symbols = {}
+  local symbols, place_of = {}, {}
   for index = 0, self.count - 1 do
-    local name, start, size = self:record(index)
-    if name and name == (wanted or name) then
-      symbols[#symbols + 1] = { name = name, address = start, size = size, type = "function" }
+    local name, start, size, flags = self:record(index)
+    if name and name == (wanted or name) and (not place_of[name] or flags & ASSEMBLY ~= 0) then
+      local place = place_of[name] or #symbols + 1
+      symbols[place] = { name = name, address = start, size = size, type = "function" }
+      place_of[name] = not name:find("[", 1, true) and place or nil -- a generic's copies share a name
     end
   end
   return symbols
