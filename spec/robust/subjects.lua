@@ -88,7 +88,7 @@ local function sorted_pairs(object)
   table.sort(names)
   return function()
     index = index + 1
-    return names[index], object[names[index]]
+    return names[index], rawget(object, names[index])
   end
 end
 
