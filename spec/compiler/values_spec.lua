@@ -95,6 +95,10 @@ describe("in the kernel, as in Lua,", function()
       { "move on", HELD .. "e.prev = e.cur e.cur = { t = a } e.cur.t = e.cur.t + 1" },
       { "move on in each round of a long loop", [[for i = 1, 100 do
         local e = assert(m:ensure(i % 7)) e.prev = e.cur e.cur = { t = i } e.cur.t = e.cur.t + a end]] },
+      { "take a table in one branch each", HELD .. [[
+        local t = { t = b }
+        if a == 1 then e.cur = t else e.prev = t end
+        e.cur.t = 7]] },
       { "take a table that is filled again", HELD .. "local t = {} for i = 1, 40 do t.t = i e.cur = t end" },
       { "take a new table each round", HELD .. [[
         for i = 1, 40 do e.items[i] = { t = i } end

@@ -11,6 +11,7 @@ local sharing = {}
 ---@class perfbpf.compiler.Copy
 ---@field placed? boolean it is still where it was put
 ---@field holders table<table, boolean> the objects and tables that may be it, or a part of it
+---@field partners table<table, boolean> the places of the copies that one run may have beside it
 ---@field missed table<any, perfbpf.compiler.Note> by key, the changes to other copies
 
 --- Each copy goes by the place that it was put in; the original, by itself.
@@ -25,6 +26,13 @@ local sharing = {}
 local EVERY_KEY = {}
 local may_lie_in = objects.may_lie_in
 
+---@param placed boolean?
+---@param holder? table
+---@return perfbpf.compiler.Copy
+local function new_copy(placed, holder)
+  return { placed = placed, holders = holder and { [holder] = true } or {}, partners = {}, missed = {} }
+end
+
 --- Adds what may be true of a copy to `copies`.
 ---@param copies perfbpf.compiler.Copies
 ---@param place table
@@ -32,12 +40,12 @@ local may_lie_in = objects.may_lie_in
 ---@return boolean grew
 local function include(copies, place, copy)
   local grew = not copies[place]
-  local known = copies[place] or { holders = {}, missed = {} }
+  local known = copies[place] or new_copy()
   copies[place] = known
   if copy.placed and not known.placed then
     known.placed, grew = true, true
   end
-  for _, part in ipairs { "holders", "missed" } do
+  for _, part in ipairs { "holders", "partners", "missed" } do
     for key, value in next, copy[part] do
       if not known[part][key] then
         known[part][key], grew = value, true
@@ -89,7 +97,7 @@ function EVENTS.hold(following, copies, note)
     for place, copy in next, copies do
       copies[place] = next(copy.missed) and copy or nil
     end
-    copies[object] = { placed = object.routes ~= nil, holders = { [object] = true }, missed = {} }
+    copies[object] = new_copy(object.routes ~= nil, object)
     for _, older in ipairs(following.older) do
       copies[object].holders[older] = true
     end
@@ -111,8 +119,8 @@ end
 
 function EVENTS.change(_, copies, note)
   for place, copy in next, copies do
-    for _, other in next, reaches(note, place, copy) and copies or {} do
-      if other ~= copy then
+    for other_place, other in next, reaches(note, place, copy) and copies or {} do
+      if other ~= copy and copy.partners[other_place.stands_for or other_place] then
         other.missed[note.key or EVERY_KEY] = note
       end
     end
@@ -124,7 +132,14 @@ function EVENTS.share(_, copies, note)
   for place, copy in next, copies do
     is_copied = is_copied or copy.holders[note.from] and note.from.type == place.type
   end
-  copies[note.object] = is_copied and { placed = true, holders = {}, missed = {} } or nil
+  copies[note.object] = nil
+  if is_copied then
+    local added = new_copy(true)
+    for place, copy in next, copies do
+      added.partners[place.stands_for or place], copy.partners[note.object] = true, true
+    end
+    copies[note.object] = added
+  end
 end
 
 function EVENTS.replace(_, copies, note)
@@ -180,7 +195,8 @@ local function in_next_round(following, place)
   if not varies(place) then
     return place
   end
-  following.earlier[place] = following.earlier[place] or { type = place.type, routes = place.routes }
+  following.earlier[place] = following.earlier[place]
+    or { type = place.type, routes = place.routes, stands_for = place }
   return following.earlier[place]
 end
 
@@ -189,7 +205,7 @@ end
 local function follow(following, entry)
   local original, at_start, queue, is_queued = following.original, { [entry] = {} }, { entry }, {}
   if not original.routes then
-    at_start[entry][original] = { holders = { [original] = true }, missed = {} }
+    at_start[entry][original] = new_copy(false, original)
   end
   for _, block in ipairs(queue) do
     local copies = {}
