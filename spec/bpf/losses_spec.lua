@@ -158,14 +158,17 @@ describe("unasked, a note", function()
   it("tells when every hit came outside the target", function()
     needs.tracepoints()
     local hits <close>, count = probing.tally()
-    local idle <close> = producing.spawn("calls 1")
-    local busy <close> = producing.spawn("sleep 1 calls 1")
-    local outside <close> = assert(pb.probe("sched:sched_switch", count, idle))
-    local inside <close> = assert(pb.probe("sched:sched_switch", count, busy))
+    local idle <close> = probing.stopped("stop 1")
+    local held <close> = producing.spawn("calls 1")
+    local busy <close> = producing.spawn("calls 1")
+    local outside <close> = assert(pb.probe("sched:sched_process_exec", count, idle))
+    local inside <close> = assert(pb.probe("sched:sched_process_exec", count, busy))
+    local _ <close> = assert(pb.probe("sched:sched_process_exec", count, held)) -- its turn has not come
+    local _ <close> = assert(pb.probe("cpu-clock", count, held))
     local _ <close> = assert(pb.probe(producing.CALL, count, idle)) -- here, no hits is the right answer
     pb.run { busy }
     assert.is_true(hits:get(0) > 0)
-    assert_one_note("sched_switch", "outside that target", "filter = false")
+    assert_one_note("sched_process_exec", "outside that target", "filter = false")
     assert.same({ heard, {} }, { outside.notes, inside.notes })
   end)
 

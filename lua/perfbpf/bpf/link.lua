@@ -32,6 +32,13 @@ local function adopt_notes(link)
   notes.adopt_all(link.notes, link.set and link.set.notes or {})
 end
 
+---@param link perfbpf.Link
+---@return perfbpf.Child? child if that is its target
+local function child_of(link)
+  local measurer = link.filter or link.set
+  return measurer and measurer.target.child
+end
+
 --- Leaves the notes on what went wrong so far.
 ---@param link perfbpf.Link not a gathered one
 ---@param has_run_ended boolean?
@@ -44,12 +51,18 @@ local function review(link, has_run_ended)
   return missed, throttled
 end
 
+--- A run that ends while the link's child is still held was some other child's.
+---@type perfbpf.Review
+local function review_unasked(link, has_run_ended)
+  local child = child_of(link)
+  review(link, has_run_ended and not (child and not child.closed and child:is_held()))
+end
+
 --- Whether the script's own code may be running in the kernel through this link.
 ---@package
 ---@return boolean
 function Link:may_run()
-  local measurer = not self.closed and (self.filter or self.set)
-  local child = measurer and measurer.target.child
+  local child = child_of(self)
   local is_idle = child and (child.closed or child:is_held() or child:poll())
   return not (self.closed or self.programs[1].quiet or is_idle)
 end
@@ -85,7 +98,7 @@ function Link.new(fields)
       map.links[self] = map.links[self] or is_updated
     end
   end
-  reviews.enrol(self, review)
+  reviews.enrol(self, review_unasked)
   return self
 end
 
