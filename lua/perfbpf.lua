@@ -87,7 +87,7 @@ function meta.__index(_, name)
     value = watch and watch(value[part[2]]) or value[part[2]]
     value = part.loops and value or core.enclose(value, part.runs)
   end
-  pb[name] = value
+  rawset(pb, name, value)
   return value
 end
 

@@ -43,6 +43,7 @@ local features = {}
 ---@field clang boolean for `pb.load { source = }`
 ---@field libpfm4 boolean for vendor event names
 ---@field libdw boolean for source lines
+---@field libcapstone boolean for returns in place and Go, on x86-64
 ---@field reasons table<string, string> why each false one is false
 
 ---@param event any
@@ -162,6 +163,9 @@ local CHECKS = {
   end },
   { "libpfm4", function() return (select(2, core.has_libpfm())) end },
   { "libdw", function() return (select(2, core.has_libdw())) end },
+  { "libcapstone", function()
+    return not core.instruction_lengths("") and "install it (Debian: libcapstone4)" or nil
+  end },
 }
 
 local Features = { __name = "perfbpf.features" }
