@@ -97,7 +97,7 @@ describe("a probe's file", function()
     local directory <close>, app = installation("lib")
     shell("cd %s/lib && mv libc.so.6 libc.so.6.1 && ln -s libc.so.6.1 libc.so.6", directory.path)
     local server <close> = counted.serve { app }
-    server:run("hand_over", 0)
+    server:end_main_thread()
     shell("cd %s/lib && cp libc.so.6.1 libc.so.6.2 && ln -sf libc.so.6.2 libc.so.6 && rm libc.so.6.1",
       directory.path)
     local target = { pid = server.pid }
@@ -123,6 +123,14 @@ describe("a probe's file", function()
       assert.same({ app }, (paths("./app", child)))
       assert.same({ app }, (paths("app", child)))
     end
+  end)
+
+  it("is also that of a program behind a launcher", function()
+    local directory <close>, app = installation("other")
+    local other = directory.path .. "/other"
+    local child <close> = assert(pb.spawn { "env", "LD_LIBRARY_PATH=" .. other, app })
+    assert.equal(other .. "/libc.so.6", paths("libc", child)[2])
+    assert.same({ app }, (paths("app", child)))
   end)
 
   it("is the interpreter's when the command is a script", function()

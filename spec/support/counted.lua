@@ -29,6 +29,14 @@ function Server:run(step, number)
   return assert(self.output:read("l"), "the workload has ended")
 end
 
+--- Returns once a new thread has taken over the steps, and the main one has exited.
+function Server:end_main_thread()
+  self:run("hand_over", 0)
+  while not require("perfbpf.system.proc").stat(self.pid, self.pid).has_ended do
+    require("perfbpf.native").wait_readable(-1, 1)
+  end
+end
+
 function Server:__close()
   self.child:close()
   self.input:close()

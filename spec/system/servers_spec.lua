@@ -6,6 +6,7 @@ local filter = require "perfbpf.bpf.filter"
 local needs = require "spec.support.needs"
 local pb = require "perfbpf"
 local proc = require "perfbpf.system.proc"
+local session = require "perfbpf.tools.session"
 local support = require "spec.support"
 local targets = require "perfbpf.system.target"
 
@@ -102,7 +103,7 @@ describe("a target of running processes", function()
     local long = NAME .. "-with-a-long-name"
     support.shell(("cp %s %s/%s"):format(BROOD, directory.path, long))
     local server <close> = counted.serve { directory.path .. "/" .. long }
-    server:run("hand_over", 0)
+    server:end_main_thread()
     assert.same({ server.pid }, assert(targets.resolve { process = long }).pids)
     support.refusal(targets.resolve { process = long .. "r" })
   end)
@@ -126,14 +127,17 @@ describe("a target of running processes", function()
   end)
 
   it("ends a run once all of them have ended", function()
-    local short <close> = assert(pb.spawn { "sleep", 0.05 })
-    local long <close> = assert(pb.spawn { "sleep", 0.2 })
-    assert(short:start() and long:start())
-    local result = assert(pb.stat("task-clock", { pid = { short.pid, long.pid }, duration = 30 }))
-    assert.same({ "exit", true }, { result.ended, long:poll() })
+    local first <close> = serve()
+    local last <close> = serve()
+    local killer <close> = assert(pb.spawn { "sh", "-c", "sleep 0.1; kill " .. last.pid })
+    local result = assert(session.run(assert(session.plan({ pid = { first.pid, last.pid } }, 30)), function()
+      return { start = function() return first.child:kill() and killer:start() end }
+    end))
+    assert.same({ "exit", true }, { result.ended, last.child:poll() })
   end)
 
   it("adds up their CPU times, and says when one has ended unread", function()
+    needs.real_speed()
     local first <close> = serve()
     local second <close> = serve()
     local set <close> = assert(pb.open("user_time,system_time", { pid = { first.pid, second.pid } }))
@@ -213,7 +217,7 @@ describe("threads that come and go", function()
     finally(function() rules.set_program = set_program end)
     rules.set_program = function(...)
       rules.set_program = set_program
-      server:run("hand_over", 0)
+      server:end_main_thread()
       return set_program(...)
     end
     local hits <close> = assert(pb.map { type = "array", value = "u64", max_entries = 1 })

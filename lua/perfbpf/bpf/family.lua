@@ -55,7 +55,7 @@ local function or_listed(earlier, ids, number, space, shift)
   local dev, ino = space and space.dev, space and space.ino
   return function()
     local id
-    if dev then
+    if dev and ino then
       id = k.ids_in(dev, ino) >> shift & 0xffffffff
     else
       id = shift == 0 and k.global_tid() or k.global_pid()

@@ -52,7 +52,7 @@ end
 ---@param what string
 ---@param least integer
 ---@param noun string
----@return integer[] sorted, each once
+---@return integer[] ids sorted and distinct
 local function check_ids(items, what, least, noun)
   local list, seen = {}, {}
   for _, item in ipairs(items) do

@@ -105,6 +105,17 @@ local function open_what_opens(specs, target, options, failed)
   return set, message, code
 end
 
+--- Enabling may take a while in a process that is starting threads, and that is no part of the run.
+---@param set perfbpf.Set
+---@return true?, string?, integer?
+local function start(set)
+  local done, message, code = set:enable()
+  if done and set.target.kind == "process" then
+    return set:reset()
+  end
+  return done, message, code
+end
+
 --- Compares the CPU time of a command that has run to its end with the time for which it had events.
 ---@param result table
 ---@param set perfbpf.Set
@@ -116,7 +127,7 @@ local function note_coverage(result, set)
     end
   end
   if covered and result.ended == "exit" and result.user_time then
-    local used = math.floor((result.user_time + result.system_time) * 1e9)
+    local used = math.floor(result.user_time * 1e9)
     notes.add_all(set.notes, { privileged.note_on_coverage(covered, used) })
   end
 end
@@ -175,7 +186,7 @@ function stat.stat(events, target, options)
   result, message, code = session.run(plan, function(place)
     set, message, code = guard:hold(open_what_opens(specs, place, options, failed))
     return set and {
-      start = function() return set:enable() end,
+      start = function() return start(set) end,
       stop = function() return set:disable() end,
     }, message, code
   end)

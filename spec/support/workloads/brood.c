@@ -10,7 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { STACK_SIZE = 256 * 1024, BREEDING_PAUSE_US = 300 };
+enum { STACK_SIZE = 256 * 1024, BREEDING_PAUSE_US = 300, SPINS_IN_USER_SPACE = 100000 };
 
 // Pipes, so that the workers end when the server does.
 static int offered[2], done[2], released[2];
@@ -170,8 +170,11 @@ static void hand_over(long unused)
 
 static void spin(long milliseconds)
 {
-    for (struct timespec used = {0}; used.tv_sec * 1000 + used.tv_nsec / 1000000 < milliseconds;)
+    for (struct timespec used = {0}; used.tv_sec * 1000 + used.tv_nsec / 1000000 < milliseconds;) {
+        for (volatile int i = 0; i < SPINS_IN_USER_SPACE; i++)
+            continue;
         clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+    }
 }
 
 static const struct {

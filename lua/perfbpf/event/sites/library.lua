@@ -10,13 +10,14 @@ local view = require "perfbpf.system.view"
 
 local library = {}
 
+local PATH_MAX = 4096
 local DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 --- The files that have been found.
 ---@class perfbpf.event.Finding
 ---@field files perfbpf.system.CodeFile[]
 ---@field notes string[]
----@field failure? { message: string, errno: integer } why a file that the target runs is out of reach
+---@field failure? { message: string, errno: integer? } why a file that the target runs is out of reach
 
 ---@param path string
 ---@return boolean
@@ -285,6 +286,9 @@ end
 ---@param notes string[] gains what has to be said of the choice
 ---@return perfbpf.system.CodeFile[]?, string?, integer?
 function library.find(name, target, notes)
+  if #name >= PATH_MAX then
+    return nil, ("a file's name has at most %d bytes"):format(PATH_MAX - 1), errno.ENAMETOOLONG
+  end
   local list, message, code = runners.of(not name:find("^/proc/") and target or nil, notes)
   if not list then
     return nil, message, code

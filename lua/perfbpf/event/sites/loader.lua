@@ -161,7 +161,8 @@ local caches = setmetatable({}, { __mode = "k" })
 ---@return perfbpf.event.Cached[]
 local function cached(view, prefix)
   if not caches[view] then
-    local whole = file.read(view:reach("/etc/ld.so.cache")) or ""
+    local found = view:file("/etc/ld.so.cache")
+    local whole = found and found.status.kind == "file" and file.read(found.path) or ""
     caches[view] = whole:sub(whole:find(CACHE_MAGIC, 1, true) or math.maxinteger)
   end
   local cache, own_flags, entries = caches[view], CACHE_FLAGS[linux.architecture()], {}
@@ -236,7 +237,6 @@ function loader.files_of_command(view)
   if not program then
     return {}
   end
-  program.is_program = true
   local first = loader.needs_of(program)
   local preloads = view:variable("LD_PRELOAD") or ""
   first.libraries = extend(directories_in(preloads:gsub(" ", ":"), first.origin), first.libraries)

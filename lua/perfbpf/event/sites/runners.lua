@@ -2,6 +2,7 @@
 local cgroup = require "perfbpf.system.cgroup"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
+local launchers = require "perfbpf.system.launchers"
 local loader = require "perfbpf.event.sites.loader"
 local proc = require "perfbpf.system.proc"
 local targets = require "perfbpf.system.target"
@@ -20,7 +21,6 @@ local commands = setmetatable({}, { __mode = "k" })
 ---@field base_name string
 ---@field alias string? another name: the process's, or that by which a command asks for it
 ---@field is_deleted boolean?
----@field is_program boolean?
 ---@field reach fun(): perfbpf.system.CodeFile?, string?, integer?
 
 ---@class perfbpf.event.Runner
@@ -40,8 +40,7 @@ local function of_process(seen, known)
     in_use[index] = {
       seen_as = mapped.seen_as, ours_as = seen:is_listed_as_ours() and mapped.listed_as or nil,
       base_name = mapped.listed_as:match("[^/]*$"), alias = mapped.is_program and proc.comm(seen.pid) or nil,
-      is_deleted = mapped.is_deleted, is_program = mapped.is_program,
-      reach = function() return seen:mapped_file(mapped) end,
+      is_deleted = mapped.is_deleted, reach = function() return seen:mapped_file(mapped) end,
     }
   end
   return { view = seen, in_use = in_use }
@@ -50,16 +49,18 @@ end
 ---@param command perfbpf.system.Command
 ---@return perfbpf.event.Runner
 local function of_command(command)
-  local seen, in_use = view.own(command), {}
-  for index, loaded in ipairs(loader.files_of_command(seen)) do
-    local file = loaded.file
-    in_use[index] = {
-      seen_as = file.seen_as, ours_as = file.seen_as, base_name = file.seen_as:match("[^/]*$"),
-      alias = loaded.asked_as:match("[^/]*$"), is_program = file.is_program,
-      reach = function() return file end,
-    }
+  local in_use = {}
+  for _, each in ipairs(launchers.commands_in(command)) do
+    for _, loaded in ipairs(loader.files_of_command(view.own(each))) do
+      local file = loaded.file
+      file.is_program = #in_use == 0
+      in_use[#in_use + 1] = {
+        seen_as = file.seen_as, ours_as = file.seen_as, base_name = file.seen_as:match("[^/]*$"),
+        alias = loaded.asked_as:match("[^/]*$"), reach = function() return file end,
+      }
+    end
   end
-  return { view = seen, in_use = in_use }
+  return { view = view.own(command), in_use = in_use }
 end
 
 --- This process's view, with nothing in use.
