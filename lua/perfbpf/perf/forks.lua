@@ -11,8 +11,12 @@ local forks = {}
 
 local RECENT_NS = 1000000000
 local CPU_TO_FORK_NS = 200000 -- several times what starting a thread takes
-local LONGEST_SPIN_NS, LONGEST_WAIT_NS = 300000, 20000000
+local LONGEST_SPIN_NS = 300000
 local MOST_REPEATS = 8
+
+--- How long to wait for a thread that gets no CPU, before it is taken to be at other work: if tasks have
+--- lately been started, and if one has been seen to start just now.
+forks.BRIEFLY_NS, forks.PATIENTLY_NS = 20000000, 200000000
 
 --- Whether a process has lately started a thread, or been started. The others are spared the waiting.
 ---@param pid integer
@@ -43,9 +47,9 @@ end
 
 --- Waits until each thread has slept, exited, or run for longer than a fork takes.
 ---@param tids integer[]
+---@param longest integer nanoseconds
 ---@param is_pointless? fun(): boolean ends the wait early
----@return boolean all_have false if some were not given a CPU in time
-function forks.await(tids, is_pointless)
+function forks.await(tids, longest, is_pointless)
   local guard <close> = handle.guard()
   local began, own, clocks = core.now(), core.gettid(), {}
   while tids[1] do
@@ -58,13 +62,12 @@ function forks.await(tids, is_pointless)
     end
     tids = busy
     local waited = core.now() - began
-    if tids[1] and (waited > LONGEST_WAIT_NS or is_pointless and is_pointless()) then
-      return false
-    elseif tids[1] and waited > LONGEST_SPIN_NS then
+    if not tids[1] or waited > longest or is_pointless and is_pointless() then
+      return
+    elseif waited > LONGEST_SPIN_NS then
       core.wait_readable(-1, 1)
     end
   end
-  return true
 end
 
 ---@param before integer[]
@@ -112,10 +115,10 @@ function forks.switch(counter, on, pids)
     if not (done and tids[1]) then
       break
     end
-    local is_in_doubt = not forks.await(tids) and round > 1 -- before that, they may be merely busy
+    forks.await(tids, round == 1 and forks.BRIEFLY_NS or forks.PATIENTLY_NS)
     done, message, code = counter:switch(on)
     local now = breeding_threads(pids)
-    tids = (is_in_doubt or forks.has_newcomers(tids, now)) and now or {}
+    tids = forks.has_newcomers(tids, now) and now or {}
   end
   return done, message, code
 end

@@ -13,7 +13,7 @@ local targets = require "perfbpf.system.target"
 
 local running = {}
 
-local MOST_RACES, LONGEST_RACE_NS = 200, 500000000
+local MOST_RACES, LONGEST_RACE_NS = 200, 2000000000
 local PATCHES_KERNEL = { tracepoint = true, software = true }
 
 --- Opens one group on some threads, and passes over those that have exited.
@@ -62,15 +62,15 @@ end
 ---@param pid integer
 ---@param tids integer[]
 ---@param children integer[]
----@param wait? "briefly"|"fully" for forks under way; briefly takes a thread that gets no CPU for busy
+---@param wait? integer nanoseconds at most, for forks that are under way
 ---@return boolean
 local function was_quiet(race, pid, tids, children, wait)
   local function has_raced()
     return forks.has_newcomers(tids, running.threads(pid))
       or forks.has_newcomers(children, targets.children_of(race.target, pid))
   end
-  if wait and not forks.await(tids, has_raced) and wait == "fully" then
-    return false
+  if wait then
+    forks.await(tids, wait, has_raced)
   end
   -- A listing skips the task after one that exits meanwhile, so it may take two.
   return not (has_raced() or wait and has_raced())
@@ -84,7 +84,7 @@ end
 ---@return perfbpf.perf.Failure? failure
 local function open_process(race, pid, all)
   local doubt = sentence_on(race, "some of those may go uncounted")
-  local wait = forks.are_recent(pid) and "briefly" or nil
+  local wait = forks.are_recent(pid) and forks.BRIEFLY_NS or nil
   for attempt = 1, MOST_RACES do
     local began = core.now()
     local children, tids = targets.children_of(race.target, pid), running.threads(pid)
@@ -106,7 +106,7 @@ local function open_process(race, pid, all)
       return children
     end
     discard(race, opened)
-    race.wasted, wait = race.wasted + core.now() - began, "fully"
+    race.wasted, wait = race.wasted + core.now() - began, forks.PATIENTLY_NS
   end
 end
 

@@ -160,7 +160,7 @@ end
 local function run_items(items, timeout, extra)
   local list = table.move(items, 1, #items, 1, { timeout = timeout })
   list[#list + 1] = extra
-  return (assert(require("perfbpf.records.run").run(list))) -- the child has been started
+  return (assert(require("perfbpf.records.run").before_reading_on(list))) -- the child has been started
 end
 
 ---@param run perfbpf.tools.Session
