@@ -135,6 +135,19 @@ describe("a map", function()
     support.raises(function() return #map end, "map:count()")
   end)
 
+  it("is not the only handle that raises at an index", function()
+    local ring <close> = new { type = "ringbuf", size = 1 }
+    local set <close> = assert(pb.open("page-faults"))
+    local child <close> = assert(pb.spawn { "true" })
+    local program <close> = assert(pb.program("raw_tracepoint", function() end))
+    for _, handle in ipairs { assert(ring:reader()), set, child, program, pb.timer(1, print) } do
+      support.raises(function() return handle[1] end, "is no table, and has no item [1]")
+      support.raises(function() handle[2] = 5 end, "has no item [2]")
+    end
+    local link = assert(program:attach_raw_tracepoint("sched_process_exec"))
+    support.raises(function() link[2] = 5 end, "has no item [2]")
+  end)
+
   it("keeps one u32 for each possible CPU, despite 8-byte slots", function()
     local map <close> = new { type = "percpu_hash", key = "u8", value = "u32" }
     local values, total = {}, 0

@@ -14,8 +14,6 @@ end
 ---@param class table
 ---@param optional table<string, true> the fields that a map may lack, or gain later
 function map_indexing.forbid(class, optional)
-  class.closed = false -- so that the check in every call finds it at once
-
   function class.__newindex(map, key, value)
     if not optional[key] then
       check.raise("a map is no table; to store an entry, write map:set(%s, value)", as_written(key))

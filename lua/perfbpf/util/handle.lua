@@ -19,11 +19,12 @@ handle.enclose_function = function(fn) return fn end
 ---@type (fun(method: function): function)?
 handle.watch_method = nil
 
-local WATCHED = {
-  __newindex = function(class, name, value)
-    rawset(class, name, type(value) == "function" and handle.watch_method(value) or value)
-  end,
-}
+---@param class table
+---@param name any
+---@param value any
+local function watch_new_method(class, name, value)
+  rawset(class, name, type(value) == "function" and handle.watch_method(value) or value)
+end
 
 --- Puts methods of any class inside the boundary that the functions of `pb` have. That suits all that
 --- parse, sort, print or block, and none that is called for each event.
@@ -35,6 +36,24 @@ function handle.enclose(class, ...)
       class[name] = handle.enclose_function(class[name])
     end
   end
+end
+
+--- `set[1]` and `reader[1] = x` raise, where they would give nil and make a Lua field. The check is on
+--- the class's own metatable, so finding a method or a field costs nothing more.
+---@param class table
+---@param noun string
+local function forbid_indexing(class, noun)
+  local function check_name(_, key)
+    if type(key) ~= "string" then
+      check.raise("this %s is no table, and has no item [%s]; call its methods", noun, check.describe(key))
+    end
+  end
+  function class.__newindex(self, key, value)
+    check_name(self, key)
+    rawset(self, key, value)
+  end
+  class.closed = false -- which every call looks for
+  setmetatable(class, { __index = check_name, __newindex = handle.watch_method and watch_new_method })
 end
 
 --- Makes `class` a metatable with close, __close and __tostring. The class supplies `release(self)`
@@ -59,7 +78,7 @@ function handle.define(class, noun)
     local description = self.closed and noun .. " (closed)" or class.describe(self)
     return text.lines(description .. notes.render(self.notes))
   end)
-  setmetatable(class, handle.watch_method and WATCHED)
+  forbid_indexing(class, noun)
 
   return function(value)
     if getmetatable(value) ~= class or value.closed then
