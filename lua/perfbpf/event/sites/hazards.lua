@@ -22,7 +22,7 @@ local CONTEXTS = {
 ---@type perfbpf.event.Hazard
 local EXCEPTIONS = {
   habit = "uses exceptions", risk = "an exception passes through the function",
-  marks = { "__cxa_throw", "__gxx_personality_v0", "rust_eh_personality", "_Unwind_DeleteException" },
+  marks = { "__cxa_throw", "__gxx_personality_v0", "rust_eh_personality" },
 }
 
 ---@class perfbpf.event.Fatality
@@ -79,7 +79,7 @@ end
 ---@return perfbpf.event.Hazard?
 function hazards.of_file(file)
   local dynamic, full = file:section_bytes(".dynstr") or "", file:section_bytes(".strtab")
-  if lists(dynamic, "getcontext") and file:symbol_tables()[1]:list("__libc_start_main")[1] then
+  if lists(dynamic, "sigaltstack") and file:symbol_tables()[1]:list("__libc_start_main")[1] then
     return nil -- the C library offers all of this to others
   end
   for _, hazard in ipairs { CONTEXTS, EXCEPTIONS } do
@@ -89,9 +89,10 @@ function hazards.of_file(file)
       end
     end
   end
-  local has_own_unwinder =
-    not full and file:section(".gcc_except_table") and not lists(dynamic, "_Unwind_Resume")
-  return has_own_unwinder and EXCEPTIONS or nil
+  -- Any static program has an unwinder, so that counts only if it is imported, or no symbols say more.
+  local may_throw = lists(dynamic, "_Unwind_RaiseException")
+    or not full and file:section(".gcc_except_table") and not lists(dynamic, "_Unwind_Resume")
+  return may_throw and EXCEPTIONS or nil
 end
 
 --- An exception or a switch in any of a process's files can pass through a function of any other.

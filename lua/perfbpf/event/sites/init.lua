@@ -99,7 +99,7 @@ local function find_in_files(kind, request, files)
     elseif not found and not (file.is_spare and (all[1] or first_message)) then
       message = with_name(message --[[@as string]], file)
       first_message, first_code = first_message or message, first_code or code
-      own.notes = { text.printable(("%s is not probed: %s"):format(file.name, message)) }
+      table.insert(request.fallbacks, ("%s is not probed: %s"):format(file.name, message))
     end
     for _, site in ipairs(found or {}) do
       all[#all + 1], site.path = site, file.path
