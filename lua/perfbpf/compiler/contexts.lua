@@ -64,8 +64,10 @@ end
 local function passed_arguments(space, go)
   return function(lowering, number)
     local machine = ctx.architecture(lowering)
-    local convention = go and machine.go[go.passes] or not go and machine
-      or lowering:refuse("the file does not tell where this Go function takes its arguments; use k.register")
+    if go and not go.passes then
+      lowering:refuse("the file does not tell where this Go function takes its arguments; use k.register")
+    end
+    local convention = go and machine.go[go.passes] or machine
     if convention.arguments[number] then
       return ctx.register(lowering, convention.arguments[number])
     end
