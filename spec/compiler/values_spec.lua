@@ -124,6 +124,13 @@ describe("in the kernel, as in Lua,", function()
     agree(pairs_of({ -1, 0, 1, 3, 4, 5, 1 << 40 }, { 2, 4, 5 }), {
       { "takes a new item", "local t = { 0, 0, 0 } t[a] = 7 return t[b] or t[a]" },
       { "grows", "local t = { 0, 0, 0 } t[a] = 7 t[b] = 8 return #t * 10 + (t[4] or 0)" },
+      { "is read with its new item in a long loop", [[
+        local t, sum = { 1, 2, 3 }, 0
+        t[a] = 7
+        for _ = 1, 2000 do
+          for _, item in ipairs(t) do sum = sum + item + (t[5] or 0) end
+        end
+        return sum]] },
       { "loses an item", "local t = { 1, 2, 3 } t[a] = 7 t[b] = nil return t[a]" },
       { "is walked and stored with its new items", [[
         local t, sum = { { t = 1 }, { t = 2 }, { t = 3 } }, 0

@@ -62,6 +62,17 @@ local function rule_out_added(lowering, object, key)
   end
 end
 
+--- The field at a constant key, for a step that cannot end with just that value.
+---@param lowering perfbpf.compiler.Lowering
+---@param object table
+---@param key perfbpf.compiler.Value
+---@return perfbpf.compiler.Value
+function tables.field(lowering, object, key)
+  objects.note(lowering.graph, "use", object, key)
+  rule_out_added(lowering, object, key)
+  return values.or_nil(lowering.step.path.heap[object][key])
+end
+
 --- The field at a constant key, which is known to be nil or not: if it may be either, the step is taken
 --- again for each case, and this gives nil with no run left.
 ---@param lowering perfbpf.compiler.Lowering
@@ -110,6 +121,42 @@ local function each_item(lowering, object, key, visit)
   return graph.block
 end
 
+--- The field at a constant key. Unlike `tables.field`, it leaves the table as it is, so a loop stays one.
+---@param lowering perfbpf.compiler.Lowering
+---@param object table
+---@param key perfbpf.compiler.Value
+---@param found fun(item: perfbpf.compiler.Value) is called in each block where an added item has that key
+---@return perfbpf.compiler.Value
+local function peek(lowering, object, key, found)
+  local graph, fields = lowering.graph, lowering.step.path.heap[object]
+  objects.note(graph, "use", object, key)
+  for _, slot in ipairs(type(key) == "number" and is_nil(fields[key]) and added_in(fields) or {}) do
+    local otherwise = graph:assume(fields[slot.key], "==", key)
+    found(fields[slot.value])
+    graph.block = otherwise
+  end
+  return values.or_nil(fields[key])
+end
+
+--- As `peek`, for a walk that has found an item at each index before this one.
+---@param lowering perfbpf.compiler.Lowering
+---@param object table
+---@param index integer
+---@param found fun(item: perfbpf.compiler.Value)
+---@return perfbpf.compiler.Value
+function tables.next_item(lowering, object, index, found)
+  local fields = lowering.step.path.heap[object]
+  local unmet = #added_in(fields)
+  for earlier = 1, unmet > 0 and index - 1 or 0 do
+    unmet = unmet - (is_nil(fields[earlier]) and 1 or 0)
+  end
+  if unmet > 0 then
+    return peek(lowering, object, index, found)
+  end
+  objects.note(lowering.graph, "use", object, index)
+  return values.or_nil(fields[index])
+end
+
 ---@param lowering perfbpf.compiler.Lowering
 ---@param object table
 ---@param key perfbpf.compiler.Value
@@ -117,9 +164,7 @@ end
 function tables.index(lowering, object, key)
   local fields = lowering.step.path.heap[object]
   if type(key) ~= "table" then
-    objects.note(lowering.graph, "use", object, key)
-    rule_out_added(lowering, object, key)
-    return values.or_nil(fields[key])
+    return peek(lowering, object, key, function(item) lowering:also(lowering.graph.block, item) end)
   end
   objects.note(lowering.graph, "use", object)
   each_item(lowering, object, key, function(field)

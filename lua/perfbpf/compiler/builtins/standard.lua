@@ -162,23 +162,38 @@ function standard.unpack(lowering, list, first, last)
   last = optional(last, nil) or access.length(lowering, list)
   last = lowering:constant(last, "the last index", -255, 255)
   for index = first, last do
-    items[#items + 1] = access.index(lowering, list, index)
+    items[#items + 1] = (kind == "table" and tables.field or access.index)(lowering, list, index)
   end
   return table.unpack(items)
 end
 
 local NEXT_ITEM = { kind = "builtin" }
 
----@type perfbpf.compiler.Builtin
-function NEXT_ITEM.lower(lowering, list, index)
-  index = lowering:constant(index, "the iterator's position", 0, math.maxinteger) + 1
-  local item = access.index(lowering, list, index)
+--- What the iterator of `ipairs` gives for an item.
+---@param lowering perfbpf.compiler.Lowering
+---@param index integer
+---@param item perfbpf.compiler.Value
+---@return perfbpf.compiler.Value index
+---@return perfbpf.compiler.Value item
+local function unless_nil(lowering, index, item)
   if kind_of(item) == "mixed" then
     lowering:also(lowering.graph:assume(values.BOOLEAN_TAG, "<=", item.tag), values.NIL)
   elseif kind_of(item) == "nil" then
     return values.NIL, item
   end
   return index, item
+end
+
+---@type perfbpf.compiler.Builtin
+function NEXT_ITEM.lower(lowering, list, index)
+  index = lowering:constant(index, "the iterator's position", 0, math.maxinteger) + 1
+  if kind_of(list) ~= "table" then
+    return unless_nil(lowering, index, access.index(lowering, list, index))
+  end
+  return unless_nil(lowering, index, tables.next_item(lowering, list, index, function(added)
+    local control, item = unless_nil(lowering, index, added)
+    lowering:also(lowering.graph.block, control, item)
+  end))
 end
 
 function standard.ipairs(lowering, list)

@@ -31,6 +31,9 @@ local objects = {}
 ---@field object perfbpf.compiler.Object|table or a table that the function built
 ---@field key? perfbpf.compiler.Value the member that is used or changed; nil for all of them
 ---@field from? perfbpf.compiler.Object|table what is held under a new name, or stored
+---@field serial integer counts the notes
+---@field block perfbpf.compiler.Block
+---@field weight integer how often one run may meet it
 ---@field start perfbpf.compiler.Note the "replace" that a "replaced" ends
 ---@field status? perfbpf.compiler.Variable what the helper that replaced it returned
 ---@field find? fun(): perfbpf.compiler.Variable, perfbpf.compiler.Block looks the entry up, if it is hashed
@@ -50,7 +53,8 @@ end
 ---@param block? perfbpf.compiler.Block
 ---@return perfbpf.compiler.Note
 local function leave_note(graph, note, block)
-  note.op, graph.notes = "note", graph.notes + 1
+  graph.notes = graph.notes + 1
+  note.op, note.serial, note.block, note.weight = "note", graph.notes, block or graph.block, graph.weight
   return graph:emit(note, block) --[[@as perfbpf.compiler.Note]]
 end
 

@@ -21,6 +21,7 @@ local sharing = {}
 ---@field original perfbpf.compiler.Object|table
 ---@field older perfbpf.compiler.Object[] those that may hold it before it is held by its own name
 ---@field earlier table<table, table> for a place in a loop, what stands for it in the earlier rounds
+---@field last_notes table<table, number> the serial of the last note that names each object
 ---@field conflict? perfbpf.compiler.Note
 
 local EVERY_KEY = {}
@@ -164,10 +165,18 @@ end
 ---@param copies perfbpf.compiler.Copies at the block's start; left as at its end
 ---@param block perfbpf.compiler.Block
 local function pass_through(following, copies, block)
+  local reached = 0
   for _, instruction in ipairs(block) do
     if instruction.op == "note" then
       ---@cast instruction perfbpf.compiler.Note
       EVENTS[instruction.event](following, copies, instruction)
+      reached = instruction.serial
+    end
+  end
+  -- Forgetting the holders that are done with keeps the analysis quick.
+  for _, copy in next, copies do
+    for holder in next, copy.holders do
+      copy.holders[holder] = following.last_notes[holder] > reached or nil
     end
   end
   for place, copy in next, block[#block].op == "exit" and copies or {} do
@@ -228,14 +237,61 @@ local function follow(following, entry)
   end
 end
 
---- Whether any change may reach an object that is stored, or a place where one is. Most functions have none.
+--- The tables that one assignment stores once, and that are never seen again, as most constructors are.
 ---@param notes table<string, perfbpf.compiler.Note[]>
+---@return table<table, perfbpf.compiler.Note|false> first the first note of each being stored
+local function temporaries(notes)
+  local first, weights, stored_in = {}, {}, {}
+  for _, note in ipairs(notes.hold) do
+    weights[note.object] = note.weight
+  end
+  for _, note in ipairs(notes.share) do
+    local stored = assert(note.from)
+    local earlier = first[stored]
+    if stored.routes or earlier == false or stored_in[stored] == note.block
+      or earlier and earlier.site ~= note.site or note.weight ~= (weights[stored] or 1) then
+      first[stored] = false
+    elseif not earlier or note.serial < earlier.serial then
+      first[stored] = note
+    end
+    stored_in[stored] = note.block
+  end
+  for _, event in ipairs { "use", "change" } do
+    for _, note in ipairs(notes[event]) do
+      local share = first[note.object]
+      if share and note.serial > share.serial and note.site ~= share.site then
+        first[note.object] = false
+      end
+    end
+  end
+  return first
+end
+
+--- Notes are numbered in the order in which a run meets them, except that a loop meets its own again.
+---@param notes table<string, perfbpf.compiler.Note[]>
+---@return table<table, number>
+local function last_notes_of(notes)
+  local last = {}
+  for _, list in next, notes do
+    for _, note in ipairs(list) do
+      local serial = note.weight > 1 and math.huge or note.serial
+      for _, named in pairs { note.object, note.from, note.object and note.object.parent } do
+        last[named] = math.max(last[named] or 0, serial)
+      end
+    end
+  end
+  return last
+end
+
+--- Whether any change may reach an object that is stored, or a place where one is. Most functions have none.
+---@param shares perfbpf.compiler.Note[]
+---@param changes perfbpf.compiler.Note[]
 ---@return boolean
-local function any_may_change(notes)
-  for _, change in ipairs(notes.change) do
+local function any_may_change(shares, changes)
+  for _, change in ipairs(changes) do
     local object = change.object
-    for _, share in ipairs(notes.share) do
-      if object == share.from or may_lie_in(object, share.from) or may_lie_in(object, share.object)
+    for _, share in ipairs(shares) do
+      if object == share.from or may_lie_in(object, assert(share.from)) or may_lie_in(object, share.object)
         or change.key == nil and may_lie_in(share.object, object) then
         return true
       end
@@ -248,14 +304,19 @@ end
 ---@param blocks perfbpf.compiler.Block[]
 ---@param notes table<string, perfbpf.compiler.Note[]>
 function sharing.check(lowering, blocks, notes)
-  local all, is_followed = held.objects_of(notes.hold), {}
-  for _, share in ipairs(any_may_change(notes) and notes.share or {}) do
+  local is_temporary, shares = temporaries(notes), {}
+  for _, share in ipairs(notes.share) do
+    shares[#shares + 1] = not is_temporary[share.from] and share or nil
+  end
+  local all, last_notes, is_followed = held.objects_of(notes.hold), last_notes_of(notes), {}
+  for _, share in ipairs(any_may_change(shares, notes.change) and shares or {}) do
     local original = share.from --[[@as perfbpf.compiler.Object]]
     if not is_followed[original] then
       is_followed[original] = true
-      local following = { original = original, older = {}, earlier = {} }
+      local following = { original = original, older = {}, earlier = {}, last_notes = last_notes }
       for _, object in ipairs(all) do
-        if may_lie_in(object, original) and object.serial < original.serial then
+        local is_older = original.routes and object.serial < original.serial
+        if is_older and last_notes[object] > original.serial and may_lie_in(object, original) then
           table.insert(following.older, object)
         end
       end
