@@ -49,6 +49,21 @@ describe("a probe with inherit = false", function()
     assert.same({ 3, {} }, { result.calls, result.notes })
   end)
 
+  it("has no note when the threads end together, and one when some ran on and have ended since", function()
+    local path, last = support.workload("brood"), {}
+    for _, step in ipairs { "calls", "hand_over" } do
+      local server <close> = counted.serve { path }
+      local link <close> = assert(pb.probe("uprobe:" .. path .. ":work", function() end, server.child, ALONE))
+      server:run(step, 0)
+      repeat until step == "calls" or proc.stat(server.pid, server.pid).has_ended
+      getmetatable(server).__close(server)
+      link:stats()
+      last[step] = link.notes[1] or "none"
+    end
+    assert.equal("none", last.calls)
+    support.contains(last.hand_over, "no longer fires")
+  end)
+
   it("says so when it ends with the main thread, and can be attached after that", function()
     local path = support.workload("brood")
     local server <close> = counted.serve { path }

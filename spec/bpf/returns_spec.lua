@@ -66,7 +66,7 @@ describe("a return probe", function()
     for name, cause in pairs { by_jump = "leaves by a jump", by_pointer = "may leave by an indirect jump" } do
       local in_place, note = is_in_place(SWITCHING .. ":" .. name)
       assert.is_false(in_place)
-      support.contains(note, cause, "the program switches stacks")
+      support.contains(note, cause, "if it switches stacks", "makecontext in returning-switching")
     end
   end)
 
@@ -96,6 +96,13 @@ describe("a return probe", function()
     local file <close> = assert(require("perfbpf.symbols.elf").open(stripped))
     local entry_point = ("uretprobe:%s:%d"):format(stripped, file:offset_of(file.entry))
     support.contains(support.refusal(sites.parse(entry_point)), "no call leads there")
+  end)
+
+  it("in an attr is the kernel's, with a note where that is a risk", function()
+    local attr = assert(pb.attr("uretprobe:" .. SWITCHING .. ":leaf"))
+    local target = { command = { SWITCHING }, stdout = "/dev/null" }
+    support.contains(assert(pb.stat(attr, target)).notes[1], "given as an attr")
+    support.contains(support.refusal(pb.stat(attr, target, { strict = true })), "given as an attr")
   end)
 
   it("says what is missing without libcapstone", function()

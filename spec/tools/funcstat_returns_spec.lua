@@ -62,6 +62,23 @@ describe("pb.funcstat, with returns in place", function()
     assert.same({ 10, 0, 10 }, tally(measure("escape", { PLAIN, "escape", "20" }, IN_PLACE)))
   end)
 
+  it("counts the calls that follow one that longjmp left, however deep they are", function()
+    for _, returns in ipairs { "kernel", "in_place" } do
+      local result = measure("escape", { PLAIN, "stale", "30" }, { returns = returns })
+      assert.same({ 30, 0, 1 }, tally(result))
+      assert.is_true(result.counts["task-clock"] > 0)
+      support.contains(notes_of(result), "30 call(s) were made deeper")
+    end
+  end)
+
+  it("pairs an empty function, wide frames, and recursion through another function", function()
+    local result = measure({ "empty", "recurse_widely", "ping" }, { PLAIN, "recurse", "3" }, IN_PLACE)
+    assert.same({ 3, 0, 0 }, tally(result.functions.empty))
+    assert.same({ 3, 3 * 9, 0 }, tally(result.functions.recurse_widely))
+    assert.same({ 3, 3 * 5, 0 }, tally(result.functions.ping))
+    assert.same({}, result.notes)
+  end)
+
   it("falls back with a note for a function that leaves by a jump, unless strict", function()
     local result = measure("by_jump", { PLAIN, "call", "5" }, IN_PLACE)
     assert.equal(5, result.calls)
@@ -74,7 +91,7 @@ describe("pb.funcstat, with returns in place", function()
     local target = { command = { returning.throwing(), "3" }, stderr = "/dev/null" }
     local result = assert(pb.funcstat("by_jump", target))
     assert.equal(6, result.signal)
-    support.contains(notes_of(result), "the program uses exceptions",
+    support.contains(notes_of(result), "if an exception passes through",
       "died of SIGABRT under uretprobe:throwing:by_jump")
   end)
 

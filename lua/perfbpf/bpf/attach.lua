@@ -32,7 +32,7 @@ attach.OPTIONS = {
 ---@field specs perfbpf.event.Spec[]
 ---@field program_of table<perfbpf.event.Variant, perfbpf.Program>
 ---@field target perfbpf.system.Target
----@field options perfbpf.AttachOptions
+---@field options perfbpf.AttachOptions|perfbpf.bpf.ProbeOptions
 ---@field is_filtered? boolean the programs turn other tasks' hits away by themselves
 
 --- What a provider's `attach` is given: all the sites of all its events at once.

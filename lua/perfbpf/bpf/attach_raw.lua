@@ -197,8 +197,9 @@ local function attach_spec(program, spec, options)
   end
   local list = {}
   notes.add_all(list, spec.notes or {})
-  allowed, message, code =
-    notes.fallbacks(list, options.strict, { find_surprise(program, spec, provider, options) })
+  local fallbacks = spec.fallbacks or {}
+  fallbacks[#fallbacks + 1] = find_surprise(program, spec, provider, options)
+  allowed, message, code = notes.fallbacks(list, options.strict, fallbacks)
   if not allowed then
     return nil, message, code
   end

@@ -4,9 +4,7 @@ local Set = require "perfbpf.perf.set"
 local abi = require "perfbpf.event.abi"
 local core = require "perfbpf.native"
 local cpus = require "perfbpf.system.cpus"
-local notes = require "perfbpf.util.notes"
 local probe_counter = require "perfbpf.bpf.probe_counter"
-local proc = require "perfbpf.system.proc"
 local rules = require "perfbpf.bpf.attach_rules"
 
 local attach_traced = {}
@@ -70,33 +68,30 @@ local function kernel_return_probes(job)
   return names
 end
 
---- The kernel stops a probe in a process when the thread that it is bound to exits.
+--- Starts looking out for what the probes may suffer or cause.
 ---@param job perfbpf.bpf.AttachJob
----@return fun()
-local function binding_review(job)
-  local process_of = {}
-  for _, tid in ipairs(job.target.tid and {} or job.tasks_of[job.specs[1]]) do
-    local status = tid ~= -1 and proc.status(tid)
-    process_of[tid] = status and status.pid or nil
+---@return fun()[]? checks
+---@return string? message
+---@return integer? errno
+local function start_watches(job)
+  local checks, names = {}, kernel_return_probes(job)
+  local message, code
+  if job.tasks_of[job.specs[1]][1] ~= -1 and not (job.target.tid or job.options.unfiltered) then
+    checks[1], message, code = require("perfbpf.bpf.binding_watch").start(job)
   end
-  return function()
-    for tid, pid in pairs(process_of) do
-      local stat = proc.stat(pid, tid)
-      if (not stat or stat.has_ended) and proc.is_running(pid) then
-        notes.add(job.notes, ("%s no longer fires in process %d, as it was bound to thread %d, which has "
-          .. "exited; attach it again"):format(job.specs[1].name, pid, tid))
-      end
-    end
+  if names[1] and job.target.kind ~= "cpus" and not message then
+    checks[#checks + 1], message, code = require("perfbpf.bpf.crash_watch").start(job, names)
   end
+  return not message and checks or nil, message, code
 end
 
 ---@param job perfbpf.bpf.AttachJob
 ---@return perfbpf.bpf.Attached?, string?, integer?
 function attach_traced.attach(job)
-  local attached, names = { checks = { binding_review(job) } }, kernel_return_probes(job)
+  local attached = {}
   local done, message, code = attach_sites(job)
-  if done and names[1] and job.target.kind ~= "cpus" then
-    attached.checks[2], message, code = require("perfbpf.bpf.crash_watch").start(job, names)
+  if done then
+    attached.checks, message, code = start_watches(job)
   end
   if message then
     return nil, message, code

@@ -28,6 +28,7 @@ function crash_watch.start(job, names)
   if not last then
     return nil, message, code
   end
+  local has_fallen_back = (job.specs[1].fallbacks or {})[1] ~= nil
   local in_target = assert(filter.test)
   local hook, reason, hook_code = job.guard:hold(compile.hook("signal_deliver", function()
     local signal = k.arg(1)
@@ -40,8 +41,8 @@ function crash_watch.start(job, names)
     local signal = not last.closed and NAMES[last:get(0)]
     if signal then
       notes.add(job.notes, ("a process of the target died of %s under %s, which may be the cause: the "
-        .. "kernel's return probe breaks exceptions and switches of stacks. Probe the entry alone, or try "
-        .. 'returns = "in_place"'):format(signal, table.concat(names, ", ")))
+        .. "kernel's return probe breaks exceptions and switches of stacks. Probe the entry alone%s")
+        :format(signal, table.concat(names, ", "), has_fallen_back and "" or ', or try returns = "in_place"'))
     end
   end, reason, hook_code
 end

@@ -7,11 +7,9 @@ local MOST_EVENTS = 100000
 --- Takes a probe's whole name, with its kind in lower case.
 ---@alias perfbpf.event.Parser fun(text: string, target: perfbpf.system.Target?): table?, string?, integer?
 
----@class perfbpf.event.Options
+---@class perfbpf.event.Options: perfbpf.event.SiteOptions
 ---@field keep_going? boolean a member that fails stays in the list, as `{ name, error, errno }`
 ---@field quiet? boolean an unknown name is expected, so no time is spent on suggestions
----@field target? perfbpf.system.Target whose files a probe's name means
----@field returns? perfbpf.Returns
 ---@field parsers? table<string, perfbpf.event.Parser> for kinds of probe that are not perf events
 
 ---@class perfbpf.event.Context

@@ -70,12 +70,13 @@ end
 
 --- Refuses a uprobe that would harm the program, if the script has chosen its place by attr fields.
 ---@param spec perfbpf.event.Spec
+---@param options? perfbpf.event.Options
 ---@return true?, string?, integer?
-function event.vet(spec)
+function event.vet(spec, options)
   local given, kind = spec.given, PROBE_KINDS[spec.kind]
   local is_changed = given and (given.config or given.config2 or given.probe_offset or given.uprobe_path)
   if kind and kind.pmu == "uprobe" and (is_changed or not spec.probe) then
-    return require("perfbpf.event.sites").vet(spec)
+    return require("perfbpf.event.sites").vet(spec, options or {})
   end
   return true
 end
@@ -122,7 +123,7 @@ function event.parse(events, options)
       check.raise("the table names no event: give a name at [1], or type and config")
     end
     set_enabling_bits(spec)
-    local is_safe, refusal, vet_code = event.vet(spec)
+    local is_safe, refusal, vet_code = event.vet(spec, options)
     if not is_safe then
       return nil, refusal, vet_code
     end

@@ -201,8 +201,7 @@ local function resolve_probe(member, options)
   if parse then
     spec, message, code = parse(member.head, options.target)
   else
-    spec, message, code = require("perfbpf.event.sites").parse(member.head,
-      { target = options.target, returns = options.returns })
+    spec, message, code = require("perfbpf.event.sites").parse(member.head, options)
   end
   if not spec then
     return nil, message, code

@@ -170,7 +170,10 @@ local function open_descriptors(assembly, specs, guard)
     note_target(settings)
   end
   for _, spec in ipairs(specs) do
-    if is_inherited_probe(spec, settings) then
+    local allowed, message, code = notes.fallbacks(assembly.notes, settings.strict, spec.fallbacks or {})
+    if not allowed then
+      return nil, message, code
+    elseif is_inherited_probe(spec, settings) then
       fallbacks[#fallbacks + 1] = ("'%s' covers only the threads that exist now, as a probe cannot be "
         .. "inherited; pb.probe follows the rest"):format(spec.name)
     end
@@ -233,14 +236,15 @@ end
 ---@param assembly perfbpf.perf.Assembly
 local function conclude(assembly)
   local settings, opened = assembly.settings, {}
+  for _, gauge in pairs(assembly.gauges) do
+    notes.adopt_all(assembly.notes, gauge.notes or {})
+  end
   notes.add_all(assembly.notes, settings.notes)
   for _, spec in ipairs(assembly.specs) do
     if not (settings.failed and settings.failed[spec]) then
-      local gauge = assembly.gauges[spec]
       opened[#opened + 1] = spec
       notes.add_all(assembly.notes, spec.notes or {})
       notes.add_all(assembly.notes, { coverage.note_on_core_types(spec, settings.target) })
-      notes.adopt_all(assembly.notes, gauge and gauge.notes or {})
     end
   end
   assembly.specs = opened
@@ -261,12 +265,6 @@ function assemble.open(specs, target, options, guard)
     specs = specs, descriptors = {}, all_descriptors = {}, clock_of = {}, gauges = {}, notes = {},
     settings = settle(specs, target, options, has_rings),
   }
-  for _, spec in ipairs(specs) do
-    local allowed, message, code = notes.fallbacks(assembly.notes, options.strict, spec.fallbacks or {})
-    if not allowed then
-      return nil, message, code
-    end
-  end
   local rest, message, code = open_gauges(assembly, options, guard)
   if not rest then
     return nil, message, code

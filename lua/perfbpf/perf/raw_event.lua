@@ -261,8 +261,9 @@ function raw_event.open(attr, pid, cpu, group, flags)
     return nil, message, code
   end
   own = own:clone()
-  if type(own.uprobe_path) == "string" then
-    local is_safe, refusal, vet_code = events.vet(events.from_attr(own))
+  local probe = type(own.uprobe_path) == "string" and events.from_attr(own)
+  if probe then
+    local is_safe, refusal, vet_code = events.vet(probe)
     if not is_safe then
       return nil, refusal, vet_code
     end
@@ -278,6 +279,7 @@ function raw_event.open(attr, pid, cpu, group, flags)
     event = event, attr = own, pid = pid, cpu = cpu, leader = leader, notes = {},
     inputs = setmetatable({}, { __mode = "k" }),
   }, Event)
+  notes.add_all(self.notes, probe and probe.fallbacks or {})
   redirect(self, bits & abi.OPEN_FLAG.fd_output ~= 0 and leader or nil)
   return self
 end

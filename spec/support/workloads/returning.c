@@ -81,6 +81,54 @@ PROBED static void escape_from_deeper(long n)
     sum += room[0];
 }
 
+// What an earlier call left in the room stays there.
+PROBED static void escape_from_afar(long n)
+{
+    volatile char room[4096];
+    room[0] = 0;
+    escape(n);
+    sum += room[0];
+}
+
+PROBED static void escape_once(void)
+{
+    volatile char room[1024];
+    room[0] = 0;
+    escape(1);
+    sum += room[0];
+}
+
+PROBED void empty(void)
+{
+}
+
+// NOLINTNEXTLINE(misc-no-recursion)
+PROBED void recurse_widely(long depth)
+{
+    volatile char room[16384];
+    room[0] = 0;
+    if (depth > 0)
+        recurse_widely(depth - 1);
+    sum += room[0];
+}
+
+PROBED void pong(long depth);
+
+// NOLINTNEXTLINE(misc-no-recursion)
+PROBED void ping(long depth)
+{
+    if (depth > 0)
+        pong(depth - 1);
+    sum++;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion)
+PROBED void pong(long depth)
+{
+    ping(depth);
+    sum++;
+}
+
 #ifdef SWITCHING
 enum { COROUTINES = 4, STACK_SIZE = 16384, SIGNAL_STACK_SIZE = 65536 };
 static ucontext_t scheduler, coroutines[COROUTINES];
@@ -157,11 +205,16 @@ int main(int argc, char **argv)
     else if (strcmp(mode, "signal") == 0)
         run_handlers(count);
 #endif
+    if (strcmp(mode, "stale") == 0 && setjmp(landing) == 0)
+        escape_once();
     for (volatile long i = 0; i < count; i++) {
+        empty();
         if (strcmp(mode, "call") == 0)
             sum += branchy(i) + by_jump(0) + by_pointer(leaf, 0);
         else if (strcmp(mode, "recurse") == 0)
-            recurse(199);
+            recurse(199), recurse_widely(9), ping(5);
+        else if (strcmp(mode, "stale") == 0)
+            escape_from_afar(0);
         else if (strcmp(mode, "escape") == 0 && setjmp(landing) == 0)
             (i % 2 ? escape : escape_from_deeper)(i);
     }

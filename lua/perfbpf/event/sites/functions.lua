@@ -118,6 +118,17 @@ local function refuse_missing(elf, name)
   return nil, message, errno.ENOENT
 end
 
+--- Go's linker gives a function in assembly a suffix, and its plain name to a wrapper that few calls take.
+---@param elf perfbpf.symbols.Elf
+---@param name string
+---@return perfbpf.symbols.Symbol[]?
+local function go_assembly(elf, name)
+  local symbols = elf:symbols(name .. GO_ASSEMBLY_SUFFIX)
+  local go_table = require("perfbpf.symbols.go").table_of(elf)
+  local found = symbols[1] and go_table and go_table:function_at(symbols[1].address)
+  return found and not found.is_compiled and symbols or nil
+end
+
 ---@param elf perfbpf.symbols.Elf
 ---@param name string
 ---@return perfbpf.symbols.Symbol[]
@@ -126,8 +137,8 @@ local function symbols_named(elf, name)
   local symbols = select_code(elf, symbols_of(elf, bare or name), function(symbol)
     return not version or symbol.version == version
   end)
-  if #symbols == 0 and elf:has_go() then
-    symbols = elf:symbols(name .. GO_ASSEMBLY_SUFFIX)
+  if elf:has_go() then
+    symbols = go_assembly(elf, name) or symbols
   end
   return #symbols > 0 and symbols or select_code(elf, elf:symbols(), loosely_named(name))
 end

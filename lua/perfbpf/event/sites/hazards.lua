@@ -6,14 +6,12 @@ local library = require "perfbpf.event.sites.library"
 local hazards = {}
 
 ---@class perfbpf.event.Hazard
----@field habit string as in "the program ..."
----@field risk string what then ends the program
----@field has_many_stacks? boolean
+---@field risk string what ends a program that has some habit
 ---@field marks string[] functions that a program with the habit has or imports
 
 ---@type perfbpf.event.Hazard
 local CONTEXTS = {
-  habit = "switches stacks", risk = "a call is under way on two stacks of one thread", has_many_stacks = true,
+  risk = "it switches stacks during a call",
   marks = {
     "makecontext", "swapcontext", "sigaltstack", "make_fcontext", "coctx_swap", "coro_transfer", "mco_resume",
     "aco_resume", "slp_switch",
@@ -21,9 +19,10 @@ local CONTEXTS = {
 }
 ---@type perfbpf.event.Hazard
 local EXCEPTIONS = {
-  habit = "uses exceptions", risk = "an exception passes through the function",
+  risk = "an exception passes through the function",
   marks = { "__cxa_throw", "__gxx_personality_v0", "rust_eh_personality" },
 }
+local HAZARDS = { EXCEPTIONS, CONTEXTS }
 
 ---@class perfbpf.event.Fatality
 ---@field reason string
@@ -75,39 +74,56 @@ local function lists(names, name)
   return names:find(name .. "\0", 1, true) ~= nil
 end
 
+--- Adds what shows each of a file's habits.
 ---@param file perfbpf.symbols.Elf
----@return perfbpf.event.Hazard?
-function hazards.of_file(file)
+---@param signs table<perfbpf.event.Hazard, string>
+local function add_signs(file, signs)
   local dynamic, full = file:section_bytes(".dynstr") or "", file:section_bytes(".strtab")
   if lists(dynamic, "sigaltstack") and file:symbol_tables()[1]:list("__libc_start_main")[1] then
-    return nil -- the C library offers all of this to others
+    return -- the C library offers all of this to others
   end
-  for _, hazard in ipairs { CONTEXTS, EXCEPTIONS } do
+  local function add(hazard, sign)
+    signs[hazard] = signs[hazard] or ("%s in %s"):format(sign, file.path:match("[^/]*$"))
+  end
+  for _, hazard in ipairs(HAZARDS) do
     for _, mark in ipairs(hazard.marks) do
       if lists(dynamic, mark) or full and lists(full, mark) then
-        return hazard
+        add(hazard, mark)
       end
     end
   end
   -- Any static program has an unwinder, so that counts only if it is imported, or no symbols say more.
-  local may_throw = lists(dynamic, "_Unwind_RaiseException")
-    or not full and file:section(".gcc_except_table") and not lists(dynamic, "_Unwind_Resume")
-  return may_throw and EXCEPTIONS or nil
+  if lists(dynamic, "_Unwind_RaiseException")
+    or not full and file:section(".gcc_except_table") and not lists(dynamic, "_Unwind_Resume") then
+    add(EXCEPTIONS, "an unwinder")
+  end
 end
+
+---@class perfbpf.event.Habits
+---@field throws boolean
+---@field has_many_stacks boolean
+---@field warning string what would crash the program under the kernel's probe, and what suggests it
 
 --- An exception or a switch in any of a process's files can pass through a function of any other.
 ---@param file perfbpf.symbols.Elf the one that is probed
 ---@param target perfbpf.system.Target?
----@return perfbpf.event.Hazard? the graver, if there are both
+---@return perfbpf.event.Habits? habits nil if it has none that matter
 function hazards.of_program(file, target)
-  local found = hazards.of_file(file)
+  local signs, risks = {}, {}
+  add_signs(file, signs)
   for _, code_file in ipairs(target and library.files_of(target) or {}) do
-    if found ~= CONTEXTS and code_file.path ~= file.path then
-      local other <close> = elf.open(code_file.path)
-      found = other and hazards.of_file(other) or found
+    local other <close> = code_file.path ~= file.path and elf.open(code_file.path) or nil
+    if other then
+      add_signs(other, signs)
     end
   end
-  return found
+  for _, hazard in ipairs(HAZARDS) do
+    risks[#risks + 1] = signs[hazard] and ("if %s (it has %s)"):format(hazard.risk, signs[hazard])
+  end
+  return risks[1] and {
+    throws = signs[EXCEPTIONS] ~= nil, has_many_stacks = signs[CONTEXTS] ~= nil,
+    warning = "the program will crash " .. table.concat(risks, ", or "),
+  }
 end
 
 return hazards

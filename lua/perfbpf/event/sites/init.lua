@@ -25,7 +25,7 @@ local sites = {}
 ---@field arguments? string a USDT site's argument specification
 ---@field start? integer the offset that was named, which for a return is its function's
 ---@field is_return? boolean it is a return instruction, probed in place
----@field size? integer of such a return's function
+---@field size? integer of a return's function, if that is known
 ---@field has_many_stacks? boolean for a return: one thread may have calls under way on several stacks
 ---@field go? perfbpf.symbols.GoFunction|{} if it is in Go code; empty if no more is known
 
@@ -41,6 +41,7 @@ local sites = {}
 ---@class perfbpf.event.Request
 ---@field name string what follows the file, or all that follows the kind for the kernel
 ---@field returns? boolean
+---@field is_attr? boolean the script chose the place and the kind of probe itself
 ---@field options perfbpf.event.SiteOptions
 ---@field notes string[]
 ---@field fallbacks string[] notes that `strict` refuses
@@ -190,14 +191,16 @@ end
 --- Refuses a uprobe's attr that would harm the program, and marks one in Go code. A file that cannot be
 --- read is left for the kernel to refuse.
 ---@param spec perfbpf.event.Spec whose attrs the script has made or changed
+---@param options perfbpf.event.SiteOptions
 ---@return true?, string?, integer?
-function sites.vet(spec)
+function sites.vet(spec, options)
+  spec.fallbacks = spec.fallbacks or {}
   for _, variant in ipairs(spec.variants) do
     local attr = variant.attr
     local path, returns = attr.uprobe_path, attr.config & abi.RETURN_PROBE ~= 0
     local request = {
-      name = ("%#x"):format(attr.probe_offset), returns = returns, options = { returns = "kernel" },
-      notes = {}, fallbacks = {},
+      name = ("%#x"):format(attr.probe_offset), returns = returns, is_attr = true, options = options,
+      notes = {}, fallbacks = spec.fallbacks,
     }
     local found, message, code
     if type(path) == "string" then

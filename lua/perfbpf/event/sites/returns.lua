@@ -13,21 +13,25 @@ local GO = { reason = "Go moves its stacks", is_safe_in_place = true }
 --- The function's return instructions. A jump back to its start is a tail call of itself.
 ---@param elf perfbpf.symbols.Elf
 ---@param entry perfbpf.event.Site
----@param start integer its address
+---@param request perfbpf.event.Request
 ---@return perfbpf.event.Site[]? sites none if it never returns
 ---@return string? problem
-local function in_place(elf, entry, start)
+local function in_place(elf, entry, request)
+  if request.is_attr then
+    return nil, "it was given as an attr, and not by its name"
+  end
+  local start = elf:address_of(entry.start) --[[@as integer]]
   local list, problem = outline.whole(elf, start, entry.go ~= nil and entry.go.is_compiled)
   if not list then
     return nil, problem
   elseif go_sites.loops_to_start(list, entry.go ~= nil) then
     return nil, "it jumps back to its start"
   end
-  local sites, size = {}, outline.range_at(elf, start).size
+  local sites = {}
   for _, instruction in ipairs(list) do
     if instruction.flow == "return" then
       sites[#sites + 1] = {
-        offset = elf:offset_of(instruction.address), start = entry.start, size = size, go = entry.go,
+        offset = elf:offset_of(instruction.address), start = entry.start, size = entry.size, go = entry.go,
         is_return = true,
       }
     end
@@ -48,14 +52,14 @@ end
 ---@param elf perfbpf.symbols.Elf
 ---@param entry perfbpf.event.Site
 ---@param fatality perfbpf.event.Fatality
----@param manner perfbpf.Returns?
+---@param request perfbpf.event.Request
 ---@return perfbpf.event.Site[]?, string?, integer?
-local function spare_or_refuse(elf, entry, fatality, manner)
+local function spare_or_refuse(elf, entry, fatality, request)
   local detail = ""
-  if fatality.is_safe_in_place and manner == "kernel" then
-    detail = '; name it as an event, without returns = "kernel"'
+  if fatality.is_safe_in_place and request.options.returns == "kernel" then
+    detail = '; give its name, without returns = "kernel", to probe it in place'
   elseif fatality.is_safe_in_place then
-    local sites, problem = in_place(elf, entry, elf:address_of(entry.start) --[[@as integer]])
+    local sites, problem = in_place(elf, entry, request)
     if sites and sites[1] then
       return sites
     end
@@ -69,24 +73,25 @@ end
 ---@param elf perfbpf.symbols.Elf
 ---@param entry perfbpf.event.Site
 ---@param request perfbpf.event.Request
----@param hazard perfbpf.event.Hazard?
+---@param habits perfbpf.event.Habits?
 ---@return perfbpf.event.Site[]?, string?, integer?
-local function sites_of(elf, entry, request, hazard)
+local function sites_of(elf, entry, request, habits)
   local start, manner = elf:address_of(entry.start) --[[@as integer]], request.options.returns
+  local bounds = outline.range_at(elf, start)
+  entry.size = bounds and bounds.size
   local fatality = entry.go and GO or hazards.fatality_at(elf, start)
   if fatality then
-    return spare_or_refuse(elf, entry, fatality, manner)
-  elseif not (hazard or manner == "in_place") then
+    return spare_or_refuse(elf, entry, fatality, request)
+  elseif not (habits or manner == "in_place") then
     return { entry }
   end
-  local sites, problem = in_place(elf, entry, start)
-  if sites and (sites[1] or hazard and not hazard.has_many_stacks) then
+  local sites, problem = in_place(elf, entry, request)
+  if sites and (sites[1] or habits and habits.throws) then
     return sites -- a function that never returns may be one that always throws
   end
   local sentence = ("%s cannot be probed in place, as %s, so it gets the kernel's return probe")
     :format(name_of(elf, start), problem or "it never returns")
-  table.insert(request.fallbacks, hazard and ("%s; the program %s, and will crash if %s")
-    :format(sentence, hazard.habit, hazard.risk) or sentence)
+  table.insert(request.fallbacks, habits and ("%s; %s"):format(sentence, habits.warning) or sentence)
   return { entry }
 end
 
@@ -97,15 +102,15 @@ end
 ---@return perfbpf.event.Site[]?, string?, integer?
 function returns.find(elf, entries, request)
   local manner, all = request.options.returns, {}
-  local hazard = manner ~= "kernel" and not entries[1].go
+  local habits = manner ~= "kernel" and not entries[1].go
     and hazards.of_program(elf, request.options.target) or nil
   for _, entry in ipairs(entries) do
-    local sites, message, code = sites_of(elf, entry, request, hazard)
+    local sites, message, code = sites_of(elf, entry, request, habits)
     if not sites then
       return nil, message, code
     end
     for _, site in ipairs(sites) do
-      site.has_many_stacks = manner == "in_place" or hazard and hazard.has_many_stacks
+      site.has_many_stacks = manner == "in_place" or habits and habits.has_many_stacks
       all[#all + 1] = site
     end
   end

@@ -57,6 +57,8 @@ local function doubt_calls(run, result, blemishes, doubts)
   doubt(run.maps.unseen:get(0), "the kernel did not report %s context switch(es), so some calls "
     .. "may have wrong counts")
   doubt(totals.errors, "%s reading(s) of the counters failed, so some calls have wrong counts")
+  doubt(blemishes.salvaged, "%s call(s) were made deeper in the stack than one that never returned; they are "
+    .. "in the totals, but not in the histograms")
   doubt(blemishes.moved, "%s call(s) returned on another thread than they began on; they are in calls and "
     .. "wall_time, but not in the events' counts")
   if run.has_go then

@@ -5,6 +5,7 @@ local ARCHITECTURES = require "perfbpf.compiler.registers"
 local Map = require "perfbpf.bpf.map"
 local k = require "perfbpf.compiler.k"
 local kernel_side = require "perfbpf.tools.funcstat.kernel_side"
+local ledger = require "perfbpf.tools.funcstat.ledger"
 local linux = require "perfbpf.system.linux"
 
 local by_place = {}
@@ -14,7 +15,6 @@ local STACK_TOP = 8 -- where a goroutine's struct has it
 -- Coroutines' stacks can lie side by side, so only the distance tells a recursive call from another's.
 -- This is more than a frame that holds a path, and less than the smallest stack in common use.
 local NEAR, REGION_BITS = 6144, 13
-local MOST_WORDS, MOST_FRAMES, ADDRESS_BITS = 128, 32, (1 << 48) - 1
 
 --- Adds the maps that only this way of pairing needs.
 ---@param maps perfbpf.tools.FuncstatMaps
@@ -27,8 +27,7 @@ function by_place.add_maps(maps, guard)
       type = "hash", name = "pb_calls", max_entries = most,
       key = { { "group", "u64" }, { "goroutine", "u64" }, { "depth", "s64" } },
       value = {
-        { "row", "u64" }, { "task", "u64" }, { "start", "u64" }, { "return_address", "u64" },
-        { "entered", "u64" }, { "at_entry", { array = "s64", count = #maps.counters } },
+        { "row", "u64" }, { "return_address", "u64" }, table.unpack(kernel_side.call_type(#maps.counters)),
       },
     },
     regions = {
@@ -43,56 +42,6 @@ function by_place.add_maps(maps, guard)
   maps.calls, maps.regions = added.calls, added.regions
   return true
 end
-
----@param address integer
----@return integer
-local function word_at(address)
-  return k.user_read("u64", address) or 0
-end
-
---- How a machine keeps return addresses. An exception or a longjmp leaves a call with no sign, so whether
---- one still runs is read from the stack: something that it called has to return into it.
----@class perfbpf.tools.CallFrames
----@field pushed integer the bytes that a call puts on the stack
----@field return_address fun(): integer at an entry
----@field still_runs fun(call: table, stack: integer, size: integer): boolean `size` is its function's
-
----@type table<string, perfbpf.tools.CallFrames>
-local FRAMES = {
-  x86_64 = {
-    pushed = 8,
-    return_address = function() return word_at(k.sp()) end,
-    still_runs = function(call, stack, size)
-      if word_at(stack) ~= call.return_address then
-        return false
-      end
-      for index = 1, MOST_WORDS do
-        if stack - 8 * index < k.sp() then
-          return false
-        elseif math.ult(word_at(stack - 8 * index) - call.start - 1, size) then
-          return true
-        end
-      end
-      return true
-    end,
-  },
-  aarch64 = {
-    pushed = 0,
-    return_address = function() return k.register("x30") end,
-    still_runs = function(call, stack, size)
-      local frame, link = k.register("x29"), k.register("x30")
-      for _ = 1, MOST_FRAMES do
-        if frame == 0 or frame >= stack then
-          return false
-        elseif math.ult((link & ADDRESS_BITS) - call.start - 1, size) then
-          return true
-        end
-        frame, link = word_at(frame), word_at(frame + 8)
-      end
-      return true
-    end,
-  },
-}
 
 --- Gives a kernel-side function from a stack pointer to a goroutine, or 0, and a depth.
 ---@param is_go boolean
@@ -115,76 +64,101 @@ end
 ---@return function on_entry
 ---@return function on_return
 function by_place.probes(maps, number, pairing)
-  local calls, regions, stacks, size = assert(maps.calls), assert(maps.regions), pairing.stacks, pairing.size
-  local ledger, frames = kernel_side.ledger(maps, number), FRAMES[linux.architecture()]
+  local calls, regions, events = assert(maps.calls), assert(maps.regions), #maps.counters
+  local steps, stacks, size = ledger.of(maps, number), pairing.stacks, pairing.size
   local locate, has_many = locator(stacks == "go"), stacks == "many"
 
-  local function region_of(goroutine)
-    if has_many then
-      return k.sp() >> REGION_BITS
+  --- The outermost call round the latest one in a region, and its depth, if this call is inside it too.
+  local function outer_in(region, place, reach)
+    local seen = regions:get({ group = place.group, region = region })
+    if not seen or seen.outermost >= place.depth or reach and place.depth - seen.latest > reach then
+      return nil, 0
     end
-    return stacks == "go" and goroutine or k.task()
+    local depth = seen.outermost
+    return calls:get({ group = place.group, goroutine = place.goroutine, depth = depth }), depth
   end
 
-  --- The depth of the outermost call that this one is inside. An exception may have left that since.
-  local function enclosing(group, goroutine, depth, region)
-    local seen = regions:get({ group = group, region = region })
-    if not seen or seen.outermost >= depth or has_many and depth - seen.latest > NEAR then
-      return nil
+  local function home_of(place)
+    return stacks == "go" and place.goroutine or k.task()
+  end
+
+  local function outer_of(place, stack, is_certain)
+    if not has_many then
+      return outer_in(home_of(place), place)
     end
-    local outermost = seen.outermost
-    local call = calls:get({ group = group, goroutine = goroutine, depth = outermost })
-    return call and frames.still_runs(call, k.sp() + depth - outermost, size) and outermost or nil
+    for above = 0, 1 do
+      local outer, depth = outer_in((stack >> REGION_BITS) + above, place, NEAR)
+      if outer then
+        return outer, depth
+      end
+    end
+    if is_certain then
+      return outer_in(home_of(place), place)
+    end
+    return nil, 0
+  end
+
+  --- Where a call pushes its return address, another word there shows that the call was left.
+  local function may_run(call, stack)
+    return ledger.PUSHED == 0 or k.user_read("u64", stack) == call.return_address
+  end
+
+  local function remember(place, outermost)
+    local seen = { latest = place.depth, outermost = outermost }
+    regions:set({ group = place.group, region = home_of(place) }, seen)
+    if has_many then
+      regions:set({ group = place.group, region = k.sp() >> REGION_BITS }, seen)
+    end
+  end
+
+  local function place_at(stack)
+    local goroutine, depth = locate(stack)
+    return { group = number << 32 | k.global_pid(), goroutine = goroutine, depth = depth }
   end
 
   local function on_entry()
-    local thread, row = ledger.open()
+    local thread, row = steps.open()
     if not thread or not row then
       return
     end
-    local group, goroutine, depth = number << 32 | k.global_pid(), locate(k.sp())
-    local place, region = { group = group, goroutine = goroutine, depth = depth }, region_of(goroutine)
-    if calls:get(place) then
+    local place, is_certain = place_at(k.sp()), ledger.is_own_caller(size)
+    local left = calls:get(place)
+    if left then
+      ledger.abandon(row, left, events)
       calls:delete(place)
-      row.abandoned = row.abandoned + 1
     end
-    local outermost = enclosing(group, goroutine, depth, region)
-    if has_many and not outermost then
-      outermost = enclosing(group, goroutine, depth, region + 1)
+    local outer, outer_depth = outer_of(place, k.sp(), is_certain)
+    if outer and may_run(outer, k.sp() + place.depth - outer_depth) then
+      remember(place, outer_depth)
+      return steps.enter_inner(thread, row, outer, place.depth, is_certain)
     end
-    regions:set({ group = group, region = region }, { latest = depth, outermost = outermost or depth })
-    if outermost then
-      row.recursive_calls = row.recursive_calls + 1
-      return
-    end
+    remember(place, place.depth)
     local call = calls:ensure(place)
     if call then
-      call.row, call.task = number << 32 | k.global_tid(), k.task()
-      call.start, call.return_address = k.ip(), frames.return_address()
-      call.entered = k.time()
-      row.latest = call.entered
-      ledger.read(thread, call.at_entry, row)
+      call.row, call.return_address = number << 32 | k.global_tid(), ledger.return_address()
+      steps.enter(thread, row, call)
+      row.latest = call.start.time
     end
   end
 
   local function on_return()
-    local goroutine, depth = locate(k.sp() - frames.pushed)
-    local place = { group = number << 32 | k.global_pid(), goroutine = goroutine, depth = depth }
+    local stack = k.sp() - ledger.PUSHED
+    local place = place_at(stack)
     local call = calls:get(place)
-    if not call then
+    local outer = not call and outer_of(place, stack, false)
+    if not (call or outer) then
       return
     end
-    local thread, row = ledger.open()
-    if not thread or not row then
-      return
-    elseif call.task ~= k.task() then
-      ledger.close(nil, row, call)
-      row.moved = row.moved + 1
-    else
-      ledger.close(thread, row, call)
-      row.overlapped = row.overlapped + (row.latest ~= call.entered and 1 or 0)
+    local thread, row = steps.open()
+    if thread and row and outer then
+      steps.leave_inner(thread, row, outer, place.depth)
+    elseif thread and row and call then
+      steps.leave(thread, row, call)
+      if call.start.task == k.task() and call.start.time ~= row.latest then
+        row.overlapped = row.overlapped + 1
+      end
+      calls:delete(place)
     end
-    calls:delete(place)
   end
 
   return on_entry, on_return

@@ -1,7 +1,7 @@
 -- Pairs entries with the kernel's return probes. A thread has one stack, and so its row can hold the one
 -- outermost call that is in progress.
 local k = require "perfbpf.compiler.k"
-local kernel_side = require "perfbpf.tools.funcstat.kernel_side"
+local ledger = require "perfbpf.tools.funcstat.ledger"
 local linux = require "perfbpf.system.linux"
 
 local by_thread = {}
@@ -29,34 +29,37 @@ local IS_NESTED = {
 --- The functions for one measured function's entry and return.
 ---@param maps perfbpf.tools.FuncstatMaps
 ---@param number integer the function's, from 0
----@param in_kernel boolean
+---@param pairing perfbpf.tools.Pairing
 ---@return function on_entry
 ---@return function on_return
-function by_thread.probes(maps, number, in_kernel)
-  local running, threads, rows, machine = maps.running, maps.threads, maps.rows, linux.architecture()
-  local ledger, is_nested = kernel_side.ledger(maps, number), IS_NESTED[in_kernel and "kernel" or machine]
-  local popped_by_return = machine == "x86_64" and 8 or 0
+function by_thread.probes(maps, number, pairing)
+  local running, threads, rows, events = maps.running, maps.threads, maps.rows, #maps.counters
+  local steps, size, in_kernel = ledger.of(maps, number), pairing.size, pairing.entries.kind == "kprobe"
+  local is_nested = IS_NESTED[in_kernel and "kernel" or linux.architecture()]
 
   local function on_entry()
-    local thread, row = ledger.open()
+    local thread, row = steps.open()
     if not thread or not row then
       return
     elseif row.stack ~= 0 and is_nested(row.stack, k.sp()) then
-      row.recursive_calls = row.recursive_calls + 1
-      return
+      local is_certain = in_kernel or ledger.is_own_caller(size) or is_trampoline(ledger.return_address())
+      return steps.enter_inner(thread, row, row.call, k.sp(), is_certain)
     elseif row.stack ~= 0 then
-      row.abandoned = row.abandoned + 1
+      ledger.abandon(row, row.call, events)
     end
-    row.stack, row.entered = k.sp(), k.time()
-    ledger.read(thread, row.at_entry, row)
+    row.stack = k.sp()
+    steps.enter(thread, row, row.call)
   end
 
   local function on_return()
-    local thread = threads:get(k.task())
+    local thread, stack = threads:get(k.task()), k.sp() - ledger.PUSHED
     local row = thread and rows:get(number << 32 | k.global_tid())
-    if thread and row and row.stack ~= 0 and k.sp() - row.stack >= popped_by_return
-      and running:get(0) ~= 0 then
-      ledger.close(thread, row, row)
+    if not thread or not row or row.stack == 0 or running:get(0) == 0 then
+      return
+    elseif stack - row.stack < 0 then
+      steps.leave_inner(thread, row, row.call, stack)
+    else
+      steps.leave(thread, row, row.call)
       row.stack = 0
     end
   end

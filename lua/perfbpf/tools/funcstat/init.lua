@@ -138,7 +138,7 @@ end
 ---@return integer? errno
 local function bodies_for(run, pairing, number)
   if not pairing.stacks then
-    return { by_thread.probes(run.maps, number, pairing.entries.kind == "kprobe") }
+    return { by_thread.probes(run.maps, number, pairing) }
   end
   local by_place = require "perfbpf.tools.funcstat.by_place"
   if not run.maps.calls then
@@ -160,12 +160,15 @@ local function attach_pairing(run, pairing, number)
   if not bodies then
     return nil, message, code
   end
-  for side, spec in ipairs { pairing.entries, pairing.returns } do
+  -- Of two probes on one instruction, as in an empty function, the kernel runs the later one first.
+  for _, side in ipairs { "returns", "entries" } do
     -- A return counts only after its entry, which was filtered, and may be on another CPU.
     local link
-    link, message, code = run.guard:hold(probe.attach(spec, bodies[side], run.target, {
-      strict = run.options.strict, inherit = run.options.inherit, unfiltered = side == 2, quiet = true,
-    }))
+    link, message, code = run.guard:hold(probe.attach(pairing[side], bodies[side == "entries" and 1 or 2],
+      run.target, {
+        strict = run.options.strict, inherit = run.options.inherit, unfiltered = side == "returns",
+        quiet = true,
+      }))
     if not link then
       return nil, message, code
     end

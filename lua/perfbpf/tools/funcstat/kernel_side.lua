@@ -10,7 +10,6 @@ local kernel_side = {}
 
 kernel_side.BUCKETS = 64
 local BUCKETS, SOFTWARE = kernel_side.BUCKETS, abi.SOFTWARE
-local READ_ATTEMPTS = 3
 
 ---@class perfbpf.tools.FuncstatMaps
 ---@field counters table[] a perf_event_array for each event
@@ -22,6 +21,18 @@ local READ_ATTEMPTS = 3
 ---@field calls? table for probes in place: a call's place -> the call, if it is an outermost one
 ---@field regions? table and a region of stack -> the depths of its latest call, and of the outermost round it
 
+--- An outermost call in progress. `ledger.lua` explains `inner` and `salvage`.
+---@param events integer
+---@return table
+function kernel_side.call_type(events)
+  local counts = { array = "s64", count = events }
+  local start = { { "task", "u64" }, { "time", "u64" }, { "counts", counts } }
+  return {
+    { "start", start }, { "recursive_calls", "u64" }, { "inner_place", "s64" }, { "inner", start },
+    { "salvage", { { "calls", "u64" }, { "wall_time", "u64" }, { "counts", counts } } },
+  }
+end
+
 ---@param events integer
 ---@param functions integer
 ---@param most_threads integer
@@ -32,10 +43,10 @@ local function map_options(events, functions, most_threads)
     { "switches", "u64" }, { "away", "u64" }, { "left_cpu", "u64" }, { "base", counts }, { "now", counts },
   }
   local row = {
-    { "stack", "u64" }, { "entered", "u64" }, { "at_entry", counts }, { "counts", counts },
-    { "calls", "u64" }, { "wall_time", "u64" }, { "recursive_calls", "u64" },
-    { "abandoned", "u64" }, { "unread", "u64" }, { "latest", "u64" }, { "overlapped", "u64" },
-    { "moved", "u64" }, { "pid", "u32" }, { "tid", "u32" }, { "comm", "char[16]" },
+    { "stack", "u64" }, { "call", kernel_side.call_type(events) }, { "latest", "u64" }, { "counts", counts },
+    { "calls", "u64" }, { "wall_time", "u64" }, { "recursive_calls", "u64" }, { "abandoned", "u64" },
+    { "unread", "u64" }, { "overlapped", "u64" }, { "moved", "u64" }, { "salvaged", "u64" },
+    { "pid", "u32" }, { "tid", "u32" }, { "comm", "char[16]" },
   }
   return {
     running = { type = "array", key = "u32", value = "u32", max_entries = 1 },
@@ -161,77 +172,6 @@ function kernel_side.hooks(maps, specs)
 
   return { sched_switch = on_switch, sched_process_free = function() threads:delete(k.arg(1)) end },
     { sched_exit_tp = on_resume }
-end
-
---- Gives a kernel-side function that copies a thread's virtual counters to an array.
----@param counters table[]
----@return fun(thread: table, into: integer[], row: table)
-local function counter_reader(counters)
-  return function(thread, into, row)
-    -- A uprobe's program can be preempted between reading a counter and reading its base.
-    for _ = 1, READ_ATTEMPTS do
-      local switches = thread.switches
-      for index = 1, #counters do
-        local count = k.counter(counters[index])
-        -- A kprobe inside the scheduler can run after its thread was switched out.
-        into[index] = thread.base[index] + (thread.away == 0 and count or 0)
-      end
-      if thread.switches == switches then
-        return
-      end
-    end
-    row.unread = row.unread + 1
-  end
-end
-
---- The kernel-side steps that every way of pairing entries with returns takes.
----@class perfbpf.tools.Ledger
----@field open fun(): table?, table? gives the thread and its row, unless this call is not to be counted
----@field read fun(thread: table, into: integer[], row: table) copies the thread's counters
----@field close fun(thread: table?, row: table, call: table) adds a call; with no thread, only its wall time
-
----@param maps perfbpf.tools.FuncstatMaps
----@param number integer the function's, from 0
----@return perfbpf.tools.Ledger
-function kernel_side.ledger(maps, number)
-  local running, threads, rows, histograms = maps.running, maps.threads, maps.rows, maps.histograms
-  local events, read = #maps.counters, counter_reader(maps.counters)
-  local first_bucket = number * (events + 1) * BUCKETS
-
-  local function open()
-    local thread = running:get(0) ~= 0 and threads:ensure(k.task()) or nil
-    local row = thread and rows:ensure(number << 32 | k.global_tid())
-    if row and row.tid == 0 then
-      row.pid, row.tid, row.comm = k.pid(), k.tid(), k.comm()
-    end
-    return thread, row
-  end
-
-  local function add_counts(thread, row, call)
-    for index = 1, events do
-      local count = thread.now[index] - call.at_entry[index]
-      if count < 0 then -- the counter has failed since the entry
-        row.unread = row.unread + 1
-      else
-        row.counts[index] = row.counts[index] + count
-        histograms:add(first_bucket + index * BUCKETS + k.log2(count), 1)
-      end
-    end
-  end
-
-  local function close(thread, row, call)
-    if thread then
-      read(thread, thread.now, row)
-    end
-    local wall_time = k.time() - call.entered
-    row.calls, row.wall_time = row.calls + 1, row.wall_time + wall_time
-    histograms:add(first_bucket + k.log2(wall_time), 1)
-    if thread then
-      add_counts(thread, row, call)
-    end
-  end
-
-  return { open = open, read = read, close = close }
 end
 
 return kernel_side

@@ -11,7 +11,7 @@ local pairings = {}
 ---@field entries perfbpf.event.Spec
 ---@field returns perfbpf.event.Spec
 ---@field stacks? "one"|"many"|"go" for returns that are probed in place: what each thread runs on
----@field size integer and the size of the largest function
+---@field size integer of the largest function
 
 ---@param target perfbpf.system.Target
 ---@return perfbpf.system.CodeFile[]
@@ -30,7 +30,7 @@ end
 ---@return string? message
 ---@return integer? errno
 local function parse(name, options)
-  local space, place = name:match("^([ku])probe:(.*)$")
+  local space, place = name:gsub("^([ku])retprobe:", "%1probe:"):match("^([ku])probe:(.*)$")
   space, place = space or "u", place or name
   if space == "u" and not place:gsub("::", ""):find(":") then
     options.files = programs_of(options.target)
@@ -58,7 +58,7 @@ local function stacks_at(site)
   if not site.is_return then
     return nil
   elseif site.go then
-    return site.go.passes == "registers" and "go" or "many"
+    return site.go.is_compiled and site.go.passes == "registers" and "go" or "many"
   end
   return site.has_many_stacks and "many" or "one"
 end

@@ -2,6 +2,7 @@
 local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
 local histogram = require "perfbpf.report.histogram"
+local ledger = require "perfbpf.tools.funcstat.ledger"
 local notes = require "perfbpf.util.notes"
 local text = require "perfbpf.util.text"
 
@@ -53,6 +54,7 @@ local Result = { __name = "perfbpf.funcstat" }
 ---@class perfbpf.tools.Blemishes
 ---@field unread integer readings of the counters that failed
 ---@field overlapped integer calls during which their thread began another, on another stack
+---@field salvaged integer calls that looked recursive, under one that never returned
 ---@field moved integer calls that returned on another thread
 
 ---@param columns perfbpf.tools.FuncstatColumn[]
@@ -91,16 +93,22 @@ end
 ---@param maps perfbpf.tools.FuncstatMaps
 ---@return perfbpf.tools.Blemishes
 local function add_rows(result, maps)
-  local columns, blemishes, in_progress = result.columns, { unread = 0, overlapped = 0, moved = 0 }, {}
-  for _, call in pairs(maps.calls or {}) do
-    in_progress[call.row] = (in_progress[call.row] or 0) + 1
-  end
+  local columns, rows = result.columns, {}
+  local blemishes = { unread = 0, overlapped = 0, moved = 0, salvaged = 0 }
   for key, row in pairs(maps.rows) do
+    rows[key] = row
+    if row.stack ~= 0 then
+      ledger.abandon(row, row.call, #columns)
+    end
+  end
+  for _, call in pairs(maps.calls or {}) do
+    ledger.abandon(rows[call.row], call, #columns)
+  end
+  for key, row in pairs(rows) do
     -- The key is the function's index above the kernel's own tid. That tid stands in for a thread of
     -- a nested pid namespace, whose id in our namespace BPF cannot give.
     local tid = row.tid ~= 0 and row.tid or key & 0xffffffff
-    local is_in_call = row.stack ~= 0
-    row.unfinished = row.abandoned + (is_in_call and 1 or 0) + (in_progress[key] or 0)
+    row.unfinished = row.abandoned
     for name, count in pairs(blemishes) do
       blemishes[name] = count + row[name]
     end
