@@ -50,18 +50,19 @@ describe("a probe with inherit = false", function()
   end)
 
   it("has no note when the threads end together, and one when some ran on and have ended since", function()
-    local path, last = support.workload("brood"), {}
-    for _, step in ipairs { "calls", "hand_over" } do
-      local server <close> = counted.serve { path }
-      local link <close> = assert(pb.probe("uprobe:" .. path .. ":work", function() end, server.child, ALONE))
-      server:run(step, 0)
-      repeat until step == "calls" or proc.stat(server.pid, server.pid).has_ended
-      getmetatable(server).__close(server)
-      link:stats()
-      last[step] = link.notes[1] or "none"
+    local path = support.workload("brood")
+    local function first_note_after(step)
+      local link
+      do
+        local server <close> = counted.serve { path }
+        link = assert(pb.probe("uprobe:" .. path .. ":work", function() end, server.child, ALONE))
+        step(server)
+      end
+      link:close()
+      return link.notes[1]
     end
-    assert.equal("none", last.calls)
-    support.contains(last.hand_over, "no longer fires")
+    assert.is_nil(first_note_after(function(server) server:run("calls", 1) end))
+    support.contains(first_note_after(function(server) server:end_main_thread() end), "no longer fires")
   end)
 
   it("says so when it ends with the main thread, and can be attached after that", function()
@@ -69,8 +70,7 @@ describe("a probe with inherit = false", function()
     local server <close> = counted.serve { path }
     local hits <close>, count = probing.tally()
     local early <close> = assert(pb.probe("uprobe:" .. path .. ":work", count, { pid = server.pid }, ALONE))
-    server:run("hand_over", 0)
-    repeat until proc.stat(server.pid, server.pid).has_ended
+    server:end_main_thread()
     early:stats()
     support.contains(early.notes[1], "no longer fires", "attach it again")
     early:close()
