@@ -62,7 +62,10 @@ describe("a probe with inherit = false", function()
       return link.notes[1]
     end
     assert.is_nil(first_note_after(function(server) server:run("calls", 1) end))
-    support.contains(first_note_after(function(server) server:end_main_thread() end), "no longer fires")
+    support.contains(first_note_after(function(server)
+      server:end_main_thread()
+      support.shell("sleep 0.15")
+    end), "no longer fires")
   end)
 
   it("says so when it ends with the main thread, and can be attached after that", function()

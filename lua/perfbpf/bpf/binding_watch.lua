@@ -10,10 +10,11 @@ local proc = require "perfbpf.system.proc"
 local binding_watch = {}
 
 local SIGKILL, MOST_THREADS = 9, 1024
-local BOUND, LEFT, OUTLIVED = 0, 1, 2
+local DELIVERY_NS = 100000000
+local STATE = { { "left_at", "u64" }, { "is_outlived", "u64" } }
 
 --- When a whole process ends, each thread but the one that ends it is sent SIGKILL. So if the bound thread
---- exits unkilled, and then another one does, that one has run on without the probe.
+--- exits unkilled, and then another one does, or is killed much later, that one has run on without the probe.
 ---@param tid integer
 ---@param pid integer
 ---@param guard perfbpf.Guard
@@ -23,7 +24,7 @@ local BOUND, LEFT, OUTLIVED = 0, 1, 2
 local function watch_thread(tid, pid, guard)
   local maps, message, code = Map.open_all({
     killed = { type = "hash", name = "pb_killed", key = "u64", value = "u32", max_entries = MOST_THREADS },
-    state = { type = "array", name = "pb_binding", value = "u32", max_entries = 1 },
+    state = { type = "array", name = "pb_binding", value = STATE, max_entries = 1 },
   }, guard)
   if not maps then
     return nil, message, code
@@ -34,17 +35,23 @@ local function watch_thread(tid, pid, guard)
 
   local function on_signal()
     if k.arg(1) == SIGKILL and in_process() then
+      local binding = state:get(0)
       killed:set(k.task(), 1)
+      if binding.left_at ~= 0 and k.time() - binding.left_at > DELIVERY_NS then
+        binding.is_outlived = 1
+      end
     end
   end
 
   local function on_exit()
     if not in_process() or killed:delete(k.task()) then
       return
-    elseif is_bound() then
-      state:set(0, LEFT)
-    elseif state:get(0) ~= BOUND then
-      state:set(0, OUTLIVED)
+    end
+    local binding = state:get(0)
+    if is_bound() then
+      binding.left_at = k.time()
+    elseif binding.left_at ~= 0 then
+      binding.is_outlived = 1
     end
   end
 
@@ -55,8 +62,8 @@ local function watch_thread(tid, pid, guard)
     end
   end
   return function()
-    local now = not state.closed and state:get(0)
-    return now == OUTLIVED or now == LEFT and proc.is_running(pid)
+    local binding = not state.closed and state:get(0)
+    return binding and (binding.is_outlived == 1 or binding.left_at ~= 0 and proc.is_running(pid))
   end
 end
 
