@@ -40,13 +40,14 @@ local function has_prompt(native)
   if type(words) ~= "table" then
     return false
   end
-  local has_script = words[-1] ~= nil
+  local has_script, has_statement = words[-1] ~= nil, false
   for index, word in pairs(words) do
     if word == "-i" and math.type(index) and (index < 0) == has_script then
       return true
     end
+    has_statement = has_statement or type(word) == "string" and word:find("^%-e") ~= nil
   end
-  return not has_script and native.is_terminal(0)
+  return not (has_script or has_statement) and native.is_terminal(0)
 end
 
 ---@type perfbpf.core?, (fun(fn: function): function)?

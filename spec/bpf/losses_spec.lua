@@ -25,6 +25,15 @@ local function on_faults(count, fn)
   end })
 end
 
+--- Unlike child:wait(), this reviews no link.
+local function finish_unheard(child)
+  assert(child:start())
+  while not child:poll() do
+    core.wait_readable(child:pollfd(), 100)
+  end
+  assert.same({}, heard)
+end
+
 local function small_hash()
   return assert(pb.map { type = "hash", name = "small", key = "u64", value = "u32", max_entries = 4 })
 end
@@ -64,7 +73,7 @@ describe("unasked, a note", function()
       small:set(2, k.time() | 1 << 32)
     end
     local run <close> = on_faults(3, careless)
-    assert(run.child:wait())
+    finish_unheard(run.child)
     run.link:close()
     assert.equal(2, #heard)
     support.contains(heard[1], line_of(careless, 3), "division by zero")
@@ -74,7 +83,7 @@ describe("unasked, a note", function()
   it("comes before a map is walked", function()
     local small <close> = small_hash()
     local run <close> = on_faults(10, function() small:add(k.time(), 1) end)
-    assert(run.child:wait())
+    finish_unheard(run.child)
     assert.equal(4, small:count())
     assert_one_note("full")
   end)

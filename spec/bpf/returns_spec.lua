@@ -163,9 +163,12 @@ describe("a probe on Go", function()
     local directory <close> = support.directory()
     local own = directory.path .. "/growing"
     support.shell(("cp %s %s"):format(returning.growing(), own))
-    assert(program:attach_perf_event("uprobe:" .. own .. ":main.add"))
-    support.shell(own)
-    assert.equal(2, seen:get(0))
+    for _, method in ipairs { "attach_perf_event", "attach_perf_event_raw" } do
+      local _ <close> = assert(program[method](program, "uprobe:" .. own .. ":main.add"))
+      seen:set(0, 0)
+      support.shell(own)
+      assert.equal(2, seen:get(0))
+    end
   end)
 
   it("never gets the kernel's return probe", function()

@@ -119,6 +119,15 @@ describe("Ctrl-C", function()
   end)
 end)
 
+describe("a child's ending", function()
+  it("is not taken for the errno of the same number", function()
+    for script, how in pairs { ["exit 24"] = "exit", ["ulimit -c 0; kill -24 $$"] = "signal" } do
+      local child <close> = assert(pb.spawn { "sh", "-c", script })
+      assert.same({ nil, how, 24 }, { child:wait() })
+    end
+  end)
+end)
+
 describe("a refusal at the prompt", function()
   local function typed(lines, option)
     return (support.shell(("printf '%%s\\n' %s | %s -l pb=perfbpf %s")

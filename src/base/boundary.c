@@ -104,6 +104,12 @@ static void note_shortage(lua_State *L)
     lua_settop(L, top);
 }
 
+// A refusal gives a sentence. One word, as in child:wait()'s nil, "exit", 24, is a result.
+static bool is_refusal(lua_State *L)
+{
+    return lua_isnil(L, 1) && lua_type(L, 2) == LUA_TSTRING && strchr(lua_tostring(L, 2), ' ');
+}
+
 static int finish_refusal(lua_State *L, bool is_short)
 {
     bool names_limit = strstr(lua_tostring(L, 2), "ulimit -n");
@@ -126,7 +132,7 @@ static int finish_call(lua_State *L, int status, lua_KContext call)
             return raise_interruption(L);
         return is_short && !(call & RUNS_SCRIPT) ? refuse_for_shortage(L) : lua_error(L);
     }
-    if (lua_isnil(L, 1) && lua_type(L, 2) == LUA_TSTRING)
+    if (is_refusal(L))
         return finish_refusal(L, is_short);
     if (is_short)
         note_shortage(L);

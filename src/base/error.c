@@ -16,7 +16,6 @@
 #define TIDY_FUNCTION "perfbpf.tidy_function"
 
 // The kernel leaks this code, which libc does not know, from many BPF calls.
-enum { KERNEL_ENOTSUPP = 524 };
 
 static bool is_library_source(const char *source, const char *root)
 {
@@ -70,7 +69,7 @@ static void push_strerror(lua_State *L, int error)
     char text[128];
     if (error == EMFILE)
         pb_record_shortage();
-    if (error == KERNEL_ENOTSUPP)
+    if (error == PB_KERNEL_ENOTSUPP)
         lua_pushliteral(L, "Operation not supported");
     else
         lua_pushstring(L, strerror_r(error, text, sizeof text));

@@ -4,6 +4,9 @@
 
 #include <lua.h>
 
+// The kernel's own errno, which leaks out of some calls and has no name in libc.
+enum { PB_KERNEL_ENOTSUPP = 524 };
+
 // A mistake in the call: raises at the first line outside perfbpf's own Lua files.
 _Noreturn void pb_raise(lua_State *L, const char *format, ...);
 

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "bpf/map.h"
 
-enum { BATCH_BYTES = 64 * 1024, KERNEL_ENOTSUPP = 524 };
+enum { BATCH_BYTES = 64 * 1024 };
 
 // Room for `capacity` entries, of which there are at least two. It starts as zeros.
 struct batch {
@@ -17,7 +17,7 @@ struct batch {
 
 static bool lacks_batches(int error)
 {
-    return error == EINVAL || error == EOPNOTSUPP || error == KERNEL_ENOTSUPP;
+    return error == EINVAL || error == EOPNOTSUPP || error == PB_KERNEL_ENOTSUPP;
 }
 
 static int zero_array(const struct batch *batch)

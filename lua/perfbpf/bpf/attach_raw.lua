@@ -191,15 +191,11 @@ local function attach_spec(program, spec, options)
   if reason then
     return rules.refuse(program, spec, reason, fault)
   end
-  local allowed, message, code = events.vet(spec)
-  if not allowed then
-    return nil, message, code
-  end
   local list = {}
   notes.add_all(list, spec.notes or {})
   local fallbacks = spec.fallbacks or {}
   fallbacks[#fallbacks + 1] = find_surprise(program, spec, provider, options)
-  allowed, message, code = notes.fallbacks(list, options.strict, fallbacks)
+  local allowed, message, code = notes.fallbacks(list, options.strict, fallbacks)
   if not allowed then
     return nil, message, code
   end
@@ -242,7 +238,12 @@ function attach_raw.attach(program, attr, given)
     return nil, message, code
   end
   local spec = events.from_attr(own:clone())
-  if program.fd then
+  local is_safe, refusal, vet_code = events.vet(spec)
+  if not is_safe then
+    return nil, refusal, vet_code
+  end
+  local suits_sites = not program.attach_spec or providers.has_plain_sites(assert(providers.of(spec)), spec)
+  if program.fd and suits_sites then
     return attach_spec(program, spec, options)
   end
   -- A program that is compiled for its event also compiles its target in.

@@ -73,7 +73,7 @@ end
 ---@return fun()[]? checks
 ---@return string? message
 ---@return integer? errno
-local function start_watches(job)
+function attach_traced.start_watches(job)
   local checks, names = {}, kernel_return_probes(job)
   local message, code
   if job.tasks_of[job.specs[1]][1] ~= -1 and not (job.target.tid or job.options.unfiltered) then
@@ -91,7 +91,7 @@ function attach_traced.attach(job)
   local attached = {}
   local done, message, code = attach_sites(job)
   if done then
-    attached.checks, message, code = start_watches(job)
+    attached.checks, message, code = attach_traced.start_watches(job)
   end
   if message then
     return nil, message, code

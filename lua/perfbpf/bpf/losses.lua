@@ -120,7 +120,6 @@ end
 ---@class perfbpf.bpf.Probed
 ---@field programs perfbpf.Program[]
 ---@field filter? perfbpf.bpf.Filter
----@field spec perfbpf.event.Spec
 ---@field quiet? boolean no notes on failed, dropped or missed runs, as the caller words its own
 
 --- Makes a probe's link account for its programs and its filter.

@@ -14,18 +14,6 @@ local program = {}
 ---| "perf_event" | "tracepoint" | "raw_tracepoint"
 ---| "uprobe" | "uretprobe" | "usdt" | "kprobe" | "kretprobe"
 
----@param spec perfbpf.event.Spec
----@param provider perfbpf.bpf.Provider
----@return boolean
-local function has_plain_sites(spec, provider)
-  for _, variant in ipairs(spec.variants) do
-    if provider.program_key and provider.program_key(variant) ~= "" then
-      return false
-    end
-  end
-  return true
-end
-
 --- The loaded code serves where it can. A tracepoint's fields, where a site keeps its arguments, and a
 --- target's filter are known only now, and take another compilation.
 ---@param own perfbpf.bpf.Provider
@@ -41,7 +29,7 @@ local function attacher(own, fn)
         :format(own.kind, self.name, spec.name, provider.kind), errno.EINVAL
     end
     local needs_filter = provider.sees_every_task and (target.kind ~= "cpus" or target.cpus)
-    if self.fd and provider == own and not needs_filter and has_plain_sites(spec, provider) then
+    if self.fd and provider == own and not needs_filter and providers.has_plain_sites(provider, spec) then
       return attach.program(self, { spec }, target, options)
     end
     local link, refusal, attach_code, log = probe.attach(spec, fn, target, options)

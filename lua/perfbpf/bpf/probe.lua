@@ -94,7 +94,7 @@ function probe.attach(spec, fn, target, options)
   end
   link.program = programs.list[1]
   notes.add_all(link.notes, filter and filter.notes or {})
-  losses.watch(link, { programs = programs.list, filter = filter, spec = spec, quiet = options.quiet })
+  losses.watch(link, { programs = programs.list, filter = filter, quiet = options.quiet })
   return link
 end
 

@@ -1,9 +1,11 @@
 -- Attaches a program where its SEC() name says. Tracepoints and probes go through our own event
 -- names, which know IFUNC symbols and need no mounted tracefs; libbpf does the rest.
 local Link = require "perfbpf.bpf.link"
+local attach_traced = require "perfbpf.bpf.attach_traced"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
+local notes = require "perfbpf.util.notes"
 local providers = require "perfbpf.bpf.providers"
 local refusal = require "perfbpf.bpf.refusal"
 local rules = require "perfbpf.bpf.attach_rules"
@@ -64,12 +66,21 @@ function section.attach_usdt(program, spec, target, options)
   if spec.kind ~= "usdt" then
     return rules.refuse(program, spec, "it is a usdt program, but the event is a " .. spec.kind)
   end
-  local job = { target = target, options = options, notes = {} }
+  local guard <close> = handle.guard()
+  local job = { target = target, options = options, notes = {}, guard = guard, specs = { spec } }
   local tasks, message, code = rules.tasks_to_bind(job, program, spec, providers.named("usdt"))
   if not tasks then
     return nil, message, code
   end
-  local guard <close> = handle.guard()
+  job.tasks_of = { [spec] = tasks }
+  local checks, refused, watch_code = attach_traced.start_watches(job)
+  if not checks then
+    return nil, refused, watch_code
+  end
+  local allowed, fallback, fallback_code = notes.fallbacks(job.notes, options.strict, spec.fallbacks or {})
+  if not allowed then
+    return nil, fallback, fallback_code
+  end
   local provider, name, is_attached = assert(spec.probe.provider), spec.probe.name, {}
   for _, site in ipairs(spec.probe.sites) do
     local path = assert(site.path)
@@ -83,7 +94,7 @@ function section.attach_usdt(program, spec, target, options)
     end
   end
   return Link.new {
-    name = spec.name, programs = { program }, owned = guard:release(), notes = job.notes,
+    name = spec.name, programs = { program }, owned = guard:release(), notes = job.notes, checks = checks,
     uncounted = "count it with pb.open",
   }
 end

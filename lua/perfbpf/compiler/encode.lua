@@ -276,7 +276,7 @@ function add_pieces(lowering, plan, piece, what)
   piece.value = value
   if kind == "table" or kind == "memory" then
     table.insert(plan.aggregates, piece)
-    objects.note(lowering.graph, "use", value)
+    objects.mark(lowering.graph, "use", value)
   end
   if described.kind == "int" or described.kind == "bool" or described.kind == "float" then
     piece.value = scalar(lowering, piece, what)

@@ -57,7 +57,7 @@
 ---@field site perfbpf.compiler.Site the Lua line that they come from
 ---@field weight integer
 ---@field in_body? boolean
----@field notes integer how many instructions are notes on objects (objects/init.lua)
+---@field markers integer how many instructions are markers on objects (objects/init.lua)
 ---@field additions integer|false how many assignments may add an item to a table; false if none may
 ---@field remembered table<string, { block: perfbpf.compiler.Block, value: any }>
 local Graph = {}
@@ -70,7 +70,7 @@ local MIN, MAX = math.mininteger, math.maxinteger
 function Graph.new(site)
   local entry = { depth = 0, weight = 1 }
   local graph = {
-    entry = entry, block = entry, site = site, weight = 1, notes = 0, additions = 0, remembered = {},
+    entry = entry, block = entry, site = site, weight = 1, markers = 0, additions = 0, remembered = {},
   }
   return setmetatable(graph, Graph)
 end

@@ -148,7 +148,7 @@ end
 ---@param entry perfbpf.compiler.View
 ---@param plan perfbpf.compiler.Plan
 local function add_all(lowering, entry, plan)
-  objects.note(lowering.graph, "change", entry)
+  objects.mark(lowering.graph, "change", entry)
   for _, piece in ipairs(plan) do
     local place = { base = entry.base, offset = piece.offset, bit_size = piece.bit_size }
     views.add(lowering, place, piece.type, piece.value)
@@ -165,7 +165,7 @@ function hash.get(lowering, map, key)
   return views.read(lowering, entry_at(lowering, map, pointer, key.entry))
 end
 
---- The start of a note for `objects.replace`.
+--- The start of a marker for `objects.replace`.
 ---@param lowering perfbpf.compiler.Lowering
 ---@param map perfbpf.compiler.Map
 ---@param key perfbpf.compiler.Key
@@ -433,7 +433,7 @@ function maps.add(lowering, view, key, amount)
   amount = lowering:integer(amount == nil and 1 or amount, "the amount to add")
   key = lowering:definite(key, "the index")
   local target = views.target(lowering, view, key)
-  objects.note(lowering.graph, "change", view, key)
+  objects.mark(lowering.graph, "change", view, key)
   views.add(lowering, target, target.type, amount)
 end
 

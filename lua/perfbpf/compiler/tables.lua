@@ -68,7 +68,7 @@ end
 ---@param key perfbpf.compiler.Value
 ---@return perfbpf.compiler.Value
 function tables.field(lowering, object, key)
-  objects.note(lowering.graph, "use", object, key)
+  objects.mark(lowering.graph, "use", object, key)
   rule_out_added(lowering, object, key)
   return values.or_nil(lowering.step.path.heap[object][key])
 end
@@ -129,7 +129,7 @@ end
 ---@return perfbpf.compiler.Value
 local function peek(lowering, object, key, found)
   local graph, fields = lowering.graph, lowering.step.path.heap[object]
-  objects.note(graph, "use", object, key)
+  objects.mark(graph, "use", object, key)
   for _, slot in ipairs(type(key) == "number" and is_nil(fields[key]) and added_in(fields) or {}) do
     local otherwise = graph:assume(fields[slot.key], "==", key)
     found(fields[slot.value])
@@ -153,7 +153,7 @@ function tables.next_item(lowering, object, index, found)
   if unmet > 0 then
     return peek(lowering, object, index, found)
   end
-  objects.note(lowering.graph, "use", object, index)
+  objects.mark(lowering.graph, "use", object, index)
   return values.or_nil(fields[index])
 end
 
@@ -166,7 +166,7 @@ function tables.index(lowering, object, key)
   if type(key) ~= "table" then
     return peek(lowering, object, key, function(item) lowering:also(lowering.graph.block, item) end)
   end
-  objects.note(lowering.graph, "use", object)
+  objects.mark(lowering.graph, "use", object)
   each_item(lowering, object, key, function(field)
     lowering:also(lowering.graph.block, fields[field])
   end)
@@ -215,10 +215,10 @@ function tables.assign(lowering, object, key, value)
   local graph = lowering.graph
   if type(key) == "number" or type(key) == "string" then
     rule_out_added(lowering, object, key)
-    objects.note(graph, "change", object, key)
+    objects.mark(graph, "change", object, key)
     return paths.set_field(lowering.step.path, object, key, value)
   end
-  objects.note(graph, "change", object)
+  objects.mark(graph, "change", object)
   local entered = graph.block
   local otherwise = each_item(lowering, object, key, function(field)
     paths.set_field(lowering:also(graph.block), object, field, value)

@@ -37,14 +37,14 @@ local FURTHEST_OFFSET = 0x3fff -- an instruction's offset has 16 bits, and a sig
 local function part(graph, view, place, part_type, key)
   local object
   if view.object and objects.is_aggregate(part_type) then
-    local link = { key = key, stride = part_type.size }
+    local hop = { key = key, stride = part_type.size }
     if place.base == view.base then
-      link.offset = place.offset - view.offset
+      hop.offset = place.offset - view.offset
       local pointer = graph:pointer { op = "address", offset = place.offset // WORD * WORD, place.base }
       pointer.of_member = true
       place = { base = pointer, offset = place.offset % WORD }
     end
-    object = objects.member(view.object, part_type, link)
+    object = objects.member(view.object, part_type, hop)
   elseif place.offset > FURTHEST_OFFSET then
     place = { base = graph:address(place), offset = 0 }
   end
@@ -183,7 +183,7 @@ function views.index(lowering, view, key)
   if outside and not outside.dead then
     lowering:also(outside, values.ABSENT)
   end
-  objects.note(graph, "use", view, key)
+  objects.mark(graph, "use", view, key)
   return views.read(lowering, found)
 end
 
@@ -208,7 +208,7 @@ function views.assign(lowering, view, key, value)
   local what = type(key) == "string" and ("the field '%s'"):format(key) or "the element"
   local graph, target = lowering.graph, views.target(lowering, view, key)
   local plan = encode.plan(lowering, target.type, value, what, target)
-  objects.note(graph, "change", view, key)
+  objects.mark(graph, "change", view, key)
   encode.overwrite(lowering, target, plan)
   for _, piece in ipairs(plan.aggregates) do
     if piece.object then

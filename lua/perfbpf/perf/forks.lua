@@ -13,6 +13,7 @@ local RECENT_NS = 1000000000
 local CPU_TO_FORK_NS = 200000 -- several times what starting a thread takes
 local LONGEST_SPIN_NS = 300000
 local MOST_REPEATS = 8
+local TRUSTED_NS = 1000000 -- for so long a target that was calm is taken to be so still
 
 --- How long to wait for a thread that gets no CPU, before it is taken to be at other work: if tasks have
 --- lately been started, and if one has been seen to start just now.
@@ -86,19 +87,46 @@ function forks.has_newcomers(before, after)
   return false
 end
 
---- The threads of those processes, and of their descendants, that have lately started any.
+--- The threads of those processes, and of their descendants, that have lately started any. The calling
+--- thread is starting none.
 ---@param pids integer[]
 ---@return integer[] tids
 local function breeding_threads(pids)
-  local all = {}
+  local all, own = {}, core.gettid()
   lineage.walk(pids, function(pid)
-    if forks.are_recent(pid) then
-      local tids = proc.threads(pid)
-      table.move(tids, 1, #tids, #all + 1, all)
+    for _, tid in ipairs(forks.are_recent(pid) and proc.threads(pid) or {}) do
+      all[#all + 1] = tid ~= own and tid or nil
     end
     return proc.children(pid)
   end)
   return all
+end
+
+--- What one set has seen of the machine's tasks, which spares it walking /proc at each switch.
+---@class perfbpf.perf.ForkHistory
+---@field last_id string? of the task that the machine started last
+---@field is_calm boolean? the latest walk found no thread breeding
+---@field since integer? when that id was first seen
+---@field asked_at integer? and when it was last asked for
+
+---@param history perfbpf.perf.ForkHistory
+---@param pids integer[]
+---@return integer[] tids
+local function suspects(history, pids)
+  local now = core.now()
+  if history.is_calm and now - history.asked_at < TRUSTED_NS then
+    return {}
+  end
+  local last_id = proc.last_id()
+  history.asked_at = now
+  if last_id ~= history.last_id then
+    history.last_id, history.since = last_id, now
+  elseif history.is_calm or now - history.since > forks.BRIEFLY_NS then
+    return {}
+  end
+  local tids = breeding_threads(pids)
+  history.is_calm = not tids[1]
+  return tids
 end
 
 --- Enables or disables inherited events, and does so again for the tasks that were being started,
@@ -107,10 +135,13 @@ end
 ---@param counter perfbpf.core.Counter
 ---@param on boolean
 ---@param pids integer[] the processes that the events were opened on
+---@param history perfbpf.perf.ForkHistory
 ---@return true?, string?, integer?
-function forks.switch(counter, on, pids)
+function forks.switch(counter, on, pids, history)
+  -- The search is made while the events are off, as they may be counting this very thread.
+  local tids = on and suspects(history, pids)
   local done, message, code = counter:switch(on)
-  local tids = breeding_threads(pids)
+  tids = tids or suspects(history, pids)
   for round = 1, MOST_REPEATS do
     if not (done and tids[1]) then
       break

@@ -25,6 +25,7 @@ local targets = require "perfbpf.system.target"
 ---@field package scaled table<perfbpf.event.Spec, boolean>
 ---@field package settings perfbpf.perf.Settings
 ---@field package is_enabled boolean?
+---@field package fork_history perfbpf.perf.ForkHistory?
 ---@field package is_frozen boolean?
 ---@field package is_explained table<perfbpf.event.Spec, boolean> the missing counts that have a note
 ---@field package owned table[]
@@ -240,7 +241,9 @@ local function switch(self, on)
   if is_idle or not (self.settings.inherit and self.target.pids and (on or self.is_enabled)) then
     return self.counter:switch(on)
   end
-  return require("perfbpf.perf.forks").switch(self.counter, on, targets.processes(self.target))
+  self.fork_history = self.fork_history or {}
+  return require("perfbpf.perf.forks").switch(self.counter, on, targets.processes(self.target),
+    self.fork_history)
 end
 
 --- Starts counting. On a child that is still held, counting starts at exec.

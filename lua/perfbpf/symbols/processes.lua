@@ -78,7 +78,7 @@ local function normal_path(path)
       return "[jit]"
     end
   end
-  return (path:gsub(" %(deleted%)$", ""))
+  return (proc.unmarked(path))
 end
 
 --- Whether that code is already known to lie there. A file that is mapped anew may have new contents.

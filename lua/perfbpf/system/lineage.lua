@@ -19,7 +19,7 @@ local function is_named(pid, name)
   end
   local arguments = proc.arguments(pid)
   for _, path in ipairs { proc.program(pid) or "", table.unpack(arguments, 1, 3) } do
-    if path:gsub(" %(deleted%)$", ""):match("[^/]*$") == name then
+    if proc.unmarked(path):match("[^/]*$") == name then
       return true
     end
   end

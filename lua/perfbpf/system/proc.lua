@@ -141,6 +141,15 @@ function proc.mappings(pid, only_code)
   return mappings
 end
 
+--- A path as /proc gives it, without the mark of a file that has been deleted.
+---@param listed string
+---@return string path
+---@return boolean is_deleted
+function proc.unmarked(listed)
+  local path, marks = listed:gsub(" %(deleted%)$", "")
+  return path, marks > 0
+end
+
 --- A quick test, for going through all processes, of whether one runs code whose file has been deleted.
 ---@param pid integer
 ---@return boolean
@@ -245,6 +254,12 @@ end
 function proc.uptime()
   local seconds, hundredths = (file.read("/proc/uptime") or "0.00"):match("(%d+)%.(%d%d)")
   return (tonumber(seconds, 10) * 100 + tonumber(hundredths, 10)) * TICK_NS
+end
+
+--- The id of the task that the machine started last.
+---@return string?
+function proc.last_id()
+  return (file.read("/proc/loadavg") or ""):match("(%d+)%s*$")
 end
 
 --- The children of a process, those that have ended but are not yet reaped among them.

@@ -16,7 +16,6 @@ local LOW_HALF = 0xffffffff
 ---@field view perfbpf.system.View
 ---@field root string? where the view's debug files are, unless that is "/"
 ---@field is_program? boolean
----@field is_deleted? boolean it is mapped, but no longer has its name
 ---@field is_spare? boolean the target does not run it now, but runs another file of that name
 
 --- A file that a process maps.
@@ -171,9 +170,9 @@ end
 ---@param is_program boolean
 ---@return perfbpf.system.Mapped
 local function new_mapped(self, name, mapping, is_program)
-  local listed, marks = name:gsub(" %(deleted%)$", "")
+  local listed, is_deleted = proc.unmarked(name)
   return {
-    listed_as = listed, seen_as = inside(listed, self.jail), is_deleted = marks > 0, mapping = mapping,
+    listed_as = listed, seen_as = inside(listed, self.jail), is_deleted = is_deleted, mapping = mapping,
     is_program = is_program,
   }
 end
@@ -212,7 +211,7 @@ function View:mapped_file(mapped)
   if not file then
     return nil, message, code
   end
-  file.is_program, file.is_deleted = mapped.is_program, mapped.is_deleted
+  file.is_program = mapped.is_program
   if file.path == direct then
     file.name = ("%s (as process %d runs it)"):format(mapped.listed_as, self.pid)
   end

@@ -71,6 +71,19 @@ function providers.of(spec)
   return check.choice(spec.kind, "kind of event", by_event)
 end
 
+--- Whether a program that was compiled with no event in mind reads all of this one's sites rightly.
+---@param provider perfbpf.bpf.Provider
+---@param spec perfbpf.event.Spec
+---@return boolean
+function providers.has_plain_sites(provider, spec)
+  for _, variant in ipairs(spec.variants) do
+    if provider.program_key and provider.program_key(variant) ~= "" then
+      return false
+    end
+  end
+  return true
+end
+
 --- The event that a SEC() name stands for; nil if it is left to libbpf.
 ---@param section string
 ---@return string?

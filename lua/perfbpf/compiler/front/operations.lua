@@ -102,7 +102,7 @@ end
 
 function operations.new_table(lowering)
   local object = new_object(lowering, "table", 0)
-  objects.note(lowering.graph, "hold", object)
+  objects.mark(lowering.graph, "hold", object)
   return object
 end
 

@@ -16,7 +16,7 @@ local detach = {}
 ---@field all_rooms perfbpf.compiler.Variable[]
 ---@field frozen_in table<perfbpf.compiler.Object, perfbpf.compiler.Block[]>
 ---@field crowding integer
----@field skipped table<perfbpf.compiler.Note, perfbpf.compiler.Block> the runs that have nothing to write
+---@field skipped table<perfbpf.compiler.Marker, perfbpf.compiler.Block> the runs that have nothing to write
 local Detaching = {}
 Detaching.__index = Detaching
 
@@ -84,9 +84,9 @@ local function offset_in(object, outer)
       if objects.may_pass(route, outer_route) then
         local offset = 0
         for depth = #outer_route + 1, #route do
-          local link = route[depth]
-          offset, bits = offset + (link.offset or 0), bits | (link.offset or link.stride)
-          varies = varies or not link.offset
+          local hop = route[depth]
+          offset, bits = offset + (hop.offset or 0), bits | (hop.offset or hop.stride)
+          varies = varies or not hop.offset
         end
         varies, only = varies or (only or offset) ~= offset, offset
       end
@@ -159,7 +159,7 @@ function Detaching:move_together(candidates, outer, original)
   return moved
 end
 
----@param start perfbpf.compiler.Note
+---@param start perfbpf.compiler.Marker
 ---@param candidates perfbpf.compiler.Object[]
 function Detaching:move_if_hit(start, candidates)
   local graph, ends = self.graph, {}
@@ -188,7 +188,7 @@ function Detaching:move_if_hit(start, candidates)
   graph:join { graph.block, table.unpack(ends) }
 end
 
----@param start perfbpf.compiler.Note
+---@param start perfbpf.compiler.Marker
 ---@param needed perfbpf.compiler.Held
 function Detaching:before_write(start, needed)
   local candidates = {}
@@ -222,7 +222,7 @@ local function may_overlap(object, others)
 end
 
 --- Moves each object whose memory the new entry has taken to the copy that was made beforehand.
----@param start perfbpf.compiler.Note
+---@param start perfbpf.compiler.Marker
 ---@param changing perfbpf.compiler.Object[]
 function Detaching:move_if_evicted(start, changing)
   local graph = self.graph
@@ -241,7 +241,7 @@ function Detaching:move_if_evicted(start, changing)
   graph:join { graph.block, failed, missing }
 end
 
----@param start perfbpf.compiler.Note
+---@param start perfbpf.compiler.Marker
 ---@param needed perfbpf.compiler.Held
 function Detaching:after_write(start, needed)
   if start.evicts and needed.changing[1] then
@@ -252,9 +252,9 @@ function Detaching:after_write(start, needed)
   end
 end
 
---- Writes a block again, with the instructions that its notes call for. It may become several.
+--- Writes a block again, with the instructions that its markers call for. It may become several.
 ---@param block perfbpf.compiler.Block
----@param needed table<perfbpf.compiler.Note, perfbpf.compiler.Held>
+---@param needed table<perfbpf.compiler.Marker, perfbpf.compiler.Held>
 function Detaching:expand(block, needed)
   local graph, instructions = self.graph, table.move(block, 1, #block, 1, {})
   table.move({}, 1, #block, 1, block)
@@ -274,9 +274,9 @@ end
 ---@param block perfbpf.compiler.Block
 function Detaching:allocate_rooms(block)
   for index = #block, 1, -1 do
-    local note = block[index] --[[@as perfbpf.compiler.Note]]
-    for _, room in ipairs(note.event == "hold" and self.rooms[note.object] or {}) do
-      local allocation = { op = "allocate", to = room, site = note.site }
+    local marker = block[index] --[[@as perfbpf.compiler.Marker]]
+    for _, room in ipairs(marker.event == "hold" and self.rooms[marker.object] or {}) do
+      local allocation = { op = "allocate", to = room, site = marker.site }
       table.insert(room.definitions, allocation)
       table.insert(block, index, allocation)
     end
@@ -313,9 +313,9 @@ end
 
 ---@param lowering perfbpf.compiler.Lowering
 ---@param blocks perfbpf.compiler.Block[]
----@param notes table<string, perfbpf.compiler.Note[]>
-function detach.held_objects(lowering, blocks, notes)
-  local needed = held.across_writes(blocks, notes.hold)
+---@param markers table<string, perfbpf.compiler.Marker[]>
+function detach.held_objects(lowering, blocks, markers)
+  local needed = held.across_writes(blocks, markers.hold)
   if not next(needed) then
     return
   end

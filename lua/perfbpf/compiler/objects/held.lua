@@ -12,7 +12,7 @@ local held = {}
 ---@alias perfbpf.compiler.Position { block: perfbpf.compiler.Block, index: integer }
 
 --- Whether a write may take or overwrite an object.
----@param start perfbpf.compiler.Note
+---@param start perfbpf.compiler.Marker
 ---@param object perfbpf.compiler.Object
 ---@return boolean
 local function endangers(start, object)
@@ -50,13 +50,13 @@ end
 ---@param pointer perfbpf.compiler.Variable
 ---@param queue perfbpf.compiler.Position[] its reads
 ---@param predecessors table<perfbpf.compiler.Block, perfbpf.compiler.Block[]>
----@param visit fun(start: perfbpf.compiler.Note, block: perfbpf.compiler.Block, index: integer)
+---@param visit fun(start: perfbpf.compiler.Marker, block: perfbpf.compiler.Block, index: integer)
 local function each_write_across(pointer, queue, predecessors, visit)
   local passed = {}
   for _, read in ipairs(queue) do
     local block, index = read.block, read.index - 1
     while index > 0 and block[index].to ~= pointer and not passed[block[index]] do
-      local instruction = block[index] --[[@as perfbpf.compiler.Note]]
+      local instruction = block[index] --[[@as perfbpf.compiler.Marker]]
       passed[instruction] = true
       if instruction.event == "replaced" then
         visit(instruction.start, block, index)
@@ -72,15 +72,15 @@ local function each_write_across(pointer, queue, predecessors, visit)
   end
 end
 
---- The notes of the changes that may follow a position.
+--- The markers of the changes that may follow a position.
 ---@param position perfbpf.compiler.Position
----@return perfbpf.compiler.Note[]
+---@return perfbpf.compiler.Marker[]
 local function changes_after(position)
   local changes, queue, seen = {}, { position }, {}
   for _, from in ipairs(queue) do
     local block = from.block
     for index = from.index + 1, #block do
-      local instruction = block[index] --[[@as perfbpf.compiler.Note]]
+      local instruction = block[index] --[[@as perfbpf.compiler.Marker]]
       if instruction.event == "change" then
         changes[#changes + 1] = instruction
       end
@@ -95,7 +95,7 @@ local function changes_after(position)
 end
 
 ---@param object perfbpf.compiler.Object
----@param changes perfbpf.compiler.Note[]
+---@param changes perfbpf.compiler.Marker[]
 ---@return boolean
 local function may_change(object, changes)
   for _, change in ipairs(changes) do
@@ -115,13 +115,13 @@ local function is_older(a, b)
 end
 
 --- The objects in memory that views hold, the oldest first.
----@param holds perfbpf.compiler.Note[]
+---@param holds perfbpf.compiler.Marker[]
 ---@return perfbpf.compiler.Object[]
 function held.objects_of(holds)
   local found, is_listed = {}, {}
-  for _, note in ipairs(holds) do
-    if note.object.routes and not is_listed[note.object] then
-      found[#found + 1], is_listed[note.object] = note.object, true
+  for _, marker in ipairs(holds) do
+    if marker.object.routes and not is_listed[marker.object] then
+      found[#found + 1], is_listed[marker.object] = marker.object, true
     end
   end
   table.sort(found, is_older)
@@ -129,8 +129,8 @@ function held.objects_of(holds)
 end
 
 ---@param blocks perfbpf.compiler.Block[]
----@param holds perfbpf.compiler.Note[]
----@return table<perfbpf.compiler.Note, perfbpf.compiler.Held> by the start of each write that has any
+---@param holds perfbpf.compiler.Marker[]
+---@return table<perfbpf.compiler.Marker, perfbpf.compiler.Held> by the start of each write that has any
 function held.across_writes(blocks, holds)
   local predecessors, reads = survey(blocks)
   local found, changes = {}, {}

@@ -1,19 +1,19 @@
 -- Structs and arrays as objects. In Lua a table outlives its place, and two places can hold one table;
--- in a map a struct is its place. The front end leaves notes in the graph of what happens to each
+-- in a map a struct is its place. The front end leaves markers in the graph of what happens to each
 -- object, and objects/settle.lua makes up the difference once the whole function is known.
 local Graph = require "perfbpf.compiler.graph"
 
 local objects = {}
 
 --- One step on the way to an object. The first names a map's entry or a buffer, and the rest its members.
----@class perfbpf.compiler.Link
+---@class perfbpf.compiler.Hop
 ---@field owner? perfbpf.compiler.Map|perfbpf.compiler.Variable
 ---@field known? table<any, integer|string> the constant parts of an entry's key
 ---@field key? perfbpf.compiler.Value of a member
 ---@field offset? integer of a member in its parent, unless its key is a variable
 ---@field stride? integer if it is
 
----@alias perfbpf.compiler.Route perfbpf.compiler.Link[]
+---@alias perfbpf.compiler.Route perfbpf.compiler.Hop[]
 
 ---@class perfbpf.compiler.Object
 ---@field type perfbpf.Type
@@ -26,15 +26,15 @@ local objects = {}
 ---@field serial integer counts the objects in the order in which views came to hold them
 
 --- An instruction that only the passes in this folder see.
----@class perfbpf.compiler.Note: perfbpf.compiler.Instruction
+---@class perfbpf.compiler.Marker: perfbpf.compiler.Instruction
 ---@field event "hold"|"use"|"change"|"share"|"replace"|"replaced"
 ---@field object perfbpf.compiler.Object|table or a table that the function built
 ---@field key? perfbpf.compiler.Value the member that is used or changed; nil for all of them
 ---@field from? perfbpf.compiler.Object|table what is held under a new name, or stored
----@field serial integer counts the notes
+---@field serial integer counts the markers
 ---@field block perfbpf.compiler.Block
 ---@field weight integer how often one run may meet it
----@field start perfbpf.compiler.Note the "replace" that a "replaced" ends
+---@field start perfbpf.compiler.Marker the "replace" that a "replaced" ends
 ---@field status? perfbpf.compiler.Variable what the helper that replaced it returned
 ---@field find? fun(): perfbpf.compiler.Variable, perfbpf.compiler.Block looks the entry up, if it is hashed
 ---@field keeps? boolean the write leaves an existing entry alone
@@ -49,13 +49,14 @@ function objects.is_aggregate(described)
 end
 
 ---@param graph perfbpf.compiler.Graph
----@param note table
+---@param marker table
 ---@param block? perfbpf.compiler.Block
----@return perfbpf.compiler.Note
-local function leave_note(graph, note, block)
-  graph.notes = graph.notes + 1
-  note.op, note.serial, note.block, note.weight = "note", graph.notes, block or graph.block, graph.weight
-  return graph:emit(note, block) --[[@as perfbpf.compiler.Note]]
+---@return perfbpf.compiler.Marker
+local function leave_marker(graph, marker, block)
+  graph.markers = graph.markers + 1
+  marker.op, marker.serial = "marker", graph.markers
+  marker.block, marker.weight = block or graph.block, graph.weight
+  return graph:emit(marker, block) --[[@as perfbpf.compiler.Marker]]
 end
 
 --- A map's entry, or all of a buffer. A scalar is no object.
@@ -72,15 +73,15 @@ end
 
 ---@param parent perfbpf.compiler.Object
 ---@param described perfbpf.Type
----@param link perfbpf.compiler.Link
+---@param hop perfbpf.compiler.Hop
 ---@return perfbpf.compiler.Object
-function objects.member(parent, described, link)
+function objects.member(parent, described, hop)
   local routes = {}
   for index, route in ipairs(parent.routes) do
     routes[index] = table.move(route, 1, #route, 1, {})
-    table.insert(routes[index], link)
+    table.insert(routes[index], hop)
   end
-  return { type = described, routes = routes, parent = parent, key = link.key }
+  return { type = described, routes = routes, parent = parent, key = hop.key }
 end
 
 --- Makes a view the holder of an object.
@@ -90,9 +91,9 @@ end
 ---@return perfbpf.compiler.View
 function objects.hold(graph, view, object)
   if object then
-    view.object, object.base, object.offset, object.serial = object, view.base, view.offset, graph.notes
+    view.object, object.base, object.offset, object.serial = object, view.base, view.offset, graph.markers
     object.in_loop = graph.weight > 1
-    leave_note(graph, { event = "hold", object = object })
+    leave_marker(graph, { event = "hold", object = object })
   end
   return view
 end
@@ -104,7 +105,7 @@ end
 ---@param choices perfbpf.compiler.View[]
 function objects.choose(graph, view, blocks, choices)
   local object = {
-    type = view.type, routes = {}, base = view.base, offset = view.offset, serial = graph.notes,
+    type = view.type, routes = {}, base = view.base, offset = view.offset, serial = graph.markers,
     in_loop = graph.weight > 1,
   }
   local is_listed = {}
@@ -114,25 +115,25 @@ function objects.choose(graph, view, blocks, choices)
         object.routes[#object.routes + 1], is_listed[route] = route, true
       end
     end
-    leave_note(graph, { event = "hold", object = object, from = choice.object }, blocks[index])
+    leave_marker(graph, { event = "hold", object = object, from = choice.object }, blocks[index])
   end
   view.object = object
 end
 
---- Notes an event of a view, or of a table that the function built. Those of a table matter only once it
+--- Marks an event of a view, or of a table that the function built. Those of a table matter only once it
 --- has been stored in a struct, which in a loop may have happened in an earlier round.
 ---@param graph perfbpf.compiler.Graph
 ---@param event "hold"|"use"|"change"
 ---@param value perfbpf.compiler.Value
 ---@param key? perfbpf.compiler.Value
-function objects.note(graph, event, value, key)
+function objects.mark(graph, event, value, key)
   local object = value.object or value.kind == "table" and (value.stored or graph.weight > 1) and value
   if object then
-    leave_note(graph, { event = event, object = object, key = key })
+    leave_marker(graph, { event = event, object = object, key = key })
   end
 end
 
---- Notes that Lua would now have one table in two places.
+--- Marks that Lua would now have one table in two places.
 ---@param graph perfbpf.compiler.Graph
 ---@param object perfbpf.compiler.Object the place that was assigned
 ---@param value perfbpf.compiler.Value
@@ -141,23 +142,23 @@ function objects.share(graph, object, value)
     value.stored = true
   end
   if value.stored or value.object then
-    leave_note(graph, { event = "share", object = object, from = value.object or value })
+    leave_marker(graph, { event = "share", object = object, from = value.object or value })
   end
 end
 
 --- Lowers a write that takes an object from its place, so that the views which hold it can keep it.
 ---@param graph perfbpf.compiler.Graph
----@param start table a note's `object` and what follows it; without an object this only calls `write`
+---@param start table a marker's `object` and what follows it; without an object this only calls `write`
 ---@param write fun(): perfbpf.compiler.Variable? gives the status of its helper, if it calls one
 ---@return perfbpf.compiler.Variable status
 function objects.replace(graph, start, write)
   if start.object then
     start.event = "replace"
-    leave_note(graph, start)
+    leave_marker(graph, start)
   end
   local status = write()
   if start.object then
-    leave_note(graph, { event = "replaced", start = start })
+    leave_marker(graph, { event = "replaced", start = start })
     start.status = status
   end
   return status --[[@as perfbpf.compiler.Variable]]

@@ -1,21 +1,21 @@
--- Acts on the notes that the front end left about objects, and takes them out of the graph.
+-- Acts on the markers that the front end left about objects, and takes them out of the graph.
 local settle = {}
 
 local THROUGH_POINTER = { load = true, store = true, atomic_add = true, address = true }
 
 ---@param blocks perfbpf.compiler.Block[]
----@return table<string, perfbpf.compiler.Note[]> notes by event
+---@return table<string, perfbpf.compiler.Marker[]> markers by event
 local function notes_in(blocks)
-  local notes = { hold = {}, use = {}, change = {}, share = {}, replace = {}, replaced = {} }
+  local markers = { hold = {}, use = {}, change = {}, share = {}, replace = {}, replaced = {} }
   for _, block in ipairs(blocks) do
     for _, instruction in ipairs(block) do
-      if instruction.op == "note" then
-        ---@cast instruction perfbpf.compiler.Note
-        table.insert(notes[instruction.event], instruction)
+      if instruction.op == "marker" then
+        ---@cast instruction perfbpf.compiler.Marker
+        table.insert(markers[instruction.event], instruction)
       end
     end
   end
-  return notes
+  return markers
 end
 
 --- A member has a pointer of its own in case it has to move. One that never does is reached through its
@@ -33,16 +33,16 @@ end
 ---@param lowering perfbpf.compiler.Lowering
 function settle.objects(lowering)
   local graph = lowering.graph
-  if graph.notes == 0 then
+  if graph.markers == 0 then
     return
   end
   local blocks = graph:reachable()
-  local notes = notes_in(blocks)
-  if notes.share[1] and notes.change[1] then
-    require("perfbpf.compiler.objects.sharing").check(lowering, blocks, notes)
+  local markers = notes_in(blocks)
+  if markers.share[1] and markers.change[1] then
+    require("perfbpf.compiler.objects.sharing").check(lowering, blocks, markers)
   end
-  if notes.replace[1] and notes.hold[1] then
-    require("perfbpf.compiler.objects.detach").held_objects(lowering, blocks, notes)
+  if markers.replace[1] and markers.hold[1] then
+    require("perfbpf.compiler.objects.detach").held_objects(lowering, blocks, markers)
     blocks = graph:reachable()
   end
   for _, block in ipairs(blocks) do
@@ -50,7 +50,7 @@ function settle.objects(lowering)
     for index = 1, length do
       local instruction = block[index]
       block[index] = nil
-      if instruction.op ~= "note" then
+      if instruction.op ~= "marker" then
         kept = kept + 1
         block[kept] = instruction
       end

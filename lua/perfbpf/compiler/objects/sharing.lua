@@ -12,7 +12,7 @@ local sharing = {}
 ---@field placed? boolean it is still where it was put
 ---@field holders table<table, boolean> the objects and tables that may be it, or a part of it
 ---@field partners table<table, boolean> the places of the copies that one run may have beside it
----@field missed table<any, perfbpf.compiler.Note> by key, the changes to other copies
+---@field missed table<any, perfbpf.compiler.Marker> by key, the changes to other copies
 
 --- Each copy goes by the place that it was put in; the original, by itself.
 ---@alias perfbpf.compiler.Copies table<perfbpf.compiler.Object|table, perfbpf.compiler.Copy>
@@ -21,8 +21,8 @@ local sharing = {}
 ---@field original perfbpf.compiler.Object|table
 ---@field older perfbpf.compiler.Object[] those that may hold it before it is held by its own name
 ---@field earlier table<table, table> for a place in a loop, what stands for it in the earlier rounds
----@field last_notes table<table, number> the serial of the last note that names each object
----@field conflict? perfbpf.compiler.Note
+---@field last_notes table<table, number> the serial of the last marker that names each object
+---@field conflict? perfbpf.compiler.Marker
 
 local EVERY_KEY = {}
 local may_lie_in = objects.may_lie_in
@@ -66,13 +66,13 @@ local function is_same_place(a, b)
   return a == b
 end
 
---- Whether a note's use or change may reach a copy.
----@param note perfbpf.compiler.Note
+--- Whether a marker's use or change may reach a copy.
+---@param marker perfbpf.compiler.Marker
 ---@param place table
 ---@param copy perfbpf.compiler.Copy
 ---@return boolean?
-local function reaches(note, place, copy)
-  return copy.holders[note.object] or note.key == nil and copy.placed and may_lie_in(place, note.object)
+local function reaches(marker, place, copy)
+  return copy.holders[marker.object] or marker.key == nil and copy.placed and may_lie_in(place, marker.object)
 end
 
 ---@param following perfbpf.compiler.Following
@@ -88,11 +88,11 @@ local function observe(following, copy, key)
   end
 end
 
----@type table<string, fun(following: perfbpf.compiler.Following, copies: perfbpf.compiler.Copies, note: any)>
+---@type table<string, fun(following: perfbpf.compiler.Following, copies: perfbpf.compiler.Copies, at: any)>
 local EVENTS = {}
 
-function EVENTS.hold(following, copies, note)
-  local object = note.object
+function EVENTS.hold(following, copies, marker)
+  local object = marker.object
   if object == following.original then
     -- In a loop it is another object each round. Copies of the last one matter only if they are wrong.
     for place, copy in next, copies do
@@ -105,48 +105,48 @@ function EVENTS.hold(following, copies, note)
     return
   end
   for place, copy in next, copies do
-    copy.holders[object] = copy.holders[note.from or object.parent]
-      or not note.from and copy.placed and may_lie_in(object, place) or nil
+    copy.holders[object] = copy.holders[marker.from or object.parent]
+      or not marker.from and copy.placed and may_lie_in(object, place) or nil
   end
 end
 
-function EVENTS.use(following, copies, note)
+function EVENTS.use(following, copies, marker)
   for place, copy in next, copies do
-    if reaches(note, place, copy) then
-      observe(following, copy, note.key)
+    if reaches(marker, place, copy) then
+      observe(following, copy, marker.key)
     end
   end
 end
 
-function EVENTS.change(_, copies, note)
+function EVENTS.change(_, copies, marker)
   for place, copy in next, copies do
-    for other_place, other in next, reaches(note, place, copy) and copies or {} do
+    for other_place, other in next, reaches(marker, place, copy) and copies or {} do
       if other ~= copy and copy.partners[other_place.stands_for or other_place] then
-        other.missed[note.key or EVERY_KEY] = note
+        other.missed[marker.key or EVERY_KEY] = marker
       end
     end
   end
 end
 
-function EVENTS.share(_, copies, note)
+function EVENTS.share(_, copies, marker)
   local is_copied = false
   for place, copy in next, copies do
-    is_copied = is_copied or copy.holders[note.from] and note.from.type == place.type
+    is_copied = is_copied or copy.holders[marker.from] and marker.from.type == place.type
   end
-  copies[note.object] = nil
+  copies[marker.object] = nil
   if is_copied then
     local added = new_copy(true)
     for place, copy in next, copies do
-      added.partners[place.stands_for or place], copy.partners[note.object] = true, true
+      added.partners[place.stands_for or place], copy.partners[marker.object] = true, true
     end
-    copies[note.object] = added
+    copies[marker.object] = added
   end
 end
 
-function EVENTS.replace(_, copies, note)
+function EVENTS.replace(_, copies, marker)
   for place, copy in next, copies do
     local outer = place
-    while outer and not is_same_place(outer, note.object) do
+    while outer and not is_same_place(outer, marker.object) do
       outer = outer.parent
     end
     copy.placed = not outer and copy.placed
@@ -167,8 +167,8 @@ end
 local function pass_through(following, copies, block)
   local reached = 0
   for _, instruction in ipairs(block) do
-    if instruction.op == "note" then
-      ---@cast instruction perfbpf.compiler.Note
+    if instruction.op == "marker" then
+      ---@cast instruction perfbpf.compiler.Marker
       EVENTS[instruction.event](following, copies, instruction)
       reached = instruction.serial
     end
@@ -238,44 +238,44 @@ local function follow(following, entry)
 end
 
 --- The tables that one assignment stores once, and that are never seen again, as most constructors are.
----@param notes table<string, perfbpf.compiler.Note[]>
----@return table<table, perfbpf.compiler.Note|false> first the first note of each being stored
-local function temporaries(notes)
+---@param markers table<string, perfbpf.compiler.Marker[]>
+---@return table<table, perfbpf.compiler.Marker|false> first the first marker of each being stored
+local function temporaries(markers)
   local first, weights, stored_in = {}, {}, {}
-  for _, note in ipairs(notes.hold) do
-    weights[note.object] = note.weight
+  for _, marker in ipairs(markers.hold) do
+    weights[marker.object] = marker.weight
   end
-  for _, note in ipairs(notes.share) do
-    local stored = assert(note.from)
+  for _, marker in ipairs(markers.share) do
+    local stored = assert(marker.from)
     local earlier = first[stored]
-    if stored.routes or earlier == false or stored_in[stored] == note.block
-      or earlier and earlier.site ~= note.site or note.weight ~= (weights[stored] or 1) then
+    if stored.routes or earlier == false or stored_in[stored] == marker.block
+      or earlier and earlier.site ~= marker.site or marker.weight ~= (weights[stored] or 1) then
       first[stored] = false
-    elseif not earlier or note.serial < earlier.serial then
-      first[stored] = note
+    elseif not earlier or marker.serial < earlier.serial then
+      first[stored] = marker
     end
-    stored_in[stored] = note.block
+    stored_in[stored] = marker.block
   end
   for _, event in ipairs { "use", "change" } do
-    for _, note in ipairs(notes[event]) do
-      local share = first[note.object]
-      if share and note.serial > share.serial and note.site ~= share.site then
-        first[note.object] = false
+    for _, marker in ipairs(markers[event]) do
+      local share = first[marker.object]
+      if share and marker.serial > share.serial and marker.site ~= share.site then
+        first[marker.object] = false
       end
     end
   end
   return first
 end
 
---- Notes are numbered in the order in which a run meets them, except that a loop meets its own again.
----@param notes table<string, perfbpf.compiler.Note[]>
+--- Marks are numbered in the order in which a run meets them, except that a loop meets its own again.
+---@param markers table<string, perfbpf.compiler.Marker[]>
 ---@return table<table, number>
-local function last_notes_of(notes)
+local function last_notes_of(markers)
   local last = {}
-  for _, list in next, notes do
-    for _, note in ipairs(list) do
-      local serial = note.weight > 1 and math.huge or note.serial
-      for _, named in pairs { note.object, note.from, note.object and note.object.parent } do
+  for _, list in next, markers do
+    for _, marker in ipairs(list) do
+      local serial = marker.weight > 1 and math.huge or marker.serial
+      for _, named in pairs { marker.object, marker.from, marker.object and marker.object.parent } do
         last[named] = math.max(last[named] or 0, serial)
       end
     end
@@ -284,8 +284,8 @@ local function last_notes_of(notes)
 end
 
 --- Whether any change may reach an object that is stored, or a place where one is. Most functions have none.
----@param shares perfbpf.compiler.Note[]
----@param changes perfbpf.compiler.Note[]
+---@param shares perfbpf.compiler.Marker[]
+---@param changes perfbpf.compiler.Marker[]
 ---@return boolean
 local function any_may_change(shares, changes)
   for _, change in ipairs(changes) do
@@ -302,14 +302,14 @@ end
 
 ---@param lowering perfbpf.compiler.Lowering
 ---@param blocks perfbpf.compiler.Block[]
----@param notes table<string, perfbpf.compiler.Note[]>
-function sharing.check(lowering, blocks, notes)
-  local is_temporary, shares = temporaries(notes), {}
-  for _, share in ipairs(notes.share) do
+---@param markers table<string, perfbpf.compiler.Marker[]>
+function sharing.check(lowering, blocks, markers)
+  local is_temporary, shares = temporaries(markers), {}
+  for _, share in ipairs(markers.share) do
     shares[#shares + 1] = not is_temporary[share.from] and share or nil
   end
-  local all, last_notes, is_followed = held.objects_of(notes.hold), last_notes_of(notes), {}
-  for _, share in ipairs(any_may_change(shares, notes.change) and shares or {}) do
+  local all, last_notes, is_followed = held.objects_of(markers.hold), last_notes_of(markers), {}
+  for _, share in ipairs(any_may_change(shares, markers.change) and shares or {}) do
     local original = share.from --[[@as perfbpf.compiler.Object]]
     if not is_followed[original] then
       is_followed[original] = true

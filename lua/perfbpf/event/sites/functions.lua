@@ -201,7 +201,7 @@ local function checked(elf, offset, request)
   if not is_code(elf, offset) then
     return nil, ("%s has no code at offset %#x"):format(elf.path, offset), errno.EINVAL
   end
-  local fits, message, code = require("perfbpf.event.sites.boundary").check(elf, offset, request)
+  local fits, message, code = require("perfbpf.event.sites.inner_place").check(elf, offset, request)
   return fits and { offset }, message, code
 end
 

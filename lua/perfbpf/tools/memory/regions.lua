@@ -1,4 +1,5 @@
 -- Names the memory at an address: its region, and the loaded file whose variables lie there.
+local proc = require "perfbpf.system.proc"
 local processes = require "perfbpf.symbols.processes"
 
 local regions = {}
@@ -68,7 +69,7 @@ end
 ---@return perfbpf.memory.Region
 local function of_file(mapping)
   local noun = HIDDEN_FILES[mapping.name]
-  local region = noun and anonymous(mapping, noun) or named((mapping.name:gsub(" %(deleted%)$", "")))
+  local region = noun and anonymous(mapping, noun) or named((proc.unmarked(mapping.name)))
   region.key = noun and region.key or region.name .. "\0" .. mapping.inode
   return region
 end

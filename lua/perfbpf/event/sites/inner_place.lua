@@ -2,7 +2,7 @@
 local errno = require "perfbpf.util.errno"
 local outline = require "perfbpf.symbols.outline"
 
-local boundary = {}
+local inner_place = {}
 
 local ALIGNMENT = { aarch64 = 4 }
 
@@ -38,7 +38,7 @@ end
 ---@param offset integer in its code
 ---@param request perfbpf.event.Request
 ---@return true?, string?, integer?
-function boundary.check(elf, offset, request)
+function inner_place.check(elf, offset, request)
   local address = elf:address_of(offset) --[[@as integer]]
   local name, named_start = elf:function_at(address)
   if named_start == address then
@@ -61,4 +61,4 @@ function boundary.check(elf, offset, request)
   return true
 end
 
-return boundary
+return inner_place
