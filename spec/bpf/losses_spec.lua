@@ -88,6 +88,12 @@ describe("unasked, a note", function()
     assert_one_note("full")
   end)
 
+  it("comes after program:run", function()
+    local program <close> = assert(pb.program("raw_tracepoint", function() error("no luck") end))
+    assert(program:run())
+    assert_one_note("it called error: no luck")
+  end)
+
   it("comes when a program is closed with its links", function()
     local program <close> = assert(pb.program("raw_tracepoint", function() error("no luck") end))
     local link = assert(program:attach_raw_tracepoint("sys_enter"))
@@ -170,14 +176,15 @@ describe("unasked, a note", function()
     local idle <close> = probing.stopped("stop 1")
     local held <close> = producing.spawn("calls 1")
     local busy <close> = producing.spawn("calls 1")
-    local outside <close> = assert(pb.probe("sched:sched_process_exec", count, idle))
-    local inside <close> = assert(pb.probe("sched:sched_process_exec", count, busy))
-    local _ <close> = assert(pb.probe("sched:sched_process_exec", count, held)) -- its turn has not come
+    local outside <close> = assert(pb.probe("sched:sched_switch", count, idle))
+    local inside <close> = assert(pb.probe("sched:sched_switch", count, busy))
+    local _ <close> = assert(pb.probe("sched:sched_switch", count, held)) -- its turn has not come
     local _ <close> = assert(pb.probe("cpu-clock", count, held))
     local _ <close> = assert(pb.probe(producing.CALL, count, idle)) -- here, no hits is the right answer
+    local _ <close> = assert(pb.probe("sched:sched_process_exec", count, idle))
     pb.run { busy }
     assert.is_true(hits:get(0) > 0)
-    assert_one_note("sched_process_exec", "outside that target", "filter = false")
+    assert_one_note("sched_switch", "outside that target", "filter = false")
     assert.same({ heard, {} }, { outside.notes, inside.notes })
   end)
 

@@ -107,13 +107,22 @@ end
 
 -- These always fire in the task that caused them, so a target that has no hits caused none.
 local KINDS_IN_OWN_TASK = { uprobe = true, uretprobe = true, usdt = true }
-local GROUPS_IN_OWN_TASK = { syscalls = true, raw_syscalls = true }
+local TRACEPOINTS_IN_OWN_TASK = {
+  "^syscalls:", "^raw_syscalls:", "^exceptions:", "^task:", "^mmap:", "^mmap_lock:",
+  "^signal:signal_deliver$", "^sched:sched_process_fork$", "^sched:sched_process_ex",
+  "^sched:sched_process_wait$",
+}
 
 --- Whether an event may fire for a target while another task is running, as in an interrupt.
 ---@param spec perfbpf.event.Spec
 ---@return boolean
 function losses.may_fire_elsewhere(spec)
-  return not (KINDS_IN_OWN_TASK[spec.kind] or GROUPS_IN_OWN_TASK[(spec.tracepoint or ""):match("^[^:]*")])
+  for _, pattern in ipairs(TRACEPOINTS_IN_OWN_TASK) do
+    if (spec.tracepoint or ""):find(pattern) then
+      return false
+    end
+  end
+  return not KINDS_IN_OWN_TASK[spec.kind]
 end
 
 --- What `pb.probe` attached.

@@ -123,7 +123,14 @@ end
 function Program:run(options)
   local given = check.options(options, "program:run",
     { context = "string", data = "string", count = check.range(1, 1 << 30) })
-  return core.bpf_run_program(check_loaded(self), given.context, given.data, given.count)
+  local result, nanoseconds, code =
+    core.bpf_run_program(check_loaded(self), given.context, given.data, given.count)
+  if not result then
+    return nil, nanoseconds, code
+  elseif self.note_losses then
+    self.note_losses()
+  end
+  return result, nanoseconds
 end
 
 --- What the kernel says of the program.

@@ -56,14 +56,15 @@ end
 ---@return perfbpf.event.Site[]?, string?, integer?
 local function spare_or_refuse(elf, entry, fatality, request)
   local detail = ""
-  if fatality.is_safe_in_place and request.options.returns == "kernel" then
-    detail = '; give its name, without returns = "kernel", to probe it in place'
-  elseif fatality.is_safe_in_place then
+  if fatality.is_safe_in_place then
     local sites, problem = in_place(elf, entry, request)
-    if sites and sites[1] then
+    if not (sites and sites[1]) then
+      detail = (", and it cannot be probed in place: %s"):format(problem or "it never returns")
+    elseif request.options.returns == "kernel" then
+      detail = '; give its name, without returns = "kernel", to probe it in place'
+    else
       return sites
     end
-    detail = (", and it cannot be probed in place: %s"):format(problem or "it never returns")
   end
   return nil, ("the kernel's return probe would break the program, as %s%s; a uprobe on its entry is safe")
     :format(fatality.reason, detail), errno.EOPNOTSUPP
