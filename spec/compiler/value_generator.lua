@@ -180,6 +180,32 @@ local function loop(scope)
     block(own, random(2), { in_loop = true }))
 end
 
+local MOVES = {
+  "@1, @2 = @2, @1", "@1, @2, @3 = @2, @3, @1", "@3 = @2 @2 = @1", "@3 = @2 @2 = @1 @1 = $l",
+  "if round < 3 then @3 = @2 @2 = @1 @1 = $l end", "@3, @2 = @2, @1 @1 = $l @1.y = round",
+}
+
+--- Passes points along three places in a loop that stays one, so that a name which was taken before it
+--- meets a change after it only if the right number of rounds come between.
+local function relay(scope)
+  if scope.in_loop then
+    return ""
+  end
+  local spots, members = {}, { ".cur", ".prev", ".items[1]", ".items[2]" }
+  local entry = expand(scope, 0, "$E")
+  for index = 1, 3 do
+    local owner = chance(0.85) and entry or expand(scope, 0, "$E")
+    spots[tostring(index)] = owner .. table.remove(members, random(#members))
+  end
+  local limit = pick { "33", "34", "35", "math.min($a, 33)" }
+  local body = ("for round = 1, %s do %s end @%d.x = $a"):format(limit, pick(MOVES), random(3))
+  local text = expand(scope, 0, body)
+  if chance(0.5) then
+    text = ("local %s = @%d %s"):format(fresh(scope, "points"), random(3), text)
+  end
+  return (text:gsub("@(%d)", spots))
+end
+
 --- Defines a function of an entry and a point, and calls it while the caller holds its own.
 local function helper(scope)
   local own, arguments = inner(scope), expand(scope, 1, "$e, $p")
@@ -218,6 +244,7 @@ local STATEMENTS = {
   { 1, swap { "@.cur;$E.cur", "@.items;$E.items", "@.n;@.cur.x", "@.name;$E.name" } },
   { 4, simple "v = v * 31 + $i" }, { 2, add_item }, { 1, simple "$T[$2], $T[$2] = $T[$2], $i" },
   { 4, branch, true }, { 4, if_found, true }, { 4, loop, true }, { 3, helper, true },
+  { 2, relay, true },
 }
 local ANY, FLAT = {}, {}
 for _, statement in ipairs(STATEMENTS) do

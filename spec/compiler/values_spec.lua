@@ -100,6 +100,18 @@ describe("in the kernel, as in Lua,", function()
         if a == 1 then e.cur = t else e.prev = t end
         e.cur.t = 7]] },
       { "take a table that is filled again", HELD .. "local t = {} for i = 1, 40 do t.t = i e.cur = t end" },
+      { "swap in each round of a long loop, and then change", HELD .. [[
+        for _ = 1, 71 do e.prev, e.cur = e.cur, e.prev end
+        e.cur.t = 7]] },
+      { "are shared while add changes another field", HELD .. [[
+        e.prev = e.cur
+        m:add(a, { t = 1, items = { { t = 2 } } })]] },
+      { "move out of an entry that is deleted", HELD .. [[
+        local from = assert(m:ensure(a))
+        e.prev = from.cur m:delete(a) e.prev.t = 5]] },
+      { "move out of an entry that is set", HELD .. [[
+        local from = assert(array:get(a))
+        e.items = from.items array:set(a, {}) e.items[1].t = 5]] },
       { "take a new table each round", HELD .. [[
         for i = 1, 40 do e.items[i] = { t = i } end
         e.items[1].t = 0]] },
@@ -113,6 +125,24 @@ describe("in the kernel, as in Lua,", function()
       ["a table that is stored twice"] = "local t = { t = 1 } e.cur, e.prev = t, t e.cur.t = 5",
       ["a table that each round stores"] = "local t = {} for i = 1, 40 do t.t = i e.items[i] = t end",
       ["a member through add"] = "e.prev = e.cur m:add(a, { cur = { t = 1 } })",
+      ["a member after two rounds of swaps"] = "local p = e.cur "
+        .. "for _ = 1, 70 do e.prev, e.cur = e.cur, e.prev end e.cur.t = 7 return p.t",
+      ["an item after a full rotation"] = "local l, p = e.items, e.items[1] "
+        .. "for _ = 1, 99 do l[1], l[2], l[3] = l[2], l[3], l[1] end l[1].t = 7 return p.t",
+      ["an item that has spread"] = "local l = e.items "
+        .. "for _ = 1, 70 do l[3] = l[2] l[2] = l[1] end l[2] = {} l[3].t = 7",
+      ["a member of a deleted entry that is still read"] = "local o = assert(array:get(1)) "
+        .. "o.cur = e.cur m:delete(1) o.cur.t = 5 return e.cur.t",
+      ["a member of an entry that is stored where it is"] = "local o = assert(array:get(1)) "
+        .. "o.cur = e.cur m:set(1, e) o.cur.t = 5",
+      ["an item of a list that has moved"] = "local o, p = assert(array:get(1)), e.items[1] "
+        .. "o.items = e.items e.items = {} o.cur = o.items[1] o.items[1] = {} o.cur.t = 7 return p.t",
+      ["an item that a moved list has twice"] = "local o = assert(array:get(1)) "
+        .. "e.items[2] = e.items[1] o.items = e.items e.items = {} o.items[1].t = 7",
+      ["an item that a replaced list has twice"] = "local l = e.items "
+        .. "l[2] = l[1] e.items = {} l[1].t = 7 return l[2].t",
+      ["an item that only an older list has lost"] = "local l = e.items "
+        .. "e.items = {} e.items[2] = e.items[1] l[1] = {} e.items[2].t = 7",
     } do
       it("are refused where Lua would share a change to " .. name, function()
         support.contains(check(HELD .. body, KEYS), "generated:1: ", "two names", "e.prev = { t = e.cur.t }")

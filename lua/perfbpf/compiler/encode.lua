@@ -19,6 +19,8 @@ local encode = {}
 ---@field value perfbpf.compiler.Value
 ---@field bit_offset? integer
 ---@field bit_size? integer
+---@field parent? perfbpf.compiler.Piece
+---@field key? string|integer in its parent
 ---@field object? perfbpf.compiler.Object the member that it is assigned to
 
 ---@class perfbpf.compiler.Plan
@@ -201,7 +203,7 @@ local function add_members(lowering, plan, whole, what)
   local described, element = whole.type, whole.type.element or BYTE
   local keys, fields = (whole.value.kind == "memory" and members or encode.entries)(lowering, whole.value)
   for _, key in ipairs(keys) do
-    local piece = { value = fields[key], type = element }
+    local piece = { value = fields[key], type = element, parent = whole, key = key }
     if described.fields then
       local field, offset = encode.field(lowering, described, key, what)
       piece.type, piece.offset = field.type, whole.offset + offset

@@ -48,17 +48,21 @@ end
 ---@param value perfbpf.compiler.Value
 ---@return perfbpf.compiler.Key
 local function key_of(lowering, map, value)
-  local plan, known = encode.key(lowering, map.key_type, value), {}
+  local plan, known, parts, is_fixed = encode.key(lowering, map.key_type, value), {}, {}, true
   -- Constants that differ name different entries, except in a trie. A negative one may equal a positive one.
   for _, piece in ipairs(map.type == "lpm_trie" and {} or plan) do
-    local constant = piece.value
-    local is_text = type(constant) == "string" and not constant:find("\0")
-    if is_text or type(constant) == "number" and constant >= 0 then
-      known[("%d.%d %p"):format(piece.offset, piece.bit_offset or 0, piece.type)] = constant
+    local part, name = piece.value, ("%d.%d %p"):format(piece.offset, piece.bit_offset or 0, piece.type)
+    local is_text = type(part) == "string" and not part:find("\0")
+    if is_text or type(part) == "number" and part >= 0 then
+      known[name] = part
     end
+    parts[name], is_fixed = part, is_fixed and values.kind(part) ~= "memory"
   end
   local key = encode.buffer(lowering, plan) --[[@as perfbpf.compiler.Key]]
   key.entry = objects.whole(map.value_type, map, known)
+  if key.entry and is_fixed and next(parts) then
+    key.entry.entry_key = parts
+  end
   return key
 end
 
@@ -144,12 +148,21 @@ local function amounts(lowering, map, amount)
   return encode.plan(lowering, map.value_type, amount == nil and 1 or amount, "the amount to add")
 end
 
+--- The part of an entry that a piece of a plan goes to.
+---@param lowering perfbpf.compiler.Lowering
+---@param entry perfbpf.compiler.View
+---@param piece perfbpf.compiler.Piece
+---@return perfbpf.compiler.View
+local function part_for(lowering, entry, piece)
+  return piece.parent and views.locate(lowering, part_for(lowering, entry, piece.parent), piece.key) or entry
+end
+
 ---@param lowering perfbpf.compiler.Lowering
 ---@param entry perfbpf.compiler.View
 ---@param plan perfbpf.compiler.Plan
 local function add_all(lowering, entry, plan)
-  objects.mark(lowering.graph, "change", entry)
   for _, piece in ipairs(plan) do
+    objects.mark(lowering.graph, "change", part_for(lowering, entry, piece.parent or piece), piece.key)
     local place = { base = entry.base, offset = piece.offset, bit_size = piece.bit_size }
     views.add(lowering, place, piece.type, piece.value)
   end
@@ -283,6 +296,9 @@ local function array_entry(lowering, map, index)
   index = lowering:integer(index, "an array's index")
   local outside = graph:assume(index, "ult", map.max_entries)
   local object = objects.whole(map.value_type, map, { type(index) == "number" and index or nil })
+  if object then
+    object.entry_key = { index }
+  end
   if map.type == "array" and map.max_entries == 1 and not map.is_closed then
     return entry_at(lowering, map, graph:pointer { op = "map_value", map = map }, object), outside
   end

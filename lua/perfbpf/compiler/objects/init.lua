@@ -20,6 +20,7 @@ local objects = {}
 ---@field routes perfbpf.compiler.Route[] where it was found; several if paths have joined
 ---@field parent? perfbpf.compiler.Object
 ---@field key? perfbpf.compiler.Value in its parent
+---@field entry_key? table<any, perfbpf.compiler.Value> the parts of an entry's key, if none can change
 ---@field base perfbpf.compiler.Variable a pointer of its own, once a view holds it
 ---@field offset integer from there
 ---@field in_loop? boolean
