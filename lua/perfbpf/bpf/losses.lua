@@ -1,5 +1,5 @@
--- What a compiled program lost while it ran, as counts and as notes: failed runs, dropped writes, and
--- hits that its filter turned away.
+-- What a compiled program lost while it ran, as counts and as notes: failed runs, dropped writes,
+-- strings that it could not read, and hits that its filter turned away.
 local Causes = require "perfbpf.compiler.causes"
 local errno = require "perfbpf.util.errno"
 local notes = require "perfbpf.util.notes"
@@ -10,6 +10,7 @@ local losses = {}
 
 local FULL = "it is full; raise max_entries, which is %d"
 local RING_FULL = "a ring was full; give it %s, or read it sooner and do less for each record"
+local DELETED = "the entry was deleted while the run was adding it"
 local NO_STACK_ROOM = "it is full, or another stack has the same hash; raise max_entries, which is %d"
 
 -- Why a map refused a write: by its type and the errno, or else by the errno alone. A ringbuf gives none.
@@ -28,7 +29,7 @@ local REFUSALS = {
   [errno.E2BIG] = FULL, [errno.ENOSPC] = FULL,
   [errno.ENOMEM] = "the kernel had no free entry at that moment; raise max_entries, which is %d",
   [errno.EBUSY] = "the run had interrupted another use of the map on its CPU",
-  [errno.ENOENT] = "the entry was deleted while the run was adding it",
+  [0] = DELETED, [errno.EEXIST] = DELETED,
 }
 
 ---@param map perfbpf.compiler.Map
@@ -48,7 +49,9 @@ local function sentence_on(cause, code)
     place = ("%s, called from %s"):format(place, source.where(cause.sites[depth]))
   end
   local what
-  if type(reason) == "table" then
+  if cause.kind == "unread" then
+    return text.printable(("%s: %s"):format(place, reason))
+  elseif type(reason) == "table" then
     what = ("writes to the %s were dropped, as %s"):format(reason.origin:label(), why_refused(reason, code))
   else
     what = (cause.kind == "errors" and "runs of the function ended here: " or "runs were dropped: ") .. reason
@@ -91,7 +94,11 @@ function losses.count_in(program, compiled, maps)
 
   function program.statistics()
     local totals = { errors = 0, dropped = 0 }
-    each_loss(function(cause, count) totals[cause.kind] = totals[cause.kind] + count end)
+    each_loss(function(cause, count)
+      if cause.kind ~= "unread" then
+        totals[cause.kind] = totals[cause.kind] + count
+      end
+    end)
     return totals
   end
 

@@ -243,16 +243,10 @@ local function find_or_insert(lowering, map, key)
   local found = graph.block
   graph.block, missing.rare = missing, true
   local status = update(lowering, map, key, { size = map.value_type.size, aggregates = {} }, NOEXIST)
-  local added = graph:assume(status, "~=", 0)
-  local refused = graph:assume(status, "==", -errno.EEXIST)
-  graph:join { added, graph.block }
-  local inserted, deleted = look_up(lowering, map, key)
-  local present = graph.block
-  refused.rare, deleted.rare = true, true
-  local failure = graph:join({ refused, deleted }, { status, -errno.ENOENT })
-  local full = graph.block
-  local pointer = graph:join({ found, present }, { existing, inserted })
-  return pointer --[[@as perfbpf.compiler.Variable]], full, failure
+  -- A test of the status would give the verifier more paths to walk, in each round of a loop.
+  local inserted, full = look_up(lowering, map, key)
+  local pointer = graph:join({ found, graph.block }, { existing, inserted })
+  return pointer --[[@as perfbpf.compiler.Variable]], full, status
 end
 
 function hash.ensure(lowering, map, key)

@@ -131,9 +131,11 @@ local function peek(lowering, object, key, found)
   local graph, fields = lowering.graph, lowering.step.path.heap[object]
   objects.mark(graph, "use", object, key)
   for _, slot in ipairs(type(key) == "number" and is_nil(fields[key]) and added_in(fields) or {}) do
-    local otherwise = graph:assume(fields[slot.key], "==", key)
+    -- Old verifiers learn from an order, and nothing from "not equal": they would fork in each round.
+    local below = graph:assume(key, "<=", fields[slot.key])
+    local above = graph:assume(fields[slot.key], "<=", key)
     found(fields[slot.value])
-    graph.block = otherwise
+    graph:join { below, above }
   end
   return values.or_nil(fields[key])
 end

@@ -110,25 +110,22 @@ function Detaching:assume_inside(object, outer, place)
   return graph:assume(distance, "ult", outer.type.size), distance
 end
 
---- Moves an object to the copy of `outer`, if it lies in the original.
+--- Moves an object that lies in `outer` to the copy of that.
 ---@param object perfbpf.compiler.Object
 ---@param outer perfbpf.compiler.Object
----@param original perfbpf.compiler.Place
+---@param offset perfbpf.compiler.Operand of the one in the other
 ---@param copy perfbpf.compiler.Place
 ---@return boolean is_aligned whether the stack will do for the copy
-function Detaching:follow(object, outer, original, copy)
-  local graph = self.graph
-  local elsewhere, offset = self:assume_inside(object, outer, original)
-  local _, alignment = offset_in(object, outer)
+function Detaching:follow(object, outer, offset, copy)
   if type(offset) == "number" then
     self:move(object, memory.at(copy, offset))
-  else
-    local count = (outer.type.size - object.type.size) // alignment + 1
-    local position = integers.alu(graph, "div", offset, alignment)
-    self:move(object, memory.element(graph, copy, position, count, alignment))
+    return (copy.offset + offset - object.offset) % WORD == 0
   end
-  graph:join { graph.block, elsewhere }
-  return type(offset) == "number" and (copy.offset + offset - object.offset) % WORD == 0
+  local _, alignment = offset_in(object, outer)
+  local count = (outer.type.size - object.type.size) // alignment + 1
+  local position = integers.alu(self.graph, "div", offset, alignment)
+  self:move(object, memory.element(self.graph, copy, position, count, alignment))
+  return false
 end
 
 --- Copies the object at `original` if any of these lie in it, and moves those that do. They share one copy,
@@ -139,8 +136,9 @@ end
 ---@return perfbpf.compiler.Block moved where that has happened; the current block is where it has not
 function Detaching:move_together(candidates, outer, original)
   local graph, hit, rooms, addresses = self.graph, {}, {}, {}
+  local elsewhere, offset
   for index, object in ipairs(candidates) do
-    local elsewhere = self:assume_inside(object, outer, original)
+    elsewhere, offset = self:assume_inside(object, outer, original)
     rooms[index] = self:room(object, outer.type, original.offset).base
     hit[index], addresses[index] = graph.block, graph:address { base = rooms[index], offset = 0 }
     graph.block = elsewhere
@@ -149,7 +147,12 @@ function Detaching:move_together(candidates, outer, original)
   local copy = { base = graph:join(hit, addresses), offset = original.offset }
   memory.copy(graph, copy, original, outer.type.size)
   for _, object in ipairs(candidates) do
-    local is_aligned = self:follow(object, outer, original, copy)
+    elsewhere = Graph.dead_block()
+    if candidates[2] then
+      elsewhere, offset = self:assume_inside(object, outer, original)
+    end
+    local is_aligned = self:follow(object, outer, offset, copy)
+    graph:join { graph.block, elsewhere }
     for _, room in ipairs(rooms) do
       room.indexed = room.indexed or not is_aligned
     end

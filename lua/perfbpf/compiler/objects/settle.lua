@@ -5,7 +5,7 @@ local THROUGH_POINTER = { load = true, store = true, atomic_add = true, address 
 
 ---@param blocks perfbpf.compiler.Block[]
 ---@return table<string, perfbpf.compiler.Marker[]> markers by event
-local function notes_in(blocks)
+local function markers_in(blocks)
   local markers = { hold = {}, use = {}, change = {}, share = {}, replace = {}, replaced = {} }
   for _, block in ipairs(blocks) do
     for _, instruction in ipairs(block) do
@@ -37,7 +37,7 @@ function settle.objects(lowering)
     return
   end
   local blocks = graph:reachable()
-  local markers = notes_in(blocks)
+  local markers = markers_in(blocks)
   if markers.share[1] and markers.change[1] then
     require("perfbpf.compiler.objects.sharing").check(lowering, blocks, markers)
   end
