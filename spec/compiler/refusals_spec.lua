@@ -17,6 +17,12 @@ describe("the compiler refuses, with file, line and remedy,", function()
     ["the clock of os"] = { "map:set(0, os.time())", "k.time()" },
     ["joining strings"] = { "local s = k.comm() .. 'x'", "join only constants" },
     ["ordering strings"] = { "return k.comm() < 'x'", "only with ==" },
+    ["several bytes at once"] = { "return k.comm():byte(1, 2)", "s:byte(i), s:byte(i + 1)" },
+    ["an end that counts from the end"] = { "return k.comm():sub(2, -2)", "or be -1", "s:sub(-n)" },
+    ["unpacking an array"] = { "return table.unpack(assert(k.read('u8[2]', x)))", "an array", "index it" },
+    ["pairs on an array"] = { "for _ in pairs(assert(k.read('u8[2]', x))) do end", "use ipairs" },
+    ["__call"] = { "proxy(x)", "has __call", "that function itself" },
+    ["__pairs"] = { "for _ in pairs(proxy) do end", "__pairs does not run", "plain table" },
     ["a map used as a table"] = { "map[x] = 1", "map:set(key, value)" },
     ["a method that a map lacks"] = { "map:output(x)", "only the methods", "get" },
     ["a misspelt builtin"] = { "map:set(0, k.pdi())", "pdi", "'pid'" },
@@ -37,8 +43,9 @@ describe("the compiler refuses, with file, line and remedy,", function()
     it(name, function()
       local map = offline.map { type = "hash", key = "u64", value = "u64" }
       local fn = assert(load(table.concat({
-        "local map, names, k, total = ... return function(ctx)", "local x = k.time()", case[1], "end",
-      }, "\n"), "@script.lua"))(map, offline.map { type = "hash", key = "char[16]", value = "u64" }, k, 0)
+        "local map, names, k, total, proxy = ... return function(ctx)", "local x = k.time()", case[1], "end",
+      }, "\n"), "@script.lua"))(map, offline.map { type = "hash", key = "char[16]", value = "u64" }, k, 0,
+        setmetatable({}, { __call = print, __pairs = print }))
       support.contains(offline.refusal(fn, case.kind), "script.lua:3: ", table.unpack(case, 2))
     end)
   end

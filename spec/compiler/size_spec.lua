@@ -26,6 +26,25 @@ describe("the compiler", function()
     assert.is_true(#compiled.instructions <= 3 * 8)
   end)
 
+  it("gives up on unrolled loops as soon as they are too long", function()
+    local map = offline.map { type = "hash", key = "u64", value = { { "list", "u64[16]" }, { "n", "u64" } } }
+    local function refusal_of(rounds)
+      return work_of(function()
+        return offline.refusal(function()
+          local entry = map:get(0) or error()
+          for _ = 1, rounds do
+            entry = map:get(k.time()) or entry
+            map:set(1, { n = 1 })
+          end
+          entry.n = 1
+        end)
+      end)
+    end
+    local short, long, message = refusal_of(1500), refusal_of(6000)
+    support.contains(message, "too large", "make the loops shorter")
+    assert.is_true(long < short * 2)
+  end)
+
   it("refuses a table that is too large to search, and blames the table", function()
     local map = offline.map { type = "array", value = "u64", max_entries = 1 }
     local function refusal_of(count, key_of, index)

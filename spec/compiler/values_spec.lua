@@ -76,7 +76,7 @@ describe("in the kernel, as in Lua,", function()
         other.t, other.items[1].t = 8, 9
         return e.t * 100 + item.t]] },
       { "in a long loop counts every round", HELD .. [[
-        for i = 1, 1000 do m:set(i % 4 + a, { t = i }) e.t = e.t + 1 end
+        for i = 1, 300 do m:set(i % 4 + a, { t = i }) e.t = e.t + 1 end
         return e.t]] },
       { "is kept for two entries that one line replaces", HELD .. [[
         local other = assert(m:ensure(2))
@@ -205,6 +205,47 @@ describe("in the kernel, as in Lua,", function()
       { "that has a size equals only itself", "return k.user_string(a, 301) == k.user_string(b)" },
     })
 
+    agree(pairs_of({ "", "a", text(99), text(100), text(101), text(4096), text(4097), text(9000) }, { 0 }), {
+      { "of any length is empty or not", S .. "return #s > 0 and 1 or #s:sub(2) == 0" },
+      { "of any length is longer than a constant or not", S .. [[
+        local n = #s
+        return (n == 100 and 1 or 0) + (100 < n and 2 or 0)
+          + (n <= 4096 and 4 or 0) + (n >= -1 and 8 or 0)]] },
+      { "of any length has one up to a limit", S .. "return math.min(#s, 100) * 1000 + math.min(7, #s)" },
+    })
+
+    it("that is too long to measure ends the run, whatever else is done with its length", function()
+      local long = text(5000)
+      for _, use in ipairs { "n > 4500", "n // 4500", "n == (b | 8192) & 8193", "b == 0 and n or 1" } do
+        local source = [[local k = ... return function(a, b)
+          local n = #k.user_string(a) return n > 0 and (%s) end]]
+        local run <close> = harness.in_kernel(load(source:format(use))(k))
+        assert.equal("error", run(harness.address_of(long), 0))
+      end
+    end)
+
+    for name, body in pairs {
+      ["is measured"] = "return #k.user_string(p) + 1",
+      ["is a key"] = "names:add(k.user_string(p), 1) return names:get('') and 1",
+      ["is compared"] = "return k.user_string(p, 9) == k.user_string(0, 9) and 1",
+      ["is in the kernel"] = "return k.string(p) == '' and 1",
+    } do
+      it("that cannot be read and " .. name .. " is empty, with a note unless its address is null", function()
+        local names <close> = assert(pb.map(MAPS[3]))
+        local fn = load("local names, k = ... return function(p)\n" .. body .. " end", "=script")(names, k)
+        local run <close> = harness.in_kernel(fn)
+        local program = run.loaded.program
+        assert.equal(1, run(0))
+        program.note_losses()
+        assert.equal(0, #program.notes)
+        assert.equal(1, run(8))
+        program.note_losses()
+        assert.equal(1, #program.notes)
+        support.contains(program.notes[1], "script:2", 'string gave ""', "could not read")
+        assert.same({ errors = 0, dropped = 0 }, program.statistics())
+      end)
+    end
+
     it("that is too long to measure ends the run, and not before that matters", function()
       local long = text(5000)
       local address = harness.address_of(long)
@@ -262,7 +303,7 @@ describe("in the kernel, as in Lua,", function()
       local run <close> = harness.in_kernel(function(key)
         map:set(key, { t = 100 })
         local held = map:get(key) or error()
-        for other = 1, 1000 do
+        for other = 1, 300 do
           map:add(key + other, { t = 7777 })
         end
         if changes then

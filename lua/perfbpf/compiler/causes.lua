@@ -1,10 +1,10 @@
--- The ways in which a program's runs can fail or drop a write. Each has a counter of its own, which
--- only the runs that go wrong touch.
+-- The ways in which a program's runs can fail, drop a write or miss a string. Each has a counter of its
+-- own, which only the runs that go wrong touch.
 local source = require "perfbpf.compiler.source"
 
 --- One way to go wrong, at one place in the source.
 ---@class perfbpf.compiler.Cause
----@field kind "errors"|"dropped" the field of `link:stats()` that it adds to
+---@field kind "errors"|"dropped"|"unread" the field of `link:stats()` that it adds to, if there is one
 ---@field reason string|perfbpf.compiler.Map a clause, or the map that refused a write
 ---@field sites perfbpf.compiler.Site[] the line, and then the calls that led to it
 ---@field offset integer of its counter in `map`
@@ -27,7 +27,7 @@ end
 
 --- Finds or adds a cause. The rounds of a loop and the calls of a helper share one, so that the code
 --- for failures grows only with the source; it keeps the calls that they have in common.
----@param kind "errors"|"dropped"
+---@param kind "errors"|"dropped"|"unread"
 ---@param reason string|perfbpf.compiler.Map
 ---@param sites perfbpf.compiler.Site[]
 ---@return perfbpf.compiler.Cause

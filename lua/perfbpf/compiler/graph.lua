@@ -10,6 +10,7 @@
 ---@field narrow? boolean only its low 32 bits count
 ---@field holds? perfbpf.compiler.Variable[] the buffers that a pointer may point into
 ---@field of_member? boolean a pointer at a constant distance from another, unless it is set again
+---@field length? perfbpf.compiler.Length if it is that of a string of any size
 ---@field size integer of a buffer
 ---@field indexed? boolean a buffer read at a variable offset, which old kernels refuse on the stack
 ---@field fixed? boolean its register is reserved for it
@@ -57,6 +58,7 @@
 ---@field site perfbpf.compiler.Site the Lua line that they come from
 ---@field weight integer
 ---@field in_body? boolean
+---@field effects integer how many instructions have an effect, and so stay whatever is simplified
 ---@field markers integer how many instructions are markers on objects (objects/init.lua)
 ---@field additions integer|false how many assignments may add an item to a table; false if none may
 ---@field remembered table<string, { block: perfbpf.compiler.Block, value: any }>
@@ -64,13 +66,18 @@ local Graph = {}
 Graph.__index = Graph
 
 local MIN, MAX = math.mininteger, math.maxinteger
+local WRITES = { store = true, atomic_add = true }
+
+--- Jumps reach 32,767 instructions, and the verifier makes some instructions into several.
+Graph.MOST_INSTRUCTIONS = 20000
 
 ---@param site perfbpf.compiler.Site
 ---@return perfbpf.compiler.Graph
 function Graph.new(site)
   local entry = { depth = 0, weight = 1 }
   local graph = {
-    entry = entry, block = entry, site = site, weight = 1, markers = 0, additions = 0, remembered = {},
+    entry = entry, block = entry, site = site, weight = 1, effects = 0, markers = 0, additions = 0,
+    remembered = {},
   }
   return setmetatable(graph, Graph)
 end
@@ -114,6 +121,9 @@ function Graph:emit(instruction, block)
   block = block or self.block
   instruction.site = self.site
   block[#block + 1] = instruction
+  if (instruction.effect or WRITES[instruction.op]) and not block.dead then
+    self.effects = self.effects + 1
+  end
   if instruction.to then
     table.insert(instruction.to.definitions, instruction)
   end
@@ -233,6 +243,15 @@ function Graph:assume(x, condition, y)
   no.branch = yes.branch
   self.block = yes
   return no
+end
+
+--- Takes back a test that has turned out to be needless, so that every run goes to one of its two blocks.
+---@param block perfbpf.compiler.Block
+function Graph.always_enter(block)
+  local branch = block.branch
+  if branch then
+    branch.op, branch.yes, branch.no, branch[1], branch[2] = "jump", block, nil, nil, nil
+  end
 end
 
 --- Ends the current block with a jump.

@@ -18,6 +18,15 @@ local strings = {}
 ---@field uses integer
 ---@field stored? perfbpf.compiler.Instruction[] the calls that copy it, if its last use is that
 ---@field unstable? boolean its source may change before it is used
+---@field count_failure? fun() counts the current block's runs as having failed to read it
+---@field tested? table<perfbpf.compiler.Instruction, perfbpf.compiler.Block> where each call has succeeded
+
+--- The length of a string of any size. Unless all of it is needed, only its start is read.
+---@class perfbpf.compiler.Length
+---@field value perfbpf.compiler.String
+---@field measured perfbpf.compiler.Operand the length of what was read
+---@field fits perfbpf.compiler.Block where that is known to be all of it
+---@field is_needed? boolean something other than a comparison with a constant has used it
 
 --- The most that a script may ask to be read, and the furthest position that it may name.
 strings.LONGEST = 16384
@@ -49,6 +58,36 @@ function strings.read(lowering, helper, address, limit)
   return value
 end
 
+--- Counts the failures of a call that may turn out to be the one that reads a string from its source.
+---@param graph perfbpf.compiler.Graph
+---@param value perfbpf.compiler.String
+---@param call perfbpf.compiler.Instruction
+local function test_for_failure(graph, value, call)
+  if value.count_failure then
+    local succeeded = graph:assume(call.to, "<", 0)
+    graph.block.rare = true
+    local is_null = graph:assume(value.read[SOURCE_ARGUMENT], "~=", 0)
+    value.count_failure()
+    value.tested[call] = succeeded
+    graph:join { succeeded, is_null, graph.block }
+  end
+end
+
+--- As `strings.read`, at an address that the script gave. A read that fails gives "", and is counted
+--- unless the address is null.
+---@param lowering perfbpf.compiler.Lowering
+---@param helper string
+---@param address perfbpf.compiler.Operand
+---@param limit? integer
+---@param reason string a clause for the note on failures
+---@return perfbpf.compiler.String
+function strings.fetch(lowering, helper, address, limit, reason)
+  local value = strings.read(lowering, helper, address, limit)
+  value.count_failure, value.tested = lowering:counter_of_unread(reason), {}
+  test_for_failure(lowering.graph, value, value.read)
+  return value
+end
+
 ---@param value perfbpf.compiler.String
 ---@param size integer with the NUL
 ---@return integer
@@ -72,14 +111,36 @@ local function use(value, size)
   return size
 end
 
+---@param lowering perfbpf.compiler.Lowering
+local function finish_lengths(lowering)
+  for _, block in ipairs(lowering.lengths[1] and lowering.graph:reachable() or {}) do
+    for _, instruction in ipairs(block) do
+      for _, operand in ipairs(instruction) do
+        if type(operand) == "table" and operand.length then
+          operand.length.is_needed = true
+        end
+      end
+    end
+  end
+  for _, length in ipairs(lowering.lengths) do
+    if length.is_needed then
+      use(length.value, LONGEST_WHOLE + 2)
+    else
+      Graph.always_enter(length.fits)
+    end
+  end
+end
+
 --- Settles how each string is read, once all its uses are known.
 ---@param lowering perfbpf.compiler.Lowering
 function strings.finish(lowering)
+  finish_lengths(lowering)
   for _, value in ipairs(lowering.strings) do
     local read, stored = value.read, value.stored
     local buffer = value.place.base
     read[SIZE_ARGUMENT], buffer.size = buffer.size, math.max(buffer.size, value.room or 0)
     read.effect = value.uses > 0
+    local reader = read.effect and read
     if value.uses == 1 and stored and not value.unstable then
       -- The copy reads the source itself, and the read into the buffer becomes dead code.
       local source, call, last_byte = read[SOURCE_ARGUMENT], stored[1], stored[2]
@@ -89,7 +150,12 @@ function strings.finish(lowering)
         last_byte.helper, address.definitions[1][1] = read.helper, source
         address.holds = type(source) == "table" and source.holds or nil
       end
-      read.effect = false
+      read.effect, reader = false, call
+    end
+    for call, succeeded in next, value.tested or {} do
+      if call ~= reader then
+        Graph.always_enter(succeeded)
+      end
     end
   end
 end
@@ -141,6 +207,7 @@ function strings.store(lowering, place, size, value, ragged)
   local room = math.min(use(value, size + 2), size)
   local written = graph:call(COPY, graph:address(place), room, graph:address(value.place))
   local calls = { written.definitions[1] }
+  test_for_failure(graph, value, calls[1])
   if not value.limit or value.limit > size then
     calls[2] = store_last_byte(graph, place, size, value, written)
   end
@@ -181,9 +248,29 @@ function strings.length(lowering, value)
   elseif value.limit then
     return measure(lowering.graph, value, value.limit - 1)
   end
-  local length = measure(lowering.graph, value, LONGEST_WHOLE + 1)
-  lowering:check(length, "<=", LONGEST_WHOLE, TOO_LONG)
-  return integers.bounded(lowering.graph, length, 0, LONGEST_WHOLE)
+  local graph = lowering.graph
+  local measured = measure(graph, value, 0)
+  lowering:check(measured, "<=", LONGEST_WHOLE, TOO_LONG)
+  local length = graph:integer({ op = "move", measured }, 0, LONGEST_WHOLE)
+  length.length = { value = value, measured = measured, fits = graph.block }
+  table.insert(lowering.lengths, length.length)
+  return length
+end
+
+--- What will do for an operand that is only compared with another. A string's length need not be exact
+--- where it is above a constant.
+---@param operand perfbpf.compiler.Value
+---@param other perfbpf.compiler.Value
+---@return perfbpf.compiler.Value
+function strings.compared(operand, other)
+  local length = type(operand) == "table" and operand.length
+  if length and type(other) == "number" and other <= LONGEST_WHOLE then
+    use(length.value, math.max(other, 0) + 2)
+    return length.measured
+  elseif length then
+    length.is_needed = true
+  end
+  return operand
 end
 
 --- The address of a byte, for a helper. Unlike a load, that may be at a variable offset on the stack.
@@ -208,7 +295,7 @@ end
 function strings.sub(lowering, value, first, last)
   local graph = lowering.graph
   if first < 0 then
-    local length = strings.length(lowering, value)
+    local length = lowering:integer(strings.length(lowering, value), "the length")
     local start = integers.bounded(graph, alu(graph, "sub", length, at_most(graph, length, -first)),
       0, select(2, Graph.range(length)))
     return strings.read(lowering, COPY, address_of(graph, value, start), within_limit(value, 1 - first))
@@ -292,6 +379,7 @@ local function compare_short(graph, operands, limit)
     padded[index] = graph:buffer(size)
     memory.zero(graph, padded[index], size)
     value.stored = copy(graph, padded[index], size, value).definitions
+    test_for_failure(graph, value, value.stored[1])
   end
   return compare_words(graph, padded[1], padded[2], size)
 end

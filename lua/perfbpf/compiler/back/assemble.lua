@@ -1,4 +1,5 @@
 -- From a graph to bytes: simplify, allocate, emit, and list the maps that the program needs.
+local Graph = require "perfbpf.compiler.graph"
 local allocate = require "perfbpf.compiler.back.allocate"
 local emit = require "perfbpf.compiler.back.emit"
 local scratch = require "perfbpf.compiler.back.scratch"
@@ -7,8 +8,7 @@ local source = require "perfbpf.compiler.source"
 
 local assemble = {}
 
--- Jumps reach 32,767 instructions, and the verifier makes some instructions into several.
-local MOST_INSTRUCTIONS = 20000
+local MOST_INSTRUCTIONS = Graph.MOST_INSTRUCTIONS
 local INSTRUCTIONS_FOR_A_KEY = 8 -- roughly, in a search of one of the script's tables
 
 ---@param lowering perfbpf.compiler.Lowering

@@ -8,20 +8,22 @@ local views = require "perfbpf.compiler.views"
 local reading = {}
 
 ---@param helper string
+---@param failure string a clause for the note on reads that fail
 ---@return perfbpf.compiler.Builtin
-local function string_reader(helper)
+local function string_reader(helper, failure)
   return function(lowering, address, size)
     address = lowering:integer(address, "the string's address")
-    if size ~= nil and size ~= values.NIL then
-      return strings.read(lowering, helper, address,
-        lowering:constant(size, "the string's size", 1, strings.LONGEST))
-    end
-    return strings.read(lowering, helper, address)
+    local limit = size ~= nil and size ~= values.NIL
+      and lowering:constant(size, "the string's size", 1, strings.LONGEST) or nil
+    return strings.fetch(lowering, helper, address, limit, failure)
   end
 end
 
-reading.string = string_reader("probe_read_kernel_str")
-reading.user_string = string_reader("probe_read_user_str")
+reading.string = string_reader("probe_read_kernel_str", 'k.string gave "" for a string that it could not '
+  .. "read: its address is not in kernel memory; use k.user_string for a program's strings")
+reading.user_string = string_reader("probe_read_user_str", 'k.user_string gave "" for a string that it could '
+  .. "not read: its address is bad, or its page is not resident and a program cannot wait for it; "
+  .. "read it later, as when the call returns")
 
 ---@param helper "probe_read_kernel"|"probe_read_user"
 ---@return perfbpf.compiler.Builtin

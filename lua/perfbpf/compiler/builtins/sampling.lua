@@ -43,10 +43,19 @@ end
 sampling.stack = stack_taker("k.stack", 0)
 sampling.user_stack = stack_taker("k.user_stack", USER_STACK)
 
+---@param lowering perfbpf.compiler.Lowering
+---@param map perfbpf.compiler.Value
+---@param builtin string
+---@return perfbpf.compiler.Variable
+local function events_argument(lowering, map, builtin)
+  lowering.absence_hint = ("; %s gives nil until map:open_perf_event has filled its map"):format(builtin)
+  return map_argument(lowering, map, builtin, "perf_event_array")
+end
+
 -- Some kernels refuse the newer helper, which also gives the times.
 function sampling.counter(lowering, map)
   local graph = lowering.graph
-  local events = map_argument(lowering, map, "k.counter", "perf_event_array")
+  local events = events_argument(lowering, map, "k.counter")
   local count = graph:call("perf_event_read", events, CURRENT_CPU)
   lowering:also(graph:assume(count, "ult", LOWEST_ERROR), values.ABSENT)
   return count
@@ -54,7 +63,7 @@ end
 
 function sampling.counter_times(lowering, map)
   local graph = lowering.graph
-  local events = map_argument(lowering, map, "k.counter_times", "perf_event_array")
+  local events = events_argument(lowering, map, "k.counter_times")
   local place = graph:buffer(24)
   local status = graph:call("perf_event_read_value", events, CURRENT_CPU, graph:address(place), 24)
   lowering:also(graph:assume(status, "==", 0), values.ABSENT, values.ABSENT, values.ABSENT)

@@ -4,6 +4,7 @@ local access = require "perfbpf.compiler.front.access"
 local conditions = require "perfbpf.compiler.front.conditions"
 local encode = require "perfbpf.compiler.encode"
 local integers = require "perfbpf.compiler.integers"
+local metamethods = require "perfbpf.compiler.front.metamethods"
 local strings = require "perfbpf.compiler.strings"
 local tables = require "perfbpf.compiler.tables"
 local values = require "perfbpf.compiler.values"
@@ -38,8 +39,12 @@ end
 local function extreme(name, pick)
   return function(lowering, first, ...)
     local graph, what = lowering.graph, "an argument of math." .. name
+    local others = { present(...) }
+    if name == "min" and others[1] then
+      first, others[1] = strings.compared(first, others[1]), strings.compared(others[1], first)
+    end
     local best = lowering:integer(values.adjusted(first), what)
-    for _, argument in ipairs { present(...) } do
+    for _, argument in ipairs(others) do
       local other = lowering:integer(argument, what)
       local best_min, best_max = Graph.range(best)
       local other_min, other_max = Graph.range(other)
@@ -154,7 +159,10 @@ end
 
 function standard.unpack(lowering, list, first, last)
   local kind = kind_of(values.or_nil(list))
-  if kind ~= "table" and kind ~= "host" then
+  if kind == "memory" then
+    lowering:refuse("table.unpack cannot take %s that is in memory; index it, as in list[1], list[2]",
+      values.describe(list))
+  elseif kind ~= "table" and kind ~= "host" then
     lowering:refuse("table.unpack needs a table")
   end
   local items = {}
@@ -203,8 +211,12 @@ end
 function standard.pairs(lowering, object)
   object = lowering:definite(object or values.NIL, "the argument of pairs")
   local is_plain = kind_of(object) == "host" and type(object.value) == "table"
-    and not rawget(debug.getmetatable(object.value) or {}, "__pairs")
-  if not is_plain and kind_of(object) ~= "table" then
+  if is_plain and metamethods.has(object, "__pairs") then
+    lowering:refuse("__pairs does not run in the kernel; copy the items to a plain table, and walk that")
+  elseif kind_of(object) == "memory" then
+    lowering:refuse("pairs cannot walk %s that is in memory; %s", values.describe(object),
+      object.type.fields and "name its fields" or "use ipairs")
+  elseif not is_plain and kind_of(object) ~= "table" then
     lowering:refuse("the kernel can walk only plain tables, not %s; read it from the script",
       values.describe(object))
   elseif not is_plain then
@@ -247,9 +259,12 @@ end
 function standard.sub(lowering, text, first, last)
   text = string_argument(lowering, text)
   first = lowering:constant(first, "the start of a substring", -strings.LONGEST, strings.LONGEST)
-  last = lowering:constant(optional(last, -1), "the end of a substring", -1, strings.LONGEST)
+  last = lowering:constant(optional(last, -1), "the end of a substring", -strings.LONGEST, strings.LONGEST)
   if type(text) == "string" then
     return text:sub(first, last)
+  elseif last < -1 then
+    lowering:refuse("a substring's end must count from the start, or be -1; test the last bytes with "
+      .. "s:sub(-n) or s:byte(-n)")
   elseif first < 0 and last ~= -1 then
     lowering:refuse("a substring that starts from the end must run to the end; "
       .. "write s:sub(%d):sub(1, n)", first)
@@ -261,7 +276,7 @@ function standard.byte(lowering, text, position, last)
   text = string_argument(lowering, text)
   position = lowering:integer(optional(position, 1), "the position")
   if optional(last, nil) ~= nil then
-    lowering:refuse("in the kernel, string.byte gives one byte at a time")
+    lowering:refuse("in the kernel, string.byte gives one byte at a time; write s:byte(i), s:byte(i + 1)")
   elseif type(text) ~= "string" then
     return strings.byte(lowering, text, position)
   end

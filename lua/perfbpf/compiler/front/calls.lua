@@ -128,6 +128,9 @@ function calls.call(lowering, callee, arguments)
     return callee.lower(lowering, for_builtin(arguments))
   elseif kind == "closure" then
     return calls.inline(lowering, callee, arguments)
+  elseif metamethods.has(callee, "__call") then
+    lowering:refuse("%s has __call, which does not run in the kernel; call that function itself",
+      lowering:name(callee, "the value"))
   elseif kind ~= "host" or type(callee.value) ~= "function" then
     lowering:refuse("%s is %s, which cannot be called", lowering:name(callee, "the value"),
       values.describe(callee))

@@ -180,6 +180,7 @@ end
 ---@param op perfbpf.compiler.Operation
 function conditions.compare(lowering, op)
   local x, y = lowering:read(op.x), lowering:read(op.y)
+  x, y = strings.compared(x, y), strings.compared(y, x)
   if op.operator == "==" then
     local metamethod = metamethods.equality(lowering, x, y)
     if metamethod then

@@ -61,7 +61,7 @@ local function take_step(lowering, step, operation)
   lowering.step = step
   lowering.steps = lowering.steps + 1
   lowering.graph.block = step.path.block
-  if lowering.steps > MOST_STEPS then
+  if lowering.steps > MOST_STEPS or lowering.graph.effects > Graph.MOST_INSTRUCTIONS then
     lowering:refuse("the function is too large for the kernel once its loops are unrolled "
       .. "and its calls inlined; make the loops shorter")
   end

@@ -211,6 +211,7 @@ local function roll(lowering, attempt)
   local graph, step = lowering.graph, lowering.step
   local frame, block, site, weight = step.frame, graph.block, graph.site, graph.weight
   local waiting, instruction_count, return_count = frame.waiting, #block, #frame.returns
+  local effects = graph.effects
   while true do
     frame.waiting = {}
     attempt.found = paths.copy(attempt.changing)
@@ -230,7 +231,7 @@ local function roll(lowering, attempt)
     end
     truncate(block, instruction_count)
     truncate(frame.returns, return_count)
-    graph.block = block
+    graph.block, graph.effects = block, effects
     attempt.changing = attempt.found
     if verdict ~= "again" then
       return false

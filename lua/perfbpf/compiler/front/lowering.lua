@@ -42,10 +42,12 @@ local values = require "perfbpf.compiler.values"
 ---@field inline fun(self, callee: any, arguments: any[], heap: table): perfbpf.compiler.Outcome[]
 ---@field imported table<any, perfbpf.compiler.Value>
 ---@field strings perfbpf.compiler.String[]
+---@field lengths perfbpf.compiler.Length[]
 ---@field constants { map: perfbpf.compiler.Map, size: integer, tables: table, [integer]: string }
 ---@field searched_keys integer of the script's tables, each of which takes instructions
 ---@field causes perfbpf.compiler.Causes
 ---@field drop_counters table<perfbpf.compiler.Map, perfbpf.compiler.Map> by ring buffer
+---@field absence_hint? string a remedy for one of the ways in which a value may be absent
 ---@field needs_event? boolean the refusal would go if the event were known
 ---@field failures table<perfbpf.compiler.Cause, perfbpf.compiler.Block> where the runs that fail end
 local Lowering = {}
@@ -54,7 +56,7 @@ Lowering.__index = Lowering
 --- Raised to give up the rest of a step, when every run that gets there ends in an error.
 Lowering.ABANDONED = {}
 
-local USE_OF_ABSENT = "%s is nil, from an index out of range or a read that failed"
+local USE_OF_ABSENT = "%s is nil, from an index out of range or a read that failed%s"
 --- Tables nested deeper than this do not count as constants, which stops the search of a cyclic one.
 local DEEPEST_EXPORT = 32
 local kind_of = values.kind
@@ -67,7 +69,7 @@ function Lowering.new(options, site)
   return setmetatable({
     graph = graph, options = options, context = options.context, ctx = graph:pointer { op = "context" },
     steps = 0, imported = {}, strings = {}, drop_counters = {}, causes = Causes.new(), failures = {},
-    searched_keys = 0,
+    lengths = {}, searched_keys = 0,
     constants = { size = 0, tables = {}, map = { type = "array", name = "constants", max_entries = 1 } },
   }, Lowering)
 end
@@ -235,6 +237,19 @@ function Lowering:count_drop(reason, status)
   end
 end
 
+--- Gives a function that counts the runs in the then current block as having failed to read a string
+--- on the line that is current now. They go on.
+---@param reason string a clause for the note
+---@return fun()
+function Lowering:counter_of_unread(reason)
+  local sites = sites_of(self)
+  return function()
+    if not self.graph.block.dead then
+      count(self, self.causes:at("unread", reason, sites))
+    end
+  end
+end
+
 --- Ends the runs that reach `block`, and counts them as errors.
 ---@param block perfbpf.compiler.Block
 ---@param reason string a clause for the note, such as "the divisor of // is 0"
@@ -307,7 +322,7 @@ end
 function Lowering:definite(value, what)
   local kind = kind_of(value)
   if value == values.ABSENT then
-    self:abandon(USE_OF_ABSENT:format(what))
+    self:abandon(USE_OF_ABSENT:format(what, self.absence_hint or ""))
   elseif kind == "nil" and value.tag == values.NIL.tag then
     if value.owner then
       local hint = suggest.hint(value.name, suggest.keys(value.owner))
@@ -320,10 +335,13 @@ function Lowering:definite(value, what)
   elseif kind == "mixed" then
     local tags = value.tags & ~(1 << values.ABSENT.tag)
     if tags == 1 << values.INTEGER_TAG or tags == 1 << values.BOOLEAN_TAG then
-      self:check(value.tag, "~=", values.ABSENT.tag, USE_OF_ABSENT:format(what))
+      self:check(value.tag, "~=", values.ABSENT.tag, USE_OF_ABSENT:format(what, self.absence_hint or ""))
       return tags == 1 << values.INTEGER_TAG and value.bits or values.boolean(value.bits)
     end
   elseif kind ~= "nil" then
+    if kind == "int" and type(value) == "table" and value.length then
+      value.length.is_needed = true
+    end
     return value
   end
   self:refuse("%s may be nil%s; test it with 'if' first, or give a default as in (x or 0)",

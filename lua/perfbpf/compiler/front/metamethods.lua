@@ -33,6 +33,14 @@ function metamethods.evaluate(lowering, fn, ...)
   return lowering:evaluate(function() return select(2, assert(table.unpack(results, 1, results.n))) end)
 end
 
+--- Whether a value is one of the script's, and has a metamethod.
+---@param value perfbpf.compiler.Value
+---@param name string
+---@return boolean
+function metamethods.has(value, name)
+  return kind_of(value) == "host" and rawget(debug.getmetatable(value.value) or {}, name) ~= nil
+end
+
 --- The `__eq` that Lua would call for a table of the script's and one that exists only in the kernel.
 ---@param lowering perfbpf.compiler.Lowering
 ---@param x perfbpf.compiler.Value
