@@ -246,9 +246,11 @@ local function fitted(lowering, piece, value, what)
   if lowest >= 0 then
     min = 0 -- which saves the subtraction
   end
-  lowering:check(alu(lowering.graph, "sub", value, min), "ult", max - min + 1,
-    ("%s does not fit in its %d %sbits"):format(what, bits, (signed or bits == 32) and "" or "unsigned "))
-  return value
+  return lowering.graph:once(("%p is from %d to %d"):format(value, min, max), function()
+    lowering:check(alu(lowering.graph, "sub", value, min), "ult", max - min + 1,
+      ("%s does not fit in its %d %sbits"):format(what, bits, (signed or bits == 32) and "" or "unsigned "))
+    return value
+  end)
 end
 
 ---@param lowering perfbpf.compiler.Lowering
