@@ -16,9 +16,10 @@ local MAPS = {
   { type = "hash", key = "s64", value = ENTRY, max_entries = 64 },
   { type = "array", value = ENTRY, max_entries = 3 },
   { type = "hash", key = "char[16]", value = "s64", max_entries = 64 },
+  { type = "hash", key = "u32", value = ENTRY, max_entries = 64 },
 }
-local PRELUDE = "local m, array, names, k = ... local EVEN = setmetatable({}, { __eq = function(x, y) "
-  .. "return (x.t or y.t) % 2 == 0 end }) return function(a, b) "
+local PRELUDE = "local m, array, names, narrow, k = ... local EVEN = setmetatable({}, { __eq = "
+  .. "function(x, y) return (x.t or y.t) % 2 == 0 end }) return function(a, b) "
 
 --- Gives the refusal, if there is one.
 local function check(body, runs)
@@ -85,6 +86,40 @@ describe("in the kernel, as in Lua,", function()
     })
   end)
 
+  it("structs that may have moved to any of many copies still load", function()
+    needs.kernel(7, 3)
+    local POINT = { { "t", "s64" }, { "u", "s64" } }
+    local value = { { "cur", POINT }, { "list", { array = POINT, count = 3 } }, { "rest", "s64[10]" } }
+    assert.is_nil(differential.check([[local m = ... return function(a, b)
+      local e, f = assert(m:ensure(a)), assert(m:ensure(b & 3))
+      local p, q = e.cur, f.list[2]
+      for _ = 1, b & 3 do
+        for _ = 1, b & 3 do m:set(3, f) e = m:get(1) or e end
+        for _ = 1, b & 3 do q = f.list[1] p, q = q, p end
+      end
+      m:set(b & 3, {}, "exist")
+      p.u, q.t = 1, 2
+      return e.cur.u + f.list[1].t * 10 + p.t * 100 + q.u * 1000
+    end]], { { type = "hash", key = "u32", value = value } }, pairs_of({ 1, 3 }, { 0, 1, 2, 3 })))
+  end)
+
+  it("structs that may move in nested long loops still load", function()
+    needs.kernel(7, 3)
+    local POINT = { { "t", "s64" } }
+    local LIST = { array = POINT, count = 2 }
+    local value = { { "cur", POINT }, { "list", LIST }, { "other", LIST }, { "n", "s64" } }
+    assert.is_nil(differential.check([[local m = ... return function(a, b)
+      local e, f = assert(m:ensure(a)), assert(m:ensure(b))
+      local p, list = e.cur, e.list
+      for _ = 1, 34 do
+        for _ = 1, 34 do f.other[2].t = 5 m:set(a, {}) end
+        list[1] = { t = 10 }
+      end
+      e.list[2].t = 7
+      return p.t + list[2].t
+    end]], { { type = "hash", key = "u32", value = value } }, KEYS))
+  end)
+
   describe("nested structs", function()
     agree(KEYS, {
       { "swap", HELD .. "e.cur, e.prev = e.prev, e.cur return e.cur.t * 10 + e.prev.t" },
@@ -109,6 +144,9 @@ describe("in the kernel, as in Lua,", function()
       { "move out of an entry that is deleted", HELD .. [[
         local from = assert(m:ensure(a))
         e.prev = from.cur m:delete(a) e.prev.t = 5]] },
+      { "change before their old entry is deleted, under a key that is known to fit", HELD .. [[
+        local from = assert(narrow:ensure(a))
+        e.prev = from.cur e.prev.t = 5 narrow:delete(a)]] },
       { "move out of an entry that is set", HELD .. [[
         local from = assert(array:get(a))
         e.items = from.items array:set(a, {}) e.items[1].t = 5]] },

@@ -16,6 +16,7 @@ local detach = {}
 ---@field all_rooms perfbpf.compiler.Variable[]
 ---@field frozen_in table<perfbpf.compiler.Object, perfbpf.compiler.Block[]>
 ---@field crowding integer
+---@field avoids_stack? boolean
 ---@field skipped table<perfbpf.compiler.Marker, perfbpf.compiler.Block> the runs that have nothing to write
 local Detaching = {}
 Detaching.__index = Detaching
@@ -24,6 +25,9 @@ local WORD = 8
 --- The verifier tries every way in which pointers may have moved. With more than a few, that multiplies
 --- at each write, the more so if they may share a copy; past this measure of it, it gives up slowly.
 local FEW_CANDIDATES, MOST_CROWDING = 4, 100
+--- A verifier that merges paths cannot merge a pointer to the stack with one into a map. If a pointer has
+--- more rooms than this, or moves in a loop, all rooms go to scratch space, which is a map.
+local MOST_ROOMS_ON_STACK = 8
 local EVICTED = "an entry that it held under two names was evicted from its LRU map; make the map larger"
 local DERIVES_POINTER = { move = true, address = true, element = true }
 
@@ -55,6 +59,7 @@ end
 ---@param object perfbpf.compiler.Object
 ---@param place perfbpf.compiler.Place where it is from now on
 function Detaching:move(object, place)
+  self.avoids_stack = self.avoids_stack or self.graph.weight > 1
   self.graph:emit { op = "address", to = object.base, offset = place.offset - object.offset, place.base }
 end
 
@@ -308,9 +313,13 @@ function Detaching:trace_rooms(blocks)
         if not seen[derived] then
           queue[#queue + 1], seen[derived] = derived, true
           derived.holds = { room, table.unpack(derived.holds or {}) }
+          self.avoids_stack = self.avoids_stack or #derived.holds > MOST_ROOMS_ON_STACK
         end
       end
     end
+  end
+  for _, room in ipairs(self.avoids_stack and self.all_rooms or {}) do
+    room.indexed = true
   end
 end
 
