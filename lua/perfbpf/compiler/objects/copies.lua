@@ -317,6 +317,7 @@ end
 ---@return perfbpf.compiler.Marker?
 function copies.missed_change(original, entry, survey)
   local following = setmetatable({ original = original, earlier = {} }, { __index = survey })
+  ---@cast following perfbpf.compiler.Following
   local at_start, queue, is_queued = { [entry] = {} }, { entry }, {}
   if not original.routes then
     at_start[entry][original] = new_copy(false, original)

@@ -64,7 +64,7 @@ function places.emptied_by(marker, object, replacements)
     if places.are_same(object, marker.object, replacements) then
       return object
     end
-    object = object.parent
+    object = object.parent --[[@as perfbpf.compiler.Object]]
   end
   -- An entry that is stored under its own key stays.
   return not marker.keeps and not marker.from and have_same_key(object, marker.object) and object or nil
