@@ -189,7 +189,10 @@ describe("pb.memory", function()
     needs.no_sanitizers()
     local result = assert(pb.memory("page-faults", function() return #("x"):rep(64 << 20) end))
     assert.same({ 64 << 20, core.getpid() }, { result.returned[1], result:rows()[1].pid })
-    assert.matches("^%[anonymous, 655%d%d KiB", result:rows()[1].name)
+    -- In a fresh process, as this one's heap may have that much room left.
+    assert.matches("%[anonymous, 655%d%d KiB", (support.lua [[
+      local pb = require "perfbpf"
+      print(pb.memory("page-faults", function() return #("x"):rep(64 << 20) end):rows()[1].name)]]))
   end)
 
   it("counts the same without BPF, and says what that costs", function()

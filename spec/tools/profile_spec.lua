@@ -144,7 +144,12 @@ describe("pb.profile", function()
     needs.root()
     local profile = assert(pb.profile("page-faults:u",
       { cpu = "all", command = { support.workload("profiled-fixed"), "fork", "37" } }))
-    assert.matches("profiled%-fixed;[^\n]*spread;touch_few 74\n", profile:folded())
+    -- A forked child's stack is cut where it enters a page that the child has yet to touch.
+    local faults = 0
+    for count in profile:folded():gmatch("profiled%-fixed;[^\n]*spread;touch_few (%d+)\n") do
+      faults = faults + tonumber(count)
+    end
+    assert.equal(74, faults)
   end)
 
   it("names a process whose start happened on a CPU that it does not watch", function()
