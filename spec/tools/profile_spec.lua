@@ -145,11 +145,11 @@ describe("pb.profile", function()
     local profile = assert(pb.profile("page-faults:u",
       { cpu = "all", command = { support.workload("profiled-fixed"), "fork", "37" } }))
     -- A forked child's stack is cut where it enters a page that the child has yet to touch.
-    local faults = 0
+    local touched = 0
     for count in profile:folded():gmatch("profiled%-fixed;[^\n]*spread;touch_few (%d+)\n") do
-      faults = faults + tonumber(count)
+      touched = touched + tonumber(count)
     end
-    assert.equal(74, faults)
+    assert.equal(74, touched)
   end)
 
   it("names a process whose start happened on a CPU that it does not watch", function()
