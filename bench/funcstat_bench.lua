@@ -20,9 +20,9 @@ local function per_call(...)
   return seconds / CALLS
 end
 
-local function under_funcstat(returns)
+local function under_funcstat(place, command, returns)
   local result =
-    assert(pb.funcstat(PLACE, "task-clock,page-faults", { command = COMMAND }, { returns = returns }))
+    assert(pb.funcstat(place, "task-clock,page-faults", { command = command }, { returns = returns }))
   assert(result.calls == CALLS)
   return { whole = result.elapsed / CALLS, seen = result.counts["task-clock"] / CALLS / 1e9 }
 end
@@ -30,9 +30,15 @@ end
 local figures = harness.sample({
   bare = per_call,
   probes = function() return per_call("uprobe", "uretprobe") end,
-  funcstat = function() return under_funcstat("auto") end,
-  in_place = function() return under_funcstat("in_place") end,
+  funcstat = function() return under_funcstat(PLACE, COMMAND) end,
 }, 9)
+
+-- An empty function's entry and return are one instruction, which would flatter probes in place.
+local WORK, WORK_COMMAND = PATH .. ":work", { PATH, "call", CALLS }
+local returns = harness.sample({
+  kernel = function() return under_funcstat(WORK, WORK_COMMAND, "kernel").whole end,
+  in_place = function() return under_funcstat(WORK, WORK_COMMAND, "in_place").whole end,
+}, 5)
 
 local function added(figure)
   return { median = figure.median - figures.bare.median, spread = figure.spread }
@@ -44,6 +50,6 @@ harness.report {
 }
 harness.report { name = "funcstat: task-clock of an empty call", ours = figures.funcstat.seen }
 harness.report {
-  name = "funcstat, returns in place: added per call", peer_name = "the kernel's return probe",
-  ours = added(figures.in_place.whole), peer = added(figures.funcstat.whole),
+  name = "funcstat, a call: in place", peer_name = "kernel's probe",
+  ours = returns.in_place, peer = returns.kernel,
 }
