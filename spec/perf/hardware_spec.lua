@@ -131,6 +131,7 @@ describe("hardware counters", function()
       end)
       assert.equal(1, counts["syscalls:sys_enter_read"])
       for _ = 1, 20 do
+        collectgarbage() -- so that no step is due between the readings
         local before = set:values()
         local by_kernel = set.descriptors[1].event:read()
         local after = set:values()
