@@ -42,7 +42,8 @@ function namer.new(debug_directories, on_mapping)
 end
 
 ---@param reader perfbpf.Reader
-function Namer:follow(reader)
+---@param on_kernel_code? fun() hears that kernel addresses have changed their meaning
+function Namer:follow(reader, on_kernel_code)
   self.processes:follow(reader)
   reader:on("ksymbol", function(record)
     if not record.unregister then
@@ -51,6 +52,9 @@ function Namer:follow(reader)
         if math.ult(address - record.addr, record.len) then
           self.in_kernel[address] = nil
         end
+      end
+      if on_kernel_code then
+        on_kernel_code()
       end
     end
   end)

@@ -38,9 +38,13 @@ local ANONYMOUS = { "^$", "^//anon", "^%[anon", "^%[heap", "^%[stack", "^/dev/ze
 ---@field binaries perfbpf.symbols.Binaries
 ---@field ration fun(work: function)
 ---@field perf_maps perfbpf.symbols.PerfMap[]
+---@field on_new_addresses fun(pid: integer) hears that a process's addresses have changed their meaning
+---@field on_new_name fun(tid: integer)
 ---@field private on_mapping perfbpf.symbols.MappingListener?
 local Processes = {}
 Processes.__index = Processes
+
+local function ignore() end
 
 ---@param debug_directories string[]?
 ---@param on_mapping perfbpf.symbols.MappingListener? only with it are mappings of data kept too
@@ -49,6 +53,7 @@ function processes.new(debug_directories, on_mapping)
   return setmetatable({
     by_pid = {}, thread_names = {}, perf_maps = {}, binaries = binaries.new(debug_directories),
     tasks_started = 0, ration = budget(), on_mapping = on_mapping,
+    on_new_addresses = ignore, on_new_name = ignore,
   }, Processes)
 end
 
@@ -61,7 +66,22 @@ function Processes:begin(pid, parent, space)
   self.by_pid[pid] = {
     pid = pid, parent = parent, name = self.thread_names[pid], space = space or Space.new(), memo = {},
   }
+  self.on_new_addresses(pid)
   return self.by_pid[pid]
+end
+
+--- Drops what is remembered of a process's addresses, since they may now mean other code.
+---@param process perfbpf.symbols.Process
+function Processes:forget_addresses(process)
+  process.memo = {}
+  self.on_new_addresses(process.pid)
+end
+
+---@param tid integer
+---@param name string?
+function Processes:set_name(tid, name)
+  self.thread_names[tid] = name
+  self.on_new_name(tid)
 end
 
 ---@param pid integer
@@ -107,7 +127,7 @@ function Processes:map(process, mapping, always_hold)
   mapping.mapped_at = mapping.mapped_at or mapping.is_code and core.wall_time() or nil
   for _, hidden in ipairs(process.space:put(mapping)) do
     if hidden.mapping.is_code and not (hidden.mapping.path == "[jit]" and mapping.path == "[jit]") then
-      process.memo = {}
+      self:forget_addresses(process)
     end
   end
   if mapping.is_code and mapping.path:find("^/") then
@@ -154,7 +174,7 @@ end
 ---@param tid integer
 function Processes:name_thread(tid)
   local unknown = tid == 0 and "swapper" or "[unknown]"
-  self.thread_names[tid] = proc.comm(tid) or self.thread_names[tid] or unknown
+  self:set_name(tid, proc.comm(tid) or self.thread_names[tid] or unknown)
 end
 
 --- A thread's name, from /proc if no record has given it.
@@ -198,7 +218,7 @@ function HANDLERS.mmap2(known, record)
 end
 
 function HANDLERS.comm(known, record)
-  known.thread_names[record.tid] = record.comm
+  known:set_name(record.tid, record.comm)
   if record.exec then
     known:begin(record.pid, known:get(record.pid).parent)
   elseif record.pid == record.tid then
@@ -207,7 +227,7 @@ function HANDLERS.comm(known, record)
 end
 
 function HANDLERS.fork(known, record)
-  known.thread_names[record.tid] = known.thread_names[record.ptid]
+  known:set_name(record.tid, known.thread_names[record.ptid])
   known.tasks_started = known.tasks_started + (record.existing and 0 or 1)
   if record.pid ~= record.ppid then
     local parent = known:get(record.ppid)
@@ -218,7 +238,7 @@ end
 -- The mappings stay: other threads may run on, and the report is still to come.
 function HANDLERS.exit(known, record)
   if record.pid == record.tid and known.by_pid[record.pid] then
-    known.by_pid[record.pid].memo = {}
+    known:forget_addresses(known.by_pid[record.pid])
   end
 end
 
