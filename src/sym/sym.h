@@ -34,6 +34,7 @@ void pb_open_elf(lua_State *L);
 void pb_open_symbol_tables(lua_State *L);
 void pb_open_symbol_text(lua_State *L);
 void pb_open_demangler(lua_State *L);
+void pb_open_packed(lua_State *L);
 void pb_open_libdw(lua_State *L);
 void pb_open_capstone(lua_State *L);
 

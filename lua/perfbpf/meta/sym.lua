@@ -62,6 +62,11 @@ function core.elf_open(path, name) end
 ---@return perfbpf.core.ElfFile?, string?, integer?
 function core.elf_from_bytes(bytes, name) end
 
+---@param bytes string
+---@param checksum integer of the bytes before them; 0 at the start
+---@return integer
+function core.crc32(bytes, checksum) end
+
 ---@param text string
 ---@param with_hidden? boolean keep the functions whose addresses read as 0
 ---@return perfbpf.core.SymbolTable

@@ -7,6 +7,7 @@ local elf_notes = require "perfbpf.symbols.elf_notes"
 local handle = require "perfbpf.util.handle"
 local mapped_file = require "perfbpf.symbols.mapped_file"
 local proc = require "perfbpf.system.proc"
+local shelf = require "perfbpf.symbols.shelf"
 
 local binaries = {}
 
@@ -18,7 +19,9 @@ local OVERWRITTEN = ": the file was changed or replaced before its symbols could
 
 ---@class perfbpf.symbols.Binary
 ---@field path string as the process knew it
----@field elf perfbpf.symbols.Elf? may be closed
+---@field elf perfbpf.symbols.Elf? may be closed; `binaries.file_of` gives an open one
+---@field reached_by string? the path by which it was opened
+---@field shelf perfbpf.symbols.Shelf? where it is opened again
 ---@field status perfbpf.core.FileStatus? when it was opened; the vdso has none
 ---@field since integer? the time from which the file is known to have held these contents
 ---@field tables perfbpf.core.SymbolTable[]?
@@ -29,6 +32,7 @@ local OVERWRITTEN = ": the file was changed or replaced before its symbols could
 ---@field known table<string, perfbpf.symbols.Binary> for each inode, the contents that were opened last
 ---@field finder perfbpf.symbols.Finder
 ---@field kept perfbpf.symbols.Elf[]
+---@field shelf perfbpf.symbols.Shelf
 ---@field debug_directories string[]?
 local Binaries = {}
 Binaries.__index = Binaries
@@ -45,7 +49,8 @@ end
 ---@return perfbpf.symbols.Binaries
 function binaries.new(debug_directories)
   return setmetatable({
-    known = {}, kept = {}, finder = mapped_file.finder(), debug_directories = debug_directories,
+    known = {}, kept = {}, shelf = shelf.new(), finder = mapped_file.finder(),
+    debug_directories = debug_directories,
   }, Binaries)
 end
 
@@ -75,6 +80,50 @@ function binaries.is_overwritten(binary)
     return elf_notes.build_id(file) ~= file.build_id
   end
   return now.modified ~= before.modified
+end
+
+---@param binary perfbpf.symbols.Binary
+---@param file perfbpf.symbols.Elf
+---@return boolean
+local function has_same_contents(binary, file)
+  local before, now = binary.status, file:status()
+  if binary.elf.build_id then
+    return file.build_id == binary.elf.build_id and not file:is_debug_file()
+  end
+  return before ~= nil and now ~= nil and now.inode == before.inode and now.device == before.device
+    and now.changed == before.changed and now.size == before.size
+end
+
+---@param binary perfbpf.symbols.Binary
+---@return perfbpf.symbols.Elf?
+local function reopen(binary)
+  local options = binary.elf.options
+  if binary.path == "[vdso]" then
+    return (elf.from_bytes(own_vdso() or "", binary.path, options))
+  end
+  for _, path in ipairs { binary.reached_by, binary.path } do
+    local file = elf.open(path, options)
+    if file and has_same_contents(binary, file) then
+      return file
+    elseif file then
+      file:close()
+    end
+  end
+  return nil
+end
+
+--- An open file with a binary's contents; nil if they are gone. The caller does not close it, and asks
+--- again for each use, since a later call may close it.
+---@param binary perfbpf.symbols.Binary
+---@param own_shelf perfbpf.symbols.Shelf? needed once the binaries have been closed
+---@return perfbpf.symbols.Elf?
+function binaries.file_of(binary, own_shelf)
+  if not binary.elf or binary.problem then
+    return nil
+  elseif not (binary.elf.closed or binaries.is_overwritten(binary)) then
+    return binary.elf
+  end
+  return (own_shelf or binary.shelf):get(binary, reopen)
 end
 
 --- Reads a file's symbols, unless that has been tried.
@@ -124,8 +173,11 @@ function Binaries:open(mapping, process, known)
   end
   options.root = root
   local file, problem = elf.open(path, options)
+  if file and root then
+    file:debug_file() -- while the root can still be reached
+  end
   return {
-    path = mapping.path, elf = file, problem = problem, status = status,
+    path = mapping.path, elf = file, problem = problem, status = status, reached_by = path,
     since = math.min(status.changed, mapping.mapped_at),
   }
 end
@@ -153,7 +205,7 @@ function Binaries:get(mapping, process)
   local binary = known and serves(known, mapping) and known or self:open(mapping, process, known)
   mapping.binary = binary
   if binary ~= known and binary.elf then
-    self.known[key] = binary
+    self.known[key], binary.shelf = binary, self.shelf
     if #self.kept < MOST_KEPT_OPEN then
       self.kept[#self.kept + 1] = binary.elf
     else
@@ -176,6 +228,7 @@ end
 
 function Binaries:close()
   handle.close_all(self.kept)
+  self.shelf:close()
 end
 
 --- The function at an address of a file, demangled.

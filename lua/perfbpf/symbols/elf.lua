@@ -1,6 +1,7 @@
 -- An ELF file: its symbols, its separate debug file, and where its addresses lie in the file.
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
+local debug_files = require "perfbpf.symbols.debug_files"
 local elf_notes = require "perfbpf.symbols.elf_notes"
 local handle = require "perfbpf.util.handle"
 
@@ -27,8 +28,9 @@ local KINDS = { "relocatable", "executable", "shared", "core" }
 ---@field build_id string? in hexadecimal
 ---@field segments perfbpf.symbols.Segment[]
 ---@field sections perfbpf.symbols.Section[]
+---@field debug_problem string? why a debug file that was found is not used
 ---@field package file perfbpf.core.ElfFile
----@field package options perfbpf.symbols.ElfOptions
+---@field options perfbpf.symbols.ElfOptions
 ---@field package debug perfbpf.symbols.Elf|false|nil
 ---@field package tables perfbpf.core.SymbolTable[]?
 ---@field package stripped boolean?
@@ -106,6 +108,12 @@ function Elf:status()
   return (core.stat("/proc/thread-self/fd/" .. check_open(self).file:fileno()))
 end
 
+--- Where the open file is, without symbolic links; nil for an image in memory.
+---@return string?
+function Elf:real_path()
+  return (core.read_link("/proc/thread-self/fd/" .. check_open(self).file:fileno()))
+end
+
 ---@param name string
 ---@return perfbpf.symbols.Section?
 function Elf:section(name)
@@ -115,6 +123,14 @@ function Elf:section(name)
     end
   end
   return nil
+end
+
+--- Whether a section's bytes are in this file. Older linkers rename one that they compress.
+---@param name string
+---@return boolean
+function Elf:has_contents(name)
+  local section = self:section(name) or self:section(".z" .. name:sub(2))
+  return section ~= nil and section.type ~= SHT_NOBITS
 end
 
 ---@param name string
@@ -223,55 +239,25 @@ function Elf:usdt()
   return elf_notes.usdt(check_open(self))
 end
 
---- Where gdb would look for the debug file.
----@param self perfbpf.symbols.Elf
----@return string[]
-local function debug_paths(self)
-  local root, id = self.options.root, self.build_id --[[@as string]]
-  local directories = { table.unpack(self.options.debug_directories or {}) }
-  directories[#directories + 1] = "/usr/lib/debug"
-  directories[#directories + 1] = root and root .. "/usr/lib/debug"
-  local paths = {}
-  for index, directory in ipairs(directories) do
-    paths[index] = ("%s/.build-id/%s/%s.debug"):format(directory, id:sub(1, 2), id:sub(3))
-  end
-  local link = (self:section_bytes(".gnu_debuglink") or ""):match("^([^/%z]+)%z")
-  if not link then
-    return paths
-  end
-  local home = self.path:match("^.*/") or "./"
-  for _, place in ipairs { home, home .. ".debug/", "/usr/lib/debug" .. home } do
-    paths[#paths + 1] = place .. link
-    paths[#paths + 1] = root and root .. place .. link
-  end
-  return paths
-end
-
----@param self perfbpf.symbols.Elf
----@return perfbpf.symbols.Elf?
-local function find_debug_file(self)
-  if not self.build_id then
-    return nil
-  end
-  for _, path in ipairs(debug_paths(self)) do
-    local candidate = elf.open(path)
-    if candidate then
-      if candidate.build_id == self.build_id and candidate:section(".symtab") then
-        return candidate
-      end
-      candidate:close()
-    end
-  end
-  return nil
-end
-
---- The separate debug file with the same build id, if one is installed.
+--- The separate debug file of the same build, if one is installed. It closes with this file.
 ---@return perfbpf.symbols.Elf?
 function Elf:debug_file()
   if check_open(self).debug == nil then
-    self.debug = find_debug_file(self) or false
+    local found, problem = debug_files.find(self, self.options, elf.open)
+    self.debug, self.debug_problem = found or false, problem
   end
   return self.debug or nil
+end
+
+--- This file or else its debug file, whichever holds a section such as ".debug_frame".
+---@param name string
+---@return perfbpf.symbols.Elf?
+function Elf:holder_of(name)
+  if self:has_contents(name) then
+    return self
+  end
+  local debug_file = self:debug_file()
+  return debug_file and debug_file:has_contents(name) and debug_file or nil
 end
 
 --- The dynamic symbols, then the full table. They stay usable after the file is closed.
@@ -376,7 +362,7 @@ end
 ---@return string? file
 ---@return integer? line
 function Elf:source_line(address)
-  local with_dwarf = self:section(".debug_line") and self or self:debug_file()
+  local with_dwarf = self:holder_of(".debug_line")
   if with_dwarf then
     return check_open(with_dwarf).file:source_line(address)
   end

@@ -144,8 +144,9 @@ function Symbols:source(address, pid)
     return nil, reason or "source lines are known for processes only", errno.EOPNOTSUPP
   end
   local code = code_at(self, address, pid)
-  if code and code.binary and not code.binary.elf.closed and not binaries.is_overwritten(code.binary) then
-    local path, line = code.binary.elf:source_line(code.address)
+  local file = code and code.binary and binaries.file_of(code.binary)
+  if code and file then
+    local path, line = file:source_line(code.address)
     if path and line then
       return path, line
     end
