@@ -1,4 +1,5 @@
 -- A flame graph as one SVG file. It is complete without its script, as when shown as an image.
+local call_tree = require "perfbpf.report.call_tree"
 local format = require "perfbpf.util.format"
 local page = require "perfbpf.report.flamegraph_page"
 local svg = require "perfbpf.report.svg"
@@ -27,12 +28,6 @@ end
 
 local ALL = { name = "all", kind = "thread" }
 
----@class perfbpf.report.FlameNode
----@field frame perfbpf.Frame
----@field weight integer
----@field children perfbpf.report.FlameNode[]
----@field by_frame table<perfbpf.Frame, perfbpf.report.FlameNode>
-
 ---@class perfbpf.report.Canvas
 ---@field total integer
 ---@field unit string
@@ -40,41 +35,29 @@ local ALL = { name = "all", kind = "thread" }
 ---@field depth integer
 ---@field kinds table<string, boolean>
 
----@param stacks perfbpf.Stack[]
----@return perfbpf.report.FlameNode
-local function build_tree(stacks)
-  local root = { frame = ALL, weight = 0, children = {}, by_frame = {} }
-  for _, stack in ipairs(stacks) do
-    local node = root
-    root.weight = root.weight + stack.weight
-    for _, frame in ipairs(stack.frames) do
-      local child = node.by_frame[frame]
-      if not child then
-        child = { frame = frame, weight = 0, children = {}, by_frame = {} }
-        node.by_frame[frame] = child
-        node.children[#node.children + 1] = child
-      end
-      node, child.weight = child, child.weight + stack.weight
+---@param canvas perfbpf.report.Canvas
+---@param tree perfbpf.report.CallTree
+---@param totals integer[]
+local function lay_out(canvas, tree, totals)
+  local children = { [0] = {} }
+  for node = 1, tree.size do
+    if totals[node] > 0 and totals[node] >= canvas.total * SMALLEST_SHARE then
+      children[node] = {}
+      table.insert(children[tree.parent[node]], node)
     end
   end
-  return root
-end
-
----@param canvas perfbpf.report.Canvas
----@param node perfbpf.report.FlameNode
----@param start integer
----@param depth integer
-local function lay_out(canvas, node, start, depth)
-  if node.weight == 0 or node.weight < canvas.total * SMALLEST_SHARE then
-    return
-  end
-  canvas.boxes[#canvas.boxes + 1] =
-    { frame = node.frame, start = start, weight = node.weight, depth = depth }
-  canvas.depth, canvas.kinds[node.frame.kind] = math.max(canvas.depth, depth + 1), true
-  table.sort(node.children, function(a, b) return a.frame.name < b.frame.name end)
-  for _, child in ipairs(node.children) do
-    lay_out(canvas, child, start, depth + 1)
-    start = start + child.weight
+  local pending = { canvas.total > 0 and { node = 0, start = 0, depth = 0 } or nil }
+  while pending[1] do
+    local box = table.remove(pending)
+    box.frame, box.weight = tree.frame[box.node] or ALL, totals[box.node]
+    canvas.boxes[#canvas.boxes + 1] = box
+    canvas.depth, canvas.kinds[box.frame.kind] = math.max(canvas.depth, box.depth + 1), true
+    local below, start, top = children[box.node], box.start, #pending + #children[box.node] + 1
+    table.sort(below, function(a, b) return tree.frame[a].name < tree.frame[b].name end)
+    for index, node in ipairs(below) do
+      pending[top - index] = { node = node, start = start, depth = box.depth + 1 }
+      start = start + totals[node]
+    end
   end
 end
 
@@ -114,8 +97,9 @@ local function draw_box(canvas, box)
   local frame, scale = box.frame, GRAPH_WIDTH / canvas.total
   local x, width = MARGIN + box.start * scale, box.weight * scale
   local y, name = HEADER + (canvas.depth - 1 - box.depth) * ROW, text.printable(frame.name)
-  local details = name .. ("  %s %s, %s"):format(format.number(box.weight), canvas.unit,
-    format.percent(box.weight, canvas.total))
+  local amount = canvas.unit == "nanoseconds" and format.duration(box.weight)
+    or format.number(box.weight) .. " " .. canvas.unit
+  local details = name .. ("  %s, %s"):format(amount, format.percent(box.weight, canvas.total))
     .. (frame.module and "  " .. frame.module:match("[^/]*$") or "")
   return BOX:format(box.start, box.weight, box.depth, utf8.len(name), text.xml(details),
     coordinate(x), y, coordinate(width), ROW - 1, colour_of(frame), coordinate(x + 3), y + 12,
@@ -154,13 +138,14 @@ $frames
 $script]]></script>]=]
 
 --- Draws stacks, with callers below their callees.
----@param stacks perfbpf.Stack[]
+---@param tree perfbpf.report.CallTree
+---@param weights integer[] each node's own
 ---@param about { title: string, subtitle: string, unit: string, notes: string[] }
 ---@return string svg
-function flamegraph.render(stacks, about)
-  local root = build_tree(stacks)
-  local canvas = { total = root.weight, unit = about.unit, boxes = {}, depth = 0, kinds = {} }
-  lay_out(canvas, root, 0, 0)
+function flamegraph.render(tree, weights, about)
+  local totals = call_tree.totals(tree, weights)
+  local canvas = { total = totals[0], unit = about.unit, boxes = {}, depth = 0, kinds = {} }
+  lay_out(canvas, tree, totals)
   local frames, bottom = {}, HEADER + canvas.depth * ROW
   for index, box in ipairs(canvas.boxes) do
     frames[index] = draw_box(canvas, box)

@@ -56,7 +56,7 @@ local function numbering(output, number, first_id, encode)
 end
 
 ---@class perfbpf.report.PprofInput
----@field traces perfbpf.tools.Trace[]
+---@field tree perfbpf.tools.SampleTree
 ---@field value_type string
 ---@field value_unit string
 ---@field period integer
@@ -105,14 +105,20 @@ function pprof.encode(input)
   local value_type = message { string_id(input.value_type), string_id(input.value_unit) }
   put("sample_type", message { string_id("samples"), string_id("count") })
   put("sample_type", value_type)
-  for _, trace in ipairs(input.traces) do
-    local ids, locations = {}, trace.locations
-    for index = #locations, 2, -1 do
-      ids[#ids + 1] = varint(location_id(locations[index]))
+  local tree, ids = input.tree, {}
+  for node = 1, tree.size do
+    ids[node] = tree.parent[node] ~= 0 and varint(location_id(tree.location[node]))
+  end
+  for node = 1, tree.size do
+    if tree.samples[node] > 0 or tree.events[node] > 0 then
+      local stack, above = {}, node
+      while ids[above] do
+        stack[#stack + 1], above = ids[above], tree.parent[above]
+      end
+      local thread = message { string_id("thread"), string_id(tree.location[above].frame.name) }
+      local values = varint(tree.samples[node]) .. varint(tree.events[node])
+      put("sample", message { table.concat(stack), values, thread })
     end
-    local thread = message { string_id("thread"), string_id(locations[1].frame.name) }
-    local values = varint(trace.samples) .. varint(trace.events)
-    put("sample", message { table.concat(ids), values, thread })
   end
   put("period_type", value_type)
   put("period", input.period)

@@ -23,6 +23,8 @@ local SAMPLES, EVENTS = 1, 2
 ---@field deepest integer how many addresses the kernel gives at most
 ---@field too_deep integer samples that had as many
 ---@field threads table<string, perfbpf.symbols.Location>
+---@field by_tid table<integer, perfbpf.ProfiledThread>
+---@field sampled_threads perfbpf.ProfiledThread[]
 ---@field scratch perfbpf.symbols.Location[]
 local Collector = {}
 Collector.__index = Collector
@@ -33,7 +35,7 @@ Collector.__index = Collector
 function collector.new(namer, deepest)
   return setmetatable({
     namer = namer, tree = {}, samples = 0, events = 0, deepest = deepest, too_deep = 0, threads = {},
-    scratch = {},
+    scratch = {}, by_tid = {}, sampled_threads = {},
   }, Collector)
 end
 
@@ -118,6 +120,13 @@ function Collector:count(record, period, count)
     node = child
   end
   node[SAMPLES], node[EVENTS] = node[SAMPLES] + 1, node[EVENTS] + period
+  local thread = self.by_tid[record.tid]
+  if not thread then
+    thread = { pid = record.pid, tid = record.tid, samples = 0, events = 0 }
+    self.by_tid[record.tid], self.sampled_threads[#self.sampled_threads + 1] = thread, thread
+  end
+  thread.name = found[count + 1].frame.name
+  thread.samples, thread.events = thread.samples + 1, thread.events + period
   if self.period and period ~= self.period then
     self.period_varies = true
   end
@@ -140,6 +149,23 @@ local function walk(node, path, depth, traces)
       walk(child, path, depth + 1, traces)
     end
   end
+end
+
+---@return perfbpf.tools.SampleTree
+function Collector:flat_tree()
+  local tree = { size = 0, parent = {}, location = {}, samples = {}, events = {} }
+  local nodes, above = { [0] = self.tree }, 0
+  while nodes[above] do
+    for location, child in next, nodes[above] do
+      if location ~= SAMPLES and location ~= EVENTS then
+        local node = tree.size + 1
+        tree.size, nodes[node], tree.parent[node], tree.location[node] = node, child, above, location
+        tree.samples[node], tree.events[node] = child[SAMPLES], child[EVENTS]
+      end
+    end
+    above = above + 1
+  end
+  return tree
 end
 
 ---@return perfbpf.tools.Trace[]

@@ -221,14 +221,15 @@ local function conclude(run, fields)
     run.lua:finish()
     fields.method = run.lua.METHOD
   end
-  fields.traces, fields.samples = run.collector:traces(), run.collector.samples
+  fields.tree, fields.samples = run.collector:flat_tree(), run.collector.samples
+  fields.threads = run.collector.sampled_threads
   fields.lost, fields.notes = run.reader:stats().lost or 0, run.notes
   fields.event, fields.rate = run.spec.name, sampler.rate(run.spec)
   fields.target = run.is_function and "a Lua function" or tostring(run.target)
   fields.unit = run.collector.period_varies and "events" or "samples"
   fields.is_clock, fields.debug_directories = traits.is_clock(run.spec.attr), run.options.debug_directories
   fields.started = os.time() - math.floor(fields.elapsed)
-  add_notes(run, fields.traces)
+  add_notes(run, run.collector:traces())
   return result.new(fields)
 end
 

@@ -1,16 +1,33 @@
 -- A finished profile, and the forms that it can be written in.
+local call_tree = require "perfbpf.report.call_tree"
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
+local folded = require "perfbpf.report.folded"
 local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
 local notes = require "perfbpf.util.notes"
 local pprof = require "perfbpf.report.pprof"
+local ranking = require "perfbpf.tools.profile.ranking"
 local session = require "perfbpf.tools.session"
 local text = require "perfbpf.util.text"
 
 local result = {}
 
 local PRINTED_FUNCTIONS = 20
+
+--- The samples, folded by address. A thread's node has its name as its location.
+---@class perfbpf.tools.SampleTree: perfbpf.report.Tree
+---@field location perfbpf.symbols.Location[]
+---@field samples integer[] each node's own
+---@field events integer[] the sum of their periods, or their nanoseconds
+
+--- One thread's part of a profile.
+---@class perfbpf.ProfiledThread
+---@field pid integer
+---@field tid integer
+---@field name string
+---@field samples integer
+---@field events integer the sum of their periods, or their nanoseconds
 
 --- The samples that share their thread name and their functions.
 ---@class perfbpf.Stack
@@ -29,88 +46,98 @@ local PRINTED_FUNCTIONS = 20
 ---@field target string a description of it
 ---@field samples integer
 ---@field lost integer records that the kernel had to drop
----@field unit "samples"|"events" "events" when the period varied, so that samples weigh differently
+---@field unit "samples"|"events"|"nanoseconds" "events" when the period varied, so that samples weigh
+--- differently; "nanoseconds" for blocked and wall-clock time
 ---@field weight integer of all the stacks
 ---@field stacks perfbpf.Stack[] the heaviest first
 ---@field functions perfbpf.ProfiledFunction[] by `self`, the largest first
+---@field threads perfbpf.ProfiledThread[] the heaviest first
 ---@field method string? how Lua functions were found, if they were
 ---@field notes string[]
----@field package traces perfbpf.tools.Trace[]
+---@field package tree perfbpf.tools.SampleTree
 ---@field package rate string
 ---@field package is_clock boolean
 ---@field package started integer seconds since 1970
 ---@field package debug_directories string[]?
 local Profile = { __name = "perfbpf.profile" }
-Profile.__index = Profile
 
 ---@type fun(self: any): perfbpf.Profile
 local check_self = check.instance_of(Profile, "profile")
 
---- Merges the traces that differ only in their addresses.
----@param traces perfbpf.tools.Trace[]
----@param unit "samples"|"events"
+---@param self perfbpf.Profile
+---@return "samples"|"events" field of the tree and of each thread
+local function weighed_by(self)
+  return self.unit == "samples" and "samples" or "events"
+end
+
+---@param location perfbpf.symbols.Location
+---@return perfbpf.Frame[]
+local function frames_of(location)
+  return { location.frame }
+end
+
+--- Merges the stacks that differ only in their addresses.
+---@param self perfbpf.Profile
+---@return perfbpf.report.CallTree calls
+---@return integer[] weights
+---@return integer[] places
+local function merge_calls(self)
+  local calls = call_tree.new()
+  local places = calls:graft(self.tree, self.tree.location, frames_of)
+  return calls, calls:gather(places, self.tree[weighed_by(self)]), places
+end
+
+---@param self perfbpf.Profile
 ---@return perfbpf.Stack[]
-local function merge_stacks(traces, unit)
-  local tree, stacks = {}, {}
-  for _, trace in ipairs(traces) do
-    local node, locations = tree, trace.locations
-    for index = 1, #locations do
-      local frame = locations[index].frame
-      node[frame] = node[frame] or {}
-      node = node[frame]
+local function list_stacks(self)
+  local calls, weights, places = merge_calls(self)
+  local stacks, samples = {}, calls:gather(places, self.tree.samples)
+  for node, weight in ipairs(weights) do
+    if weight > 0 or samples[node] > 0 then
+      local frames = call_tree.path(calls, calls.frame, node)
+      stacks[#stacks + 1] = { frames = frames, samples = samples[node], weight = weight }
     end
-    if not node.stack then
-      node.stack = { frames = {}, samples = 0, weight = 0 }
-      stacks[#stacks + 1] = node.stack
-      for index = 1, #locations do
-        node.stack.frames[index] = locations[index].frame
-      end
-    end
-    node.stack.samples = node.stack.samples + trace.samples
-    node.stack.weight = node.stack.weight + trace[unit]
   end
   table.sort(stacks, function(a, b) return a.weight > b.weight end)
   return stacks
 end
 
----@param stacks perfbpf.Stack[]
----@return perfbpf.ProfiledFunction[]
-local function rank_functions(stacks)
-  local functions, counted_in = {}, {}
-  for _, stack in ipairs(stacks) do
-    local frames = stack.frames --[[@as perfbpf.ProfiledFunction[] ]]
-    for index = 2, #frames do
-      local frame = frames[index]
-      if not counted_in[frame] then
-        functions[#functions + 1] = frame
-        frame.self, frame.total = 0, 0
-      end
-      if counted_in[frame] ~= stack then -- a recursive function counts once in each stack
-        counted_in[frame] = stack
-        frame.total = frame.total + stack.weight
-      end
-    end
-    frames[#frames].self = frames[#frames].self + stack.weight
+-- Fields that are made when first read, since printing needs none of them.
+local DEFERRED = { stacks = handle.enclose_function(list_stacks) }
+
+---@param self perfbpf.Profile
+---@param key any
+---@return any
+function Profile.__index(self, key)
+  if not DEFERRED[key] then
+    return Profile[key]
   end
-  table.sort(functions, function(a, b)
-    if a.self ~= b.self then
-      return a.self > b.self
-    end
-    return a.total > b.total or a.total == b.total and a.name < b.name
-  end)
-  return functions
+  self[key] = DEFERRED[key](self)
+  return self[key]
+end
+
+---@param self perfbpf.Profile
+---@return function, perfbpf.Profile
+function Profile.__pairs(self)
+  for key in pairs(DEFERRED) do
+    self[key] = self[key]
+  end
+  return next, self
 end
 
 --- Completes a table of the fields that were measured.
 ---@param fields table
 ---@return perfbpf.Profile
 function result.new(fields)
-  fields.stacks = merge_stacks(fields.traces, fields.unit)
-  fields.functions = rank_functions(fields.stacks)
-  fields.weight = 0
-  for _, stack in ipairs(fields.stacks) do
-    fields.weight = fields.weight + stack.weight
+  local field = weighed_by(fields)
+  local weights, weight = fields.tree[field], 0
+  for node = 1, fields.tree.size do
+    weight = weight + weights[node]
   end
+  fields.weight, fields.functions = weight, ranking.rank(fields.tree, weights, frames_of)
+  table.sort(fields.threads, function(a, b)
+    return a[field] > b[field] or a[field] == b[field] and a.tid < b.tid
+  end)
   return setmetatable(fields, Profile)
 end
 
@@ -127,18 +154,20 @@ end
 function Profile:top(count)
   check_self(self)
   count = count == nil and PRINTED_FUNCTIONS or check.integer(count, "profile:top: count", 0)
-  local rows = { { "self", "total", self.unit, "module", "function" } }
+  local is_time = self.unit == "nanoseconds"
+  local rows = { { "self", "total", is_time and "time" or self.unit, "module", "function" } }
   for index = 1, math.min(count, #self.functions) do
     local entry = self.functions[index]
     rows[index + 1] = {
-      format.percent(entry.self, self.weight), format.percent(entry.total, self.weight), entry.self,
+      format.percent(entry.self, self.weight), format.percent(entry.total, self.weight),
+      is_time and format.duration(entry.self) or entry.self,
       text.abridge((entry.module or ""):match("[^/]*$")), text.abridge(entry.name),
     }
   end
   local lines = { ("Profile of %s: %s"):format(text.abridge(self.target), summary(self)) }
   lines[#lines + 1] = session.failure_of(self)
   lines[#lines + 1] = self.method
-  if self.samples > 0 then
+  if self.functions[1] then
     lines[#lines + 1] = "\n" .. format.table(rows, "rrrll")
   end
   if #self.functions > count then
@@ -156,24 +185,8 @@ end
 --- One line for each stack, as flamegraph.pl and speedscope read: "thread;outer;inner weight".
 ---@return string
 function Profile:folded()
-  local names, weights, lines = {}, {}, {}
-  for _, stack in ipairs(check_self(self).stacks) do
-    local parts = {}
-    for index, frame in ipairs(stack.frames) do
-      names[frame] = names[frame] or text.printable(frame.name):gsub(";", "\\x3b")
-      parts[index] = names[frame]
-    end
-    local line = table.concat(parts, ";")
-    if not weights[line] then
-      lines[#lines + 1] = line
-    end
-    weights[line] = (weights[line] or 0) + stack.weight
-  end
-  table.sort(lines)
-  for index, line in ipairs(lines) do
-    lines[index] = line .. " " .. weights[line] .. "\n"
-  end
-  return table.concat(lines)
+  local calls, weights = merge_calls(check_self(self))
+  return folded.render(calls, weights)
 end
 
 --- How a profile is written.
@@ -190,7 +203,8 @@ local SAVE_RULES = { format = "string", title = "string", lines = "boolean" }
 function Profile:svg(options)
   check_self(self)
   options = check.options(options, "profile:svg", SAVE_RULES)
-  return require("perfbpf.report.flamegraph").render(self.stacks, {
+  local calls, weights = merge_calls(self)
+  return require("perfbpf.report.flamegraph").render(calls, weights, {
     title = options.title or ("Profile of " .. self.target), subtitle = summary(self),
     unit = self.unit, notes = self.notes,
   })
@@ -212,14 +226,11 @@ function Profile:pprof(options)
   local lines <close> = require("perfbpf.tools.profile.lines").new(has_lines, self.debug_directories)
   local comments = table.move(self.notes, 1, #self.notes, 1, {})
   comments[#comments + 1] = self.method
-  local events = 0
-  for _, trace in ipairs(self.traces) do
-    events = events + trace.events
-  end
+  local events, is_time = call_tree.totals(self.tree, self.tree.events)[0], self.unit == "nanoseconds"
   return core.gzip(pprof.encode {
-    traces = self.traces, comments = comments, period = events // math.max(self.samples, 1),
-    value_type = self.is_clock and "cpu" or self.event,
-    value_unit = self.is_clock and "nanoseconds" or "count",
+    tree = self.tree, comments = comments, period = events // math.max(self.samples, 1),
+    value_type = self.is_clock and not is_time and "cpu" or self.event,
+    value_unit = (self.is_clock or is_time) and "nanoseconds" or "count",
     started = self.started * 1000000000, duration = math.floor(self.elapsed * 1e9),
     line_of = function(location) return lines:of(location) end,
   })
@@ -245,6 +256,6 @@ function Profile:save(path, options)
   return core.replace_file(path, check.choice(name, "profile format", WRITERS)(self, options))
 end
 
-handle.enclose(Profile)
+handle.enclose(Profile, "__tostring", "top", "folded", "svg", "pprof", "save")
 
 return result
