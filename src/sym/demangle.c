@@ -59,6 +59,7 @@ void pb_open_demangler(lua_State *L)
 {
     static const luaL_Reg FUNCTIONS[] = {
         {"demangle", core_demangle},
+        {"demangle_rust", pb_demangle_rust},
         {"has_demangler", core_has_demangler},
         {NULL, NULL},
     };

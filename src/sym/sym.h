@@ -25,6 +25,7 @@ struct pb_elf *pb_check_elf(lua_State *L);
 // The first section of a type, or NULL.
 Elf_Scn *pb_find_section(Elf *elf, GElf_Word type, GElf_Shdr *header);
 
+int pb_demangle_rust(lua_State *L);
 int pb_elf_symbols(lua_State *L);
 int pb_elf_source_line(lua_State *L);
 int pb_elf_frame_base(lua_State *L);

@@ -46,7 +46,7 @@ function grammar.find_unquoted(text, set, position)
 end
 
 --- A probe's file may hold anything up to its colon, and its function may hold commas within brackets, as
---- in C++ and Go, or be an operator.
+--- in C++, Rust and Go, or an operator, or the arrow before a return type.
 ---@param text string
 ---@param position integer after the colon of its kind
 ---@param has_file boolean
@@ -62,6 +62,7 @@ local function skip_probe(text, position, has_file)
     local character = text:sub(stop, stop)
     local operator = text:sub(math.max(1, stop - 8), stop - 1) == "operator"
       and (text:match("^[<>=]+", stop) or text:match("^,%f[(]", stop))
+      or text:match("^%-(>)", stop - 1)
     if not operator and depth == 0 and (character == "," or character == "}") then
       return stop
     end

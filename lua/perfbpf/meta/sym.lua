@@ -80,6 +80,12 @@ function core.parse_perf_map(text) end
 ---@return string? demangled nil unless it is a C++ name
 function core.demangle(name) end
 
+---@param name string
+---@param is_bare? boolean leave out generic arguments, and the brackets round an inherent impl's type
+---@return string? demangled nil unless it is a well-formed v0 name, and of at most 64 KiB when demangled
+---@return string suffix such as ".llvm.123", or empty
+function core.demangle_rust(name, is_bare) end
+
 ---@return boolean
 function core.has_demangler() end
 

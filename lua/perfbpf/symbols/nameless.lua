@@ -1,6 +1,7 @@
 -- Says why samples have no function's or variable's name, and what would give them one.
-local core = require "perfbpf.native"
+local demangle = require "perfbpf.symbols.demangle"
 local format = require "perfbpf.util.format"
+local notes = require "perfbpf.util.notes"
 local text = require "perfbpf.util.text"
 
 local nameless = {}
@@ -38,6 +39,13 @@ function nameless.summarise(sentence, samples_by_place, total, share)
   return sum > total * share and sentence:format(format.percent(sum, total), listed) or nil
 end
 
+---@param binary perfbpf.symbols.Binary
+---@return string
+local function stripped_place(binary)
+  local name, problem = binary.path:match("[^/]*$"), binary.elf.debug_problem
+  return problem and ("%s (%s)"):format(name, problem) or name
+end
+
 ---@param location perfbpf.symbols.Location
 ---@return string? cause
 ---@return string? place
@@ -50,20 +58,20 @@ local function cause_of(location)
   elseif frame.kind == "jit" then
     return "jit", "/tmp/perf-PID.map"
   elseif location.binary and location.binary.stripped then
-    return "stripped", location.binary.path:match("[^/]*$")
+    return "stripped", stripped_place(location.binary)
   end
   return nil
 end
 
----@param namer perfbpf.symbols.Namer
----@return boolean
-local function has_mangled_names(namer)
-  for _, frame in pairs(namer.frames) do
-    if frame.name:find("^_Z") then
-      return true
+---@param named table<any, { name: string }>
+---@param sentences string[]
+local function add_mangled_names(named, sentences)
+  for _, each in pairs(named) do
+    local sentence = demangle.why_mangled(each.name)
+    if sentence then
+      notes.adopt(sentences, sentence)
     end
   end
-  return false
 end
 
 ---@param samples_at table<perfbpf.symbols.Location, integer>
@@ -84,27 +92,27 @@ function nameless.functions(samples_at, total, namer)
   if namer.resolver.kernel_problem then
     sentences[#sentences + 1] = "kernel functions have no names: " .. namer.resolver.kernel_problem
   end
-  if has_mangled_names(namer) and not core.has_demangler() then
-    sentences[#sentences + 1] = "C++ names stay mangled; install libstdc++ to demangle them"
-  end
+  add_mangled_names(namer.frames, sentences)
   return sentences
 end
 
 ---@param samples_in table<perfbpf.symbols.Binary, integer> those that lie in none of its variables
 ---@param total integer
+---@param variables { name: string }[] that have samples
 ---@return string[] sentences
-function nameless.variables(samples_in, total)
+function nameless.variables(samples_in, total, variables)
   local stripped, unread, sentences = {}, {}, {}
   for binary, samples in pairs(samples_in) do
-    local name = binary.path:match("[^/]*$")
     if binary.problem and samples > 0 then
       unread[binary.problem] = (unread[binary.problem] or 0) + samples
     elseif binary.stripped and samples > 0 then
-      stripped[name] = (stripped[name] or 0) + samples
+      local place = stripped_place(binary)
+      stripped[place] = (stripped[place] or 0) + samples
     end
   end
   sentences[1] = nameless.summarise(STRIPPED:format("variable"), stripped, total, SHARE_WORTH_A_NOTE)
   sentences[#sentences + 1] = nameless.summarise(UNREAD_VARIABLES, unread, total, 0)
+  add_mangled_names(variables, sentences)
   return sentences
 end
 

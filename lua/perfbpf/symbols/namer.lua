@@ -4,14 +4,15 @@ local resolver = require "perfbpf.symbols.resolver"
 
 local namer = {}
 
---- A function in a profile. One with no known name is called after its module: "[libz.so.1]".
+--- A function in a profile. One with no known name is called after its module and its start in that
+--- file: "[libz.so.1+0x3c40]".
 ---@class perfbpf.Frame
 ---@field name string
 ---@field kind "user"|"kernel"|"jit"|"lua"|"thread"
 ---@field module string? a path, `[kernel]`, `[bpf]`, `[vdso]`, `[jit]`, `[lua]` or a kernel module
 ---@field file string? of a Lua function
 ---@field line integer? where a Lua function is defined
----@field unnamed boolean? true when the name is only the module's
+---@field unnamed boolean? true when no symbol names it
 
 ---@class perfbpf.symbols.Location
 ---@field frame perfbpf.Frame
@@ -61,21 +62,24 @@ function Namer:follow(reader, on_kernel_code)
 end
 
 ---@param module string?
----@return string name such as "[libz.so.1]"
-local function name_after_module(module)
+---@param start integer? the file offset of a function, as a uprobe takes it
+---@return string name such as "[libz.so.1]" or "[libz.so.1+0x3c40]"
+local function name_after_module(module, start)
   local base = (module or "unknown"):match("[^/]*$")
-  return base:find("^%[.*%]$") and base or "[" .. base .. "]"
+  return ("[%s%s]"):format(base:match("^%[(.*)%]$") or base, start and ("+0x%x"):format(start) or "")
 end
 
 ---@param kind string
 ---@param module string?
 ---@param name string?
+---@param start integer? tells a function that has no name from its module's others
 ---@return perfbpf.Frame
-function Namer:frame(kind, module, name)
-  local key = kind .. "\0" .. (module or "") .. "\0" .. (name or "")
+function Namer:frame(kind, module, name, start)
+  local key = kind .. "\0" .. (module or "") .. "\0" .. (name or start and "\0" .. start or "")
   if not self.frames[key] then
     self.frames[key] = {
-      kind = kind, module = module, name = name or name_after_module(module), unnamed = not name or nil,
+      kind = kind, module = module, name = name or name_after_module(module, start),
+      unnamed = not name or nil,
     }
   end
   return self.frames[key]
@@ -108,9 +112,12 @@ function Namer:binary_location(code)
   local binary, address = assert(code.binary), code.address
   local known = self.in_binaries[binary] or {}
   self.in_binaries[binary] = known
-  known[address] = known[address] or {
-    frame = self:frame("user", binary.path, (resolver.function_of(code))), binary = binary, address = address,
-  }
+  if not known[address] then
+    local name, start = resolver.function_of(code)
+    local offset = not name and start and binary.elf:offset_of(start) or nil
+    local frame = self:frame("user", binary.path, name, offset)
+    known[address] = { frame = frame, binary = binary, address = address }
+  end
   return known[address]
 end
 

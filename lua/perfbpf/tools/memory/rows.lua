@@ -185,8 +185,9 @@ function Rows:on_nameless_functions()
 end
 
 ---@private
+---@param variables perfbpf.MemoryRow[]
 ---@return string[]
-function Rows:on_nameless_variables()
+function Rows:on_nameless_variables(variables)
   local samples_in = {}
   for _, totals in pairs(self.totals) do
     for _, sums in pairs(totals.regions) do
@@ -195,7 +196,7 @@ function Rows:on_nameless_variables()
       end
     end
   end
-  return nameless.variables(samples_in, self.samples)
+  return nameless.variables(samples_in, self.samples, variables)
 end
 
 --- Fresh rows, the largest first.
@@ -218,7 +219,7 @@ function Rows:by(by)
   if by == "function" then
     return list, self:on_nameless_functions()
   elseif by == "symbol" then
-    return list, self:on_nameless_variables()
+    return list, self:on_nameless_variables(list)
   end
   return list, {}
 end
