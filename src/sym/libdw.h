@@ -13,6 +13,19 @@
     X(dwarf_addrdie)                                                                               \
     X(dwarf_get_units)                                                                             \
     X(dwarf_haspc)                                                                                 \
+    X(dwarf_setalt)                                                                                \
+    X(dwarf_cu_die)                                                                                \
+    X(dwarf_child)                                                                                 \
+    X(dwarf_siblingof)                                                                             \
+    X(dwarf_tag)                                                                                   \
+    X(dwarf_attr)                                                                                  \
+    X(dwarf_attr_integrate)                                                                        \
+    X(dwarf_formstring)                                                                            \
+    X(dwarf_formudata)                                                                             \
+    X(dwarf_formref_die)                                                                           \
+    X(dwarf_ranges)                                                                                \
+    X(dwarf_getsrcfiles)                                                                           \
+    X(dwarf_filesrc)                                                                               \
     X(dwarf_getsrc_die)                                                                            \
     X(dwarf_linesrc)                                                                               \
     X(dwarf_lineno)                                                                                \

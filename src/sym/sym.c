@@ -10,5 +10,6 @@ void pb_open_sym(lua_State *L)
     pb_open_demangler(L);
     pb_open_packed(L);
     pb_open_libdw(L);
+    pb_open_inlines(L);
     pb_open_capstone(L);
 }

@@ -93,6 +93,15 @@ function core.has_demangler() end
 ---@return string? reason why not, with the remedy
 function core.has_libdw() end
 
+--- Needs libdw.
+---@param file string|integer an ELF file's bytes, or its descriptor
+---@param shared string|integer|nil likewise, of the file that its .gnu_debugaltlink names
+---@param addresses integer[] in rising order
+---@param inline boolean whether to find inlined calls too
+---@return perfbpf.symbols.Position[] positions
+---@return boolean is_whole false if the DWARF is damaged
+function core.dwarf_positions(file, shared, addresses, inline) end
+
 --- Gives nothing without libcapstone.
 ---@param code string of x86-64
 ---@return string? lengths a byte for each instruction, up to the first that it does not know

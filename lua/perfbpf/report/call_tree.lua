@@ -90,6 +90,17 @@ function call_tree.path(tree, labels, node)
   return path
 end
 
+---@param tree perfbpf.report.Tree
+---@param values integer[]
+---@return integer
+function call_tree.sum(tree, values)
+  local sum = 0
+  for node = 1, tree.size do
+    sum = sum + values[node]
+  end
+  return sum
+end
+
 --- Each node's value with those of all below it. The sum of the whole tree is at [0].
 ---@param tree perfbpf.report.Tree
 ---@param values integer[]

@@ -7,6 +7,7 @@ local PROFILE = {
   sample_type = 1, sample = 2, mapping = 3, location = 4, ["function"] = 5, string_table = 6,
   time_nanos = 9, duration_nanos = 10, period_type = 11, period = 12, comment = 13,
 }
+local LINE_OF_LOCATION = 4
 
 ---@param value integer
 ---@return string
@@ -62,33 +63,47 @@ end
 ---@field period integer
 ---@field started integer nanoseconds since 1970
 ---@field duration integer nanoseconds
----@field comments string[]
----@field line_of fun(location: perfbpf.symbols.Location): string?, integer?
+---@field notes string[] which `sources_at` may add to
+---@field method string?
+---@field program { path: string, build_id: string? }?
+---@field sources_at fun(location: perfbpf.symbols.Location): perfbpf.tools.Source[] the innermost first
 
 ---@param output string[]
 ---@param input perfbpf.report.PprofInput
 ---@param string_id fun(key: string): integer
 ---@return fun(location: perfbpf.symbols.Location): integer
 local function location_numbering(output, input, string_id)
-  local build_ids, functions = {}, {}
-  -- Marked as having functions and lines, or pprof would look for the files and name them again.
-  local mapping_id = numbering(output, PROFILE.mapping, 1, function(module, id)
-    return message { id, 0, -1, 0, string_id(module), string_id(build_ids[module] or ""), 1, 1, 1 }
+  local files, functions = {}, {}
+  -- Marked as having functions, lines and inlined calls, or pprof would look for the files and name
+  -- them again.
+  local file_id = numbering(output, PROFILE.mapping, 1, function(file, id)
+    return message { id, 0, -1, 0, string_id(file.path), string_id(file.build_id), 1, 1, 1, 1 }
   end)
+  local function mapping_id(path, build_id)
+    local key = path .. "\0" .. (build_id or "")
+    files[key] = files[key] or { path = path, build_id = build_id or "" }
+    return file_id(files[key])
+  end
+  if input.program then
+    mapping_id(input.program.path, input.program.build_id) -- pprof takes the first for the main binary
+  end
   local function_id = numbering(output, PROFILE["function"], 1, function(entry, id)
     local frame = entry.frame
     -- With no system name pprof shows the name as it is, and does not try to demangle it.
     return message { id, string_id(frame.name), 0, string_id(entry.file), frame.line or 0 }
   end)
   return numbering(output, PROFILE.location, 1, function(location, id)
-    local frame, file, line = location.frame, input.line_of(location)
-    file = file or ""
-    functions[frame] = functions[frame] or {}
-    functions[frame][file] = functions[frame][file] or { frame = frame, file = file }
-    local module = frame.module or "[unknown]"
-    build_ids[module] = location.binary and location.binary.elf.build_id
-    local position = message { function_id(functions[frame][file]), line or 0 }
-    return message { id, mapping_id(module), location.address or 0, position }
+    local mapping = mapping_id(location.frame.module or "[unknown]",
+      location.binary and location.binary.elf.build_id)
+    local parts = { message { id, mapping, location.address or 0 } }
+    for index, source in ipairs(input.sources_at(location)) do
+      local frame, file = source.frame, source.file or source.frame.file or ""
+      functions[frame] = functions[frame] or {}
+      functions[frame][file] = functions[frame][file] or { frame = frame, file = file }
+      local line = message { function_id(functions[frame][file]), source.line or frame.line or 0 }
+      parts[index + 1] = field(LINE_OF_LOCATION, line)
+    end
+    return table.concat(parts)
   end)
 end
 
@@ -124,8 +139,11 @@ function pprof.encode(input)
   put("period", input.period)
   put("time_nanos", input.started)
   put("duration_nanos", input.duration)
-  for _, comment in ipairs(input.comments) do
-    put("comment", string_id(comment))
+  for _, note in ipairs(input.notes) do
+    put("comment", string_id(note))
+  end
+  if input.method then
+    put("comment", string_id(input.method))
   end
   return table.concat(output)
 end

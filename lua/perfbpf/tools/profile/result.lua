@@ -5,15 +5,18 @@ local core = require "perfbpf.native"
 local folded = require "perfbpf.report.folded"
 local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
+local main_program = require "perfbpf.tools.profile.main_program"
 local notes = require "perfbpf.util.notes"
 local pprof = require "perfbpf.report.pprof"
 local ranking = require "perfbpf.tools.profile.ranking"
+local saving = require "perfbpf.tools.profile.saving"
 local session = require "perfbpf.tools.session"
+local sources = require "perfbpf.tools.profile.sources"
+local states = require "perfbpf.tools.profile.states"
 local text = require "perfbpf.util.text"
+local top = require "perfbpf.tools.profile.top"
 
 local result = {}
-
-local PRINTED_FUNCTIONS = 20
 
 --- The samples, folded by address. A thread's node has its name as its location.
 ---@class perfbpf.tools.SampleTree: perfbpf.report.Tree
@@ -34,11 +37,24 @@ local PRINTED_FUNCTIONS = 20
 ---@field frames perfbpf.Frame[] the thread's name, then from the outermost call inwards
 ---@field samples integer
 ---@field weight integer in the profile's `unit`
+---@field state "running"|"blocked"|"preempted"|"lost"|nil in "off-cpu" and "wall" profiles
 
 --- One function's part of a profile, in the profile's `unit`.
 ---@class perfbpf.ProfiledFunction: perfbpf.Frame
----@field self integer in the function itself
+---@field self integer in the function itself, with the calls that were inlined into it; 0 if `inlined`
 ---@field total integer in it and in what it called; a recursive call counts once
+---@field running integer? how much of `total`, in a "wall" profile
+---@field blocked integer? likewise
+---@field preempted integer? likewise
+
+--- What the reports are made from.
+---@class perfbpf.tools.Measured
+---@field tree perfbpf.tools.SampleTree
+---@field weighed_by "samples"|"events" a field of the tree, and of each thread
+---@field weights perfbpf.tools.Weights
+---@field sources perfbpf.tools.Sources
+---@field real_functions perfbpf.ProfiledFunction[]
+---@field program { path: string, build_id: string? }?
 
 --- Sampled stacks with their names. It prints its top functions, and holds nothing open.
 ---@class perfbpf.Profile: perfbpf.RunResult
@@ -52,58 +68,63 @@ local PRINTED_FUNCTIONS = 20
 ---@field stacks perfbpf.Stack[] the heaviest first
 ---@field functions perfbpf.ProfiledFunction[] by `self`, the largest first
 ---@field threads perfbpf.ProfiledThread[] the heaviest first
+---@field time { running: integer, blocked: integer, preempted: integer, lost: integer }? the threads'
+--- nanoseconds, in "off-cpu" and "wall" profiles; preempted is waiting for a CPU
 ---@field method string? how Lua functions were found, if they were
 ---@field notes string[]
----@field package tree perfbpf.tools.SampleTree
+---@field package measured perfbpf.tools.Measured
 ---@field package rate string
 ---@field package is_clock boolean
 ---@field package started integer seconds since 1970
----@field package debug_directories string[]?
 local Profile = { __name = "perfbpf.profile" }
 
 ---@type fun(self: any): perfbpf.Profile
 local check_self = check.instance_of(Profile, "profile")
 
----@param self perfbpf.Profile
----@return "samples"|"events" field of the tree and of each thread
-local function weighed_by(self)
-  return self.unit == "samples" and "samples" or "events"
-end
-
----@param location perfbpf.symbols.Location
----@return perfbpf.Frame[]
-local function frames_of(location)
-  return { location.frame }
-end
-
---- Merges the stacks that differ only in their addresses.
----@param self perfbpf.Profile
+--- Merges the stacks that differ only in their addresses, and adds the inlined calls.
+---@param measured perfbpf.tools.Measured
 ---@return perfbpf.report.CallTree calls
 ---@return integer[] weights
 ---@return integer[] places
-local function merge_calls(self)
-  local calls = call_tree.new()
-  local places = calls:graft(self.tree, self.tree.location, frames_of)
-  return calls, calls:gather(places, self.tree[weighed_by(self)]), places
+local function merge_calls(measured)
+  local calls, tree = call_tree.new(), measured.tree
+  local places = calls:graft(tree, tree.location, function(location)
+    return measured.sources:frames_at(location)
+  end)
+  return calls, calls:gather(places, measured.weights.all), places
+end
+
+---@param self perfbpf.Profile
+---@return perfbpf.ProfiledFunction[]
+local function list_functions(self)
+  local measured = self.measured
+  return ranking.rank(measured.tree, measured.weights, function(location)
+    return measured.sources:frames_at(location)
+  end)
 end
 
 ---@param self perfbpf.Profile
 ---@return perfbpf.Stack[]
 local function list_stacks(self)
-  local calls, weights, places = merge_calls(self)
-  local stacks, samples = {}, calls:gather(places, self.tree.samples)
+  assert(self.functions) -- which gives the stacks' frames their `self` and `total`
+  local calls, weights, places = merge_calls(self.measured)
+  local stacks, samples = {}, calls:gather(places, self.measured.tree.samples)
   for node, weight in ipairs(weights) do
     if weight > 0 or samples[node] > 0 then
-      local frames = call_tree.path(calls, calls.frame, node)
-      stacks[#stacks + 1] = { frames = frames, samples = samples[node], weight = weight }
+      stacks[#stacks + 1] = {
+        frames = call_tree.path(calls, calls.frame, node), samples = samples[node], weight = weight,
+        state = states.of(self, calls.frame[node]),
+      }
     end
   end
   table.sort(stacks, function(a, b) return a.weight > b.weight end)
   return stacks
 end
 
--- Fields that are made when first read, since printing needs none of them.
-local DEFERRED = { stacks = handle.enclose_function(list_stacks) }
+-- Fields that are made when first read, since printing needs neither.
+local DEFERRED = {
+  functions = handle.enclose_function(list_functions), stacks = handle.enclose_function(list_stacks),
+}
 
 ---@param self perfbpf.Profile
 ---@param key any
@@ -125,19 +146,27 @@ function Profile.__pairs(self)
   return next, self
 end
 
---- Completes a table of the fields that were measured.
+--- Completes a table of the fields that were measured, while the run's files are still open. It takes
+--- `tree`, `processes` and `inline` out of it.
 ---@param fields table
 ---@return perfbpf.Profile
 function result.new(fields)
-  local field = weighed_by(fields)
-  local weights, weight = fields.tree[field], 0
-  for node = 1, fields.tree.size do
-    weight = weight + weights[node]
-  end
-  fields.weight, fields.functions = weight, ranking.rank(fields.tree, weights, frames_of)
+  local tree, field = fields.tree, fields.unit == "samples" and "samples" or "events"
+  local weights, by_pid = { all = tree[field], by_state = states.split(fields, tree) }, {}
   table.sort(fields.threads, function(a, b)
     return a[field] > b[field] or a[field] == b[field] and a.tid < b.tid
   end)
+  for _, thread in ipairs(fields.threads) do
+    by_pid[thread.pid] = (by_pid[thread.pid] or 0) + thread[field]
+  end
+  fields.weight = call_tree.sum(tree, weights.all)
+  fields.measured = {
+    tree = tree, weighed_by = field, weights = weights,
+    real_functions = ranking.rank(tree, weights, function(location) return { location.frame } end),
+    sources = sources.new(tree, fields.notes, fields.inline ~= false),
+    program = fields.processes and main_program.find(fields.processes, by_pid, fields.time ~= nil),
+  }
+  fields.tree, fields.processes, fields.inline = nil, nil, nil
   return setmetatable(fields, Profile)
 end
 
@@ -148,31 +177,24 @@ local function summary(self)
     text.printable(self.event), self.rate, format.duration(self.elapsed * 1e9))
 end
 
---- The table that printing shows, with as many functions as asked for.
+--- What the rows of `profile:top` are.
+---@class perfbpf.TopOptions
+---@field by "function"|"line"|"address"|"thread"|nil by default the functions that were not inlined
+
+--- The table that printing shows, with as many rows as asked for.
 ---@param count? integer 20 if nil
+---@param options? perfbpf.TopOptions
 ---@return string
-function Profile:top(count)
+function Profile:top(count, options)
   check_self(self)
-  count = count == nil and PRINTED_FUNCTIONS or check.integer(count, "profile:top: count", 0)
-  local is_time = self.unit == "nanoseconds"
-  local rows = { { "self", "total", is_time and "time" or self.unit, "module", "function" } }
-  for index = 1, math.min(count, #self.functions) do
-    local entry = self.functions[index]
-    rows[index + 1] = {
-      format.percent(entry.self, self.weight), format.percent(entry.total, self.weight),
-      is_time and format.duration(entry.self) or entry.self,
-      text.abridge((entry.module or ""):match("[^/]*$")), text.abridge(entry.name),
-    }
-  end
+  count = top.check_count(count, "profile:top: count")
+  options = check.options(options, "profile:top", { by = "string" })
+  local list = check.choice(options.by or "function", "kind of row", top.LISTINGS)
   local lines = { ("Profile of %s: %s"):format(text.abridge(self.target), summary(self)) }
+  lines[#lines + 1] = states.sentence(self.time)
   lines[#lines + 1] = session.failure_of(self)
   lines[#lines + 1] = self.method
-  if self.functions[1] then
-    lines[#lines + 1] = "\n" .. format.table(rows, "rrrll")
-  end
-  if #self.functions > count then
-    lines[#lines + 1] = ("(and %s more)"):format(format.number(#self.functions - count))
-  end
+  top.append(lines, list(self, self.measured), count)
   return table.concat(lines, "\n") .. notes.render(self.notes)
 end
 
@@ -182,31 +204,41 @@ function Profile.__tostring(self)
   return self:top()
 end
 
+--- What has changed since an earlier profile of the same event. Functions are matched by name.
+---@param before perfbpf.Profile
+---@return perfbpf.ProfileDiff
+function Profile:diff(before)
+  check_self(self)
+  if getmetatable(before) ~= Profile then
+    check.wrong_type(before, "profile:diff: before", "a profile")
+  end
+  local measured = { before = before.measured, after = self.measured }
+  return (require("perfbpf.tools.profile.diff").new(before, self, measured))
+end
+
 --- One line for each stack, as flamegraph.pl and speedscope read: "thread;outer;inner weight".
 ---@return string
 function Profile:folded()
-  local calls, weights = merge_calls(check_self(self))
+  local calls, weights = merge_calls(check_self(self).measured)
   return folded.render(calls, weights)
 end
-
---- How a profile is written.
----@class perfbpf.SaveOptions
----@field format "svg"|"folded"|"pprof"|nil by default from the path's ending
----@field title string? of a flame graph
----@field lines boolean? false leaves the source lines of native code out of a pprof file
-
-local SAVE_RULES = { format = "string", title = "string", lines = "boolean" }
 
 --- A flame graph, as one SVG document with hover, click to zoom and search.
 ---@param options? perfbpf.SaveOptions
 ---@return string
 function Profile:svg(options)
   check_self(self)
-  options = check.options(options, "profile:svg", SAVE_RULES)
-  local calls, weights = merge_calls(self)
-  return require("perfbpf.report.flamegraph").render(calls, weights, {
-    title = options.title or ("Profile of " .. self.target), subtitle = summary(self),
-    unit = self.unit, notes = self.notes,
+  options = check.options(options, "profile:svg", saving.RULES)
+  local schemes = require "perfbpf.report.flame_schemes"
+  local calls, weights, places = merge_calls(self.measured)
+  local series = { width = weights }
+  for state, in_state in pairs(self.measured.weights.by_state) do
+    series[state] = calls:gather(places, in_state)
+  end
+  local scheme = states.are_mixed(self) and schemes.STATES or self.time and schemes.BLOCKED
+    or schemes.kinds(self.unit)
+  return require("perfbpf.report.flamegraph").render(calls, series, scheme, {
+    title = options.title or ("Profile of " .. self.target), subtitle = summary(self), notes = self.notes,
   })
 end
 
@@ -215,29 +247,28 @@ end
 ---@return string
 function Profile:pprof(options)
   check_self(self)
-  options = check.options(options, "profile:pprof", SAVE_RULES)
-  local has_lines, reason = options.lines ~= false, nil
-  if has_lines then
-    has_lines, reason = core.has_libdw()
-  end
-  if reason then
-    notes.add(self.notes, "the pprof file has no lines for native code: " .. reason)
-  end
-  local lines <close> = require("perfbpf.tools.profile.lines").new(has_lines, self.debug_directories)
-  local comments = table.move(self.notes, 1, #self.notes, 1, {})
-  comments[#comments + 1] = self.method
-  local events, is_time = call_tree.totals(self.tree, self.tree.events)[0], self.unit == "nanoseconds"
+  options = check.options(options, "profile:pprof", saving.RULES)
+  local measured, is_time = self.measured, self.unit == "nanoseconds"
   return core.gzip(pprof.encode {
-    tree = self.tree, comments = comments, period = events // math.max(self.samples, 1),
+    tree = measured.tree, program = measured.program, notes = self.notes, method = self.method,
+    period = call_tree.sum(measured.tree, measured.tree.events) // math.max(self.samples, 1),
     value_type = self.is_clock and not is_time and "cpu" or self.event,
     value_unit = (self.is_clock or is_time) and "nanoseconds" or "count",
     started = self.started * 1000000000, duration = math.floor(self.elapsed * 1e9),
-    line_of = function(location) return lines:of(location) end,
+    sources_at = function(location)
+      if options.lines ~= false then
+        return measured.sources:at(location)
+      end
+      local list = {}
+      for _, frame in ipairs(measured.sources:frames_at(location)) do
+        table.insert(list, 1, { frame = frame })
+      end
+      return list
+    end,
   })
 end
 
 local WRITERS = { svg = Profile.svg, folded = Profile.folded, pprof = Profile.pprof }
-local ENDINGS = { svg = "svg", folded = "folded", collapsed = "folded", pprof = "pprof" }
 
 --- Writes a flame graph (`.svg`), folded stacks (`.folded`) or a pprof file (`.pb.gz`). The file
 --- is replaced atomically.
@@ -245,17 +276,9 @@ local ENDINGS = { svg = "svg", folded = "folded", collapsed = "folded", pprof = 
 ---@param options? perfbpf.SaveOptions
 ---@return true?, string?, integer?
 function Profile:save(path, options)
-  check_self(self)
-  local ending = check.text(path, "profile:save: path"):lower():gsub("%.pb%.gz$", ".pprof")
-  options = check.options(options, "profile:save", SAVE_RULES)
-  local name = options.format or ENDINGS[ending:match("%.(%l+)$")]
-  if not name then
-    check.raise("profile:save: cannot tell the format of %s; end it in .svg, .folded or .pb.gz, "
-      .. "or give the option format", check.describe(path))
-  end
-  return core.replace_file(path, check.choice(name, "profile format", WRITERS)(self, options))
+  return saving.save(check_self(self), "profile", WRITERS, path, options)
 end
 
-handle.enclose(Profile, "__tostring", "top", "folded", "svg", "pprof", "save")
+handle.enclose(Profile, "__tostring", "top", "diff", "folded", "svg", "pprof", "save")
 
 return result

@@ -1,0 +1,114 @@
+#include "sym/dwarf_file.h"
+
+#ifdef PERFBPF_WITH_LIBDW
+
+#include <stdlib.h>
+#include <string.h>
+
+// Gives "" for a section that has no name.
+static const char *describe_section(Elf *elf, Elf_Scn *section, GElf_Shdr *header)
+{
+    size_t names = 0;
+    elf_getshdrstrndx(elf, &names);
+    const char *name =
+        gelf_getshdr(section, header) ? elf_strptr(elf, names, header->sh_name) : NULL;
+    return name ? name : "";
+}
+
+// libdw 0.188 reads past a string section that does not end in a NUL.
+static bool has_whole_strings(Elf *elf)
+{
+    GElf_Shdr header;
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
+        const char *name = describe_section(elf, section, &header);
+        bool holds_strings = !strstr(name, "_str_offsets") &&
+                             (strstr(name, "debug_str") || strstr(name, "debug_line_str"));
+        const Elf_Data *data = holds_strings ? elf_getdata(section, NULL) : NULL;
+        if (data && data->d_buf && data->d_size > 0 && ((char *)data->d_buf)[data->d_size - 1])
+            return false;
+    }
+    return true;
+}
+
+Dwarf *pb_begin_dwarf(Elf *elf)
+{
+    Dwarf *dwarf = pb_libdw.dwarf_begin_elf(elf, DWARF_C_READ, NULL);
+    // Only now are compressed sections expanded.
+    if (dwarf && !has_whole_strings(elf)) {
+        pb_libdw.dwarf_end(dwarf);
+        return NULL;
+    }
+    return dwarf;
+}
+
+// Whether a name is ".debug_PART" or ".zdebug_PART".
+static bool is_part(const char *name, const char *part)
+{
+    const char *rest = !strncmp(name, ".debug_", 7)    ? name + 7
+                       : !strncmp(name, ".zdebug_", 8) ? name + 8
+                                                       : "";
+    return strcmp(rest, part) == 0;
+}
+
+static bool is_needed(const char *name)
+{
+    static const char *const PARTS[] = {"info", "abbrev",      "addr",   "line",     "line_str",
+                                        "str",  "str_offsets", "ranges", "rnglists", "types"};
+    for (size_t i = 0; i < sizeof PARTS / sizeof *PARTS; i++)
+        if (is_part(name, PARTS[i]))
+            return true;
+    return false;
+}
+
+// libdw expands every section that it knows, unless it has no bytes. Hiding .gnu_debugaltlink also
+// keeps it from opening whatever path that names.
+static void hide_needless_sections(Elf *elf)
+{
+    GElf_Shdr header;
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
+        const char *name = describe_section(elf, section, &header);
+        if (strstr(name, "debug") && !is_needed(name)) {
+            header.sh_type = SHT_NOBITS;
+            gelf_update_shdr(section, &header);
+        }
+    }
+}
+
+static void measure(struct pb_dwarf_file *file)
+{
+    GElf_Shdr header;
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));) {
+        const char *name = describe_section(file->elf, section, &header);
+        const Elf_Data *data = is_needed(name) ? elf_getdata(section, NULL) : NULL;
+        if (data && data->d_buf && !(header.sh_flags & SHF_COMPRESSED)) {
+            file->size += data->d_size;
+            if (!file->info && is_part(name, "info"))
+                file->info = data;
+        }
+    }
+}
+
+bool pb_open_dwarf_file(struct pb_dwarf_file *file, int fd, const char *bytes, size_t size)
+{
+    if (!bytes)
+        file->elf = elf_begin(fd, ELF_C_READ, NULL);
+    else if ((file->image = malloc(size))) // libelf writes to its image
+        file->elf = elf_memory(memcpy(file->image, bytes, size), size);
+    if (elf_kind(file->elf) != ELF_K_ELF)
+        return false;
+    hide_needless_sections(file->elf);
+    file->dwarf = pb_begin_dwarf(file->elf);
+    if (file->dwarf)
+        measure(file);
+    return file->info != NULL;
+}
+
+void pb_close_dwarf_file(struct pb_dwarf_file *file)
+{
+    if (file->dwarf)
+        pb_libdw.dwarf_end(file->dwarf);
+    elf_end(file->elf);
+    free(file->image);
+}
+
+#endif
