@@ -1,4 +1,4 @@
-// Reads any bytes as an ELF file, as kallsyms and as a perf map, through the Lua layer.
+// Reads any bytes as an ELF file and as kallsyms, through the Lua layer.
 // seeds: $BUILD/workloads/profiled-plugin $BUILD/workloads/profiled-stripped
 // seeds: $BUILD/workloads/probed
 // run: -max_len=65536
@@ -15,6 +15,7 @@
 static const char EXERCISE[] =
     "local core = require 'perfbpf.native'\n"
     "local elf = require 'perfbpf.symbols.elf'\n"
+    "local lookup = require 'perfbpf.symbols.lookup'\n"
     "return function(bytes, path)\n"
     "  local file <close>, message = elf.open(path)\n"
     "  local image <close> = elf.from_bytes(bytes, 'image')\n"
@@ -28,17 +29,22 @@ static const char EXERCISE[] =
     "      each:symbols(symbol.name)\n"
     "      each:address_of(each:offset_of(symbol.address) or 0)\n"
     "    end\n"
+    "    local names = lookup.new(each, function() return each end)\n"
+    "    for index = 1, math.min(#each.sections, 64) do\n"
+    "      names:function_at(each.sections[index].address + 20)\n"
+    "      names:variable_at(each.sections[index].address + 20)\n"
+    "    end\n"
     "    each:usdt()\n"
     "    each:debug_file()\n"
     "    if each == file and symbols[1] then each:source_line(symbols[#symbols].address) end\n"
     "  end\n"
     "  if not file then\n"
-    "    for _, table in ipairs { core.parse_kallsyms(bytes), core.parse_perf_map(bytes) } do\n"
-    "      for _, symbol in ipairs(table:list()) do\n"
-    "        table:at(symbol.address + 1)\n"
-    "        table:variable_at(symbol.address + 1)\n"
-    "      end\n"
+    "    local table = core.parse_kallsyms(bytes)\n"
+    "    for _, symbol in ipairs(table:list()) do\n"
+    "      table:at(symbol.address + 1)\n"
+    "      table:variable_at(symbol.address + 1)\n"
     "    end\n"
+    "    core.parse_eh_frame(bytes, 0, 8):last_from(-1)\n"
     "  end\n"
     "end\n";
 

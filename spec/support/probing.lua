@@ -24,7 +24,7 @@ function probing.spawn(steps, path)
   return assert(pb.spawn(probing.command(steps, path)))
 end
 
-local function await_stop(child)
+function probing.await_stop(child)
   repeat
     local stat <close> = assert(io.open("/proc/" .. child.pid .. "/stat"))
     assert(not child:poll(), "the workload ended early")
@@ -36,13 +36,13 @@ end
 function probing.stopped(steps, path)
   local child = probing.spawn(steps, path)
   assert(child:start())
-  return await_stop(child)
+  return probing.await_stop(child)
 end
 
 --- Lets a stopped workload run to its next stop.
 function probing.resume(child)
   assert(child:kill("CONT"))
-  await_stop(child)
+  probing.await_stop(child)
 end
 
 function probing.finish(child)

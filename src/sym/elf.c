@@ -185,6 +185,16 @@ static int elf_sections(lua_State *L)
     return 1;
 }
 
+bool pb_read_elf(const struct pb_elf *file, uint64_t offset, size_t size, char *bytes)
+{
+    if (size == 0 || !fits(offset, size, file->size))
+        return false;
+    if (!file->image)
+        return pread(file->fd, bytes, size, (off_t)offset) == (ssize_t)size;
+    memcpy(bytes, file->image + offset, size);
+    return true;
+}
+
 static int elf_read(lua_State *L)
 {
     lua_Integer offset = pb_check_integer(L, 2, "offset");
@@ -193,10 +203,7 @@ static int elf_read(lua_State *L)
         return 0;
     luaL_Buffer buffer;
     char *bytes = luaL_buffinitsize(L, &buffer, (size_t)size);
-    const struct pb_elf *file = pb_check_elf(L);
-    if (file->image)
-        memcpy(bytes, file->image + offset, (size_t)size);
-    else if (pread(file->fd, bytes, (size_t)size, offset) != size)
+    if (!pb_read_elf(pb_check_elf(L), (uint64_t)offset, (size_t)size, bytes))
         return 0;
     luaL_pushresultsize(&buffer, (size_t)size);
     return 1;

@@ -22,6 +22,9 @@ struct pb_elf {
 // The open ELF file that is argument 1. Pointers into it die with the next Lua allocation.
 struct pb_elf *pb_check_elf(lua_State *L);
 
+// False if the bytes are not all in the file.
+bool pb_read_elf(const struct pb_elf *file, uint64_t offset, size_t size, char *bytes);
+
 // The first section of a type, or NULL.
 Elf_Scn *pb_find_section(Elf *elf, GElf_Word type, GElf_Shdr *header);
 
@@ -35,6 +38,7 @@ void pb_open_elf(lua_State *L);
 void pb_open_symbol_tables(lua_State *L);
 void pb_open_symbol_text(lua_State *L);
 void pb_open_demangler(lua_State *L);
+void pb_open_bounds(lua_State *L);
 void pb_open_packed(lua_State *L);
 void pb_open_libdw(lua_State *L);
 void pb_open_inlines(lua_State *L);

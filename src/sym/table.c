@@ -1,9 +1,9 @@
 #include "sym/table.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/check.h"
+#include "sym/sort.h"
 #include "sym/sym.h"
 
 #define TABLE "perfbpf.symbol_table"
@@ -26,27 +26,17 @@ uint32_t pb_rank_alias(const struct pb_symbol *symbol)
     uint32_t underscores = 0;
     while (underscores < 3 && symbol->name[underscores] == '_')
         underscores++;
-    uint32_t flaws = (symbol->size == 0) * 16U + symbol->is_hidden * 8U + underscores * 2U +
-                     (symbol->binding == STB_LOCAL);
+    // An IFUNC shares its address with its resolver, and with weak aliases such as `index`.
+    bool is_ifunc = symbol->type == STT_GNU_IFUNC;
+    bool is_lesser = symbol->binding == STB_LOCAL || (is_ifunc && symbol->binding == STB_WEAK);
+    uint32_t flaws = (symbol->size == 0) * 64U + symbol->is_hidden * 32U + !is_ifunc * 16U +
+                     underscores * 2U + is_lesser;
     return flaws << 16 | (uint32_t)strnlen(symbol->name, UINT8_MAX);
 }
 
-static int compare_symbols(const void *left, const void *right)
+static uint32_t rank_of(const struct pb_symbol_table *table, const struct pb_symbol *symbol)
 {
-    const struct pb_symbol *a = *(const struct pb_symbol *const *)left;
-    const struct pb_symbol *b = *(const struct pb_symbol *const *)right;
-    if (a->address != b->address)
-        return a->address < b->address ? -1 : 1;
-    if (a->rank != b->rank)
-        return a->rank < b->rank ? -1 : 1;
-    return (a > b) - (a < b);
-}
-
-// An alias of the previous symbol, or a label inside it.
-static bool is_shadowed(const struct pb_symbol *symbol, const struct pb_symbol *previous)
-{
-    uint64_t distance = symbol->address - previous->address;
-    return distance == 0 || (symbol->size == 0 && distance < previous->size);
+    return table->ranks_by_name ? pb_rank_alias(symbol) : symbol->rank;
 }
 
 static bool is_function(const struct pb_symbol *symbol)
@@ -60,33 +50,43 @@ static bool is_variable(const struct pb_symbol *symbol)
     return !symbol->is_code && symbol->type == STT_OBJECT && symbol->size > 0;
 }
 
-static struct pb_symbol_index build_index(struct pb_symbol_table *table,
-                                          bool (*is_wanted)(const struct pb_symbol *))
+// Keeps the best of the symbols at each address, and no label that lies inside a function.
+static size_t drop_aliases(const struct pb_symbol_table *table, const struct pb_symbol **sorted,
+                           size_t count)
 {
-    const struct pb_symbol **sorted = table->unindexed;
-    size_t count = 0;
-    for (size_t i = 0; i < table->count; i++)
-        if (is_wanted(&table->symbols[i]))
-            sorted[count++] = &table->symbols[i];
-    qsort((void *)sorted, count, sizeof(void *), compare_symbols);
-    size_t kept = 0;
-    for (size_t i = 0; i < count; i++)
-        if (kept == 0 || !is_shadowed(sorted[i], sorted[kept - 1]))
+    size_t kept = count > 0;
+    for (size_t i = 1; i < count; i++) {
+        const struct pb_symbol *previous = sorted[kept - 1];
+        uint64_t distance = sorted[i]->address - previous->address;
+        if (distance == 0 && rank_of(table, sorted[i]) < rank_of(table, previous))
+            sorted[kept - 1] = sorted[i];
+        else if (distance > 0 && (sorted[i]->size > 0 || distance >= previous->size))
             sorted[kept++] = sorted[i];
-    table->unindexed += kept;
-    return (struct pb_symbol_index){sorted, kept};
+    }
+    return kept;
+}
+
+// The allocation comes first, since it may run a finalizer that builds the index too.
+static void build_index(lua_State *L, struct pb_symbol_table *table, struct pb_symbol_index *index,
+                        bool (*is_wanted)(const struct pb_symbol *))
+{
+    const struct pb_symbol **room = lua_newuserdatauv(L, table->count * sizeof(void *), 0);
+    if (!index->symbols) {
+        const struct pb_symbol **sorted = table->unindexed;
+        size_t count = 0;
+        for (size_t i = 0; i < table->count; i++)
+            if (is_wanted(&table->symbols[i]))
+                sorted[count++] = &table->symbols[i];
+        pb_sort_by_address((const void **)sorted, count, (const void **)room);
+        *index = (struct pb_symbol_index){sorted, drop_aliases(table, sorted, count)};
+        table->unindexed += index->count;
+    }
+    lua_pop(L, 1);
 }
 
 static const struct pb_symbol *symbol_at(struct pb_symbol_index index, uint64_t address)
 {
-    size_t low = 0;
-    for (size_t high = index.count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        if (index.symbols[middle]->address <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
+    size_t low = pb_count_up_to((const void *const *)index.symbols, index.count, address);
     if (low == 0)
         return NULL;
     const struct pb_symbol *symbol = index.symbols[low - 1];
@@ -94,9 +94,18 @@ static const struct pb_symbol *symbol_at(struct pb_symbol_index index, uint64_t 
     return covers ? symbol : NULL;
 }
 
-static int push_symbol_at(lua_State *L, struct pb_symbol_index index)
+static const struct pb_symbol *find_function(lua_State *L)
 {
-    const struct pb_symbol *symbol = symbol_at(index, (uint64_t)pb_check_integer(L, 2, "address"));
+    struct pb_symbol_table *table = luaL_checkudata(L, 1, TABLE);
+    uint64_t address = (uint64_t)pb_check_integer(L, 2, "address");
+    if (!table->functions.symbols)
+        build_index(L, table, &table->functions, is_function);
+    return symbol_at(table->functions, address);
+}
+
+static int table_at(lua_State *L)
+{
+    const struct pb_symbol *symbol = find_function(L);
     if (!symbol)
         return 0;
     lua_pushstring(L, symbol->name);
@@ -105,20 +114,29 @@ static int push_symbol_at(lua_State *L, struct pb_symbol_index index)
     return 3;
 }
 
-static int table_at(lua_State *L)
+// An ELF symbol's name without its version, its address and its size.
+static int push_extent(lua_State *L, const struct pb_symbol *symbol)
 {
-    struct pb_symbol_table *table = luaL_checkudata(L, 1, TABLE);
-    if (!table->functions.symbols)
-        table->functions = build_index(table, is_function);
-    return push_symbol_at(L, table->functions);
+    if (!symbol)
+        return 0;
+    lua_pushlstring(L, symbol->name, *symbol->name ? 1 + strcspn(symbol->name + 1, "@") : 0);
+    lua_pushinteger(L, (lua_Integer)symbol->address);
+    lua_pushinteger(L, (lua_Integer)symbol->size);
+    return 3;
+}
+
+static int table_function_at(lua_State *L)
+{
+    return push_extent(L, find_function(L));
 }
 
 static int table_variable_at(lua_State *L)
 {
     struct pb_symbol_table *table = luaL_checkudata(L, 1, TABLE);
+    uint64_t address = (uint64_t)pb_check_integer(L, 2, "address");
     if (!table->variables.symbols)
-        table->variables = build_index(table, is_variable);
-    return push_symbol_at(L, table->variables);
+        build_index(L, table, &table->variables, is_variable);
+    return push_extent(L, symbol_at(table->variables, address));
 }
 
 static const char *type_name(const struct pb_symbol *symbol)
@@ -177,8 +195,11 @@ static int table_count(lua_State *L)
 void pb_open_symbol_tables(lua_State *L)
 {
     static const luaL_Reg METHODS[] = {
-        {"at", table_at},     {"variable_at", table_variable_at},
-        {"list", table_list}, {"count", table_count},
+        {"at", table_at},
+        {"variable_at", table_variable_at},
+        {"function_at", table_function_at},
+        {"list", table_list},
+        {"count", table_count},
         {NULL, NULL},
     };
     luaL_newmetatable(L, TABLE);

@@ -32,7 +32,8 @@ struct pb_symbol_table {
     struct pb_symbol *symbols;
     const struct pb_symbol **unindexed; // the room that is left for the indexes
     struct pb_symbol_index functions, variables;
-    char *text; // followed by a NUL
+    char *text;         // followed by a NUL
+    bool ranks_by_name; // pb_rank_alias stands in for each `rank`, and only aliases pay for it
 };
 
 // Pushes an empty table with room for `capacity` symbols and `text_size` bytes of names.

@@ -38,9 +38,15 @@ local core = {}
 
 ---@class perfbpf.core.SymbolTable
 ---@field at fun(self, address: integer): string?, integer, string? name, start, version or module
----@field variable_at fun(self, address: integer): string?, integer name, start
+---@field function_at fun(self, address: integer): string?, integer, integer name, start, size
+---@field variable_at fun(self, address: integer): string?, integer, integer name, start, size
 ---@field list fun(self, name?: string): perfbpf.symbols.Symbol[]
 ---@field count fun(self): integer
+
+--- `last_from` gives the start and size of the last function that starts at or before an address, and
+--- then those of the table's next entry.
+---@class perfbpf.core.FunctionBounds
+---@field last_from fun(self, address: integer): integer?, integer, integer?, integer
 
 ---@class perfbpf.core.ElfFile: perfbpf.core.Handle
 ---@field fileno fun(self): integer
@@ -66,6 +72,18 @@ function core.elf_from_bytes(bytes, name) end
 ---@param checksum integer of the bytes before them; 0 at the start
 ---@return integer
 function core.crc32(bytes, checksum) end
+
+---@param bytes string
+---@return string? unpacked
+---@return string? problem such as "is damaged"
+function core.unpack_xz(bytes) end
+
+--- Passes over entries that it cannot read.
+---@param bytes string of a little-endian .eh_frame
+---@param address integer of its first byte
+---@param word_size integer
+---@return perfbpf.core.FunctionBounds
+function core.parse_eh_frame(bytes, address, word_size) end
 
 ---@param text string
 ---@param with_hidden? boolean keep the functions whose addresses read as 0

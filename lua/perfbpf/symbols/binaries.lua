@@ -1,13 +1,13 @@
 -- The files behind memory mappings, each opened once however many processes map it.
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
-local demangle = require "perfbpf.symbols.demangle"
 local elf = require "perfbpf.symbols.elf"
 local elf_notes = require "perfbpf.symbols.elf_notes"
 local handle = require "perfbpf.util.handle"
+local lookup = require "perfbpf.symbols.lookup"
 local mapped_file = require "perfbpf.symbols.mapped_file"
-local proc = require "perfbpf.system.proc"
 local shelf = require "perfbpf.symbols.shelf"
+local vdso = require "perfbpf.symbols.vdso"
 
 local binaries = {}
 
@@ -24,8 +24,8 @@ local OVERWRITTEN = ": the file was changed or replaced before its symbols could
 ---@field shelf perfbpf.symbols.Shelf? where it is opened again
 ---@field status perfbpf.core.FileStatus? when it was opened; the vdso has none
 ---@field since integer? the time from which the file is known to have held these contents
----@field tables perfbpf.core.SymbolTable[]?
----@field stripped boolean?
+---@field lookup perfbpf.symbols.Lookup? once its symbols have been read
+---@field stripped boolean? it has lost all or some of its symbols
 ---@field problem string? why it cannot be read
 
 ---@class perfbpf.symbols.Binaries
@@ -52,18 +52,6 @@ function binaries.new(debug_directories)
     known = {}, kept = {}, shelf = shelf.new(), finder = mapped_file.finder(),
     debug_directories = debug_directories,
   }, Binaries)
-end
-
---- The kernel maps the same vdso into every 64-bit process, so this one's copy serves.
----@return string?
-local function own_vdso()
-  for _, mapping in ipairs(proc.mappings("self", true) or {}) do
-    if mapping.name == "[vdso]" then
-      local memory <close> = io.open("/proc/self/mem", "rb")
-      return memory and memory:seek("set", mapping.start) and memory:read(mapping.size) or nil
-    end
-  end
-  return nil
 end
 
 --- Whether an open file has been written to since it was opened.
@@ -99,7 +87,7 @@ end
 local function reopen(binary)
   local options = binary.elf.options
   if binary.path == "[vdso]" then
-    return (elf.from_bytes(own_vdso() or "", binary.path, options))
+    return (elf.from_bytes(vdso.image() or "", binary.path, options))
   end
   for _, path in ipairs { binary.reached_by, binary.path } do
     local file = elf.open(path, options)
@@ -130,10 +118,12 @@ end
 ---@param binary perfbpf.symbols.Binary
 ---@return boolean has_symbols if not, it has a `problem`
 function binaries.read_symbols(binary)
-  if binary.elf and not binary.tables then
-    binary.tables, binary.stripped = binary.elf:symbol_tables(), binary.elf:is_stripped()
+  if binary.elf and not binary.lookup then
+    binary.lookup = lookup.new(binary.elf, function() return binaries.file_of(binary) end)
+    binary.lookup:read_ahead()
+    binary.stripped = binary.elf:is_stripped()
     if binaries.is_overwritten(binary) then
-      binary.tables, binary.stripped, binary.problem = {}, nil, binary.path .. OVERWRITTEN
+      binary.stripped, binary.problem = nil, binary.path .. OVERWRITTEN
     end
   end
   return binary.problem == nil
@@ -143,7 +133,7 @@ end
 ---@param options perfbpf.symbols.ElfOptions
 ---@return perfbpf.symbols.Binary
 local function open_vdso(mapping, options)
-  local binary, image = { path = mapping.path }, mapping.start > HIGHEST_32_BIT_ADDRESS and own_vdso()
+  local binary, image = { path = mapping.path }, mapping.start > HIGHEST_32_BIT_ADDRESS and vdso.image()
   if image then
     binary.elf, binary.problem = elf.from_bytes(image, mapping.path, options)
   else
@@ -231,23 +221,22 @@ function Binaries:close()
   self.shelf:close()
 end
 
---- The function at an address of a file, demangled.
+--- The function at an address of a file, demangled. One that only the unwind table knows has no name.
 ---@param binary perfbpf.symbols.Binary
 ---@param address integer
 ---@return string? name
 ---@return integer? start
 function binaries.function_at(binary, address)
-  binaries.read_symbols(binary)
-  local name, start = elf.function_in(binary.tables, address)
-  if name then
-    return demangle.short(name), start
+  if not binaries.read_symbols(binary) then
+    return nil
   end
-  for _, section in ipairs(binary.elf.sections) do
-    if math.ult(address - section.address, section.size) and section.name:find("^%.plt") then
-      return "[plt]", section.address
-    end
+  local name, start = binary.lookup:function_at(address)
+  if start and not name then
+    binary.stripped = true
+    local file = binary.path == "[vdso]" and binaries.file_of(binary)
+    name = file and vdso.entry_to(file, start) or nil
   end
-  return nil
+  return name, name and start
 end
 
 --- The global or static variable at an address of a file.
@@ -256,8 +245,10 @@ end
 ---@return string? name as linked
 ---@return integer? start
 function binaries.variable_at(binary, address)
-  binaries.read_symbols(binary)
-  return elf.variable_in(binary.tables, address)
+  if not binaries.read_symbols(binary) then
+    return nil
+  end
+  return binary.lookup:variable_at(address)
 end
 
 return binaries

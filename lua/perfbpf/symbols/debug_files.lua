@@ -19,15 +19,20 @@ local function link_of(file)
   return name, ((file.order .. "I4"):unpack(bytes, checksum_at))
 end
 
+---@param path string
+---@param root string?
+---@return string? rest of a path that lies under the root
+local function within(path, root)
+  return root and path:sub(1, #root + 1) == root .. "/" and path:sub(#root + 1) or nil
+end
+
 --- The directories that the file may be said to be in, each with its last slash.
 ---@param file perfbpf.symbols.Elf
 ---@param root string?
 ---@return string[]
 local function homes_of(file, root)
   local named = file.path:match("^.*/") or "./"
-  if root and named:sub(1, #root + 1) == root .. "/" then
-    named = named:sub(#root + 1)
-  end
+  named = within(named, root) or named
   local resolved = not root and core.real_path(named)
   local homes = { named }
   homes[#homes + 1] = resolved and resolved:gsub("/?$", "/", 1) or nil
@@ -68,6 +73,15 @@ local function places_of(file, options, link)
   return places
 end
 
+--- The kernel would take an absolute link under another root to ours.
+---@param path string
+---@param root string?
+---@return string
+local function reach(path, root)
+  local inside = within(path, root)
+  return inside and require("perfbpf.system.view").at_root(root --[[@as string]]):reach(inside) or path
+end
+
 ---@param file perfbpf.symbols.Elf
 ---@return integer
 local function checksum_of(file)
@@ -96,7 +110,8 @@ end
 function debug_files.find(file, options, open)
   local link, checksum = link_of(file)
   local problem
-  for _, path in ipairs(places_of(file, options, link)) do
+  for _, place in ipairs(places_of(file, options, link)) do
+    local path = reach(place, options.root)
     local status = core.stat(path)
     if status and not is_itself(file, status) then
       local candidate, refusal = open(path)

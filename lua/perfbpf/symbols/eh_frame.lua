@@ -1,43 +1,58 @@
 -- The bounds of functions, from the unwind table, which stripped files keep.
+local core = require "perfbpf.native"
+
 local eh_frame = {}
 
-local PT_GNU_EH_FRAME = 0x6474e550
--- Version 1, a relative pointer to the table, a count, and pairs of offsets: all of 32 bits.
-local HEADER, HEADER_SIZE, PAIR_SIZE = "\x01\x1b\x03\x3b", 12, 8
-local ENTRY, ENTRY_START = "<I4I4i4I4", 8
+local PT_LOAD, PT_GNU_EH_FRAME = 1, 0x6474e550
+-- The index begins with its version and, as every linker writes it, 32 bits from there to the table.
+local INDEX_HEAD, POINTER_AT = "^\x01\x1b", 4
 
 ---@class perfbpf.symbols.Bounds
 ---@field start integer
 ---@field size integer
 
---- The entry of the table at an address.
+--- Where the index says that the table is, for a file that has lost its section headers.
 ---@param elf perfbpf.symbols.Elf
----@param address integer
----@return perfbpf.symbols.Bounds? range
----@return integer? following the address of the next entry
-local function read_entry(elf, address)
-  local bytes = elf:read_at(address, ENTRY:packsize())
-  if not bytes then
-    return nil
+---@return integer?
+local function address_by_index(elf)
+  for _, segment in ipairs(elf.segments) do
+    local head = segment.type == PT_GNU_EH_FRAME and elf:read_at(segment.address, POINTER_AT + 4)
+    if head and head:find(INDEX_HEAD) then
+      return segment.address + POINTER_AT + ("<i4"):unpack(head, POINTER_AT + 1)
+    end
   end
-  local length, common, start, size = ENTRY:unpack(bytes)
-  if length == 0 or common == 0 then
-    return nil
-  end
-  return { start = address + ENTRY_START + start, size = size }, address + 4 + length
+  return nil
 end
 
 ---@param elf perfbpf.symbols.Elf
----@return integer? base the address that the pairs count from
----@return integer count
-local function find_index(elf)
-  for _, segment in ipairs(elf.segments) do
-    local header = segment.type == PT_GNU_EH_FRAME and elf:read_at(segment.address, HEADER_SIZE)
-    if header and header:sub(1, #HEADER) == HEADER then
-      return segment.address, (("<I4"):unpack(header, HEADER_SIZE - 3))
+---@return string? bytes may go on past the table's last entry
+---@return integer? address
+local function find_table(elf)
+  local section = elf:section(".eh_frame")
+  if section then
+    return elf:section_bytes(".eh_frame"), section.address
+  end
+  local address = address_by_index(elf)
+  for _, segment in ipairs(address and elf.segments or {}) do
+    if segment.type == PT_LOAD and math.ult(address - segment.address, segment.size) then
+      return elf:read_at(address --[[@as integer]], segment.address + segment.size - address), address
     end
   end
-  return nil, 0
+  return nil
+end
+
+---@type table<perfbpf.symbols.Elf, perfbpf.core.FunctionBounds>
+local parsed = setmetatable({}, { __mode = "k" })
+
+--- It stays usable after the file is closed.
+---@param elf perfbpf.symbols.Elf
+---@return perfbpf.core.FunctionBounds
+function eh_frame.bounds_of(elf)
+  if not parsed[elf] then
+    local bytes, address = find_table(elf)
+    parsed[elf] = core.parse_eh_frame(elf.order == "<" and bytes or "", address or 0, elf.bits // 8)
+  end
+  return parsed[elf]
 end
 
 --- The function, or the piece of one, that holds an address.
@@ -46,30 +61,11 @@ end
 ---@return perfbpf.symbols.Bounds? range
 ---@return perfbpf.symbols.Bounds? following in the table, which is where GCC puts a function's cold part
 function eh_frame.range_at(elf, address)
-  local base, count = find_index(elf)
-  local low, high, found_start, found_entry = 0, count - 1, nil, nil
-  while low <= high do
-    local middle = (low + high) // 2
-    local pair = elf:read_at(base + HEADER_SIZE + middle * PAIR_SIZE, PAIR_SIZE)
-    if not pair then
-      return nil
-    end
-    local start, entry = ("<i4i4"):unpack(pair)
-    if base + start <= address then
-      low, found_start, found_entry = middle + 1, base + start, base + entry
-    else
-      high = middle - 1
-    end
-  end
-  if not found_entry then
+  local start, size, next_start, next_size = eh_frame.bounds_of(elf):last_from(address)
+  if not (start and math.ult(address - start, size)) then
     return nil
   end
-  local range, following = read_entry(elf, found_entry)
-  -- An entry that is encoded in another way does not agree with the index.
-  if not (range and range.start == found_start and address < range.start + range.size) then
-    return nil
-  end
-  return range, (read_entry(elf, following --[[@as integer]]))
+  return { start = start, size = size }, next_start and { start = next_start, size = next_size }
 end
 
 return eh_frame

@@ -4,6 +4,7 @@ local core = require "perfbpf.native"
 local debug_files = require "perfbpf.symbols.debug_files"
 local elf_notes = require "perfbpf.symbols.elf_notes"
 local handle = require "perfbpf.util.handle"
+local lookup = require "perfbpf.symbols.lookup"
 
 local elf = {}
 
@@ -28,10 +29,14 @@ local KINDS = { "relocatable", "executable", "shared", "core" }
 ---@field build_id string? in hexadecimal
 ---@field segments perfbpf.symbols.Segment[]
 ---@field sections perfbpf.symbols.Section[]
----@field debug_problem string? why a debug file that was found is not used
+---@field stub_sections perfbpf.symbols.Section[]
+---@field debug_problem string? why symbols that were found, as in a stale debug file, are not used
 ---@field package file perfbpf.core.ElfFile
 ---@field options perfbpf.symbols.ElfOptions
 ---@field package debug perfbpf.symbols.Elf|false|nil
+---@field package by_name table<string, perfbpf.symbols.Section>
+---@field package lookup perfbpf.symbols.Lookup?
+---@field package exported perfbpf.core.SymbolTable|false|nil
 ---@field package tables perfbpf.core.SymbolTable[]?
 ---@field package stripped boolean?
 local Elf = {}
@@ -62,7 +67,14 @@ local function wrap(file, name, options)
     machine = MACHINES[header.machine] or ("machine " .. header.machine),
     kind = KINDS[header.type] or "other", bits = header.bits, order = header.order,
     entry = header.entry, segments = file:segments(), sections = file:sections(),
+    by_name = {}, stub_sections = {},
   }, Elf)
+  for _, section in ipairs(self.sections) do
+    self.by_name[section.name] = self.by_name[section.name] or section
+    if section.name:find("^%.i?plt") then
+      table.insert(self.stub_sections, section)
+    end
+  end
   self.build_id = elf_notes.build_id(self)
   return self
 end
@@ -102,27 +114,28 @@ function Elf:read(offset, size)
   return check_open(self).file:read(offset, size)
 end
 
+--- The open file's descriptor; -1 for an image in memory.
+---@return integer
+function Elf:fileno()
+  return check_open(self).file:fileno()
+end
+
 --- The open file's status as it is now; nil for an image in memory.
 ---@return perfbpf.core.FileStatus?
 function Elf:status()
-  return (core.stat("/proc/thread-self/fd/" .. check_open(self).file:fileno()))
+  return (core.stat("/proc/thread-self/fd/" .. self:fileno()))
 end
 
 --- Where the open file is, without symbolic links; nil for an image in memory.
 ---@return string?
 function Elf:real_path()
-  return (core.read_link("/proc/thread-self/fd/" .. check_open(self).file:fileno()))
+  return (core.read_link("/proc/thread-self/fd/" .. self:fileno()))
 end
 
 ---@param name string
 ---@return perfbpf.symbols.Section?
 function Elf:section(name)
-  for _, section in ipairs(self.sections) do
-    if section.name == name then
-      return section
-    end
-  end
-  return nil
+  return self.by_name[name]
 end
 
 --- Whether a section's bytes are in this file. Older linkers rename one that they compress.
@@ -143,16 +156,16 @@ function Elf:section_bytes(name)
   return (self:read(section.offset, section.size))
 end
 
---- Whether an address is among the stubs through which the file calls into others.
+--- The section of stubs, through which the file calls into others, that holds an address.
 ---@param address integer
----@return boolean
-function Elf:is_stub(address)
-  for _, section in ipairs(self.sections) do
-    if section.name:find("^%.i?plt") and math.ult(address - section.address, section.size) then
-      return true
+---@return perfbpf.symbols.Section?
+function Elf:stub_section_at(address)
+  for _, section in ipairs(self.stub_sections) do
+    if math.ult(address - section.address, section.size) then
+      return section
     end
   end
-  return false
+  return nil
 end
 
 --- Whether it has the symbols of a program, and not its code.
@@ -260,26 +273,51 @@ function Elf:holder_of(name)
   return debug_file and debug_file:has_contents(name) and debug_file or nil
 end
 
---- The dynamic symbols, then the full table. They stay usable after the file is closed.
+--- The exported symbols. Like all tables, they stay usable after the file is closed.
+---@return perfbpf.core.SymbolTable?
+function Elf:dynamic_table()
+  if check_open(self).exported == nil then
+    self.exported = self.file:symbols(true) or false
+  end
+  return self.exported or nil
+end
+
+--- MiniDebugInfo: an ELF file inside xz, with the functions that are not exported.
+---@param self perfbpf.symbols.Elf
+---@return perfbpf.core.SymbolTable?
+local function packed_table(self)
+  local packed = self:section_bytes(".gnu_debugdata")
+  if not packed then
+    return nil
+  end
+  local bytes, problem = core.unpack_xz(packed)
+  local inner <close> = bytes and elf.from_bytes(bytes, self.path)
+  local symbols = inner and inner.file:symbols(false)
+  if not symbols then
+    self.debug_problem = self.debug_problem or "its .gnu_debugdata " .. (problem or "is damaged")
+  end
+  return symbols
+end
+
+--- The other symbols, the fullest table first. A file without DWARF may have lost some of its own.
 ---@return perfbpf.core.SymbolTable[]
-function Elf:symbol_tables()
-  if not check_open(self).tables then
-    local full = self.file:symbols(false)
-    local debug_file = not full and self:debug_file()
-    if debug_file then
-      full = debug_file.file:symbols(false)
-    end
-    local tables = { (self.file:symbols(true)) }
-    tables[#tables + 1] = full
-    self.tables, self.stripped = tables, not full
+function Elf:static_tables()
+  if not self.tables then
+    local own = check_open(self).file:symbols(false)
+    local debug_file = not (own and self:has_contents(".debug_info")) and self:debug_file()
+    local separate = debug_file and debug_file.file:symbols(false) or nil
+    local tables = { separate }
+    tables[#tables + 1] = own
+    tables[#tables + 1] = not separate and packed_table(self) or nil
+    self.tables, self.stripped = tables, not (own or separate)
   end
   return self.tables
 end
 
---- True when neither the file nor a debug file has more than the exported symbols.
+--- True when neither the file nor a debug file has a full table of symbols.
 ---@return boolean
 function Elf:is_stripped()
-  self:symbol_tables()
+  self:static_tables()
   return self.stripped
 end
 
@@ -287,8 +325,9 @@ end
 ---@param name? string as linked: C++ names are mangled
 ---@return perfbpf.symbols.Symbol[]
 function Elf:symbols(name)
-  local symbols, seen = {}, {}
-  for _, symbol_table in ipairs(self:symbol_tables()) do
+  local symbols, seen, tables = {}, {}, { self:dynamic_table() }
+  table.move(self:static_tables(), 1, #self.tables, #tables + 1, tables)
+  for _, symbol_table in ipairs(tables) do
     local earlier = #symbols
     for _, symbol in ipairs(symbol_table:list(name)) do
       local bare, marks, version = symbol.name:match("^([^@]+)(@@?)(.+)")
@@ -307,44 +346,13 @@ function Elf:symbols(name)
   return symbols
 end
 
----@param tables perfbpf.core.SymbolTable[]
----@param method "at"|"variable_at"
----@param address integer
----@return string? name as linked
----@return integer? start
-local function look_up(tables, method, address)
-  for index = #tables, 1, -1 do
-    local name, start = tables[index][method](tables[index], address)
-    if name then
-      return name:match("^.[^@]*"), start
-    end
-  end
-  return nil
-end
-
---- The function that holds an address, given a file's `symbol_tables`.
----@param tables perfbpf.core.SymbolTable[]
----@param address integer
----@return string? name as linked
----@return integer? start
-function elf.function_in(tables, address)
-  return look_up(tables, "at", address)
-end
-
---- The same for a global or static variable.
----@param tables perfbpf.core.SymbolTable[]
----@param address integer
----@return string? name as linked
----@return integer? start
-function elf.variable_in(tables, address)
-  return look_up(tables, "variable_at", address)
-end
-
+--- The function whose symbol covers an address.
 ---@param address integer
 ---@return string? name as linked
 ---@return integer? start
 function Elf:function_at(address)
-  return elf.function_in(self:symbol_tables(), address)
+  self.lookup = check_open(self).lookup or lookup.new(self, function() return self end)
+  return self.lookup:symbol_at(address)
 end
 
 --- Whether the stack at an address holds more than it does on entry to a function. It is nil without

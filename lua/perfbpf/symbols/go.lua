@@ -137,9 +137,10 @@ function Table:record(index)
   return name or nil, start, self:entry(index + 1) - start, flags or 0
 end
 
+---@package
 ---@param address integer
----@return perfbpf.symbols.GoFunction?
-function Table:function_at(address)
+---@return integer? index
+function Table:index_at(address)
   local low, high = 0, self.count
   if address < self:entry(low) or address >= self:entry(high) then
     return nil
@@ -152,7 +153,30 @@ function Table:function_at(address)
       high = middle
     end
   end
-  local name, start, size, flags = self:record(low)
+  return low
+end
+
+--- It needs no open file.
+---@param address integer
+---@return string? name
+---@return integer? start
+function Table:name_at(address)
+  local index = self:index_at(address)
+  if not index then
+    return nil
+  end
+  local name, start = self:record(index)
+  return name, start
+end
+
+---@param address integer
+---@return perfbpf.symbols.GoFunction?
+function Table:function_at(address)
+  local index = self:index_at(address)
+  if not index then
+    return nil
+  end
+  local name, start, size, flags = self:record(index)
   return name and {
     name = name, start = start, size = size, is_compiled = flags & ASSEMBLY == 0,
     passes = self:convention(start, flags),

@@ -7,6 +7,7 @@ local core = require "perfbpf.native"
 local handle = require "perfbpf.util.handle"
 local perf_map = require "perfbpf.symbols.perf_map"
 local proc = require "perfbpf.system.proc"
+local remapped = require "perfbpf.symbols.remapped"
 
 local processes = {}
 
@@ -23,8 +24,11 @@ local ANONYMOUS = { "^$", "^//anon", "^%[anon", "^%[heap", "^%[stack", "^/dev/ze
 ---@class perfbpf.symbols.Process
 ---@field pid integer
 ---@field parent perfbpf.symbols.Process?
+---@field forked_at integer? nanoseconds since 1970, if a record has told
+---@field is_fork boolean? a record has told that it runs its parent's program
 ---@field name string? of its main thread
 ---@field space perfbpf.symbols.Space
+---@field program perfbpf.symbols.Mapping? the first code that it mapped from a file
 ---@field memo table<integer, any> the caller's, by address; emptied when addresses change meaning
 ---@field perf_map perfbpf.symbols.PerfMap?
 
@@ -113,6 +117,19 @@ local function is_known_code(process, new)
       and not (old.binary and binaries.is_overwritten(old.binary)))
 end
 
+--- For memory that was there before we came, and may hold a copy of a file's code.
+---@private
+---@param process perfbpf.symbols.Process
+function Processes:survey(process)
+  local mappings, now = {}, core.wall_time()
+  for _, mapping in ipairs(processes.mappings_of(process.pid, false) or {}) do
+    mapping.path, mapping.mapped_at = normal_path(mapping.name), now
+    mappings[#mappings + 1] = not mapping.is_reserved and mapping or nil
+  end
+  process.is_surveyed = true
+  remapped.survey(self.binaries, process, mappings)
+end
+
 ---@param process perfbpf.symbols.Process
 ---@param mapping perfbpf.symbols.Mapping
 ---@param always_hold boolean?
@@ -124,13 +141,18 @@ function Processes:map(process, mapping, always_hold)
   elseif self.on_mapping then
     self.on_mapping(process, mapping)
   end
+  if mapping.is_code and not (mapping.mapped_at or process.is_surveyed) and remapped.may_be_copy(mapping) then
+    self:survey(process)
+  end
   mapping.mapped_at = mapping.mapped_at or mapping.is_code and core.wall_time() or nil
   for _, hidden in ipairs(process.space:put(mapping)) do
     if hidden.mapping.is_code and not (hidden.mapping.path == "[jit]" and mapping.path == "[jit]") then
       self:forget_addresses(process)
+      remapped.cover(process, hidden.mapping)
     end
   end
   if mapping.is_code and mapping.path:find("^/") then
+    process.program = process.program or mapping
     self.binaries:hold(mapping, process, always_hold)
   elseif mapping.is_code and mapping.path == "[jit]" and always_hold then
     self:perf_map(process)
@@ -197,6 +219,12 @@ function Processes:discover(pid, tid)
   end)
 end
 
+---@param record table
+---@return integer nanoseconds since 1970
+local function wall_time_of(record)
+  return record.sample_id.time - core.now() + core.wall_time()
+end
+
 ---@param record table an mmap2
 ---@return perfbpf.symbols.Mapping
 function processes.mapping_in(record)
@@ -205,7 +233,7 @@ function processes.mapping_in(record)
     major = record.maj, minor = record.min, name = record.filename, prot = record.prot,
   }
   if mapping.is_code and not record.existing then
-    mapping.mapped_at = record.sample_id.time - core.now() + core.wall_time()
+    mapping.mapped_at = wall_time_of(record)
   end
   return mapping
 end
@@ -220,7 +248,8 @@ end
 function HANDLERS.comm(known, record)
   known:set_name(record.tid, record.comm)
   if record.exec then
-    known:begin(record.pid, known:get(record.pid).parent)
+    local old = known:get(record.pid)
+    known:begin(record.pid, old.parent).forked_at = old.forked_at
   elseif record.pid == record.tid then
     known:get(record.pid).name = record.comm
   end
@@ -231,7 +260,11 @@ function HANDLERS.fork(known, record)
   known.tasks_started = known.tasks_started + (record.existing and 0 or 1)
   if record.pid ~= record.ppid then
     local parent = known:get(record.ppid)
-    known:begin(record.pid, parent, not record.existing and parent.space:copy() or nil)
+    local child = known:begin(record.pid, parent, not record.existing and parent.space:copy() or nil)
+    if not record.existing then
+      child.is_fork, child.forked_at = true, wall_time_of(record)
+      child.program, child.covered = parent.program, parent.covered and parent.covered:copy()
+    end
   end
 end
 
@@ -267,14 +300,30 @@ function processes.mapping_at(process, address)
   return mapping and mapping.is_code and mapping or nil
 end
 
+--- The mappings of files' code, with those that a copy has replaced.
+---@param process perfbpf.symbols.Process
+---@return perfbpf.symbols.Mapping[]
+function processes.files_of(process)
+  local files = {}
+  for _, space in ipairs { process.space, process.covered } do
+    for _, mapping in ipairs(space:mappings()) do
+      local is_there = space == process.space or mapping.is_loaded or mapping == process.program
+      files[#files + 1] = is_there and mapping.is_code and mapping.path:find("^/") and mapping or nil
+    end
+  end
+  return files
+end
+
 ---@param process perfbpf.symbols.Process
 ---@return perfbpf.symbols.PerfMap
 function Processes:perf_map(process)
   if not process.perf_map then
-    process.perf_map = perf_map.new(process.pid)
-    self.perf_maps[#self.perf_maps + 1] = process.perf_map
+    local map = perf_map.new(process.pid, process.forked_at)
+    process.perf_map, self.perf_maps[#self.perf_maps + 1] = map, map
+    local parent = process.is_fork and process.parent or map.forked_from and self:get(map.forked_from)
+    map.parent = parent and self:perf_map(parent) or nil
+    map:find()
   end
-  process.perf_map:find()
   return process.perf_map
 end
 

@@ -1,7 +1,9 @@
 -- From an address to a function's name: in a file, in a JIT's code or in the kernel.
 local binaries = require "perfbpf.symbols.binaries"
+local demangle = require "perfbpf.symbols.demangle"
 local kernel = require "perfbpf.symbols.kernel"
 local processes = require "perfbpf.symbols.processes"
+local remapped = require "perfbpf.symbols.remapped"
 
 local resolver = {}
 
@@ -39,15 +41,12 @@ local function is_jit(mapping, binary)
   return mapping.path == "[jit]" or mapping.path:find("^/memfd:") ~= nil and not is_elf
 end
 
---- Gives nil where no code is mapped.
+---@private
 ---@param process perfbpf.symbols.Process
+---@param mapping perfbpf.symbols.Mapping
 ---@param address integer
----@return perfbpf.symbols.Code?
-function Resolver:code_at(process, address)
-  local mapping = processes.mapping_at(process, address)
-  if not mapping then
-    return nil
-  end
+---@return perfbpf.symbols.Code
+function Resolver:code_in(process, mapping, address)
   local code = { module = mapping.path, offset = address - mapping.start, address = address }
   local binary, in_file
   if mapping.path:find("^/") or mapping.path == "[vdso]" then
@@ -57,6 +56,12 @@ function Resolver:code_at(process, address)
   end
   if in_file then
     code.binary, code.address = binary, in_file
+    return code
+  end
+  local original = remapped.may_be_copy(mapping)
+    and remapped.original_of(self.processes.binaries, process, mapping, address)
+  if original and original ~= mapping then
+    return self:code_in(process, original, address)
   elseif is_jit(mapping, binary) then
     code.perf_map = self.processes:perf_map(process)
   elseif binary then
@@ -65,9 +70,46 @@ function Resolver:code_at(process, address)
   return code
 end
 
+--- Gives nil where no code is mapped.
+---@param process perfbpf.symbols.Process
+---@param address integer
+---@return perfbpf.symbols.Code?
+function Resolver:code_at(process, address)
+  local mapping = processes.mapping_at(process, address)
+  return mapping and self:code_in(process, mapping, address)
+end
+
+--- Gives nil outside the segments of a loaded file. Only code is tracked, and a file's data lies next to
+--- its code.
+---@param process perfbpf.symbols.Process
+---@param address integer where no code is mapped
+---@return perfbpf.symbols.Code?
+function Resolver:data_at(process, address)
+  local below, above
+  for _, mapping in ipairs(processes.files_of(process)) do
+    if mapping.start <= address then
+      below = below and below.start > mapping.start and below or mapping
+    else
+      above = above and above.start < mapping.start and above or mapping
+    end
+  end
+  for _, mapping in ipairs { below or above, above } do
+    local binary = self.processes.binaries:get(mapping, process)
+    local loaded = binary.elf and binary.elf:placement(mapping.start, mapping.offset)
+    if loaded and loaded.start <= address and address < loaded.stop then
+      local in_file = address - loaded.bias
+      return {
+        module = mapping.path, address = in_file, offset = binary.elf:offset_of(in_file) or in_file,
+        binary = binaries.read_symbols(binary) and binary or nil, problem = binary.problem,
+      }
+    end
+  end
+  return nil
+end
+
 ---@param code perfbpf.symbols.Code
 ---@return string? name
----@return integer? start to be compared with `code.address`
+---@return integer? start to be compared with `code.address`; a stripped function has it without a name
 function resolver.function_of(code)
   if code.binary then
     return binaries.function_at(code.binary, code.address)
@@ -75,6 +117,17 @@ function resolver.function_of(code)
     return code.perf_map:at(code.address)
   end
   return nil
+end
+
+---@param code perfbpf.symbols.Code
+---@return string? name demangled
+---@return integer? start to be compared with `code.address`
+function resolver.variable_of(code)
+  if not code.binary then
+    return nil
+  end
+  local name, start = binaries.variable_at(code.binary, code.address)
+  return name and demangle.full(name), start
 end
 
 --- Reads the kernel's symbols, unless that has been tried.

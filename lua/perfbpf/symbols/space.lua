@@ -27,6 +27,16 @@ function Space:count()
   return #self.extents
 end
 
+--- The highest first. One that another has split comes twice.
+---@return perfbpf.symbols.Mapping[]
+function Space:mappings()
+  local mappings = {}
+  for index, extent in ipairs(self.extents) do
+    mappings[index] = extent.mapping
+  end
+  return mappings
+end
+
 --- The index of the highest extent that starts at or below the address; one past the last if none.
 ---@param extents perfbpf.symbols.Extent[]
 ---@param address integer

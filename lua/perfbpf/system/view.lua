@@ -55,6 +55,13 @@ function view.own(command)
   }, View)
 end
 
+--- The view from a root directory, which is good only for reaching absolute paths.
+---@param root string
+---@return perfbpf.system.View
+function view.at_root(root)
+  return setmetatable({ root = root, key = root, jail = "", cwd = "/" }, View)
+end
+
 ---@param listed string a path as /proc gives it
 ---@param jail string
 ---@return string?

@@ -3,6 +3,7 @@ local binaries = require "perfbpf.symbols.binaries"
 local check = require "perfbpf.util.check"
 local children = require "perfbpf.system.child"
 local core = require "perfbpf.native"
+local demangle = require "perfbpf.symbols.demangle"
 local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
 local notes = require "perfbpf.util.notes"
@@ -18,7 +19,7 @@ local STALE_AFTER_NS = 1000000000
 
 --- Where `pb.symbols` looks.
 ---@class perfbpf.SymbolsOptions
----@field debug_directories string[]? that hold `.build-id/`; searched before /usr/lib/debug
+---@field debug_directories string[]? searched for debug files before /usr/lib/debug
 
 --- Gives names to the addresses of one process, even after it has exited, or of the kernel.
 ---@class perfbpf.Symbols: perfbpf.Handle
@@ -87,12 +88,13 @@ local function code_at(self, address, pid)
   elseif not processes.mapping_at(self.processes:get(pid), address) then
     self.processes.ration(function() refresh(self) end)
   end
-  return self.resolver:code_at(self.processes:get(pid), address)
+  local process = self.processes:get(pid)
+  return self.resolver:code_at(process, address) or self.resolver:data_at(process, address)
 end
 
---- Gives the function that holds an address, the offset into it, and its module: a path, `[vdso]`,
---- `[jit]`, `[kernel]`, `[bpf]` or a kernel module. Where no function is known the name is nil and
---- the offset is into the module's file; where nothing is mapped all three are nil.
+--- Gives the function, or in a process the global variable, that holds an address, the offset into it,
+--- and its module: a path, `[vdso]`, `[jit]`, `[kernel]`, `[bpf]` or a kernel module. Where none is known
+--- the name is nil and the offset is into the module's file; outside any module all three are nil.
 ---@param address integer
 ---@param pid? integer for the symbols of a child, one of its descendants
 ---@return string? name
@@ -112,6 +114,17 @@ function Symbols:resolve(address, pid)
     notes.add(self.notes, "no symbols for " .. code.problem)
   end
   local name, start = resolver.function_of(code)
+  if not start then
+    name, start = resolver.variable_of(code)
+  end
+  local unused = not name and code.binary and code.binary.elf.debug_problem
+  if unused then
+    notes.add(self.notes, text.printable(("%s lacks names, as %s"):format(code.module, unused)))
+  end
+  local mangled = name and demangle.why_mangled(name)
+  if mangled then
+    notes.add(self.notes, mangled)
+  end
   return name, name and code.address - start or code.offset, code.module
 end
 

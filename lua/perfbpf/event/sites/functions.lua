@@ -59,6 +59,10 @@ end
 ---@return string?
 local function original_name(name)
   local original, suffixes = name:match("^([^.]+)(.*)$")
+  local rust, rust_suffix = demangle.rust(name) -- which may hold dots
+  if rust and rust_suffix then
+    original, suffixes = name:sub(1, #name - #rust_suffix), rust_suffix
+  end
   for word in (suffixes or ""):gmatch("%.([%a_]+)") do
     if not CLONE_SUFFIXES[word] then
       return nil
@@ -67,7 +71,7 @@ local function original_name(name)
   return original
 end
 
---- Matches compilers' clones, and C++ and Rust names with or without their parameters.
+--- Matches compilers' clones, and C++ and Rust names with or without their parameters or generic arguments.
 ---@param name string
 ---@return fun(symbol: perfbpf.symbols.Symbol): any
 local function loosely_named(name)
@@ -77,9 +81,8 @@ local function loosely_named(name)
     if not symbol.name:find(word, 1, true) then
       return false
     end
-    local is_rust = symbol.name:find("^_ZN.*17h%x+E$") -- and may hold dots
-    local original = is_rust and symbol.name or original_name(symbol.name)
-    return original and (demangle.short(original):gsub("%s", "") == wanted
+    local original = original_name(symbol.name)
+    return original and (demangle.bare(original):gsub("%s", "") == wanted
       or demangle.full(original):gsub("%s", "") == wanted)
   end
 end
@@ -109,6 +112,9 @@ local function refuse_missing(elf, name)
     message = message .. "; it is stripped, so install its debug symbols or give a file offset "
       .. "in place of the name, such as 0x1149"
   end
+  if elf.debug_problem then
+    message = ("%s (%s)"):format(message, elf.debug_problem)
+  end
   local near = suggest.nearest(name, names)
   if #near > 0 then
     message = ("%s; did you mean '%s'?"):format(message, table.concat(near, "' or '"))
@@ -134,6 +140,12 @@ end
 ---@return perfbpf.symbols.Symbol[]
 local function symbols_named(elf, name)
   local bare, version = name:match("^([^@]+)@@?(.+)$")
+  if bare and version == "plt" then
+    local is_near = loosely_named(bare)
+    return select_code(elf, require("perfbpf.symbols.plt").symbols(elf), function(stub)
+      return stub.name == bare or is_near(stub)
+    end)
+  end
   local symbols = select_code(elf, symbols_of(elf, bare or name), function(symbol)
     return not version or symbol.version == version
   end)
@@ -154,7 +166,7 @@ local function note_choices(symbols, name, notes)
       labels[#labels + 1] = demangle.full(symbol.name)
         .. (symbol.version and "@" .. symbol.version or "")
       if symbol.name ~= name and symbol.name ~= name .. GO_ASSEMBLY_SUFFIX
-        and original_name(symbol.name) ~= symbol.name then
+        and original_name(symbol.name) ~= symbol.name:gsub("%.llvm%.%d+$", "") then -- a mere renaming
         cloned = true
       end
     end
@@ -232,6 +244,14 @@ local function by_name(elf, name, extra, request)
   return checked(elf, offsets[1] + extra, request)
 end
 
+---@param elf perfbpf.symbols.Elf
+---@param address integer
+---@return boolean
+local function starts_function(elf, address)
+  local range = require("perfbpf.symbols.outline").range_at(elf, address)
+  return select(2, elf:function_at(address)) == address or range ~= nil and range.start == address
+end
+
 --- A breakpoint inside an instruction corrupts the program, so an address that was given by mistake
 --- is refused even where it could pass for an offset.
 ---@param elf perfbpf.symbols.Elf
@@ -240,8 +260,8 @@ end
 ---@return integer[]?, string?, integer?
 local function by_offset(elf, offset, request)
   local address, meant = is_code(elf, offset) and elf:address_of(offset), elf:offset_of(offset)
-  local _, start = elf:function_at(address or -1)
-  local mistaken = not address or start ~= address and select(2, elf:function_at(offset)) == offset
+  local mistaken = not address or select(2, elf:function_at(offset)) == offset
+    and not starts_function(elf, address)
   if mistaken and is_code(elf, meant) then
     return nil, ("%#x is an address, and a probe takes a file offset: write %#x")
       :format(offset, meant), errno.EINVAL

@@ -60,10 +60,14 @@ function hazards.fatality_at(file, address)
       end
     end
   end
-  local name = file:function_at(address)
+  local name, is_stub = file:function_at(address), file:stub_section_at(address) ~= nil
+  local imported = is_stub and FATAL[require("perfbpf.symbols.plt").target_at(file, address)]
+  if imported then
+    return imported
+  end
   -- A library's entry point may be any function that happens to come first.
   local starts_program = address == file.entry and (file.kind == "executable" or not name)
-  local is_piece = name and name:find("%.cold") or not file:is_stub(address) and file:has_frame_at(address)
+  local is_piece = name and name:find("%.cold") or not is_stub and file:has_frame_at(address)
   return (starts_program or is_piece) and NOT_CALLED or nil
 end
 
@@ -79,7 +83,8 @@ end
 ---@param signs table<perfbpf.event.Hazard, string>
 local function add_signs(file, signs)
   local dynamic, full = file:section_bytes(".dynstr") or "", file:section_bytes(".strtab")
-  if lists(dynamic, "sigaltstack") and file:symbol_tables()[1]:list("__libc_start_main")[1] then
+  local exported = lists(dynamic, "sigaltstack") and file:dynamic_table()
+  if exported and exported:list("__libc_start_main")[1] then
     return -- the C library offers all of this to others
   end
   local function add(hazard, sign)

@@ -45,7 +45,7 @@ function inner_place.check(elf, offset, request)
     return true
   end
   local range = outline.range_at(elf, address)
-  local function_start = range and not elf:is_stub(address) and range.start or named_start
+  local function_start = range and not elf:stub_section_at(address) and range.start or named_start
   if request.returns and function_start and function_start ~= address then
     return nil, ("a return probe goes at a function's start, and that is %s+%#x")
       :format(name or ("%#x"):format(elf:offset_of(function_start)), address - function_start), errno.EINVAL
