@@ -9,6 +9,7 @@ proc.PROT = { read = 1, write = 2, exec = 4 }
 
 local PROT = proc.PROT
 local TICK_NS = 10000000 -- /proc counts in hundredths of a second, whatever the kernel's HZ
+local PF_FORKNOEXEC = 0x40
 
 --- The numbers that name a directory's entries, in order.
 ---@param path string
@@ -199,6 +200,7 @@ end
 --- Its times are in nanoseconds, rounded down to ticks.
 ---@class perfbpf.system.Stat
 ---@field has_ended boolean it is a zombie, or is being reaped
+---@field is_fork boolean it has not called exec since it was forked
 ---@field parent integer
 ---@field threads integer in its process, a main thread that has exited among them
 ---@field started_at integer since the boot; it tells a task from a later one with the same id
@@ -228,6 +230,7 @@ function proc.stat(pid, tid)
   end
   return {
     has_ended = fields[3] == "Z" or fields[3] == "X", started_at = time(22),
+    is_fork = tonumber(fields[9], 10) & PF_FORKNOEXEC ~= 0,
     parent = tonumber(fields[4], 10), threads = tonumber(fields[20], 10),
     user_time = time(14), system_time = time(15), children_user_time = time(16),
     children_system_time = time(17),
