@@ -51,13 +51,13 @@ local function on_pmus(placements, query, context)
 end
 
 ---@type perfbpf.event.Lookup
-local function from_breakpoint(query)
+local function from_breakpoint(query, context)
   if query.name:lower() ~= "mem" or query.rest == "" then
     return nil
   end
-  local spec, rest = breakpoint.parse(query.written:match(":(.*)"))
+  local spec, rest, code = breakpoint.parse(query.written:match(":(.*)"), context.options.target)
   if not spec then
-    return nil, rest, errno.EINVAL
+    return nil, rest, code or errno.EINVAL
   end
   return { specs = { spec }, rest = rest }
 end
