@@ -230,7 +230,7 @@ describe("pb.profile", function()
 
   it("says when a program is stripped", function()
     local profile = faults { support.workload("profiled-stripped"), "faults", "1000" }
-    assert.is_true(find(profile, "[profiled-stripped]").self >= 4000)
+    assert.is_true(profile.functions[1].unnamed and profile.functions[1].self >= 3000)
     assert.equal(1, #profile.notes)
     support.contains(profile, "stripped symbols in profiled-stripped")
   end)

@@ -10,6 +10,8 @@ enum { FURTHEST_MOVE = 256, FIRST_ROOM = 256 };
 
 static void drop_delivered(struct pb_backlog *backlog)
 {
+    if (backlog->next == 0)
+        return;
     size_t left = backlog->count - backlog->next;
     size_t first_byte = backlog->used;
     for (size_t i = backlog->next; i < backlog->count; i++)
@@ -54,8 +56,8 @@ static bool reserve_entries(struct pb_backlog *backlog, size_t more)
 }
 
 // Adds an entry for each whole record among the `size` bytes that follow the backlog's own.
-static size_t index_records(struct pb_backlog *backlog, size_t size, pb_time_reader *time_of,
-                            const void *context)
+static size_t index_records(struct pb_backlog *backlog, size_t size,
+                            const struct pb_formats *formats)
 {
     size_t start = backlog->used, offset = start, end = start + size;
     while (end - offset >= PB_HEADER_SIZE) {
@@ -63,8 +65,10 @@ static size_t index_records(struct pb_backlog *backlog, size_t size, pb_time_rea
         uint32_t length = pb_u16(record + offsetof(struct perf_event_header, size));
         if (length < PB_HEADER_SIZE || length > end - offset)
             break;
+        const struct pb_format *format = formats->of(formats->context, record, length);
+        const uint8_t *time = pb_find_part(format, record, length, PB_PART_TIME);
         backlog->entries[backlog->count++] =
-            (struct pb_entry){time_of(context, record, length), (uint32_t)offset, length};
+            (struct pb_entry){time ? pb_u64(time) : 0, (uint32_t)offset, length};
         offset += length;
     }
     backlog->used = offset;
@@ -100,7 +104,24 @@ static void sort_from(struct pb_backlog *backlog, size_t first)
     }
 }
 
-bool pb_backlog_fill(struct pb_ring *ring, pb_time_reader *time_of, const void *context)
+// Most of the room that a sample has for its stack is usually empty, and is neither read nor kept.
+static size_t copy_trimmed(struct pb_ring *ring, size_t size, uint8_t *out,
+                           const struct pb_formats *formats)
+{
+    size_t copied = 0;
+    for (uint64_t end = ring->position + size; ring->position < end;) {
+        uint32_t length;
+        const uint8_t *record = pb_next_perf_record(ring, formats->scratch, &length);
+        if (!record || length > end - ring->position)
+            break;
+        const struct pb_format *format = formats->of(formats->context, record, length);
+        copied += pb_copy_trimmed(format, record, length, out + copied);
+        ring->position += length;
+    }
+    return copied;
+}
+
+bool pb_backlog_fill(struct pb_ring *ring, const struct pb_formats *formats)
 {
     struct pb_backlog *backlog = &ring->backlog;
     uint64_t written = ring->limit - ring->position;
@@ -114,14 +135,17 @@ bool pb_backlog_fill(struct pb_ring *ring, pb_time_reader *time_of, const void *
     // Room for the smallest records costs only address space until it is used.
     if (!reserve_bytes(backlog, size) || !reserve_entries(backlog, size / PB_HEADER_SIZE + 1))
         return false;
+    uint8_t *out = backlog->bytes + backlog->used;
     if (backward)
-        pb_ring_copy(ring, -ring->limit, size, backlog->bytes + backlog->used);
+        pb_ring_copy(ring, -ring->limit, size, out);
+    else if (formats->scratch)
+        written = size = copy_trimmed(ring, size, out, formats);
     else
-        pb_spill_copy(ring, size, backlog->bytes + backlog->used);
+        pb_spill_copy(ring, size, out);
     ring->position = ring->limit;
     pb_ring_publish(ring);
     size_t first = backlog->count;
-    ring->tally.overwritten += written - index_records(backlog, size, time_of, context);
+    ring->tally.overwritten += written - index_records(backlog, size, formats);
     if (backward)
         reverse(backlog->entries + first, backlog->count - first);
     sort_from(backlog, first);

@@ -15,7 +15,7 @@ enum { LARGEST_PERF_RECORD = 65536, MOST_ITEMS = 1 << 24 };
 enum { RELIEFS_IN_A_RING = 16, RELIEF_BYTES_FOR_EACH_RING = 32768 };
 
 // What the cursor's pointers lead into.
-enum { ANCHORS_VALUE = 1 };
+enum { ANCHORS_VALUE = 1, SINK_VALUE };
 
 static const struct pb_stream NO_STREAM = {.format.fixed_size = PB_HEADER_SIZE};
 
@@ -23,7 +23,18 @@ static const struct pb_class CURSOR;
 
 struct pb_cursor *pb_check_cursor(lua_State *L, int index)
 {
-    return pb_check_handle(L, index, &CURSOR);
+    struct pb_cursor *cursor = pb_check_handle(L, index, &CURSOR);
+    pb_reclaim_rings(cursor->keeper);
+    return cursor;
+}
+
+void pb_set_sample_sink(lua_State *L, int cursor_index, pb_sample_sink *sink, int context_index)
+{
+    struct pb_cursor *cursor = pb_check_cursor(L, cursor_index);
+    cursor->sink = sink;
+    cursor->sink_context = lua_touserdata(L, context_index);
+    lua_pushvalue(L, context_index);
+    lua_setiuservalue(L, cursor_index, SINK_VALUE);
 }
 
 void pb_check_still_open(lua_State *L, const struct pb_cursor *cursor)
@@ -102,6 +113,7 @@ static void add_streams(lua_State *L, struct pb_cursor *cursor, int streams)
     for (int i = 0; i < cursor->stream_count; i++) {
         lua_rawgeti(L, streams, i + 1);
         cursor->streams[i] = pb_check_stream(L, -1);
+        cursor->has_stacks |= pb_format_has(&cursor->streams[i]->format, PB_PART_STACK_USER);
         anchor(L);
     }
     cursor->streams[cursor->stream_count] = &NO_STREAM;
@@ -118,6 +130,7 @@ static void add_sources(lua_State *L, struct pb_cursor *cursor, int rings, int r
         lua_rawgeti(L, rings, i + 1);
         struct pb_ring *ring = pb_check_ring(L, -1);
         anchor(L);
+        pb_stop_keeper(ring->keeper); // of an earlier cursor
         bool is_bpf = ring->kind == PB_BPF_RING;
         if (is_bpf && (cursor->order.enabled || stream < 0 || !cursor->streams[stream]->bare))
             pb_raise(L, "a BPF ring buffer takes one bare stream, and no ordering");
@@ -254,10 +267,22 @@ static int cursor_set_deadline(lua_State *L)
     return 0;
 }
 
+static int cursor_start_keeper(lua_State *L)
+{
+    lua_pushboolean(L, pb_start_keeper(pb_check_cursor(L, 1)));
+    return 1;
+}
+
+static int cursor_leave(lua_State *L)
+{
+    pb_leave_rings(pb_check_cursor(L, 1)->keeper);
+    return 0;
+}
+
 // The rings are handles of their own, and outlive the cursor.
 static void cursor_release(void *handle)
 {
-    (void)handle;
+    pb_stop_keeper(((struct pb_cursor *)handle)->keeper);
 }
 
 static const luaL_Reg METHODS[] = {
@@ -267,6 +292,8 @@ static const luaL_Reg METHODS[] = {
     {"tally", cursor_tally},
     {"set_handled", cursor_set_handled},
     {"set_deadline", cursor_set_deadline},
+    {"start_keeper", cursor_start_keeper},
+    {"leave", cursor_leave},
     {"records", pb_cursor_records},
     {"handled", pb_cursor_handled},
     {"fields", pb_cursor_fields},
@@ -276,7 +303,7 @@ static const luaL_Reg METHODS[] = {
 static const struct pb_class CURSOR = {
     .name = "perfbpf.cursor",
     .size = sizeof(struct pb_cursor),
-    .user_values = 1,
+    .user_values = SINK_VALUE,
     .methods = METHODS,
     .release = cursor_release,
 };

@@ -44,6 +44,16 @@ struct pb_order {
     uint64_t late;
 };
 
+// What a sink has made of a sample.
+enum pb_uptake {
+    PB_SAMPLE_DONE,
+    PB_SAMPLE_NEEDS_LUA, // the callback for samples is to be called, with `true` for the record
+    PB_SAMPLE_UNDECODED,
+};
+
+// Takes samples in C, in the place of their callback. It must not call Lua.
+typedef enum pb_uptake pb_sample_sink(void *context, const struct pb_record *record, int stream);
+
 struct pb_cursor {
     struct pb_handle handle;
     int source_count, stream_count, identity_count;
@@ -59,6 +69,10 @@ struct pb_cursor {
     uint64_t next_relief, relief_step; // in taken bytes
     int64_t deadline;                  // for a pass that calls back
     struct pb_order order;
+    bool has_stacks; // some samples have a copy of the user stack
+    pb_sample_sink *sink;
+    void *sink_context;
+    struct pb_keeper *keeper;
 };
 
 // The record that a cursor has come to.
@@ -76,7 +90,14 @@ bool pb_next_source(struct pb_cursor *cursor);
 void pb_relieve_rings(struct pb_cursor *cursor);
 int64_t pb_nanoseconds(int clock);
 
+// The userdata at `context_index` is the sink's context, and lives as long as the cursor.
+void pb_set_sample_sink(lua_State *L, int cursor_index, pb_sample_sink *sink, int context_index);
+
+// keeper.c
+bool pb_start_keeper(struct pb_cursor *cursor);
+
 // order.c
+void pb_order_gather(struct pb_cursor *cursor);
 void pb_order_begin(lua_State *L, struct pb_cursor *cursor, bool patient);
 struct pb_source *pb_order_next(lua_State *L, struct pb_cursor *cursor);
 
@@ -136,16 +157,10 @@ static inline bool pb_peek_perf(struct pb_ring *ring, uint8_t *scratch, struct p
     } else {
         if (ring->position >= ring->limit || ring->kind == PB_OVERWRITE_RING)
             return false;
-        uint64_t offset = ring->position & (ring->size - PB_WORD);
-        const uint8_t *bytes = pb_is_spilled(ring) ? pb_spilled_record(ring) : ring->data + offset;
-        uint32_t size = pb_u16(bytes + offsetof(struct perf_event_header, size));
-        if (size < PB_HEADER_SIZE || size > ring->size)
+        uint32_t size;
+        place->record.bytes = pb_next_perf_record(ring, scratch, &size);
+        if (!place->record.bytes)
             return false;
-        if (offset + size > ring->size && !pb_is_spilled(ring)) {
-            pb_ring_copy(ring, offset, size, scratch);
-            bytes = scratch;
-        }
-        place->record.bytes = bytes;
         place->record.size = place->stride = size;
     }
     place->record.type = pb_record_type(place->record.bytes);

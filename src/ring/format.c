@@ -154,3 +154,28 @@ bool pb_locate_later_parts(const struct pb_format *format, const uint8_t *record
     *offsets = others;
     return true;
 }
+
+uint32_t pb_copy_trimmed(const struct pb_format *format, const uint8_t *record, uint32_t size,
+                         uint8_t *out)
+{
+    struct pb_offsets offsets = {.has_group_counters = false};
+    bool has_stack = format->sample_type & PERF_SAMPLE_STACK_USER &&
+                     pb_u32(record) == PERF_RECORD_SAMPLE &&
+                     pb_locate(format, record, size, &offsets);
+    uint32_t at = offsets.of[PB_PART_STACK_USER];
+    struct pb_user_stack stack =
+        has_stack ? pb_user_stack_at(record + at) : (struct pb_user_stack){0};
+    // A word of the room stays, to show that the stack ended before the copy did.
+    uint64_t kept = (stack.filled / PB_WORD + 1) * PB_WORD;
+    if (kept >= stack.reserved) {
+        memcpy(out, record, size);
+        return size;
+    }
+    size_t head = at + PB_WORD + kept, rest = at + PB_WORD + stack.reserved;
+    uint16_t trimmed = (uint16_t)(head + size - rest);
+    memcpy(out, record, head);
+    memcpy(out + head, record + rest, size - rest);
+    memcpy(out + at, &kept, sizeof kept);
+    memcpy(out + offsetof(struct perf_event_header, size), &trimmed, sizeof trimmed);
+    return trimmed;
+}

@@ -98,6 +98,20 @@ static inline struct pb_format pb_with_branch_counters(struct pb_format format)
     return format;
 }
 
+// A sample's copy of the user stack, which follows the word at `at`.
+struct pb_user_stack {
+    uint64_t reserved; // the bytes that it takes in the record
+    uint64_t filled;
+};
+
+// For a part whose size has been checked.
+static inline struct pb_user_stack pb_user_stack_at(const uint8_t *at)
+{
+    uint64_t reserved = pb_u64(at);
+    uint64_t filled = reserved ? pb_u64(at + PB_WORD + reserved) : 0;
+    return (struct pb_user_stack){reserved, filled < reserved ? filled : reserved};
+}
+
 void pb_format_compile(struct pb_format *format);
 bool pb_format_has(const struct pb_format *format, enum pb_part part);
 
@@ -124,6 +138,10 @@ static inline uint32_t pb_offset_of(const struct pb_format *format,
 {
     return part < PB_PART_READ ? format->fixed_offset[part] : offsets->of[part];
 }
+
+// Copies a record, but for the room that its user stack left unused. Gives the copy's size.
+uint32_t pb_copy_trimmed(const struct pb_format *format, const uint8_t *record, uint32_t size,
+                         uint8_t *out);
 
 // Where a record of any kind holds one of the fixed parts, such as its time; NULL if it does not.
 static inline const uint8_t *pb_find_part(const struct pb_format *format, const uint8_t *record,

@@ -141,6 +141,18 @@ int pb_cursor_records(lua_State *L)
     return 1;
 }
 
+// Gives true, having pushed what stands for the record, if the sink needs the callback.
+static bool give_to_sink(lua_State *L, struct pb_cursor *cursor, struct pb_place *place)
+{
+    enum pb_uptake uptake = cursor->sink(cursor->sink_context, &place->record, place->stream);
+    pb_take(cursor, place);
+    if (uptake == PB_SAMPLE_UNDECODED)
+        cursor->news |= PB_NEWS_UNDECODED;
+    if (uptake == PB_SAMPLE_NEEDS_LUA)
+        lua_pushboolean(L, true);
+    return uptake == PB_SAMPLE_NEEDS_LUA;
+}
+
 // Gives a record and its callback; nil at the pass's end; false at the deadline. The coarse clock
 // is cheap enough to read for every record, and one slow callback can overrun any deadline.
 static int next_handled(lua_State *L)
@@ -154,8 +166,11 @@ static int next_handled(lua_State *L)
         } else if (pb_nanoseconds(CLOCK_MONOTONIC_COARSE) >= cursor->deadline) {
             lua_pushboolean(L, false);
             return 1;
-        } else if (pb_push_and_take(L, cursor, &place, push_built, NULL)) {
+        } else if (cursor->sink && type == PERF_RECORD_SAMPLE
+                       ? give_to_sink(L, cursor, &place)
+                       : pb_push_and_take(L, cursor, &place, push_built, NULL)) {
             lua_rawgeti(L, lua_upvalueindex(CALLBACKS_UPVALUE), type);
+            pb_leave_rings(cursor->keeper);
             return 2;
         }
     }

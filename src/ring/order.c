@@ -11,16 +11,21 @@ enum {
     SLACK_NS = 5000000,
     QUIET_NS = 1000000,
     NAP_NS = 200000,
-    MOST_HELD_BYTES = 8 << 20, // for each ring, beyond what it and its spill hold
+    MOST_HELD_BYTES = 8 << 20,       // for each ring, beyond what it and its spill hold
+    MOST_GATHERED_BYTES = 256 << 20, // for all rings, while nothing is delivered
 };
 
-static uint64_t time_of(const void *context, const uint8_t *record, uint32_t size)
+static const struct pb_format *format_of(const void *context, const uint8_t *record, uint32_t size)
 {
     const struct pb_source *source = context;
     int stream = source->stream >= 0 ? source->stream : pb_identify(source->cursor, record, size);
-    const struct pb_format *format = &source->cursor->streams[stream]->format;
-    const uint8_t *time = pb_find_part(format, record, size, PB_PART_TIME);
-    return time ? pb_u64(time) : 0;
+    return &source->cursor->streams[stream]->format;
+}
+
+static bool fill_backlog(const struct pb_source *source)
+{
+    uint8_t *scratch = source->cursor->has_stacks ? source->cursor->scratch : NULL;
+    return pb_backlog_fill(source->ring, &(struct pb_formats){format_of, source, scratch});
 }
 
 static uint64_t first_time(const struct pb_source *source)
@@ -79,7 +84,7 @@ static void scan(lua_State *L, struct pb_cursor *cursor)
     uint64_t safe = order->newest > SLACK_NS ? order->newest - SLACK_NS : 0;
     for (int i = 0; i < cursor->source_count; i++) {
         struct pb_ring *ring = cursor->sources[i].ring;
-        has_memory = pb_backlog_fill(ring, time_of, &cursor->sources[i]) && has_memory;
+        has_memory = fill_backlog(&cursor->sources[i]) && has_memory;
         crowded = crowded || held_bytes(ring) > ring->size + ring->spill.capacity + MOST_HELD_BYTES;
         if (ring->backlog.newest > order->newest)
             order->newest = ring->backlog.newest;
@@ -90,6 +95,21 @@ static void scan(lua_State *L, struct pb_cursor *cursor)
     if (order->settled || crowded || now - order->last_arrival >= QUIET_NS)
         safe = order->newest;
     order->horizon = safe > order->horizon ? safe : order->horizon;
+}
+
+// Only empties the rings. What it gathers lies past the horizon, and joins the merge at the next
+// scan.
+void pb_order_gather(struct pb_cursor *cursor)
+{
+    size_t held = 0;
+    for (int i = 0; i < cursor->source_count; i++)
+        held += held_bytes(cursor->sources[i].ring);
+    for (int i = 0; i < cursor->source_count && held < MOST_GATHERED_BYTES; i++) {
+        struct pb_ring *ring = cursor->sources[i].ring;
+        pb_ring_scan(ring);
+        if (ring->limit != ring->position && fill_backlog(&cursor->sources[i]))
+            cursor->order.last_arrival = pb_nanoseconds(CLOCK_MONOTONIC);
+    }
 }
 
 // The source with the oldest record, once the heap knows what was taken from the last one.
@@ -146,6 +166,8 @@ static void wait_and_scan(lua_State *L, struct pb_cursor *cursor)
 struct pb_source *pb_order_next(lua_State *L, struct pb_cursor *cursor)
 {
     struct pb_order *order = &cursor->order;
+    if (cursor->keeper)
+        pb_reclaim_rings(cursor->keeper);
     for (;;) {
         struct pb_source *source = oldest(order);
         if (source && source->next_time <= order->horizon) {

@@ -133,9 +133,7 @@ void pb_push_regs_intr(lua_State *L, const struct pb_format *format, const uint8
 void pb_push_stack_user(lua_State *L, const struct pb_format *format, const uint8_t *at)
 {
     (void)format;
-    uint64_t reserved = pb_u64(at);
-    uint64_t filled = reserved ? pb_u64(at + PB_WORD + reserved) : 0;
-    lua_pushlstring(L, (const char *)at + PB_WORD, filled < reserved ? filled : reserved);
+    lua_pushlstring(L, (const char *)at + PB_WORD, pb_user_stack_at(at).filled);
 }
 
 void pb_push_weight_struct(lua_State *L, const struct pb_format *format, const uint8_t *at)

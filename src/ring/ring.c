@@ -78,6 +78,7 @@ void pb_ring_copy(const struct pb_ring *ring, uint64_t position, size_t size, ui
 static void ring_release(void *handle)
 {
     struct pb_ring *ring = handle;
+    pb_stop_keeper(ring->keeper);
     pb_ring_publish(ring);
     for (size_t i = 0; i < sizeof ring->mappings / sizeof ring->mappings[0]; i++)
         if (ring->mappings[i].start && ring->forks == forks)
@@ -98,13 +99,14 @@ static int ring_tally(lua_State *L)
     struct pb_tally tally = ring->tally;
     // The kernel reports a loss in front of the next record that fits.
     bool may_have_lost = ring->full_at != 0 && ring->full_at == pb_ring_head(ring);
-    lua_createtable(L, 0, 8);
+    lua_createtable(L, 0, 9);
     pb_set_integer(L, "records", tally.records);
     pb_set_integer(L, "samples", tally.samples);
     pb_set_integer(L, "lost", tally.lost);
     pb_set_integer(L, "lost_samples", tally.lost_samples);
     pb_set_integer(L, "throttled", tally.throttled);
     pb_set_integer(L, "overwritten", tally.overwritten);
+    pb_set_integer(L, "full_at", ring->full_at);
     pb_set_boolean(L, "was_full", ring->full_at != 0);
     pb_set_boolean(L, "ended_full", may_have_lost);
     return 1;
@@ -160,7 +162,9 @@ static const struct pb_class RING = {
 
 struct pb_ring *pb_check_ring(lua_State *L, int index)
 {
-    return pb_check_handle(L, index, &RING);
+    struct pb_ring *ring = pb_check_handle(L, index, &RING);
+    pb_reclaim_rings(ring->keeper);
+    return ring;
 }
 
 static size_t page_size(void)

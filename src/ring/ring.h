@@ -53,6 +53,8 @@ struct pb_tally {
     uint64_t overwritten; // bytes
 };
 
+struct pb_keeper;
+
 struct pb_ring {
     struct pb_handle handle;
     enum pb_ring_kind kind;
@@ -70,6 +72,7 @@ struct pb_ring {
     struct pb_spill spill;
     struct pb_backlog backlog;
     struct pb_tally tally;
+    struct pb_keeper *keeper;
     const uint64_t *shared_head;
     uint64_t *shared_tail;
     struct {
@@ -114,6 +117,21 @@ static inline uint64_t pb_ring_tail(const struct pb_ring *ring)
     return pb_is_spilled(ring) ? ring->spill.end : ring->position;
 }
 
+// The record at a perf ring's position, in `scratch` if it wraps; NULL if its size makes no sense.
+static inline const uint8_t *pb_next_perf_record(const struct pb_ring *ring, uint8_t *scratch,
+                                                 uint32_t *size)
+{
+    uint64_t offset = ring->position & (ring->size - PB_WORD);
+    const uint8_t *bytes = pb_is_spilled(ring) ? pb_spilled_record(ring) : ring->data + offset;
+    *size = pb_u16(bytes + offsetof(struct perf_event_header, size));
+    if (*size < PB_HEADER_SIZE || *size > ring->size)
+        return NULL;
+    if (offset + *size <= ring->size || pb_is_spilled(ring))
+        return bytes;
+    pb_ring_copy(ring, offset, *size, scratch);
+    return scratch;
+}
+
 // The bytes that a BPF ring buffer takes for a payload: with its header, in whole words.
 static inline uint32_t pb_bpf_stride(uint32_t size)
 {
@@ -133,9 +151,20 @@ static inline bool pb_has_backlog(const struct pb_ring *ring)
     return ring->backlog.next < ring->backlog.count;
 }
 
-// Moves the pass's records into the backlog, in order of time. `time_of` gives a record's time, or
-// else 0. Gives false, with the records left in the ring, if memory runs out.
-typedef uint64_t pb_time_reader(const void *context, const uint8_t *record, uint32_t size);
-bool pb_backlog_fill(struct pb_ring *ring, pb_time_reader *time_of, const void *context);
+// How to tell the format of a ring's records.
+struct pb_formats {
+    const struct pb_format *(*of)(const void *context, const uint8_t *record, uint32_t size);
+    const void *context;
+    uint8_t *scratch; // for a record that wraps; NULL unless some samples have stacks to trim
+};
+
+// Moves the pass's records into the backlog, in order of time. Gives false, with the records left
+// in the ring, if memory runs out.
+bool pb_backlog_fill(struct pb_ring *ring, const struct pb_formats *formats);
+
+// keeper.c. Each does nothing for NULL. Whatever touches a ring or its cursor reclaims them first.
+void pb_leave_rings(struct pb_keeper *keeper);
+void pb_reclaim_rings(struct pb_keeper *keeper);
+void pb_stop_keeper(struct pb_keeper *keeper);
 
 #endif

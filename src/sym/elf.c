@@ -225,6 +225,7 @@ static const luaL_Reg METHODS[] = {
     {"symbols", pb_elf_symbols},
     {"source_line", pb_elf_source_line},
     {"frame_base", pb_elf_frame_base},
+    {"frame_rule", pb_elf_frame_rule},
     {NULL, NULL},
 };
 

@@ -30,6 +30,9 @@
     X(dwarf_linesrc)                                                                               \
     X(dwarf_lineno)                                                                                \
     X(dwarf_getcfi_elf)                                                                            \
+    X(dwarf_getcfi)                                                                                \
+    X(dwarf_frame_info)                                                                            \
+    X(dwarf_frame_register)                                                                        \
     X(dwarf_cfi_end)                                                                               \
     X(dwarf_cfi_addrframe)                                                                         \
     X(dwarf_frame_cfa)

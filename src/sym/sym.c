@@ -10,6 +10,7 @@ void pb_open_sym(lua_State *L)
     pb_open_demangler(L);
     pb_open_bounds(L);
     pb_open_packed(L);
+    pb_open_frame_rules(L);
     pb_open_libdw(L);
     pb_open_inlines(L);
     pb_open_capstone(L);

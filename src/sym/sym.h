@@ -32,6 +32,7 @@ int pb_demangle_rust(lua_State *L);
 int pb_elf_symbols(lua_State *L);
 int pb_elf_source_line(lua_State *L);
 int pb_elf_frame_base(lua_State *L);
+int pb_elf_frame_rule(lua_State *L);
 
 // Each adds its functions to the table on top of the stack.
 void pb_open_elf(lua_State *L);
@@ -40,6 +41,7 @@ void pb_open_symbol_text(lua_State *L);
 void pb_open_demangler(lua_State *L);
 void pb_open_bounds(lua_State *L);
 void pb_open_packed(lua_State *L);
+void pb_open_frame_rules(lua_State *L);
 void pb_open_libdw(lua_State *L);
 void pb_open_inlines(lua_State *L);
 void pb_open_capstone(lua_State *L);

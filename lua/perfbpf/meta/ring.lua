@@ -17,6 +17,7 @@ local core = {}
 ---@field throttled integer
 ---@field overwritten integer bytes
 ---@field was_full boolean at any time
+---@field full_at integer the kernel's position when it was last seen full; 0 if it never was
 ---@field ended_full boolean nothing was written since it was full, so losses may be unreported
 
 ---@class perfbpf.core.Ring: perfbpf.core.Handle
@@ -32,6 +33,8 @@ local core = {}
 ---@field tally fun(self): unhandled: integer, late: integer
 ---@field set_handled fun(self, types: integer)
 ---@field set_deadline fun(self, nanoseconds: integer)
+---@field start_keeper fun(self): boolean starts a thread that empties the rings while Lua is busy
+---@field leave fun(self) leaves the rings to that thread, as calling back does too
 ---@field records fun(self, builders: table, at_end: function): fun(): perfbpf.Record?
 ---@field handled fun(self, builders: table, callbacks: table): fun(): perfbpf.Record|false|nil, function
 ---@field fields fun(self, at_end: function, pass_on: function, ...: string): function?, string?

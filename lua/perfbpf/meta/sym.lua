@@ -56,6 +56,7 @@ local core = {}
 ---@field read fun(self, offset: integer, size: integer): string?
 ---@field symbols fun(self, dynamic: boolean): perfbpf.core.SymbolTable?
 ---@field source_line fun(self, address: integer): string?, integer?
+---@field frame_rule fun(self, at: integer, debug: boolean?): perfbpf.core.FrameRule?, perfbpf.core.FrameKind?
 ---@field frame_base fun(self, address: integer): integer?, integer? DWARF's register (-1 for none), offset
 
 ---@param path string

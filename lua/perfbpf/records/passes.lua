@@ -28,6 +28,8 @@ local passes = {}
 ---@field rested_at integer until then, a few records are not worth another pass
 ---@field fds integer[]
 ---@field in_event_loop? boolean
+---@field on_pass? fun(has_caught_up: boolean) hears that a pass has begun, and whether the last was finished
+---@field is_behind? boolean
 ---@field closed? boolean
 
 --- How many bytes the rings had been given when the last two windows began.
@@ -72,6 +74,9 @@ function passes.begin(state, patient)
     core.wait(NO_FDS, PAUSE_SETTLES)
   end
   state.cursor:begin(patient)
+  if state.on_pass then
+    state.on_pass(not state.is_behind)
+  end
 end
 
 ---@param state perfbpf.records.State
@@ -176,6 +181,7 @@ end
 ---@return integer count
 ---@return string? outcome
 local function conclude(state, count, outcome)
+  state.is_behind = outcome ~= nil
   if not state.closed then
     passes.finish(state)
   end

@@ -22,8 +22,9 @@ end
 --- The default never shrinks below this without a note.
 ring_size.SMALL_BYTES = 256 * KIB
 
--- What the kernel lets any user lock for each CPU.
+--- What the kernel lets any user lock for each CPU.
 local MODEST_BYTES = 512 * KIB
+ring_size.MODEST_BYTES = MODEST_BYTES
 
 -- An event that fires on every hit can fill that in two milliseconds, which is less than a reader
 -- may have to wait for a CPU.

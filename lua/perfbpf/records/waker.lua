@@ -19,6 +19,7 @@ local handle = require "perfbpf.util.handle"
 ---@field private alarm perfbpf.core.Fd
 ---@field private muted boolean
 ---@field private chatty boolean
+---@field private holding_tick integer
 ---@field private smallest integer
 local Waker = {}
 Waker.__index = Waker
@@ -89,6 +90,7 @@ function Waker.new(rings)
   local guard <close> = handle.guard()
   local self = guard:hold(setmetatable({
     rings = rings, live = #rings, watched = {}, hung_up = {}, muted = false, chatty = chatty,
+    holding_tick = HOLDING_TICK,
     smallest = smallest, nap = math.min(LONGEST_NAP, smallest // 4 * NANOSECONDS_PER_BYTE),
   }, Waker))
   local started, message, code = self:start()
@@ -128,7 +130,7 @@ end
 ---@param busy boolean whether the last pass found records
 ---@param holds boolean whether records are held back for ordering
 function Waker:arm(fullest, busy, holds)
-  local delay, should_mute = holds and HOLDING_TICK or TICK, false
+  local delay, should_mute = holds and self.holding_tick or TICK, false
   if self:is_urgent(fullest) then
     delay, should_mute = AT_ONCE, self.muted
   elseif self.chatty and (busy or fullest > 0) and self.nap >= SHORTEST_NAP then
@@ -143,6 +145,11 @@ function Waker:arm(fullest, busy, holds)
     end
   end
   core.alarm_set(self.alarm, delay)
+end
+
+--- For a reader that no one waits on: records that are held for ordering wait for the usual tick.
+function Waker:allow_delay()
+  self.holding_tick = TICK
 end
 
 --- Makes the fd readable now.

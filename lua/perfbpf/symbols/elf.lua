@@ -355,6 +355,15 @@ function Elf:function_at(address)
   return self.lookup:symbol_at(address)
 end
 
+--- How to get from the code at an address to its caller. It needs libdw.
+---@param address integer
+---@param in_debug_frame? boolean and not in .eh_frame
+---@return perfbpf.core.FrameRule?
+---@return perfbpf.core.FrameKind?
+function Elf:frame_rule(address, in_debug_frame)
+  return check_open(self).file:frame_rule(address, in_debug_frame)
+end
+
 --- Whether the stack at an address holds more than it does on entry to a function. It is nil without
 --- libdw, or where the file has no unwind table.
 ---@param address integer

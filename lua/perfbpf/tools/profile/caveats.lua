@@ -1,65 +1,122 @@
 -- What a reader of a profile should know about its stacks and names.
 local format = require "perfbpf.util.format"
 local nameless = require "perfbpf.symbols.nameless"
+local unwinding = require "perfbpf.tools.profile.unwinding"
 
 local caveats = {}
 
--- Every process has a few such stacks, from the dynamic loader or the C library.
-local CUT_SHARE_WORTH_A_NOTE = 0.1
-local CUT = "%s of the stacks are cut short for want of frame pointers, in %s; build with "
-  .. "-fno-omit-frame-pointer to see the callers"
+-- By frame pointers, every process has a few such stacks, from the dynamic loader or the C library.
+-- Unwound, it has a few from while it was being loaded.
+local CUT_SHARE_BY_FRAME_POINTERS, CUT_SHARE_UNWOUND = 0.1, 0.02
+local FEWEST_CUT_UNWOUND = 5
 
-local ENTRY_POINTS = {}
-for name in ([[
-  main _start __libc_start_main __libc_start_call_main start_thread clone clone3 __clone __clone3
-  thread_start _dl_start _dl_start_user runtime.goexit runtime.goexit.abi0 runtime.mstart.abi0
-]]):gmatch("%S+") do
-  ENTRY_POINTS[name] = true
+local CUT_BY_FRAME_POINTERS = "%%s of the stacks are cut short for want of frame pointers, in %%s; to see "
+  .. "the callers, %sbuild with -fno-omit-frame-pointer"
+local CUT_UNWOUND = "%s of the stacks are cut short in %s, where neither an unwind table nor a frame "
+  .. "pointer leads on, or the stack could not be read"
+local JIT_REMEDY = "; have generated code keep its frame pointer (Java: -XX:+PreserveFramePointer)"
+
+-- How far a node's stack is accounted for. Otherwise its state is the outermost of its user frames.
+local IN_THREAD, WHOLE, TRUNCATED = "in thread", "whole", "truncated"
+
+--- Without its debug file, the C library's caller of main has no name.
+---@param frame perfbpf.Frame
+---@return boolean
+local function may_be_start_of_libc(frame)
+  local base = frame.unnamed and frame.module and frame.module:match("[^/]*$") or ""
+  return (base:find("^libc[.-]") or base:find("^libpthread") or base:find("^ld%-musl")) ~= nil
 end
 
---- The module in which the kernel lost its way up a user stack; nil if it reached the start.
----@param locations perfbpf.symbols.Location[]
----@return string?
-local function cut_in(locations)
-  local outermost, depth = locations[2].frame, 0
-  for index = 2, #locations do
-    local frame = locations[index].frame
-    if ENTRY_POINTS[frame.name] or frame.kind == "lua" then
-      return nil
+---@param above string|perfbpf.Frame the state of the node's parent
+---@param location perfbpf.symbols.Location
+---@param collector perfbpf.tools.Collector
+---@return string|perfbpf.Frame
+local function state_below(above, location, collector)
+  local frame = location.frame
+  if above == TRUNCATED or location == collector.truncated then
+    return TRUNCATED
+  elseif above == WHOLE or collector.entries[location] or frame.kind == "lua" then
+    return WHOLE
+  elseif frame.kind == "kernel" or not frame.module then
+    return above
+  elseif above == IN_THREAD then
+    return frame
+  end
+  return not collector.unwinding.stack_size and may_be_start_of_libc(above) and WHOLE or above
+end
+
+---@class perfbpf.tools.Survey
+---@field cut table<string, integer> samples, by the module in which their stacks end too soon
+---@field cut_samples integer
+---@field truncated integer
+---@field innermost table<perfbpf.symbols.Location, integer>
+
+---@param tree perfbpf.tools.Tree
+---@param collector perfbpf.tools.Collector
+---@return perfbpf.tools.Survey
+local function survey(tree, collector)
+  local found, states = { cut = {}, cut_samples = 0, truncated = 0, innermost = {} }, {}
+  local parents, locations, innermost = tree.parent, tree.location, found.innermost
+  for node = 1, tree.size do
+    local above, location, samples = states[parents[node]], locations[node], tree.samples[node]
+    local state = above and state_below(above, location, collector) or IN_THREAD
+    states[node] = state
+    if samples > 0 then
+      innermost[location] = (innermost[location] or 0) + samples
+      if state == TRUNCATED then
+        found.truncated = found.truncated + samples
+      elseif type(state) == "table" then
+        local name = state.module:match("[^/]*$")
+        found.cut[name], found.cut_samples = (found.cut[name] or 0) + samples, found.cut_samples + samples
+      end
     end
-    depth = depth + (frame.kind == "kernel" and 0 or 1)
   end
-  -- Without its debug file, the C library's caller of main has no name.
-  local base = (outermost.module or ""):match("[^/]*$")
-  local is_libc = base:find("^libc[.-]") or base:find("^libpthread") or base:find("^ld%-musl")
-  if depth == 0 or depth > 1 and outermost.unnamed and is_libc then
-    return nil
-  end
-  return outermost.module
+  return found
 end
 
----@param traces perfbpf.tools.Trace[]
+---@param found perfbpf.tools.Survey
+---@param folded perfbpf.tools.Folded
+---@param chosen perfbpf.tools.Unwinding
+---@return string?
+local function on_cut_stacks(found, folded, chosen)
+  if chosen.stack_size then
+    local sentence = CUT_UNWOUND .. (found.cut["[jit]"] and JIT_REMEDY or "")
+    return found.cut_samples >= FEWEST_CUT_UNWOUND
+      and nameless.summarise(sentence, found.cut, folded.samples, CUT_SHARE_UNWOUND) or nil
+  end
+  -- Those that the kernel's limit cut have a note of their own.
+  local share = CUT_SHARE_BY_FRAME_POINTERS + folded.full_chains / math.max(folded.samples, 1)
+  local remedy = (chosen.remedy or 'give unwind = "dwarf"') .. ", or "
+  return nameless.summarise(CUT_BY_FRAME_POINTERS:format(remedy), found.cut, folded.samples, share)
+end
+
+---@param truncated integer
+---@param total integer
+---@param stack_size integer
+---@return string
+local function on_truncated_stacks(truncated, total, stack_size)
+  local remedy = stack_size < unwinding.LARGEST_STACK_SIZE and "raise stack_size, up to 65536"
+    or "stack_size can be no larger, so only frame pointers reach further"
+  return ("%s of the stacks are deeper than the %s bytes that were copied, and have [truncated] in place "
+    .. "of their outer callers; %s"):format(format.percent(truncated, total), format.number(stack_size), remedy)
+end
+
+---@param folded perfbpf.tools.Folded
 ---@param collector perfbpf.tools.Collector
 ---@return string[] sentences
-function caveats.find(traces, collector)
-  local cut, innermost = {}, {}
-  for _, trace in ipairs(traces) do
-    local locations = trace.locations
-    local module, last = #locations <= collector.deepest and cut_in(locations), locations[#locations]
-    if module then
-      local name = module:match("[^/]*$")
-      cut[name] = (cut[name] or 0) + trace.samples
-    end
-    innermost[last] = (innermost[last] or 0) + trace.samples
+function caveats.find(folded, collector)
+  local found, chosen = survey(folded.tree, collector), collector.unwinding
+  local sentences = { on_cut_stacks(found, folded, chosen) }
+  if found.truncated > 0 then
+    sentences[#sentences + 1] = on_truncated_stacks(found.truncated, folded.samples, assert(chosen.stack_size))
   end
-  local sentences = { nameless.summarise(CUT, cut, collector.samples, CUT_SHARE_WORTH_A_NOTE) }
-  for _, sentence in ipairs(nameless.functions(innermost, collector.samples, collector.namer)) do
+  for _, sentence in ipairs(nameless.functions(found.innermost, folded.samples, collector.namer)) do
     sentences[#sentences + 1] = sentence
   end
-  if collector.too_deep > 0 then
+  if folded.full_chains > 0 then
     sentences[#sentences + 1] = ("%s of the stacks reach the limit of %d frames and lack their "
       .. "outer callers; raise kernel.perf_event_max_stack")
-      :format(format.percent(collector.too_deep, collector.samples), collector.deepest)
+      :format(format.percent(folded.full_chains, folded.samples), collector.deepest)
   end
   return sentences
 end

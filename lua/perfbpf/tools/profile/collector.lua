@@ -1,178 +1,253 @@
 -- Folds samples into a tree of stacks as they arrive, so that memory follows the number of distinct
--- stacks and little is left to do at the end.
+-- stacks and little is left to do at the end. The folder, in C, does that, and asks here about each
+-- address and thread that it meets for the first time.
 local abi = require "perfbpf.event.abi"
+local core = require "perfbpf.native"
+local frame_rules = require "perfbpf.symbols.frame_rules"
+local readers = require "perfbpf.records.reader"
 
 local collector = {}
 
-local CONTEXT_KERNEL, CONTEXT_USER, CONTEXT_MAX = abi.CONTEXT.kernel, abi.CONTEXT.user, abi.CONTEXT.max
-local CONTEXTS = { kernel = CONTEXT_KERNEL, user = CONTEXT_USER }
-local SAMPLES, EVENTS = 1, 2
+-- A stack that reaches one of these is whole, although no unwind table may say so.
+local ENTRY_POINTS = {}
+for name in ([[
+  main _start __libc_start_main __libc_start_call_main start_thread clone clone3 __clone __clone3
+  thread_start _dl_start _dl_start_user runtime.goexit runtime.goexit.abi0 runtime.mstart
+  runtime.mstart.abi0 runtime.mcall runtime.rt0_go runtime.rt0_go.abi0
+]]):gmatch("%S+") do
+  ENTRY_POINTS[name] = true
+end
 
----@class perfbpf.tools.Trace
----@field locations perfbpf.symbols.Location[] the thread, then from the outermost call inwards
----@field samples integer
----@field events integer the sum of their periods
+-- The bits of the stack pointer and of the instruction pointer in sample_regs_user.
+local SP_AND_PC = { x86_64 = 3 << 7, aarch64 = 3 << 31 }
+local SAMPLE_RECORD, ABI_64, LARGEST_STACK = 9, 2, 65000
+
+local NO_WAY_OUT = {}
+
+--- Hears of a sample in place of its being counted.
+---@alias perfbpf.tools.OnStack fun(node: integer, tid: integer, time: integer, period: integer, event: integer)
 
 ---@class perfbpf.tools.Collector
 ---@field namer perfbpf.symbols.Namer
----@field tree table by location, with each node's own samples and events at [1] and [2]
----@field samples integer
----@field events integer the sum of their periods
----@field period integer? that all samples share so far
----@field period_varies boolean?
----@field deepest integer how many addresses the kernel gives at most
----@field too_deep integer samples that had as many
----@field threads table<string, perfbpf.symbols.Location>
----@field by_tid table<integer, perfbpf.ProfiledThread>
----@field sampled_threads perfbpf.ProfiledThread[]
----@field scratch perfbpf.symbols.Location[]
+---@field unwinding perfbpf.tools.Unwinding
+---@field deepest integer how many addresses the kernel's chain has at most
+---@field entries table<perfbpf.symbols.Location, true> those at which a thread begins
+---@field truncated perfbpf.symbols.Location marks where a stack was deeper than its copy
+---@field package folder perfbpf.core.StackFolder
+---@field package locations perfbpf.symbols.Location[] by spot
+---@field package spots table<perfbpf.symbols.Location, integer>
+---@field private state perfbpf.records.State
 local Collector = {}
 Collector.__index = Collector
 
 ---@param namer perfbpf.symbols.Namer
+---@param unwinding perfbpf.tools.Unwinding
 ---@param deepest integer
+---@param fixed_period integer of the samples that do not say theirs
 ---@return perfbpf.tools.Collector
-function collector.new(namer, deepest)
+function collector.new(namer, unwinding, deepest, fixed_period)
+  local unknown, truncated = namer:place("user"), namer:place("user", nil, "[truncated]")
+  local folder = core.stack_folder(select(2, core.uname()), deepest, fixed_period)
+  namer.processes.on_new_addresses = function(pid) folder:forget_addresses(pid) end
+  namer.processes.on_new_name = function(tid) folder:forget_thread(tid) end
   return setmetatable({
-    namer = namer, tree = {}, samples = 0, events = 0, deepest = deepest, too_deep = 0, threads = {},
-    scratch = {}, by_tid = {}, sampled_threads = {},
+    namer = namer, unwinding = unwinding, deepest = deepest, folder = folder, entries = {},
+    truncated = truncated, locations = { unknown, truncated }, spots = { [unknown] = 1, [truncated] = 2 },
   }, Collector)
 end
 
---- A precise event's call chain starts where the interrupt came, some instructions past the cause.
---- Only `ip` is exact, so it takes the place of that address.
----@param record table a sample
-local function start_chain_at_ip(record)
-  local chain, context = record.callchain, CONTEXTS[record.cpumode]
-  if not context or chain[1] == context and chain[2] == record.ip then
-    return
-  end
-  -- From user space, the interrupt may have slipped into the kernel.
-  while context == CONTEXT_USER and chain[1] and chain[1] ~= context do
-    table.remove(chain, 1)
-  end
-  if chain[1] ~= context then
-    table.move(chain, 1, #chain, 3)
-  end
-  chain[1], chain[2] = context, record.ip
-end
-
---- Fills the scratch list from the innermost call outwards, and gives its length.
----@param record table a sample
+--- The folder's number for a location.
+---@private
+---@param location perfbpf.symbols.Location
 ---@return integer
-function Collector:locate(record)
-  local namer, found, chain = self.namer, self.scratch, record.callchain
-  local process = namer.processes:get(record.pid)
-  if record.ip then
-    start_chain_at_ip(record)
+function Collector:spot_of(location)
+  if not self.spots[location] then
+    local way_out = self.unwinding.stack_size and frame_rules.way_out_of(location) or NO_WAY_OUT
+    local is_entry = way_out.kind == "outermost" or location.binary and ENTRY_POINTS[location.frame.name]
+    local spot = self.folder:add_spot(way_out.rule, is_entry, way_out.prefers_frame_pointer)
+    if way_out.kind == "signal" then
+      location.frame = self.namer:frame("user", location.frame.module, "[signal]")
+    end
+    self.spots[location], self.locations[spot], self.entries[location] = spot, location, is_entry or nil
   end
-  local count, context, back = 0, nil, 0
-  for index = 1, #chain do
-    local address = chain[index]
-    if address < 0 and address >= CONTEXT_MAX then
-      context, back = address, 0
-    else
-      -- A return address may lie past the end of its caller, so step back into the call.
-      address = address - back
-      local location
-      if context == CONTEXT_USER then
-        location = process.memo[address] or namer:user_location(process, address)
-        if not location and back == 1 then
-          return count -- the frame pointer held something else, and the rest is noise
-        elseif not location then
-          location = namer:discover_location(process, record.tid, address)
-        end
-      elseif context == CONTEXT_KERNEL then
-        location = namer.in_kernel[address] or namer:kernel_location(address)
-      end
-      count, back = count + 1, 1
-      found[count] = location or namer:place("user")
+  return self.spots[location]
+end
+
+---@private
+---@param question "kernel"|"user"|"caller"|"thread"
+---@param address integer
+---@param tid integer
+---@param pid integer
+---@return perfbpf.symbols.Location? location nil for a return address that is noise
+---@return boolean is_lasting
+function Collector:look_up(question, address, tid, pid)
+  local namer = self.namer
+  if question == "kernel" then
+    return namer.in_kernel[address] or namer:kernel_location(address), true
+  elseif question == "thread" then
+    return namer:place("thread", nil, namer.processes:name_of(tid)), true
+  end
+  local process = namer.processes:get(pid)
+  local location = namer:user_location(process, address)
+  if location or question == "caller" then
+    return location, true
+  end
+  return namer:discover_location(process, tid, address), false
+end
+
+--- Answers the folder until it has found its sample's stack. Gives what `on_stack` takes, unless the
+--- folder has counted the sample.
+---@private
+---@param question string?
+---@param ... integer
+---@return integer ...
+function Collector:answer(question, ...)
+  if not question or question == "node" then
+    return ...
+  end
+  local location, is_lasting = self:look_up(question, ...)
+  return self:answer(self.folder:answer(location and self:spot_of(location), is_lasting))
+end
+
+--- Takes all the records of an ordered reader.
+---@param reader perfbpf.Reader
+---@param on_stack? perfbpf.tools.OnStack
+function Collector:follow(reader, on_stack)
+  local folder, namer, state = self.folder, self.namer, assert(readers.state_of(reader))
+  self.state = state
+  namer:follow(reader, function() folder:forget_addresses() end)
+  folder:follow(state.cursor, on_stack ~= nil)
+  local deliver = on_stack or function() end
+  reader:on("sample", function() deliver(self:answer(folder:pending())) end)
+  state.waker:allow_delay()
+  state.on_pass = function(has_caught_up)
+    self:leave_rings()
+    if namer.refresh then namer:refresh(has_caught_up) end
+  end
+  if self.unwinding.stack_size then
+    state.cursor:start_keeper()
+  end
+end
+
+--- Lets the keeper's thread empty the rings until they are next read.
+function Collector:leave_rings()
+  self.state.cursor:leave()
+end
+
+--- Folds all that is in the rings, whose events must be disabled.
+---@param reader perfbpf.Reader
+function Collector:drain(reader)
+  repeat
+    local seen = self:seen()
+  until reader:poll(0) == 0 and self:seen() == seen
+end
+
+--- How many samples have arrived.
+---@return integer
+function Collector:seen()
+  return (self.folder:tally())
+end
+
+---@param node integer
+---@param tid integer
+---@param samples integer
+---@param events integer
+function Collector:add(node, tid, samples, events)
+  self.folder:add(node, tid, samples, events)
+end
+
+---@param node integer 0 for the parent of the threads
+---@param location perfbpf.symbols.Location
+---@return integer node
+function Collector:child(node, location)
+  return self.folder:child(node, self:spot_of(location))
+end
+
+---@param node integer
+---@return integer parent
+---@return perfbpf.symbols.Location location the node's own
+function Collector:parent(node)
+  local parent, spot = self.folder:node(node)
+  return parent, self.locations[spot]
+end
+
+--- A thread's state, as /proc gives it.
+---@class perfbpf.tools.Snapshot
+---@field pid integer
+---@field tid integer
+---@field pc integer? nil if only its name is known
+---@field sp integer?
+---@field stack string? its bytes from `sp` on
+---@field kernel perfbpf.symbols.Location[]? the innermost first
+
+--- The node of a stack that no sample brought.
+---@param snapshot perfbpf.tools.Snapshot
+---@return integer node
+function Collector:unwind(snapshot)
+  local stack = (snapshot.stack or ""):sub(1, LARGEST_STACK)
+  local reserved = math.max(#stack, math.min(self.unwinding.stack_size or 0, LARGEST_STACK), 1)
+  local registers = snapshot.pc and ("I8I8I8"):pack(ABI_64, snapshot.sp, snapshot.pc) or ("I8"):pack(0)
+  local sample = ("I4I4i4i4"):pack(SAMPLE_RECORD, 0, snapshot.pid, snapshot.tid) .. registers
+    .. ("I8c" .. reserved .. "I8"):pack(reserved, stack, #stack)
+  local stream = core.record_stream(nil, {
+    sample_type = abi.SAMPLE.tid | abi.SAMPLE.regs_user | abi.SAMPLE.stack_user,
+    sample_regs_user = SP_AND_PC[select(2, core.uname())] or 3,
+  })
+  local node, kernel = self:answer(self.folder:take(stream, sample)), snapshot.kernel or {}
+  for index = #kernel, 1, -1 do
+    node = self:child(node, kernel[index])
+  end
+  return node
+end
+
+--- What was counted.
+---@class perfbpf.tools.Folded
+---@field tree perfbpf.tools.Tree
+---@field threads perfbpf.ProfiledThread[]
+---@field samples integer
+---@field events integer the sum of their periods
+---@field period_varies boolean
+---@field full_chains integer samples with no copy of the stack whose chain reached the kernel's limit
+
+--- The folder begins a thread anew whenever it may have a new name.
+---@private
+---@return perfbpf.ProfiledThread[]
+function Collector:threads()
+  local threads, by_key = {}, {}
+  for number = 1, math.maxinteger do
+    local pid, tid, root, samples, events = self.folder:thread(number)
+    if not pid then
+      break
+    end
+    local key = root << 32 | tid & 0xffffffff
+    if not by_key[key] and (samples > 0 or events > 0) then
+      local _, location = self:parent(root)
+      by_key[key] = { pid = pid, tid = tid, name = location.frame.name, samples = samples, events = events }
+      threads[#threads + 1] = by_key[key]
+    elseif by_key[key] then
+      by_key[key].samples, by_key[key].events = by_key[key].samples + samples, by_key[key].events + events
     end
   end
-  self.too_deep = self.too_deep + (count >= self.deepest and 1 or 0)
-  return count
+  return threads
 end
 
----@param record table a sample
----@return perfbpf.symbols.Location
-function Collector:thread_of(record)
-  local name = self.namer.processes:name_of(record.tid)
-  self.threads[name] = self.threads[name] or self.namer:place("thread", nil, name)
-  return self.threads[name]
+---@return perfbpf.tools.Folded
+function Collector:folded()
+  local parent, location, samples, events = self.folder:tree(self.locations)
+  local _, full_chains, period_varies = self.folder:tally()
+  local folded = {
+    tree = { size = #parent, parent = parent, location = location, samples = samples, events = events },
+    threads = self:threads(), samples = 0, events = 0, period_varies = period_varies,
+    full_chains = full_chains,
+  }
+  for node = 1, #parent do
+    folded.samples, folded.events = folded.samples + samples[node], folded.events + events[node]
+  end
+  return folded
 end
 
---- Counts a sample whose stack is the first `count` locations of the scratch list.
----@param record table
----@param period integer
----@param count integer
-function Collector:count(record, period, count)
-  local node, found = self.tree, self.scratch
-  if count == 0 then
-    count, found[1] = 1, self.namer:place("user")
-  end
-  found[count + 1] = self:thread_of(record)
-  for index = count + 1, 1, -1 do
-    local child = node[found[index]]
-    if not child then
-      child = { 0, 0 }
-      node[found[index]] = child
-    end
-    node = child
-  end
-  node[SAMPLES], node[EVENTS] = node[SAMPLES] + 1, node[EVENTS] + period
-  local thread = self.by_tid[record.tid]
-  if not thread then
-    thread = { pid = record.pid, tid = record.tid, samples = 0, events = 0 }
-    self.by_tid[record.tid], self.sampled_threads[#self.sampled_threads + 1] = thread, thread
-  end
-  thread.name = found[count + 1].frame.name
-  thread.samples, thread.events = thread.samples + 1, thread.events + period
-  if self.period and period ~= self.period then
-    self.period_varies = true
-  end
-  self.period = period
-  self.samples, self.events = self.samples + 1, self.events + period
-end
-
----@param node table
----@param path perfbpf.symbols.Location[]
----@param depth integer
----@param traces perfbpf.tools.Trace[]
-local function walk(node, path, depth, traces)
-  if depth > 0 and node[SAMPLES] > 0 then
-    local locations = table.move(path, 1, depth, 1, {})
-    traces[#traces + 1] = { locations = locations, samples = node[SAMPLES], events = node[EVENTS] }
-  end
-  for location, child in next, node do
-    if location ~= SAMPLES and location ~= EVENTS then
-      path[depth + 1] = location
-      walk(child, path, depth + 1, traces)
-    end
-  end
-end
-
----@return perfbpf.tools.SampleTree
-function Collector:flat_tree()
-  local tree = { size = 0, parent = {}, location = {}, samples = {}, events = {} }
-  local nodes, above = { [0] = self.tree }, 0
-  while nodes[above] do
-    for location, child in next, nodes[above] do
-      if location ~= SAMPLES and location ~= EVENTS then
-        local node = tree.size + 1
-        tree.size, nodes[node], tree.parent[node], tree.location[node] = node, child, above, location
-        tree.samples[node], tree.events[node] = child[SAMPLES], child[EVENTS]
-      end
-    end
-    above = above + 1
-  end
-  return tree
-end
-
----@return perfbpf.tools.Trace[]
-function Collector:traces()
-  local traces = {}
-  walk(self.tree, {}, 0, traces)
-  return traces
+function Collector:close()
+  self.folder:close()
 end
 
 return collector

@@ -18,6 +18,7 @@ local sampler = require "perfbpf.tools.profile.sampler"
 local session = require "perfbpf.tools.session"
 local targets = require "perfbpf.system.target"
 local traits = require "perfbpf.event.traits"
+local unwinding = require "perfbpf.tools.profile.unwinding"
 
 local profile = {}
 
@@ -31,17 +32,20 @@ local USUAL_DEPTH = 127
 ---@field duration number? seconds; it may also stand in the target
 ---@field inherit boolean? false leaves out later threads and children
 ---@field lua boolean? false profiles a function without finding its Lua frames
+---@field unwind "auto"|"dwarf"|"fp"|nil how user frames are found; "auto" by default
+---@field stack_size integer? the bytes of stack that a sample copies for unwinding; 32768 by default
+---@field inline boolean? false leaves inlined calls out, which saves reading a huge debug file
 ---@field pages integer? the size of each ring
 ---@field progress boolean? whether to show progress on standard error; by default on a terminal
 ---@field debug_directories string[]? that hold `.build-id/`; searched before /usr/lib/debug
 ---@field strict boolean? refuse instead of falling back
 
-local RULES = {
+local RULES = check.join_rules(unwinding.RULES, {
   frequency = check.range(1), period = check.range(1), duration = check.seconds,
   inherit = "boolean", lua = "boolean", pages = ring_size.check_pages,
   progress = "boolean", debug_directories = binaries.check_directories,
-  strict = "boolean",
-}
+  strict = "boolean", inline = "boolean",
+})
 
 ---@class perfbpf.tools.Run
 ---@field event perfbpf.OneEvent? nil for the default
@@ -52,6 +56,7 @@ local RULES = {
 ---@field notes string[]
 ---@field target perfbpf.system.Target
 ---@field spec perfbpf.event.Spec
+---@field unwinding perfbpf.tools.Unwinding
 ---@field set perfbpf.Set
 ---@field reader perfbpf.Reader
 ---@field collector perfbpf.tools.Collector
@@ -62,19 +67,11 @@ local function collect_samples(run)
   local attr = run.spec.attr
   local deepest = attr.sample_max_stack > 0 and attr.sample_max_stack
     or linux.sysctl("perf_event_max_stack") or USUAL_DEPTH
-  local samples, fixed_period = collector.new(run.namer, deepest), attr.sample_period
+  local samples = run.guard:hold(collector.new(run.namer, run.unwinding, deepest, attr.sample_period))
   run.collector = samples
-  run.namer:follow(run.reader)
-  run.reader:on("sample", function(record)
-    local count = samples:locate(record)
-    count = run.lua and run.lua:splice(record, count) or count
-    samples:count(record, record.period or fixed_period, count)
-  end)
-end
-
----@param reader perfbpf.Reader
-local function drain(reader)
-  repeat until reader:poll(0) == 0
+  samples:follow(run.reader, run.is_function and function(node, tid, time, period)
+    samples:add(run.lua and run.lua:splice(node, time) or node, tid, 1, period)
+  end or nil)
 end
 
 ---@param run perfbpf.tools.Run
@@ -88,7 +85,8 @@ local function watch_lua(run)
   -- Disabled meanwhile, or reading the ring would be sampled into it.
   local watch = run.guard:hold(lua:watch(rings, set.rings.list[1].size // 4, function()
     set:disable()
-    pcall(drain, run.reader)
+    pcall(run.collector.drain, run.collector, run.reader)
+    run.collector:leave_rings()
     set:enable()
   end))
   run.lua = watch and lua
@@ -112,6 +110,7 @@ local function function_hooks(run)
           end
         end
       end
+      run.collector:leave_rings()
       return run.set:enable()
     end,
     stop = function()
@@ -127,7 +126,7 @@ local function loop_hooks(run)
   local line = run.guard:hold(progress.new(run.options.progress))
   local items = { run.reader, run.guard:hold(line:timer(function(seconds)
     return ("perfbpf: profiling, %d s, %s samples (Ctrl-C ends it)")
-      :format(seconds // 1, format.number(run.collector.samples))
+      :format(seconds // 1, format.number(run.collector:seen()))
   end)) }
   return {
     items = items,
@@ -149,7 +148,11 @@ local function open_event(run, given, target)
     return nil, message, code
   end
   run.spec = spec
-  return run.guard:hold(sampler.open(spec, target, run.options, run.is_function))
+  run.unwinding, message, code = unwinding.choose(run.options, sampler.suits_copies(spec))
+  if not run.unwinding then
+    return nil, message, code
+  end
+  return run.guard:hold(sampler.open(spec, target, run.options, run.is_function, run.unwinding))
 end
 
 --- Cycles, or the clock where they cannot be sampled.
@@ -194,7 +197,7 @@ local function open(run, target)
   run.target, run.set, run.reader = target, set, reader
   collect_samples(run)
   if not is_new then
-    drain(reader) -- a file that only its process can reach must be opened before that may exit
+    run.collector:drain(reader) -- a file that only its process can reach must be opened before that may exit
   end
   if target.kind == "cpus" and not set.descriptors[1].attr.exclude_kernel then
     -- Later, reading the symbols would itself be the top of an idle machine's profile.
@@ -204,32 +207,33 @@ local function open(run, target)
 end
 
 ---@param run perfbpf.tools.Run
----@param traces perfbpf.tools.Trace[]
-local function add_notes(run, traces)
+---@param folded perfbpf.tools.Folded
+local function add_notes(run, folded)
   gaps.note_losses(run.notes, run.set, run.reader)
-  gaps.note_short_tasks(run.notes, run.set, run.collector, run.namer.processes.tasks_started)
-  notes.add_all(run.notes, caveats.find(traces, run.collector))
+  gaps.note_short_tasks(run.notes, run.set, folded, run.namer.processes.tasks_started)
+  notes.add_all(run.notes, caveats.find(folded, run.collector))
 end
 
 ---@param run perfbpf.tools.Run
 ---@param fields table how the run went
 ---@return perfbpf.Profile
 local function conclude(run, fields)
-  drain(run.reader)
+  run.collector:drain(run.reader)
   run.namer:finish()
   if run.lua then
     run.lua:finish()
     fields.method = run.lua.METHOD
   end
-  fields.tree, fields.samples = run.collector:flat_tree(), run.collector.samples
-  fields.threads = run.collector.sampled_threads
+  local folded = run.collector:folded()
+  fields.tree, fields.threads, fields.samples = folded.tree, folded.threads, folded.samples
+  fields.processes, fields.inline = run.namer.processes, run.options.inline
   fields.lost, fields.notes = run.reader:stats().lost or 0, run.notes
   fields.event, fields.rate = run.spec.name, sampler.rate(run.spec)
   fields.target = run.is_function and "a Lua function" or tostring(run.target)
-  fields.unit = run.collector.period_varies and "events" or "samples"
-  fields.is_clock, fields.debug_directories = traits.is_clock(run.spec.attr), run.options.debug_directories
+  fields.unit = folded.period_varies and "events" or "samples"
+  fields.is_clock = traits.is_clock(run.spec.attr)
   fields.started = os.time() - math.floor(fields.elapsed)
-  add_notes(run, run.collector:traces())
+  add_notes(run, folded)
   return result.new(fields)
 end
 

@@ -140,22 +140,29 @@ function LuaStacks:stack_at(time)
 end
 
 --- Puts the Lua stack in the place of the interpreter's frames, and of all that called it.
----@param record table a sample
----@param count integer of native locations in the collector's scratch list
----@return integer count
-function LuaStacks:splice(record, count)
-  local found, kept = self.collector.scratch, 0
+---@param node integer of the sample's native stack
+---@param time integer
+---@return integer node
+function LuaStacks:splice(node, time)
+  local collector, kept, is_below_interpreter = self.collector, {}, true
   if not self.interpreter then
-    local process = self.collector.namer.processes:get(record.pid)
+    local process = collector.namer.processes:get(core.getpid())
     local mapping = processes.mapping_at(process, core.interpreter_address())
     self.interpreter = mapping and mapping.path
   end
-  while kept < count and found[kept + 1].frame.module ~= self.interpreter do
-    kept = kept + 1
+  local parent, location = collector:parent(node)
+  while parent ~= 0 do
+    is_below_interpreter = is_below_interpreter and location.frame.module ~= self.interpreter
+    kept[#kept + 1] = is_below_interpreter and location or nil
+    node = parent
+    parent, location = collector:parent(node)
   end
-  local stack = self:stack_at(record.time)
-  table.move(stack, 1, #stack, kept + 1, found)
-  return kept + #stack
+  for _, locations in ipairs { self:stack_at(time), kept } do
+    for index = #locations, 1, -1 do
+      node = collector:child(node, locations[index])
+    end
+  end
+  return node
 end
 
 function LuaStacks:finish()

@@ -1,5 +1,8 @@
 -- Opens an event for sampling stacks.
+local PROBE_KINDS = require "perfbpf.event.probe_kinds"
 local Set = require "perfbpf.perf.set"
+local core = require "perfbpf.native"
+local cpus = require "perfbpf.system.cpus"
 local errno = require "perfbpf.util.errno"
 local event = require "perfbpf.event"
 local format = require "perfbpf.util.format"
@@ -9,6 +12,7 @@ local ring_size = require "perfbpf.records.ring_size"
 local specs = require "perfbpf.event.spec"
 local targets = require "perfbpf.system.target"
 local traits = require "perfbpf.event.traits"
+local unwinding = require "perfbpf.tools.profile.unwinding"
 
 local sampler = {}
 
@@ -66,29 +70,58 @@ function sampler.rate(spec)
   return period == 1 and "(every one)" or ("(one in %s)"):format(format.number(period))
 end
 
+--- Whether it is worth copying the stack at each of its samples, unless the script says otherwise.
+---@param spec perfbpf.event.Spec
+---@return boolean
+function sampler.suits_copies(spec)
+  return spec.attr.freq or rate.is_continuous(spec) or spec.attr.sample_period > 1
+    or PROBE_KINDS[spec.kind] ~= nil
+end
+
+--- The size of each ring, where the script gave none; nil for the usual.
+---@param attr perfbpf.Attr
+---@param target perfbpf.system.Target
+---@param is_function boolean
+---@return integer? bytes
+local function ring_bytes(attr, target, is_function)
+  if is_function then
+    return FUNCTION_BYTES
+  elseif traits.samples(attr, "stack_user") then
+    return unwinding.ring_bytes(attr, #(target.cpus or cpus.online()))
+  end
+  return attr.freq and attr.sample_freq > FAST_FREQUENCY and FAST_BYTES or nil
+end
+
 --- Opens the event, disabled unless it waits for a child's exec.
 ---@param spec perfbpf.event.Spec
 ---@param target perfbpf.system.Target
 ---@param options perfbpf.ProfileOptions
 ---@param is_function boolean
+---@param chosen perfbpf.tools.Unwinding
 ---@return perfbpf.Set?, string?, integer?
-function sampler.open(spec, target, options, is_function)
-  local is_fast = spec.attr.freq and spec.attr.sample_freq > FAST_FREQUENCY
-  local pages = options.pages
-  if not pages and (is_function or is_fast) then
-    pages = ring_size.pages_for(is_function and FUNCTION_BYTES or FAST_BYTES)
+function sampler.open(spec, target, options, is_function, chosen)
+  for _, variant in ipairs(spec.variants) do
+    unwinding.configure(chosen, variant.attr)
   end
-  local settings = {
-    strict = options.strict, inherit = options.inherit,
-    enabled = targets.is_held(target),
-    pages = pages,
-  }
-  local set, message, code = Set.open({ spec }, target, settings)
-  if settings.pages ~= options.pages and (code == errno.EPERM or code == errno.ENOMEM) then
-    settings.pages = nil
-    return Set.open({ spec }, target, settings)
+  local function open(pages)
+    for _, variant in ipairs(spec.variants) do
+      -- The usual watermark would wake the reader for every few stacks.
+      local bytes = pages and chosen.stack_size and pages * core.page_size() // 4 or 0
+      variant.attr.watermark, variant.attr.wakeup_watermark = bytes > 0, bytes
+    end
+    return Set.open({ spec }, target, {
+      strict = options.strict, inherit = options.inherit, enabled = targets.is_held(target), pages = pages,
+    })
   end
-  return set, message, code
+  local bytes = not options.pages and ring_bytes(spec.attr, target, is_function)
+  while bytes and bytes > ring_size.MODEST_BYTES do
+    local set, message, code = open(ring_size.pages_for(bytes))
+    if code ~= errno.EPERM and code ~= errno.ENOMEM then
+      return set, message, code
+    end
+    bytes = bytes // 2
+  end
+  return open(options.pages)
 end
 
 return sampler

@@ -1,0 +1,115 @@
+-- How to step from the code at a location to its caller: by its file's unwind tables, or by what the
+-- ABI says of code that they leave out.
+local binaries = require "perfbpf.symbols.binaries"
+local core = require "perfbpf.native"
+
+local frame_rules = {}
+
+local WORD = 8
+
+-- A program's first instructions often have no rule, and nothing calls them.
+local ENTRY_BYTES = 128
+
+--- Registers have DWARF's numbers.
+---@class perfbpf.symbols.Abi
+---@field at_entry perfbpf.core.FrameLayout before a function has touched the stack
+---@field sigreturn string the code through which a signal's handler returns
+---@field context integer how far above the stack pointer the kernel then keeps the registers
+---@field saved integer[] their order there
+---@field pc integer
+
+---@type table<string, perfbpf.symbols.Abi>
+local ABIS = {
+  x86_64 = {
+    at_entry = { base = 7, size = WORD, return_at = -WORD },
+    sigreturn = "\x48\xc7\xc0\x0f\0\0\0\x0f\x05", context = 40, pc = 16,
+    saved = { 8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, 16 },
+  },
+  aarch64 = {
+    at_entry = { base = 31, size = 0, return_in = 30 },
+    sigreturn = "\x68\x11\x80\xd2\x01\0\0\xd4", context = 312, pc = 32, saved = {},
+  },
+}
+for register = 0, ABIS.aarch64.pc do
+  table.insert(ABIS.aarch64.saved, register)
+end
+
+---@param abi perfbpf.symbols.Abi
+---@return perfbpf.core.FrameLayout
+local function signal_layout(abi)
+  local layout = { base = abi.at_entry.base, size = 0, is_signal = true }
+  for index, register in ipairs(abi.saved) do
+    layout[register == abi.pc and "return_at" or register] = abi.context + (index - 1) * WORD
+  end
+  return layout
+end
+
+--- A caller's address lies one byte before the code, and a thread may also stand in it.
+---@param file perfbpf.symbols.Elf
+---@param abi perfbpf.symbols.Abi
+---@param address integer
+---@return boolean
+local function is_at_sigreturn(file, abi, address)
+  local size = #abi.sigreturn
+  local around = file:read_at(address - size + 1, 2 * size)
+  return around ~= nil and around:find(abi.sigreturn, 1, true) ~= nil
+end
+
+---@param file perfbpf.symbols.Elf
+---@param address integer
+---@return perfbpf.core.FrameRule?
+---@return perfbpf.core.FrameKind?
+local function from_tables(file, address)
+  local rule, kind = file:frame_rule(address)
+  local holder = not rule and file:holder_of(".debug_frame")
+  if holder then
+    return holder:frame_rule(address, true)
+  end
+  return rule, kind
+end
+
+---@param file perfbpf.symbols.Elf
+---@param abi perfbpf.symbols.Abi
+---@param location perfbpf.symbols.Location
+---@return perfbpf.core.FrameRule?
+---@return perfbpf.core.FrameKind?
+local function from_abi(file, abi, location)
+  local address = location.address --[[@as integer]]
+  if is_at_sigreturn(file, abi, address) then
+    return core.frame_rule(signal_layout(abi))
+  end
+  local _, start = binaries.function_at(location.binary, address)
+  if address == start or file:stub_section_at(address) then
+    return core.frame_rule(abi.at_entry)
+  end
+  return nil, math.ult(address - file.entry, ENTRY_BYTES) and "outermost" or nil
+end
+
+--- How to leave a frame. Without a rule, its frame pointer is followed.
+---@class perfbpf.symbols.WayOut
+---@field rule perfbpf.core.FrameRule?
+---@field kind perfbpf.core.FrameKind?
+---@field prefers_frame_pointer boolean?
+
+---@param location perfbpf.symbols.Location
+---@return perfbpf.symbols.WayOut
+function frame_rules.way_out_of(location)
+  if location.frame_size then
+    local base = ABIS.x86_64.at_entry.base
+    return { rule = (core.frame_rule { base = base, size = location.frame_size, return_at = -WORD }) }
+  end
+  local file = location.binary and binaries.file_of(location.binary)
+  local abi = file and ABIS[file.machine]
+  if not (file and abi) then
+    return {}
+  end
+  local rule, kind = from_tables(file, location.address --[[@as integer]])
+  if not rule then
+    rule, kind = from_abi(file, abi, location)
+  end
+  -- Go's tables say nothing of its frame pointer, and only that leads from one of its stacks to another.
+  local is_go = kind == "call" and file:has_go() and not file:frame_rule(location.address --[[@as integer]])
+  return { rule = rule, kind = kind, prefers_frame_pointer = is_go }
+end
+
+return frame_rules
