@@ -17,6 +17,23 @@ local function lookup_in(program)
 end
 
 describe("stripped code", function()
+  for _, name in ipairs { "named-stripped", "named-unindexed" } do
+    it("has a row for each function, whose start a probe takes: " .. name, function()
+      local path = support.workload(name)
+      local profile, starts = profiles.faults { path, "hidden", "100" }, {}
+      for index, samples in ipairs { 300, 100 } do
+        local row = profile.functions[index]
+        assert.same({ samples, true }, { row.self, row.unnamed })
+        starts[index] = assert(row.name:match("^%[named%-%a+%+(0x%x+)%]$"), row.name)
+      end
+      support.contains(table.concat(profile.notes), "stripped symbols in " .. name)
+      probing.needs_uprobes()
+      for _, kind in ipairs { "uprobe", "uretprobe" } do
+        assert.equal(2, probing.hits(("%s:%s:%s"):format(kind, path, starts[2]), "hidden 1 hidden 1", path))
+      end
+    end)
+  end
+
   it("is not taken for the unsized symbol before it, nor lost with the section headers", function()
     local bytes = assert(file.read(support.workload("named-stripped")))
     local unsized, hidden = naming.address_of(FIXED, "unsized"), naming.address_of(FIXED, "hidden_many")
@@ -58,6 +75,19 @@ describe("stripped code", function()
       end
     end
     assert.is_true(checked > 2)
+  end)
+
+  it("in Go has them too where a relocation gives the address of the text, as lld has it", function()
+    local bytes = assert(file.read(needs.workload("growing-stripped", "go")))
+    local program <close> = assert(elf.from_bytes(bytes, "program"))
+    local big = naming.address_of(support.workload("growing"), "main.big")
+    local module = program:section(".go.module")
+    local field = module and module.address + 176 or program:section(".gopclntab").address + 24
+    local offset, text = program:offset_of(field), program:read_at(field, 8)
+    local blanked = bytes:sub(1, offset) .. ("\0"):rep(8) .. bytes:sub(offset + 9)
+    local relocated <close> = assert(elf.from_bytes(blanked .. ("<i8i8"):pack(field, 8) .. text, "pie"))
+    table.insert(relocated.sections, { type = 4, offset = #bytes, size = 24, link = 0 })
+    assert.same({ "main.big", big }, { lookup_in(relocated):function_at(big + 1) })
   end)
 
   it("in the vdso is named after the entry point that jumps to it", function()
@@ -139,6 +169,14 @@ describe("text that is copied to anonymous memory", function()
       assert.equal(("movable+0x4 (%s)"):format(module), symbols:format(addresses.movable + 4))
     end)
   end
+
+  it("cannot be probed, and a probe says so", function()
+    probing.needs_uprobes()
+    local child <close> = naming.stopped("copy 0", "")
+    local event = "uprobe:" .. naming.PROGRAM
+    local _ <close> = assert(pb.open(event .. ":hidden_many", child, { strict = true }))
+    support.contains(support.refusal(pb.open(event .. ":movable", child, { strict = true })), "from a copy")
+  end)
 
   it("is told from generated code where a library once lay", function()
     local steps = ("load %s unload 500"):format(naming.LIBRARY)

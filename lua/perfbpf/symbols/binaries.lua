@@ -236,7 +236,7 @@ function binaries.function_at(binary, address)
     local file = binary.path == "[vdso]" and binaries.file_of(binary)
     name = file and vdso.entry_to(file, start) or nil
   end
-  return name, name and start
+  return name, start
 end
 
 --- The global or static variable at an address of a file.

@@ -48,14 +48,14 @@ end
 ---@param link string?
 ---@return string[]
 local function places_of(file, options, link)
-  local root, id, places, seen = options.root, file.build_id, {}, {}
+  local root, id, places, seen = options.root, file.build_id or "", {}, {}
   local function add(path)
     places[#places + 1], seen[path] = not seen[path] and path or nil, true
   end
   local directories = { table.unpack(options.debug_directories or {}) }
   directories[#directories + 1] = SYSTEM_DIRECTORY
   directories[#directories + 1] = root and root .. SYSTEM_DIRECTORY
-  for _, directory in ipairs(id and directories or {}) do
+  for _, directory in ipairs(id ~= "" and directories or {}) do
     add(("%s/.build-id/%s/%s.debug"):format(directory, id:sub(1, 2), id:sub(3)))
   end
   for _, home in ipairs(link and homes_of(file, root) or {}) do
@@ -101,6 +101,13 @@ local function is_itself(file, status)
   return own ~= nil and own.inode == status.inode and own.device == status.device
 end
 
+---@param candidate perfbpf.symbols.Elf
+---@return boolean
+local function is_of_use(candidate)
+  return candidate:has_contents(".symtab") or candidate:has_contents(".debug_info")
+    or candidate:has_contents(".debug_frame")
+end
+
 --- Build ids decide where both files have one, and otherwise the link's checksum does.
 ---@param file perfbpf.symbols.Elf
 ---@param options perfbpf.symbols.ElfOptions
@@ -119,7 +126,7 @@ function debug_files.find(file, options, open)
         local has_ids = file.build_id and candidate.build_id
         local matches = has_ids and candidate.build_id == file.build_id
           or not has_ids and checksum and checksum_of(candidate) == checksum
-        if matches and (candidate:section(".symtab") or candidate:has_contents(".debug_info")) then
+        if matches and is_of_use(candidate) then
           return candidate
         end
         candidate:close()

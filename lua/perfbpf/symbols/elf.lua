@@ -294,7 +294,7 @@ local function packed_table(self)
   local inner <close> = bytes and elf.from_bytes(bytes, self.path)
   local symbols = inner and inner.file:symbols(false)
   if not symbols then
-    self.debug_problem = self.debug_problem or "its .gnu_debugdata " .. (problem or "is damaged")
+    self.debug_problem = self.debug_problem or ("its .gnu_debugdata %s"):format(problem or "is damaged")
   end
   return symbols
 end

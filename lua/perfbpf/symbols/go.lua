@@ -33,26 +33,32 @@ local STACK_TABLE, ASSEMBLY, MODULE_TEXT = 12, 4, 176
 -- A position-independent program that the C linker made has no section for the table.
 local SECTIONS = { ".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro" }
 
---- Go 1.26 moved it from the table's header to the module's description.
+--- Go 1.26 moved it from the table's header to the module's description. lld leaves it to a relocation.
 ---@param elf perfbpf.symbols.Elf
----@param in_header integer
----@return integer? address nil if it is filled in only at run time
+---@param in_header integer the address of that field
+---@return integer?
 local function text_address(elf, in_header)
-  local module = elf:section_bytes(".go.module") or ""
-  local address = #module >= MODULE_TEXT + 8 and ("<i8"):unpack(module, MODULE_TEXT + 1) or in_header
-  return address ~= 0 and address or nil
+  local module = elf:section(".go.module")
+  local field = module and module.size >= MODULE_TEXT + 8 and module.address + MODULE_TEXT or in_header
+  local address = ("<i8"):unpack(elf:read_at(field, 8) or ("\0"):rep(8))
+  if address ~= 0 then
+    return address
+  end
+  local relocation = require("perfbpf.symbols.relocations").at(elf, field)
+  return relocation and relocation.symbol == 0 and relocation.addend or nil
 end
 
 ---@param elf perfbpf.symbols.Elf
----@param bytes string
+---@param section perfbpf.symbols.Section
+---@param bytes string of that section
 ---@param at integer where the header is
 ---@param format perfbpf.symbols.GoFormat
 ---@return perfbpf.symbols.GoTable?
-local function read_table(elf, bytes, at, format)
+local function read_table(elf, section, bytes, at, format)
   local count, _, position = ("<i8i8"):unpack(bytes, at + 8)
   local text = 0 ---@type integer?
   if format.is_relative then
-    text, position = text_address(elf, (("<i8"):unpack(bytes, position))), position + 8
+    text, position = text_address(elf, section.address + position - 1), position + 8
   end
   local names, names_end, _, _, functions = ("<i8i8i8i8i8"):unpack(bytes, position)
   local room = (#bytes - at - functions) // (2 * format.word:packsize())
@@ -72,11 +78,11 @@ local tables = setmetatable({}, { __mode = "k" })
 ---@param elf perfbpf.symbols.Elf
 ---@return perfbpf.symbols.GoTable?
 local function find_table(elf)
-  for _, section in ipairs(SECTIONS) do
-    local bytes = elf:section_bytes(section) or ""
+  for _, name in ipairs(SECTIONS) do
+    local bytes = elf:section_bytes(name) or ""
     for at, magic in bytes:gmatch("()" .. HEADER) do
       local found = at + HEADER_SIZE <= #bytes
-        and read_table(elf, bytes, at --[[@as integer]], FORMATS[magic])
+        and read_table(elf, assert(elf:section(name)), bytes, at --[[@as integer]], FORMATS[magic])
       if found then
         return found
       end

@@ -10,6 +10,7 @@ local lookup = {}
 ---@field private open fun(): perfbpf.symbols.Elf?
 ---@field private tables perfbpf.core.SymbolTable[] all but the dynamic symbols
 ---@field private parts table<function, any> what each reader gave, or false
+---@field private demangled table<string, string>
 local Lookup = {}
 Lookup.__index = Lookup
 
@@ -41,7 +42,9 @@ end
 ---@param open fun(): perfbpf.symbols.Elf? gives an open file with the same contents
 ---@return perfbpf.symbols.Lookup
 function lookup.new(file, open)
-  return setmetatable({ file = file, open = open, tables = file:static_tables(), parts = {} }, Lookup)
+  return setmetatable({
+    file = file, open = open, tables = file:static_tables(), parts = {}, demangled = {},
+  }, Lookup)
 end
 
 --- Reads now what a stripped file's names depend on, since it may be gone later.
@@ -128,7 +131,8 @@ function Lookup:function_at(address)
   end
   local name, start = self:symbol_at(address)
   if name then
-    return demangle.short(name), start
+    self.demangled[name] = self.demangled[name] or demangle.short(name)
+    return self.demangled[name], start
   end
   local go_table = self:part(read_go)
   if go_table then

@@ -70,6 +70,17 @@ function Finder:through_process(mapping, process)
   return nil
 end
 
+--- A container may run a file of ours, and yet have debug files of its own.
+---@param process perfbpf.symbols.Process
+---@return string? root nil if it is ours, or the process has gone
+local function foreign_root(process)
+  local directory = proc.directory_of(process.pid)
+  local mounts = core.read_link(directory .. "/ns/mnt")
+  local is_foreign = mounts and (mounts ~= core.read_link("/proc/thread-self/ns/mnt")
+    or core.read_link(directory .. "/root") ~= "/")
+  return is_foreign and directory .. "/root" or nil
+end
+
 --- Where the mapping's inode can be opened, and the root directory of its process.
 ---@param mapping perfbpf.symbols.Mapping
 ---@param process perfbpf.symbols.Process
@@ -77,7 +88,7 @@ end
 ---@return string? root
 function Finder:locate(mapping, process)
   if self:is_at(mapping.path, mapping) then
-    return mapping.path
+    return mapping.path, foreign_root(process)
   end
   local path = self:through_process(mapping, process)
   if path then

@@ -1,27 +1,26 @@
 -- The stubs through which a file calls into others. Each jumps through a slot, and the relocation that
 -- fills the slot names the function. Linkers lay stubs out in many ways, so their code is read.
+local relocations = require "perfbpf.symbols.relocations"
+
 local plt = {}
 
-local SHT_RELA, RELOCATION_SIZE, SYMBOL_SIZE = 4, 24, 24
-local LONGEST_STUB, LONGEST_NAME = 32, 1 << 16
+local SYMBOL_SIZE, LONGEST_STUB, LONGEST_NAME = 24, 32, 1 << 16
 
 ---@class perfbpf.symbols.Stub: perfbpf.symbols.Bounds
 ---@field slot integer
 
+--- Gives the slot of the stub at a position, and the length of its code up to there.
+---@alias perfbpf.symbols.StubDecoder fun(code: string, at: integer, address: integer): integer?, integer?
+
 --- How a machine's stubs look.
 ---@class perfbpf.symbols.StubForm
 ---@field alignment integer
----@field decode fun(code: string, at: integer, address: integer): integer?, integer? its slot, and its length
+---@field decode perfbpf.symbols.StubDecoder
 ---@field by_name table<integer, true> the types of relocation that put a symbol's address in a slot
 ---@field by_resolver integer the type that puts there what an IFUNC's resolver gives
 
----@type table<string, perfbpf.symbols.StubForm>
-local FORMS = {
-  x86_64 = { alignment = 8, by_name = { [6] = true, [7] = true }, by_resolver = 37 },
-  aarch64 = { alignment = 4, by_name = { [1025] = true, [1026] = true }, by_resolver = 1032 },
-}
-
-function FORMS.x86_64.decode(code, at, address)
+---@type perfbpf.symbols.StubDecoder
+local function decode_x86_64(code, at, address)
   local jump = code:match("^\xf3\x0f\x1e\xfa()", at) or at -- endbr64
   jump = code:match("^\x41\xbb....()", jump) or jump -- mold's mov $index, %r11d
   -- jmp *slot(%rip), which is ff 25, or for a retpoline mov slot(%rip), %r11
@@ -33,7 +32,8 @@ function FORMS.x86_64.decode(code, at, address)
   return address + after - at + distance, after - at
 end
 
-function FORMS.aarch64.decode(code, at, address)
+---@type perfbpf.symbols.StubDecoder
+local function decode_aarch64(code, at, address)
   local skipped = code:find("^\x5f\x24\x03\xd5", at) and 4 or 0 -- bti c
   if at + skipped + 7 > #code then
     return nil
@@ -46,9 +46,13 @@ function FORMS.aarch64.decode(code, at, address)
   return (address + skipped & ~0xfff) + (pages << 12) + (ldr >> 10 & 0xfff) * 8, skipped + 8
 end
 
----@class perfbpf.symbols.Linkage
----@field stubs perfbpf.symbols.Stub[]
----@field relocations table<perfbpf.symbols.Section, string> as far as they have been needed
+---@type table<string, perfbpf.symbols.StubForm>
+local FORMS = {
+  x86_64 = { alignment = 8, decode = decode_x86_64, by_name = { [6] = true, [7] = true }, by_resolver = 37 },
+  aarch64 = {
+    alignment = 4, decode = decode_aarch64, by_name = { [1025] = true, [1026] = true }, by_resolver = 1032,
+  },
+}
 
 ---@param stubs perfbpf.symbols.Stub[]
 ---@param form perfbpf.symbols.StubForm
@@ -69,20 +73,20 @@ local function add_stubs(stubs, form, code, base)
   end
 end
 
----@type table<perfbpf.symbols.Elf, perfbpf.symbols.Linkage>
-local linkages = setmetatable({}, { __mode = "k" })
+---@type table<perfbpf.symbols.Elf, perfbpf.symbols.Stub[]>
+local known = setmetatable({}, { __mode = "k" })
 
 ---@param elf perfbpf.symbols.Elf
----@return perfbpf.symbols.Linkage
-local function linkage_of(elf)
-  if not linkages[elf] then
+---@return perfbpf.symbols.Stub[]
+local function stubs_of(elf)
+  if not known[elf] then
     local stubs, form = {}, elf.bits == 64 and elf.order == "<" and FORMS[elf.machine]
     for _, section in ipairs(form and elf.stub_sections or {}) do
       add_stubs(stubs, form --[[@as table]], elf:read(section.offset, section.size) or "", section.address)
     end
-    linkages[elf] = { stubs = stubs, relocations = {} }
+    known[elf] = stubs
   end
-  return linkages[elf]
+  return known[elf]
 end
 
 ---@param elf perfbpf.symbols.Elf
@@ -103,39 +107,16 @@ local function symbol_name(elf, symbols, index)
 end
 
 ---@param elf perfbpf.symbols.Elf
----@param section perfbpf.symbols.Section of relocations
----@param slot integer
----@return string?
-local function name_in(elf, section, slot)
-  local form, known = FORMS[elf.machine], linkage_of(elf).relocations
-  known[section] = known[section] or elf:read(section.offset, section.size) or ""
-  local bytes, wanted, at = known[section], ("<i8"):pack(slot), 0
-  repeat
-    at = bytes:find(wanted, at + 1, true)
-    if not at or at + RELOCATION_SIZE - 1 > #bytes then
-      return nil
-    end
-  until at % RELOCATION_SIZE == 1
-  local kind, symbol, addend = ("<I4I4i8"):unpack(bytes, at + 8)
-  if kind == form.by_resolver then
-    local name, start = elf:function_at(addend)
-    return start == addend and name or ("*ABS*+%#x"):format(addend)
-  end
-  return form.by_name[kind] and symbol_name(elf, elf.sections[section.link], symbol)
-end
-
---- Most slots are in the last section, and the one before it can be very large.
----@param elf perfbpf.symbols.Elf
 ---@param stub perfbpf.symbols.Stub
 ---@return string?
 local function name_of(elf, stub)
-  for index = #elf.sections, 1, -1 do
-    local name = elf.sections[index].type == SHT_RELA and name_in(elf, elf.sections[index], stub.slot)
-    if name then
-      return name
-    end
+  local form, relocation = FORMS[elf.machine], relocations.at(elf, stub.slot)
+  if relocation and relocation.type == form.by_resolver then
+    local name, start = elf:function_at(relocation.addend)
+    return start == relocation.addend and name or ("*ABS*+%#x"):format(relocation.addend)
   end
-  return nil
+  return relocation and form.by_name[relocation.type]
+    and symbol_name(elf, relocation.symbols, relocation.symbol)
 end
 
 --- The function that the stub at an address leads to.
@@ -144,7 +125,7 @@ end
 ---@return string? name as linked
 ---@return integer? start of the stub
 function plt.target_at(elf, address)
-  for _, stub in ipairs(linkage_of(elf).stubs) do
+  for _, stub in ipairs(stubs_of(elf)) do
     local name = math.ult(address - stub.start, stub.size) and name_of(elf, stub)
     if name then
       return name, stub.start
@@ -158,7 +139,7 @@ end
 ---@return perfbpf.symbols.Symbol[]
 function plt.symbols(elf)
   local symbols = {}
-  for _, stub in ipairs(linkage_of(elf).stubs) do
+  for _, stub in ipairs(stubs_of(elf)) do
     local name = name_of(elf, stub)
     symbols[#symbols + 1] = name
       and { name = name, version = "plt", address = stub.start, size = stub.size, type = "function" }

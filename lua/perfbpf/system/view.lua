@@ -17,6 +17,7 @@ local LOW_HALF = 0xffffffff
 ---@field root string? where the view's debug files are, unless that is "/"
 ---@field is_program? boolean
 ---@field is_spare? boolean the target does not run it now, but runs another file of that name
+---@field mapped? perfbpf.system.Mapped if it was found in a process
 
 --- A file that a process maps.
 ---@class perfbpf.system.Mapped
@@ -25,6 +26,7 @@ local LOW_HALF = 0xffffffff
 ---@field is_deleted boolean
 ---@field is_program boolean
 ---@field mapping perfbpf.system.Mapping?
+---@field all_code? perfbpf.system.Mapping[] its process's, if any of that may be a copy of a file's
 
 ---@class perfbpf.system.View
 ---@field root string what its paths need before them here; empty if they need nothing
@@ -193,12 +195,17 @@ function View:mapped()
     return {}, ""
   end
   local list, keys, seen = { new_mapped(self, program, nil, true) }, { self.key, self.cwd, program }, {}
-  for _, mapping in ipairs(proc.mappings(self.pid, true) or {}) do
+  local code, has_anonymous_code = proc.mappings(self.pid, true) or {}, false
+  for _, mapping in ipairs(code) do
     local key = ("%d:%d %d %s"):format(mapping.major, mapping.minor, mapping.inode, mapping.name)
     if mapping.inode ~= 0 and mapping.name:sub(1, 1) == "/" and not seen[key] then
       keys[#keys + 1], seen[key] = key, true
       list[#list + 1] = mapping.name ~= program and new_mapped(self, mapping.name, mapping, false) or nil
     end
+    has_anonymous_code = has_anonymous_code or mapping.name == "" or mapping.name:find(" %(deleted%)$") ~= nil
+  end
+  for _, mapped in ipairs(has_anonymous_code and list or {}) do
+    mapped.all_code = code
   end
   return list, table.concat(keys, "\0")
 end
@@ -218,11 +225,29 @@ function View:mapped_file(mapped)
   if not file then
     return nil, message, code
   end
-  file.is_program = mapped.is_program
+  file.is_program, file.mapped = mapped.is_program, mapped
   if file.path == direct then
     file.name = ("%s (as process %d runs it)"):format(mapped.listed_as, self.pid)
   end
   return file
+end
+
+--- Whether a process runs some of a file's code from a copy in other memory, as for huge pages.
+---@param file perfbpf.system.CodeFile
+---@param offset integer of code in the file
+---@return boolean
+function view.is_copied(file, offset)
+  local mapped = file.mapped
+  if not (mapped and mapped.all_code) then
+    return false
+  end
+  for _, mapping in ipairs(mapped.all_code) do
+    local holds_offset = math.ult(offset - mapping.offset, mapping.size)
+    if holds_offset and proc.unmarked(mapping.name) == mapped.listed_as then
+      return false
+    end
+  end
+  return true
 end
 
 --- Whether /proc lists its files by the paths that they have for this process.

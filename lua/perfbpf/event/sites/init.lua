@@ -13,6 +13,7 @@ local specs = require "perfbpf.event.spec"
 local sysfs = require "perfbpf.event.sysfs"
 local text = require "perfbpf.util.text"
 local usdt = require "perfbpf.event.sites.usdt"
+local view = require "perfbpf.system.view"
 
 local sites = {}
 
@@ -104,6 +105,10 @@ local function find_in_files(kind, request, files)
     end
     for _, site in ipairs(found or {}) do
       all[#all + 1], site.path = site, file.path
+      if view.is_copied(file, site.offset) then
+        table.insert(request.fallbacks, ("process %d runs '%s' from a copy in anonymous memory, where no "
+          .. "probe fires; start it without moving its code to huge pages"):format(file.view.pid, name))
+      end
     end
     notes.adopt_all(request.notes, own.notes)
   end
