@@ -77,7 +77,23 @@ describe("stripped code", function()
     assert.is_true(checked > 2)
   end)
 
-  it("in Go has them too where a relocation gives the address of the text, as lld has it", function()
+  it("in Go has the stack depths that the unstripped program's DWARF gives", function()
+    needs.program("readelf")
+    local stripped <close> = assert(elf.open(needs.workload("growing-stripped", "go")))
+    local listing = support.shell("readelf -wF " .. support.workload("growing"))
+    local names, pushed_by_call, checked = lookup_in(stripped), needs.is_x86() and 8 or 0, 0
+    for address, offset in listing:gmatch("\n(%x+) r?sp%+(%d+)") do
+      address = tonumber(address, 16)
+      if (names:function_at(address) or ""):find("^main%.") then
+        assert.equal(tonumber(offset) - pushed_by_call, names:go_stack_depth(address))
+        checked = checked + 1
+      end
+    end
+    assert.is_true(checked > 10)
+    assert.is_nil(names:go_stack_depth(16))
+  end)
+
+  it("in Go has names where a relocation gives the address of the text, as lld has it", function()
     local bytes = assert(file.read(needs.workload("growing-stripped", "go")))
     local program <close> = assert(elf.from_bytes(bytes, "program"))
     local big = naming.address_of(support.workload("growing"), "main.big")

@@ -12,6 +12,8 @@ local go = {}
 ---@field package count integer
 ---@field package text integer what the addresses of functions count from
 ---@field package names string
+---@field package values string lists of what changes along a function, such as the depth of its stack
+---@field package step integer the unit of their distances
 ---@field package functions string pairs of an address and a record's offset, and then the records
 local Table = {}
 Table.__index = Table
@@ -30,6 +32,7 @@ local FORMATS = {
 }
 local HEADER, HEADER_SIZE = "([\xf0\xf1\xfa])\xff\xff\xff\0\0[\1\4]\8", 72
 local STACK_TABLE, ASSEMBLY, MODULE_TEXT = 12, 4, 176
+local MOST_STACK_CHANGES = 1 << 14
 -- A position-independent program that the C linker made has no section for the table.
 local SECTIONS = { ".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro" }
 
@@ -60,7 +63,7 @@ local function read_table(elf, section, bytes, at, format)
   if format.is_relative then
     text, position = text_address(elf, section.address + position - 1), position + 8
   end
-  local names, names_end, _, _, functions = ("<i8i8i8i8i8"):unpack(bytes, position)
+  local names, names_end, _, values, functions = ("<i8i8i8i8i8"):unpack(bytes, position)
   local room = (#bytes - at - functions) // (2 * format.word:packsize())
   local is_in_order = 0 < names and names < names_end and names_end < functions and functions < #bytes
   if not (text and is_in_order and 0 < count and count < room) then
@@ -69,6 +72,8 @@ local function read_table(elf, section, bytes, at, format)
   return setmetatable({
     elf = elf, format = format, count = count, text = text,
     names = bytes:sub(at + names, at + names_end - 1), functions = bytes:sub(at + functions),
+    values = 0 < values and values < functions and bytes:sub(at + values, at + functions - 1) or "",
+    step = bytes:byte(at + 6),
   }, Table)
 end
 
@@ -173,6 +178,49 @@ function Table:name_at(address)
   end
   local name, start = self:record(index)
   return name, start
+end
+
+---@param bytes string
+---@param at integer
+---@return integer? value nil if it is cut short or too long
+---@return integer next
+local function varint(bytes, at)
+  local value = 0
+  for shift = 0, 28, 7 do
+    local byte = bytes:byte(at)
+    if not byte then
+      break
+    end
+    value, at = value | (byte & 0x7f) << shift, at + 1
+    if byte < 0x80 then
+      return value, at
+    end
+  end
+  return nil, at
+end
+
+--- How many bytes a function has put on the stack at an address. It needs no open file.
+---@param address integer
+---@return integer? depth nil for C code
+function Table:stack_depth_at(address)
+  local index = self:index_at(address)
+  if not (index and self:record(index)) then
+    return nil
+  end
+  local reached, record = self:entry(index)
+  local depth, at = -1, ("<I4"):unpack(self.functions, record + STACK_TABLE) + 1
+  for _ = 1, MOST_STACK_CHANGES do
+    local change, distance_at = varint(self.values, at)
+    local distance, next_at = varint(self.values, distance_at)
+    if not (change and distance) or change == 0 then
+      break
+    end
+    depth, reached, at = depth + (change >> 1 ~ -(change & 1)), reached + distance * self.step, next_at
+    if address < reached then
+      return depth >= 0 and depth or nil
+    end
+  end
+  return nil
 end
 
 ---@param address integer

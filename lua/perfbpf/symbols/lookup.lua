@@ -145,6 +145,14 @@ function Lookup:function_at(address)
   return nil, nearest and math.ult(address - nearest, size) and nearest or nil
 end
 
+--- How many bytes a Go function has put on the stack at an address.
+---@param address integer
+---@return integer? depth nil for any other code
+function Lookup:go_stack_depth(address)
+  local go_table = self:part(read_go)
+  return go_table and go_table:stack_depth_at(address)
+end
+
 --- The global or static variable that holds an address.
 ---@param address integer
 ---@return string? name as linked
