@@ -5,7 +5,7 @@ local ALWAYS = {
   "^spec/bpf/attach", "^spec/bpf/map_reader", "^spec/bpf/providers", "^spec/compiler/data",
   "^spec/compiler/builtins", "^spec/perf/exits", "^spec/system/target", "^spec/tools/memory",
   "^spec/bpf/returns", "^spec/tools/funcstat_returns", "^spec/symbols/mapped_file",
-  "^spec/tools/unprivileged", "^spec/compiler/values",
+  "^spec/tools/unprivileged", "^spec/compiler/values", "^spec/tools/profile_unwinding",
 }
 
 local function is_wanted(result)

@@ -32,6 +32,17 @@ function harness.time(fn, ...)
   return (core.now() - start) / 1e9
 end
 
+--- What bench/peers/measure.c wrote to a file, which is then removed.
+function harness.read_measure(path)
+  local stream <close> = assert(io.open(path))
+  os.remove(path)
+  local seconds, user, system, peak, status, ended = stream:read("n", "n", "n", "n", "n", "n")
+  return {
+    seconds = seconds, user = user, system = system, cpu = user + system, peak = peak, status = status,
+    ended = ended,
+  }
+end
+
 --- Runs an argument list, which must succeed. Gives { seconds, user, system, cpu, peak, output }:
 --- `peak` is resident bytes, and `output` includes standard error.
 function harness.command(arguments)
@@ -41,16 +52,12 @@ function harness.command(arguments)
     words[#words + 1] = support.quote(word)
   end
   local output = support.shell(table.concat(words, " "))
-  local stream <close> = assert(io.open(report))
-  os.remove(report)
-  local seconds, user, system, peak, status = stream:read("n", "n", "n", "n", "n")
-  if status ~= 0 then
+  local run = harness.read_measure(report)
+  if run.status ~= 0 then
     error(("%s failed:\n%s"):format(table.concat(arguments, " "), output), 2)
   end
-  return {
-    seconds = seconds, user = user, system = system, cpu = user + system, peak = peak,
-    output = output,
-  }
+  run.output = output
+  return run
 end
 
 local function summarise(rounds)

@@ -19,8 +19,9 @@ declare -A DEBIAN_IF_OFFERED=(
   [test]="g++ git curl zip unzip luarocks lua-cqueues lua-luv libc6-dbg libxml2-utils linux-perf
     bpftool strace tmux locales"
   [guests]="g++-aarch64-linux-gnu"
-  [extras]="chromium fonts-dejavu-core golang-go prometheus prometheus-node-exporter"
-  [bench]="bpftrace linux-perf"
+  [extras]="chromium fonts-dejavu-core golang-go prometheus prometheus-node-exporter
+    python3 redis-server xz-utils"
+  [bench]="bpftrace linux-perf python3 redis-server xz-utils"
 )
 
 declare -A OTHERS=(

@@ -1,5 +1,5 @@
 // measure REPORT COMMAND...: runs the command, and writes its wall, user and system seconds, its
-// peak resident bytes and its wait status to the file REPORT.
+// peak resident bytes, its wait status and the time at which it ended to the file REPORT.
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -33,11 +33,11 @@ int main(int count, char **arguments)
     struct rusage usage;
     if (child < 0 || wait4(child, &status, 0, &usage) < 0)
         return 1;
-    double elapsed = now() - start;
+    double ended = now();
     FILE *report = fopen(arguments[1], "w");
     if (!report)
         return 1;
-    fprintf(report, "%.9f %.6f %.6f %ld %d\n", elapsed, seconds(usage.ru_utime),
-            seconds(usage.ru_stime), usage.ru_maxrss * 1024, status);
+    fprintf(report, "%.9f %.6f %.6f %ld %d %.9f\n", ended - start, seconds(usage.ru_utime),
+            seconds(usage.ru_stime), usage.ru_maxrss * 1024, status, ended);
     return fclose(report) != 0;
 }

@@ -110,6 +110,11 @@ function needs.decoder()
   needs.that(not needs.is_x86() or has(4) or has(5), "libcapstone")
 end
 
+function needs.unwinder()
+  local flags <close> = io.open(support.BUILD .. "/flags")
+  needs.that(not flags or flags:read("a"):find("PERFBPF_WITH_LIBDW"), "a build with libdw")
+end
+
 --- Gives the Lua module.
 function needs.module(name)
   local found, module = pcall(require, name)

@@ -51,7 +51,7 @@ end
 ---@field truncated integer
 ---@field innermost table<perfbpf.symbols.Location, integer>
 
----@param tree perfbpf.tools.Tree
+---@param tree perfbpf.tools.SampleTree
 ---@param collector perfbpf.tools.Collector
 ---@return perfbpf.tools.Survey
 local function survey(tree, collector)
@@ -98,7 +98,8 @@ local function on_truncated_stacks(truncated, total, stack_size)
   local remedy = stack_size < unwinding.LARGEST_STACK_SIZE and "raise stack_size, up to 65536"
     or "stack_size can be no larger, so only frame pointers reach further"
   return ("%s of the stacks are deeper than the %s bytes that were copied, and have [truncated] in place "
-    .. "of their outer callers; %s"):format(format.percent(truncated, total), format.number(stack_size), remedy)
+    .. "of their outer callers; %s")
+    :format(format.percent(truncated, total), format.number(stack_size), remedy)
 end
 
 ---@param folded perfbpf.tools.Folded
@@ -107,8 +108,8 @@ end
 function caveats.find(folded, collector)
   local found, chosen = survey(folded.tree, collector), collector.unwinding
   local sentences = { on_cut_stacks(found, folded, chosen) }
-  if found.truncated > 0 then
-    sentences[#sentences + 1] = on_truncated_stacks(found.truncated, folded.samples, assert(chosen.stack_size))
+  if found.truncated > 0 and chosen.stack_size then
+    sentences[#sentences + 1] = on_truncated_stacks(found.truncated, folded.samples, chosen.stack_size)
   end
   for _, sentence in ipairs(nameless.functions(found.innermost, folded.samples, collector.namer)) do
     sentences[#sentences + 1] = sentence

@@ -24,8 +24,8 @@ local SAMPLE_RECORD, ABI_64, LARGEST_STACK = 9, 2, 65000
 
 local NO_WAY_OUT = {}
 
---- Hears of a sample in place of its being counted.
----@alias perfbpf.tools.OnStack fun(node: integer, tid: integer, time: integer, period: integer, event: integer)
+--- Hears of a sample in place of its being counted. `n` is its event's place in the set.
+---@alias perfbpf.tools.OnStack fun(node: integer, tid: integer, time: integer, period: integer, n: integer)
 
 ---@class perfbpf.tools.Collector
 ---@field namer perfbpf.symbols.Namer
@@ -202,7 +202,7 @@ end
 
 --- What was counted.
 ---@class perfbpf.tools.Folded
----@field tree perfbpf.tools.Tree
+---@field tree perfbpf.tools.SampleTree
 ---@field threads perfbpf.ProfiledThread[]
 ---@field samples integer
 ---@field events integer the sum of their periods

@@ -1,0 +1,225 @@
+local core = require "perfbpf.native"
+local elf = require "perfbpf.symbols.elf"
+local file = require "perfbpf.system.file"
+local needs = require "spec.support.needs"
+local nobody = require "spec.support.nobody"
+local pb = require "perfbpf"
+local profiles = require "spec.support.profiles"
+local support = require "spec.support"
+
+local PROGRAM, FAULTS = support.workload("unwound"), 40
+local FROM_ENTRY = "^_start;.*;main;"
+
+local function unwound(command, options)
+  needs.unwinder()
+  options = options or {}
+  options.unwind, options.inline = options.unwind or "dwarf", false
+  return profiles.faults(command, options)
+end
+
+--- The stacks that end in `touch`, less their thread, each with its samples. A forked child faults once
+--- more there, on the code itself.
+local function touches(profile)
+  local stacks = {}
+  for stack, samples in profile:folded():gmatch("[^;\n]*;([^\n]*;touch) (%d+)\n") do
+    stacks[#stacks + 1] = stack
+    assert.near(FAULTS, tonumber(samples), 1)
+  end
+  return table.unpack(stacks)
+end
+
+local function notes_of(profile)
+  return table.concat(profile.notes, "\n")
+end
+
+describe("pb.profile, unwinding", function()
+  for _, name in ipairs { "unwound", "unwound-frames", "unwound-debug-frame", "unwound-static" } do
+    it("reaches the entry of " .. name, function()
+      local profile = unwound { support.workload(name), "plain" }
+      assert.matches(FROM_ENTRY .. "outer;middle;touch$", (touches(profile)))
+    end)
+  end
+
+  for mode, expected in pairs {
+    sorted = "[^\n]*qsort.*;compare;middle;touch$",
+    signal = "interrupted;[%w_]*kill;%[signal%];handler;middle;touch$",
+    realigned = "realigned;middle;touch$",
+    generated = "generated;%[jit%];middle;touch$",
+  } do
+    it("passes through a stack that is " .. mode, function()
+      assert.matches(FROM_ENTRY .. expected, (touches(unwound { PROGRAM, mode })))
+    end)
+  end
+
+  it("passes through a library that is loaded later", function()
+    local profile = unwound { PROGRAM, "load", support.workload("unwound-plugin") }
+    assert.matches(FROM_ENTRY .. "load;outer;middle;touch$", (touches(profile)))
+    assert.matches("unwound%-plugin$", profiles.find(profile, "touch").module)
+  end)
+
+  it("reaches the start of a thread, and of a forked child", function()
+    local folded = unwound { PROGRAM, "spread" }:folded()
+    assert.matches(";_start;[^\n]*;main;spread;outer;middle;touch 4[01]\n", folded)
+    assert.matches("unwound;[^;\n]+;[^;\n]+;in_thread;outer;middle;touch 40\n", folded)
+  end)
+
+  it("needs neither the process nor the time of its samples", function()
+    needs.unwinder()
+    local script = ("print(profile(%q, { unwind = 'dwarf' }):folded())"):format(PROGRAM .. " plain")
+    assert.matches(";_start;[^\n]*;main;outer;middle;touch 40\n", profiles.read_late(script))
+  end)
+
+  it("is the default on a clock, and passes through stubs and the vdso", function()
+    needs.root()
+    needs.unwinder()
+    local profile = assert(pb.profile("cpu-clock:u", { command = { PROGRAM, "clock", "200" } },
+      { frequency = os.getenv("PERFBPF_EMULATED") and 999 or 4000, inline = false }))
+    local below_main = { vdso = 0, stub = 0 }
+    for _, stack in ipairs(profile.stacks) do
+      local leaf = stack.frames[#stack.frames]
+      local place = leaf.module == "[vdso]" and "vdso"
+        or leaf.name:find("@plt$") and leaf.module:find("unwound$") and "stub"
+      if place then
+        assert.equal("_start", stack.frames[2].name)
+        assert.equal("read_clock", stack.frames[6].name)
+        below_main[place] = below_main[place] + stack.samples
+      end
+    end
+    assert.is_true(below_main.vdso > 0)
+    assert.is_true(below_main.stub > 0 or os.getenv("PERFBPF_EMULATED") ~= nil)
+  end)
+
+  it("has 99% of a program's stacks whole, in the right shares", function()
+    needs.root()
+    needs.unwinder()
+    local profile = assert(pb.profile("cpu-clock:u", { command = { PROGRAM, "split", "1200" } }))
+    local split = profiles.find(profile, "split").total
+    local in_program = profiles.find(profile, "heavy").total + profiles.find(profile, "light").total
+    local whole = 0
+    for count in profile:folded():gmatch("unwound;_start;[^\n]*;main;split[^\n]* (%d+)\n") do
+      whole = whole + tonumber(count)
+    end
+    assert.is_true(whole == split and split >= 0.99 * in_program)
+    assert.near(0.75, profiles.find(profile, "heavy").self / in_program, 0.05)
+  end)
+
+  it("marks a stack that is deeper than its copy, and names the option", function()
+    needs.that(needs.is_x86(), "x86-64, where nothing else leads through this program")
+    local cut = unwound { PROGRAM, "deep", "50" }
+    local stack = touches(cut)
+    assert.matches("^%[truncated%];deep;", stack)
+    assert.near(32, select(2, stack:gsub("deep", "")), 1)
+    support.contains(notes_of(cut), "32,768 bytes", "[truncated]", "raise stack_size")
+    local whole = unwound({ PROGRAM, "deep", "50" }, { stack_size = 65536 })
+    assert.matches(FROM_ENTRY .. ("deep;"):rep(50) .. "middle;touch$", (touches(whole)))
+    assert.is_nil(notes_of(whole):find("truncated"))
+    support.contains(unwound({ PROGRAM, "deep", "80" }, { stack_size = 65536 }), "can be no larger")
+  end)
+
+  it("goes on past the copy by frame pointers, where a program has them", function()
+    local profile = unwound({ support.workload("unwound-frames"), "deep", "100" }, { stack_size = 8192 })
+    assert.matches(";main;" .. ("deep;"):rep(100) .. "middle;touch$", (touches(profile)))
+    assert.is_nil(touches(profile):find("truncated"))
+    local beyond = unwound { support.workload("unwound-frames"), "deep", "200" }
+    assert.matches("^%[truncated%];deep;", (touches(beyond)))
+  end)
+
+  it("leaves a handler's own stack by frame pointers", function()
+    local stack = touches(unwound { support.workload("unwound-frames"), "altstack" })
+    assert.matches("main;.*kill;%[signal%];handler;middle;touch$", stack)
+  end)
+
+  it("says where a stack ends that has neither tables nor frame pointers", function()
+    needs.that(needs.is_x86(), "x86-64, where such code breaks the chain")
+    support.contains(unwound { support.workload("unwound-no-tables"), "plain" }, "cut short in unwound-no-tables")
+  end)
+
+  it("ends a stack at a return address that is noise, and no other", function()
+    local whole, cut = touches(unwound { PROGRAM, "smashed" })
+    assert.matches(FROM_ENTRY .. "outer;middle;touch$", whole)
+    assert.equal("smashed;middle;touch", cut)
+  end)
+
+  it("counts every sample, however the unwind table is damaged", function()
+    local dir <close> = support.directory()
+    local original <close> = assert(elf.open(PROGRAM))
+    local bytes, table = assert(file.read(PROGRAM)), original:section(".eh_frame")
+    local broken = 0
+    math.randomseed(13)
+    for round = 1, os.getenv("PERFBPF_EMULATED") and 2 or 8 do
+      local damaged, path = bytes, ("%s/damaged%d"):format(dir.path, round)
+      for _ = 1, 100 do
+        local at = table.offset + math.random(table.size)
+        damaged = damaged:sub(1, at - 1) .. string.char(math.random(0, 255)) .. damaged:sub(at + 1)
+      end
+      assert(file.write(path, damaged))
+      support.shell("chmod +x " .. path)
+      local profile = unwound { path, "plain" }
+      assert.equal(FAULTS, profiles.find(profile, "touch").self)
+      broken = broken + (profile:folded():find("main;outer;middle;touch") and 0 or 1)
+    end
+    assert.is_true(broken > 0 or not needs.is_x86())
+  end)
+
+  it("keeps to frame pointers for an event that is sampled at every hit, and says how to unwind", function()
+    needs.unwinder()
+    needs.that(needs.is_x86(), "x86-64, where such code breaks the chain")
+    for _, options in ipairs { {}, { unwind = "fp" } } do
+      local profile = profiles.faults({ PROGRAM, "plain" }, options)
+      assert.is_nil(profile:folded():find("outer;middle;touch"))
+      support.contains(notes_of(profile), "cut short", 'unwind = "dwarf"')
+    end
+    assert.matches(FROM_ENTRY, (touches(profiles.faults({ PROGRAM, "plain" }, { stack_size = 16384 }))))
+  end)
+
+  it("keeps to frame pointers in rings that are too small for copies", function()
+    needs.root()
+    needs.unwinder()
+    local target = { command = { support.workload("unwound-frames"), "split", "100" } }
+    local profile = assert(pb.profile("cpu-clock:u", target, { pages = 32768 // core.page_size() + 1 }))
+    assert.matches("main;[^\n]*heavy", profile:folded())
+    support.contains(support.refusal(pb.profile("cpu-clock", target, { pages = 2, unwind = "dwarf" })),
+      "need pages =")
+  end)
+
+  it("loses nothing while symbols take longer to load than a ring lasts", function()
+    needs.root()
+    needs.unwinder()
+    needs.real_speed()
+    local binaries = require "perfbpf.symbols.binaries"
+    local read_symbols, has_waited = binaries.read_symbols, false
+    finally(function() binaries.read_symbols = read_symbols end)
+    function binaries.read_symbols(binary)
+      if not has_waited and binary.path:find("unwound$") then
+        has_waited = true
+        core.wait({}, 500000000)
+      end
+      return read_symbols(binary)
+    end
+    local profile = assert(pb.profile("cpu-clock:u", { command = { PROGRAM, "split", "500" } },
+      { frequency = 100, pages = (512 << 10) // core.page_size() }))
+    assert.same({ true, 0 }, { has_waited, profile.lost })
+    assert.is_true(profile.samples > 35)
+  end)
+
+  it("leaves no thread behind", function()
+    local function threads() return #assert(core.list_directory("/proc/self/task")) end
+    local before = threads()
+    unwound { PROGRAM, "plain" }
+    assert.is_false(pcall(pb.profile, "cpu-clock", error))
+    assert.equal(before, threads())
+  end)
+
+  it("needs no privileges", function()
+    needs.unwinder()
+    assert.matches(";_start;[^\n]*;main;split;heavy %d+\n", nobody.with_workload("unwound", [[
+      print(assert(pb.profile("cpu-clock:u", { command = { PROGRAM, "split", "100" } })):folded())]]))
+  end)
+
+  it("raises for mistakes", function()
+    local function profile(options) pb.profile("cpu-clock", { command = { "true" } }, options) end
+    support.raises(function() profile { unwind = "dwraf" } end, "dwarf")
+    support.raises(function() profile { stack_size = 1 << 20 } end, "stack_size", "65536")
+    support.raises(function() profile { unwind = "fp", stack_size = 8192 } end, "takes no stack_size")
+  end)
+end)
