@@ -137,13 +137,13 @@ static int folder_take(lua_State *L)
     return folder_pending(L);
 }
 
-// folder:add_spot(rule, is_entry, prefers_frame_pointer)
+// folder:add_spot(rule, is_entry, is_rule_for_leaves)
 static int folder_add_spot(lua_State *L)
 {
     check_folder(L);
     lua_settop(L, 4);
     struct pb_spot spot = {.is_entry = lua_toboolean(L, 3),
-                           .prefers_frame_pointer = lua_toboolean(L, 4)};
+                           .is_rule_for_leaves = lua_toboolean(L, 4)};
     if (!lua_isnil(L, 2)) {
         spot.rule = pb_check_frame_rule(L, 2);
         lua_getiuservalue(L, 1, RULES_VALUE);

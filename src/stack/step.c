@@ -42,7 +42,7 @@ struct evaluation {
     uint64_t values[MOST_VALUES];
     unsigned depth;
     bool has_missed; // the expression under way has read outside the copy
-    uint64_t read_at, return_at;
+    uint64_t read_at;
 };
 
 static uint64_t combine(uint8_t code, uint64_t left, uint64_t right)
@@ -91,15 +91,12 @@ static inline uint64_t load(struct evaluation *run, uint64_t address)
 // table still gives the place from which it was popped.
 static inline enum pb_outcome set_register(struct evaluation *run, unsigned reg, uint64_t value)
 {
-    if (reg == PB_RETURN_ADDRESS) {
-        if (run->has_missed)
-            return PB_OFF_THE_COPY;
-        run->return_at = run->read_at;
-    }
+    if (reg == PB_RETURN_ADDRESS && run->has_missed)
+        return PB_OFF_THE_COPY;
     if (!run->has_missed)
         run->restored[reg] = value;
     run->has_missed = false;
-    run->read_at = run->depth = 0;
+    run->depth = 0;
     return PB_STEPPED;
 }
 
@@ -204,7 +201,7 @@ struct pb_step pb_step_by_rule(const struct pb_machine *machine, const struct pb
     caller.is_interrupted = rule->is_signal;
     caller.is_sp_unknown = false;
     *frame = caller;
-    return (struct pb_step){PB_STEPPED, run.return_at};
+    return (struct pb_step){PB_STEPPED, 0};
 }
 
 struct pb_step pb_step_by_frame_pointer(const struct pb_machine *machine,
@@ -221,5 +218,5 @@ struct pb_step pb_step_by_frame_pointer(const struct pb_machine *machine,
     registers[machine->sp] = record + FRAME_RECORD_SIZE;
     frame->is_interrupted = false;
     frame->is_sp_unknown = machine->has_link_register;
-    return (struct pb_step){PB_STEPPED, record + PB_WORD};
+    return (struct pb_step){PB_STEPPED, 0};
 }

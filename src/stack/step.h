@@ -39,7 +39,7 @@ enum pb_outcome {
 
 struct pb_step {
     enum pb_outcome outcome;
-    uint64_t read_at; // where the return address lay, or what could not be read; 0 for a register
+    uint64_t read_at; // the address that was off the copy
 };
 
 static inline bool pb_read_stack(const struct pb_stack_copy *copy, uint64_t address, uint64_t *word)

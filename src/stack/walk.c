@@ -165,7 +165,7 @@ static bool join_chain(struct pb_walk *walk)
 
 static bool leads_to_caller(const struct pb_walk *walk, const struct pb_spot *spot)
 {
-    return !spot->rule || spot->prefers_frame_pointer ||
+    return !spot->rule || spot->is_rule_for_leaves ||
            pb_keeps_frame_pointer(walk->machine, spot->rule);
 }
 
@@ -184,17 +184,8 @@ static void leave_copy(struct pb_walk *walk, const struct pb_spot *spot, uint64_
 static struct pb_step step_out(struct pb_walk *walk, const struct pb_spot *spot)
 {
     const struct pb_machine *machine = walk->machine;
-    if (spot->rule && !spot->prefers_frame_pointer)
+    if (spot->rule && (!spot->is_rule_for_leaves || walk->frame.is_interrupted))
         return pb_step_by_rule(machine, &walk->copy, spot->rule, &walk->frame);
-    if (spot->rule && walk->frame.is_interrupted) {
-        struct pb_frame caller = walk->frame;
-        struct pb_step step = pb_step_by_rule(machine, &walk->copy, spot->rule, &caller);
-        bool has_frame = step.read_at == walk->frame.registers[machine->fp] + PB_WORD;
-        if (step.outcome == PB_STEPPED && !has_frame) {
-            walk->frame = caller;
-            return step;
-        }
-    }
     return pb_step_by_frame_pointer(machine, &walk->copy, &walk->frame);
 }
 

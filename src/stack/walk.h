@@ -17,7 +17,7 @@ enum { PB_MOST_FRAMES = 8192 };
 struct pb_spot {
     const struct pb_frame_rule *rule; // NULL to go by the frame pointer
     bool is_entry;                    // a stack that reaches it is whole
-    bool prefers_frame_pointer;       // the rule serves only until the function has made its frame
+    bool is_rule_for_leaves;          // a caller at this address goes by its frame pointer instead
 };
 
 // The first spots stand for frames that could not be found.

@@ -89,7 +89,7 @@ end
 ---@class perfbpf.symbols.WayOut
 ---@field rule perfbpf.core.FrameRule?
 ---@field kind perfbpf.core.FrameKind?
----@field prefers_frame_pointer boolean?
+---@field is_rule_for_leaves boolean?
 
 ---@param location perfbpf.symbols.Location
 ---@return perfbpf.symbols.WayOut
@@ -103,13 +103,17 @@ function frame_rules.way_out_of(location)
   if not (file and abi) then
     return {}
   end
-  local rule, kind = from_tables(file, location.address --[[@as integer]])
+  local address = location.address --[[@as integer]]
+  -- Only frame pointers lead from one of Go's stacks to another, but they skip a leaf that has no frame.
+  local go_depth = location.binary.lookup:go_stack_depth(address)
+  if go_depth and not is_at_sigreturn(file, abi, address) then
+    return { rule = go_depth == 0 and core.frame_rule(abi.at_entry) or nil, is_rule_for_leaves = true }
+  end
+  local rule, kind = from_tables(file, address)
   if not rule then
     rule, kind = from_abi(file, abi, location)
   end
-  -- Go's tables say nothing of its frame pointer, and only that leads from one of its stacks to another.
-  local is_go = kind == "call" and file:has_go() and not file:frame_rule(location.address --[[@as integer]])
-  return { rule = rule, kind = kind, prefers_frame_pointer = is_go }
+  return { rule = rule, kind = kind }
 end
 
 return frame_rules

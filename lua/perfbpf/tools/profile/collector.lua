@@ -64,7 +64,7 @@ function Collector:spot_of(location)
   if not self.spots[location] then
     local way_out = self.unwinding.stack_size and frame_rules.way_out_of(location) or NO_WAY_OUT
     local is_entry = way_out.kind == "outermost" or location.binary and ENTRY_POINTS[location.frame.name]
-    local spot = self.folder:add_spot(way_out.rule, is_entry, way_out.prefers_frame_pointer)
+    local spot = self.folder:add_spot(way_out.rule, is_entry, way_out.is_rule_for_leaves)
     if way_out.kind == "signal" then
       location.frame = self.namer:frame("user", location.frame.module, "[signal]")
     end
