@@ -186,12 +186,24 @@ describe("text that is copied to anonymous memory", function()
     end)
   end
 
+  it("keeps them when it is looked at before it has been filled, as under Node's large pages", function()
+    local child <close>, addresses = naming.stopped("", "copy 1 stop 0")
+    local symbols <close> = assert(pb.symbols(child))
+    for _ = 1, 2 do
+      probing.resume(child)
+      symbols:resolve(16) -- reads the mappings again
+      assert.equal("movable", (symbols:resolve(addresses.movable)))
+    end
+  end)
+
   it("cannot be probed, and a probe says so", function()
     probing.needs_uprobes()
     local child <close> = naming.stopped("copy 0", "")
     local event = "uprobe:" .. naming.PROGRAM
-    local _ <close> = assert(pb.open(event .. ":hidden_many", child, { strict = true }))
-    support.contains(support.refusal(pb.open(event .. ":movable", child, { strict = true })), "from a copy")
+    for name, is_copied in pairs { hidden_many = false, movable = true } do
+      local set <close> = assert(pb.open(event .. ":" .. name, child))
+      assert.equal(is_copied, table.concat(set.notes):find("from a copy") ~= nil)
+    end
   end)
 
   it("is told from generated code where a library once lay", function()

@@ -18,8 +18,8 @@ local COMPARED_BYTES, MOST_DIFFERENCES = 64, 8
 ---@field is_surveyed boolean? it has been searched for text that was copied before we came
 
 ---@class perfbpf.symbols.Mapping
----@field is_loaded? boolean its file was seen to be still loaded around the copy
----@field copy_of? table<perfbpf.symbols.Mapping, boolean>
+---@field is_loaded? boolean its file is known to be still loaded around the copy
+---@field copy_of? table<perfbpf.symbols.Mapping, boolean> whether its bytes were last seen to be that one's
 
 --- Whether memory is of a kind that text is copied to: anonymous, or a file that has no name any more.
 ---@param mapping perfbpf.symbols.Mapping
@@ -113,7 +113,7 @@ function remapped.survey(known, process, mappings)
   end
 end
 
---- Gives nil if the process's memory cannot be read, as when it has exited.
+--- Gives nil if the process has exited, or has yet to fill the memory.
 ---@param process perfbpf.symbols.Process
 ---@param original perfbpf.symbols.Mapping
 ---@param file perfbpf.symbols.Elf?
@@ -125,7 +125,7 @@ local function has_same_bytes(process, original, file, address)
   local theirs = memory and memory:setvbuf("no") and memory:seek("set", address)
     and memory:read(COMPARED_BYTES)
   local ours = file and file:read(address - original.start + original.offset, COMPARED_BYTES)
-  if not (theirs and ours) then
+  if not (theirs and ours and theirs:find("[^%z]")) then
     return nil
   end
   local differences = 0
@@ -162,15 +162,20 @@ function remapped.original_of(known, process, copy, address)
   if not original then
     return nil
   end
-  copy.copy_of = copy.copy_of or {}
-  if copy.copy_of[original] == nil then
-    local is_copy = has_same_bytes(process, original, binaries.file_of(known:get(original, process)), address)
-    if is_copy == nil then
-      is_copy = original.is_loaded or is_never_unloaded(known, process, original)
+  local verdicts = copy.copy_of or {}
+  copy.copy_of = verdicts
+  if not verdicts[original] then
+    local is_same = has_same_bytes(process, original, binaries.file_of(known:get(original, process)), address)
+    if is_same ~= nil then
+      verdicts[original] = is_same
+    elseif verdicts[original] == nil then
+      if original.is_loaded == nil then
+        original.is_loaded = is_never_unloaded(known, process, original)
+      end
+      return original.is_loaded and original or nil
     end
-    copy.copy_of[original] = is_copy
   end
-  return copy.copy_of[original] and original or nil
+  return verdicts[original] and original or nil
 end
 
 return remapped

@@ -1,6 +1,6 @@
 // Code and data whose names are hard to find. It takes any number of these steps:
 //   hidden N    3N faults in a static function that follows an unsized symbol, and N in another
-//   copy 0      copies `movable` to anonymous memory at the same address
+//   copy N      copies `movable` to anonymous memory at the same address; stops halfway if N is 1
 //   moved N     N faults in `movable`
 //   load PATH   takes `movable` from a library instead
 //   unload N    unloads that library, and faults N times in generated code at the same address
@@ -62,14 +62,17 @@ static void touch(toucher *function, long count)
     function(pages, count, size);
 }
 
-static void put_code(const void *code)
+static void put_code(const void *code, long stops_halfway)
 {
     static char saved[65536];
     long size = sysconf(_SC_PAGESIZE);
     char *page = (char *)current;
     memcpy(saved, code, 256);
-    if (mmap(page, size, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != page)
+    int access = stops_halfway ? PROT_READ | PROT_WRITE | PROT_EXEC : PROT_WRITE;
+    if (mmap(page, size, access, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != page)
         exit(2);
+    if (stops_halfway)
+        raise(SIGSTOP);
     memcpy(page, saved, size);
     mprotect(page, size, PROT_READ | PROT_EXEC);
     __builtin___clear_cache(page, page + size);
@@ -94,7 +97,7 @@ static void take_step(const char *step, const char *argument)
         touch(hidden_many, 3 * count);
         touch(hidden_few, count);
     } else if (strcmp(step, "copy") == 0) {
-        put_code((void *)current);
+        put_code((void *)current, count);
     } else if (strcmp(step, "moved") == 0) {
         touch(current, count);
     } else if (strcmp(step, "load") == 0) {
@@ -102,7 +105,7 @@ static void take_step(const char *step, const char *argument)
         current = (toucher *)dlsym(library, "movable");
     } else if (strcmp(step, "unload") == 0) {
         dlclose(library);
-        put_code((void *)hidden_few);
+        put_code((void *)hidden_few, 0);
         touch(current, count);
     } else if (strcmp(step, "write") == 0) {
         write_variables(count);
