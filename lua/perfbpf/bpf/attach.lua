@@ -81,7 +81,7 @@ end
 local function new_job(request, own_specs, guard)
   return {
     specs = own_specs, program_of = request.program_of, target = request.target, options = request.options,
-    is_filtered = request.is_filtered, tasks_of = {}, notes = {}, guard = guard,
+    is_filtered = request.is_filtered, tasks_of = {}, notes = request.options.notes or {}, guard = guard,
   }
 end
 

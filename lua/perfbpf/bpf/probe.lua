@@ -23,6 +23,7 @@ local probe = {}
 ---@class perfbpf.bpf.ProbeOptions: perfbpf.ProbeOptions
 ---@field unfiltered? boolean the function may run for other tasks too
 ---@field quiet? boolean no notes on what `link:stats()` counts, as the caller words its own
+---@field notes? string[] the list for the link's notes, if it shares one
 
 local RULES = check.join_rules(attach.OPTIONS, { filter = "boolean" })
 

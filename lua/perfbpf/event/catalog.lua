@@ -14,7 +14,7 @@ local catalog = {}
 --- One row of `pb.list`.
 ---@class perfbpf.ListedEvent
 ---@field name string as `pb.open` takes it
----@field kind "hardware"|"software"|"tool"|"cache"|"pmu"|"vendor"|"tracepoint"|"metric"
+---@field kind "hardware"|"software"|"tool"|"cache"|"pmu"|"vendor"|"tracepoint"|"metric"|"profile"
 ---@field description string
 
 ---@alias perfbpf.event.Add fun(name: string, description: string)
@@ -28,6 +28,14 @@ local function add_generic(type, add)
     if names.alias then
       add(names.alias, "The same as " .. names[1])
     end
+  end
+end
+
+---@param descriptions table<string, string> by name
+---@param add perfbpf.event.Add
+local function add_described(descriptions, add)
+  for _, name in ipairs(suggest.keys(descriptions)) do
+    add(name, descriptions[name])
   end
 end
 
@@ -71,11 +79,8 @@ local LISTERS = {
   software = function(add) add_generic(abi.TYPE.software, add) end,
   pmu = add_aliases,
   vendor = add_vendor,
-  tool = function(add)
-    for _, name in ipairs(suggest.keys(generic.TOOLS)) do
-      add(name, generic.TOOLS[name])
-    end
-  end,
+  tool = function(add) add_described(generic.TOOLS, add) end,
+  profile = function(add) add_described(generic.PROFILES, add) end,
   cache = function(add)
     for _, event in ipairs(cache.all()) do
       add(event.name, event.description)
@@ -95,7 +100,9 @@ local LISTERS = {
   end,
 }
 
-catalog.KINDS = { "hardware", "software", "tool", "cache", "pmu", "vendor", "tracepoint", "metric" }
+catalog.KINDS = {
+  "hardware", "software", "tool", "profile", "cache", "pmu", "vendor", "tracepoint", "metric",
+}
 
 --- The rows of one kind, each name once. A tracepoint's description is left empty.
 ---@param kind string

@@ -51,6 +51,12 @@ generic.TOOLS = {
   system_time = "Nanoseconds of CPU time in the kernel",
 }
 
+--- What pb.profile takes in the place of an event.
+generic.PROFILES = {
+  ["off-cpu"] = "Nanoseconds that each stack was blocked; only for pb.profile",
+  wall = "Nanoseconds that each stack was running, blocked or waiting for a CPU; only for pb.profile",
+}
+
 local BY_NAME = {}
 for type, events in pairs(generic.EVENTS) do
   for config, names in pairs(events) do

@@ -5,7 +5,8 @@ local traits = {}
 
 local SOFTWARE, TYPE = abi.SOFTWARE, abi.TYPE
 
-local SIDE_BAND = {
+--- The attr bits that ask for records other than samples.
+traits.SIDE_BAND = {
   "mmap", "mmap2", "mmap_data", "comm", "task", "context_switch", "namespaces", "cgroup",
   "text_poke", "ksymbol", "bpf_event",
 }
@@ -48,7 +49,7 @@ end
 ---@param attr perfbpf.Attr
 ---@return boolean
 function traits.has_side_band(attr)
-  for _, bit in ipairs(SIDE_BAND) do
+  for _, bit in ipairs(traits.SIDE_BAND) do
     if attr[bit] then
       return true
     end

@@ -24,6 +24,7 @@ local HABITS = {
   { "^0[xX](%x+)$", "r%1" },
   { "^tracepoint:(.+:.+)$", "%1" }, { "^t:(.+:.+)$", "%1" },
   { "^hardware:([%a-]+):?%d*$", "%1" }, { "^software:([%a-]+):?%d*$", "%1" },
+  { "^offcpu%-?time$", "off-cpu" }, { "^wall[_-]?clock$", "wall" }, { "^wall[_-]?time$", "wall" },
 }
 
 ---@param names string[]
@@ -76,7 +77,7 @@ end
 ---@param context perfbpf.event.Context
 ---@return string?
 local function near_names(name, context)
-  local kinds = { "hardware", "software", "tool", "cache", "pmu", "vendor" }
+  local kinds = { "hardware", "software", "tool", "profile", "cache", "pmu", "vendor" }
   local names = name:find("[:._]") and {} or nearest(name, kinds, context)
   kinds[#kinds + 1] = "tracepoint"
   return did_you_mean(names[1] and names or nearest(name, kinds, context))
@@ -202,6 +203,11 @@ end
 ---@param context perfbpf.event.Context
 ---@return string message
 function unknown.explain(member, doubt, context)
+  local folded = specs.fold(without_modifiers(member.head))
+  if generic.PROFILES[folded] then
+    return ('%s is a kind of profile, and no event: give it alone, as in pb.profile("%s", target). To count, '
+      .. "use duration_time, task-clock and context-switches"):format(check.describe(member.text), folded)
+  end
   context.hints = context.hints + 1
   local is_searched = not context.options.quiet and context.hints <= MOST_SEARCHES
     and #member.head <= LONGEST_SEARCHED

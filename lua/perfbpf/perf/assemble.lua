@@ -30,6 +30,7 @@ local assemble = {}
 ---@field only_throttles? boolean the rings will get no samples
 ---@field prepare? fun(descriptor: perfbpf.perf.Descriptor): true?, string?, integer? while it is disabled
 ---@field failed? table<perfbpf.event.Spec, perfbpf.perf.Failure> takes those that fail, while the rest open
+---@field notes? string[] the list for its notes, if it shares one, so that none is heard twice
 ---@field probe_counter? perfbpf.perf.GaugeOpener counts a probe where the event would have to be inherited
 
 ---@class perfbpf.perf.Assembly
@@ -262,8 +263,8 @@ end
 function assemble.open(specs, target, options, guard)
   local has_rings = options.rings ~= false and any_writes_records(specs)
   local assembly = {
-    specs = specs, descriptors = {}, all_descriptors = {}, clock_of = {}, gauges = {}, notes = {},
-    settings = settle(specs, target, options, has_rings),
+    specs = specs, descriptors = {}, all_descriptors = {}, clock_of = {}, gauges = {},
+    notes = options.notes or {}, settings = settle(specs, target, options, has_rings),
   }
   local rest, message, code = open_gauges(assembly, options, guard)
   if not rest then

@@ -7,6 +7,7 @@ local kallsyms = require "perfbpf.symbols.kallsyms"
 local kernel = require "perfbpf.symbols.kernel"
 local notes = require "perfbpf.util.notes"
 local proc = require "perfbpf.system.proc"
+local traits = require "perfbpf.event.traits"
 
 local existing = {}
 
@@ -107,11 +108,11 @@ local function scope(members, target)
   local pids, seen, tids = {}, {}, {}
   for _, member in ipairs(members) do
     local tid = member.tid == 0 and core.gettid() or member.tid
-    if tid < 0 then
+    if tid < 0 and traits.has_side_band(member.attr) then
       return proc.processes()
     end
     -- Before its exec a child is a copy of this process, and after it the kernel tells all.
-    local status = not tids[tid] and not member.attr.enable_on_exec and proc.status(tid)
+    local status = tid > 0 and not tids[tid] and not member.attr.enable_on_exec and proc.status(tid)
     if status and not seen[status.pid] then
       seen[status.pid] = true
       pids[#pids + 1] = status.pid

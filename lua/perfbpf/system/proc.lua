@@ -175,6 +175,8 @@ end
 ---@field inner_tid integer? likewise
 ---@field capabilities integer the effective ones, as bits
 ---@field has_seccomp_filter boolean
+---@field state string a letter: R if it runs or waits for a CPU, Z or X if it has ended
+---@field switches integer how often it has left a CPU
 
 --- A thread's status file; nil if the thread has gone.
 ---@param tid integer|"thread-self"
@@ -194,6 +196,9 @@ function proc.status(tid)
     inner_pid = number("\nNStgid:[^\n]*%d\t(%d+)\n"), inner_tid = number("\nNSpid:[^\n]*%d\t(%d+)\n"),
     capabilities = number("\nCapEff:%s*(%x+)", 16) or 0,
     has_seccomp_filter = number("\nSeccomp:%s*(%d+)") == 2,
+    state = status:match("\nState:%s*(.)"),
+    switches = (number("\nvoluntary_ctxt_switches:%s*(%d+)") or 0)
+      + (number("\nnonvoluntary_ctxt_switches:%s*(%d+)") or 0),
   }
 end
 
@@ -208,6 +213,7 @@ end
 ---@field system_time integer
 ---@field children_user_time integer of those that it has waited for
 ---@field children_system_time integer
+---@field cpu integer on which it ran last
 
 --- The stat file of a process, or of one of its threads; nil if that has gone.
 ---@param pid integer
@@ -233,7 +239,7 @@ function proc.stat(pid, tid)
     is_fork = tonumber(fields[9], 10) & PF_FORKNOEXEC ~= 0,
     parent = tonumber(fields[4], 10), threads = tonumber(fields[20], 10),
     user_time = time(14), system_time = time(15), children_user_time = time(16),
-    children_system_time = time(17),
+    children_system_time = time(17), cpu = tonumber(fields[39], 10),
   }
 end
 
@@ -251,6 +257,51 @@ end
 function proc.is_busy(tid)
   local state = (file.read(("/proc/%d/task/%d/stat"):format(tid, tid)) or ""):match("^.*%) (.)")
   return state == "R" or state == "D"
+end
+
+--- Where a blocked thread left user space. It takes the right to trace the thread.
+---@param tid integer
+---@return integer? pc nil if the thread runs, or is the kernel's own
+---@return integer? sp
+function proc.blocked_at(tid)
+  local sp, pc = (file.read(("/proc/%d/syscall"):format(tid)) or ""):match("0x(%x+) 0x(%x+)\n$")
+  if not pc or pc == "0" then
+    return nil
+  end
+  return tonumber(pc, 16), tonumber(sp, 16)
+end
+
+--- The kernel's functions that a blocked thread is in, the innermost first. It takes CAP_SYS_ADMIN.
+---@param tid integer
+---@return { name: string, module: string? }[]
+function proc.kernel_stack(tid)
+  local calls = {}
+  for name, rest in (file.read(("/proc/%d/stack"):format(tid)) or ""):gmatch("%] ([^%s+]+)%+([^\n]*)") do
+    local module = rest:match("%[[^%s%]]+")
+    calls[#calls + 1] = { name = name, module = module and module .. "]" }
+  end
+  return calls
+end
+
+--- Bytes of a thread's memory, up to the first page that cannot be read.
+---@param tid integer
+---@param address integer
+---@param size integer
+---@return string
+function proc.memory(tid, address, size)
+  local stream <close> = io.open(("/proc/%d/mem"):format(tid), "rb")
+  if not (stream and stream:setvbuf("no") and stream:seek("set", address)) then
+    return ""
+  end
+  local pieces, page, stop = {}, core.page_size(), address + size
+  while address < stop do
+    local piece = stream:read(math.min(page - address % page, stop - address))
+    if not piece then
+      break
+    end
+    pieces[#pieces + 1], address = piece, address + #piece
+  end
+  return table.concat(pieces)
 end
 
 ---@return integer nanoseconds since the boot, on the clock of a task's `started_at`

@@ -290,6 +290,18 @@ function target.of(tid, chosen)
   return setmetatable({ kind = kind, tid = tid, cpus = chosen and check_cpus(chosen, "cpu") }, Target)
 end
 
+--- The same tasks, on whichever CPU they run.
+---@param t perfbpf.system.Target
+---@return perfbpf.system.Target
+function target.on_any_cpu(t)
+  local copy = setmetatable({}, Target)
+  for key, value in pairs(t) do
+    copy[key] = value
+  end
+  copy.cpus = nil
+  return copy
+end
+
 --- A command that has yet to be spawned, for finding the files that it will run.
 ---@param command perfbpf.system.Command
 ---@return perfbpf.system.Target

@@ -11,13 +11,20 @@ local gaps = {}
 -- Every task leaves part of a period unsampled, which is worth a note only above both of these.
 local NOTABLE_SHARE, NOTABLE_PERIODS = 0.1, 10
 
+--- The remedy for rings that were full.
+---@param rings perfbpf.records.Rings|table
+---@return string
+function gaps.more_pages(rings)
+  local remedy = ("raise the option pages above %d"):format(rings.pages)
+  return machine.is_capable("ipc_lock") and remedy or remedy .. ", within " .. ring_size.limits()
+end
+
 ---@param rings perfbpf.records.Rings|table
 ---@return string
 local function remedy_for_losses(rings)
   for _, ring in ipairs(rings.list) do
     if ring.native:tally().was_full then
-      local remedy = ("sample less often, or raise the option pages above %d"):format(rings.pages)
-      return machine.is_capable("ipc_lock") and remedy or remedy .. ", within " .. ring_size.limits()
+      return "sample less often, or " .. gaps.more_pages(rings)
     end
   end
   return "no ring was full, so only sampling less often can help"

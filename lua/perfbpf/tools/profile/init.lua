@@ -4,20 +4,19 @@ local caveats = require "perfbpf.tools.profile.caveats"
 local check = require "perfbpf.util.check"
 local collector = require "perfbpf.tools.profile.collector"
 local core = require "perfbpf.native"
+local event_source = require "perfbpf.tools.profile.event_source"
 local format = require "perfbpf.util.format"
-local gaps = require "perfbpf.tools.gaps"
+local generic = require "perfbpf.event.generic"
 local handle = require "perfbpf.util.handle"
 local linux = require "perfbpf.system.linux"
 local namer = require "perfbpf.symbols.namer"
 local notes = require "perfbpf.util.notes"
-local processor = require "perfbpf.event.processor"
 local progress = require "perfbpf.report.progress"
 local result = require "perfbpf.tools.profile.result"
 local ring_size = require "perfbpf.records.ring_size"
-local sampler = require "perfbpf.tools.profile.sampler"
 local session = require "perfbpf.tools.session"
+local specs = require "perfbpf.event.spec"
 local targets = require "perfbpf.system.target"
-local traits = require "perfbpf.event.traits"
 local unwinding = require "perfbpf.tools.profile.unwinding"
 
 local profile = {}
@@ -47,48 +46,54 @@ local RULES = check.join_rules(unwinding.RULES, {
   strict = "boolean", inline = "boolean",
 })
 
----@class perfbpf.tools.Run
----@field event perfbpf.OneEvent? nil for the default
+--- What a source is opened for.
+---@class perfbpf.tools.SourceRequest
+---@field target perfbpf.system.Target
 ---@field options perfbpf.ProfileOptions
 ---@field is_function boolean
----@field guard perfbpf.Guard
----@field namer perfbpf.symbols.Namer
+---@field guard perfbpf.Guard holds what is opened
 ---@field notes string[]
----@field target perfbpf.system.Target
----@field spec perfbpf.event.Spec
+
+--- Where a profile's stacks come from, and what they weigh.
+---@class perfbpf.tools.Source
+---@field spec perfbpf.event.Spec the event that takes the samples
 ---@field unwinding perfbpf.tools.Unwinding
----@field set perfbpf.Set
+---@field set perfbpf.Set whose rings get them
+---@field events perfbpf.Set|perfbpf.perf.SampledPair all that is read
+---@field follow fun(self, collector: perfbpf.tools.Collector, reader: perfbpf.Reader, splice?: function)
+---@field start fun(self): true?, string?, integer?
+---@field stop fun(self): true?, string?, integer?
+---@field catch_up fun(self) reads the rings from within a profiled function
+---@field conclude fun(self, fields: table): perfbpf.tools.Folded gives the result its own fields, and notes
+
+---@class perfbpf.tools.Run: perfbpf.tools.SourceRequest
+---@field event perfbpf.OneEvent? nil for the default
+---@field namer perfbpf.symbols.Namer
+---@field source perfbpf.tools.Source
 ---@field reader perfbpf.Reader
 ---@field collector perfbpf.tools.Collector
 ---@field lua perfbpf.tools.LuaStacks?
 
 ---@param run perfbpf.tools.Run
 local function collect_samples(run)
-  local attr = run.spec.attr
+  local attr = run.source.spec.attr
   local deepest = attr.sample_max_stack > 0 and attr.sample_max_stack
     or linux.sysctl("perf_event_max_stack") or USUAL_DEPTH
-  local samples = run.guard:hold(collector.new(run.namer, run.unwinding, deepest, attr.sample_period))
-  run.collector = samples
-  samples:follow(run.reader, run.is_function and function(node, tid, time, period)
-    samples:add(run.lua and run.lua:splice(node, time) or node, tid, 1, period)
+  run.collector = run.guard:hold(collector.new(run.namer, run.source.unwinding, deepest, attr.sample_period))
+  run.source:follow(run.collector, run.reader, run.is_function and function(node, time)
+    return run.lua and run.lua:splice(node, time) or node
   end or nil)
 end
 
 ---@param run perfbpf.tools.Run
 ---@return perfbpf.core.Handle?
 local function watch_lua(run)
-  local rings, set = {}, run.set
-  for index, ring in ipairs(set.rings.list) do
+  local rings, list = {}, run.source.set.rings.list
+  for index, ring in ipairs(list) do
     rings[index] = ring.native
   end
   local lua = require("perfbpf.tools.profile.lua_stacks").new(run.collector)
-  -- Disabled meanwhile, or reading the ring would be sampled into it.
-  local watch = run.guard:hold(lua:watch(rings, set.rings.list[1].size // 4, function()
-    set:disable()
-    pcall(run.collector.drain, run.collector, run.reader)
-    run.collector:leave_rings()
-    set:enable()
-  end))
+  local watch = run.guard:hold(lua:watch(rings, list[1].size // 4, function() run.source:catch_up() end))
   run.lua = watch and lua
   return watch
 end
@@ -111,10 +116,10 @@ local function function_hooks(run)
         end
       end
       run.collector:leave_rings()
-      return run.set:enable()
+      return run.source:start()
     end,
     stop = function()
-      run.set:disable()
+      run.source:stop()
       return watch and watch:close()
     end,
   }
@@ -130,76 +135,35 @@ local function loop_hooks(run)
   end)) }
   return {
     items = items,
-    start = function() return run.set:enable() end,
+    start = function() return run.source:start() end,
     stop = function()
       line:close()
-      return run.set:disable()
+      return run.source:stop()
     end,
   }
-end
-
----@param run perfbpf.tools.Run
----@param given perfbpf.OneEvent
----@param target perfbpf.system.Target
----@return perfbpf.Set?, string?, integer?
-local function open_event(run, given, target)
-  local spec, message, code = sampler.spec(given, run.options, target)
-  if not spec then
-    return nil, message, code
-  end
-  run.spec = spec
-  run.unwinding, message, code = unwinding.choose(run.options, sampler.suits_copies(spec))
-  if not run.unwinding then
-    return nil, message, code
-  end
-  return run.guard:hold(sampler.open(spec, target, run.options, run.is_function, run.unwinding))
-end
-
---- Cycles, or the clock where they cannot be sampled.
----@param run perfbpf.tools.Run
----@param target perfbpf.system.Target
----@return perfbpf.Set?, string?, integer?
-local function open_default_event(run, target)
-  local cycles, reason = open_event(run, "cycles", target)
-  if cycles then
-    return cycles
-  end
-  local clock, message, code = open_event(run, "cpu-clock", target)
-  if not clock then
-    return nil, message, code
-  end
-  if not processor.of().cores[1] then
-    reason = "this machine has no hardware PMU"
-  end
-  local allowed, refusal, refusal_code =
-    notes.fallback(run.notes, run.options.strict, "cpu-clock stands in for cycles: " .. reason)
-  return allowed and clock, refusal, refusal_code
 end
 
 ---@param run perfbpf.tools.Run
 ---@param target perfbpf.system.Target
 ---@return perfbpf.tools.Hooks?, string?, integer?
 local function open(run, target)
-  local set, message, code
-  if run.event == nil then
-    set, message, code = open_default_event(run, target)
-  else
-    set, message, code = open_event(run, run.event, target)
-  end
-  if not set then
+  run.target = target
+  local opener = generic.PROFILES[run.event] and require "perfbpf.tools.profile.time" or event_source
+  local source, message, code = opener.open(run.event, run)
+  if not source then
     return nil, message, code
   end
   local is_new = run.is_function or targets.is_held(target)
-  local reader, reason, reader_code = set:reader { ordered = true, existing = not is_new }
+  local reader, reason, reader_code = source.events:reader { ordered = true, existing = not is_new }
   if not reader then
     return nil, reason, reader_code
   end
-  run.target, run.set, run.reader = target, set, reader
+  run.source, run.reader = source, reader
   collect_samples(run)
   if not is_new then
     run.collector:drain(reader) -- a file that only its process can reach must be opened before that may exit
   end
-  if target.kind == "cpus" and not set.descriptors[1].attr.exclude_kernel then
+  if target.kind == "cpus" and not source.set.descriptors[1].attr.exclude_kernel then
     -- Later, reading the symbols would itself be the top of an idle machine's profile.
     run.namer.resolver:load_kernel()
   end
@@ -207,38 +171,28 @@ local function open(run, target)
 end
 
 ---@param run perfbpf.tools.Run
----@param folded perfbpf.tools.Folded
-local function add_notes(run, folded)
-  gaps.note_losses(run.notes, run.set, run.reader)
-  gaps.note_short_tasks(run.notes, run.set, folded, run.namer.processes.tasks_started)
-  notes.add_all(run.notes, caveats.find(folded, run.collector))
-end
-
----@param run perfbpf.tools.Run
 ---@param fields table how the run went
 ---@return perfbpf.Profile
 local function conclude(run, fields)
   run.collector:drain(run.reader)
+  local folded = run.source:conclude(fields)
   run.namer:finish()
   if run.lua then
     run.lua:finish()
     fields.method = run.lua.METHOD
   end
-  local folded = run.collector:folded()
   fields.tree, fields.threads, fields.samples = folded.tree, folded.threads, folded.samples
   fields.processes, fields.inline = run.namer.processes, run.options.inline
   fields.lost, fields.notes = run.reader:stats().lost or 0, run.notes
-  fields.event, fields.rate = run.spec.name, sampler.rate(run.spec)
   fields.target = run.is_function and "a Lua function" or tostring(run.target)
-  fields.unit = folded.period_varies and "events" or "samples"
-  fields.is_clock = traits.is_clock(run.spec.attr)
   fields.started = os.time() - math.floor(fields.elapsed)
-  add_notes(run, folded)
+  notes.add_all(run.notes, caveats.find(folded, run.collector))
   return result.new(fields)
 end
 
 --- Samples the stacks of a target on one event, until the command exits, the function returns, the
---- duration passes or Ctrl-C is pressed. Given a Lua function, it shows Lua functions too.
+--- duration passes or Ctrl-C is pressed. Given a Lua function, it shows Lua functions too. In the place of
+--- the event, "off-cpu" weighs stacks by the time that they were blocked, and "wall" by all their time.
 ---@param event? perfbpf.OneEvent may be left out, for cycles, or the clock where there are none
 ---@param target perfbpf.RunTarget|perfbpf.Child|function
 ---@param options? perfbpf.ProfileOptions
@@ -250,6 +204,11 @@ function profile.profile(event, target, options)
   options = check.options(options, "profile", RULES)
   if options.frequency and options.period then
     check.raise("profile: give frequency or period, not both")
+  end
+  local kind = type(event) == "string" and specs.fold(event)
+  event = generic.PROFILES[kind] and kind or event
+  if event == "off-cpu" and (options.frequency or options.period) then
+    check.raise('profile: "off-cpu" takes every switch, and so no frequency or period; "wall" takes one')
   end
   local guard <close> = handle.guard()
   local run = {

@@ -1,6 +1,5 @@
--- Opens an event for sampling stacks.
+-- Prepares events for sampling stacks, and sizes their rings.
 local PROBE_KINDS = require "perfbpf.event.probe_kinds"
-local Set = require "perfbpf.perf.set"
 local core = require "perfbpf.native"
 local cpus = require "perfbpf.system.cpus"
 local errno = require "perfbpf.util.errno"
@@ -92,36 +91,42 @@ local function ring_bytes(attr, target, is_function)
   return attr.freq and attr.sample_freq > FAST_FREQUENCY and FAST_BYTES or nil
 end
 
---- Opens the event, disabled unless it waits for a child's exec.
----@param spec perfbpf.event.Spec
----@param target perfbpf.system.Target
----@param options perfbpf.ProfileOptions
----@param is_function boolean
+--- Has the samples carry the stack, if that was chosen, and calls `open` with smaller and smaller rings until
+--- they fit in locked memory.
+---@generic T
+---@param sampled perfbpf.event.Spec[] the first decides the size
+---@param request perfbpf.tools.SourceRequest
 ---@param chosen perfbpf.tools.Unwinding
----@return perfbpf.Set?, string?, integer?
-function sampler.open(spec, target, options, is_function, chosen)
-  for _, variant in ipairs(spec.variants) do
-    unwinding.configure(chosen, variant.attr)
-  end
-  local function open(pages)
+---@param open fun(options: perfbpf.perf.SetOptions): T?, string?, integer?
+---@return T?, string?, integer?
+function sampler.open(sampled, request, chosen, open)
+  local options, attrs = request.options, {}
+  for _, spec in ipairs(sampled) do
     for _, variant in ipairs(spec.variants) do
-      -- The usual watermark would wake the reader for every few stacks.
-      local bytes = pages and chosen.stack_size and pages * core.page_size() // 4 or 0
-      variant.attr.watermark, variant.attr.wakeup_watermark = bytes > 0, bytes
+      unwinding.configure(chosen, variant.attr)
+      attrs[#attrs + 1] = variant.attr
     end
-    return Set.open({ spec }, target, {
-      strict = options.strict, inherit = options.inherit, enabled = targets.is_held(target), pages = pages,
-    })
   end
-  local bytes = not options.pages and ring_bytes(spec.attr, target, is_function)
+  local function open_with(pages)
+    -- The usual watermark would wake the reader for every few stacks.
+    local watermark = pages and chosen.stack_size and pages * core.page_size() // 4 or 0
+    for _, attr in ipairs(attrs) do
+      attr.watermark, attr.wakeup_watermark = watermark > 0, watermark
+    end
+    return open {
+      strict = options.strict, inherit = options.inherit, pages = pages,
+      enabled = targets.is_held(request.target), -- which then waits for the exec
+    }
+  end
+  local bytes = not options.pages and ring_bytes(attrs[1], request.target, request.is_function)
   while bytes and bytes > ring_size.MODEST_BYTES do
-    local set, message, code = open(ring_size.pages_for(bytes))
+    local opened, message, code = open_with(ring_size.pages_for(bytes))
     if code ~= errno.EPERM and code ~= errno.ENOMEM then
-      return set, message, code
+      return opened, message, code
     end
     bytes = bytes // 2
   end
-  return open(options.pages)
+  return open_with(options.pages)
 end
 
 return sampler
