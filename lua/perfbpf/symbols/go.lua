@@ -1,4 +1,6 @@
 -- Go's own table of functions, which stripped programs keep.
+local relocations = require "perfbpf.symbols.relocations"
+
 local go = {}
 
 ---@class perfbpf.symbols.GoFunction: perfbpf.symbols.Bounds
@@ -47,7 +49,7 @@ local function text_address(elf, in_header)
   if address ~= 0 then
     return address
   end
-  local relocation = require("perfbpf.symbols.relocations").at(elf, field)
+  local relocation = relocations.at(elf, field)
   return relocation and relocation.symbol == 0 and relocation.addend or nil
 end
 
