@@ -22,6 +22,17 @@ function profiles.find(profile, name)
   error(("no function %q in:\n%s"):format(name, profile:folded()), 2)
 end
 
+--- What `go tool pprof` says of a profile.
+function profiles.pprof(profile, arguments)
+  needs.program("go")
+  local dir <close> = support.directory()
+  assert(profile:save(dir.path .. "/out.pb.gz"))
+  local output, status =
+    support.shell(("go tool pprof -symbolize=none %s %s/out.pb.gz"):format(arguments, dir.path))
+  assert(status == 0, output)
+  return output
+end
+
 --- Runs Lua source in a new process, where `profile(script, options)` and `memory(script)` sample the page
 --- faults of a shell script. That process is stopped meanwhile, so it reads every record late.
 function profiles.read_late(source, prefix)

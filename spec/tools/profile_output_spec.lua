@@ -5,7 +5,7 @@ local pb = require "perfbpf"
 local profiles = require "spec.support.profiles"
 local support = require "spec.support"
 
-local faults, PROGRAM = profiles.faults, profiles.PROGRAM
+local faults, pprof, PROGRAM = profiles.faults, profiles.pprof, profiles.PROGRAM
 
 local HOSTILE = "</title><script>alert(1)</script>\"'&x;\n\27[2J\xff\u{FFFF}%1$script"
 
@@ -16,16 +16,6 @@ local function hostile_profile()
   return assert(pb.profile({ "syscalls:sys_enter_geteuid", name = HOSTILE }, function()
     chunk(core.geteuid)
   end))
-end
-
-local function pprof(profile, arguments)
-  needs.program("go")
-  local dir <close> = support.directory()
-  assert(profile:save(dir.path .. "/out.pb.gz"))
-  local output, status =
-    support.shell(("go tool pprof -symbolize=none %s %s/out.pb.gz"):format(arguments, dir.path))
-  assert(status == 0, output)
-  return output
 end
 
 describe("a profile's", function()

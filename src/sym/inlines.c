@@ -50,6 +50,7 @@ struct search {
     bool is_damaged;
 
     Dwarf_Die unit;
+    Dwarf_Files *files;
     lua_Integer unit_scope;
     size_t outside_functions; // how many of the unit's targets
     const void *reached;      // the last entry of this walk
@@ -186,6 +187,7 @@ static void push_names(struct search *search, Dwarf_Die *call)
     lua_pop(L, 1);
     const char *mangled = mangled_name_of(search, call);
     const char *name = mangled ? mangled : text_of(search, call, DW_AT_name);
+    search->is_damaged |= !name;
     lua_createtable(L, 1, 0);
     lua_pushstring(L, name);
     lua_rawseti(L, -2, 1);
@@ -254,12 +256,9 @@ static void add_call(struct search *search, struct entry *entry)
     lua_setfield(L, -2, "names");
     lua_rawgeti(L, CALLS, entry->outer->scope);
     lua_setfield(L, -2, "within");
-    Dwarf_Files *files;
-    if (pb_libdw.dwarf_getsrcfiles(&search->unit, &files, NULL) == 0) {
-        Dwarf_Word index = number_of(&entry->die, DW_AT_call_file, SIZE_MAX);
-        set_position(search, pb_libdw.dwarf_filesrc(files, index, NULL, NULL),
-                     number_of(&entry->die, DW_AT_call_line, 0));
-    }
+    Dwarf_Word index = number_of(&entry->die, DW_AT_call_file, SIZE_MAX);
+    set_position(search, pb_libdw.dwarf_filesrc(search->files, index, NULL, NULL),
+                 number_of(&entry->die, DW_AT_call_line, 0));
     lua_rawseti(L, CALLS, entry->scope);
 }
 
@@ -340,14 +339,20 @@ static void search_units(struct search *search, bool wants_calls)
     for (Dwarf_CU *unit = NULL; left > 0 && status == 0 && take_step(search);) {
         status = pb_libdw.dwarf_get_units(search->file.dwarf, unit, &unit, NULL, NULL,
                                           &search->unit, NULL);
-        size_t claimed = status == 0 && search->unit.addr ? claim(search, &search->unit, 0) : 0;
+        bool is_readable =
+            status == 0 && search->unit.addr && pb_libdw.dwarf_tag(&search->unit) != 0;
+        search->is_damaged |= status <= 0 && !is_readable;
+        size_t claimed = is_readable ? claim(search, &search->unit, 0) : 0;
         left -= claimed;
         search->unit_scope = search->scopes;
         search->outside_functions = claimed;
-        if (claimed > 0 && wants_calls)
+        if (claimed == 0)
+            continue;
+        bool has_lines = pb_libdw.dwarf_getsrcfiles(&search->unit, &search->files, NULL) == 0;
+        search->is_damaged |= !has_lines;
+        if (has_lines && wants_calls)
             walk_unit(search, find_calls);
     }
-    search->is_damaged |= status < 0;
 }
 
 static void read_targets(lua_State *L, struct search *search)

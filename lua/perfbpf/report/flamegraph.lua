@@ -1,5 +1,6 @@
 -- A flame graph as one SVG file. It is complete without its script, as when shown as an image.
 local flame_layout = require "perfbpf.report.flame_layout"
+local labels = require "perfbpf.report.labels"
 local page = require "perfbpf.report.flamegraph_page"
 local svg = require "perfbpf.report.svg"
 local text = require "perfbpf.util.text"
@@ -29,7 +30,7 @@ local function coordinate(value)
   return ("%d.%02d"):format(hundredths // 100, hundredths % 100)
 end
 
-local BOX = '<g data-at="%d %d %d %d"><title>%s</title>'
+local BOX = '<g data-at="%d %d %d %d"%s><title>%s</title>'
   .. '<rect x="%s" y="%d" width="%s" height="%d" fill="%s"/><text x="%s" y="%d">%s</text></g>'
 
 ---@param layout perfbpf.report.Layout
@@ -46,9 +47,11 @@ local function draw_box(layout, box, scheme)
     .. (frame.module and "  " .. frame.module:match("[^/]*$") or "") .. (frame.inlined and ", inlined" or "")
   local palette, position = scheme.paint(frame, box.amounts, whole)
   local colour = svg.blend(palette.from, palette.to, position or shade_of(frame))
-  return BOX:format(box.start, box.amounts.width, box.depth, utf8.len(name), text.xml(details),
+  local room, brief = math.floor((width - 6) / LETTER), labels.brief(name)
+  return BOX:format(box.start, box.amounts.width, box.depth, utf8.len(name),
+    brief ~= name and (' data-brief="%s"'):format(text.xml(brief)) or "", text.xml(details),
     coordinate(x), y, coordinate(width), ROW - 1, colour, coordinate(x + 3), y + 12,
-    text.xml(svg.shorten(name, math.floor((width - 6) / LETTER)))), palette
+    text.xml(svg.shorten(utf8.len(name) <= room and name or brief, room))), palette
 end
 
 ---@param palettes perfbpf.report.Palette[]

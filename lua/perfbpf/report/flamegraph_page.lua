@@ -1,5 +1,5 @@
--- The style sheet and the script inside every flame graph. The script takes names only from text
--- nodes and writes them only to text nodes, so no name can become markup.
+-- The style sheet and the script inside every flame graph. The script takes names only as
+-- text and writes them only to text nodes, so no name can become markup.
 local page = {}
 
 page.STYLE = [[
@@ -34,7 +34,8 @@ const root = frames.get(group.firstElementChild);
 let zoomed = root;
 
 function place(frame, x, size) {
-  const room = Math.floor((size - 6) / letter), name = frame.name;
+  const room = Math.floor((size - 6) / letter), brief = frame.node.dataset.brief;
+  const name = brief && frame.name.length > room ? [...brief] : frame.name;
   frame.rect.setAttribute("x", x);
   frame.rect.setAttribute("width", size);
   frame.label.setAttribute("x", x + 3);

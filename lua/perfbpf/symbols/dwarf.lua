@@ -118,7 +118,7 @@ end
 ---@param contents perfbpf.symbols.Contents
 ---@return string|integer
 local function readable(contents)
-  return contents.bytes or contents.file.file:fileno()
+  return contents.bytes or contents.file:fileno()
 end
 
 --- Needs libdw, which holds nothing afterwards.

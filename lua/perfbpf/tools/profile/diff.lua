@@ -6,6 +6,7 @@ local flamegraph = require "perfbpf.report.flamegraph"
 local folded = require "perfbpf.report.folded"
 local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
+local labels = require "perfbpf.report.labels"
 local matching = require "perfbpf.tools.profile.matching"
 local notes = require "perfbpf.util.notes"
 local ranking = require "perfbpf.tools.profile.ranking"
@@ -155,7 +156,7 @@ function Diff:top(count)
       return {
         flame_schemes.change(entry.self_change), format.percent(entry.before.self, self.before.weight),
         format.percent(entry.after.self, self.after.weight), flame_schemes.change(entry.total_change),
-        text.abridge((entry.module or ""):match("[^/]*$")), text.abridge(entry.name) .. fate,
+        text.abridge((entry.module or ""):match("[^/]*$")), labels.in_table(entry.name) .. fate,
       }
     end,
   }, top.check_count(count, "diff:top: count"))

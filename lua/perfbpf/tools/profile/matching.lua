@@ -86,7 +86,9 @@ function matching.new(before_tree, after_tree)
       return before.builds[build] and after.builds[build] and ("[%s%s"):format(after.builds[build],
         name:match("%+0x%x+%]$") or "]") or ("[%s]"):format(binary.path:match("[^/]*$"))
     end
-    return frame.kind == "jit" and name or without_copy_suffix(name)
+    -- In Go, "main.cold" is a function of its own.
+    local may_be_copy = frame.kind == "kernel" or binary and not binary.elf:has_go()
+    return may_be_copy and without_copy_suffix(name) or name
   end
 
   local shared, known = {}, {}

@@ -68,10 +68,25 @@ function Sources:read(binary, found)
   end
 end
 
+---@private
+---@param gone perfbpf.symbols.Binary[]
+function Sources:note_gone(gone)
+  local first, count = nil, 0
+  for _, binary in ipairs(gone) do
+    if not binary.problem and not binary.stripped then
+      first, count = first or binary.path, count + 1
+    end
+  end
+  if first then
+    notes.add(self.notes, ("lines and inlined calls are unknown for %s%s, deleted or changed before they "
+      .. "were read; leave files in place for longer"):format(first, count > 1 and " and others" or ""))
+  end
+end
+
 --- Reads or copies all the DWARF that there is.
 ---@private
 function Sources:secure()
-  local room = MOST_BYTES_COPIED
+  local room, gone = MOST_BYTES_COPIED, {}
   for binary in pairs(self.addresses) do
     local file = binaries.file_of(binary)
     local found <close> = file and dwarf.of(file)
@@ -80,19 +95,9 @@ function Sources:secure()
     else
       self:read(binary, found)
     end
-    if not file then
-      self:note_gone(binary)
-    end
+    gone[#gone + 1] = not file and binary or nil
   end
-end
-
----@private
----@param binary perfbpf.symbols.Binary
-function Sources:note_gone(binary)
-  if not binary.problem and not binary.stripped then
-    notes.add(self.notes, ("lines and inlined calls are unknown for %s, which was deleted or changed before "
-      .. "they were read; leave it in place for longer"):format(binary.path))
-  end
+  self:note_gone(gone)
 end
 
 --- Must be called while the run's files are open.
@@ -122,7 +127,7 @@ function Sources:read_late(binary)
   local found <close> = file and dwarf.of(file)
   self:read(binary, found)
   if not file then
-    self:note_gone(binary)
+    self:note_gone { binary }
   end
 end
 

@@ -2,6 +2,7 @@
 local binaries = require "perfbpf.symbols.binaries"
 local check = require "perfbpf.util.check"
 local format = require "perfbpf.util.format"
+local labels = require "perfbpf.report.labels"
 local nameless = require "perfbpf.symbols.nameless"
 local ranking = require "perfbpf.tools.profile.ranking"
 local states = require "perfbpf.tools.profile.states"
@@ -21,10 +22,10 @@ local WITHOUT_LINES = "%s of the profile has no source lines, and is shown by ad
 ---@field cells fun(row: table): (string|integer)[]
 ---@field remark string?
 
----@param module string?
+---@param path string?
 ---@return string
-local function base_name(module)
-  return (module or ""):match("[^/]*$")
+local function base_name(path)
+  return text.abridge((path or ""):match("[^/]*$"))
 end
 
 ---@param profile perfbpf.Profile
@@ -57,7 +58,7 @@ local function code_listing(profile, rows, names, describe)
         cells[#cells + 1] = format.percent(row[state], whole)
       end
       for _, cell in ipairs(describe(row)) do
-        cells[#cells + 1] = text.abridge(cell)
+        cells[#cells + 1] = cell
       end
       return cells
     end,
@@ -74,10 +75,10 @@ end
 ---@param location perfbpf.symbols.Location
 ---@return string
 local function function_and_offset(location)
-  local name, binary, address = location.frame.name, location.binary, location.address
+  local name, binary, address = labels.in_table(location.frame.name), location.binary, location.address
   local start = binary and address and not location.frame.unnamed
     and select(2, binaries.function_at(binary, address))
-  return start and ("%s+0x%x"):format(text.abridge(name), address - start) or name
+  return start and ("%s+0x%x"):format(name, address - start) or name
 end
 
 --- Gives a function that finds the one row for a frame and a key.
@@ -104,7 +105,7 @@ top.LISTINGS = {}
 
 top.LISTINGS["function"] = function(profile, measured)
   return code_listing(profile, measured.real_functions, { "module", "function" }, function(frame)
-    return { base_name(frame.module), frame.name }
+    return { base_name(frame.module), labels.in_table(frame.name) }
   end)
 end
 
@@ -132,7 +133,8 @@ function top.LISTINGS.line(profile, measured)
   local listing = code_listing(profile, rows, { "module", "line", "function" }, function(row)
     local module = base_name(row.frame.module)
     if row.line then
-      return { module, base_name(row.line), row.frame.name .. (row.frame.inlined and " (inlined)" or "") }
+      local name = labels.in_table(row.frame.name) .. (row.frame.inlined and " (inlined)" or "")
+      return { module, base_name(row.line), name }
     end
     return { module, address_of(row.location), function_and_offset(row.location) }
   end)
