@@ -220,6 +220,7 @@ static int cursor_survey(lua_State *L)
     struct pb_cursor *cursor = pb_check_cursor(L, 1);
     uint64_t fullest = 0, produced = 0;
     bool holds = false;
+    pb_rest_keeper(cursor->keeper); // every pass ends in a survey
     for (int i = 0; i < cursor->source_count; i++) {
         struct pb_ring *ring = cursor->sources[i].ring;
         uint64_t head = pb_ring_head(ring);

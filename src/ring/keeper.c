@@ -3,53 +3,47 @@
 // longer.
 //
 // The thread works only between `pb_leave_rings` and `pb_reclaim_rings`, and never touches Lua.
+// It sleeps on a timer that a quick pass stops in time, since waking it would cost more than the
+// pass.
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <time.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include "ring/cursor.h"
 
-enum { NAP_NS = 1000000, THREAD_STACK_BYTES = 256 << 10 };
+enum { PATIENCE_NS = 2000000, NAP_NS = 1000000, THREAD_STACK_BYTES = 256 << 10 };
 
 struct pb_keeper {
     struct pb_cursor *cursor;
     pthread_t thread;
     pid_t process; // a forked child has no such thread
-    sem_t rings;   // whoever has taken it may touch the rings
-    sem_t wake;
-    bool is_lua_away; // read and written by Lua's thread alone
-    bool is_asleep, must_stop;
+    int timer;
+    sem_t rings; // whoever has taken it may touch the rings
+    bool must_stop;
+    bool is_lua_away, is_timer_set; // for Lua's thread alone
 };
 
-static void take(sem_t *semaphore)
+static void set_timer(struct pb_keeper *keeper, long first_ns)
 {
-    while (sem_wait(semaphore) != 0) // a signal came
-        continue;
-}
-
-// Gives false once Lua is back.
-static bool nap_and_gather(struct pb_keeper *keeper)
-{
-    nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
-    // Said first, so that a Lua which leaves just after the try will wake it.
-    __atomic_store_n(&keeper->is_asleep, true, __ATOMIC_SEQ_CST);
-    if (sem_trywait(&keeper->rings) != 0)
-        return false;
-    __atomic_store_n(&keeper->is_asleep, false, __ATOMIC_SEQ_CST);
-    pb_order_gather(keeper->cursor);
-    sem_post(&keeper->rings);
-    return true;
+    struct itimerspec times = {.it_value.tv_nsec = first_ns, .it_interval.tv_nsec = NAP_NS};
+    timerfd_settime(keeper->timer, 0, &times, NULL);
+    keeper->is_timer_set = first_ns != 0;
 }
 
 static void *keep(void *argument)
 {
     struct pb_keeper *keeper = argument;
-    for (take(&keeper->wake); !__atomic_load_n(&keeper->must_stop, __ATOMIC_SEQ_CST);)
-        if (!nap_and_gather(keeper))
-            take(&keeper->wake);
+    uint64_t ticks;
+    while (read(keeper->timer, &ticks, sizeof ticks) > 0 &&
+           !__atomic_load_n(&keeper->must_stop, __ATOMIC_ACQUIRE)) {
+        if (sem_trywait(&keeper->rings) == 0) {
+            pb_order_gather(keeper->cursor);
+            sem_post(&keeper->rings);
+        }
+    }
     return NULL;
 }
 
@@ -77,6 +71,13 @@ static void set_keeper(struct pb_cursor *cursor, struct pb_keeper *keeper)
         cursor->sources[i].ring->keeper = keeper;
 }
 
+static void free_keeper(struct pb_keeper *keeper)
+{
+    if (keeper->timer >= 0)
+        close(keeper->timer);
+    free(keeper);
+}
+
 bool pb_start_keeper(struct pb_cursor *cursor)
 {
     for (int i = 0; i < cursor->source_count; i++) {
@@ -88,11 +89,12 @@ bool pb_start_keeper(struct pb_cursor *cursor)
         cursor->order.enabled && !cursor->keeper ? malloc(sizeof *keeper) : NULL;
     if (!keeper)
         return false;
-    *keeper = (struct pb_keeper){.cursor = cursor, .process = getpid(), .is_asleep = true};
+    *keeper = (struct pb_keeper){.cursor = cursor,
+                                 .process = getpid(),
+                                 .timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)};
     sem_init(&keeper->rings, 0, 0);
-    sem_init(&keeper->wake, 0, 0);
-    if (start_thread(keeper) != 0) {
-        free(keeper);
+    if (keeper->timer < 0 || start_thread(keeper) != 0) {
+        free_keeper(keeper);
         return false;
     }
     set_keeper(cursor, keeper);
@@ -105,8 +107,8 @@ void pb_leave_rings(struct pb_keeper *keeper)
         return;
     keeper->is_lua_away = true;
     sem_post(&keeper->rings);
-    if (__atomic_exchange_n(&keeper->is_asleep, false, __ATOMIC_SEQ_CST))
-        sem_post(&keeper->wake);
+    if (!keeper->is_timer_set)
+        set_timer(keeper, PATIENCE_NS);
 }
 
 void pb_reclaim_rings(struct pb_keeper *keeper)
@@ -114,8 +116,16 @@ void pb_reclaim_rings(struct pb_keeper *keeper)
     if (!keeper || !keeper->is_lua_away)
         return;
     keeper->is_lua_away = false;
-    if (sem_trywait(&keeper->rings) != 0 && keeper->process == getpid())
-        take(&keeper->rings);
+    if (sem_trywait(&keeper->rings) == 0 || keeper->process != getpid())
+        return;
+    while (sem_wait(&keeper->rings) != 0) // a signal came
+        continue;
+}
+
+void pb_rest_keeper(struct pb_keeper *keeper)
+{
+    if (keeper && keeper->is_timer_set)
+        set_timer(keeper, 0);
 }
 
 void pb_stop_keeper(struct pb_keeper *keeper)
@@ -123,10 +133,11 @@ void pb_stop_keeper(struct pb_keeper *keeper)
     if (!keeper)
         return;
     pb_reclaim_rings(keeper);
-    __atomic_store_n(&keeper->must_stop, true, __ATOMIC_SEQ_CST);
-    sem_post(&keeper->wake);
-    if (keeper->process == getpid())
+    if (keeper->process == getpid()) {
+        __atomic_store_n(&keeper->must_stop, true, __ATOMIC_RELEASE);
+        set_timer(keeper, 1);
         pthread_join(keeper->thread, NULL);
+    }
     set_keeper(keeper->cursor, NULL);
-    free(keeper);
+    free_keeper(keeper);
 }

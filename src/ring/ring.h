@@ -165,6 +165,7 @@ bool pb_backlog_fill(struct pb_ring *ring, const struct pb_formats *formats);
 // keeper.c. Each does nothing for NULL. Whatever touches a ring or its cursor reclaims them first.
 void pb_leave_rings(struct pb_keeper *keeper);
 void pb_reclaim_rings(struct pb_keeper *keeper);
+void pb_rest_keeper(struct pb_keeper *keeper); // until Lua next leaves
 void pb_stop_keeper(struct pb_keeper *keeper);
 
 #endif

@@ -6,7 +6,7 @@
 #include <string.h>
 
 // Gives "" for a section that has no name.
-static const char *describe_section(Elf *elf, Elf_Scn *section, GElf_Shdr *header)
+const char *pb_describe_section(Elf *elf, Elf_Scn *section, GElf_Shdr *header)
 {
     size_t names = 0;
     elf_getshdrstrndx(elf, &names);
@@ -20,7 +20,7 @@ static bool has_whole_strings(Elf *elf)
 {
     GElf_Shdr header;
     for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
-        const char *name = describe_section(elf, section, &header);
+        const char *name = pb_describe_section(elf, section, &header);
         bool holds_strings = !strstr(name, "_str_offsets") &&
                              (strstr(name, "debug_str") || strstr(name, "debug_line_str"));
         const Elf_Data *data = holds_strings ? elf_getdata(section, NULL) : NULL;
@@ -62,12 +62,12 @@ static bool is_needed(const char *name)
 
 // libdw expands every section that it knows, unless it has no bytes. Hiding .gnu_debugaltlink also
 // keeps it from opening whatever path that names.
-static void hide_needless_sections(Elf *elf)
+void pb_hide_debug_sections(Elf *elf, bool (*is_kept)(const char *name))
 {
     GElf_Shdr header;
     for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
-        const char *name = describe_section(elf, section, &header);
-        if (strstr(name, "debug") && !is_needed(name)) {
+        const char *name = pb_describe_section(elf, section, &header);
+        if (strstr(name, "debug") && !is_kept(name)) {
             header.sh_type = SHT_NOBITS;
             gelf_update_shdr(section, &header);
         }
@@ -78,7 +78,7 @@ static void measure(struct pb_dwarf_file *file)
 {
     GElf_Shdr header;
     for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));) {
-        const char *name = describe_section(file->elf, section, &header);
+        const char *name = pb_describe_section(file->elf, section, &header);
         const Elf_Data *data = is_needed(name) ? elf_getdata(section, NULL) : NULL;
         if (data && data->d_buf && !(header.sh_flags & SHF_COMPRESSED)) {
             file->size += data->d_size;
@@ -96,7 +96,7 @@ bool pb_open_dwarf_file(struct pb_dwarf_file *file, int fd, const char *bytes, s
         file->elf = elf_memory(memcpy(file->image, bytes, size), size);
     if (elf_kind(file->elf) != ELF_K_ELF)
         return false;
-    hide_needless_sections(file->elf);
+    pb_hide_debug_sections(file->elf, is_needed);
     file->dwarf = pb_begin_dwarf(file->elf);
     if (file->dwarf)
         measure(file);

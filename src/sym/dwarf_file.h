@@ -2,6 +2,7 @@
 #ifndef PERFBPF_SYM_DWARF_FILE_H
 #define PERFBPF_SYM_DWARF_FILE_H
 
+#include <gelf.h>
 #include <stdbool.h>
 
 #include "sym/libdw.h"
@@ -15,6 +16,11 @@ struct pb_dwarf_file {
     const Elf_Data *info; // .debug_info
     size_t size;          // of all the sections that were read, expanded
 };
+
+// Fills in a section's header, and gives its name; "" if either cannot be read.
+const char *pb_describe_section(Elf *elf, Elf_Scn *section, GElf_Shdr *header);
+
+void pb_hide_debug_sections(Elf *elf, bool (*is_kept)(const char *name));
 
 // As dwarf_begin_elf, but it refuses what libdw would read past the end of.
 Dwarf *pb_begin_dwarf(Elf *elf);

@@ -1,5 +1,7 @@
 // A file's unwind tables, .eh_frame and .debug_frame, read by libdw and turned into frame rules.
 #include "base/check.h"
+#include "sym/dwarf_file.h"
+#include "sym/frame_entry.h"
 #include "sym/frame_rule.h"
 #include "sym/libdw.h"
 #include "sym/sym.h"
@@ -18,6 +20,11 @@ struct pb_frames {
     Dwarf_CFI *debug_frame;
 };
 
+static bool is_debug_frame_section(const char *name)
+{
+    return strcmp(name, ".debug_frame") == 0 || strcmp(name, ".zdebug_frame") == 0;
+}
+
 static int end_frames(void *opened)
 {
     struct pb_frames *frames = opened;
@@ -28,6 +35,26 @@ static int end_frames(void *opened)
     return 0;
 }
 
+// These are the very bytes that libdw reads: libelf's private copy of the section.
+static void disarm(Elf *elf, bool is_debug_frame)
+{
+    GElf_Shdr header;
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
+        const char *name = pb_describe_section(elf, section, &header);
+        bool is_table =
+            is_debug_frame ? is_debug_frame_section(name) : strcmp(name, ".eh_frame") == 0;
+        Elf_Data *data = is_table ? elf_rawdata(section, NULL) : NULL;
+        if (!data || !data->d_buf)
+            continue;
+        struct pb_frame_table table = {.bytes = data->d_buf,
+                                       .size = data->d_size,
+                                       .is_debug_frame = is_debug_frame,
+                                       .word_size = gelf_getclass(elf) == ELFCLASS64 ? 8 : 4,
+                                       .last_common.offset = SIZE_MAX};
+        pb_disarm_frame_table(&table, data->d_buf);
+    }
+}
+
 static struct pb_frames *frames_of(struct pb_elf *file)
 {
     struct pb_frames *frames = file->frames;
@@ -35,28 +62,20 @@ static struct pb_frames *frames_of(struct pb_elf *file)
         file->frames = frames;
         file->end_frames = end_frames;
         frames->eh_frame = pb_libdw.dwarf_getcfi_elf(file->elf);
+        disarm(file->elf, false);
     }
     return frames;
 }
 
-// libdw inflates every debug section that it sees, so it is shown a view that has only this one.
 static void open_debug_frame(const struct pb_elf *file, struct pb_frames *frames)
 {
     frames->has_tried_debug_frame = true;
     Elf *view = frames->debug_view = elf_begin(file->fd, ELF_C_READ, NULL);
-    size_t names = 0;
-    elf_getshdrstrndx(view, &names);
-    GElf_Shdr header;
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(view, section));) {
-        const char *name =
-            gelf_getshdr(section, &header) ? elf_strptr(view, names, header.sh_name) : NULL;
-        if (name && strstr(name, "debug_") && !strstr(name, "debug_frame")) {
-            header.sh_type = SHT_NOBITS;
-            gelf_update_shdr(section, &header);
-        }
-    }
+    pb_hide_debug_sections(view, is_debug_frame_section);
     frames->dwarf = view ? pb_libdw.dwarf_begin_elf(view, DWARF_C_READ, NULL) : NULL;
     frames->debug_frame = pb_libdw.dwarf_getcfi(frames->dwarf);
+    if (frames->debug_frame)
+        disarm(view, true);
 }
 
 // The table's row for an address, to be freed; NULL if there is none.

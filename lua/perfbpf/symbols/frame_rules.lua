@@ -85,6 +85,19 @@ local function from_abi(file, abi, location)
   return nil, math.ult(address - file.entry, ENTRY_BYTES) and "outermost" or nil
 end
 
+---@type table<perfbpf.symbols.Binary, perfbpf.symbols.Elf>
+local files = setmetatable({}, { __mode = "k" })
+
+--- A file's table is in memory from its first rule on, so it is checked for changes only when it is opened.
+---@param binary perfbpf.symbols.Binary
+---@return perfbpf.symbols.Elf?
+local function file_of(binary)
+  if not files[binary] or files[binary].closed then
+    files[binary] = binaries.file_of(binary)
+  end
+  return files[binary]
+end
+
 --- How to leave a frame. Without a rule, its frame pointer is followed.
 ---@class perfbpf.symbols.WayOut
 ---@field rule perfbpf.core.FrameRule?
@@ -98,7 +111,7 @@ function frame_rules.way_out_of(location)
     local base = ABIS.x86_64.at_entry.base
     return { rule = (core.frame_rule { base = base, size = location.frame_size, return_at = -WORD }) }
   end
-  local file = location.binary and binaries.file_of(location.binary)
+  local file = location.binary and file_of(location.binary)
   local abi = file and ABIS[file.machine]
   if not (file and abi) then
     return {}

@@ -8,20 +8,86 @@ local kallsyms = {}
 local PATH = "/proc/kallsyms"
 local HIDDEN = PATH .. " hides the kernel's addresses from this user; run as root or with "
   .. "CAP_SYSLOG, with kernel.kptr_restrict at 1 or less"
-local LONGEST_LINE = 1024
+local LONGEST_LINE, BLOCK_BYTES = 1024, 8192
+
+--- The kernel's own lines come first, in order of address. A profile needs few of them, so they are kept
+--- as text, in blocks that are parsed on demand.
+---@class perfbpf.symbols.Kallsyms
+---@field package blocks (string|perfbpf.core.SymbolTable)[]
+---@field package starts integer[] the first address in each
+---@field package rest perfbpf.core.SymbolTable from where the modules begin
+local List = {}
+List.__index = List
+
+---@package
+---@param index integer
+---@return perfbpf.core.SymbolTable
+function List:block(index)
+  local block = self.blocks[index]
+  if type(block) == "string" then
+    block = core.parse_kallsyms(block)
+    self.blocks[index] = block
+  end
+  return block
+end
+
+---@param address integer
+---@return string? name
+---@return integer? start
+---@return string? module
+function List:at(address)
+  local low, high = 0, #self.starts
+  while low < high do
+    local middle = (low + high + 1) // 2
+    if math.ult(address, self.starts[middle]) then
+      high = middle - 1
+    else
+      low = middle
+    end
+  end
+  local name, start, module = self.rest:at(address)
+  -- A block may begin with a line that is no function.
+  for index = low, math.max(low - 1, 1), -1 do
+    local own_name, own_start = self:block(index):at(address)
+    if own_name and (not name or math.ult(start, own_start)) then
+      return own_name, own_start
+    end
+  end
+  return name, start, module
+end
+
+---@return integer functions
+function List:count()
+  local count = self.rest:count()
+  for index = 1, #self.blocks do
+    count = count + self:block(index):count()
+  end
+  return count
+end
 
 --- All of the functions, by address.
----@return perfbpf.core.SymbolTable?, string?, integer?
+---@return perfbpf.symbols.Kallsyms?, string?, integer?
 function kallsyms.read()
-  local text, message, code = file.read(PATH)
-  if not text then
+  local stream <close>, message, code = io.open(PATH, "rb")
+  if not stream then
     return nil, "cannot read the kernel's symbols: " .. message, code
   end
-  local symbols = core.parse_kallsyms(text)
-  if symbols:count() == 0 then
+  local blocks, starts, rest = {}, {}, {}
+  for most, end_of_line in stream:lines(BLOCK_BYTES, "L") do
+    local block = most .. (end_of_line or "")
+    if not (blocks[1] or rest[1] or block:find("\n0*[1-9a-f]")) then
+      return nil, HIDDEN, errno.EACCES
+    elseif rest[1] or block:find("\t", 1, true) then
+      rest[#rest + 1] = block
+    else
+      blocks[#blocks + 1], starts[#starts + 1] = block, tonumber(block:match("^%x+"), 16)
+    end
+  end
+  if not (blocks[1] or rest[1]) then -- as in a container that masks the file
     return nil, HIDDEN, errno.EACCES
   end
-  return symbols
+  local others = core.parse_kallsyms(table.concat(rest))
+  return setmetatable({ blocks = blocks, starts = starts, rest = others }, List)
 end
 
 --- Only the BPF programs, which are a small part at the end of the list.
@@ -49,7 +115,7 @@ end
 
 --- The name of a BPF program's code at an address. The list has names that are longer than a program's
 --- own, and those of subprograms, but it may be older than the program: the tag tells.
----@param symbols perfbpf.core.SymbolTable
+---@param symbols perfbpf.core.SymbolTable|perfbpf.symbols.Kallsyms
 ---@param program perfbpf.ProgramInfo
 ---@param address integer the start of one of the program's functions
 ---@return string

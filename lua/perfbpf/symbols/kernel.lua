@@ -17,7 +17,7 @@ local END_MARKERS = { _etext = true, _einittext = true }
 ---@field program? perfbpf.ProgramInfo
 
 ---@class perfbpf.symbols.Kernel
----@field symbols perfbpf.core.SymbolTable
+---@field symbols perfbpf.symbols.Kallsyms
 ---@field modules string? their names when `symbols` was read
 ---@field programs perfbpf.symbols.Range[]? nil if this user may not list them
 ---@field ration fun(work: function)
