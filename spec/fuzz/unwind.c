@@ -1,4 +1,4 @@
-// run: -max_len=4096
+// run: -max_len=4096 -malloc_limit_mb=64
 // Any bytes as an unwind table, and any others as a sample's registers, chain and stack. The table
 // is both .eh_frame and .debug_frame of a small file, and every address of the sample is given a
 // rule.

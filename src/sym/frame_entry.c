@@ -168,11 +168,11 @@ bool pb_read_frame_entry(struct pb_frame_table *table, size_t offset, struct pb_
     entry->start = origin == FROM_ITSELF ? table->address + body.at : 0;
     entry->start += take_number(&body, entry->encoding);
     uint64_t size = take_number(&body, entry->encoding & WIDTH_MASK);
+    entry->size = !body.has_failed && (origin == 0 || origin == FROM_ITSELF) ? size : 0;
     if (table->last_common.has_extras)
         skip_block(&body);
     entry->instructions = body.at;
     entry->is_readable = !body.has_failed;
-    entry->size = entry->is_readable && (origin == 0 || origin == FROM_ITSELF) ? size : 0;
     return true;
 }
 

@@ -45,29 +45,34 @@ local function state_below(above, location, collector)
   return not collector.unwinding.stack_size and may_be_start_of_libc(above) and WHOLE or above
 end
 
+--- Its figures are weights: samples, or nanoseconds.
 ---@class perfbpf.tools.Survey
----@field cut table<string, integer> samples, by the module in which their stacks end too soon
+---@field total integer
+---@field cut table<string, integer> by the module in which their stacks end too soon
 ---@field cut_samples integer
 ---@field truncated integer
 ---@field innermost table<perfbpf.symbols.Location, integer>
 
----@param tree perfbpf.tools.SampleTree
+---@param folded perfbpf.tools.Folded
 ---@param collector perfbpf.tools.Collector
 ---@return perfbpf.tools.Survey
-local function survey(tree, collector)
-  local found, states = { cut = {}, cut_samples = 0, truncated = 0, innermost = {} }, {}
+local function survey(folded, collector)
+  local tree, unit, states = folded.tree, folded.is_timed and "events" or "samples", {}
+  local found = { total = folded[unit], cut = {}, cut_samples = 0, truncated = 0, innermost = {} }
+  local weights = tree[unit]
   local parents, locations, innermost = tree.parent, tree.location, found.innermost
   for node = 1, tree.size do
-    local above, location, samples = states[parents[node]], locations[node], tree.samples[node]
+    local above, location, weight = states[parents[node]], locations[node], weights[node]
     local state = above and state_below(above, location, collector) or IN_THREAD
     states[node] = state
-    if samples > 0 then
-      innermost[location] = (innermost[location] or 0) + samples
+    if weight > 0 then
+      innermost[location] = (innermost[location] or 0) + weight
       if state == TRUNCATED then
-        found.truncated = found.truncated + samples
+        found.truncated = found.truncated + weight
       elseif type(state) == "table" then
         local name = state.module:match("[^/]*$")
-        found.cut[name], found.cut_samples = (found.cut[name] or 0) + samples, found.cut_samples + samples
+        found.cut[name] = (found.cut[name] or 0) + weight
+        found.cut_samples = found.cut_samples + tree.samples[node]
       end
     end
   end
@@ -81,13 +86,13 @@ end
 local function on_cut_stacks(found, folded, chosen)
   if chosen.stack_size then
     local sentence = CUT_UNWOUND .. (found.cut["[jit]"] and JIT_REMEDY or "")
-    return found.cut_samples >= FEWEST_CUT_UNWOUND
-      and nameless.summarise(sentence, found.cut, folded.samples, CUT_SHARE_UNWOUND) or nil
+    return (folded.is_timed or found.cut_samples >= FEWEST_CUT_UNWOUND)
+      and nameless.summarise(sentence, found.cut, found.total, CUT_SHARE_UNWOUND) or nil
   end
   -- Those that the kernel's limit cut have a note of their own.
   local share = CUT_SHARE_BY_FRAME_POINTERS + folded.full_chains / math.max(folded.samples, 1)
   local remedy = (chosen.remedy or 'give unwind = "dwarf"') .. ", or "
-  return nameless.summarise(CUT_BY_FRAME_POINTERS:format(remedy), found.cut, folded.samples, share)
+  return nameless.summarise(CUT_BY_FRAME_POINTERS:format(remedy), found.cut, found.total, share)
 end
 
 ---@param truncated integer
@@ -106,18 +111,18 @@ end
 ---@param collector perfbpf.tools.Collector
 ---@return string[] sentences
 function caveats.find(folded, collector)
-  local found, chosen = survey(folded.tree, collector), collector.unwinding
+  local found, chosen = survey(folded, collector), collector.unwinding
   local sentences = { on_cut_stacks(found, folded, chosen) }
   if found.truncated > 0 and chosen.stack_size then
-    sentences[#sentences + 1] = on_truncated_stacks(found.truncated, folded.samples, chosen.stack_size)
+    sentences[#sentences + 1] = on_truncated_stacks(found.truncated, found.total, chosen.stack_size)
   end
-  for _, sentence in ipairs(nameless.functions(found.innermost, folded.samples, collector.namer)) do
+  for _, sentence in ipairs(nameless.functions(found.innermost, found.total, collector.namer)) do
     sentences[#sentences + 1] = sentence
   end
   if folded.full_chains > 0 then
     sentences[#sentences + 1] = ("%s of the stacks reach the limit of %d frames and lack their "
       .. "outer callers; raise kernel.perf_event_max_stack")
-      :format(format.percent(folded.full_chains, folded.samples), collector.deepest)
+      :format(format.percent(folded.full_chains, collector:seen()), collector.deepest)
   end
   return sentences
 end

@@ -1,10 +1,10 @@
 -- Folds samples into a tree of stacks as they arrive, so that memory follows the number of distinct
 -- stacks and little is left to do at the end. The folder, in C, does that, and asks here about each
 -- address and thread that it meets for the first time.
-local abi = require "perfbpf.event.abi"
 local core = require "perfbpf.native"
 local frame_rules = require "perfbpf.symbols.frame_rules"
 local readers = require "perfbpf.records.reader"
+local snapshot = require "perfbpf.tools.profile.snapshot"
 
 local collector = {}
 
@@ -17,10 +17,6 @@ for name in ([[
 ]]):gmatch("%S+") do
   ENTRY_POINTS[name] = true
 end
-
--- The bits of the stack pointer and of the instruction pointer in sample_regs_user.
-local SP_AND_PC = { x86_64 = 3 << 7, aarch64 = 3 << 31 }
-local SAMPLE_RECORD, ABI_64, LARGEST_STACK = 9, 2, 65000
 
 local NO_WAY_OUT = {}
 
@@ -171,33 +167,11 @@ function Collector:parent(node)
   return parent, self.locations[spot]
 end
 
---- A thread's state, as /proc gives it.
----@class perfbpf.tools.Snapshot
----@field pid integer
----@field tid integer
----@field pc integer? nil if only its name is known
----@field sp integer?
----@field stack string? its bytes from `sp` on
----@field kernel perfbpf.symbols.Location[]? the innermost first
-
 --- The node of a stack that no sample brought.
----@param snapshot perfbpf.tools.Snapshot
+---@param thread perfbpf.tools.Snapshot
 ---@return integer node
-function Collector:unwind(snapshot)
-  local stack = (snapshot.stack or ""):sub(1, LARGEST_STACK)
-  local reserved = math.max(#stack, math.min(self.unwinding.stack_size or 0, LARGEST_STACK), 1)
-  local registers = snapshot.pc and ("I8I8I8"):pack(ABI_64, snapshot.sp, snapshot.pc) or ("I8"):pack(0)
-  local sample = ("I4I4i4i4"):pack(SAMPLE_RECORD, 0, snapshot.pid, snapshot.tid) .. registers
-    .. ("I8c" .. reserved .. "I8"):pack(reserved, stack, #stack)
-  local stream = core.record_stream(nil, {
-    sample_type = abi.SAMPLE.tid | abi.SAMPLE.regs_user | abi.SAMPLE.stack_user,
-    sample_regs_user = SP_AND_PC[select(2, core.uname())] or 3,
-  })
-  local node, kernel = self:answer(self.folder:take(stream, sample)), snapshot.kernel or {}
-  for index = #kernel, 1, -1 do
-    node = self:child(node, kernel[index])
-  end
-  return node
+function Collector:unwind(thread)
+  return (self:answer(self.folder:take(snapshot.as_sample(thread, self.unwinding.stack_size))))
 end
 
 --- What was counted.
@@ -207,6 +181,7 @@ end
 ---@field samples integer
 ---@field events integer the sum of their periods
 ---@field period_varies boolean
+---@field is_timed boolean? stacks weigh by their `events`, which are nanoseconds
 ---@field full_chains integer samples with no copy of the stack whose chain reached the kernel's limit
 
 --- The folder begins a thread anew whenever it may have a new name.
