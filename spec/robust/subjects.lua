@@ -32,6 +32,7 @@ local function make_handles()
   it.program = it.object.programs.on_sample
   it.link = assert(it.program:attach_perf_event("page-faults", it.child, { pages = 1 }))
   it.profile = assert(pb.profile("page-faults", function() return ("x"):rep(1 << 20) end))
+  it.profile_diff = it.profile:diff(it.profile)
   it.memory = assert(pb.memory("page-faults", function() return ("x"):rep(1 << 20) end, { pages = 4 }))
   it.symbols = assert(pb.symbols(core.getpid()))
   it.metrics = pb.metrics()
@@ -74,6 +75,7 @@ local function right_arguments(it)
     attach_raw_tracepoint = { "none" }, run = { { context = "12345678" } },
     get = { 1 }, set = { 1, { n = 1, text = "a" }, "any" }, delete = { 1 }, push = { 1 }, sum = { 1 },
     pin = { "pin" }, open_perf_event = { "cs", "self" }, top = { 3 }, svg = { { title = "a" } },
+    diff = { it.profile },
     save = { "out.svg" }, resolve = { 4096 }, format = { 4096 }, source = { 4096 },
     counter = { "a", it.map, { label = "b" } }, gauge = { "a", { b = 1 }, { scale = 2 } },
     histogram = { "h", { 1, 2 }, { sum = 3 } }, counts = { it.set },
@@ -98,7 +100,7 @@ local function methods_of(value)
   for _, name in ipairs { "clone", "bytes", "fields" } do
     methods[name] = core.is_attr(value) and value[name] or nil
   end
-  for name, method in next, type(meta.__index) == "table" and meta.__index or {} do
+  for name, method in next, type(meta.__index) == "table" and meta.__index or meta do
     methods[name] = type(method) == "function" and not name:find("^__") and method or nil
   end
   return methods

@@ -34,6 +34,19 @@ describe("inlined calls", function()
     assert.matches("<title>store  3,000 samples, [%d.]+%%  inlined, inlined<", profile:svg())
   end)
 
+  it("are the frames that gdb shows", function()
+    needs.program("gdb")
+    needs.no_sanitizers()
+    local folded, names = with_dwarf { PROGRAM, "0", "100" }:folded(), {}
+    local output = support.shell(("gdb -nx -batch -iex 'set debuginfod enabled off' -ex 'break leaf' -ex run "
+      .. "-ex backtrace --args %s 0 100"):format(PROGRAM))
+    for name in output:gsub("0x%x+ in ", ""):gmatch("\n#%d+ +([%w_]+) %(") do
+      table.insert(names, 1, name)
+    end
+    assert.equal(4, #names, output)
+    support.contains(folded, ";" .. table.concat(names, ";") .. " 100\n")
+  end)
+
   it("are the same after the file has been overwritten or deleted, and hold nothing open", function()
     local dir <close> = support.directory()
     local path = dir.path .. "/copy"
@@ -189,6 +202,13 @@ describe("a pprof file's main binary", function()
     } do
       assert.matches("File: inlined\n", pprof(faults(command), "-top"))
     end
+  end)
+
+  it("is not the launcher that waits, in a profile of time", function()
+    needs.root()
+    needs.tracepoints()
+    local profile = assert(pb.profile("wall", { command = { "sh", "-c", PROGRAM .. " 20000 0; true" } }))
+    assert.matches("File: inlined\n.*Type: wall\n.*%dm?s ", pprof(profile, "-top"))
   end)
 
   it("is the program of a running process", function()

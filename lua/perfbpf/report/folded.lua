@@ -36,7 +36,7 @@ function folded.render(tree, ...)
     if has_weight then
       local words = { table.concat(names, ";", 1, depth) }
       for index, weights in ipairs(columns) do
-        words[index + 1] = weights[node]
+        words[index + 1] = tostring(weights[node])
       end
       lines[#lines + 1] = table.concat(words, " ") .. "\n"
     end

@@ -44,7 +44,7 @@ local function shared_places(holder, options, link, id)
   directories[#directories + 1] = root and root .. SYSTEM_DIRECTORY
   for _, directory in ipairs(directories) do
     places[#places + 1] = ("%s/.build-id/%s/%s.debug"):format(directory, id:sub(1, 2), id:sub(3))
-    places[#places + 1] = directory .. (link:match("/%.dwz/.*") or "/" .. link:match("[^/]*$"))
+    places[#places + 1] = directory .. (link:match("/%.dwz/.*") or ("/" .. link:match("[^/]*$")))
   end
   local path = link:find("^/") and link or ((holder:real_path() or ""):match("^.*/") or "") .. link
   places[#places + 1] = path

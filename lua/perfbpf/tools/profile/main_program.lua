@@ -21,25 +21,28 @@ end
 ---@field mapping perfbpf.symbols.Mapping
 ---@field process perfbpf.symbols.Process one that ran it
 ---@field weight integer
+---@field samples integer
 ---@field started table<perfbpf.tools.Program, true> the programs of its children
 
 ---@param processes perfbpf.symbols.Processes
----@param weights table<integer, integer> by pid
+---@param threads perfbpf.ProfiledThread[]
+---@param weighed_by "samples"|"events"
 ---@return table<perfbpf.tools.Program, true>
-local function weigh_programs(processes, weights)
+local function weigh_programs(processes, threads, weighed_by)
   local by_path, programs = {}, {}
   local function program_in(process)
     local mapping = process and program_of(process)
     if mapping and not by_path[mapping.path] then
-      by_path[mapping.path] = { mapping = mapping, process = process, weight = 0, started = {} }
+      by_path[mapping.path] = { mapping = mapping, process = process, weight = 0, samples = 0, started = {} }
     end
     return mapping and by_path[mapping.path]
   end
-  for pid, weight in pairs(weights) do
-    local process = processes.by_pid[pid]
+  for _, thread in ipairs(threads) do
+    local process = processes.by_pid[thread.pid]
     local program = program_in(process)
     if program then
-      programs[program], program.weight = true, program.weight + weight
+      programs[program] = true
+      program.weight, program.samples = program.weight + thread[weighed_by], program.samples + thread.samples
       local launcher = program_in(process.parent)
       if launcher and launcher ~= program then
         launcher.started[program] = true
@@ -64,15 +67,16 @@ end
 
 --- The program with the most weight. Must be called while the run's files are open.
 ---@param processes perfbpf.symbols.Processes
----@param weights table<integer, integer> by pid
----@param counts_waiting boolean a launcher then weighs as much as what it waits for, and is passed over
+---@param threads perfbpf.ProfiledThread[]
+---@param weighed_by "samples"|"events"
+---@param counts_waiting boolean a launcher then weighs much with few samples, and is passed over
 ---@return { path: string, build_id: string? }?
-function main_program.find(processes, weights, counts_waiting)
-  local best, passed = heaviest(weigh_programs(processes, weights)), {}
+function main_program.find(processes, threads, weighed_by, counts_waiting)
+  local best, passed = heaviest(weigh_programs(processes, threads, weighed_by)), {}
   while best and counts_waiting do
     local child = heaviest(best.started)
     passed[best] = true
-    if not child or passed[child] or child.weight < best.weight // 2 then
+    if not child or passed[child] or child.weight < best.weight // 2 and child.samples < best.samples then
       break
     end
     best = child

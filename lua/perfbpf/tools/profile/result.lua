@@ -152,19 +152,16 @@ end
 ---@return perfbpf.Profile
 function result.new(fields)
   local tree, field = fields.tree, fields.unit == "samples" and "samples" or "events"
-  local weights, by_pid = { all = tree[field], by_state = states.split(fields, tree) }, {}
+  local weights = { all = tree[field], by_state = states.split(fields, tree) }
   table.sort(fields.threads, function(a, b)
     return a[field] > b[field] or a[field] == b[field] and a.tid < b.tid
   end)
-  for _, thread in ipairs(fields.threads) do
-    by_pid[thread.pid] = (by_pid[thread.pid] or 0) + thread[field]
-  end
   fields.weight = call_tree.sum(tree, weights.all)
   fields.measured = {
     tree = tree, weighed_by = field, weights = weights,
     real_functions = ranking.rank(tree, weights, function(location) return { location.frame } end),
     sources = sources.new(tree, fields.notes, fields.inline ~= false),
-    program = fields.processes and main_program.find(fields.processes, by_pid, fields.time ~= nil),
+    program = fields.processes and main_program.find(fields.processes, fields.threads, field, fields.time ~= nil),
   }
   fields.tree, fields.processes, fields.inline = nil, nil, nil
   return setmetatable(fields, Profile)

@@ -19,7 +19,7 @@ local WITHOUT_LINES = "%s of the profile has no source lines, and is shown by ad
 ---@field rows table[] the heaviest first
 ---@field heading string[]
 ---@field alignment string
----@field cells fun(row: table): (string|integer)[]
+---@field cells fun(row: table): any[] texts and numbers
 ---@field remark string?
 
 ---@param path string?
