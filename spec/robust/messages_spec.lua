@@ -220,15 +220,3 @@ describe("a call that runs out of descriptors", function()
       pb.cpus()]], "ulimit -n 64;"), "(command line):3: cannot load perfbpf", "ulimit -n")
   end)
 end)
-
-describe("a perf map", function()
-  it("gives the same names with CRLF line ends, trailing blanks, tabs or a byte order mark", function()
-    for _, map in ipairs {
-      "1000 10 first\r\n2000 10 second one\r\n", "\u{feff}1000 10 first\n2000 10 second one\n",
-      "1000 10 first  \n\n 2000\t10\tsecond one \t\r\n",
-    } do
-      local symbols = core.parse_perf_map(map)
-      assert.same({ "first", "second one" }, { symbols:at(0x1004), (symbols:at(0x2004)) })
-    end
-  end)
-end)

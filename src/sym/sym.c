@@ -7,6 +7,7 @@ void pb_open_sym(lua_State *L)
     pb_open_elf(L);
     pb_open_symbol_tables(L);
     pb_open_symbol_text(L);
+    pb_open_perf_maps(L);
     pb_open_demangler(L);
     pb_open_bounds(L);
     pb_open_packed(L);

@@ -28,6 +28,9 @@ bool pb_read_elf(const struct pb_elf *file, uint64_t offset, size_t size, char *
 // The first section of a type, or NULL.
 Elf_Scn *pb_find_section(Elf *elf, GElf_Word type, GElf_Shdr *header);
 
+// Reads a hexadecimal number and the blanks that must follow it.
+bool pb_take_hex(const char **cursor, uint64_t *value);
+
 int pb_demangle_rust(lua_State *L);
 int pb_elf_symbols(lua_State *L);
 int pb_elf_source_line(lua_State *L);
@@ -38,6 +41,7 @@ int pb_elf_frame_rule(lua_State *L);
 void pb_open_elf(lua_State *L);
 void pb_open_symbol_tables(lua_State *L);
 void pb_open_symbol_text(lua_State *L);
+void pb_open_perf_maps(lua_State *L);
 void pb_open_demangler(lua_State *L);
 void pb_open_bounds(lua_State *L);
 void pb_open_packed(lua_State *L);

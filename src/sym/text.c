@@ -1,4 +1,4 @@
-// Symbol tables from text: /proc/kallsyms, and the perf map files of JIT compilers.
+// The symbol table in the text of /proc/kallsyms.
 #include <string.h>
 
 #include "base/check.h"
@@ -23,11 +23,10 @@ static bool is_blank(char c)
     return c == ' ' || c == '\t';
 }
 
-// Reads a number and the spaces that must follow it.
-static bool take_hex(char **cursor, uint64_t *value)
+bool pb_take_hex(const char **cursor, uint64_t *value)
 {
-    char *first = *cursor + (strncmp(*cursor, "0x", 2) == 0 ? 2 : 0);
-    char *next = first;
+    const char *first = *cursor + (**cursor == '0' && ((*cursor)[1] | 0x20) == 'x' ? 2 : 0);
+    const char *next = first;
     *value = 0;
     for (int digit; (digit = hex_digit(*next)) >= 0; next++)
         *value = *value << 4 | (uint64_t)digit;
@@ -42,8 +41,10 @@ static bool take_hex(char **cursor, uint64_t *value)
 // "ffffffffc0a01000 t name\t[module]"; hidden addresses read as 0.
 static bool parse_kallsyms_line(char *line, struct pb_symbol *symbol)
 {
-    if (!take_hex(&line, &symbol->address))
+    const char *rest = line;
+    if (!pb_take_hex(&rest, &symbol->address))
         return false;
+    line += rest - line;
     if (!line[0] || !strchr("tTwW", line[0]) || line[1] != ' ' || line[2] == '$')
         return false;
     char *tab = strchr(line, '\t');
@@ -63,27 +64,6 @@ static bool parse_visible_kallsyms_line(char *line, struct pb_symbol *symbol)
     return parse_kallsyms_line(line, symbol) && symbol->address != 0;
 }
 
-static void trim_end(char *text)
-{
-    for (size_t length = strlen(text); length > 0 && strchr(" \t\r", text[length - 1]); length--)
-        text[length - 1] = '\0';
-}
-
-// "START SIZE name". A JIT reuses addresses, so the line that was written last wins.
-static bool parse_perf_map_line(char *line, struct pb_symbol *symbol)
-{
-    static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
-    if (strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
-        line += strlen(BYTE_ORDER_MARK);
-    line += strspn(line, " \t");
-    if (!take_hex(&line, &symbol->address) || !take_hex(&line, &symbol->size))
-        return false;
-    trim_end(line);
-    symbol->name = line;
-    symbol->rank = UINT32_MAX - symbol->rank;
-    return symbol->size > 0 && *line;
-}
-
 static size_t count_lines(const char *text, size_t size)
 {
     size_t count = 0;
@@ -101,7 +81,7 @@ static int parse_lines(lua_State *L, parse_line *parse)
     char *line = memcpy(table->text, text, size);
     for (char *end; (end = memchr(line, '\n', size - (size_t)(line - table->text)));) {
         *end = '\0';
-        struct pb_symbol symbol = {.is_code = true, .rank = (uint32_t)table->count};
+        struct pb_symbol symbol = {.is_code = true};
         if (parse(line, &symbol))
             table->symbols[table->count++] = symbol;
         line = end + 1;
@@ -115,16 +95,10 @@ static int core_parse_kallsyms(lua_State *L)
     return parse_lines(L, with_hidden ? parse_kallsyms_line : parse_visible_kallsyms_line);
 }
 
-static int core_parse_perf_map(lua_State *L)
-{
-    return parse_lines(L, parse_perf_map_line);
-}
-
 void pb_open_symbol_text(lua_State *L)
 {
     static const luaL_Reg FUNCTIONS[] = {
         {"parse_kallsyms", core_parse_kallsyms},
-        {"parse_perf_map", core_parse_perf_map},
         {NULL, NULL},
     };
     luaL_setfuncs(L, FUNCTIONS, 0);

@@ -91,9 +91,16 @@ function core.parse_eh_frame(bytes, address, word_size) end
 ---@return perfbpf.core.SymbolTable
 function core.parse_kallsyms(text, with_hidden) end
 
----@param text string
----@return perfbpf.core.SymbolTable
-function core.parse_perf_map(text) end
+--- The lines of a perf map, numbered from 1. `at` gives the newest at an address: its name, its start,
+--- whether the name there has changed after the first `since` entries, and its number.
+---@class perfbpf.core.PerfMapIndex
+---@field add fun(self, text: string) takes the well-formed lines that end in a newline
+---@field at fun(self, address: integer, since?: integer): string?, integer, boolean, integer
+---@field extent fun(self, number: integer): integer, integer start, size
+---@field count fun(self): integer
+
+---@return perfbpf.core.PerfMapIndex
+function core.perf_map_index() end
 
 ---@param name string
 ---@return string? demangled nil unless it is a C++ name

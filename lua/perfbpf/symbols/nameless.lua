@@ -2,12 +2,14 @@
 local demangle = require "perfbpf.symbols.demangle"
 local format = require "perfbpf.util.format"
 local notes = require "perfbpf.util.notes"
+local runtimes = require "perfbpf.symbols.runtimes"
 local text = require "perfbpf.util.text"
 
 local nameless = {}
 
 -- Every process has a few such samples, from the dynamic loader or the C library.
 local SHARE_WORTH_A_NOTE = 0.02
+local SHARE_WORTH_A_DOUBT = 0.005
 local MOST_NAMED = 3
 
 local STRIPPED = "%%s of the samples have no %s name, because of stripped symbols in %%s; install the "
@@ -18,7 +20,11 @@ local CAUSES = {
   { name = "stripped", share = SHARE_WORTH_A_NOTE, sentence = STRIPPED:format("function") },
   { name = "unreadable", share = 0, sentence = "%s of the samples have no function name (%s)" },
   { name = "jit", share = SHARE_WORTH_A_NOTE,
-    sentence = "%s of the samples are in generated code that has no name; have the JIT write %s" },
+    sentence = "%s of the samples are in generated code that has no name; %s" },
+  { name = "reused", share = SHARE_WORTH_A_DOUBT, sentence = "%s of the samples may be named after other "
+    .. "generated code that lay at the same address: %s lists both, and not when each was there" },
+  { name = "cut", share = 0,
+    sentence = "%s of the samples have a name that may be cut short, as the last line of %s has no end" },
 }
 
 --- Fills a sentence in with some samples' share and their chief places, if they exceed a share.
@@ -46,17 +52,33 @@ local function stripped_place(binary)
   return problem and ("%s (%s)"):format(name, problem) or name
 end
 
+---@param process perfbpf.symbols.Process
+---@return string
+local function jit_remedy(process)
+  local file, remedy = assert(process.perf_map).file, runtimes.remedy(process)
+  if file.problem then
+    return ("%s, and is not used (%s)"):format(file.problem, remedy)
+  elseif file.status then
+    return ("%s does not list it (%s)"):format(file.name, remedy)
+  end
+  return ("have the JIT write /tmp/perf-PID.map (%s)"):format(remedy)
+end
+
 ---@param location perfbpf.symbols.Location
+---@param remedies table<perfbpf.symbols.Process, string> those found so far
 ---@return string? cause
 ---@return string? place
-local function cause_of(location)
-  local frame = location.frame
-  if not frame.unnamed or frame.kind == "kernel" or frame.module == "[vdso]" then
+local function cause_of(location, remedies)
+  local frame, process = location.frame, location.process
+  if process and location.doubt then
+    return location.doubt, assert(process.perf_map).file.name
+  elseif not frame.unnamed or frame.kind == "kernel" or frame.module == "[vdso]" then
     return nil
   elseif location.problem then
     return "unreadable", location.problem
-  elseif frame.kind == "jit" then
-    return "jit", "/tmp/perf-PID.map"
+  elseif process then
+    remedies[process] = remedies[process] or jit_remedy(process)
+    return "jit", remedies[process]
   elseif location.binary and location.binary.stripped then
     return "stripped", stripped_place(location.binary)
   end
@@ -79,9 +101,12 @@ end
 ---@param namer perfbpf.symbols.Namer
 ---@return string[] sentences
 function nameless.functions(samples_at, total, namer)
-  local found, sentences = { stripped = {}, unreadable = {}, jit = {} }, {}
+  local found, remedies, sentences = {}, {}, {}
+  for _, cause in ipairs(CAUSES) do
+    found[cause.name] = {}
+  end
   for location, samples in pairs(samples_at) do
-    local cause, place = cause_of(location)
+    local cause, place = cause_of(location, remedies)
     if cause and place then
       found[cause][place] = (found[cause][place] or 0) + samples
     end
@@ -92,6 +117,7 @@ function nameless.functions(samples_at, total, namer)
   if namer.resolver.kernel_problem then
     sentences[#sentences + 1] = "kernel functions have no names: " .. namer.resolver.kernel_problem
   end
+  sentences[#sentences + 1] = runtimes.unseen_python(namer.frames)
   add_mangled_names(namer.frames, sentences)
   return sentences
 end

@@ -1,8 +1,13 @@
 -- Remembers what the resolver says of sampled addresses: one location for each address, and one
 -- frame for each function.
+local core = require "perfbpf.native"
+local jit_locations = require "perfbpf.symbols.jit_locations"
 local resolver = require "perfbpf.symbols.resolver"
 
 local namer = {}
+
+-- An ordered reader holds the newest records back for less than this.
+local HELD_BACK_NS = 10000000
 
 --- A function in a profile. One with no known name is called after its module and its start in that
 --- file: "[libz.so.1+0x3c40]".
@@ -19,6 +24,9 @@ local namer = {}
 ---@field address integer? in `binary`, if there is one
 ---@field binary perfbpf.symbols.Binary?
 ---@field problem string? why its file cannot be read
+---@field process perfbpf.symbols.Process? whose generated code it is
+---@field frame_size integer? of generated code that is known to keep no frame pointer
+---@field doubt perfbpf.symbols.Doubt?
 
 ---@class perfbpf.symbols.Namer
 ---@field resolver perfbpf.symbols.Resolver
@@ -27,7 +35,10 @@ local namer = {}
 ---@field places table<perfbpf.Frame, perfbpf.symbols.Location> for frames that have no address
 ---@field in_binaries table<perfbpf.symbols.Binary, table<integer, perfbpf.symbols.Location>>
 ---@field in_kernel table<integer, perfbpf.symbols.Location>
----@field in_jits table<perfbpf.symbols.Location, perfbpf.symbols.Code>
+---@field private in_jits table<perfbpf.symbols.Process, perfbpf.symbols.JitLocations>
+---@field private watched table<perfbpf.symbols.Process, perfbpf.symbols.JitLocations> those that may change
+---@field private refreshed_at integer
+---@field private delivered_until integer the time up to which all samples have been seen
 local Namer = {}
 Namer.__index = Namer
 
@@ -35,10 +46,10 @@ Namer.__index = Namer
 ---@param on_mapping perfbpf.symbols.MappingListener?
 ---@return perfbpf.symbols.Namer
 function namer.new(debug_directories, on_mapping)
-  local own = resolver.new(debug_directories, on_mapping)
+  local own, now = resolver.new(debug_directories, on_mapping), core.now()
   return setmetatable({
     resolver = own, processes = own.processes, frames = {}, places = {}, in_binaries = {}, in_kernel = {},
-    in_jits = {},
+    in_jits = {}, watched = {}, refreshed_at = now, delivered_until = now,
   }, Namer)
 end
 
@@ -121,6 +132,20 @@ function Namer:binary_location(code)
   return known[address]
 end
 
+---@private
+---@param process perfbpf.symbols.Process
+---@param map perfbpf.symbols.PerfMap
+---@return perfbpf.symbols.JitLocations
+function Namer:jit_of(process, map)
+  if not self.in_jits[process] then
+    self.in_jits[process] = jit_locations.new(process, map, function(name)
+      return self:frame("jit", "[jit]", name)
+    end, self.delivered_until)
+    self.watched[process] = self.in_jits[process]
+  end
+  return self.in_jits[process]
+end
+
 --- Gives nil where no code is mapped.
 ---@param process perfbpf.symbols.Process
 ---@param address integer
@@ -134,8 +159,7 @@ function Namer:user_location(process, address)
   if code.binary then
     location = self:binary_location(code)
   elseif code.perf_map then
-    location = { frame = self:frame("jit", "[jit]"), address = address }
-    self.in_jits[location] = code
+    location = self:jit_of(process, code.perf_map):at(address)
   else
     location = self:place("user", code.module)
     location.problem = code.problem
@@ -154,13 +178,27 @@ function Namer:discover_location(process, tid, address)
   return self:user_location(process, address) or self:place("user")
 end
 
---- Names JIT code. That waits for the end, since a JIT may write its map late.
-function Namer:finish()
-  for _, map in ipairs(self.processes.perf_maps) do
-    map:find()
+--- Follows the perf maps. It is to be called before each batch of samples, once the batch is fixed.
+---@param has_caught_up boolean whether all of the last batch was seen
+function Namer:refresh(has_caught_up)
+  if has_caught_up then
+    self.delivered_until = math.max(self.delivered_until, self.refreshed_at - HELD_BACK_NS)
   end
-  for location, code in pairs(self.in_jits) do
-    location.frame = self:frame("jit", "[jit]", (resolver.function_of(code)))
+  self.refreshed_at = core.now()
+  for process, jit in pairs(self.watched) do
+    if jit:refresh(self.delivered_until, self.processes.by_pid[process.pid] ~= process) then
+      self.processes:forget_addresses(process)
+    end
+    if jit:is_at_rest() then
+      self.watched[process] = nil
+    end
+  end
+end
+
+--- Names the generated code whose perf map came late.
+function Namer:finish()
+  for _, jit in pairs(self.in_jits) do
+    jit:finish()
   end
 end
 

@@ -59,12 +59,18 @@ local NOTABLE_SHARE = 0.01
 ---@field ended integer
 
 ---@param run perfbpf.memory.Run
+local function collect(run)
+  run.namer:refresh(true)
+  run.collector:collect()
+end
+
+---@param run perfbpf.memory.Run
 ---@return perfbpf.tools.Hooks
 local function hooks_of(run)
   local counter, set = run.sampler.counter, run.sampler.set
   local line = run.guard:hold(progress.new(run.options.progress))
   local collecting = run.guard:hold(timer.timer(
-    counter and COUNTING_SECONDS or STREAMING_SECONDS, function() run.collector:collect() end))
+    counter and COUNTING_SECONDS or STREAMING_SECONDS, function() collect(run) end))
   local updating = run.guard:hold(line:timer(function(seconds)
     return ("perfbpf: sampling memory, %d s (Ctrl-C ends it)"):format(seconds // 1)
   end))
@@ -157,7 +163,7 @@ end
 ---@param fields table how the run went
 ---@return perfbpf.Memory
 local function conclude(run, fields)
-  run.collector:collect()
+  collect(run)
   run.namer:finish()
   local chosen = run.chosen
   fields.event, fields.period = chosen.spec.name, chosen.spec.attr.sample_period
