@@ -161,7 +161,8 @@ function result.new(fields)
     tree = tree, weighed_by = field, weights = weights,
     real_functions = ranking.rank(tree, weights, function(location) return { location.frame } end),
     sources = sources.new(tree, fields.notes, fields.inline ~= false),
-    program = fields.processes and main_program.find(fields.processes, fields.threads, field, fields.time ~= nil),
+    program = fields.processes
+      and main_program.find(fields.processes, fields.threads, field, fields.time ~= nil),
   }
   fields.tree, fields.processes, fields.inline = nil, nil, nil
   return setmetatable(fields, Profile)
