@@ -1,3 +1,4 @@
+local errno = require "perfbpf.util.errno"
 local needs = require "spec.support.needs"
 local pb = require "perfbpf"
 local support = require "spec.support"
@@ -70,13 +71,12 @@ describe("pb.profile on a probe", function()
     local output = support.lua(([[
       local pb = require "perfbpf"
       function pb.on_note() end
-      require("perfbpf.bpf.map").open_all = function() return nil, "BPF is forbidden here", 1 end
       local function run(options) return pb.profile(%q, { command = { %q, "calls", "40" } }, options) end
       local profile = assert(run())
       print(profile.samples, #profile.notes, profile.notes[1])
       print(run { strict = true })
-    ]]):format(PROBE, PROGRAM))
-    assert.matches("^40\t1\t[^\n]*covers only[^\n]*BPF is forbidden here\nnil\tstrict[^\n]*forbidden", output)
+    ]]):format(PROBE, PROGRAM), ("%s bpf %d"):format(support.workload("filtered"), errno.EPERM))
+    assert.matches("^40\t1\t[^\n]*covers only[^\n]*seccomp[^\n]*\nnil\tstrict[^\n]*seccomp", output)
   end)
 
   it("follows a kprobe into a command's children", function()

@@ -8,6 +8,10 @@ local support = require "spec.support"
 local PROGRAM = support.workload("blocking")
 local MS = 1000000
 
+-- On arm64, /proc lacks the register that holds a leaf function's caller.
+local IDLER = needs.is_x86() and "^idler;[^;]+;[^;]+;wait_for_ever;wait_above_litter;.*futex"
+  or "^idler;.*futex"
+
 --- The nanoseconds of the folded stacks that match.
 local function time_in(profile, pattern)
   local total = 0
@@ -27,6 +31,22 @@ local function run(kind, mode, amount, options)
   return assert(pb.profile(kind, { command = { PROGRAM, mode, amount }, stdout = "/dev/null" }, options))
 end
 
+--- A wall profile of so many switches, made by a new process that is stopped meanwhile. It has only `time`,
+--- `weight`, `folded` and `printed`.
+local function read_late(switches, pages)
+  needs.root()
+  local output = support.lua(([[
+    local pb = require "perfbpf"
+    function pb.on_note() end
+    local profile = assert(pb.profile("wall", { command = { %q, "flood", "%d" } }, { pages = %d }))
+    local time = profile.time
+    print(("return { lost = %%d, known = %%d }, %%d, %%q, %%q"):format(time.lost,
+      time.running + time.blocked + time.preempted, profile.weight, profile:folded(), tostring(profile)))
+  ]]):format(PROGRAM, switches // 2, pages))
+  local time, weight, folded, printed = assert(load(output), output)()
+  return { time = time, weight = weight, folded = function() return folded end, printed = printed }
+end
+
 local function is_asleep(pid, threads)
   local tids = proc.threads(pid)
   for _, tid in ipairs(tids) do
@@ -34,17 +54,17 @@ local function is_asleep(pid, threads)
       return false
     end
   end
-  return #tids == threads and proc.comm(tids[#tids]) ~= "blocking"
+  return #tids == threads and proc.comm(proc.newest_thread(pid)) == "idler"
 end
 
 --- Starts the workload's server, and waits until both of its threads block. It has `child`, and `wake`, a
 --- command that makes it nap once.
-local function serve(prefix)
+local function serve(prefix, program)
   needs.root()
   local directory = support.directory()
   local gate = directory.path .. "/gate"
   support.shell("mkfifo " .. gate)
-  local script = ("%s exec %s serve 30 <>%s"):format(prefix or "", PROGRAM, gate)
+  local script = ("%s exec %s serve 30 <>%s"):format(prefix or "", program or PROGRAM, gate)
   local child = assert(pb.spawn { "sh", "-c", script })
   assert(child:start())
   while not is_asleep(child.pid, 2) do
@@ -93,13 +113,23 @@ describe('pb.profile("off-cpu")', function()
     assert_between(50 * MS, (killed.elapsed - 0.2) * 1e9, time_in(killed, ";main;only_nap;nap;"), killed)
   end)
 
-  it("gives whole stacks for threads that were blocked before the run, whether or not they wake", function()
+  for _, name in ipairs { "blocking", "blocking-plain" } do
+    it("gives whole stacks for threads that blocked before the run, and may never wake: " .. name, function()
+      local server <close> = serve(nil, support.workload(name))
+      local profile = assert(pb.profile("off-cpu", { pid = server.child.pid, command = server.wake }))
+      assert_whole_run(profile, IDLER)
+      assert_between(1, math.huge, time_in(profile, ";main;serve;nap;"), profile)
+      if needs.is_x86() then
+        assert.equal(profile.weight, time_in(profile, "^idler;") + time_in(profile, ";main;serve;"))
+        assert.same({}, profile.notes)
+      end
+    end)
+  end
+
+  it("marks such a stack where it cannot be unwound", function()
     local server <close> = serve()
-    local profile = assert(pb.profile("off-cpu", { pid = server.child.pid, command = server.wake }))
-    assert_whole_run(profile, "^idler;.*;wait_for_ever;wait_for_mutex;.*futex")
-    assert_between(1, math.huge, time_in(profile, ";main;serve;nap;"), profile)
-    assert.equal(profile.weight, time_in(profile, "^idler;") + time_in(profile, ";main;serve;"))
-    assert.same({}, profile.notes)
+    local profile = assert(pb.profile("off-cpu", server.child, { duration = 0.03, unwind = "fp" }))
+    assert_whole_run(profile, "^idler;%[callers unknown%];.*futex")
   end)
 
   it("takes one thread, or several processes", function()
@@ -107,7 +137,7 @@ describe('pb.profile("off-cpu")', function()
     local idler = proc.newest_thread(server.child.pid)
     for _, target in ipairs { { tid = idler }, { pid = { server.child.pid }, children = true } } do
       local profile = assert(pb.profile("off-cpu", target, { duration = 0.03 }))
-      assert_whole_run(profile, "^idler;.*;wait_for_mutex;")
+      assert_whole_run(profile, IDLER)
       assert.equal(target.tid and 1 or 2, #profile.threads)
     end
   end)
@@ -146,7 +176,7 @@ describe('pb.profile("off-cpu")', function()
     local server <close> = serve(enter)
     local script = ("sh -c '%s exec sleep 0.05'; sleep 0.2"):format(enter)
     local profile = assert(pb.profile("off-cpu", { cgroup = group, command = { "sh", "-c", script } }))
-    assert_whole_run(profile, "^idler;.*;wait_for_mutex;")
+    assert_whole_run(profile, IDLER)
     assert_between(40 * MS, (profile.elapsed - 0.2) * 1e9, time_in(profile, "^sleep;"), profile)
     assert.is_nil(server.child.exit_code)
   end)
@@ -160,13 +190,6 @@ describe('pb.profile("off-cpu")', function()
       doze()
     end))
     assert_between(45 * MS, profile.elapsed * 1e9, time_in(profile, ";doze [^;]*;"), profile)
-  end)
-
-  it("keeps the time exact when stacks are lost", function()
-    local profile = run("off-cpu", "flood", "300", { pages = 128 })
-    assert_between(1, profile.weight, time_in(profile, ";%[stack lost%]$"), profile)
-    assert.same({ 0, profile.time.blocked }, { profile.time.lost, profile.weight })
-    support.contains(table.concat(profile.notes), "[stack lost]", "stack_size", "pages")
   end)
 
   it("refuses a rate", function()
@@ -218,15 +241,19 @@ describe('pb.profile("wall")', function()
     assert_between(30 * MS, profile.elapsed * 1e9, profile.weight, profile)
   end)
 
+  it("keeps the times exact when stacks are lost", function()
+    local profile = read_late(600, 128)
+    assert_between(1, profile.weight, time_in(profile, ";%[stack lost%];%[blocked%]$"), profile)
+    assert.same({ lost = 0, known = profile.weight }, profile.time)
+    support.contains(profile.printed, "under [stack lost]", "stack_size", "pages")
+  end)
+
   it("counts the time of lost switches as lost, and as nothing else", function()
-    needs.root()
-    needs.real_speed()
-    local script = ("%s nap 50; exec %s flood 20000"):format(PROGRAM, PROGRAM)
-    local profile = assert(pb.profile("wall", { command = { "sh", "-c", script } }, { pages = 16 }))
-    assert_between(1, 3 * profile.elapsed * 1e9, profile.time.lost, profile)
+    local profile = read_late(6000, 16)
+    assert_between(1, profile.weight, profile.time.lost, profile)
     assert.equal(profile.time.lost, time_in(profile, ";%[lost%]$"))
-    assert.equal(0, time_in(profile, ";volley;.*;%[blocked%]$"))
-    support.contains(table.concat(profile.notes), "switches were lost")
+    assert.equal(0, time_in(profile, "pipe_read.*;%[blocked%]$"))
+    support.contains(profile.printed, "switches were lost")
   end)
 
   it("gives an unprivileged user each thread's times, and says how to get the stacks", function()

@@ -59,7 +59,7 @@ end
 ---@param options perfbpf.ReaderOptions
 ---@return perfbpf.Reader?, string?, integer?
 function Pair:reader(options)
-  local rings = { name = self.samples.rings.name, list = {}, overwrite = false }
+  local rings = { name = self.samples.names[1], list = {}, overwrite = false }
   for _, set in ipairs { self.samples, self.side_band } do
     table.move(set.rings.list, 1, #set.rings.list, #rings.list + 1, rings.list)
   end

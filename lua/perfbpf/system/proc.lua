@@ -310,6 +310,11 @@ function proc.uptime()
   return (tonumber(seconds, 10) * 100 + tonumber(hundredths, 10)) * TICK_NS
 end
 
+---@return integer bytes of the machine's memory; 0 if /proc does not say
+function proc.memory_size()
+  return tonumber((file.read("/proc/meminfo") or ""):match("MemTotal:%s*(%d+)") or "0", 10) << 10
+end
+
 --- The id of the task that the machine started last.
 ---@return string?
 function proc.last_id()

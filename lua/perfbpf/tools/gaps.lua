@@ -24,7 +24,9 @@ end
 local function remedy_for_losses(rings)
   for _, ring in ipairs(rings.list) do
     if ring.native:tally().was_full then
-      return "sample less often, or " .. gaps.more_pages(rings)
+      local copies_stacks = traits.samples(ring.members[1].attr, "stack_user")
+      return ("sample less often, %sor %s"):format(copies_stacks and "lower stack_size, " or "",
+        gaps.more_pages(rings))
     end
   end
   return "no ring was full, so only sampling less often can help"

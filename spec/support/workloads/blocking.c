@@ -1,6 +1,7 @@
 // Blocks, spins and calls in known proportions, without frame pointers. A mode that takes a time
 // takes it in milliseconds. Those that print give what they measured themselves, in nanoseconds.
 // build: -O2 -fomit-frame-pointer -fno-optimize-sibling-calls
+// variant plain: -O0 -fno-omit-frame-pointer
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -124,10 +125,28 @@ static void alternate(void)
     nap(amount);
 }
 
+// Its frame still holds the frames of earlier calls, which an unwinder must not take for its
+// callers.
+NAMED static void wait_above_litter(void)
+{
+    volatile char litter[2048];
+    litter[0] = 0;
+    pthread_mutex_lock(&mutex);
+    (void)litter[0];
+}
+
+// NOLINTNEXTLINE(misc-no-recursion)
+NAMED static void leave_litter(int depth)
+{
+    if (depth > 0)
+        leave_litter(depth - 1);
+}
+
 static void *wait_for_ever(void *unused)
 {
     pthread_setname_np(pthread_self(), "idler");
-    wait_for_mutex();
+    leave_litter(5);
+    wait_above_litter();
     return unused;
 }
 

@@ -71,8 +71,11 @@ local function open_plainly(source, request, inherit)
     options.inherit = inherit
     return Set.open({ source.spec }, request.target, options)
   end)
+  if not set then
+    return nil, message, code
+  end
   source.set, source.events = request.guard:hold(set), set
-  return set and source, message, code
+  return source
 end
 
 --- Opens a probe on the threads that exist, where it cannot be had for the later ones too.

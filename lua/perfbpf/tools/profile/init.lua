@@ -149,7 +149,7 @@ end
 local function open(run, target)
   run.target = target
   local opener = generic.PROFILES[run.event] and require "perfbpf.tools.profile.time" or event_source
-  local source, message, code = opener.open(run.event, run)
+  local source, message, code = opener.open(run.event --[[@as any]], run)
   if not source then
     return nil, message, code
   end

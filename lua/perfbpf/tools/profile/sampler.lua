@@ -6,6 +6,7 @@ local errno = require "perfbpf.util.errno"
 local event = require "perfbpf.event"
 local format = require "perfbpf.util.format"
 local machine = require "perfbpf.system.machine"
+local proc = require "perfbpf.system.proc"
 local rate = require "perfbpf.event.rate"
 local ring_size = require "perfbpf.records.ring_size"
 local specs = require "perfbpf.event.spec"
@@ -20,6 +21,9 @@ local SIDE_BAND = { "mmap", "mmap2", "comm", "comm_exec", "task" }
 -- The usual ring cannot hold what a fast rate writes while symbols load, or what a function writes
 -- while nothing reads.
 local FAST_FREQUENCY, FAST_BYTES, FUNCTION_BYTES = 2000, 4 << 20, 16 << 20
+
+-- Threads that hit a probe in a loop write gigabytes a second, and keep the reader from the CPUs meanwhile.
+local PROBE_BYTES, ALL_PROBE_BYTES, PROBE_MEMORY_DIVISOR = 128 << 20, 256 << 20, 16
 
 ---@param spec perfbpf.event.Spec
 ---@param attr perfbpf.Attr
@@ -77,6 +81,16 @@ function sampler.suits_copies(spec)
     or PROBE_KINDS[spec.kind] ~= nil
 end
 
+---@param ring_count integer
+---@return integer
+local function probe_ring_bytes(ring_count)
+  local bytes, all = PROBE_BYTES, math.min(ALL_PROBE_BYTES, proc.memory_size() // PROBE_MEMORY_DIVISOR)
+  while bytes * ring_count > all do
+    bytes = bytes // 2
+  end
+  return bytes
+end
+
 --- The size of each ring, where the script gave none; nil for the usual.
 ---@param attr perfbpf.Attr
 ---@param target perfbpf.system.Target
@@ -86,7 +100,9 @@ local function ring_bytes(attr, target, is_function)
   if is_function then
     return FUNCTION_BYTES
   elseif traits.samples(attr, "stack_user") then
-    return unwinding.ring_bytes(attr, #(target.cpus or cpus.online()))
+    local ring_count = #(target.cpus or cpus.online())
+    local least = traits.is_bpf_output(attr) and probe_ring_bytes(ring_count) or 0
+    return math.max(unwinding.ring_bytes(attr, ring_count), least)
   end
   return attr.freq and attr.sample_freq > FAST_FREQUENCY and FAST_BYTES or nil
 end

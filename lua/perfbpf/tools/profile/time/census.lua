@@ -1,8 +1,8 @@
 -- The threads that a target has when a run begins and ends, from /proc. No record tells of one that
--- stays blocked throughout, so its stack is read from there too, without stopping it.
+-- stays blocked throughout, so its stack comes from there too.
 local cgroup = require "perfbpf.system.cgroup"
-local core = require "perfbpf.native"
 local proc = require "perfbpf.system.proc"
+local snapshot = require "perfbpf.tools.profile.time.snapshot"
 local targets = require "perfbpf.system.target"
 
 local census = {}
@@ -17,7 +17,6 @@ local HAS_ENDED = { Z = true, X = true }
 ---@field node integer|false its stack, if it was blocked and that could be read
 ---@field cpu integer? on which it ran last
 ---@field switches integer how often it had left a CPU
----@field seen_at integer
 
 ---@class perfbpf.tools.Census
 ---@field set perfbpf.Set whose events cover the threads
@@ -30,15 +29,6 @@ Census.__index = Census
 ---@return perfbpf.tools.Census
 function census.new(set, collector)
   return setmetatable({ set = set, collector = collector }, Census)
-end
-
---- The node of a thread's name, with no frame below it.
----@param collector perfbpf.tools.Collector
----@param pid integer
----@param tid integer
----@return integer
-function census.root_of(collector, pid, tid)
-  return (collector:parent(collector:unwind { pid = pid, tid = tid }))
 end
 
 --- The threads that the events cover now. Of processes, that leaves out the children which they started.
@@ -65,29 +55,6 @@ function Census:threads()
 end
 
 ---@private
----@param pid integer
----@param tid integer
----@return integer|false node
-function Census:stack_of(pid, tid)
-  local collector, calls, size = self.collector, proc.kernel_stack(tid), self.collector.unwinding.stack_size
-  local pc, sp = proc.blocked_at(tid)
-  local node
-  if pc and sp then
-    local stack = size and proc.memory(tid, sp, size)
-    node = collector:unwind { pid = pid, tid = tid, pc = pc, sp = sp, stack = stack }
-  elseif calls[1] then
-    node = census.root_of(collector, pid, tid)
-  else
-    return false
-  end
-  for index = #calls, 1, -1 do
-    local call = calls[index]
-    node = collector:child(node, collector.namer:place("kernel", call.module or "[kernel]", call.name))
-  end
-  return node
-end
-
----@private
 ---@param tid integer
 ---@param earlier perfbpf.tools.Sighting?
 ---@return perfbpf.tools.Sighting?
@@ -99,10 +66,10 @@ function Census:sight(tid, earlier)
     return earlier
   end
   local is_blocked, stat = status.state ~= "R", proc.stat(status.pid, tid)
-  local node = is_blocked and self:stack_of(status.pid, tid)
+  local node = is_blocked and snapshot.take(self.collector, status.pid, tid)
   return {
     pid = status.pid, tid = tid, is_blocked = is_blocked, node = node, cpu = stat and stat.cpu,
-    switches = status.switches, seen_at = core.now(),
+    switches = status.switches,
   }
 end
 

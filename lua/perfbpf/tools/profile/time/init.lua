@@ -143,8 +143,14 @@ function Source:note_gaps()
   end
   local unsampled = sums.stackless[ledger.NOT_SAMPLED]
   if unsampled > sums.weight * NOT_SAMPLED_SHARE_WORTH_A_NOTE then
-    notes.add(self.notes, ("%s of the time is under %s: threads ran, but no sample of the clock fell there; "
-      .. "raise frequency"):format(format.percent(unsampled, sums.weight), ledger.NOT_SAMPLED))
+    local cause = "each thread has some after its last sample; raise frequency"
+    if stacks_lost > 0 then
+      cause = "samples of the clock were lost too"
+    elseif not self.has_stacks then
+      cause = "the kernel is not sampled"
+    end
+    notes.add(self.notes, ("%s of the time is running time under %s, as %s")
+      :format(format.percent(unsampled, sums.weight), ledger.NOT_SAMPLED, cause))
   end
 end
 
@@ -197,14 +203,15 @@ function time_source.open(kind, request)
     return nil, message, code
   end
   -- A switch happens in the kernel. A user who may not sample there still gets its records.
-  local has_stacks = machine.may_watch_kernel()
-  local leaving = assert(sampler.spec(has_stacks and "context-switches" or "dummy:u", {}, target))
+  local leaving_event = machine.may_watch_kernel() and "context-switches" or "dummy:u"
+  local leaving = assert(sampler.spec(leaving_event, {}, target))
   local clock = kind == "wall" and assert(sampler.spec("cpu-clock", options, target)) or nil
   leaving.name = kind
   local pair, reason, open_code = request.guard:hold(open_events({ leaving, clock }, request, chosen))
   if not pair then
     return nil, reason, open_code
   end
+  local has_stacks = not pair.samples.descriptors[1].attr.exclude_kernel
   if not has_stacks then
     local allowed, refusal, refusal_code = notes.fallback(request.notes, options.strict,
       ("waiting is timed for each thread, but is under %s: a switch is sampled in the kernel, and %s")

@@ -1,11 +1,14 @@
 -- Gives the time of threads to stacks. A span off the CPUs goes whole to the stack with which it began.
 -- A thread's time on them is known exactly too, and is shared out among its samples of the clock.
-local census = require "perfbpf.tools.profile.time.census"
+local snapshot = require "perfbpf.tools.profile.time.snapshot"
 
 local ledger = {}
 
 -- Every switch passes through these, so they would be the top of every stack.
-local SCHEDULER = { "^_*schedule$", "^_*perf_", "^prepare_task_switch", "^context_switch$", "^__switch_to" }
+local SCHEDULER = {
+  "^_*schedule$", "^preempt_schedule", "^prepare_task_switch", "^context_switch$", "^__switch_to",
+  "^_*perf_event_task_sched_out", "^_*perf_sw_event",
+}
 
 ---@class perfbpf.tools.Thread
 ---@field name string?
@@ -79,7 +82,7 @@ function Ledger:stand_in(thread, name, nanoseconds)
   local collector = self.collector
   local thread_name = collector.namer.processes:name_of(thread.tid)
   if thread.name ~= thread_name then
-    thread.name, thread.root = thread_name, census.root_of(collector, thread.pid, thread.tid)
+    thread.name, thread.root = thread_name, snapshot.root_of(collector, thread.pid, thread.tid)
   end
   return collector:child(thread.root, collector.namer:place("user", nil, name))
 end

@@ -32,7 +32,8 @@ local CHECK_EVERY_NS = 20000000
 
 ---@class perfbpf.tools.Timeline: perfbpf.tools.TimelineOptions
 ---@field threads table<integer, perfbpf.tools.Thread|false> false once it has exited
----@field began integer
+---@field enabled_at integer earlier records are passed over, as the events of some CPUs were not yet enabled
+---@field began integer time counts from then
 ---@field ended integer
 ---@field private unchecked any[] a thread, a state, a stack and nanoseconds for each span
 ---@field private unchecked_size integer
@@ -47,7 +48,7 @@ Timeline.__index = Timeline
 function timeline.new(options)
   local self = setmetatable(options --[[@as perfbpf.tools.Timeline]], Timeline)
   self.threads, self.unchecked, self.unchecked_size, self.exited = {}, {}, 0, {}
-  self.began, self.ended, self.next_check, self.sound_since = 0, math.maxinteger, 0, 0
+  self.enabled_at, self.began, self.ended, self.next_check, self.sound_since = 0, 0, math.maxinteger, 0, 0
   return self
 end
 
@@ -74,10 +75,11 @@ end
 ---@param time integer
 function Timeline:end_span(thread, state, time)
   local since = thread.since
-  if time > since and (not self.cpus or self.cpus[thread.cpu]) then
+  local nanoseconds = time - (since > self.began and since or self.began)
+  if nanoseconds > 0 and (not self.cpus or self.cpus[thread.cpu]) then
     local spans, size = self.unchecked, self.unchecked_size
     spans[size + 1], spans[size + 2] = thread, since < self.sound_since and "lost" or state
-    spans[size + 3], spans[size + 4] = thread.node, time - since
+    spans[size + 3], spans[size + 4] = thread.node, nanoseconds
     self.unchecked_size = size + 4
   end
   thread.since = time
@@ -103,7 +105,7 @@ function Timeline:end_waiting(thread, time)
   local state, sighting = thread.state, thread.sighting
   if sighting then
     state, thread.sighting = sighting.is_blocked and "blocked" or "preempted", nil
-    thread.node = time > sighting.seen_at and sighting.node
+    thread.node = sighting.node
   end
   self:end_span(thread, state == "running" and "lost" or state, time)
   thread.node = nil
@@ -121,15 +123,14 @@ function Timeline:add(ids, state, time, cpu)
   return thread
 end
 
---- Starts the time of the threads that already exist. Earlier records are passed over, as the events of
---- some CPUs were not yet enabled.
----@param time integer
+--- Starts the time. A sighting made since `enabled_at` is outdated only if records say what came after.
+---@param enabled_at integer
 ---@param sightings table<integer, perfbpf.tools.Sighting>
-function Timeline:begin(time, sightings)
-  self.began = time
+function Timeline:begin(enabled_at, sightings)
+  self.enabled_at, self.began = enabled_at, core.now()
   for _, sighting in pairs(sightings) do
     local state = sighting.is_blocked and "blocked" or "running"
-    self:add(sighting, state, time, sighting.cpu).sighting = sighting
+    self:add(sighting, state, enabled_at, sighting.cpu).sighting = sighting
   end
 end
 
@@ -146,7 +147,7 @@ function Timeline:switch(record)
   local ids = record.sample_id
   local thread, time = self.threads[ids.tid], ids.time
   -- The idle task has the id 0, and a CPU's events see the last switches of a task after its exit.
-  if thread == false or ids.tid <= 0 or time < self.began or time > self.ended then
+  if thread == false or ids.tid <= 0 or time < self.enabled_at or time > self.ended then
     return
   elseif not thread then
     thread = self:add(ids, record.out and "running" or "preempted", time, record.cpu)
@@ -165,7 +166,7 @@ end
 ---@param record table a fork
 function Timeline:fork(record)
   local time = record.sample_id.time
-  if self.follows_forks and record.tid > 0 and time >= self.began and time <= self.ended then
+  if self.follows_forks and record.tid > 0 and time >= self.enabled_at and time <= self.ended then
     self.exited[#self.exited + 1] = self.threads[record.tid] or nil
     self:add(record, "preempted", time, record.cpu)
   end
@@ -176,7 +177,7 @@ end
 function Timeline:comm(record)
   local time = record.sample_id.time
   if record.exec and not self.threads[record.tid] and record.tid > 0 and time <= self.ended then
-    self:add(record, "running", math.max(time, self.began), record.cpu)
+    self:add(record, "running", time, record.cpu)
   end
 end
 
