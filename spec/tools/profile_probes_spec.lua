@@ -49,6 +49,18 @@ describe("pb.profile on a probe", function()
     assert.equal(2 * 20, samples_in(profile, ";main;calls_when_told;calls;call_often;probed$"))
   end)
 
+  it("counts the hits that find a ring full, and says how to make samples smaller", function()
+    needs.bpf()
+    needs.kernel(6, 0) -- which counts the losses that no record follows
+    local script = ("kill -STOP $PPID; %s calls 40; kill -CONT $PPID"):format(PROGRAM)
+    local output = support.lua(([[
+      local pb = require "perfbpf"
+      local profile = assert(pb.profile(%q, { command = { "sh", "-c", %q } }, { pages = 128 }))
+      print("hits", profile.samples + profile.lost)
+    ]]):format(PROBE, script))
+    support.contains(output, "hits\t200\n", "records were lost", "stack_size", 'unwind = "fp"')
+  end)
+
   it("keeps to the threads that exist, with inherit = false", function()
     assert.equal(40, calls(PROBE, "40", { inherit = false }).samples)
   end)

@@ -24,9 +24,9 @@ end
 local function remedy_for_losses(rings)
   for _, ring in ipairs(rings.list) do
     if ring.native:tally().was_full then
-      local copies_stacks = traits.samples(ring.members[1].attr, "stack_user")
-      return ("sample less often, %sor %s"):format(copies_stacks and "lower stack_size, " or "",
-        gaps.more_pages(rings))
+      local smaller = traits.samples(ring.members[1].attr, "stack_user")
+        and 'lower stack_size, copy no stack with unwind = "fp", ' or ""
+      return ("sample less often, %sor %s"):format(smaller, gaps.more_pages(rings))
     end
   end
   return "no ring was full, so only sampling less often can help"

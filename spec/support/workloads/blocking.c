@@ -1,6 +1,7 @@
 // Blocks, spins and calls in known proportions, without frame pointers. A mode that takes a time
 // takes it in milliseconds. Those that print give what they measured themselves, in nanoseconds.
 // build: -O2 -fomit-frame-pointer -fno-optimize-sibling-calls
+// build: -idirafter "/usr/include/$(cc -dumpmachine)"
 // variant plain: -O0 -fno-omit-frame-pointer
 #include <pthread.h>
 #include <sched.h>
