@@ -13,10 +13,11 @@ local HELD_BACK_NS = 10000000
 --- file: "[libz.so.1+0x3c40]".
 ---@class perfbpf.Frame
 ---@field name string
----@field kind "user"|"kernel"|"jit"|"lua"|"thread"
+---@field kind "user"|"kernel"|"jit"|"lua"|"thread"|"state"
 ---@field module string? a path, `[kernel]`, `[bpf]`, `[vdso]`, `[jit]`, `[lua]` or a kernel module
 ---@field file string? of a Lua function
 ---@field line integer? where a Lua function is defined
+---@field inlined boolean? true for a call that the compiler inlined
 ---@field unnamed boolean? true when no symbol names it
 
 ---@class perfbpf.symbols.Location
