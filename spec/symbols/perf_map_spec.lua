@@ -39,7 +39,7 @@ local function run(tool, steps)
       command[#command + 1] = ("echo $MAP >>%s/maps"):format(dir.path)
     end
   end
-  local result, message = tool("page-faults:u", { command = command })
+  local result, message = tool("page-faults:u", { command = command }, steps.options)
   for path in (file.read(dir.path .. "/maps") or ""):gmatch("[^\n]+") do
     os.remove(path)
   end
@@ -118,6 +118,18 @@ describe("a perf map's file", function()
     append("2000 10 _RNvC3app4last\n")
     os.remove(OWN_MAP)
     assert.equal("app::last", (map:at(0x2000)))
+  end)
+
+  it("is refused by pb.symbols, with a note, when it is stale", function()
+    needs.root()
+    local child <close> = assert(pb.spawn { PROGRAM, core.getpid() })
+    local path = ("/tmp/perf-%d.map"):format(child.pid)
+    finally(function() os.remove(path) end)
+    support.shell(("MAP=%s; %s; touch -d 2001-01-01 $MAP"):format(path, line(0, "wrong")))
+    local symbols <close> = assert(pb.symbols(child))
+    assert(child:wait())
+    assert.same({ nil, 0, "[jit]" }, { symbols:resolve(0x20000000) })
+    support.contains(symbols.notes[1], "is older than the process")
   end)
 
   it("is read again when only its middle has changed", function()
@@ -212,6 +224,12 @@ describe("a profile of generated code", function()
   it("names what a child inherited from its parent's map, and the rest from its own", function()
     assert.same({ inherited = 300, own = 200 },
       (profile { line(0, "inherited"), line(1, "lost"), "fork", line(1, "own"), "0:300", "1:200" }))
+  end)
+
+  it("unwinds through Python's trampolines", function()
+    needs.that(core.has_libdw(), "libdw")
+    local result = run(pb.profile, { line(16, "py::f"), "python", options = { unwind = "dwarf" } })
+    support.contains(result:folded(), ";main;interpret;py::f;evaluate 100\n")
   end)
 
   it("finds a map that is written at exit in other namespaces", function()

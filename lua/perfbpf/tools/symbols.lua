@@ -121,6 +121,10 @@ function Symbols:resolve(address, pid)
   if unused then
     notes.add(self.notes, text.printable(("%s lacks names, as %s"):format(code.module, unused)))
   end
+  local unread = not name and code.perf_map and code.perf_map.file.problem
+  if unread then
+    notes.add(self.notes, "generated code has no names, as " .. unread)
+  end
   local mangled = name and demangle.why_mangled(name)
   if mangled then
     notes.add(self.notes, mangled)

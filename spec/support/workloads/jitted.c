@@ -1,6 +1,7 @@
 // A JIT that follows a script. Its code lies in slots of 0x100 bytes, from 0x20000000. The first
 // argument is the pid of the profiler, and each later one is a step:
 //   SLOT:N   N faults in that slot's code
+//   python   100 faults below a trampoline like Python's, in slot 16
 //   settle   waits until the profiler has read all that came before
 //   fork     a child takes the remaining steps
 //   other    a shell command, with the path of the perf map in $MAP
@@ -11,22 +12,27 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { CODE = 0x20000000, SLOT_SIZE = 0x100, SLOTS = 16 };
+enum { CODE = 0x20000000, SLOT_SIZE = 0x100, SLOTS = 16, SIZE = (SLOTS + 1) * SLOT_SIZE };
 
-// void store(char *at) { *at = 1; }
+// STORE writes a byte at its argument. TRAMPOLINE calls its second with its first, and on x86-64
+// keeps no frame pointer.
 #if defined(__x86_64__)
 static const unsigned char STORE[] = {0xc6, 0x07, 0x01, 0xc3};
+static const unsigned char TRAMPOLINE[] = {0x48, 0x83, 0xec, 8, 0xff, 0xd6,
+                                           0x48, 0x83, 0xc4, 8, 0xc3};
 #else
 static const unsigned STORE[] = {0x3900001f, 0xd65f03c0};
+static const unsigned TRAMPOLINE[] = {0xa9bf7bfd, 0x910003fd, 0xd63f0020, 0xa8c17bfd, 0xd65f03c0};
 #endif
 
 static char *generate(void)
 {
-    char *code = mmap((void *)CODE, SLOTS * SLOT_SIZE, PROT_READ | PROT_WRITE | PROT_EXEC,
+    char *code = mmap((void *)CODE, SIZE, PROT_READ | PROT_WRITE | PROT_EXEC,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
     for (int slot = 0; slot < SLOTS; slot++)
         memcpy(code + slot * SLOT_SIZE, STORE, sizeof STORE);
-    __builtin___clear_cache(code, code + SLOTS * SLOT_SIZE);
+    memcpy(code + SLOTS * SLOT_SIZE, TRAMPOLINE, sizeof TRAMPOLINE);
+    __builtin___clear_cache(code, code + SIZE);
     return code;
 }
 
@@ -38,6 +44,21 @@ static void fault(char *code, long count)
         ((void (*)(char *))code)(page);
         madvise(page, size, MADV_DONTNEED);
     }
+}
+
+static void evaluate(long count)
+{
+    long size = sysconf(_SC_PAGESIZE);
+    char *page = mmap(NULL, size, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (long i = 0; i < count; i++) {
+        *(volatile char *)page = 1;
+        madvise(page, size, MADV_DONTNEED);
+    }
+}
+
+__attribute__((noinline)) static void interpret(char *code)
+{
+    ((void (*)(long, void *))(code + SLOTS * SLOT_SIZE))(100, evaluate);
 }
 
 static long sleeps_of(const char *pid)
@@ -78,6 +99,8 @@ int main(int argc, char **argv)
         long slot, count;
         if (sscanf(argv[i], "%ld:%ld", &slot, &count) == 2)
             fault(code + slot * SLOT_SIZE, count);
+        else if (strcmp(argv[i], "python") == 0)
+            interpret(code);
         else if (strcmp(argv[i], "settle") == 0)
             settle(argv[1]);
         else if (strcmp(argv[i], "fork") != 0)
