@@ -222,8 +222,11 @@ describe("a profile of generated code", function()
   end)
 
   it("names what a child inherited from its parent's map, and the rest from its own", function()
-    assert.same({ inherited = 300, own = 200 },
-      (profile { line(0, "inherited"), line(1, "lost"), "fork", line(1, "own"), "0:300", "1:200" }))
+    -- On arm64 a child also faults on the page of code itself, which slot 2 is there to take.
+    local samples = profile {
+      line(0, "inherited"), line(1, "lost"), "fork", line(1, "own"), "2:1", "0:300", "1:200",
+    }
+    assert.same({ 300, 200 }, { samples.inherited, samples.own })
   end)
 
   it("unwinds through Python's trampolines", function()
