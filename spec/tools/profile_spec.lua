@@ -230,8 +230,8 @@ describe("pb.profile", function()
 
   it("says when a program is stripped", function()
     local profile = faults { support.workload("profiled-stripped"), "faults", "1000" }
-    assert.is_true(profile.functions[1].unnamed and profile.functions[1].self >= 3000)
     assert.equal(1, #profile.notes)
+    assert.is_true(profile.functions[1].unnamed and profile.functions[1].self >= 3000)
     support.contains(profile, "stripped symbols in profiled-stripped")
   end)
 

@@ -210,6 +210,18 @@ describe("pb.profile, unwinding", function()
     assert.equal(before, threads())
   end)
 
+  it("reads first while stacks come at the workload's own rate, and only then", function()
+    local function nice() return file.read("/proc/thread-self/stat"):match("%)" .. (" %S+"):rep(16) .. " (%S+)") end
+    local before, during = nice(), nil
+    local on_note = pb.on_note
+    finally(function() pb.on_note = on_note end)
+    pb.on_note = function() during = nice() end
+    local profile = unwound { "sh", "-c", "exit $(($(nice) + 20))" }
+    assert.same({ before + 20, before }, { profile.exit_code, nice() })
+    unwound { support.workload("profiled-stripped"), "faults", "50" }
+    assert.same({ "-20", before }, { during, nice() })
+  end)
+
   it("needs no privileges", function()
     needs.unwinder()
     assert.matches(";_start;[^\n]*;main;split;heavy %d+\n", nobody.with_workload("unwound", [[

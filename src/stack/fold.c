@@ -41,7 +41,8 @@ static enum pb_progress place_stack(struct pb_folder *folder, uint32_t node)
     if (!node)
         return PB_FOLD_NO_MEMORY;
     sample->node = node;
-    folder->full_chains += walk->is_chain_full && !walk->has_copy;
+    folder->full_chains +=
+        walk->is_chain_full && !walk->has_copy && walk->user.next >= walk->user.end;
     if (sample->is_handed_over)
         return PB_FOLD_HAS_NODE;
     pb_fold_count(folder, node, sample->tid, 1, sample->period);

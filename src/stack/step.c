@@ -167,20 +167,23 @@ bool pb_keeps_frame_pointer(const struct pb_machine *machine, const struct pb_fr
 }
 
 // The rule says where in the frame its record lies, and the frame pointer gives that address.
-static void recover_sp(const struct pb_machine *machine, const struct pb_frame_rule *rule,
+static bool recover_sp(const struct pb_machine *machine, const struct pb_frame_rule *rule,
                        struct pb_frame *frame)
 {
     const struct pb_rule_step *record = place_of(rule, machine->fp), *cfa = rule->steps;
-    if (record && cfa->code == PB_RULE_CFA_FROM && cfa->reg == machine->sp)
+    if (!pb_keeps_frame_pointer(machine, rule) || cfa->code != PB_RULE_CFA_FROM)
+        return false;
+    if (cfa->reg == machine->sp)
         frame->registers[machine->sp] =
             frame->registers[machine->fp] - (uint64_t)((int64_t)record->number + cfa->number);
+    return true;
 }
 
 struct pb_step pb_step_by_rule(const struct pb_machine *machine, const struct pb_stack_copy *copy,
                                const struct pb_frame_rule *rule, struct pb_frame *frame)
 {
-    if (frame->is_sp_unknown)
-        recover_sp(machine, rule, frame);
+    if (frame->is_sp_unknown && !recover_sp(machine, rule, frame))
+        return (struct pb_step){PB_OFF_THE_COPY, 0};
     struct pb_frame caller = *frame;
     caller.registers[PB_RETURN_ADDRESS] = 0;
     struct evaluation run = {.machine = machine,

@@ -33,13 +33,13 @@ struct pb_frame {
 
 enum pb_outcome {
     PB_STEPPED,
-    PB_OFF_THE_COPY, // the return address lies outside it
+    PB_OFF_THE_COPY, // the return address lies outside it, or in a place that is not known
     PB_BROKEN,
 };
 
 struct pb_step {
     enum pb_outcome outcome;
-    uint64_t read_at; // the address that was off the copy
+    uint64_t read_at; // the address that was off the copy, or 0
 };
 
 static inline bool pb_read_stack(const struct pb_stack_copy *copy, uint64_t address, uint64_t *word)

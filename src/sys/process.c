@@ -7,6 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/check.h"
 #include "base/error.h"
 #include "module.h"
 
@@ -19,6 +20,16 @@ static int core_getpid(lua_State *L)
 static int core_gettid(lua_State *L)
 {
     lua_pushinteger(L, syscall(SYS_gettid));
+    return 1;
+}
+
+// core.set_nice(value), of the calling thread. Gives the value that it had.
+static int core_set_nice(lua_State *L)
+{
+    int before = getpriority(PRIO_PROCESS, 0);
+    if (setpriority(PRIO_PROCESS, 0, pb_check_int(L, 1, "nice")) != 0)
+        return pb_refuse(L, errno, "setpriority");
+    lua_pushinteger(L, before);
     return 1;
 }
 
@@ -72,10 +83,9 @@ static int core_limit(lua_State *L)
 void pb_open_process(lua_State *L)
 {
     static const luaL_Reg FUNCTIONS[] = {
-        {"getpid", core_getpid},   {"gettid", core_gettid},
-        {"geteuid", core_geteuid}, {"page_size", core_page_size},
-        {"now", core_now},         {"uname", core_uname},
-        {"limit", core_limit},     {NULL, NULL},
+        {"getpid", core_getpid},       {"gettid", core_gettid},     {"geteuid", core_geteuid},
+        {"page_size", core_page_size}, {"now", core_now},           {"uname", core_uname},
+        {"limit", core_limit},         {"set_nice", core_set_nice}, {NULL, NULL},
     };
     luaL_setfuncs(L, FUNCTIONS, 0);
 }

@@ -88,6 +88,13 @@ function core.getpid() end
 ---@return integer
 function core.gettid() end
 
+--- Of the calling thread.
+---@param nice integer
+---@return integer? before
+---@return string? message
+---@return integer? errno
+function core.set_nice(nice) end
+
 ---@return integer
 function core.geteuid() end
 

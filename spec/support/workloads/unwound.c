@@ -128,6 +128,10 @@ FRAME static void generated(void)
 {
     char *code =
         memcpy(map(sizeof CALLER, PROT_READ | PROT_WRITE | PROT_EXEC), CALLER, sizeof CALLER);
+#ifdef __aarch64__
+    keep(__builtin_frame_address(0),
+         NULL); // nothing else there leads from a frame record to a frame
+#endif
     __builtin___clear_cache(code, code + sizeof CALLER);
     ((void (*)(void (*)(void)))code)(middle);
 }

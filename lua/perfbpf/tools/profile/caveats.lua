@@ -10,6 +10,9 @@ local caveats = {}
 local CUT_SHARE_BY_FRAME_POINTERS, CUT_SHARE_UNWOUND = 0.1, 0.02
 local FEWEST_CUT_UNWOUND = 5
 
+-- A register that is no frame pointer may lead in a circle, which also fills the kernel's chain.
+local FULL_CHAINS_SHARE = 0.005
+
 local CUT_BY_FRAME_POINTERS = "%%s of the stacks are cut short for want of frame pointers, in %%s; to see "
   .. "the callers, %sbuild with -fno-omit-frame-pointer"
 local CUT_UNWOUND = "%s of the stacks are cut short in %s, where neither an unwind table nor a frame "
@@ -119,7 +122,7 @@ function caveats.find(folded, collector)
   for _, sentence in ipairs(nameless.functions(found.innermost, found.total, collector.namer)) do
     sentences[#sentences + 1] = sentence
   end
-  if folded.full_chains > 0 then
+  if folded.full_chains > collector:seen() * FULL_CHAINS_SHARE then
     sentences[#sentences + 1] = ("%s of the stacks reach the limit of %d frames and lack their "
       .. "outer callers; raise kernel.perf_event_max_stack")
       :format(format.percent(folded.full_chains, collector:seen()), collector.deepest)

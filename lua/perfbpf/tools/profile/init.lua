@@ -17,11 +17,12 @@ local ring_size = require "perfbpf.records.ring_size"
 local session = require "perfbpf.tools.session"
 local specs = require "perfbpf.event.spec"
 local targets = require "perfbpf.system.target"
+local traits = require "perfbpf.event.traits"
 local unwinding = require "perfbpf.tools.profile.unwinding"
 
 local profile = {}
 
-local USUAL_DEPTH = 127
+local USUAL_DEPTH, HIGHEST_PRIORITY = 127, -20
 
 --- How `pb.profile` samples. Without `frequency` or `period`, clocks and hardware events are
 --- sampled at 999 Hz, and other events every time.
@@ -73,6 +74,17 @@ local RULES = check.join_rules(unwinding.RULES, {
 ---@field reader perfbpf.Reader
 ---@field collector perfbpf.tools.Collector
 ---@field lua perfbpf.tools.LuaStacks?
+
+--- A probe, or a switch, can fill the largest ring with stacks in the time for which a busy machine keeps
+--- its reader waiting. So this thread goes first until the run ends, if it may.
+---@param run perfbpf.tools.Run
+local function read_first(run)
+  local is_urgent = run.source.unwinding.stack_size and traits.is_unbounded(run.source.spec.attr)
+  local before = is_urgent and run.target.kind ~= "self" and core.set_nice(HIGHEST_PRIORITY)
+  if before then
+    run.guard:hold { close = function() core.set_nice(before) end }
+  end
+end
 
 ---@param run perfbpf.tools.Run
 local function collect_samples(run)
@@ -159,6 +171,7 @@ local function open(run, target)
     return nil, reason, reader_code
   end
   run.source, run.reader = source, reader
+  read_first(run)
   collect_samples(run)
   if not is_new then
     run.collector:drain(reader) -- a file that only its process can reach must be opened before that may exit
