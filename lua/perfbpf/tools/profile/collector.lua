@@ -118,7 +118,7 @@ function Collector:follow(reader, on_stack)
   state.waker:allow_delay()
   state.on_pass = function(has_caught_up)
     self:leave_rings()
-    if namer.refresh then namer:refresh(has_caught_up) end
+    namer:refresh(has_caught_up)
   end
   if self.unwinding.stack_size then
     state.cursor:start_keeper()
