@@ -33,7 +33,8 @@ end
 
 local function ours(command, target)
   return function()
-    local run = h.command(joined({ h.LUA, dir.path .. "/profile.lua", target or "command" }, measured(command)))
+    local script = { h.LUA, dir.path .. "/profile.lua", target or "command" }
+    local run = h.command(joined(script, measured(command)))
     local work = h.read_measure(REPORT)
     local printed, peak, samples, lost = run.output:match("printed\t(%S+)\t(%d+)\t(%d+)\t(%d+)")
     return {
@@ -61,7 +62,10 @@ local function compare_answers(case, command)
   local profile = assert(pb.profile("cpu-clock", { command = joined(RECORD, command), stderr = "/dev/null" },
     { inline = false }))
   local all, whole = shipped.count_whole(profile, case.thread)
-  h.report { name = case.thread .. ": stacks that reach the entry", ours = 100 * whole / all, unit = "%", at_least = 99 }
+  h.report {
+    name = case.thread .. ": stacks that reach the entry", ours = 100 * whole / all, unit = "%",
+    at_least = 99,
+  }
   local own, total = {}, 0
   for _, stack in ipairs(profile.stacks) do
     if stack.frames[1].name == case.thread then
@@ -69,8 +73,8 @@ local function compare_answers(case, command)
       own[name], total = (own[name] or 0) + stack.samples, total + stack.samples
     end
   end
-  local listed = h.command { "perf", "report", "--stdio", "-i", DATA, "--no-children", "-g", "none", "--sort", "sym",
-    "--comms", case.thread, "--percentage", "relative" }.output
+  local listed = h.command { "perf", "report", "--stdio", "-i", DATA, "--no-children", "-g", "none",
+    "--sort", "sym", "--comms", case.thread, "--percentage", "relative" }.output
   local named, worst = 0, 0
   for share, name in listed:gmatch("\n +([%d.]+)%% +%[.%] (%S+)") do
     if not name:find("^0x") and not name:find("^0+$") and named < TOP then
@@ -78,7 +82,9 @@ local function compare_answers(case, command)
     end
   end
   assert(named == TOP, listed)
-  h.report { name = case.thread .. ": top ten, furthest from perf's", ours = worst, unit = "points", at_most = 3 }
+  h.report {
+    name = case.thread .. ": top ten, furthest from perf's", ours = worst, unit = "points", at_most = 3,
+  }
 end
 
 local function compare_costs(case, command)

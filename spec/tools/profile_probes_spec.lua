@@ -22,6 +22,8 @@ local function calls(event, count, options)
 end
 
 describe("pb.profile on a probe", function()
+  needs.in_each_test(needs.unwinder)
+
   for _, case in ipairs {
     { "uprobe:%s:probed", ";probed$" }, { "usdt:%s:blocking:probed", ";probed$" },
     { "uretprobe:%s:probed", "" },

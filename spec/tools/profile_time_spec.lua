@@ -86,6 +86,8 @@ local function assert_whole_run(profile, pattern)
 end
 
 describe('pb.profile("off-cpu")', function()
+  needs.in_each_test(needs.unwinder)
+
   it("finds 3 parts of the time on a mutex and 1 in a read, without frame pointers", function()
     needs.real_speed()
     local profile = run("off-cpu", "split", "800")
@@ -201,6 +203,8 @@ describe('pb.profile("off-cpu")', function()
 end)
 
 describe('pb.profile("wall")', function()
+  needs.in_each_test(needs.unwinder)
+
   it("tells running from blocked", function()
     needs.real_speed()
     local profile = run("wall", "alternate", "100")

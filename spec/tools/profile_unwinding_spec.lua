@@ -131,7 +131,8 @@ describe("pb.profile, unwinding", function()
 
   it("says where a stack ends that has neither tables nor frame pointers", function()
     needs.that(needs.is_x86(), "x86-64, where such code breaks the chain")
-    support.contains(unwound { support.workload("unwound-no-tables"), "plain" }, "cut short in unwound-no-tables")
+    local without_tables = support.workload("unwound-no-tables")
+    support.contains(unwound { without_tables, "plain" }, "cut short in unwound-no-tables")
   end)
 
   it("ends a stack at a return address that is noise, and no other", function()
@@ -211,7 +212,9 @@ describe("pb.profile, unwinding", function()
   end)
 
   it("reads first while stacks come at the workload's own rate, and only then", function()
-    local function nice() return file.read("/proc/thread-self/stat"):match("%)" .. (" %S+"):rep(16) .. " (%S+)") end
+    local function nice()
+      return file.read("/proc/thread-self/stat"):match("%)" .. (" %S+"):rep(16) .. " (%S+)")
+    end
     local before, during = nice(), nil
     local on_note = pb.on_note
     finally(function() pb.on_note = on_note end)

@@ -25,7 +25,8 @@ const char *pb_load_libdw(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load);
-    return is_loaded ? NULL : "unwinding and source lines need libdw.so.1; install it (Debian: libdw1)";
+    return is_loaded ? NULL
+                     : "unwinding and source lines need libdw.so.1; install it (Debian: libdw1)";
 }
 
 #else

@@ -1,5 +1,5 @@
-// inlined A B: A page faults in `store`, which is inlined into `fill` and with it into `work`; then B
-// in `leaf`, which `work` calls through the inlined `relay`. Tests find lines by their comments.
+// inlined A B: A page faults in `store`, which is inlined into `fill` and with it into `work`; then
+// B in `leaf`, which `work` calls through the inlined `relay`. Tests find lines by their comments.
 // build: -O2 -fno-optimize-sibling-calls
 // variant dwarf4: -gdwarf-4 -gz
 // variant nodwarf: -g0

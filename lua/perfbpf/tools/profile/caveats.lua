@@ -45,6 +45,7 @@ local function state_below(above, location, collector)
   elseif above == IN_THREAD then
     return frame
   end
+  ---@cast above perfbpf.Frame
   return not collector.unwinding.stack_size and may_be_start_of_libc(above) and WHOLE or above
 end
 

@@ -10,6 +10,7 @@ local notes = require "perfbpf.util.notes"
 local pprof = require "perfbpf.report.pprof"
 local ranking = require "perfbpf.tools.profile.ranking"
 local saving = require "perfbpf.tools.profile.saving"
+local schemes = require "perfbpf.report.flame_schemes"
 local session = require "perfbpf.tools.session"
 local sources = require "perfbpf.tools.profile.sources"
 local states = require "perfbpf.tools.profile.states"
@@ -227,7 +228,6 @@ end
 function Profile:svg(options)
   check_self(self)
   options = check.options(options, "profile:svg", saving.RULES)
-  local schemes = require "perfbpf.report.flame_schemes"
   local calls, weights, places = merge_calls(self.measured)
   local series = { width = weights }
   for state, in_state in pairs(self.measured.weights.by_state) do

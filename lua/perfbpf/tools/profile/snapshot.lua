@@ -31,9 +31,10 @@ function snapshot.as_sample(thread, stack_size)
   end
   local stack = (thread.stack or ""):sub(1, LARGEST_STACK)
   local room = math.max(#stack, math.min(stack_size or 1, LARGEST_STACK))
-  local stream = core.record_stream(nil, {
+  local attr = {
     sample_type = abi.SAMPLE.tid | abi.SAMPLE.regs_user | abi.SAMPLE.stack_user, sample_regs_user = mask,
-  })
+  }
+  local stream = core.record_stream(nil, attr)
   return stream, ("I4I4i4i4"):pack(SAMPLE_RECORD, 0, thread.pid, thread.tid) .. registers
     .. ("I8c" .. room .. "I8"):pack(room, stack, #stack)
 end
