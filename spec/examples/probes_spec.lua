@@ -93,7 +93,7 @@ describe("the example", function()
 
   it("redis_flamegraph draws whole stacks", function()
     needs.real_speed()
-    needs.unwinder()
+    needs.libdw()
     needs.program("redis-server")
     local scratch <close> = support.directory()
     support.contains(run("redis_flamegraph", scratch.path .. "/out.svg 20000"), "redis")

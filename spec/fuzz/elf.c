@@ -2,15 +2,12 @@
 // seeds: $BUILD/workloads/profiled-plugin $BUILD/workloads/profiled-stripped
 // seeds: $BUILD/workloads/probed
 // run: -max_len=65536
-#include <lauxlib.h>
-#include <lualib.h>
 #include <stdint.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "module.h"
+#include "state.h"
 
 static const char EXERCISE[] =
     "local core = require 'perfbpf.native'\n"
@@ -48,36 +45,18 @@ static const char EXERCISE[] =
     "  end\n"
     "end\n";
 
-static void require_success(lua_State *L, int status)
-{
-    if (status != LUA_OK) {
-        fprintf(stderr, "%s\n", lua_tostring(L, -1));
-        abort();
-    }
-}
-
-// Leaves the exercising function on the stack.
-static lua_State *start(void)
-{
-    lua_State *L = luaL_newstate();
-    luaL_openlibs(L);
-    luaL_requiref(L, "perfbpf.core", luaopen_perfbpf_core, 0);
-    require_success(L, luaL_dostring(L, EXERCISE));
-    return L;
-}
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static lua_State *L;
     if (!L)
-        L = start();
+        L = start_lua(EXERCISE);
     int fd = memfd_create("input", MFD_CLOEXEC);
     if (fd < 0 || write(fd, data, size) != (ssize_t)size)
         abort();
     lua_pushvalue(L, -1);
     lua_pushlstring(L, (const char *)data, size);
     lua_pushfstring(L, "/proc/self/fd/%d", fd);
-    require_success(L, lua_pcall(L, 2, 0, 0));
+    require_ok(L, lua_pcall(L, 2, 0, 0));
     close(fd);
     return 0;
 }

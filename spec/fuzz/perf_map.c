@@ -1,17 +1,15 @@
 // Reads any bytes as a perf map, in two pieces, and looks up both ends of each entry.
 // seeds: spec/fuzz/perf_map.txt
-#include <lauxlib.h>
-#include <lualib.h>
 #include <stdint.h>
 #include <stdlib.h>
 
-#include "module.h"
+#include "state.h"
 
 static const char EXERCISE[] = "local core = require 'perfbpf.native'\n"
                                "return function(bytes)\n"
                                "  local index = core.perf_map_index()\n"
                                "  index:add(bytes:sub(1, #bytes // 2))\n"
-                               "  index:add(bytes)\n"
+                               "  index:add(bytes, #bytes % 2 == 0)\n"
                                "  for number = 1, index:count() do\n"
                                "    local start, size = index:extent(number)\n"
                                "    local name, _, _, newest = index:at(start, number // 2)\n"
@@ -23,13 +21,8 @@ static const char EXERCISE[] = "local core = require 'perfbpf.native'\n"
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static lua_State *L;
-    if (!L) {
-        L = luaL_newstate();
-        luaL_openlibs(L);
-        luaL_requiref(L, "perfbpf.core", luaopen_perfbpf_core, 0);
-        if (luaL_dostring(L, EXERCISE))
-            abort();
-    }
+    if (!L)
+        L = start_lua(EXERCISE);
     lua_pushvalue(L, -1);
     lua_pushlstring(L, (const char *)data, size);
     lua_call(L, 1, 0); // an error aborts

@@ -2,15 +2,12 @@
 // Any bytes, as a ring of any event, through every way of reading one. The ring is a memory file,
 // since a sanitizer cannot see past the end of a mapping; each record is also decoded from a heap
 // block of exactly its size.
-#include <lauxlib.h>
-#include <lualib.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "module.h"
 #include "ring/decode.h"
+#include "state.h"
 
 // The input starts with these, and the rest is the ring's contents.
 struct settings {
@@ -59,22 +56,9 @@ static int ring_file;
 static size_t ring_size;
 static struct perf_event_mmap_page *control;
 
-static void require_ok(int status)
-{
-    if (status != LUA_OK) {
-        (void)fprintf(stderr, "%s\n", lua_tostring(L, -1));
-        abort();
-    }
-}
-
 static void start(void)
 {
-    L = luaL_newstate();
-    luaL_openlibs(L);
-    luaL_requiref(L, "perfbpf.core", luaopen_perfbpf_core, 0);
-    lua_settop(L, 0);
-    require_ok(luaL_loadstring(L, SCRIPT));
-    require_ok(lua_pcall(L, 0, 1, 0));
+    L = start_lua(SCRIPT);
     ring_size = (size_t)sysconf(_SC_PAGESIZE);
     ring_file = memfd_create("ring", MFD_CLOEXEC);
     if (ftruncate(ring_file, (off_t)(2 * ring_size)) != 0)
@@ -124,7 +108,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     lua_pushinteger(L, settings.choices);
     lua_pushinteger(L, ring_file);
     lua_pushinteger(L, (lua_Integer)ring_size);
-    require_ok(lua_pcall(L, 4, 1, 0));
+    require_ok(L, lua_pcall(L, 4, 1, 0));
     decode_alone(bytes + sizeof settings, size - sizeof settings);
     lua_settop(L, 1);
     return 0;

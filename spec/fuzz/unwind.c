@@ -3,15 +3,12 @@
 // is both .eh_frame and .debug_frame of a small file, and every address of the sample is given a
 // rule.
 #include <elf.h>
-#include <lauxlib.h>
-#include <lualib.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "module.h"
+#include "state.h"
 
 // The table starts as one that is valid, so that the fuzzer's bytes are its instructions. Whether
 // they overwrite that start too is one of the choices.
@@ -107,22 +104,9 @@ static int write_file(lua_State *state)
     return 1;
 }
 
-static void require_ok(int status)
-{
-    if (status != LUA_OK) {
-        (void)fprintf(stderr, "%s\n", lua_tostring(L, -1));
-        abort();
-    }
-}
-
 static void start(void)
 {
-    L = luaL_newstate();
-    luaL_openlibs(L);
-    luaL_requiref(L, "perfbpf.core", luaopen_perfbpf_core, 0);
-    lua_settop(L, 0);
-    require_ok(luaL_loadstring(L, SCRIPT));
-    require_ok(lua_pcall(L, 0, 1, 0));
+    L = start_lua(SCRIPT);
     memory_file = memfd_create("frames", MFD_CLOEXEC);
 }
 
@@ -139,6 +123,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     lua_pushlstring(L, table, bytes[1]);
     lua_pushlstring(L, table + bytes[1], size - 2 - bytes[1]);
     lua_pushcfunction(L, write_file);
-    require_ok(lua_pcall(L, 4, 0, 0));
+    require_ok(L, lua_pcall(L, 4, 0, 0));
     return 0;
 }

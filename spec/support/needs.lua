@@ -110,9 +110,8 @@ function needs.decoder()
   needs.that(not needs.is_x86() or has(4) or has(5), "libcapstone")
 end
 
-function needs.unwinder()
-  local flags <close> = io.open(support.BUILD .. "/flags")
-  needs.that(not flags or flags:read("a"):find("PERFBPF_WITH_LIBDW"), "a build with libdw")
+function needs.libdw()
+  needs.that(require("perfbpf.native").has_libdw(), "libdw")
 end
 
 --- Gives the Lua module.

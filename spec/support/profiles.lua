@@ -22,6 +22,15 @@ function profiles.find(profile, name)
   error(("no function %q in:\n%s"):format(name, profile:folded()), 2)
 end
 
+--- The weight of the folded stacks that match.
+function profiles.weight_in(profile, pattern)
+  local total = 0
+  for stack, weight in profile:folded():gmatch("([^\n]*) (%d+)\n") do
+    total = total + (stack:find(pattern) and tonumber(weight) or 0)
+  end
+  return total
+end
+
 --- What `go tool pprof` says of a profile.
 function profiles.pprof(profile, arguments)
   needs.program("go")

@@ -58,7 +58,7 @@ describe("a debug file", function()
       .. "objcopy -S -K main --add-gnu-debuglink=app.debug $P app")
     local profile = profiles.faults { dir.path .. "/app", "hidden", "100" }
     assert.equal(300, profiles.find(profile, "hidden_many").self)
-    needs.that(core.has_libdw(), "libdw")
+    needs.libdw()
     local program <close> = assert(elf.open(dir.path .. "/app"))
     assert.matches("named.c$", (program:source_line(program:symbols("hidden_many")[1].address)))
   end)

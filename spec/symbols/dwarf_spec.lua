@@ -36,7 +36,7 @@ end
 
 --- Every address of a function, and what the file's DWARF says of each.
 local function positions_in(path, name, options)
-  needs.that(core.has_libdw(), "libdw")
+  needs.libdw()
   local program <close> = assert(elf.open(path, options))
   local symbol, addresses = program:symbols(name)[1], {}
   for index = 1, symbol.size do

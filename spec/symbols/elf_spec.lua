@@ -151,8 +151,26 @@ describe("an ELF file", function()
     assert.is_true(opened > 100 and opened < 200)
   end)
 
+  it("takes no names from section 0, whatever its header claims", function()
+    local SIZE, TYPE_AT, OFFSET_AT, LINK_AT, SYMTAB, STRTAB = 64, 4, 24, 40, 2, 3
+    local bytes = assert(file.read(PROGRAM))
+    local function put(at, packed) bytes = bytes:sub(1, at) .. packed .. bytes:sub(at + #packed + 1) end
+    local first, count = ("<I8"):unpack(bytes, 0x28 + 1), ("<I2"):unpack(bytes, 0x3c + 1)
+    for header = first, first + (count - 1) * SIZE, SIZE do
+      if ("<I4"):unpack(bytes, header + TYPE_AT + 1) == SYMTAB then
+        put(header + LINK_AT, ("<I4"):pack(0))
+      end
+    end
+    put(first + TYPE_AT, ("<I4"):pack(STRTAB))
+    for _, size in ipairs { -1, -64, 1 << 40 } do
+      put(first + OFFSET_AT, ("<i8i8"):pack(64, size))
+      local damaged <close> = assert(elf.from_bytes(bytes, "damaged"))
+      assert.same({}, damaged:symbols("heavy"))
+    end
+  end)
+
   it("gives no source lines from a string section that has no end", function()
-    needs.that(core.has_libdw(), "libdw")
+    needs.libdw()
     local bytes = assert(file.read(PROGRAM))
     local whole <close> = assert(elf.from_bytes(bytes, "whole"))
     local address = whole:symbols("heavy")[1].address

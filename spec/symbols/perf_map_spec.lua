@@ -91,6 +91,27 @@ describe("a perf map's lines", function()
       end
     end)
   end)
+
+  it("give the same names when those that say nothing new are left out", function()
+    property.check(60, function()
+      local kinds, lines = {}, {}
+      for number = 1, math.random(20) do
+        local start, size = math.random(1 << 14), math.random(1 << math.random(13))
+        kinds[number] = ("%x %x f%d\n"):format(start, size, number)
+      end
+      for number = 1, 100 do
+        lines[number] = kinds[math.random(#kinds)]
+      end
+      return table.concat(lines)
+    end, function(text)
+      local all, news = index_of(text), core.perf_map_index()
+      news:add(text, true)
+      assert(news:count() < all:count())
+      for address = 0, 1 << 15, 37 do
+        assert((all:at(address)) == (news:at(address)))
+      end
+    end)
+  end)
 end)
 
 describe("a perf map's file", function()
@@ -139,6 +160,22 @@ describe("a perf map's file", function()
       assert.equal(name, (map:at(0x1000)))
       core.wait({}, 20000000) -- a tick of the clock that stamps files
     end
+  end)
+
+  it("takes no more memory each time that it is written anew", function()
+    local map, _ <close> = open()
+    local lines, sizes = {}, {}
+    for number = 1, 5000 do
+      lines[number] = ("%x 10 function number %d\n"):format(0x10000 + number * 16, number)
+    end
+    for round = 1, 20 do
+      assert(file.write(OWN_MAP, ("1000 10 %s\n"):format(("x"):rep(round)) .. table.concat(lines)))
+      assert.equal(("x"):rep(round), (map:at(0x1000)))
+      collectgarbage()
+      sizes[round] = collectgarbage("count")
+    end
+    assert.equal(5020, map.index:count())
+    assert.is_true(sizes[20] - sizes[2] < #table.concat(lines) / 1024)
   end)
 
   it("is not read again as it grows", function()
@@ -230,7 +267,7 @@ describe("a profile of generated code", function()
   end)
 
   it("unwinds through Python's trampolines", function()
-    needs.that(core.has_libdw(), "libdw")
+    needs.libdw()
     local result = run(pb.profile, { line(16, "py::f"), "python", options = { unwind = "dwarf" } })
     support.contains(result:folded(), ";main;interpret;py::f;evaluate 100\n")
   end)

@@ -6,6 +6,7 @@ local support = require "spec.support"
 
 local function profile(command)
   needs.root()
+  needs.libdw()
   needs.program(command[1])
   local child <close> = assert(pb.spawn(command))
   local result, message = pb.profile("cpu-clock:u", child)

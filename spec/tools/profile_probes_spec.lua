@@ -1,20 +1,14 @@
 local errno = require "perfbpf.util.errno"
 local needs = require "spec.support.needs"
 local pb = require "perfbpf"
+local profiles = require "spec.support.profiles"
 local support = require "spec.support"
 
 local PROGRAM = support.workload("blocking")
 local PROBE = "uprobe:" .. PROGRAM .. ":probed"
 local CALLERS = 5 -- the main thread, three others, and a child
 
---- The samples whose folded stack matches.
-local function samples_in(profile, pattern)
-  local total = 0
-  for stack, weight in profile:folded():gmatch("([^\n]*) (%d+)\n") do
-    total = total + (stack:find(pattern) and tonumber(weight) or 0)
-  end
-  return total
-end
+local samples_in = profiles.weight_in
 
 local function calls(event, count, options)
   needs.bpf()
@@ -22,7 +16,7 @@ local function calls(event, count, options)
 end
 
 describe("pb.profile on a probe", function()
-  needs.in_each_test(needs.unwinder)
+  needs.in_each_test(needs.libdw)
 
   for _, case in ipairs {
     { "uprobe:%s:probed", ";probed$" }, { "usdt:%s:blocking:probed", ";probed$" },

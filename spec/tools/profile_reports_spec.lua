@@ -16,7 +16,7 @@ local function line_of(comment)
 end
 
 local function with_dwarf(...)
-  needs.that(core.has_libdw(), "libdw")
+  needs.libdw()
   return faults(...)
 end
 

@@ -7,7 +7,7 @@ describe("pb.profile, on programs as they are shipped", function()
   for _, case in ipairs(shipped.CASES) do
     it("has 99% of the stacks of " .. case.thread .. " reach their thread's entry", function()
       needs.root()
-      needs.unwinder()
+      needs.libdw()
       needs.real_speed()
       needs.program(case.program)
       local dir <close> = support.directory()

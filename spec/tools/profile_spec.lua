@@ -62,6 +62,16 @@ describe("pb.profile", function()
     assert.matches("profiled;[^\n]*touch_many 60\n", profile:folded())
   end)
 
+  it("takes no later name from /proc for a sample from within an exec", function()
+    needs.root()
+    local second = "printf later >/proc/$$/comm; kill -CONT $PPID; sleep 0.1"
+    local folded = support.lua(([[
+      local command = { "sh", "-c", 'kill -STOP $PPID; exec sh -c "$0"', %q }
+      print(require "perfbpf".profile("page-faults", { command = command }):folded())]]):format(second))
+    assert.matches("\nsh;[^\n]*_dl_start", folded)
+    assert.is_nil(folded:match("\nlater;[^\n]*_dl_start"))
+  end)
+
   it("names a library that is loaded later", function()
     local profile = faults { PROGRAM, "load", "40", support.workload("profiled-plugin") }
     assert.matches("main;load;plugin_touch 40\n", profile:folded())

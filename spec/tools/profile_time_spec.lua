@@ -3,6 +3,7 @@ local needs = require "spec.support.needs"
 local nobody = require "spec.support.nobody"
 local pb = require "perfbpf"
 local proc = require "perfbpf.system.proc"
+local profiles = require "spec.support.profiles"
 local support = require "spec.support"
 
 local PROGRAM = support.workload("blocking")
@@ -12,14 +13,7 @@ local MS = 1000000
 local IDLER = needs.is_x86() and "^idler;[^;]+;[^;]+;wait_for_ever;wait_above_litter;.*futex"
   or "^idler;.*futex"
 
---- The nanoseconds of the folded stacks that match.
-local function time_in(profile, pattern)
-  local total = 0
-  for stack, weight in profile:folded():gmatch("([^\n]*) (%d+)\n") do
-    total = total + (stack:find(pattern) and tonumber(weight) or 0)
-  end
-  return total
-end
+local time_in = profiles.weight_in
 
 local function assert_between(least, most, value, profile)
   assert(value >= least and value <= most,
@@ -86,7 +80,7 @@ local function assert_whole_run(profile, pattern)
 end
 
 describe('pb.profile("off-cpu")', function()
-  needs.in_each_test(needs.unwinder)
+  needs.in_each_test(needs.libdw)
 
   it("finds 3 parts of the time on a mutex and 1 in a read, without frame pointers", function()
     needs.real_speed()
@@ -203,7 +197,7 @@ describe('pb.profile("off-cpu")', function()
 end)
 
 describe('pb.profile("wall")', function()
-  needs.in_each_test(needs.unwinder)
+  needs.in_each_test(needs.libdw)
 
   it("tells running from blocked", function()
     needs.real_speed()
@@ -237,6 +231,18 @@ describe('pb.profile("wall")', function()
     local lived = time_in(profile, "^blocking;") + time_in(profile, "^exe;")
     assert_between(45 * MS, 2 * (profile.elapsed - 0.2) * 1e9, lived, profile)
     assert_between(45 * MS, lived, time_in(profile, ";only_nap;nap;"), profile)
+  end)
+
+  it("gives the time before a thread's exec to the name that it had then", function()
+    needs.root()
+    local script = "i=0; while [ $i -lt 20000 ]; do i=$((i + 1)); done; exec sleep 0.02"
+    local profile = assert(pb.profile("wall", { command = { "sh", "-c", script } }))
+    assert.equal(2, #profile.threads)
+    for _, thread in ipairs(profile.threads) do
+      assert.equal(time_in(profile, "^" .. thread.name .. ";"), thread.events)
+    end
+    assert.equal(0, time_in(profile, "^sh;.*nanosleep"))
+    assert_between(19 * MS, profile.weight - 5 * MS, time_in(profile, "^sleep;"), profile)
   end)
 
   it("leaves out later threads with inherit = false", function()

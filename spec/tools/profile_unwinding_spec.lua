@@ -11,7 +11,7 @@ local PROGRAM, FAULTS = support.workload("unwound"), 40
 local FROM_ENTRY = "^_start;.*;main;"
 
 local function unwound(command, options)
-  needs.unwinder()
+  needs.libdw()
   options = options or {}
   options.unwind, options.inline = options.unwind or "dwarf", false
   return profiles.faults(command, options)
@@ -64,14 +64,14 @@ describe("pb.profile, unwinding", function()
   end)
 
   it("needs neither the process nor the time of its samples", function()
-    needs.unwinder()
+    needs.libdw()
     local script = ("print(profile(%q, { unwind = 'dwarf' }):folded())"):format(PROGRAM .. " plain")
     assert.matches(";_start;[^\n]*;main;outer;middle;touch 40\n", profiles.read_late(script))
   end)
 
   it("is the default on a clock, and passes through stubs and the vdso", function()
     needs.root()
-    needs.unwinder()
+    needs.libdw()
     local profile = assert(pb.profile("cpu-clock:u", { command = { PROGRAM, "clock", "200" } },
       { frequency = os.getenv("PERFBPF_EMULATED") and 999 or 4000, inline = false }))
     local below_main = { vdso = 0, stub = 0 }
@@ -85,13 +85,16 @@ describe("pb.profile, unwinding", function()
         below_main[place] = below_main[place] + stack.samples
       end
     end
+    for offset in profile:top(1000, { by = "address" }):gmatch("@plt(%S*)\n") do
+      assert.matches("^%+0x%x$", offset)
+    end
     assert.is_true(below_main.vdso > 0)
     assert.is_true(below_main.stub > 0 or os.getenv("PERFBPF_EMULATED") ~= nil)
   end)
 
   it("has 99% of a program's stacks whole, in the right shares", function()
     needs.root()
-    needs.unwinder()
+    needs.libdw()
     local profile = assert(pb.profile("cpu-clock:u", { command = { PROGRAM, "split", "1200" } }))
     local split = profiles.find(profile, "split").total
     local in_program = profiles.find(profile, "heavy").total + profiles.find(profile, "light").total
@@ -163,7 +166,7 @@ describe("pb.profile, unwinding", function()
   end)
 
   it("keeps to frame pointers for an event that is sampled at every hit, and says how to unwind", function()
-    needs.unwinder()
+    needs.libdw()
     needs.that(needs.is_x86(), "x86-64, where such code breaks the chain")
     for _, options in ipairs { {}, { unwind = "fp" } } do
       local profile = profiles.faults({ PROGRAM, "plain" }, options)
@@ -175,7 +178,7 @@ describe("pb.profile, unwinding", function()
 
   it("keeps to frame pointers in rings that are too small for copies", function()
     needs.root()
-    needs.unwinder()
+    needs.libdw()
     local target = { command = { support.workload("unwound-frames"), "split", "100" } }
     local profile = assert(pb.profile("cpu-clock:u", target, { pages = 32768 // core.page_size() + 1 }))
     assert.matches("main;[^\n]*heavy", profile:folded())
@@ -185,7 +188,7 @@ describe("pb.profile, unwinding", function()
 
   it("loses nothing while symbols take longer to load than a ring lasts", function()
     needs.root()
-    needs.unwinder()
+    needs.libdw()
     needs.real_speed()
     local binaries = require "perfbpf.symbols.binaries"
     local read_symbols, has_waited = binaries.read_symbols, false
@@ -215,18 +218,19 @@ describe("pb.profile, unwinding", function()
     local function nice()
       return file.read("/proc/thread-self/stat"):match("%)" .. (" %S+"):rep(16) .. " (%S+)")
     end
-    local before, during = nice(), nil
+    local before, at_note = nice(), nil
     local on_note = pb.on_note
     finally(function() pb.on_note = on_note end)
-    pb.on_note = function() during = nice() end
-    local profile = unwound { "sh", "-c", "exit $(($(nice) + 20))" }
-    assert.same({ before + 20, before }, { profile.exit_code, nice() })
+    pb.on_note = function() at_note = nice() end
+    local own = unwound { "sh", "-c", "exit $(($(nice) + 20))" }
+    local readers = unwound { "sh", "-c", "exit $(($(cut -d' ' -f19 /proc/$PPID/stat) + 20))" }
+    assert.same({ before + 20, 0, before }, { own.exit_code, readers.exit_code, nice() })
     unwound { support.workload("profiled-stripped"), "faults", "50" }
-    assert.same({ "-20", before }, { during, nice() })
+    assert.same({ before, before }, { at_note, nice() })
   end)
 
   it("needs no privileges", function()
-    needs.unwinder()
+    needs.libdw()
     assert.matches(";_start;[^\n]*;main;split;heavy %d+\n", nobody.with_workload("unwound", [[
       print(assert(pb.profile("cpu-clock:u", { command = { PROGRAM, "split", "100" } })):folded())]]))
   end)

@@ -166,8 +166,7 @@ static void wait_and_scan(lua_State *L, struct pb_cursor *cursor)
 struct pb_source *pb_order_next(lua_State *L, struct pb_cursor *cursor)
 {
     struct pb_order *order = &cursor->order;
-    if (cursor->keeper)
-        pb_reclaim_rings(cursor->keeper);
+    pb_reclaim_rings(cursor->keeper);
     for (;;) {
         struct pb_source *source = oldest(order);
         if (source && source->next_time <= order->horizon) {

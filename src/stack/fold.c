@@ -20,20 +20,35 @@ static struct pb_thread *find_thread(const struct pb_folder *folder, int32_t tid
     return pb_thread_of(folder, pb_index_get(&folder->by_tid, (uint32_t)tid));
 }
 
-void pb_fold_count(struct pb_folder *folder, uint32_t node, int32_t tid, uint64_t samples,
-                   uint64_t events)
+static uint64_t thread_key(uint32_t root, int32_t tid)
 {
-    struct pb_thread *thread = find_thread(folder, tid);
-    pb_tree_node(&folder->tree, node)->samples += samples;
-    pb_tree_node(&folder->tree, node)->events += events;
+    return (uint64_t)root << 32 | (uint32_t)tid;
+}
+
+static void count(struct pb_tree_node *node, struct pb_thread *thread, uint64_t samples,
+                  uint64_t events)
+{
+    node->samples += samples;
+    node->events += events;
     if (thread) {
         thread->samples += samples;
         thread->events += events;
     }
 }
 
-static enum pb_progress place_stack(struct pb_folder *folder, uint32_t node)
+void pb_fold_count(struct pb_folder *folder, uint32_t node, int32_t tid, uint64_t samples,
+                   uint64_t events)
 {
+    uint32_t root = node;
+    while (pb_tree_node(&folder->tree, root)->parent)
+        root = pb_tree_node(&folder->tree, root)->parent;
+    uint32_t number = pb_index_get(&folder->by_root_and_tid, thread_key(root, tid));
+    count(pb_tree_node(&folder->tree, node), pb_thread_of(folder, number), samples, events);
+}
+
+static enum pb_progress place_stack(struct pb_folder *folder, struct pb_thread *thread)
+{
+    uint32_t node = thread->root;
     struct pb_folded_sample *sample = &folder->sample;
     const struct pb_walk *walk = &folder->walk;
     for (uint32_t i = walk->count; i > 0 && node; i--)
@@ -45,7 +60,7 @@ static enum pb_progress place_stack(struct pb_folder *folder, uint32_t node)
         walk->is_chain_full && !walk->has_copy && walk->user.next >= walk->user.end;
     if (sample->is_handed_over)
         return PB_FOLD_HAS_NODE;
-    pb_fold_count(folder, node, sample->tid, 1, sample->period);
+    count(pb_tree_node(&folder->tree, node), thread, 1, sample->period);
     return PB_FOLD_IDLE;
 }
 
@@ -64,8 +79,8 @@ static enum pb_progress proceed(struct pb_folder *folder)
             pb_walk_advance(walk, spot, pb_spot_of(folder, spot));
         } while (walk->phase != PB_WALK_DONE && walk->is_in_kernel == is_in_kernel);
     }
-    const struct pb_thread *thread = find_thread(folder, folder->sample.tid);
-    return thread && !thread->is_renamed ? place_stack(folder, thread->root) : PB_FOLD_ASKS_THREAD;
+    struct pb_thread *thread = find_thread(folder, folder->sample.tid);
+    return thread && !thread->is_renamed ? place_stack(folder, thread) : PB_FOLD_ASKS_THREAD;
 }
 
 static uint64_t word_of(const struct pb_record *record, enum pb_part part, uint64_t otherwise)
@@ -114,11 +129,18 @@ static bool learn_thread(struct pb_folder *folder, uint32_t spot)
 {
     const struct pb_folded_sample *sample = &folder->sample;
     uint32_t root = pb_tree_child(&folder->tree, 0, spot ? spot : PB_SPOT_UNKNOWN);
-    uint32_t number = root ? pb_array_add(&folder->threads, sizeof(struct pb_thread)) : 0;
-    if (!number)
+    if (!root)
         return false;
-    *pb_thread_of(folder, number) =
-        (struct pb_thread){.pid = sample->pid, .tid = sample->tid, .root = root};
+    uint64_t key = thread_key(root, sample->tid);
+    uint32_t number = pb_index_get(&folder->by_root_and_tid, key);
+    if (!number) {
+        number = pb_array_add(&folder->threads, sizeof(struct pb_thread));
+        if (!number || !pb_index_put(&folder->by_root_and_tid, key, number))
+            return false;
+        *pb_thread_of(folder, number) =
+            (struct pb_thread){.pid = sample->pid, .tid = sample->tid, .root = root};
+    }
+    pb_thread_of(folder, number)->is_renamed = false;
     return pb_index_put(&folder->by_tid, (uint32_t)sample->tid, number);
 }
 

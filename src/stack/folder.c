@@ -46,6 +46,7 @@ static void folder_release(void *handle)
     pb_index_clear(&folder->in_kernel);
     pb_index_clear(&folder->by_pid);
     pb_index_clear(&folder->by_tid);
+    pb_index_clear(&folder->by_root_and_tid);
     pb_tree_clear(&folder->tree);
 }
 
@@ -106,8 +107,10 @@ static int folder_pending(lua_State *L)
         lua_pushliteral(L, "thread");
     else if (walk->is_in_kernel)
         lua_pushliteral(L, "kernel");
+    else if (walk->is_caller)
+        lua_pushliteral(L, "caller");
     else
-        lua_pushstring(L, walk->is_caller ? "caller" : "user");
+        lua_pushstring(L, walk->count > 0 ? "interrupted" : "user");
     lua_pushinteger(L, (lua_Integer)walk->address);
     lua_pushinteger(L, sample.tid);
     lua_pushinteger(L, sample.pid);

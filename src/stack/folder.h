@@ -10,7 +10,7 @@
 
 enum { PB_LARGEST_SAMPLE = 65536 };
 
-// A thread, for as long as it keeps one name.
+// A thread under one of its names.
 struct pb_thread {
     int32_t pid, tid;
     uint32_t root; // the node of its name
@@ -44,7 +44,8 @@ struct pb_folder {
     struct pb_array processes; // an index like that for each
     struct pb_index by_pid;
     struct pb_array threads;
-    struct pb_index by_tid;
+    struct pb_index by_tid; // under the name that each has now
+    struct pb_index by_root_and_tid;
     struct pb_tree tree;
 
     uint64_t seen, full_chains, first_period;
@@ -76,6 +77,7 @@ static inline struct pb_thread *pb_thread_of(const struct pb_folder *folder, uin
 bool pb_fold(struct pb_folder *folder, const struct pb_record *record, int stream, bool hand_over);
 void pb_fold_answer(struct pb_folder *folder, uint32_t spot, bool remember);
 
+// Counts for the thread under the name at the node's root, which it may have given up since.
 void pb_fold_count(struct pb_folder *folder, uint32_t node, int32_t tid, uint64_t samples,
                    uint64_t events);
 void pb_fold_forget_thread(struct pb_folder *folder, int32_t tid);

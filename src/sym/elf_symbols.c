@@ -74,7 +74,9 @@ static bool open_source(struct source *source, GElf_Word type)
 {
     GElf_Shdr header;
     source->symbols = data_of(pb_find_section(source->elf, type, &header));
-    if (!source->symbols || !find_names(source, elf_getscn(source->elf, header.sh_link)))
+    // Section 0 stands for none, and its size was not held against the file's.
+    if (!source->symbols || header.sh_link == SHN_UNDEF ||
+        !find_names(source, elf_getscn(source->elf, header.sh_link)))
         return false;
     source->count = source->symbols->d_size / gelf_fsize(source->elf, ELF_T_SYM, 1, EV_CURRENT);
     if (type == SHT_DYNSYM)

@@ -11,7 +11,7 @@
 
 enum { TEXTS = 1, STORAGE = 2 }; // the user values
 enum { SMALLEST_SHIFT = 8, SHIFT_STEP = 4, LARGEST_SHIFT = 48 };
-enum { FIRST_CAPACITY = 64, LARGEST_CAPACITY = 1 << 30 };
+enum { FIRST_CAPACITY = 64, LARGEST_CAPACITY = 1 << 30, LARGEST_SEARCHED = 1 << 20 };
 
 struct entry {
     uint64_t start, size;
@@ -80,18 +80,64 @@ static bool parse_line(const char *line, const char *end, struct entry *entry)
     return entry->size > 0 && entry->size <= 1ULL << LARGEST_SHIFT && entry->name_size > 0;
 }
 
+static bool have_same_name(const struct entry *a, const struct entry *b)
+{
+    return a->name_size == b->name_size && memcmp(a->name, b->name, a->name_size) == 0;
+}
+
+static bool overlap(const struct entry *a, const struct entry *b)
+{
+    return a->start - b->start < b->size || b->start - a->start < a->size;
+}
+
+// Whether the newest entry that touches any of these addresses says the very same. A range that is
+// too large to search counts as new.
+static bool is_in_force(const struct index *index, const struct entry *entry)
+{
+    uint32_t found = 0;
+    if (entry->size > LARGEST_SEARCHED)
+        return false;
+    for (uint64_t shifts = index->shifts; shifts; shifts &= shifts - 1) {
+        int shift = __builtin_ctzll(shifts);
+        uint64_t before = (entry->start >> shift) - 1;
+        for (uint64_t step = 0; step <= (entry->size >> shift) + 2; step++) {
+            uint32_t number = *bucket_of(index, before + step, shift);
+            for (; number > found; number = index->entries[number].older)
+                if (overlap(&index->entries[number], entry))
+                    found = number;
+        }
+    }
+    return found && index->entries[found].start == entry->start &&
+           index->entries[found].size == entry->size &&
+           have_same_name(&index->entries[found], entry);
+}
+
+// Pops a string into the table below it, where it lives as long as the index.
+static void keep_text(lua_State *L)
+{
+    lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
+}
+
+// index:add(text, only_news)
 static int index_add(lua_State *L)
 {
     struct index *index = luaL_checkudata(L, 1, INDEX);
     size_t size;
     const char *line = pb_check_bytes(L, 2, "text", &size), *text_end = line + size;
+    bool only_news = lua_toboolean(L, 3);
     lua_getiuservalue(L, 1, TEXTS);
-    lua_pushvalue(L, 2);
-    lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
+    if (!only_news) {
+        lua_pushvalue(L, 2);
+        keep_text(L);
+    }
     for (const char *end; (end = memchr(line, '\n', (size_t)(text_end - line))); line = end + 1) {
         struct entry entry;
-        if (!parse_line(line, end, &entry))
+        if (!parse_line(line, end, &entry) || (only_news && is_in_force(index, &entry)))
             continue;
+        if (only_news) {
+            entry.name = lua_pushlstring(L, entry.name, entry.name_size);
+            keep_text(L);
+        }
         if (index->count + 1 >= index->capacity)
             grow(L, index);
         index->entries[++index->count] = entry;
@@ -109,8 +155,7 @@ struct query {
 static bool answers(const struct entry *entry, struct query query)
 {
     return query.address >= entry->start && query.address - entry->start < entry->size &&
-           !(query.unlike && entry->name_size == query.unlike->name_size &&
-             memcmp(entry->name, query.unlike->name, entry->name_size) == 0);
+           !(query.unlike && have_same_name(entry, query.unlike));
 }
 
 // Gives 0 if there is none.

@@ -243,7 +243,7 @@ function Object.load(given)
   if not origin then
     return nil, message, code, log
   end
-  local short_name = (options.path or "perfbpf"):match("[^/]*$"):match("^[^.]+") or "perfbpf"
+  local short_name = text.base_name(options.path or "perfbpf"):match("^[^.]+") or "perfbpf"
   local native, _
   native, _, code, log = core.bpf_open_object(origin.bytes, short_name)
   if not native then

@@ -28,7 +28,8 @@ function core.frame_rule(layout) end
 ---
 --- `pending`, `answer` and `take` tell what the sample in hand needs:
 --- nothing, if it has been counted;
---- "kernel", "user" or "caller", with the address, the tid and the pid, if that address needs a spot;
+--- "kernel", "user", "interrupted" (by the kernel or a signal) or "caller", with the address, the tid and the
+--- pid, if that address needs a spot;
 --- "thread", with the same values, if the thread's name does;
 --- "node", with the node, the tid, the time, the period and the stream, if Lua is to count it.
 ---@class perfbpf.core.StackFolder: perfbpf.core.Handle

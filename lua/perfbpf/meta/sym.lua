@@ -94,7 +94,8 @@ function core.parse_kallsyms(text, with_hidden) end
 --- The lines of a perf map, numbered from 1. `at` gives the newest at an address: its name, its start,
 --- whether the name there has changed after the first `since` entries, and its number.
 ---@class perfbpf.core.PerfMapIndex
----@field add fun(self, text: string) takes the well-formed lines that end in a newline
+---@field add fun(self, text: string, only_news?: boolean) takes the well-formed lines that end in a newline;
+--- with `only_news`, not those that would change no answer
 ---@field at fun(self, address: integer, since?: integer): string?, integer, boolean, integer
 ---@field extent fun(self, number: integer): integer, integer start, size
 ---@field count fun(self): integer

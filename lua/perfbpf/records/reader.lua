@@ -195,6 +195,17 @@ function reader.state_of(value)
   return getmetatable(value) == Reader and check_open(value).state or nil
 end
 
+--- For a tool that takes the samples in C, and shows nothing before the end, so that records may wait.
+---@param self perfbpf.Reader
+---@param on_pass fun(has_caught_up: boolean) hears that a pass has begun, and whether the last was finished
+---@return perfbpf.core.Cursor
+function reader.read_in_bulk(self, on_pass)
+  local state = check_open(self).state
+  state.waker:allow_delay()
+  state.on_pass = on_pass
+  return state.cursor
+end
+
 ---@param state perfbpf.records.State
 ---@param has_run_ended boolean?
 local function review(state, has_run_ended)

@@ -69,6 +69,8 @@ function ring_size.limits()
     .. "RLIMIT_MEMLOCK (ulimit -l, %d KiB)"):format(per_cpu or "unknown", core.limit("memlock") // KIB)
 end
 
+local CANNOT_MAP = "cannot map "
+
 local CAUSES = {
   [errno.EPERM] = function()
     return "that is past the locked-memory limit, which is " .. ring_size.limits()
@@ -89,10 +91,18 @@ local CAUSES = {
 ---@param code integer
 ---@return string
 function ring_size.explain(name, ring_count, pages, code)
-  return ("cannot map %d ring%s of %d pages (%d KiB in all) for %s: %s"):format(
+  return CANNOT_MAP .. ("%d ring%s of %d pages (%d KiB in all) for %s: %s"):format(
     ring_count, ring_count == 1 and "" or "s", pages,
     ring_count * (pages + 1) * core.page_size() // KIB, name,
     CAUSES[code] and CAUSES[code]() or core.strerror(code))
+end
+
+--- Whether a refusal to open some events came from `explain`, and smaller rings may cure it.
+---@param message string?
+---@param code integer?
+---@return boolean
+function ring_size.was_too_large(message, code)
+  return (code == errno.EPERM or code == errno.ENOMEM) and assert(message):find(CANNOT_MAP, 1, true) ~= nil
 end
 
 return ring_size

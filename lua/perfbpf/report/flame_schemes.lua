@@ -93,13 +93,16 @@ flame_schemes.BLOCKED = {
   end,
 }
 
---- For the series "running", "blocked" and "preempted". A frame has the colour of the largest.
+--- The states whose time is shown for each function.
+flame_schemes.SHOWN_STATES = { "running", "blocked", "preempted" }
+
+--- For a series for each of those. A frame has the colour of the largest.
 ---@type perfbpf.report.Scheme
 flame_schemes.STATES = {
   legend = { STATES.running, STATES.blocked, STATES.preempted, STATES.lost, KINDS.thread },
   describe = function(amounts, whole)
     local parts = {}
-    for _, state in ipairs { "running", "blocked", "preempted" } do
+    for _, state in ipairs(flame_schemes.SHOWN_STATES) do
       parts[#parts + 1] = amounts[state] > 0 and state .. " " .. format.duration(amounts[state]) or nil
     end
     return amount_and_share(amounts, whole, "width", "nanoseconds")
@@ -107,7 +110,7 @@ flame_schemes.STATES = {
   end,
   paint = function(frame, amounts)
     local chief, most = "lost", amounts.width - amounts.running - amounts.blocked - amounts.preempted
-    for _, state in ipairs { "running", "blocked", "preempted" } do
+    for _, state in ipairs(flame_schemes.SHOWN_STATES) do
       if amounts[state] > most then
         chief, most = state, amounts[state]
       end

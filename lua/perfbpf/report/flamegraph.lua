@@ -44,7 +44,7 @@ local function draw_box(layout, box, scheme)
   local x, width = MARGIN + box.start * scale, box.amounts.width * scale
   local y, name = HEADER + (layout.rows - 1 - box.depth) * ROW, text.printable(frame.name)
   local details = name .. "  " .. scheme.describe(box.amounts, whole)
-    .. (frame.module and "  " .. frame.module:match("[^/]*$") or "") .. (frame.inlined and ", inlined" or "")
+    .. (frame.module and "  " .. text.base_name(frame.module) or "") .. (frame.inlined and ", inlined" or "")
   local palette, position = scheme.paint(frame, box.amounts, whole)
   local colour = svg.blend(palette.from, palette.to, position or shade_of(frame))
   local room, brief = math.floor((width - 6) / LETTER), labels.brief(name)

@@ -66,7 +66,7 @@ end
 ---@field notes string[] which `sources_at` may add to
 ---@field method string?
 ---@field program { path: string, build_id: string? }?
----@field sources_at fun(location: perfbpf.symbols.Location): perfbpf.tools.Source[] the innermost first
+---@field sources_at fun(location: perfbpf.symbols.Location): perfbpf.tools.SourceLine[] innermost first
 
 ---@param output string[]
 ---@param input perfbpf.report.PprofInput

@@ -1,5 +1,6 @@
 -- Finds a file's separate debug file, wherever gdb would. No server is ever asked.
 local core = require "perfbpf.native"
+local text = require "perfbpf.util.text"
 
 local debug_files = {}
 
@@ -42,34 +43,71 @@ local function homes_of(file, root)
   return homes
 end
 
+---@param options perfbpf.symbols.ElfOptions
+---@return string[]
+local function directories_of(options)
+  local directories = { table.unpack(options.debug_directories or {}) }
+  directories[#directories + 1] = SYSTEM_DIRECTORY
+  directories[#directories + 1] = options.root and options.root .. SYSTEM_DIRECTORY
+  return directories
+end
+
+---@param directory string
+---@param id string
+---@return string
+local function place_by_id(directory, id)
+  return ("%s/.build-id/%s/%s.debug"):format(directory, id:sub(1, 2), id:sub(3))
+end
+
 --- The places to try, in order, each once.
 ---@param file perfbpf.symbols.Elf
 ---@param options perfbpf.symbols.ElfOptions
 ---@param link string?
 ---@return string[]
 local function places_of(file, options, link)
-  local root, id, places, seen = options.root, file.build_id or "", {}, {}
+  local directories, places, seen = directories_of(options), {}, {}
   local function add(path)
     places[#places + 1], seen[path] = not seen[path] and path or nil, true
   end
-  local directories = { table.unpack(options.debug_directories or {}) }
-  directories[#directories + 1] = SYSTEM_DIRECTORY
-  directories[#directories + 1] = root and root .. SYSTEM_DIRECTORY
-  for _, directory in ipairs(id ~= "" and directories or {}) do
-    add(("%s/.build-id/%s/%s.debug"):format(directory, id:sub(1, 2), id:sub(3)))
+  if file.build_id then
+    for _, directory in ipairs(directories) do
+      add(place_by_id(directory, file.build_id))
+    end
   end
-  for _, home in ipairs(link and homes_of(file, root) or {}) do
-    for _, top in ipairs { "", root } do
+  if not link then
+    return places
+  end
+  for _, home in ipairs(homes_of(file, options.root)) do
+    for _, top in ipairs { "", options.root } do
       add(top .. home .. link)
       add(top .. home .. ".debug/" .. link)
     end
-    for _, directory in ipairs(home:find("^/") and directories or {}) do
-      add(directory .. home .. link)
+    if home:find("^/") then
+      for _, directory in ipairs(directories) do
+        add(directory .. home .. link)
+      end
     end
   end
-  for _, directory in ipairs(link and directories or {}) do
+  for _, directory in ipairs(directories) do
     add(directory .. "/" .. link)
   end
+  return places
+end
+
+---@param holder perfbpf.symbols.Elf
+---@param options perfbpf.symbols.ElfOptions
+---@param link string
+---@param id string
+---@return string[]
+local function shared_places_of(holder, options, link, id)
+  local places = {}
+  for _, directory in ipairs(directories_of(options)) do
+    places[#places + 1] = place_by_id(directory, id)
+    places[#places + 1] = directory .. (link:match("/%.dwz/.*") or ("/" .. text.base_name(link)))
+  end
+  local path = link:find("^/") and link or ((holder:real_path() or ""):match("^.*/") or "") .. link
+  places[#places + 1] = path
+  places[#places + 1] = options.root and options.root .. path
   return places
 end
 
@@ -136,6 +174,29 @@ function debug_files.find(file, options, open)
     end
   end
   return nil, problem
+end
+
+--- The file into which dwz has moved part of the DWARF, if .gnu_debugaltlink names one.
+---@param holder perfbpf.symbols.Elf
+---@param options perfbpf.symbols.ElfOptions
+---@param open fun(path: string): perfbpf.symbols.Elf?, string?
+---@return perfbpf.symbols.Elf? shared
+---@return string? missing its path, if it was not found
+function debug_files.find_shared(holder, options, open)
+  local link, id_bytes = (holder:section_bytes(".gnu_debugaltlink") or ""):match("^([^%z]+)%z(.+)")
+  if not link then
+    return nil
+  end
+  local id = text.hex(id_bytes)
+  for _, place in ipairs(shared_places_of(holder, options, link, id)) do
+    local candidate = open(reach(place, options.root))
+    if candidate and candidate.build_id == id then
+      return candidate
+    elseif candidate then
+      candidate:close()
+    end
+  end
+  return nil, link
 end
 
 return debug_files

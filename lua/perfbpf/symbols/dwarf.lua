@@ -1,11 +1,10 @@
 -- A file's source lines and inlined calls, for many addresses at once.
 local core = require "perfbpf.native"
+local debug_files = require "perfbpf.symbols.debug_files"
 local demangle = require "perfbpf.symbols.demangle"
 local elf = require "perfbpf.symbols.elf"
 
 local dwarf = {}
-
-local SYSTEM_DIRECTORY = "/usr/lib/debug"
 
 --- A position in the source.
 ---@class perfbpf.symbols.Position
@@ -32,48 +31,6 @@ Dwarf.__index = Dwarf
 ---@type table<string, perfbpf.symbols.Contents>
 local copies = setmetatable({}, { __mode = "v" })
 
----@param holder perfbpf.symbols.Elf
----@param options perfbpf.symbols.ElfOptions
----@param link string
----@param id string
----@return string[]
-local function shared_places(holder, options, link, id)
-  local root, places = options.root, {}
-  local directories = { table.unpack(options.debug_directories or {}) }
-  directories[#directories + 1] = SYSTEM_DIRECTORY
-  directories[#directories + 1] = root and root .. SYSTEM_DIRECTORY
-  for _, directory in ipairs(directories) do
-    places[#places + 1] = ("%s/.build-id/%s/%s.debug"):format(directory, id:sub(1, 2), id:sub(3))
-    places[#places + 1] = directory .. (link:match("/%.dwz/.*") or ("/" .. link:match("[^/]*$")))
-  end
-  local path = link:find("^/") and link or ((holder:real_path() or ""):match("^.*/") or "") .. link
-  places[#places + 1] = path
-  places[#places + 1] = root and root .. path
-  return places
-end
-
---- Opens the file that .gnu_debugaltlink names, if there is such a link.
----@param holder perfbpf.symbols.Elf
----@param options perfbpf.symbols.ElfOptions
----@return perfbpf.symbols.Elf? shared
----@return string? missing its path
-local function open_shared(holder, options)
-  local link, bytes = (holder:section_bytes(".gnu_debugaltlink") or ""):match("^([^%z]+)%z(.+)")
-  if not link then
-    return nil
-  end
-  local id = bytes:gsub(".", function(byte) return ("%02x"):format(byte:byte()) end)
-  for _, path in ipairs(shared_places(holder, options, link, id)) do
-    local candidate = elf.open(path)
-    if candidate and candidate.build_id == id then
-      return candidate
-    elseif candidate then
-      candidate:close()
-    end
-  end
-  return nil, link
-end
-
 --- Finds a file's DWARF, in it or in its debug file, and reads none yet. Close it before the file.
 ---@param file perfbpf.symbols.Elf
 ---@return perfbpf.symbols.Dwarf?
@@ -83,7 +40,7 @@ function dwarf.of(file)
   if not (holder and status) then
     return nil
   end
-  local shared, missing = open_shared(holder, file.options)
+  local shared, missing = debug_files.find_shared(holder, file.options, elf.open)
   return setmetatable({
     own = { file = holder }, shared = shared and { file = shared }, missing = missing,
     size = status.size + (shared and assert(shared:status()).size or 0),

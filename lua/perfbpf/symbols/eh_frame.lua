@@ -33,9 +33,12 @@ local function find_table(elf)
     return elf:section_bytes(".eh_frame"), section.address
   end
   local address = address_by_index(elf)
-  for _, segment in ipairs(address and elf.segments or {}) do
+  if not address then
+    return nil
+  end
+  for _, segment in ipairs(elf.segments) do
     if segment.type == PT_LOAD and math.ult(address - segment.address, segment.size) then
-      return elf:read_at(address --[[@as integer]], segment.address + segment.size - address), address
+      return elf:read_at(address, segment.address + segment.size - address), address
     end
   end
   return nil

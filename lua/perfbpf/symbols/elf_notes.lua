@@ -1,4 +1,6 @@
 -- The notes of an ELF file: its build id and its USDT probes.
+local text = require "perfbpf.util.text"
+
 local elf_notes = {}
 
 local PT_NOTE = 4
@@ -48,7 +50,7 @@ function elf_notes.build_id(elf)
   for _, area in ipairs(areas) do
     local id = bodies(elf, area, "GNU", NT_GNU_BUILD_ID)[1]
     if id and #id >= 2 and #id <= 64 then
-      return ("%02x"):rep(#id):format(id:byte(1, -1))
+      return text.hex(id)
     end
   end
   return nil

@@ -78,8 +78,7 @@ local function from_abi(file, abi, location)
   if is_at_sigreturn(file, abi, address) then
     return core.frame_rule(signal_layout(abi))
   end
-  local _, start = binaries.function_at(location.binary, address)
-  if address == start or file:stub_section_at(address) then
+  if address == location.start or file:stub_section_at(address) then
     return core.frame_rule(abi.at_entry)
   end
   return nil, math.ult(address - file.entry, ENTRY_BYTES) and "outermost" or nil

@@ -48,7 +48,7 @@ end
 ---@param binary perfbpf.symbols.Binary
 ---@return string
 local function stripped_place(binary)
-  local name, problem = binary.path:match("[^/]*$"), binary.elf.debug_problem
+  local name, problem = text.base_name(binary.path), binary.elf.debug_problem
   return problem and ("%s (%s)"):format(name, problem) or name
 end
 

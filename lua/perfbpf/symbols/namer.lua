@@ -3,6 +3,7 @@
 local core = require "perfbpf.native"
 local jit_locations = require "perfbpf.symbols.jit_locations"
 local resolver = require "perfbpf.symbols.resolver"
+local text = require "perfbpf.util.text"
 
 local namer = {}
 
@@ -24,6 +25,7 @@ local HELD_BACK_NS = 10000000
 ---@field frame perfbpf.Frame
 ---@field address integer? in `binary`, if there is one
 ---@field binary perfbpf.symbols.Binary?
+---@field start integer? of its function, in `binary`
 ---@field problem string? why its file cannot be read
 ---@field process perfbpf.symbols.Process? whose generated code it is
 ---@field frame_size integer? of generated code that is known to keep no frame pointer
@@ -77,7 +79,7 @@ end
 ---@param start integer? the file offset of a function, as a uprobe takes it
 ---@return string name such as "[libz.so.1]" or "[libz.so.1+0x3c40]"
 local function name_after_module(module, start)
-  local base = (module or "unknown"):match("[^/]*$")
+  local base = text.base_name(module or "unknown")
   return ("[%s%s]"):format(base:match("^%[(.*)%]$") or base, start and ("+0x%x"):format(start) or "")
 end
 
@@ -128,7 +130,7 @@ function Namer:binary_location(code)
     local name, start = resolver.function_of(code)
     local offset = not name and start and binary.elf:offset_of(start) or nil
     local frame = self:frame("user", binary.path, name, offset)
-    known[address] = { frame = frame, binary = binary, address = address }
+    known[address] = { frame = frame, binary = binary, address = address, start = start }
   end
   return known[address]
 end
@@ -165,7 +167,7 @@ function Namer:user_location(process, address)
     location = self:place("user", code.module)
     location.problem = code.problem
   end
-  process.memo[address] = location
+  process.is_in_exec = nil
   return location
 end
 

@@ -23,8 +23,9 @@ local CLOCK_SLACK_NS = 30000000
 ---@field private directory perfbpf.core.Fd? another mount namespace's /tmp, held so as to outlive that
 ---@field private held perfbpf.core.Fd? the file, which may get deleted
 ---@field private chunks string[] all that has been read of it
----@field private is_recent boolean? a write may since have left its time as it was
 ---@field private offset integer their length
+---@field private is_recent boolean? a write may since have left its time as it was
+---@field private is_rewritten boolean? so most of its lines have been seen before
 local File = {}
 File.__index = File
 
@@ -150,7 +151,7 @@ function File:is_intact(stream, is_thorough)
   return true
 end
 
---- Adds the whole lines that are new; those of a file that was written anew all are.
+--- Adds the whole lines that are new.
 ---@param index perfbpf.core.PerfMapIndex
 ---@param is_last? boolean look at all of it, whatever its size and time say
 function File:read_into(index, is_last)
@@ -169,7 +170,7 @@ function File:read_into(index, is_last)
   local may_be_appended = old ~= nil and is_same_file(old, new)
     and (new.size > old.size or new.changed == old.changed)
   if not self:is_intact(stream, is_last or not may_be_appended) then
-    self.chunks, self.offset, self.lags = {}, 0, true
+    self.chunks, self.offset, self.lags, self.is_rewritten = {}, 0, true, true
   end
   self.tail = ""
   while self.offset < new.size do
@@ -180,7 +181,7 @@ function File:read_into(index, is_last)
       self.tail, self.lags = bytes, true
       break
     end
-    index:add(chunk)
+    index:add(chunk, self.is_rewritten)
     self.chunks[#self.chunks + 1], self.offset = chunk, self.offset + #chunk
   end
 end

@@ -81,8 +81,10 @@ local known = setmetatable({}, { __mode = "k" })
 local function stubs_of(elf)
   if not known[elf] then
     local stubs, form = {}, elf.bits == 64 and elf.order == "<" and FORMS[elf.machine]
-    for _, section in ipairs(form and elf.stub_sections or {}) do
-      add_stubs(stubs, form --[[@as table]], elf:read(section.offset, section.size) or "", section.address)
+    if form then
+      for _, section in ipairs(elf.stub_sections) do
+        add_stubs(stubs, form, elf:read(section.offset, section.size) or "", section.address)
+      end
     end
     known[elf] = stubs
   end

@@ -26,9 +26,10 @@ local ANONYMOUS = { "^$", "^//anon", "^%[anon", "^%[heap", "^%[stack", "^/dev/ze
 ---@field parent perfbpf.symbols.Process?
 ---@field forked_at integer? nanoseconds since 1970, if a record has told
 ---@field is_fork boolean? a record has told that it runs its parent's program
+---@field is_in_exec boolean? a record has told of its exec, and none of its new code has been met yet
 ---@field name string? of its main thread
 ---@field space perfbpf.symbols.Space
----@field program perfbpf.symbols.Mapping? the first code that it mapped from a file
+---@field first_file perfbpf.symbols.Mapping? the first code that it mapped from a file, which exec loaded
 ---@field memo table<integer, any> the caller's, by address; emptied when addresses change meaning
 ---@field perf_map perfbpf.symbols.PerfMap?
 
@@ -152,7 +153,7 @@ function Processes:map(process, mapping, always_hold)
     end
   end
   if mapping.is_code and mapping.path:find("^/") then
-    process.program = process.program or mapping
+    process.first_file = process.first_file or mapping
     self.binaries:hold(mapping, process, always_hold)
   elseif mapping.is_code and mapping.path == "[jit]" and always_hold then
     self:perf_map(process)
@@ -249,7 +250,8 @@ function HANDLERS.comm(known, record)
   known:set_name(record.tid, record.comm)
   if record.exec then
     local old = known:get(record.pid)
-    known:begin(record.pid, old.parent).forked_at = old.forked_at
+    local new = known:begin(record.pid, old.parent)
+    new.forked_at, new.is_in_exec = old.forked_at, not record.existing
   elseif record.pid == record.tid then
     known:get(record.pid).name = record.comm
   end
@@ -263,7 +265,7 @@ function HANDLERS.fork(known, record)
     local child = known:begin(record.pid, parent, not record.existing and parent.space:copy() or nil)
     if not record.existing then
       child.is_fork, child.forked_at = true, wall_time_of(record)
-      child.program, child.covered = parent.program, parent.covered and parent.covered:copy()
+      child.first_file, child.covered = parent.first_file, parent.covered and parent.covered:copy()
     end
   end
 end
@@ -307,7 +309,7 @@ function processes.files_of(process)
   local files = {}
   for _, space in ipairs { process.space, process.covered } do
     for _, mapping in ipairs(space:mappings()) do
-      local is_there = space == process.space or mapping.is_loaded or mapping == process.program
+      local is_there = space == process.space or mapping.is_loaded or mapping == process.first_file
       files[#files + 1] = is_there and mapping.is_code and mapping.path:find("^/") and mapping or nil
     end
   end

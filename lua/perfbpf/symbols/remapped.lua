@@ -121,11 +121,9 @@ end
 ---@return boolean?
 local function has_same_bytes(process, original, file, address)
   address = address - address % COMPARED_BYTES
-  local memory <close> = io.open(proc.directory_of(process.pid) .. "/mem", "rb")
-  local theirs = memory and memory:setvbuf("no") and memory:seek("set", address)
-    and memory:read(COMPARED_BYTES)
+  local theirs = proc.memory(process.pid, address, COMPARED_BYTES)
   local ours = file and file:read(address - original.start + original.offset, COMPARED_BYTES)
-  if not (theirs and ours and theirs:find("[^%z]")) then
+  if not (ours and theirs:find("[^%z]")) then
     return nil
   end
   local differences = 0
@@ -141,7 +139,7 @@ end
 ---@param original perfbpf.symbols.Mapping
 ---@return boolean
 local function is_never_unloaded(known, process, original)
-  local program = process.program
+  local program = process.first_file
   if not program or program.path == original.path then
     return program ~= nil
   end

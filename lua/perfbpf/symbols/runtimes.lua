@@ -1,5 +1,6 @@
 -- What is particular to each runtime that writes a perf map.
 local linux = require "perfbpf.system.linux"
+local text = require "perfbpf.util.text"
 
 local runtimes = {}
 
@@ -25,7 +26,7 @@ local UNSEEN_PYTHON = ("Python's own functions are not shown; run python with %s
 ---@return string
 function runtimes.remedy(process)
   for _, mapping in ipairs(process.space:mappings()) do
-    local base = (mapping.path or ""):match("[^/]*$")
+    local base = text.base_name(mapping.path or "")
     for _, runtime in ipairs(KNOWN) do
       for _, pattern in ipairs(runtime.files) do
         if base:find(pattern) then

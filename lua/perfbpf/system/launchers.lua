@@ -2,6 +2,7 @@
 -- words, so it serves only where one program too many does no harm.
 local command = require "perfbpf.system.command"
 local core = require "perfbpf.native"
+local text = require "perfbpf.util.text"
 
 local launchers = {}
 
@@ -16,7 +17,7 @@ local MOST_WORDS = 32
 ---@return perfbpf.system.Command[]
 function launchers.commands_in(checked)
   local commands, environment, count = { checked }, checked.environment, 0
-  if not IS_LAUNCHER[checked.arguments[1]:match("[^/]*$")] then
+  if not IS_LAUNCHER[text.base_name(checked.arguments[1])] then
     return commands
   end
   for word in table.concat(checked.arguments, " ", 2):gmatch("[^%s;&|()'\"]+") do

@@ -19,7 +19,7 @@ local function is_named(pid, name)
   end
   local arguments = proc.arguments(pid)
   for _, path in ipairs { proc.program(pid) or "", table.unpack(arguments, 1, 3) } do
-    if proc.unmarked(path):match("[^/]*$") == name then
+    if text.base_name(proc.unmarked(path)) == name then
       return true
     end
   end
@@ -33,7 +33,7 @@ local function refusal(name)
   for _, pid in ipairs(proc.processes()) do
     names[#names + 1] = pid ~= own and proc.is_running(pid) and proc.comm(pid) or nil
   end
-  local hint = suggest.hint(name:match("[^/]*$"), names)
+  local hint = suggest.hint(text.base_name(name), names)
   return text.printable(("no such process: none%s is named '%s'%s"):format(
     is_named(own, name) and " but this one" or "", name, hint ~= "" and hint or "; ps -e lists the names"))
 end

@@ -283,13 +283,13 @@ function proc.kernel_stack(tid)
   return calls
 end
 
---- Bytes of a thread's memory, up to the first page that cannot be read.
----@param tid integer
+--- Bytes of a process's memory, up to the first page that cannot be read.
+---@param pid integer or the id of any of its threads
 ---@param address integer
 ---@param size integer
 ---@return string
-function proc.memory(tid, address, size)
-  local stream <close> = io.open(("/proc/%d/mem"):format(tid), "rb")
+function proc.memory(pid, address, size)
+  local stream <close> = io.open(proc.directory_of(pid) .. "/mem", "rb")
   if not (stream and stream:setvbuf("no") and stream:seek("set", address)) then
     return ""
   end

@@ -204,8 +204,8 @@ function View:mapped()
     end
     has_anonymous_code = has_anonymous_code or mapping.name == "" or mapping.name:find(" %(deleted%)$") ~= nil
   end
-  for _, mapped in ipairs(has_anonymous_code and list or {}) do
-    mapped.all_code = code
+  for _, mapped in ipairs(list) do
+    mapped.all_code = has_anonymous_code and code or nil
   end
   return list, table.concat(keys, "\0")
 end

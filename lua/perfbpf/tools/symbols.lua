@@ -141,7 +141,7 @@ function Symbols:format(address, pid)
   if not module then
     return ("0x%x"):format(address)
   end
-  local base = module:match("[^/]*$")
+  local base = text.base_name(module)
   return text.printable(name and ("%s+0x%x (%s)"):format(name, offset, base) or ("%s+0x%x"):format(base,
     offset))
 end

@@ -7,6 +7,20 @@ local function hexadecimal(bytes)
   return ("\\x%02x"):rep(#bytes):format(bytes:byte(1, -1))
 end
 
+--- Two digits for each byte, as a build id is written.
+---@param bytes string
+---@return string
+function text.hex(bytes)
+  return (bytes:gsub(".", function(byte) return ("%02x"):format(byte:byte()) end))
+end
+
+--- What follows the last slash of a path.
+---@param path string
+---@return string
+function text.base_name(path)
+  return path:match("^.*/(.*)") or path
+end
+
 --- Writes each byte that is not valid UTF-8 as \xNN.
 ---@param name string
 ---@return string

@@ -2,6 +2,7 @@
 -- takes each thread to have one stack that never moves.
 local elf = require "perfbpf.symbols.elf"
 local library = require "perfbpf.event.sites.library"
+local text = require "perfbpf.util.text"
 
 local hazards = {}
 
@@ -88,7 +89,7 @@ local function add_signs(file, signs)
     return -- the C library offers all of this to others
   end
   local function add(hazard, sign)
-    signs[hazard] = signs[hazard] or ("%s in %s"):format(sign, file.path:match("[^/]*$"))
+    signs[hazard] = signs[hazard] or ("%s in %s"):format(sign, text.base_name(file.path))
   end
   for _, hazard in ipairs(HAZARDS) do
     for _, mark in ipairs(hazard.marks) do

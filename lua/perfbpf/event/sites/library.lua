@@ -6,6 +6,7 @@ local errno = require "perfbpf.util.errno"
 local loader = require "perfbpf.event.sites.loader"
 local proc = require "perfbpf.system.proc"
 local runners = require "perfbpf.event.sites.runners"
+local text = require "perfbpf.util.text"
 local view = require "perfbpf.system.view"
 
 local library = {}
@@ -92,7 +93,7 @@ end
 ---@param path string
 ---@return fun(used_path: string?, used: perfbpf.event.InUse): any
 local function test_of_path(seen, path)
-  local resolved, base_name = seen:resolve(path), path:match("[^/]*$")
+  local resolved, base_name = seen:resolve(path), text.base_name(path)
   local directory = resolved:match("^.*/")
   return function(used_path, used)
     return used_path == resolved or used.is_deleted and used_path and used_path:match("^.*/") == directory
@@ -117,7 +118,7 @@ local function note_namesake(finding, runner, file, base_name)
   if namesake and not finding.notes[1] then
     local who = runner.view.pid and "process " .. runner.view.pid or "the command"
     finding.notes[1] = ("%s runs %s, and not %s; to probe what it runs, write %s in place of the path")
-      :format(who, namesake.name, file.name, namesake.seen_as:match("[^/]*$"))
+      :format(who, namesake.name, file.name, text.base_name(namesake.seen_as))
   end
 end
 
@@ -137,7 +138,7 @@ local function add_by_path(finding, runner, path, own)
   if file then
     add(finding, file, (is_its_path or is_our_path) and true or nil)
     if not (is_its_path or is_our_path) then
-      note_namesake(finding, runner, file, path:match("[^/]*$"))
+      note_namesake(finding, runner, file, text.base_name(path))
     end
   end
 end
@@ -328,15 +329,15 @@ function library.files_of(target)
 end
 
 --- Splits "FILE:REST". A path may itself hold colons, so the longest that names a file is taken.
----@param text string
+---@param site string
 ---@return string file
 ---@return string rest
-function library.split(text)
-  local name, rest = text:match("^([^:]*):(.*)$")
-  for position in text:gmatch("():") do
+function library.split(site)
+  local name, rest = site:match("^([^:]*):(.*)$")
+  for position in site:gmatch("():") do
     local colon = position --[[@as integer]]
-    if text:sub(1, colon):find("/", 1, true) and is_file(text:sub(1, colon - 1)) then
-      name, rest = text:sub(1, colon - 1), text:sub(colon + 1)
+    if site:sub(1, colon):find("/", 1, true) and is_file(site:sub(1, colon - 1)) then
+      name, rest = site:sub(1, colon - 1), site:sub(colon + 1)
     end
   end
   return name, rest

@@ -6,6 +6,7 @@ local launchers = require "perfbpf.system.launchers"
 local loader = require "perfbpf.event.sites.loader"
 local proc = require "perfbpf.system.proc"
 local targets = require "perfbpf.system.target"
+local text = require "perfbpf.util.text"
 local view = require "perfbpf.system.view"
 
 local runners = {}
@@ -39,7 +40,7 @@ local function of_process(seen, known)
   for index, mapped in ipairs(list) do
     in_use[index] = {
       seen_as = mapped.seen_as, ours_as = seen:is_listed_as_ours() and mapped.listed_as or nil,
-      base_name = mapped.listed_as:match("[^/]*$"), alias = mapped.is_program and proc.comm(seen.pid) or nil,
+      base_name = text.base_name(mapped.listed_as), alias = mapped.is_program and proc.comm(seen.pid) or nil,
       is_deleted = mapped.is_deleted, reach = function() return seen:mapped_file(mapped) end,
     }
   end
@@ -55,8 +56,8 @@ local function of_command(command)
       local file = loaded.file
       file.is_program = #in_use == 0
       in_use[#in_use + 1] = {
-        seen_as = file.seen_as, ours_as = file.seen_as, base_name = file.seen_as:match("[^/]*$"),
-        alias = loaded.asked_as:match("[^/]*$"), reach = function() return file end,
+        seen_as = file.seen_as, ours_as = file.seen_as, base_name = text.base_name(file.seen_as),
+        alias = text.base_name(loaded.asked_as), reach = function() return file end,
       }
     end
   end

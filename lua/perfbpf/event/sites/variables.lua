@@ -10,6 +10,7 @@ local proc = require "perfbpf.system.proc"
 local processes = require "perfbpf.symbols.processes"
 local suggest = require "perfbpf.util.suggest"
 local targets = require "perfbpf.system.target"
+local text = require "perfbpf.util.text"
 
 local variables = {}
 
@@ -89,7 +90,7 @@ local function only_match(search, where)
     return found[1]
   end
   for index = 1, math.min(#found, MOST_LISTED) do
-    places[index] = ("%#x in %s"):format(found[index].address, found[index].path:match("[^/]*$"))
+    places[index] = ("%#x in %s"):format(found[index].address, text.base_name(found[index].path))
   end
   return nil, ("%s has %d of that name; give the address of one: %s")
     :format(where, #found, table.concat(places, ", ")), errno.EINVAL

@@ -1,6 +1,7 @@
 -- Names the memory at an address: its region, and the loaded file whose variables lie there.
 local proc = require "perfbpf.system.proc"
 local processes = require "perfbpf.symbols.processes"
+local text = require "perfbpf.util.text"
 
 local regions = {}
 
@@ -40,7 +41,7 @@ local HIDDEN_FILES = {
 ---@param name string
 ---@return perfbpf.memory.Region
 local function named(name)
-  return { key = name, name = name, kind = name:match("^%[.*%]$") or ("[%s]"):format(name:match("[^/]*$")) }
+  return { key = name, name = name, kind = name:match("^%[.*%]$") or ("[%s]"):format(text.base_name(name)) }
 end
 
 local KERNEL = named("[kernel]")

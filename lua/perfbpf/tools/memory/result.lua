@@ -75,7 +75,7 @@ local function render(list, by, count)
     if row.tid then
       place = row.tid
     elseif row.module and not row.unnamed then
-      place = row.module:match("[^/]*$")
+      place = text.base_name(row.module)
     end
     lines[index + 1] = {
       row.samples, format.percent(row.share, 1), detail,

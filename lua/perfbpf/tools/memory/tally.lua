@@ -201,8 +201,8 @@ function Tally:add_code(totals, tid, ip, count)
     totals.kernel_ips[ip] = (totals.kernel_ips[ip] or 0) + count
     return
   end
-  local location = process.memo[ip] or namer:user_location(process, ip)
-    or namer:discover_location(process, tid, ip)
+  process.memo[ip] = process.memo[ip] or namer:user_location(process, ip)
+  local location = process.memo[ip] or namer:discover_location(process, tid, ip)
   totals.functions[location] = (totals.functions[location] or 0) + count
 end
 

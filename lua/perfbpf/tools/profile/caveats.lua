@@ -1,6 +1,7 @@
 -- What a reader of a profile should know about its stacks and names.
 local format = require "perfbpf.util.format"
 local nameless = require "perfbpf.symbols.nameless"
+local text = require "perfbpf.util.text"
 local unwinding = require "perfbpf.tools.profile.unwinding"
 
 local caveats = {}
@@ -13,8 +14,8 @@ local FEWEST_CUT_UNWOUND = 5
 -- A register that is no frame pointer may lead in a circle, which also fills the kernel's chain.
 local FULL_CHAINS_SHARE = 0.005
 
-local CUT_BY_FRAME_POINTERS = "%%s of the stacks are cut short for want of frame pointers, in %%s; to see "
-  .. "the callers, %sbuild with -fno-omit-frame-pointer"
+local CUT_BY_FRAME_POINTERS = "%s of the stacks are cut short for want of frame pointers, in %s; to see "
+  .. "the callers, build with -fno-omit-frame-pointer, or "
 local CUT_UNWOUND = "%s of the stacks are cut short in %s, where neither an unwind table nor a frame "
   .. "pointer leads on, or the stack could not be read"
 local JIT_REMEDY = "; have generated code keep its frame pointer (Java: -XX:+PreserveFramePointer)"
@@ -26,7 +27,7 @@ local IN_THREAD, WHOLE, TRUNCATED = "in thread", "whole", "truncated"
 ---@param frame perfbpf.Frame
 ---@return boolean
 local function may_be_start_of_libc(frame)
-  local base = frame.unnamed and frame.module and frame.module:match("[^/]*$") or ""
+  local base = frame.unnamed and frame.module and text.base_name(frame.module) or ""
   return (base:find("^libc[.-]") or base:find("^libpthread") or base:find("^ld%-musl")) ~= nil
 end
 
@@ -57,12 +58,12 @@ end
 ---@field truncated integer
 ---@field innermost table<perfbpf.symbols.Location, integer>
 
----@param folded perfbpf.tools.Folded
+---@param counted perfbpf.tools.Counted
 ---@param collector perfbpf.tools.Collector
 ---@return perfbpf.tools.Survey
-local function survey(folded, collector)
-  local tree, unit, states = folded.tree, folded.is_timed and "events" or "samples", {}
-  local found = { total = folded[unit], cut = {}, cut_samples = 0, truncated = 0, innermost = {} }
+local function survey(counted, collector)
+  local tree, unit, states = counted.tree, counted.is_timed and "events" or "samples", {}
+  local found = { total = counted[unit], cut = {}, cut_samples = 0, truncated = 0, innermost = {} }
   local weights = tree[unit]
   local parents, locations, innermost = tree.parent, tree.location, found.innermost
   for node = 1, tree.size do
@@ -74,7 +75,7 @@ local function survey(folded, collector)
       if state == TRUNCATED then
         found.truncated = found.truncated + weight
       elseif type(state) == "table" then
-        local name = state.module:match("[^/]*$")
+        local name = text.base_name(state.module)
         found.cut[name] = (found.cut[name] or 0) + weight
         found.cut_samples = found.cut_samples + tree.samples[node]
       end
@@ -84,19 +85,19 @@ local function survey(folded, collector)
 end
 
 ---@param found perfbpf.tools.Survey
----@param folded perfbpf.tools.Folded
+---@param counted perfbpf.tools.Counted
 ---@param chosen perfbpf.tools.Unwinding
 ---@return string?
-local function on_cut_stacks(found, folded, chosen)
+local function on_cut_stacks(found, counted, chosen)
   if chosen.stack_size then
     local sentence = CUT_UNWOUND .. (found.cut["[jit]"] and JIT_REMEDY or "")
-    return (folded.is_timed or found.cut_samples >= FEWEST_CUT_UNWOUND)
+    return (counted.is_timed or found.cut_samples >= FEWEST_CUT_UNWOUND)
       and nameless.summarise(sentence, found.cut, found.total, CUT_SHARE_UNWOUND) or nil
   end
   -- Those that the kernel's limit cut have a note of their own.
-  local share = CUT_SHARE_BY_FRAME_POINTERS + folded.full_chains / math.max(folded.samples, 1)
-  local remedy = (chosen.remedy or 'give unwind = "dwarf"') .. ", or "
-  return nameless.summarise(CUT_BY_FRAME_POINTERS:format(remedy), found.cut, found.total, share)
+  local share = CUT_SHARE_BY_FRAME_POINTERS + counted.full_chains / math.max(counted.samples, 1)
+  local note = nameless.summarise(CUT_BY_FRAME_POINTERS, found.cut, found.total, share)
+  return note and note .. (chosen.why_not and "unwind them: " .. chosen.why_not or 'give unwind = "dwarf"')
 end
 
 ---@param truncated integer
@@ -111,22 +112,22 @@ local function on_truncated_stacks(truncated, total, stack_size)
     :format(format.percent(truncated, total), format.number(stack_size), remedy)
 end
 
----@param folded perfbpf.tools.Folded
+---@param counted perfbpf.tools.Counted
 ---@param collector perfbpf.tools.Collector
 ---@return string[] sentences
-function caveats.find(folded, collector)
-  local found, chosen = survey(folded, collector), collector.unwinding
-  local sentences = { on_cut_stacks(found, folded, chosen) }
+function caveats.find(counted, collector)
+  local found, chosen = survey(counted, collector), collector.unwinding
+  local sentences = { on_cut_stacks(found, counted, chosen) }
   if found.truncated > 0 and chosen.stack_size then
     sentences[#sentences + 1] = on_truncated_stacks(found.truncated, found.total, chosen.stack_size)
   end
   for _, sentence in ipairs(nameless.functions(found.innermost, found.total, collector.namer)) do
     sentences[#sentences + 1] = sentence
   end
-  if folded.full_chains > collector:seen() * FULL_CHAINS_SHARE then
+  if counted.full_chains > collector:seen() * FULL_CHAINS_SHARE then
     sentences[#sentences + 1] = ("%s of the stacks reach the limit of %d frames and lack their "
       .. "outer callers; raise kernel.perf_event_max_stack")
-      :format(format.percent(folded.full_chains, collector:seen()), collector.deepest)
+      :format(format.percent(counted.full_chains, collector:seen()), collector.deepest)
   end
   return sentences
 end

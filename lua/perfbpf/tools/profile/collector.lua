@@ -3,8 +3,9 @@
 -- address and thread that it meets for the first time.
 local core = require "perfbpf.native"
 local frame_rules = require "perfbpf.symbols.frame_rules"
+local linux = require "perfbpf.system.linux"
 local readers = require "perfbpf.records.reader"
-local snapshot = require "perfbpf.tools.profile.snapshot"
+local synthetic_sample = require "perfbpf.tools.profile.synthetic_sample"
 
 local collector = {}
 
@@ -32,7 +33,7 @@ local NO_WAY_OUT = {}
 ---@field package folder perfbpf.core.StackFolder
 ---@field package locations perfbpf.symbols.Location[] by spot
 ---@field package spots table<perfbpf.symbols.Location, integer>
----@field private state perfbpf.records.State
+---@field private cursor perfbpf.core.Cursor
 local Collector = {}
 Collector.__index = Collector
 
@@ -43,7 +44,7 @@ Collector.__index = Collector
 ---@return perfbpf.tools.Collector
 function collector.new(namer, unwinding, deepest, fixed_period)
   local unknown, truncated = namer:place("user"), namer:place("user", nil, "[truncated]")
-  local folder = core.stack_folder(select(2, core.uname()), deepest, fixed_period)
+  local folder = core.stack_folder(linux.architecture(), deepest, fixed_period)
   namer.processes.on_new_addresses = function(pid) folder:forget_addresses(pid) end
   namer.processes.on_new_name = function(tid) folder:forget_thread(tid) end
   return setmetatable({
@@ -70,7 +71,7 @@ function Collector:spot_of(location)
 end
 
 ---@private
----@param question "kernel"|"user"|"caller"|"thread"
+---@param question "kernel"|"user"|"interrupted"|"caller"|"thread"
 ---@param address integer
 ---@param tid integer
 ---@param pid integer
@@ -87,6 +88,9 @@ function Collector:look_up(question, address, tid, pid)
   local location = namer:user_location(process, address)
   if location or question == "caller" then
     return location, true
+  elseif question == "interrupted" and process.is_in_exec then
+    -- The registers are still the old program's, and /proc may by now show a later one.
+    return namer:place("user"), false
   end
   return namer:discover_location(process, tid, address), false
 end
@@ -109,25 +113,23 @@ end
 ---@param reader perfbpf.Reader
 ---@param on_stack? perfbpf.tools.OnStack
 function Collector:follow(reader, on_stack)
-  local folder, namer, state = self.folder, self.namer, assert(readers.state_of(reader))
-  self.state = state
-  namer:follow(reader, function() folder:forget_addresses() end)
-  folder:follow(state.cursor, on_stack ~= nil)
-  local deliver = on_stack or function() end
-  reader:on("sample", function() deliver(self:answer(folder:pending())) end)
-  state.waker:allow_delay()
-  state.on_pass = function(has_caught_up)
+  local folder, namer = self.folder, self.namer
+  self.cursor = readers.read_in_bulk(reader, function(has_caught_up)
     self:leave_rings()
     namer:refresh(has_caught_up)
-  end
+  end)
+  namer:follow(reader, function() folder:forget_addresses() end)
+  folder:follow(self.cursor, on_stack ~= nil)
+  local deliver = on_stack or function() end
+  reader:on("sample", function() deliver(self:answer(folder:pending())) end)
   if self.unwinding.stack_size then
-    state.cursor:start_keeper()
+    self.cursor:start_keeper()
   end
 end
 
 --- Lets the keeper's thread empty the rings until they are next read.
 function Collector:leave_rings()
-  self.state.cursor:leave()
+  self.cursor:leave()
 end
 
 --- Folds all that is in the rings, whose events must be disabled.
@@ -171,11 +173,11 @@ end
 ---@param thread perfbpf.tools.Snapshot
 ---@return integer node
 function Collector:unwind(thread)
-  return (self:answer(self.folder:take(snapshot.as_sample(thread, self.unwinding.stack_size))))
+  return (self:answer(self.folder:take(synthetic_sample.of(thread, self.unwinding.stack_size))))
 end
 
 --- What was counted.
----@class perfbpf.tools.Folded
+---@class perfbpf.tools.Counted
 ---@field tree perfbpf.tools.SampleTree
 ---@field threads perfbpf.ProfiledThread[]
 ---@field samples integer
@@ -184,41 +186,36 @@ end
 ---@field is_timed boolean? stacks weigh by their `events`, which are nanoseconds
 ---@field full_chains integer samples with no copy of the stack whose chain reached the kernel's limit
 
---- The folder begins a thread anew whenever it may have a new name.
+--- A thread that was renamed is listed once for each name.
 ---@private
 ---@return perfbpf.ProfiledThread[]
 function Collector:threads()
-  local threads, by_key = {}, {}
+  local threads = {}
   for number = 1, math.maxinteger do
     local pid, tid, root, samples, events = self.folder:thread(number)
     if not pid then
       break
-    end
-    local key = root << 32 | tid & 0xffffffff
-    if not by_key[key] and (samples > 0 or events > 0) then
-      local _, location = self:parent(root)
-      by_key[key] = { pid = pid, tid = tid, name = location.frame.name, samples = samples, events = events }
-      threads[#threads + 1] = by_key[key]
-    elseif by_key[key] then
-      by_key[key].samples, by_key[key].events = by_key[key].samples + samples, by_key[key].events + events
+    elseif samples > 0 or events > 0 then
+      local name = select(2, self:parent(root)).frame.name
+      threads[#threads + 1] = { pid = pid, tid = tid, name = name, samples = samples, events = events }
     end
   end
   return threads
 end
 
----@return perfbpf.tools.Folded
-function Collector:folded()
+---@return perfbpf.tools.Counted
+function Collector:counted()
   local parent, location, samples, events = self.folder:tree(self.locations)
   local _, full_chains, period_varies = self.folder:tally()
-  local folded = {
+  local counted = {
     tree = { size = #parent, parent = parent, location = location, samples = samples, events = events },
     threads = self:threads(), samples = 0, events = 0, period_varies = period_varies,
     full_chains = full_chains,
   }
   for node = 1, #parent do
-    folded.samples, folded.events = folded.samples + samples[node], folded.events + events[node]
+    counted.samples, counted.events = counted.samples + samples[node], counted.events + events[node]
   end
-  return folded
+  return counted
 end
 
 function Collector:close()

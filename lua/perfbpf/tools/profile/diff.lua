@@ -73,7 +73,7 @@ end
 ---@return integer[]
 local function add_side(self, side, measured, match, changes)
   local function frames_of(location)
-    local frames = measured.sources:frames_at(location)
+    local frames = measured.lines:frames_at(location)
     for index, frame in ipairs(frames) do
       frames[index] = match(frame, location.binary)
     end
@@ -156,7 +156,7 @@ function Diff:top(count)
       return {
         flame_schemes.change(entry.self_change), format.percent(entry.before.self, self.before.weight),
         format.percent(entry.after.self, self.after.weight), flame_schemes.change(entry.total_change),
-        text.abridge((entry.module or ""):match("[^/]*$")), labels.in_table(entry.name) .. fate,
+        text.abridge(text.base_name(entry.module or "")), labels.in_table(entry.name) .. fate,
       }
     end,
   }, top.check_count(count, "diff:top: count"))

@@ -47,19 +47,19 @@ function Source:catch_up()
 end
 
 ---@param fields table
----@return perfbpf.tools.Folded
+---@return perfbpf.tools.Counted
 function Source:conclude(fields)
-  local folded = self.collector:folded()
+  local counted = self.collector:counted()
   fields.event, fields.rate = self.spec.name, sampler.rate(self.spec)
-  fields.unit = folded.period_varies and "events" or "samples"
+  fields.unit = counted.period_varies and "events" or "samples"
   fields.is_clock = traits.is_clock(self.spec.attr)
   if self.link and self.link:stats().missed > 0 then
     notes.add(self.notes, ("the kernel skipped hits of %s that came while a BPF program was running on their "
       .. "CPU, and some may have been the target's"):format(self.spec.name))
   end
   gaps.note_losses(self.notes, self.set, self.reader)
-  gaps.note_short_tasks(self.notes, self.set, folded, self.collector.namer.processes.tasks_started)
-  return folded
+  gaps.note_short_tasks(self.notes, self.set, counted, self.collector.namer.processes.tasks_started)
+  return counted
 end
 
 ---@param source perfbpf.tools.EventSource

@@ -65,7 +65,7 @@ local RULES = check.join_rules(unwinding.RULES, {
 ---@field start fun(self): true?, string?, integer?
 ---@field stop fun(self): true?, string?, integer?
 ---@field catch_up fun(self) reads the rings from within a profiled function
----@field conclude fun(self, fields: table): perfbpf.tools.Folded gives the result its own fields, and notes
+---@field conclude fun(self, fields: table): perfbpf.tools.Counted gives the result its own fields, and notes
 
 ---@class perfbpf.tools.Run: perfbpf.tools.SourceRequest
 ---@field event perfbpf.OneEvent? nil for the default
@@ -74,15 +74,16 @@ local RULES = check.join_rules(unwinding.RULES, {
 ---@field reader perfbpf.Reader
 ---@field collector perfbpf.tools.Collector
 ---@field lua perfbpf.tools.LuaStacks?
+---@field priority { close: function }? gives the thread its own priority back
 
---- A probe, or a switch, can fill the largest ring with stacks in the time for which a busy machine keeps
---- its reader waiting. So this thread goes first until the run ends, if it may.
+--- An event that comes at the workload's own rate can fill the largest ring with stacks while a busy machine
+--- keeps its reader waiting. So this thread goes first until the rings are drained, if it may.
 ---@param run perfbpf.tools.Run
 local function read_first(run)
   local is_urgent = run.source.unwinding.stack_size and traits.is_unbounded(run.source.spec.attr)
   local before = is_urgent and run.target.kind ~= "self" and core.set_nice(HIGHEST_PRIORITY)
   if before then
-    run.guard:hold { close = function() core.set_nice(before) end }
+    run.priority = run.guard:hold { close = function() core.set_nice(before) end }
   end
 end
 
@@ -188,18 +189,21 @@ end
 ---@return perfbpf.Profile
 local function conclude(run, fields)
   run.collector:drain(run.reader)
-  local folded = run.source:conclude(fields)
+  if run.priority then
+    run.priority:close()
+  end
+  local counted = run.source:conclude(fields)
   run.namer:finish()
   if run.lua then
     run.lua:finish()
     fields.method = run.lua.METHOD
   end
-  fields.tree, fields.threads, fields.samples = folded.tree, folded.threads, folded.samples
+  fields.tree, fields.threads, fields.samples = counted.tree, counted.threads, counted.samples
   fields.processes, fields.inline = run.namer.processes, run.options.inline
   fields.lost, fields.notes = run.reader:stats().lost or 0, run.notes
   fields.target = run.is_function and "a Lua function" or tostring(run.target)
   fields.started = os.time() - math.floor(fields.elapsed)
-  notes.add_all(run.notes, caveats.find(folded, run.collector))
+  notes.add_all(run.notes, caveats.find(counted, run.collector))
   return result.new(fields)
 end
 

@@ -1,7 +1,8 @@
 -- Which program a profile is of. The command does not tell, since it may be only a launcher.
 local main_program = {}
 
---- The lowest code that is in a file and not in a library. Samples need not have fallen in it.
+--- The lowest code that is in a file and not in a library, as what exec loaded may be only ld.so. Samples
+--- need not have fallen in it.
 ---@param process perfbpf.symbols.Process
 ---@return perfbpf.symbols.Mapping?
 local function program_of(process)

@@ -1,4 +1,6 @@
 -- Pairs the frames of two profiles by name, since two builds share neither paths nor addresses.
+local text = require "perfbpf.util.text"
+
 local matching = {}
 
 -- What a compiler adds to the name of a function's copy or part, with a number that may change.
@@ -41,7 +43,7 @@ local function take_inventory(tree)
   for node = 1, tree.size do
     local frame, binary = tree.location[node].frame, tree.location[node].binary
     if binary and not seen[binary] then
-      seen[binary], found.builds[build_of(binary)] = true, binary.path:match("[^/]*$")
+      seen[binary], found.builds[build_of(binary)] = true, text.base_name(binary.path)
     elseif frame.kind == "thread" then
       found.threads[frame.name] = true
     elseif frame.kind == "lua" and not seen[frame] then
@@ -84,7 +86,7 @@ function matching.new(before_tree, after_tree)
       -- Such a function is known by its offset, which means nothing in another build.
       local build = build_of(binary)
       return before.builds[build] and after.builds[build] and ("[%s%s"):format(after.builds[build],
-        name:match("%+0x%x+%]$") or "]") or ("[%s]"):format(binary.path:match("[^/]*$"))
+        name:match("%+0x%x+%]$") or "]") or ("[%s]"):format(text.base_name(binary.path))
     end
     -- In Go, "main.cold" is a function of its own.
     local may_be_copy = frame.kind == "kernel" or binary and not binary.elf:has_go()

@@ -12,7 +12,7 @@ local ranking = require "perfbpf.tools.profile.ranking"
 local saving = require "perfbpf.tools.profile.saving"
 local schemes = require "perfbpf.report.flame_schemes"
 local session = require "perfbpf.tools.session"
-local sources = require "perfbpf.tools.profile.sources"
+local source_lines = require "perfbpf.tools.profile.source_lines"
 local states = require "perfbpf.tools.profile.states"
 local text = require "perfbpf.util.text"
 local top = require "perfbpf.tools.profile.top"
@@ -53,7 +53,7 @@ local result = {}
 ---@field tree perfbpf.tools.SampleTree
 ---@field weighed_by "samples"|"events" a field of the tree, and of each thread
 ---@field weights perfbpf.tools.Weights
----@field sources perfbpf.tools.Sources
+---@field lines perfbpf.tools.SourceLines
 ---@field real_functions perfbpf.ProfiledFunction[]
 ---@field program { path: string, build_id: string? }?
 
@@ -90,7 +90,7 @@ local check_self = check.instance_of(Profile, "profile")
 local function merge_calls(measured)
   local calls, tree = call_tree.new(), measured.tree
   local places = calls:graft(tree, tree.location, function(location)
-    return measured.sources:frames_at(location)
+    return measured.lines:frames_at(location)
   end)
   return calls, calls:gather(places, measured.weights.all), places
 end
@@ -100,7 +100,7 @@ end
 local function list_functions(self)
   local measured = self.measured
   return ranking.rank(measured.tree, measured.weights, function(location)
-    return measured.sources:frames_at(location)
+    return measured.lines:frames_at(location)
   end)
 end
 
@@ -161,7 +161,7 @@ function result.new(fields)
   fields.measured = {
     tree = tree, weighed_by = field, weights = weights,
     real_functions = ranking.rank(tree, weights, function(location) return { location.frame } end),
-    sources = sources.new(tree, fields.notes, fields.inline ~= false),
+    lines = source_lines.new(tree, fields.notes, fields.inline ~= false),
     program = fields.processes
       and main_program.find(fields.processes, fields.threads, field, fields.time ~= nil),
   }
@@ -255,10 +255,10 @@ function Profile:pprof(options)
     started = self.started * 1000000000, duration = math.floor(self.elapsed * 1e9),
     sources_at = function(location)
       if options.lines ~= false then
-        return measured.sources:at(location)
+        return measured.lines:at(location)
       end
       local list = {}
-      for _, frame in ipairs(measured.sources:frames_at(location)) do
+      for _, frame in ipairs(measured.lines:frames_at(location)) do
         table.insert(list, 1, { frame = frame })
       end
       return list

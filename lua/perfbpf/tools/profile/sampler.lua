@@ -137,7 +137,7 @@ function sampler.open(sampled, request, chosen, open)
   local bytes = not options.pages and ring_bytes(attrs[1], request.target, request.is_function)
   while bytes and bytes > ring_size.MODEST_BYTES do
     local opened, message, code = open_with(ring_size.pages_for(bytes))
-    if code ~= errno.EPERM and code ~= errno.ENOMEM then
+    if not ring_size.was_too_large(message, code) then
       return opened, message, code
     end
     bytes = bytes // 2

@@ -1,10 +1,8 @@
 -- Whether a stack was running or waiting. In a "wall" profile, one that waited ends in a marker.
 local format = require "perfbpf.util.format"
+local schemes = require "perfbpf.report.flame_schemes"
 
 local states = {}
-
---- Those that are shown for each function.
-states.SHOWN = { "running", "blocked", "preempted" }
 
 local PHRASES = {
   { "running", "running" }, { "blocked", "blocked" }, { "preempted", "waiting for a CPU" },
@@ -28,13 +26,20 @@ function states.are_mixed(profile)
   return profile.time ~= nil and profile.event == "wall"
 end
 
---- Each node's own weight in each state; nothing unless the profile mixes them.
+--- The states that are shown apart: none unless the profile mixes them.
+---@param profile perfbpf.Profile
+---@return string[]
+function states.shown_in(profile)
+  return states.are_mixed(profile) and schemes.SHOWN_STATES or {}
+end
+
+--- Each node's own weight in each of those.
 ---@param profile perfbpf.Profile
 ---@param tree perfbpf.tools.SampleTree
 ---@return table<string, integer[]>
 function states.split(profile, tree)
   local by_state = {}
-  for _, state in ipairs(states.are_mixed(profile) and states.SHOWN or {}) do
+  for _, state in ipairs(states.shown_in(profile)) do
     by_state[state] = {}
   end
   for node = 1, next(by_state) and tree.size or 0 do

@@ -1,5 +1,4 @@
 -- A profile's tables: by function, line, address and thread.
-local binaries = require "perfbpf.symbols.binaries"
 local check = require "perfbpf.util.check"
 local format = require "perfbpf.util.format"
 local labels = require "perfbpf.report.labels"
@@ -25,7 +24,7 @@ local WITHOUT_LINES = "%s of the profile has no source lines, and is shown by ad
 ---@param path string?
 ---@return string
 local function base_name(path)
-  return text.abridge((path or ""):match("[^/]*$"))
+  return text.abridge(text.base_name(path or ""))
 end
 
 ---@param profile perfbpf.Profile
@@ -46,7 +45,7 @@ end
 ---@return perfbpf.tools.Listing
 local function code_listing(profile, rows, names, describe)
   local unit, show = weight_column(profile)
-  local parts = states.are_mixed(profile) and states.SHOWN or {}
+  local parts = states.shown_in(profile)
   local heading = { "self", "total", unit, table.unpack(parts) }
   local alignment = ("r"):rep(#heading)
   return {
@@ -75,10 +74,8 @@ end
 ---@param location perfbpf.symbols.Location
 ---@return string
 local function function_and_offset(location)
-  local name, binary, address = labels.in_table(location.frame.name), location.binary, location.address
-  local start = binary and address and not location.frame.unnamed
-    and select(2, binaries.function_at(binary, address))
-  return start and ("%s+0x%x"):format(name, address - start) or name
+  local name, start = labels.in_table(location.frame.name), not location.frame.unnamed and location.start
+  return start and ("%s+0x%x"):format(name, location.address - start) or name
 end
 
 --- Gives a function that finds the one row for a frame and a key.
@@ -123,7 +120,7 @@ function top.LISTINGS.line(profile, measured)
   local find = row_finder()
   local rows = ranking.rank(measured.tree, measured.weights, function(location)
     local here = {}
-    for index, source in ipairs(measured.sources:at(location)) do
+    for index, source in ipairs(measured.lines:at(location)) do
       local frame, line = source.frame, source.line and source.file .. ":" .. source.line
       here[#here + 1] = line and find(frame, line, { name = line .. frame.name, frame = frame, line = line })
         or index == 1 and address_row(find, location) or nil

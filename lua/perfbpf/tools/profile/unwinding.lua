@@ -3,6 +3,7 @@ local abi = require "perfbpf.event.abi"
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
+local linux = require "perfbpf.system.linux"
 local traits = require "perfbpf.event.traits"
 
 local unwinding = {}
@@ -13,8 +14,13 @@ local USUAL_STACK_SIZE = 32 * KIB
 --- A record's size has 16 bits.
 unwinding.LARGEST_STACK_SIZE = 64 * KIB - WORD
 
--- The general registers, as bits of sample_regs_user. Any of them may hold a frame's address.
-local REGISTERS = { x86_64 = 0xff01ff, aarch64 = (1 << 33) - 1 }
+--- This machine's bits of sample_regs_user. Any general register may hold a frame's address. The pointers
+--- are those of the frame, the stack and the instruction.
+---@type { general: integer, pointers: integer }?
+unwinding.REGISTERS = ({
+  x86_64 = { general = 0xff01ff, pointers = 1 << 6 | 1 << 7 | 1 << 8 },
+  aarch64 = { general = (1 << 33) - 1, pointers = 1 << 29 | 1 << 31 | 1 << 32 },
+})[linux.architecture()]
 
 -- What the kernel lets any user lock holds this many samples of the usual size.
 local FEWEST_IN_A_RING = 16
@@ -33,12 +39,11 @@ unwinding.RULES = {
 --- How a profile finds its user frames.
 ---@class perfbpf.tools.Unwinding
 ---@field stack_size integer? nil if the kernel's chain of frame pointers is all there is
----@field remedy string? what would turn unwinding on, if it was not the script that turned it off
+---@field why_not string? what keeps stacks from being unwound, if it is not for want of asking
 
 ---@return string? why_not
 local function why_not_possible()
-  local _, machine = core.uname()
-  if not REGISTERS[machine] then
+  if not unwinding.REGISTERS then
     return "stacks are unwound only on x86-64 and arm64"
   end
   return (select(2, core.has_libdw()))
@@ -57,7 +62,7 @@ function unwinding.choose(options, is_worthwhile)
   end
   local is_demanded = options.unwind == "dwarf" or options.stack_size ~= nil
   if not (is_demanded or is_worthwhile) then
-    return { remedy = 'give unwind = "dwarf"' }
+    return {}
   end
   local size = math.min(options.stack_size or USUAL_STACK_SIZE, unwinding.LARGEST_STACK_SIZE) // WORD * WORD
   local fewest_pages = -(-FEWEST_IN_A_RING * size // core.page_size())
@@ -68,7 +73,7 @@ function unwinding.choose(options, is_worthwhile)
   if why_not and is_demanded then
     return nil, "cannot unwind stacks: " .. why_not, errno.EINVAL
   end
-  return why_not and { remedy = "unwind them (" .. why_not .. ")" } or { stack_size = size }
+  return why_not and { why_not = why_not } or { stack_size = size }
 end
 
 --- Has an event's samples carry the registers and the stack, if they are wanted.
@@ -77,7 +82,7 @@ end
 function unwinding.configure(chosen, attr)
   if chosen.stack_size then
     attr.sample_type = attr.sample_type | abi.SAMPLE.regs_user | abi.SAMPLE.stack_user
-    attr.sample_regs_user, attr.sample_stack_user = REGISTERS[select(2, core.uname())], chosen.stack_size
+    attr.sample_regs_user, attr.sample_stack_user = unwinding.REGISTERS.general, chosen.stack_size
   end
 end
 

@@ -95,10 +95,10 @@ function Source:follow(collector, reader, splice)
   end
   for _, kind in ipairs { "fork", "comm", "exit" } do
     reader:on(kind, function(record)
-      collector.namer.processes:apply(record)
       if not record.existing then
-        threads[kind](threads, record)
+        threads[kind](threads, record) -- first, while the thread still has its old name
       end
+      collector.namer.processes:apply(record)
     end)
   end
 end
@@ -155,7 +155,7 @@ function Source:note_gaps()
 end
 
 ---@param fields table
----@return perfbpf.tools.Folded
+---@return perfbpf.tools.Counted
 function Source:conclude(fields)
   self.timeline:finish()
   fields.event, fields.rate = self.kind, self.clock and sampler.rate(self.clock) or "(every switch)"
@@ -163,9 +163,9 @@ function Source:conclude(fields)
   notes.adopt_all(self.notes, self.set.notes)
   notes.adopt_all(self.notes, self.reader.notes)
   self:note_gaps()
-  local folded = self.collector:folded()
-  folded.is_timed = true
-  return folded
+  local counted = self.collector:counted()
+  counted.is_timed = true
+  return counted
 end
 
 ---@param stack_pages integer? nil for the usual size

@@ -11,8 +11,7 @@ local SCHEDULER = {
 }
 
 ---@class perfbpf.tools.Thread
----@field name string?
----@field root integer? the node of that name
+---@field root integer? the node of its name
 ---@field running integer? nanoseconds
 ---@field clocked table<integer, { samples: integer, period: integer }>? by node; `period` is their sum
 
@@ -71,6 +70,12 @@ function Ledger:leaf_of(node, state)
   return node
 end
 
+--- Fixes the name that a thread's time goes under, since that time is charged late.
+---@param thread perfbpf.tools.Thread
+function Ledger:keep_name(thread)
+  thread.root = thread.root or snapshot.root_of(self.collector, thread.pid, thread.tid)
+end
+
 --- The node of one frame that stands in for a stack.
 ---@private
 ---@param thread perfbpf.tools.Thread
@@ -79,12 +84,8 @@ end
 ---@return integer
 function Ledger:stand_in(thread, name, nanoseconds)
   self.stackless[name] = self.stackless[name] + nanoseconds
-  local collector = self.collector
-  local thread_name = collector.namer.processes:name_of(thread.tid)
-  if thread.name ~= thread_name then
-    thread.name, thread.root = thread_name, snapshot.root_of(collector, thread.pid, thread.tid)
-  end
-  return collector:child(thread.root, collector.namer:place("user", nil, name))
+  self:keep_name(thread)
+  return self.collector:child(thread.root, self.collector.namer:place("user", nil, name))
 end
 
 ---@param thread perfbpf.tools.Thread

@@ -14,6 +14,7 @@ local CHECK_EVERY_NS = 20000000
 --- A node of the collector's tree; false where no stack was to be had, and nil where one was lost.
 ---@alias perfbpf.tools.SpanStack integer|false|nil
 
+--- A thread, for as long as it keeps one name.
 ---@class perfbpf.tools.Thread
 ---@field pid integer
 ---@field tid integer
@@ -37,7 +38,7 @@ local CHECK_EVERY_NS = 20000000
 ---@field ended integer
 ---@field private unchecked any[] a thread, a state, a stack and nanoseconds for each span
 ---@field private unchecked_size integer
----@field private exited perfbpf.tools.Thread[] since the last check
+---@field private retired perfbpf.tools.Thread[] since the last check
 ---@field private next_check integer
 ---@field private sound_since integer no record has been lost since then
 local Timeline = {}
@@ -47,7 +48,7 @@ Timeline.__index = Timeline
 ---@return perfbpf.tools.Timeline
 function timeline.new(options)
   local self = setmetatable(options --[[@as perfbpf.tools.Timeline]], Timeline)
-  self.threads, self.unchecked, self.unchecked_size, self.exited = {}, {}, 0, {}
+  self.threads, self.unchecked, self.unchecked_size, self.retired = {}, {}, 0, {}
   self.enabled_at, self.began, self.ended, self.next_check, self.sound_since = 0, 0, math.maxinteger, 0, 0
   return self
 end
@@ -60,10 +61,10 @@ function Timeline:check()
   for at = 1, self.unchecked_size, 4 do
     ledger:charge(spans[at], has_lost and "lost" or spans[at + 1], spans[at + 2], spans[at + 3])
   end
-  for _, thread in ipairs(self.exited) do
+  for _, thread in ipairs(self.retired) do
     ledger:settle(thread)
   end
-  self.unchecked_size, self.exited, self.next_check = 0, {}, now + CHECK_EVERY_NS
+  self.unchecked_size, self.retired, self.next_check = 0, {}, now + CHECK_EVERY_NS
   if has_lost then
     self.sound_since = now
   end
@@ -123,6 +124,14 @@ function Timeline:add(ids, state, time, cpu)
   return thread
 end
 
+--- For a thread that gets no more spans.
+---@private
+---@param thread perfbpf.tools.Thread
+function Timeline:retire(thread)
+  self.ledger:keep_name(thread)
+  self.retired[#self.retired + 1] = thread
+end
+
 --- Starts the time. A sighting made since `enabled_at` is outdated only if records say what came after.
 ---@param enabled_at integer
 ---@param sightings table<integer, perfbpf.tools.Sighting>
@@ -167,16 +176,38 @@ end
 function Timeline:fork(record)
   local time = record.sample_id.time
   if self.follows_forks and record.tid > 0 and time >= self.enabled_at and time <= self.ended then
-    self.exited[#self.exited + 1] = self.threads[record.tid] or nil
+    local earlier = self.threads[record.tid]
+    if earlier then
+      self:retire(earlier)
+    end
     self:add(record, "preempted", time, record.cpu)
   end
+end
+
+--- Goes on with a thread under a new name, which another thread may have given it.
+---@private
+---@param thread perfbpf.tools.Thread
+---@param record table a comm
+function Timeline:rename(thread, record)
+  local ids = record.sample_id
+  if ids.tid == thread.tid or thread.state == "running" and not thread.sighting then
+    self:end_running(thread, ids.time)
+    thread.state = "running"
+  end
+  self:retire(thread)
+  local renamed = self:add(thread, thread.state, thread.since, thread.cpu)
+  renamed.node, renamed.sighting, renamed.is_gone = thread.node, thread.sighting, thread.is_gone
 end
 
 --- A command's time starts at its exec. Any thread that execs takes over the id of its process.
 ---@param record table a comm
 function Timeline:comm(record)
-  local time = record.sample_id.time
-  if record.exec and not self.threads[record.tid] and record.tid > 0 and time <= self.ended then
+  local thread, time = self.threads[record.tid], record.sample_id.time
+  if thread and time > self.ended then
+    self.ledger:keep_name(thread)
+  elseif thread and time >= self.enabled_at then
+    self:rename(thread, record)
+  elseif not thread and record.exec and record.tid > 0 and time <= self.ended then
     self:add(record, "running", time, record.cpu)
   end
 end
@@ -189,7 +220,7 @@ function Timeline:exit(record)
     return
   elseif thread then
     self:end_running(thread, time)
-    self.exited[#self.exited + 1] = thread
+    self:retire(thread)
   end
   self.threads[record.tid] = false
 end
@@ -204,7 +235,7 @@ function Timeline:finish()
       if not thread.is_gone then
         self:end_span(thread, thread.state, self.ended)
       end
-      self.exited[#self.exited + 1] = thread
+      self:retire(thread)
     end
   end
   self:check()

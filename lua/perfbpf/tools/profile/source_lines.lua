@@ -9,17 +9,17 @@ local dwarf = require "perfbpf.symbols.dwarf"
 local notes = require "perfbpf.util.notes"
 local shelf = require "perfbpf.symbols.shelf"
 
-local sources = {}
+local source_lines = {}
 
 local MOST_BYTES_COPIED = 16 << 20
 
 --- One function's part in a location: the line at which it runs, or calls the next.
----@class perfbpf.tools.Source
+---@class perfbpf.tools.SourceLine
 ---@field frame perfbpf.Frame
 ---@field file string?
 ---@field line integer?
 
----@class perfbpf.tools.Sources
+---@class perfbpf.tools.SourceLines
 ---@field private inline boolean
 ---@field private notes string[]
 ---@field private addresses table<perfbpf.symbols.Binary, integer[]> of the binaries that are still unread
@@ -27,8 +27,8 @@ local MOST_BYTES_COPIED = 16 << 20
 ---@field private positions table<perfbpf.symbols.Binary, table<integer, perfbpf.symbols.Position>>
 ---@field private inlined table<string, perfbpf.Frame> by module and name
 ---@field private frame_of table<string[], perfbpf.Frame> by a call's names
-local Sources = {}
-Sources.__index = Sources
+local SourceLines = {}
+SourceLines.__index = SourceLines
 
 ---@param tree perfbpf.tools.SampleTree
 ---@return table<perfbpf.symbols.Binary, integer[]>
@@ -48,7 +48,7 @@ end
 ---@private
 ---@param binary perfbpf.symbols.Binary
 ---@param found perfbpf.symbols.Dwarf?
-function Sources:read(binary, found)
+function SourceLines:read(binary, found)
   local addresses, by_address = self.addresses[binary], {}
   self.positions[binary], self.addresses[binary], self.copies[binary] = by_address, nil, nil
   if not found then
@@ -70,7 +70,7 @@ end
 
 ---@private
 ---@param gone perfbpf.symbols.Binary[]
-function Sources:note_gone(gone)
+function SourceLines:note_gone(gone)
   local first, count = nil, 0
   for _, binary in ipairs(gone) do
     if not binary.problem and not binary.stripped then
@@ -85,7 +85,7 @@ end
 
 --- Reads or copies all the DWARF that there is.
 ---@private
-function Sources:secure()
+function SourceLines:secure()
   local room, gone = MOST_BYTES_COPIED, {}
   for binary in pairs(self.addresses) do
     local file = binaries.file_of(binary)
@@ -104,12 +104,12 @@ end
 ---@param tree perfbpf.tools.SampleTree
 ---@param list string[] for notes
 ---@param inline boolean if not, files are opened again when lines are asked for
----@return perfbpf.tools.Sources
-function sources.new(tree, list, inline)
+---@return perfbpf.tools.SourceLines
+function source_lines.new(tree, list, inline)
   local self = setmetatable({
     inline = inline, notes = list, addresses = addresses_by_binary(tree), copies = {}, positions = {},
     inlined = {}, frame_of = {},
-  }, Sources)
+  }, SourceLines)
   if inline then
     self:secure()
   end
@@ -118,7 +118,7 @@ end
 
 ---@private
 ---@param binary perfbpf.symbols.Binary
-function Sources:read_late(binary)
+function SourceLines:read_late(binary)
   if self.copies[binary] then
     return self:read(binary, self.copies[binary])
   end
@@ -135,7 +135,7 @@ end
 ---@param call perfbpf.symbols.InlinedCall
 ---@param module string
 ---@return perfbpf.Frame
-function Sources:inlined_frame(call, module)
+function SourceLines:inlined_frame(call, module)
   if not self.frame_of[call.names] then
     local name = dwarf.name_of(call)
     local key = module .. "\0" .. name
@@ -147,8 +147,8 @@ end
 
 --- The functions at a location, from the innermost inlined one out to the real one.
 ---@param location perfbpf.symbols.Location
----@return perfbpf.tools.Source[]
-function Sources:at(location)
+---@return perfbpf.tools.SourceLine[]
+function SourceLines:at(location)
   local binary, list = location.binary, {}
   if binary and not self.positions[binary] then
     self:read_late(binary)
@@ -165,7 +165,7 @@ end
 --- The real function at a location, then the inlined ones inwards.
 ---@param location perfbpf.symbols.Location
 ---@return perfbpf.Frame[]
-function Sources:frames_at(location)
+function SourceLines:frames_at(location)
   if not self.inline then
     return { location.frame }
   end
@@ -176,4 +176,4 @@ function Sources:frames_at(location)
   return frames
 end
 
-return sources
+return source_lines

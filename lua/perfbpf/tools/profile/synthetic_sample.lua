@@ -1,11 +1,10 @@
 -- Dresses what /proc tells of a blocked thread as a sample, so that it is unwound like any other.
 local abi = require "perfbpf.event.abi"
 local core = require "perfbpf.native"
+local unwinding = require "perfbpf.tools.profile.unwinding"
 
-local snapshot = {}
+local synthetic_sample = {}
 
--- The bits of the frame pointer, the stack pointer and the instruction pointer in sample_regs_user.
-local REGISTERS = { x86_64 = 1 << 6 | 1 << 7 | 1 << 8, aarch64 = 1 << 29 | 1 << 31 | 1 << 32 }
 local SAMPLE_RECORD, NO_REGISTERS, REGISTERS_OF_64_BITS = 9, 0, 2
 
 -- With the rest of the sample, this fits in a record.
@@ -23,8 +22,8 @@ local LARGEST_STACK = 65000
 ---@param stack_size integer? how many bytes of the stack were asked for
 ---@return perfbpf.core.Stream
 ---@return string sample
-function snapshot.as_sample(thread, stack_size)
-  local mask = REGISTERS[select(2, core.uname())]
+function synthetic_sample.of(thread, stack_size)
+  local mask = unwinding.REGISTERS and unwinding.REGISTERS.pointers
   local registers = ("I8"):pack(NO_REGISTERS)
   if mask and thread.pc then
     registers = ("I8I8I8I8"):pack(REGISTERS_OF_64_BITS, thread.fp or 0, thread.sp, thread.pc)
@@ -39,4 +38,4 @@ function snapshot.as_sample(thread, stack_size)
     .. ("I8c" .. room .. "I8"):pack(room, stack, #stack)
 end
 
-return snapshot
+return synthetic_sample
