@@ -26,11 +26,23 @@ local function assert_agree(fn, compiled, ...)
   end
 end
 
+--- How large a function the verifier gets through depends on the kernel, so one in fifty may be refused as
+--- too large.
+local function check_functions(cases, generate, check)
+  local tried, too_large = 0, 0
+  property.check(cases, generate, function(...)
+    local held, problem = pcall(check, ...)
+    tried, too_large = tried + 1, too_large + (held and 0 or 1)
+    assert(held or tostring(problem):find("program is too large. Processed", 1, true), problem)
+  end)
+  assert(too_large <= 1 + tried // 50, ("%d of %d are too large"):format(too_large, tried))
+end
+
 describe("a function in the kernel", function()
   needs.in_each_test(needs.bpf)
 
   it("agrees with the interpreter, whatever it is", function()
-    property.check(CASES or 300, generator.source, function(source)
+    check_functions(CASES or 300, generator.source, function(source)
       local fn = assert(load(source, "=generated"))()
       local compiled <close> = harness.in_kernel(fn)
       local integer = generator.integer
@@ -42,7 +54,7 @@ describe("a function in the kernel", function()
 
   it("agrees with the interpreter on maps, structs, local tables and strings", function()
     local agreed, refused = 0, 0
-    property.check(CASES or 60, value_generator.source, function(source, maps)
+    check_functions(CASES or 60, value_generator.source, function(source, maps)
       local runs = {}
       for index = 1, ARGUMENT_SETS do
         runs[index] = value_generator.arguments()
