@@ -63,6 +63,12 @@ describe("a debug file", function()
     assert.matches("named.c$", (program:source_line(program:symbols("hidden_many")[1].address)))
   end)
 
+  it("is missed with a note on a directory that does not exist", function()
+    local profile = profiles.faults({ support.workload("profiled-stripped"), "faults", "100" },
+      { debug_directories = { "/no/such/place" } })
+    support.contains(table.concat(profile.notes), "there is no directory /no/such/place")
+  end)
+
   for kind, path in pairs { ["a build id"] = naming.PROGRAM, ["a checksum"] = WITHOUT_ID } do
     it("is never used when " .. kind .. " shows it stale, and all say so", function()
       local dir <close> = support.directory()

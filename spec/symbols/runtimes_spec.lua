@@ -30,12 +30,18 @@ describe("Node", function()
     function spin() { let x = 0; for (let i = 0; i < 1e6; i++) x = x * 31 + i | 0; return x }
     for (let round = 0; round < 100; round++) globalThis.sum += spin()]]
 
-  it("has names and whole stacks with --perf-basic-prof", function()
+  local function with_names(script)
     local dir <close> = support.directory() -- for the log that comes with the flag
-    assert_calls(profile {
+    return profile {
       "node", "--perf-basic-prof", "--no-turbo-inlining", "--logfile=" .. dir.path .. "/log",
-      "--no-logfile-per-isolate", "-e", SCRIPT,
-    }, "node::Start", "spin ")
+      "--no-logfile-per-isolate", "-e", script,
+    }
+  end
+
+  it("has names and whole stacks with --perf-basic-prof, and its functions match when they move", function()
+    local before = with_names(SCRIPT)
+    assert_calls(before, "node::Start", "spin ")
+    assert.matches("\n[^\n(]*%*spin %S+:2:%d+\n", with_names("\n" .. SCRIPT):diff(before):top(10000))
   end)
 
   it("is told that flag alone without it", function()

@@ -192,6 +192,7 @@ describe("profile:diff", function()
     local varying = assert(pb.profile("page-faults:u", target, { frequency = 1000 }))
     support.raises(function() varying:diff(profile) end, "in events with one in samples")
     support.raises(function() profile:diff {} end, "a profile")
+    support.raises(function() profile:diff(profile):top(5, { by = "line" }) end, "takes no options")
   end)
 end)
 

@@ -190,6 +190,7 @@ describe("pb.profile", function()
     local samples, lost = printed:match(": (%d+) samples.*note: (%d+) records were lost")
     assert.is_true(tonumber(lost) > 3000 and tonumber(lost) + tonumber(samples) > 4000)
     support.contains(printed, "pages above 1")
+    assert.is_nil(printed:find("reader:"))
   end)
 
   it("does not ask for more pages when no ring was full", function()

@@ -1,3 +1,4 @@
+local binaries = require "perfbpf.symbols.binaries"
 local core = require "perfbpf.native"
 local elf = require "perfbpf.symbols.elf"
 local file = require "perfbpf.system.file"
@@ -30,6 +31,20 @@ end
 
 local function notes_of(profile)
   return table.concat(profile.notes, "\n")
+end
+
+--- Until it is closed, the first reading of a matching file's symbols takes that long.
+local function slow_symbols(pattern, seconds)
+  local read_symbols = binaries.read_symbols
+  local slow = setmetatable({}, { __close = function() binaries.read_symbols = read_symbols end })
+  function binaries.read_symbols(binary)
+    if not slow.has_waited and binary.path:find(pattern) then
+      slow.has_waited = true
+      core.wait({}, math.floor(seconds * 1e9))
+    end
+    return read_symbols(binary)
+  end
+  return slow
 end
 
 describe("pb.profile, unwinding", function()
@@ -132,14 +147,24 @@ describe("pb.profile, unwinding", function()
     assert.matches("main;.*kill;%[signal%];handler;middle;touch$", stack)
   end)
 
+  it("marks the callers that the kernel did not copy, and says why", function()
+    needs.that(needs.is_x86(), "x86-64, where nothing else leads through this program")
+    local profile = unwound { PROGRAM, "altstack" }
+    assert.matches("^%[unknown%];[%w_]*kill;%[signal%];handler;middle;touch$", (touches(profile)))
+    support.contains(notes_of(profile), "on another stack", "-fno-omit-frame-pointer")
+  end)
+
   it("says where a stack ends that has neither tables nor frame pointers", function()
     needs.that(needs.is_x86(), "x86-64, where such code breaks the chain")
     local without_tables = support.workload("unwound-no-tables")
-    support.contains(unwound { without_tables, "plain" }, "cut short in unwound-no-tables")
+    support.contains(unwound { without_tables, "plain" }, "cut short in unwound-no-tables",
+      "neither an unwind table")
   end)
 
   it("ends a stack at a return address that is noise, and no other", function()
-    local whole, cut = touches(unwound { PROGRAM, "smashed" })
+    local profile = unwound { PROGRAM, "smashed" }
+    local whole, cut = touches(profile)
+    support.contains(notes_of(profile), "a return address leads to no code")
     assert.matches(FROM_ENTRY .. "outer;middle;touch$", whole)
     assert.equal("smashed;middle;touch", cut)
   end)
@@ -190,20 +215,17 @@ describe("pb.profile, unwinding", function()
     needs.root()
     needs.libdw()
     needs.real_speed()
-    local binaries = require "perfbpf.symbols.binaries"
-    local read_symbols, has_waited = binaries.read_symbols, false
-    finally(function() binaries.read_symbols = read_symbols end)
-    function binaries.read_symbols(binary)
-      if not has_waited and binary.path:find("unwound$") then
-        has_waited = true
-        core.wait({}, 500000000)
-      end
-      return read_symbols(binary)
-    end
+    local slow <close> = slow_symbols("unwound$", 0.5)
     local profile = assert(pb.profile("cpu-clock:u", { command = { PROGRAM, "split", "500" } },
       { frequency = 100, pages = (512 << 10) // core.page_size() }))
-    assert.same({ true, 0 }, { has_waited, profile.lost })
+    assert.same({ true, 0 }, { slow.has_waited, profile.lost })
     assert.is_true(profile.samples > 35)
+  end)
+
+  it("does not count the reading of its last samples as part of the run", function()
+    needs.real_speed()
+    local slow <close> = slow_symbols("/libc%.so", 0.3)
+    assert.is_true(unwound { PROGRAM, "plain" }.elapsed < 0.3 and slow.has_waited)
   end)
 
   it("leaves no thread behind", function()
@@ -237,7 +259,7 @@ describe("pb.profile, unwinding", function()
 
   it("raises for mistakes", function()
     local function profile(options) pb.profile("cpu-clock", { command = { "true" } }, options) end
-    support.raises(function() profile { unwind = "dwraf" } end, "dwarf")
+    support.raises(function() profile { unwind = "dwraf" } end, "unknown way to unwind 'dwraf'", "dwarf")
     support.raises(function() profile { stack_size = 1 << 20 } end, "stack_size", "65536")
     support.raises(function() profile { unwind = "fp", stack_size = 8192 } end, "takes no stack_size")
   end)

@@ -86,7 +86,7 @@ static void finish(struct pb_walk *walk)
 {
     if (walk->first_gap && !walk->is_whole) {
         walk->count = walk->first_gap;
-        walk->count -= walk->spots[walk->count - 1] == PB_SPOT_UNKNOWN;
+        walk->count -= !walk->has_sure_gap && walk->spots[walk->count - 1] == PB_SPOT_UNKNOWN;
     }
     if (walk->count == 0)
         walk->spots[walk->count++] = PB_SPOT_UNKNOWN;
@@ -119,7 +119,7 @@ void pb_walk_begin(struct pb_walk *walk, const struct pb_record *record,
     walk->record = record->bytes;
     walk->kernel = walk->user = (struct pb_span){0};
     walk->count = walk->first_gap = walk->first_caller = 0;
-    walk->is_chain_full = walk->is_hidden = walk->is_whole = false;
+    walk->is_chain_full = walk->is_hidden = walk->is_whole = walk->has_sure_gap = false;
     if (format->sample_type & PERF_SAMPLE_CALLCHAIN)
         split_chain(walk, offsets->of[PB_PART_CALLCHAIN]);
     uint64_t both = PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
@@ -172,6 +172,7 @@ static bool leads_to_caller(const struct pb_walk *walk, const struct pb_spot *sp
 static void leave_copy(struct pb_walk *walk, const struct pb_spot *spot, uint64_t wanted)
 {
     walk->is_copy_full = walk->is_copy_full && wanted - walk->copy.start < LARGEST_STACK;
+    walk->has_sure_gap = spot->rule && !spot->is_rule_for_leaves;
     bool has_joined = join_chain(walk);
     if (!has_joined || !leads_to_caller(walk, spot))
         mark_gap(walk, walk->is_copy_full);

@@ -56,6 +56,7 @@ struct pb_walk {
     uint64_t first_fp, first_caller;
     bool is_whole;
     uint32_t first_gap; // how many spots there were up to and with the first that marks a gap
+    bool has_sure_gap;  // an unwind table said that there are callers, where the copy has ended
 
     uint32_t count;
     uint32_t spots[PB_MOST_FRAMES];

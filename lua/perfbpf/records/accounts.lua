@@ -71,6 +71,11 @@ local function note(state, key, detail)
   end
 end
 
+---@param state perfbpf.records.State
+function accounts.leave_losses_unsaid(state)
+  state.noted.lost, state.noted.dropped = true, true
+end
+
 --- The kernel's own count of an event's losses; nil if it keeps none.
 ---@param member table
 ---@return integer?

@@ -185,7 +185,8 @@ local function turn(loop)
   while true do
     wait(loop)
     local is_last = core.now() >= loop.deadline
-    if serve(loop) then
+    -- A tool stops its clock and its events before it reads what is left.
+    if not (loop.reads_on and is_over(loop)) and serve(loop) then
       return "stop"
     end
     -- Ctrl-C ends the children too. Checking for it after them keeps that from being reported as "exit".
@@ -193,7 +194,7 @@ local function turn(loop)
     if loop.watch:pressed() then
       return flush(loop, "interrupt")
     elseif over then
-      return flush(loop, "exit")
+      return loop.reads_on and "exit" or flush(loop, "exit")
     elseif is_last then
       return flush(loop, "timeout")
     elseif core.now() >= review_at then

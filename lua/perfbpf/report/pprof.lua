@@ -7,7 +7,7 @@ local PROFILE = {
   sample_type = 1, sample = 2, mapping = 3, location = 4, ["function"] = 5, string_table = 6,
   time_nanos = 9, duration_nanos = 10, period_type = 11, period = 12, comment = 13,
 }
-local LINE_OF_LOCATION = 4
+local LINE_OF_LOCATION, LABEL_OF_SAMPLE = 4, 3
 
 ---@param value integer
 ---@return string
@@ -66,6 +66,7 @@ end
 ---@field notes string[] which `sources_at` may add to
 ---@field method string?
 ---@field program { path: string, build_id: string? }?
+---@field state_of fun(innermost: perfbpf.Frame): string?
 ---@field sources_at fun(location: perfbpf.symbols.Location): perfbpf.tools.SourceLine[] innermost first
 
 ---@param output string[]
@@ -122,7 +123,13 @@ function pprof.encode(input)
   put("sample_type", value_type)
   local tree, ids = input.tree, {}
   for node = 1, tree.size do
-    ids[node] = tree.parent[node] ~= 0 and varint(location_id(tree.location[node]))
+    local location = tree.location[node]
+    -- As a frame, the marker of a state would take all the self time in pprof's tables.
+    ids[node] = tree.parent[node] ~= 0
+      and (location.frame.kind == "state" and "" or varint(location_id(location)))
+  end
+  local function label(key, value)
+    return value and field(LABEL_OF_SAMPLE, message { string_id(key), string_id(value) }) or ""
   end
   for node = 1, tree.size do
     if tree.samples[node] > 0 or tree.events[node] > 0 then
@@ -130,9 +137,10 @@ function pprof.encode(input)
       while ids[above] do
         stack[#stack + 1], above = ids[above], tree.parent[above]
       end
-      local thread = message { string_id("thread"), string_id(tree.location[above].frame.name) }
+      local labels = label("thread", tree.location[above].frame.name)
+        .. label("state", input.state_of(tree.location[node].frame))
       local values = varint(tree.samples[node]) .. varint(tree.events[node])
-      put("sample", message { table.concat(stack), values, thread })
+      put("sample", message { table.concat(stack), values } .. labels)
     end
   end
   put("period_type", value_type)

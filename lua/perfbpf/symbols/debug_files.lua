@@ -173,6 +173,9 @@ function debug_files.find(file, options, open)
       problem = problem or refusal
     end
   end
+  for _, directory in ipairs(options.debug_directories or {}) do
+    problem = problem or not core.stat(directory) and ("there is no directory %s"):format(directory) or nil
+  end
   return nil, problem
 end
 

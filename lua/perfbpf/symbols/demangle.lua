@@ -49,7 +49,7 @@ function demangle.full(name)
   return demangle.rust(name) or core.demangle(name) or name
 end
 
---- The name without its parameter list, as perf shows it.
+--- The name without its parameter list.
 ---@param name string
 ---@return string
 function demangle.short(name)

@@ -1,8 +1,10 @@
 -- Notes on what the samples of a run do not cover.
 local Set = require "perfbpf.perf.set"
+local accounts = require "perfbpf.records.accounts"
 local format = require "perfbpf.util.format"
 local machine = require "perfbpf.system.machine"
 local notes = require "perfbpf.util.notes"
+local readers = require "perfbpf.records.reader"
 local ring_size = require "perfbpf.records.ring_size"
 local traits = require "perfbpf.event.traits"
 
@@ -10,6 +12,18 @@ local gaps = {}
 
 -- Every task leaves part of a period unsampled, which is worth a note only above both of these.
 local NOTABLE_SHARE, NOTABLE_PERIODS = 0.1, 10
+
+--- Opens a tool's ordered reader. The tool tells of its losses, since the script has no reader to mend.
+---@param events perfbpf.Set|perfbpf.perf.SampledPair
+---@param is_new boolean whether the target has no mappings and threads yet that need reporting
+---@return perfbpf.Reader?, string?, integer?
+function gaps.open_reader(events, is_new)
+  local reader, message, code = events:reader { ordered = true, existing = not is_new }
+  if reader then
+    accounts.leave_losses_unsaid(assert(readers.state_of(reader)))
+  end
+  return reader, message, code
+end
 
 --- The remedy for rings that were full.
 ---@param rings perfbpf.records.Rings|table

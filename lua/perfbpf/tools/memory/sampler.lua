@@ -6,6 +6,7 @@ local choice = require "perfbpf.tools.memory.choice"
 local compile = require "perfbpf.bpf.compile"
 local event = require "perfbpf.event"
 local filters = require "perfbpf.bpf.filter"
+local gaps = require "perfbpf.tools.gaps"
 local handle = require "perfbpf.util.handle"
 local linux = require "perfbpf.system.linux"
 local sample_counter = require "perfbpf.tools.memory.counter"
@@ -97,7 +98,7 @@ function sampler.open(chosen, target, options, guard)
   if not opened.set then
     return nil, message, code
   end
-  opened.reader, message, code = opened.set:reader { ordered = true, existing = not is_new }
+  opened.reader, message, code = gaps.open_reader(opened.set, is_new)
   return opened.reader and opened, message, code
 end
 

@@ -16,12 +16,21 @@ local FULL_CHAINS_SHARE = 0.005
 
 local CUT_BY_FRAME_POINTERS = "%s of the stacks are cut short for want of frame pointers, in %s; to see "
   .. "the callers, build with -fno-omit-frame-pointer, or "
-local CUT_UNWOUND = "%s of the stacks are cut short in %s, where neither an unwind table nor a frame "
-  .. "pointer leads on, or the stack could not be read"
+local CUT_UNWOUND = "%s of the stacks are cut short in %s, where "
+local CAUSES_OF_CUTS = {
+  not_copied = "the kernel's copy ends at a page that was never touched, or the callers are on another "
+    .. "stack; only -fno-omit-frame-pointer leads past that",
+  no_caller = "a return address leads to no code, as when a return probe of the kernel's has replaced it",
+  no_table = "neither an unwind table nor a frame pointer leads on",
+}
 local JIT_REMEDY = "; have generated code keep its frame pointer (Java: -XX:+PreserveFramePointer)"
 
--- How far a node's stack is accounted for. Otherwise its state is the outermost of its user frames.
-local IN_THREAD, WHOLE, TRUNCATED = "in thread", "whole", "truncated"
+-- How far a node's stack is accounted for. Otherwise its state is a cut.
+local IN_THREAD, IN_GAP, WHOLE, TRUNCATED = "in thread", "in a gap", "whole", "truncated"
+
+---@class perfbpf.tools.Cut
+---@field frame perfbpf.Frame the outermost in user space
+---@field cause "not_copied"|"no_caller"|"no_table"
 
 --- Without its debug file, the C library's caller of main has no name.
 ---@param frame perfbpf.Frame
@@ -31,29 +40,34 @@ local function may_be_start_of_libc(frame)
   return (base:find("^libc[.-]") or base:find("^libpthread") or base:find("^ld%-musl")) ~= nil
 end
 
----@param above string|perfbpf.Frame the state of the node's parent
+---@param above string|perfbpf.tools.Cut the state of the node's parent
 ---@param location perfbpf.symbols.Location
 ---@param collector perfbpf.tools.Collector
----@return string|perfbpf.Frame
+---@return string|perfbpf.tools.Cut
 local function state_below(above, location, collector)
   local frame = location.frame
   if above == TRUNCATED or location == collector.truncated then
     return TRUNCATED
   elseif above == WHOLE or collector.entries[location] or frame.kind == "lua" then
     return WHOLE
+  elseif above == IN_THREAD and location == collector.unknown then
+    return IN_GAP
   elseif frame.kind == "kernel" or not frame.module then
     return above
+  elseif above == IN_GAP then
+    return { frame = frame, cause = "not_copied" }
   elseif above == IN_THREAD then
-    return frame
+    return { frame = frame, cause = collector.with_rules[location] and "no_caller" or "no_table" }
   end
-  ---@cast above perfbpf.Frame
-  return not collector.unwinding.stack_size and may_be_start_of_libc(above) and WHOLE or above
+  ---@cast above perfbpf.tools.Cut
+  return not collector.unwinding.stack_size and may_be_start_of_libc(above.frame) and WHOLE or above
 end
 
 --- Its figures are weights: samples, or nanoseconds.
 ---@class perfbpf.tools.Survey
 ---@field total integer
 ---@field cut table<string, integer> by the module in which their stacks end too soon
+---@field causes table<string, integer> of those cuts
 ---@field cut_samples integer
 ---@field truncated integer
 ---@field innermost table<perfbpf.symbols.Location, integer>
@@ -63,7 +77,9 @@ end
 ---@return perfbpf.tools.Survey
 local function survey(counted, collector)
   local tree, unit, states = counted.tree, counted.is_timed and "events" or "samples", {}
-  local found = { total = counted[unit], cut = {}, cut_samples = 0, truncated = 0, innermost = {} }
+  local found = {
+    total = counted[unit], cut = {}, causes = {}, cut_samples = 0, truncated = 0, innermost = {},
+  }
   local weights = tree[unit]
   local parents, locations, innermost = tree.parent, tree.location, found.innermost
   for node = 1, tree.size do
@@ -75,8 +91,9 @@ local function survey(counted, collector)
       if state == TRUNCATED then
         found.truncated = found.truncated + weight
       elseif type(state) == "table" then
-        local name = text.base_name(state.module)
+        local name = text.base_name(state.frame.module)
         found.cut[name] = (found.cut[name] or 0) + weight
+        found.causes[state.cause] = (found.causes[state.cause] or 0) + weight
         found.cut_samples = found.cut_samples + tree.samples[node]
       end
     end
@@ -85,12 +102,22 @@ local function survey(counted, collector)
 end
 
 ---@param found perfbpf.tools.Survey
+---@return string
+local function chief_cause(found)
+  local chief = "no_table"
+  for cause, weight in pairs(found.causes) do
+    chief = weight > (found.causes[chief] or 0) and cause or chief
+  end
+  return CAUSES_OF_CUTS[chief] .. (found.cut["[jit]"] and JIT_REMEDY or "")
+end
+
+---@param found perfbpf.tools.Survey
 ---@param counted perfbpf.tools.Counted
 ---@param chosen perfbpf.tools.Unwinding
 ---@return string?
 local function on_cut_stacks(found, counted, chosen)
   if chosen.stack_size then
-    local sentence = CUT_UNWOUND .. (found.cut["[jit]"] and JIT_REMEDY or "")
+    local sentence = CUT_UNWOUND .. chief_cause(found)
     return (counted.is_timed or found.cut_samples >= FEWEST_CUT_UNWOUND)
       and nameless.summarise(sentence, found.cut, found.total, CUT_SHARE_UNWOUND) or nil
   end

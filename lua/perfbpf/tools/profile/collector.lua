@@ -29,7 +29,9 @@ local NO_WAY_OUT = {}
 ---@field unwinding perfbpf.tools.Unwinding
 ---@field deepest integer how many addresses the kernel's chain has at most
 ---@field entries table<perfbpf.symbols.Location, true> those at which a thread begins
+---@field with_rules table<perfbpf.symbols.Location, true> those that an unwind table leads out of
 ---@field truncated perfbpf.symbols.Location marks where a stack was deeper than its copy
+---@field unknown perfbpf.symbols.Location marks code in no mapping, or callers that the kernel did not copy
 ---@field package folder perfbpf.core.StackFolder
 ---@field package locations perfbpf.symbols.Location[] by spot
 ---@field package spots table<perfbpf.symbols.Location, integer>
@@ -49,7 +51,8 @@ function collector.new(namer, unwinding, deepest, fixed_period)
   namer.processes.on_new_name = function(tid) folder:forget_thread(tid) end
   return setmetatable({
     namer = namer, unwinding = unwinding, deepest = deepest, folder = folder, entries = {},
-    truncated = truncated, locations = { unknown, truncated }, spots = { [unknown] = 1, [truncated] = 2 },
+    with_rules = {}, unknown = unknown, truncated = truncated,
+    locations = { unknown, truncated }, spots = { [unknown] = 1, [truncated] = 2 },
   }, Collector)
 end
 
@@ -66,6 +69,7 @@ function Collector:spot_of(location)
       location.frame = self.namer:frame("user", location.frame.module, "[signal]")
     end
     self.spots[location], self.locations[spot], self.entries[location] = spot, location, is_entry or nil
+    self.with_rules[location] = way_out.rule and not way_out.is_rule_for_leaves or nil
   end
   return self.spots[location]
 end
@@ -90,7 +94,7 @@ function Collector:look_up(question, address, tid, pid)
     return location, true
   elseif question == "interrupted" and process.is_in_exec then
     -- The registers are still the old program's, and /proc may by now show a later one.
-    return namer:place("user"), false
+    return self.unknown, false
   end
   return namer:discover_location(process, tid, address), false
 end

@@ -144,9 +144,13 @@ end
 
 --- The table that printing shows, with as many functions as asked for.
 ---@param count? integer 20 if nil
+---@param options? nil a diff has none of a profile's
 ---@return string
-function Diff:top(count)
+function Diff:top(count, options)
   check_self(self)
+  if options ~= nil then
+    check.raise("diff:top takes no options, as a diff lists only functions")
+  end
   local lines = { title_of(self) .. ": " .. summary(self) }
   top.append(lines, {
     rows = self.functions, alignment = "rrrr",

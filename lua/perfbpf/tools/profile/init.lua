@@ -6,6 +6,7 @@ local collector = require "perfbpf.tools.profile.collector"
 local core = require "perfbpf.native"
 local event_source = require "perfbpf.tools.profile.event_source"
 local format = require "perfbpf.util.format"
+local gaps = require "perfbpf.tools.gaps"
 local generic = require "perfbpf.event.generic"
 local handle = require "perfbpf.util.handle"
 local linux = require "perfbpf.system.linux"
@@ -167,7 +168,7 @@ local function open(run, target)
     return nil, message, code
   end
   local is_new = run.is_function or targets.is_held(target)
-  local reader, reason, reader_code = source.events:reader { ordered = true, existing = not is_new }
+  local reader, reason, reader_code = gaps.open_reader(source.events, is_new)
   if not reader then
     return nil, reason, reader_code
   end

@@ -15,18 +15,20 @@ local function without_copy_suffix(name)
   return name
 end
 
---- A Lua function's name, without its file and line.
----@param frame perfbpf.Frame
+-- Lua's and Node's functions have their line in their names, which an edit elsewhere moves.
+local BEFORE_THE_LINE = { lua = "^(.-) %(.*:%d+%)$", jit = "^(.*):%d+:%d+$" }
+
+---@param frame perfbpf.Frame of one of those kinds
 ---@return string
 local function bare_name(frame)
-  return frame.name:match("^(.-) %(.*:%d+%)$") or frame.name
+  return frame.name:match(BEFORE_THE_LINE[frame.kind]) or frame.name
 end
 
 --- What one profile has, as far as matching depends on it.
 ---@class perfbpf.tools.Inventory
 ---@field threads table<string, true>
 ---@field builds table<any, string> the name of each file, by its build id or else its status
----@field lua table<string, perfbpf.Frame|false> by bare name; false where several have it
+---@field scripted table<string, perfbpf.Frame|false> by bare name; false where several have it
 
 ---@param binary perfbpf.symbols.Binary
 ---@return any
@@ -39,15 +41,16 @@ end
 ---@param tree perfbpf.tools.SampleTree
 ---@return perfbpf.tools.Inventory
 local function take_inventory(tree)
-  local found, seen = { threads = {}, builds = {}, lua = {} }, {}
+  local found, seen = { threads = {}, builds = {}, scripted = {} }, {}
   for node = 1, tree.size do
     local frame, binary = tree.location[node].frame, tree.location[node].binary
     if binary and not seen[binary] then
       seen[binary], found.builds[build_of(binary)] = true, text.base_name(binary.path)
     elseif frame.kind == "thread" then
       found.threads[frame.name] = true
-    elseif frame.kind == "lua" and not seen[frame] then
-      seen[frame], found.lua[bare_name(frame)] = true, found.lua[bare_name(frame)] == nil and frame
+    elseif BEFORE_THE_LINE[frame.kind] and not seen[frame] then
+      local name = bare_name(frame)
+      seen[frame], found.scripted[name] = true, found.scripted[name] == nil and frame
     end
   end
   return found
@@ -79,8 +82,8 @@ function matching.new(before_tree, after_tree)
     local name = frame.name
     if frame.kind == "thread" then
       return before.threads[name] and after.threads[name] and name or other_threads
-    elseif frame.kind == "lua" then
-      local earlier, later = before.lua[bare_name(frame)], after.lua[bare_name(frame)]
+    elseif BEFORE_THE_LINE[frame.kind] then
+      local earlier, later = before.scripted[bare_name(frame)], after.scripted[bare_name(frame)]
       return earlier and later and later.name or name
     elseif frame.unnamed and binary then
       -- Such a function is known by its offset, which means nothing in another build.

@@ -253,6 +253,7 @@ function Profile:pprof(options)
     value_type = self.is_clock and not is_time and "cpu" or self.event,
     value_unit = (self.is_clock or is_time) and "nanoseconds" or "count",
     started = self.started * 1000000000, duration = math.floor(self.elapsed * 1e9),
+    state_of = function(innermost) return states.of(self, innermost) end,
     sources_at = function(location)
       if options.lines ~= false then
         return measured.lines:at(location)

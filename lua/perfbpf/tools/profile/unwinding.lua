@@ -32,7 +32,7 @@ local METHODS = { auto = "auto", dwarf = "dwarf", fp = "fp" }
 
 --- The rules for the options `unwind` and `stack_size`.
 unwinding.RULES = {
-  unwind = function(value, what) return check.choice(value, what, METHODS) end,
+  unwind = function(value) return check.choice(value, "way to unwind", METHODS) end,
   stack_size = check.range(KIB, 64 * KIB),
 }
 

@@ -141,10 +141,14 @@ function Source:note_gaps()
     notes.add(self.notes, ("%s of the time is under %s, as its samples found a ring full; %s%s")
       :format(format.percent(stacks_lost, sums.weight), ledger.STACK_LOST, smaller, more_pages))
   end
+  local lost = self.reader:stats().lost or 0
+  if lost > 0 and sums.time.lost == 0 and stacks_lost <= 0 then
+    notes.add(self.notes, "samples were lost, so the shares of the running time may be off; " .. more_pages)
+  end
   local unsampled = sums.stackless[ledger.NOT_SAMPLED]
   if unsampled > sums.weight * NOT_SAMPLED_SHARE_WORTH_A_NOTE then
     local cause = "each thread has some after its last sample; raise frequency"
-    if stacks_lost > 0 then
+    if lost > 0 then
       cause = "samples of the clock were lost too"
     elseif not self.has_stacks then
       cause = "the kernel is not sampled"

@@ -30,6 +30,9 @@ local function if_cut(collector, node)
     locations[#locations + 1] = location
     parent, location = collector:parent(parent)
   end
+  if #locations > 1 and locations[#locations] == collector.unknown then
+    locations[#locations] = nil
+  end
   return locations
 end
 
