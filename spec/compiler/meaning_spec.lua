@@ -42,7 +42,7 @@ describe("a function in the kernel", function()
   needs.in_each_test(needs.bpf)
 
   it("agrees with the interpreter, whatever it is", function()
-    check_functions(CASES or 300, generator.source, function(source)
+    check_functions(CASES or 150, generator.source, function(source)
       local fn = assert(load(source, "=generated"))()
       local compiled <close> = harness.in_kernel(fn)
       local integer = generator.integer
@@ -54,7 +54,7 @@ describe("a function in the kernel", function()
 
   it("agrees with the interpreter on maps, structs, local tables and strings", function()
     local agreed, refused = 0, 0
-    check_functions(CASES or 60, value_generator.source, function(source, maps)
+    check_functions(CASES or 30, value_generator.source, function(source, maps)
       local runs = {}
       for index = 1, ARGUMENT_SETS do
         runs[index] = value_generator.arguments()

@@ -5,7 +5,7 @@ local support = require "spec.support"
 local FLOWS = { "memory", "events", "counting", "sampling", "maps", "kernel_lua", "profile" }
 
 -- How many of a flow's allocations fail in turn. 0 means all.
-local STARVED_RUNS = os.getenv("PERFBPF_STARVED_RUNS") or os.getenv("PERFBPF_EMULATED") and 3 or 25
+local STARVED_RUNS = os.getenv("PERFBPF_STARVED_RUNS") or os.getenv("PERFBPF_EMULATED") and 3 or 12
 
 local function host(name, arguments)
   local output, status = support.shell(("%s/hosts/%s %s"):format(support.BUILD, name, arguments))

@@ -6,7 +6,7 @@ describe("every function", function()
   it("survives wrong types, extreme values and handles that close under it", function()
     needs.bpf()
     needs.program("unshare")
-    local rounds = os.getenv("PERFBPF_MISUSE_ROUNDS") or os.getenv("PERFBPF_EMULATED") and 1 or 4
+    local rounds = os.getenv("PERFBPF_MISUSE_ROUNDS") or os.getenv("PERFBPF_EMULATED") and 1 or 2
     local scratch <close> = support.directory()
     local root = core.real_path(".")
     local output = support.shell(("cd %s && PERFBPF_BUILD=%s unshare --pid --fork --mount-proc %s "

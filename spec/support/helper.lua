@@ -51,7 +51,13 @@ local function leaked()
   return names
 end
 
+-- Garbage that piles up over many tests makes every fork slow.
+local MOST_KIB_KEPT = 24 << 10
+
 busted.before_each(function()
+  if collectgarbage("count") > MOST_KIB_KEPT then
+    collectgarbage()
+  end
   before = kernel_resources()
 end)
 
