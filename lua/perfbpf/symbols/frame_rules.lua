@@ -10,6 +10,10 @@ local WORD = 8
 -- A program's first instructions often have no rule, and nothing calls them.
 local ENTRY_BYTES = 128
 
+-- The bits of arm64's instructions that make a frame: stp and str that lower sp first, and sub sp, sp.
+local MAKES_FRAME = { [0xffc003e0] = 0xa98003e0, [0xffe00fe0] = 0xf8000fe0, [0xff8003ff] = 0xd10003ff }
+local INSTRUCTION_SIZE, LONGEST_LEAF = 4, 4096
+
 --- Registers have DWARF's numbers.
 ---@class perfbpf.symbols.Abi
 ---@field at_entry perfbpf.core.FrameLayout before a function has touched the stack
@@ -84,6 +88,26 @@ local function from_abi(file, abi, location)
   return nil, math.ult(address - file.entry, ENTRY_BYTES) and "outermost" or nil
 end
 
+--- arm64's vDSO has no table, and its functions make no frame, so frame pointers would skip their callers.
+---@param file perfbpf.symbols.Elf
+---@param location perfbpf.symbols.Location
+---@return boolean
+local function is_in_arm64_leaf(file, location)
+  local size = file.machine == "aarch64" and location.start and location.address - location.start
+  local code = size and size < LONGEST_LEAF and file:read_at(location.start, size)
+  if not code then
+    return false
+  end
+  for at = 1, #code - INSTRUCTION_SIZE + 1, INSTRUCTION_SIZE do
+    for mask, bits in pairs(MAKES_FRAME) do
+      if ("<I4"):unpack(code, at) & mask == bits then
+        return false
+      end
+    end
+  end
+  return true
+end
+
 ---@type table<perfbpf.symbols.Binary, perfbpf.symbols.Elf>
 local files = setmetatable({}, { __mode = "k" })
 
@@ -124,6 +148,9 @@ function frame_rules.way_out_of(location)
   local rule, kind = from_tables(file, address)
   if not rule then
     rule, kind = from_abi(file, abi, location)
+  end
+  if not (rule or kind) and is_in_arm64_leaf(file, location) then
+    return { rule = core.frame_rule(abi.at_entry), is_rule_for_leaves = true }
   end
   return { rule = rule, kind = kind }
 end

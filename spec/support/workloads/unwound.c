@@ -77,9 +77,17 @@ FRAME static void *in_thread(void *unused)
     return unused;
 }
 
+// On older arm64 CPUs, the kernel cannot copy a page that a child has not used since its fork.
+FRAME static void use_stack(void)
+{
+    for (volatile char *at = __builtin_frame_address(0); at < (char *)environ; at++)
+        sink += (unsigned long)*at;
+}
+
 FRAME static void spread(void)
 {
     if (fork() == 0) {
+        use_stack();
         outer();
         _exit(0);
     }
