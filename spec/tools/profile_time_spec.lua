@@ -140,6 +140,7 @@ describe('pb.profile("off-cpu")', function()
 
   it("takes all CPUs, without the idle task, and counts nothing for a process after its exit", function()
     needs.root()
+    needs.real_speed()
     needs.program("unshare")
     -- In a pid namespace, every other task of the machine has the idle task's id.
     local output = support.lua(([[

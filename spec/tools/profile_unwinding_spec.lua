@@ -78,6 +78,14 @@ describe("pb.profile, unwinding", function()
     assert.matches("unwound;[^;\n]+;[^;\n]+;in_thread;outer;middle;touch 40\n", folded)
   end)
 
+  it("finds the caller that starts a thread", function()
+    needs.libdw()
+    needs.tracepoints()
+    local profile = assert(pb.profile("task:task_newtask", { command = { PROGRAM, "spread" } },
+      { unwind = "dwarf", inline = false }))
+    assert.equal(1, profiles.weight_in(profile, ";_start;.*;main;spread;pthread_create;"))
+  end)
+
   it("needs neither the process nor the time of its samples", function()
     needs.libdw()
     local script = ("print(profile(%q, { unwind = 'dwarf' }):folded())"):format(PROGRAM .. " plain")
@@ -93,7 +101,7 @@ describe("pb.profile, unwinding", function()
     for _, stack in ipairs(profile.stacks) do
       local leaf = stack.frames[#stack.frames]
       local place = leaf.module == "[vdso]" and "vdso"
-        or leaf.name:find("@plt$") and leaf.module:find("unwound$") and "stub"
+        or (leaf.name == "clock_gettime@plt" or leaf.name == "sched_getcpu@plt") and "stub"
       if place then
         assert.equal("_start", stack.frames[2].name)
         assert.equal("read_clock", stack.frames[6].name)

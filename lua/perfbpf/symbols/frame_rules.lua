@@ -18,6 +18,7 @@ local INSTRUCTION_SIZE, LONGEST_LEAF = 4, 4096
 ---@class perfbpf.symbols.Abi
 ---@field at_entry perfbpf.core.FrameLayout before a function has touched the stack
 ---@field sigreturn string the code through which a signal's handler returns
+---@field clone string? the system call of glibc's clone3, whose table ends just before it
 ---@field context integer how far above the stack pointer the kernel then keeps the registers
 ---@field saved integer[] their order there
 ---@field pc integer
@@ -27,6 +28,7 @@ local ABIS = {
   x86_64 = {
     at_entry = { base = 7, size = WORD, return_at = -WORD },
     sigreturn = "\x48\xc7\xc0\x0f\0\0\0\x0f\x05", context = 40, pc = 16,
+    clone = "\xb8\xb3\x01\0\0\x0f\x05",
     saved = { 8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, 16 },
   },
   aarch64 = {
@@ -82,7 +84,8 @@ local function from_abi(file, abi, location)
   if is_at_sigreturn(file, abi, address) then
     return core.frame_rule(signal_layout(abi))
   end
-  if address == location.start or file:stub_section_at(address) then
+  local is_in_clone = abi.clone and file:read_at(address - #abi.clone, #abi.clone) == abi.clone
+  if is_in_clone or address == location.start or file:stub_section_at(address) then
     return core.frame_rule(abi.at_entry)
   end
   return nil, math.ult(address - file.entry, ENTRY_BYTES) and "outermost" or nil

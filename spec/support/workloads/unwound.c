@@ -181,7 +181,7 @@ static long cpu_milliseconds(void)
 FRAME static void read_clock(long milliseconds)
 {
     struct timespec now;
-    while (cpu_milliseconds() < milliseconds)
+    for (long end = cpu_milliseconds() + milliseconds; cpu_milliseconds() < end;)
         for (int i = 0; i < 10000; i++) {
             clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
             sink += (unsigned long)sched_getcpu();
@@ -202,7 +202,7 @@ FRAME static void light(void)
 
 FRAME static void split(long milliseconds)
 {
-    while (cpu_milliseconds() < milliseconds) {
+    for (long end = cpu_milliseconds() + milliseconds; cpu_milliseconds() < end;) {
         heavy();
         light();
     }
