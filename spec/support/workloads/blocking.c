@@ -14,6 +14,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "use_stack.h"
+
 #define NAMED __attribute__((noinline, noipa))
 
 enum { MILLISECOND = 1000000, ROUNDS = 4, CALLERS = 3 };
@@ -223,6 +225,7 @@ static void calls(void)
 {
     pthread_t threads[CALLERS];
     pid_t child = fork();
+    use_stack();
     for (int index = 0; child != 0 && index < CALLERS; index++)
         threads[index] = start(call_often);
     call_often(NULL);

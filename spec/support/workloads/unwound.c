@@ -30,6 +30,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "use_stack.h"
+
 #ifdef __clang__
 #define FRAME __attribute__((noinline))
 #else
@@ -75,13 +77,6 @@ FRAME static void *in_thread(void *unused)
 {
     outer();
     return unused;
-}
-
-// On older arm64 CPUs, the kernel cannot copy a page that a child has not used since its fork.
-FRAME static void use_stack(void)
-{
-    for (volatile char *at = __builtin_frame_address(0); at < (char *)environ; at++)
-        sink += (unsigned long)*at;
 }
 
 FRAME static void spread(void)
