@@ -46,7 +46,9 @@ describe("a return probe", function()
 
   it("in place sees every exit of a switch and a cold part, with or without symbols", function()
     for _, path in ipairs { PLAIN, PLAIN .. "-stripped" } do
-      needs.that(path == PLAIN or require("perfbpf.native").has_libdw(), "libdw")
+      if path ~= PLAIN then
+        needs.libdw()
+      end
       assert.same({ 80, 10 * 28, "", 7 }, { total("uretprobe:" .. path .. ":branchy", k.retval,
         { path, "call", "80" }, { returns = "in_place" }) })
     end

@@ -13,9 +13,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         L = start_lua("return require 'spec.fuzz.dwarf'");
     lua_pushvalue(L, -1);
     lua_pushlstring(L, (const char *)data, size);
-    if (lua_pcall(L, 1, 0, 0) != LUA_OK) {
-        (void)fprintf(stderr, "%s\n", lua_tostring(L, -1));
-        abort();
-    }
+    require_ok(L, lua_pcall(L, 1, 0, 0));
     return 0;
 }

@@ -1,4 +1,5 @@
-#pragma once
+#ifndef PERFBPF_WORKLOADS_USE_STACK_H
+#define PERFBPF_WORKLOADS_USE_STACK_H
 
 #include <unistd.h>
 
@@ -8,3 +9,5 @@ static inline void use_stack(void)
     for (volatile char *at = __builtin_frame_address(0); at < (char *)environ; at++)
         (void)*at;
 }
+
+#endif
