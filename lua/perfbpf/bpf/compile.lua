@@ -1,6 +1,7 @@
 -- Compiles a Lua function for this machine, binds it to its maps, and loads it.
 local Map = require "perfbpf.bpf.map"
 local Program = require "perfbpf.bpf.program"
+local companions = require "perfbpf.bpf.companions"
 local compiler = require "perfbpf.compiler"
 local contexts = require "perfbpf.compiler.contexts"
 local errno = require "perfbpf.util.errno"
@@ -9,6 +10,7 @@ local linux = require "perfbpf.system.linux"
 local losses = require "perfbpf.bpf.losses"
 local namespace = require "perfbpf.system.namespace"
 local providers = require "perfbpf.bpf.providers"
+local services = require "perfbpf.bpf.services"
 
 local compile = {}
 
@@ -65,7 +67,7 @@ function compile.translate(kind, fn, options)
   end
   local compiled, refusal = compiler.compile(fn, {
     kind = kind, context = context, arch = linux.architecture(), pid_namespace = namespace.own(),
-    describe_map = describe_map, filter = options.filter, in_target = options.in_target,
+    describe_map = describe_map, services = services, filter = options.filter, in_target = options.in_target,
     marks_verdicts = options.spec and losses.may_fire_elsewhere(options.spec),
   })
   return compiled, refusal --[[@as perfbpf.bpf.CompileFailure?]]
@@ -78,6 +80,8 @@ end
 local function find_or_create(described, guard)
   if described.origin then
     return described.origin
+  elseif described.open then
+    return described.open()
   elseif described.drops_of then
     return described.drops_of.origin:drop_counter()
   end
@@ -142,6 +146,7 @@ function compile.load(kind, compiled, name, spec)
   end
   program.loaded_for = fields and assert(spec).probe_name
   program.listing = compiled.listing
+  program.companions = companions.of(compiled)
   program.script_maps = {}
   for described in pairs(maps) do
     if described.origin then

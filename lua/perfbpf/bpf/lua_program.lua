@@ -29,7 +29,8 @@ local function attacher(own, fn)
         :format(own.kind, self.name, spec.name, provider.kind), errno.EINVAL
     end
     local needs_filter = provider.sees_every_task and (target.kind ~= "cpus" or target.cpus)
-    if self.fd and provider == own and not needs_filter and providers.has_plain_sites(provider, spec) then
+    local is_reusable = self.fd and provider == own and not needs_filter and not self.companions[1]
+    if is_reusable and providers.has_plain_sites(provider, spec) then
       return attach.program(self, { spec }, target, options)
     end
     local link, refusal, attach_code, log = probe.attach(spec, fn, target, options)

@@ -1,6 +1,7 @@
 -- pb.probe: compiles a Lua function for an event and a target, and attaches it.
 local attach = require "perfbpf.bpf.attach"
 local check = require "perfbpf.util.check"
+local companions = require "perfbpf.bpf.companions"
 local compile = require "perfbpf.bpf.compile"
 local event = require "perfbpf.event"
 local filters = require "perfbpf.bpf.filter"
@@ -96,7 +97,7 @@ function probe.attach(spec, fn, target, options)
   link.program = programs.list[1]
   notes.add_all(link.notes, filter and filter.notes or {})
   losses.watch(link, { programs = programs.list, filter = filter, quiet = options.quiet })
-  return link
+  return companions.start(programs.list, { link = link, specs = { spec }, target = target, options = options })
 end
 
 --- Compiles a Lua function to BPF and runs it in the kernel each time that the target causes the

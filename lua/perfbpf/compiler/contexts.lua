@@ -17,6 +17,9 @@ local contexts = {}
 ---@field argument fun(lowering: perfbpf.compiler.Lowering, number: integer): any lowers `k.arg(number)`
 ---@field most_arguments? integer
 ---@field result? fun(lowering: perfbpf.compiler.Lowering): any lowers `k.retval()`, if there is one
+---@field probe? fun(lowering: perfbpf.compiler.Lowering): any lowers `k.probe()`
+---@field duration? fun(lowering: perfbpf.compiler.Lowering): any lowers `k.duration()`
+---@field user_type? fun(lowering: perfbpf.compiler.Lowering, name: string): perfbpf.Type for `k.user_cast`
 ---@field hint string what to use in place of a field or a register that it lacks
 
 --- Gives the value that a program is to see in a register.

@@ -19,6 +19,7 @@ local compiler = {}
 ---@field context perfbpf.compiler.Context
 ---@field arch string "x86_64" or "aarch64"
 ---@field describe_map fun(value: any): perfbpf.compiler.Map? nil for a value of the script's that is no map
+---@field services? perfbpf.compiler.Services
 ---@field filter? function runs first, with ctx; the run ends unless its result is true
 ---@field marks_verdicts? boolean record whether the filter has ever passed a run, and turned one away
 ---@field in_target? function what k.in_target() stands for; without it, true
@@ -38,6 +39,11 @@ local compiler = {}
 ---@field drops_of? perfbpf.compiler.Map
 ---@field value? string the name of a type
 ---@field contents? string the bytes of its first entry
+---@field open? fun(): table?, string?, integer? gives a map that the library makes on first use, and keeps
+---@field companion? function what must run beside each link of the program: see bpf/companions.lua
+
+--- Tells apart the sites that one program cannot serve together.
+---@alias perfbpf.compiler.SiteKey fun(spec: table, variant: table): string
 
 --- An instruction whose immediate is to be a map's file descriptor.
 ---@alias perfbpf.compiler.Relocation { instruction: integer, map: perfbpf.compiler.Map }
@@ -54,6 +60,8 @@ local compiler = {}
 ---@field counters perfbpf.compiler.Map counts each of them; it is in `maps` only if there are any
 ---@field verdicts perfbpf.compiler.Map holds { passed, turned away }; in `maps` only with `marks_verdicts`
 ---@field updated_in_place table<perfbpf.compiler.Map, true> the maps whose entries it changes where they lie
+---@field site_keys table<perfbpf.compiler.SiteKey, true> it serves only sites whose keys equal its own
+---@field companions function[] those that belong to no map
 ---@field takes_stacks boolean
 ---@field passes_samples boolean
 ---@field listing fun(): string
@@ -166,8 +174,8 @@ local function build(lowering, fn)
   return {
     instructions = program.instructions, maps = program.maps, relocations = program.relocations,
     lines = program.lines, causes = lowering.causes, counters = lowering.causes.map,
-    verdicts = verdicts, updated_in_place = program.updated_in_place,
-    takes_stacks = takes_stacks(program.code), passes_samples = passes_samples,
+    verdicts = verdicts, updated_in_place = program.updated_in_place, site_keys = lowering.site_keys,
+    companions = lowering.companions, takes_stacks = takes_stacks(program.code), passes_samples = passes_samples,
     listing = function() return listing.render(program.code, program.lines) end,
   }
 end

@@ -25,20 +25,29 @@ local suggest = require "perfbpf.util.suggest"
 ---@field ip fun(): integer The instruction pointer.
 ---@field sp fun(): integer The stack pointer.
 ---@field register fun(name: string): integer A register, such as "rbx" or "x30".
----@field stack fun(map: perfbpf.Map): integer The kernel stack's key in the map; negative if none.
----@field user_stack fun(map: perfbpf.Map): integer The user stack's key; negative if none.
+---@field stack fun(map: perfbpf.Map?): any The kernel stack; with a map, its key there, negative if none.
+---@field user_stack fun(map: perfbpf.Map?): any The user stack, likewise.
 ---@field counter fun(map: perfbpf.Map): integer The count of this CPU's event in the map.
 ---@field counter_times fun(map: perfbpf.Map): integer, integer, integer Count, enabled, running.
 ---@field string fun(address: integer, size: integer?): string A string in kernel memory.
 ---@field user_string fun(address: integer, size: integer?): string A string in user memory.
 ---@field read fun(type: perfbpf.TypeSpec, address: integer): any A value in kernel memory.
 ---@field user_read fun(type: perfbpf.TypeSpec, address: integer): any A value in user memory.
+---@field user_bytes fun(address: integer, n: integer): string The n bytes there; n may be a variable.
+---@field current fun(): table The thread's `struct task_struct`.
+---@field cast fun(type: string, address: integer): any A pointer to one of the kernel's types; nil for 0.
+---@field user_cast fun(type: string, address: integer): any A pointer to one of the probed file's types.
+---@field address fun(symbol: string): integer The address of a kernel symbol.
+---@field name fun(kind: string, value: integer): string The value's name, for a key or `print`; see `pb.name`.
+---@field probe fun(): string The full name of the event that fired.
+---@field duration fun(): integer At a return, the nanoseconds since the entry.
 ---@field add fun(record: table, key: string|integer, n: integer) Adds to a field, atomically.
 local k = {}
 
 local ONLY_IN_KERNEL = [[
   pid tid global_pid global_tid ids_in uid gid cpu comm time random task cgroup in_cgroup in_target
   arg retval ip sp register stack user_stack counter counter_times string user_string read user_read add
+  current cast user_cast user_bytes probe duration name address
 ]]
 
 for name in ONLY_IN_KERNEL:gmatch("%S+") do

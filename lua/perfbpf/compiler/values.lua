@@ -10,6 +10,7 @@
 --   memory   a struct or array of some `type` at `base` + `offset`
 --   host     the table, function or userdata in `value`, as it is while compiling
 --   map      one of the script's maps in `value`, and its description in `map`
+--   boxed    see boxed.lua
 --   closure, builtin, context, cell (a captured local), loop (a for loop's progress)
 local values = {}
 
@@ -87,6 +88,8 @@ function values.describe(value)
   local kind = values.kind(value)
   if kind == "host" then
     return "a " .. type(value.value)
+  elseif kind == "boxed" then
+    return value.class.description
   elseif kind == "memory" then
     return value.type.fields and "a struct" or "an array"
   elseif value == values.MISSING then

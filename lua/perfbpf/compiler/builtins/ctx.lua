@@ -75,4 +75,22 @@ function ctx.retval(lowering)
   return lowering.context.result(lowering)
 end
 
+---@type perfbpf.compiler.Builtin
+function ctx.probe(lowering)
+  if not lowering.context.probe then
+    lowering.needs_event = true
+    lowering:refuse("k.probe depends on the event; use pb.probe(event, fn)")
+  end
+  return lowering.context.probe(lowering)
+end
+
+---@type perfbpf.compiler.Builtin
+function ctx.duration(lowering)
+  if not lowering.context.duration then
+    lowering:refuse("a %s has no duration; use a uretprobe, a kretprobe, an fexit or the tracepoint "
+      .. "of a system call's exit", lowering.options.kind)
+  end
+  return lowering.context.duration(lowering)
+end
+
 return ctx

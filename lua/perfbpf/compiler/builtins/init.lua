@@ -10,6 +10,18 @@ local task = require "perfbpf.compiler.builtins.task"
 --- Takes the call's arguments and gives its results, as the compiler's values.
 ---@alias perfbpf.compiler.Builtin fun(lowering: perfbpf.compiler.Lowering, ...: any): ...
 
+--- A builtin whose file is loaded at its first call, as most scripts never make one.
+---@param load fun(): table
+---@param name string
+---@return perfbpf.compiler.Builtin
+local function deferred(load, name)
+  return function(...) return load()[name](...) end
+end
+
+local function pointers() return require "perfbpf.compiler.builtins.pointers" end
+local function names() return require "perfbpf.compiler.builtins.names" end
+local function texts() return require "perfbpf.compiler.builtins.texts" end
+
 ---@type table<function, perfbpf.compiler.Builtin>
 return {
   [k.pid] = task.pid, [k.tid] = task.tid, [k.ids_in] = task.ids_in,
@@ -19,13 +31,20 @@ return {
   [k.cpu] = task.cpu, [k.time] = task.time, [k.random] = task.random,
 
   [k.arg] = ctx.arg, [k.retval] = ctx.retval,
+  [k.probe] = ctx.probe, [k.duration] = ctx.duration,
   [k.register] = ctx.register, [k.ip] = ctx.ip, [k.sp] = ctx.sp,
 
   [k.stack] = sampling.stack, [k.user_stack] = sampling.user_stack, [k.in_cgroup] = sampling.in_cgroup,
   [k.counter] = sampling.counter, [k.counter_times] = sampling.counter_times,
 
   [k.read] = reading.read, [k.user_read] = reading.user_read,
-  [k.string] = reading.string, [k.user_string] = reading.user_string,
+  [k.string] = reading.string, [k.user_string] = reading.user_string, [k.user_bytes] = reading.user_bytes,
+
+  [k.current] = deferred(pointers, "current"), [k.cast] = deferred(pointers, "cast"),
+  [k.user_cast] = deferred(pointers, "user_cast"),
+  [k.name] = deferred(names, "name"), [k.address] = deferred(names, "address"),
+  [print] = deferred(texts, "print"), [tostring] = deferred(texts, "tostring"),
+  [string.format] = deferred(texts, "format"),
 
   [k.add] = maps.add, [k.log2] = standard.log2, [k.signed] = standard.signed,
 
@@ -33,6 +52,7 @@ return {
   [math.ult] = standard.ult, [math.floor] = standard.floor, [math.ceil] = standard.ceil,
   [math.tointeger] = standard.tointeger,
   [string.len] = standard.len, [string.sub] = standard.sub, [string.byte] = standard.byte,
+  [string.find] = standard.find,
   [table.unpack] = standard.unpack, [select] = standard.select, [type] = standard.type,
   [ipairs] = standard.ipairs, [pairs] = standard.pairs,
   [rawequal] = standard.rawequal, [rawget] = standard.rawget,

@@ -101,6 +101,8 @@ function standard.type(lowering, value)
     return "nil"
   elseif kind_of(value) == "host" then
     return type(value.value)
+  elseif kind_of(value) == "boxed" then
+    return value.class.lua_type
   end
   return TYPE_NAMES[kind_of(value)] or "table"
 end

@@ -1,4 +1,5 @@
 -- Indexing, assignment and length, for each kind of value that has them.
+local boxed = require "perfbpf.compiler.boxed"
 local maps = require "perfbpf.compiler.maps"
 local metamethods = require "perfbpf.compiler.front.metamethods"
 local strings = require "perfbpf.compiler.strings"
@@ -56,7 +57,7 @@ end
 ---@return perfbpf.compiler.Value
 function access.index(lowering, object, key)
   object = lowering:definite(object, "the value to index")
-  local index = INDEX[kind_of(object)]
+  local index = INDEX[kind_of(object)] or boxed.operation(object, "index")
   if not index then
     lowering:refuse("%s is %s, which cannot be indexed; to follow a pointer, use k.read(type, p), "
       .. "or k.user_string(p) for a string", lowering:name(object, "the value"), values.describe(object))
@@ -80,6 +81,8 @@ function access.assign(lowering, object, key, value)
   local kind = kind_of(object)
   if kind == "table" then
     tables.assign(lowering, object, key, value)
+  elseif boxed.operation(object, "assign") then
+    object.class.assign(lowering, object, key, value)
   elseif kind == "memory" and not object.in_context then
     views.assign(lowering, object, key, value)
   elseif kind == "host" then
@@ -106,6 +109,8 @@ function access.length(lowering, object)
     return tables.length(lowering, object)
   elseif kind == "host" then
     return lowering:import(metamethods.evaluate(lowering, function() return #object.value end))
+  elseif boxed.operation(object, "length") then
+    return object.class.length(lowering, object)
   elseif kind == "int" then
     lowering:refuse("an integer has no length; %s", strings.READ_IT)
   elseif kind ~= "memory" or object.type.fields then

@@ -1,6 +1,7 @@
 -- Truth, comparisons, and the branches that they make.
 local Graph = require "perfbpf.compiler.graph"
 local Lowering = require "perfbpf.compiler.front.lowering"
+local boxed = require "perfbpf.compiler.boxed"
 local calls = require "perfbpf.compiler.front.calls"
 local integers = require "perfbpf.compiler.integers"
 local metamethods = require "perfbpf.compiler.front.metamethods"
@@ -152,13 +153,31 @@ local function branch_on_call(lowering, op, metamethod, operands)
 end
 
 ---@param lowering perfbpf.compiler.Lowering
+---@param box perfbpf.compiler.Boxed
+---@param other perfbpf.compiler.Value
+---@return perfbpf.compiler.Block otherwise
+local function assume_box_equal(lowering, box, other)
+  if box == other or box.value or kind_of(other) == "nil" or kind_of(other) == "bool" then
+    return assume_constant(lowering.graph, box == other)
+  elseif not boxed.operation(box, "assume_equal") then
+    lowering:refuse("%s is spelt out only in the script, so the kernel cannot compare it; compare the "
+      .. "values that it was made from", box.class.description)
+  end
+  return box.class.assume_equal(lowering, box, other)
+end
+
+---@param lowering perfbpf.compiler.Lowering
 ---@param x perfbpf.compiler.Value
 ---@param y perfbpf.compiler.Value
 ---@return perfbpf.compiler.Block otherwise
 local function assume_equal(lowering, x, y)
   local graph, kind = lowering.graph, kind_of(x)
   local equal = x == y or kind == "nil"
-  if kind == "memory" or kind_of(y) == "memory" then
+  if kind == "boxed" then
+    return assume_box_equal(lowering, x, y)
+  elseif kind_of(y) == "boxed" then
+    return assume_box_equal(lowering, y, x)
+  elseif kind == "memory" or kind_of(y) == "memory" then
     refuse_if_alike(lowering, x, y)
     refuse_if_alike(lowering, y, x)
   end

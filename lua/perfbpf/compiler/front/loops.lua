@@ -2,6 +2,7 @@
 -- knowing the index, and leaves every value with the shape that it had. Which values the body changes
 -- is found by fixed-point iteration: each one that does is widened to a variable, and the body lowered again.
 local Graph = require "perfbpf.compiler.graph"
+local boxed = require "perfbpf.compiler.boxed"
 local integers = require "perfbpf.compiler.integers"
 local liveness = require "perfbpf.compiler.front.liveness"
 local paths = require "perfbpf.compiler.front.paths"
@@ -85,7 +86,7 @@ local function describe(lowering, op)
   }
 end
 
---- The integer or bit that a slot holds, if it is one that a loop may change.
+--- The integer, bit or word that a slot holds, if it is one that a loop may change.
 ---@param value perfbpf.compiler.Value
 ---@return perfbpf.compiler.Operand?
 local function operand_of(value)
@@ -94,6 +95,8 @@ local function operand_of(value)
     return value
   elseif kind == "bool" then
     return values.bit(value)
+  elseif kind == "boxed" and #value == 1 then
+    return value[1]
   end
   return nil
 end
@@ -108,6 +111,8 @@ local function widen(graph, slots, changing)
   for slot, value in ipairs(slots.values) do
     if changing[slot] and values.kind(value) == "bool" then
       value = values.boolean(graph:integer({ op = "move", values.bit(value) }, 0, 1))
+    elseif changing[slot] and values.kind(value) == "boxed" then
+      value = boxed.new(value.class, graph:integer { op = "move", value[1] })
     elseif changing[slot] then
       value = graph:integer { op = "move", value }
     end

@@ -1,6 +1,7 @@
 -- The state of one compilation, and what every operation and builtin needs from it.
 local Causes = require "perfbpf.compiler.causes"
 local Graph = require "perfbpf.compiler.graph"
+local boxed = require "perfbpf.compiler.boxed"
 local paths = require "perfbpf.compiler.front.paths"
 local source = require "perfbpf.compiler.source"
 local suggest = require "perfbpf.util.suggest"
@@ -48,6 +49,8 @@ local values = require "perfbpf.compiler.values"
 ---@field causes perfbpf.compiler.Causes
 ---@field drop_counters table<perfbpf.compiler.Map, perfbpf.compiler.Map> by ring buffer
 ---@field absence_hint? string a remedy for one of the ways in which a value may be absent
+---@field site_keys table<perfbpf.compiler.SiteKey, true> as in the result
+---@field companions function[] as in the result
 ---@field needs_event? boolean the refusal would go if the event were known
 ---@field failures table<perfbpf.compiler.Cause, perfbpf.compiler.Block> where the runs that fail end
 local Lowering = {}
@@ -69,9 +72,15 @@ function Lowering.new(options, site)
   return setmetatable({
     graph = graph, options = options, context = options.context, ctx = graph:pointer { op = "context" },
     steps = 0, imported = {}, strings = {}, drop_counters = {}, causes = Causes.new(), failures = {},
-    lengths = {}, searched_keys = 0,
+    lengths = {}, searched_keys = 0, site_keys = {}, companions = {},
     constants = { size = 0, tables = {}, map = { type = "array", name = "constants", max_entries = 1 } },
   }, Lowering)
+end
+
+--- Says that the code is right only at sites for which `key` gives what it gives for this one.
+---@param key perfbpf.compiler.SiteKey
+function Lowering:depends_on(key)
+  self.site_keys[key] = true
 end
 
 --- Stops the compilation with a message about the current line.
@@ -102,8 +111,12 @@ function Lowering:import(value)
       whole and "write " .. whole or "scale to integers, as in x * 3 // 2")
   end
   if not self.imported[value] then
-    local map = self.options.describe_map(value)
-    self.imported[value] = { kind = map and "map" or "host", value = value, map = map }
+    local map, class = self.options.describe_map(value), rawget(debug.getmetatable(value) or {}, "__kernel")
+    if class then
+      self.imported[value] = { kind = "boxed", class = class, value = value }
+    else
+      self.imported[value] = { kind = map and "map" or "host", value = value, map = map }
+    end
   end
   return self.imported[value]
 end
@@ -355,7 +368,9 @@ end
 ---@return perfbpf.compiler.Value
 function Lowering:expect(value, what, kind, expected)
   value = self:definite(values.or_nil(value), what)
-  if kind_of(value) ~= kind then
+  if kind == "int" and boxed.operation(value, "integer") then
+    return value.class.integer(self, value)
+  elseif kind_of(value) ~= kind then
     self:refuse("%s must be %s, but may be %s here", self:name(value, what), expected,
       values.describe(value))
   end

@@ -1,6 +1,7 @@
 -- The abstract states of a path-sensitive analysis. Each path through a function carries its own types,
 -- so `if v then` needs no narrowing: the path on which v is nil simply never enters. Paths join as soon
 -- as their values have the same shapes, that is, differ only in what a BPF register can hold.
+local boxed = require "perfbpf.compiler.boxed"
 local objects = require "perfbpf.compiler.objects"
 local values = require "perfbpf.compiler.values"
 
@@ -181,6 +182,8 @@ local function shape_of(value, loose)
     return kind .. (value.tags or value.tag)
   elseif kind == "memory" and value.in_map then
     return ("%p+%d"):format(value.type, value.offset)
+  elseif kind == "boxed" then
+    return ("%p"):format(value.value or value.class)
   elseif kind == "loop" then
     return ("%d,%d,%d,%p"):format(value.index, value.last, value.step, value.limit)
   end
@@ -235,6 +238,8 @@ local function choose(graph, blocks, choices)
       objects.choose(graph, view, blocks, choices)
     end
     return view
+  elseif kind_of(first) == "boxed" then
+    return boxed.choose(graph, blocks, choices)
   elseif not SCALARS[kind_of(first)] then
     return first
   end

@@ -1,0 +1,61 @@
+-- Boxed values: a few integers in the kernel, with a class that says what they mean. A pointer, a stack
+-- and a name are boxed, and so is an object of the script's whose metatable has `__kernel`.
+local boxed = {}
+
+--- What Lua's operations do to the values of one class. One that has no function here is refused.
+--- Paths join only where their boxed values have the very same class.
+---@class perfbpf.compiler.Class
+---@field description string for messages, such as "a stack"
+---@field lua_type string what `type` gives
+---@field code? perfbpf.compiler.Code for a value that only the script can spell out
+---@field index? fun(lowering: perfbpf.compiler.Lowering, value: perfbpf.compiler.Boxed, key: any): any
+---@field assign? fun(lowering: perfbpf.compiler.Lowering, value: perfbpf.compiler.Boxed, key: any, item: any)
+---@field length? fun(lowering: perfbpf.compiler.Lowering, value: perfbpf.compiler.Boxed): any
+---@field integer? fun(lowering: perfbpf.compiler.Lowering, value: perfbpf.compiler.Boxed): any where one is due
+---@field assume_equal? fun(lowering: table, value: table, other: any): perfbpf.compiler.Block as Graph:assume
+
+--- How the script turns a value's words back into a name or a stack: see bpf/decoders.
+---@class perfbpf.compiler.Code
+---@field category "name"|"stack"
+---@field kind string such as "errno", or "user_stack"
+---@field words integer how many it has
+
+---@class perfbpf.compiler.Boxed
+---@field kind "boxed"
+---@field class perfbpf.compiler.Class
+---@field [integer] perfbpf.compiler.Operand its words
+---@field value? any the script's object, if it stands for one
+
+---@param class perfbpf.compiler.Class
+---@param ... perfbpf.compiler.Operand
+---@return perfbpf.compiler.Boxed
+function boxed.new(class, ...)
+  return { kind = "boxed", class = class, ... }
+end
+
+--- Graph:choose for boxed values of one class.
+---@param graph perfbpf.compiler.Graph
+---@param blocks perfbpf.compiler.Block[]
+---@param choices perfbpf.compiler.Boxed[]
+---@return perfbpf.compiler.Boxed
+function boxed.choose(graph, blocks, choices)
+  local chosen = boxed.new(choices[1].class)
+  for position = 1, #choices[1] do
+    local words = {}
+    for index, choice in ipairs(choices) do
+      words[index] = choice[position]
+    end
+    chosen[position] = graph:choose(blocks, words)
+  end
+  return chosen
+end
+
+--- One of the class's functions, if the value is boxed and has it.
+---@param value perfbpf.compiler.Value
+---@param name string
+---@return function?
+function boxed.operation(value, name)
+  return type(value) == "table" and value.kind == "boxed" and value.class[name] or nil
+end
+
+return boxed
