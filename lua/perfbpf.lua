@@ -24,7 +24,7 @@ local PARTS = {
   table = { "perfbpf.bpf.table", "new" },
   name = { "perfbpf.bpf.decoders", "name" },
   type = { "perfbpf.tools.type", "find" },
-  now = { "perfbpf.records.clock", "nanoseconds" },
+  now = { "perfbpf.records.clock", "now" },
   count = { "perfbpf.tools.aggregation", "count", runs = true },
   sum = { "perfbpf.tools.aggregation", "sum", runs = true },
   hist = { "perfbpf.tools.aggregation", "hist", runs = true },
