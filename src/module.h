@@ -25,5 +25,6 @@ void pb_open_gzip(lua_State *L);
 void pb_open_replace(lua_State *L);
 void pb_open_lua_watch(lua_State *L);
 void pb_open_precompiled(lua_State *L);
+void pb_open_spell(lua_State *L);
 
 #endif

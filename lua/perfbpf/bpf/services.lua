@@ -3,4 +3,11 @@
 ---@class perfbpf.compiler.Services
 local services = {}
 
+---@param name string such as "errno"
+---@return perfbpf.bpf.NameKind?
+---@return string? problem
+function services.kind_of_name(name)
+  return require("perfbpf.bpf.decoders.kinds").find(name)
+end
+
 return services

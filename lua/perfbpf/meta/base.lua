@@ -134,3 +134,15 @@ function core.gzip(bytes) end
 ---@param contents string
 ---@return true?, string?, integer?
 function core.replace_file(path, contents) end
+
+---@param number integer
+---@return string? name such as "ENOENT"
+function core.errno_name(number) end
+
+---@param number integer
+---@return string? name such as "SIGTERM"
+function core.signal_name(number) end
+
+---@param bytes string 4 or 16, in network order
+---@return string
+function core.ip_text(bytes) end
