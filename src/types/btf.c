@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/handle.h"
 #include "base/libbpf_log.h"
+#include "types/btf_record.h"
 #include "types/types.h"
 
 struct btf_handle {
@@ -21,35 +22,14 @@ static struct btf *check_btf(lua_State *L)
     return ((struct btf_handle *)pb_check_handle(L, 1, &BTF))->btf;
 }
 
-static size_t trailer_size(const struct btf_type *type)
-{
-    size_t count = btf_vlen(type);
-    switch (btf_kind(type)) {
-    case BTF_KIND_INT:
-        return sizeof(__u32);
-    case BTF_KIND_ARRAY:
-        return sizeof(struct btf_array);
-    case BTF_KIND_STRUCT:
-    case BTF_KIND_UNION:
-        return count * sizeof(struct btf_member);
-    case BTF_KIND_ENUM:
-        return count * sizeof(struct btf_enum);
-    case BTF_KIND_ENUM64:
-        return count * 3 * sizeof(__u32);
-    case BTF_KIND_DATASEC:
-        return count * sizeof(struct btf_var_secinfo);
-    default:
-        return 0;
-    }
-}
-
 static int btf_record(lua_State *L)
 {
     __u32 id = (__u32)pb_check_range(L, 2, "type id", 0, UINT32_MAX);
     const struct btf_type *type = btf__type_by_id(check_btf(L), id);
-    if (!type)
+    size_t size = type ? pb_btf_record_size(type) : 0;
+    if (size == 0)
         return 0;
-    lua_pushlstring(L, (const char *)type, sizeof *type + trailer_size(type));
+    lua_pushlstring(L, (const char *)type, size);
     return 1;
 }
 

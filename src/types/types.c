@@ -54,4 +54,5 @@ void pb_open_types(lua_State *L)
     lua_pushcfunction(L, pb_new_layout);
     lua_setfield(L, -2, "layout");
     pb_open_btf(L);
+    pb_open_btf_file(L);
 }

@@ -37,5 +37,6 @@ const struct pb_node *pb_find_member(const struct pb_node *parent, const char *n
 int pb_new_layout(lua_State *L);
 void pb_define_layout(lua_State *L, const luaL_Reg *methods);
 void pb_open_btf(lua_State *L);
+void pb_open_btf_file(lua_State *L);
 
 #endif

@@ -18,6 +18,22 @@ local core = {}
 ---@field has_signed_enum fun(self): boolean
 ---@field write_c fun(self, path: string): true?, string?, integer?
 
+--- `kinds` has a bit for each kind of BTF type. A search gives the id and name of the first after `after`.
+---@class perfbpf.core.BtfFile: perfbpf.core.Handle
+---@field record fun(self, id: integer): string? nil for an id of its base's
+---@field text fun(self, offset: integer): string? nil when empty
+---@field find fun(self, name: string, kinds: integer, after: integer): integer?, string?
+---@field find_part fun(self, part: string, kinds: integer, after: integer): integer?, string?
+---@field find_enumerator fun(self, name: string): integer? the id of the enum that has it
+---@field first_id fun(self): integer
+---@field is_whole fun(self): boolean whether every record is complete, and of a known kind
+---@field has_signed_enum fun(self): boolean
+
+---@param path string
+---@param base? perfbpf.core.BtfFile the kernel's, for a module's split BTF
+---@return perfbpf.core.BtfFile?, string?, integer?
+function core.btf_file(path, base) end
+
 ---@param described perfbpf.Type
 ---@return perfbpf.core.Layout
 function core.layout(described) end

@@ -1,4 +1,5 @@
 -- Reads BTF into type descriptions.
+local c = require "perfbpf.types.c"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local types = require "perfbpf.types"
@@ -27,9 +28,10 @@ local KINDS_BY_KEYWORD = {
 ---@class perfbpf.types.Btf
 ---@field native perfbpf.core.Btf
 ---@field known table<integer, perfbpf.Type>
----@field marks_signed_enums boolean?
+---@field has_signed_enum boolean?
 local Btf = {}
 Btf.__index = Btf
+btf.Btf, btf.TRAILER = Btf, TRAILER
 
 ---@param id integer
 ---@return perfbpf.types.Record
@@ -45,6 +47,7 @@ end
 ---@alias perfbpf.types.Reader fun(self: perfbpf.types.Btf, record: table, depth: integer): table
 ---@type table<integer, perfbpf.types.Reader>
 local READERS = {}
+Btf.readers = READERS
 
 ---@param id integer
 ---@param depth? integer
@@ -53,7 +56,7 @@ function Btf:type(id, depth)
   depth = depth or 1
   if not self.known[id] then
     local record = self:record(id)
-    local reader = depth < DEEPEST_NESTING and READERS[record.kind]
+    local reader = depth < DEEPEST_NESTING and self.readers[record.kind]
     self.known[id] = reader and reader(self, record, depth + 1) or types.bytes(0)
   end
   return self.known[id]
@@ -72,8 +75,8 @@ READERS[INT] = function(_, record)
   }
 end
 
-READERS[POINTER] = function()
-  return { kind = "int", size = 8, align = 8, signed = false, name = "pointer" }
+READERS[POINTER] = function(self, record)
+  return c.pointer(function() return record.size == 0 and c.VOID or self:type(record.size) end)
 end
 
 READERS[FLOAT] = function(_, record)
@@ -111,19 +114,30 @@ function Btf:bits_of_integer(id)
   return encoding >> 16 & 0xff, bits ~= record.size * 8 and bits or 0
 end
 
+--- A member of a struct or a union.
+---@param record perfbpf.types.Record
+---@param index integer from 0
+---@return table field which lacks its type
+---@return integer type_id
+function Btf:member(record, index)
+  local name, id, place = ("I4I4I4"):unpack(record.bytes, TRAILER + index * 12)
+  local bit, bits = place & 0xffffff, place >> 24
+  if not record.flag then
+    bit, bits = self:bits_of_integer(id)
+    bit = bit + place
+  end
+  local field = { name = self.native:text(name), offset = bit // 8 }
+  if bits > 0 then
+    field.bit_offset, field.bit_size = bit % 8, bits
+  end
+  return field, id
+end
+
 READERS[STRUCT] = function(self, record, depth)
   local fields, align = {}, 1
   for index = 0, record.count - 1 do
-    local name, id, place = ("I4I4I4"):unpack(record.bytes, TRAILER + index * 12)
-    local bit, bits = place & 0xffffff, place >> 24
-    if not record.flag then
-      bit, bits = self:bits_of_integer(id)
-      bit = bit + place
-    end
-    local field = { name = self.native:text(name), type = self:type(id, depth), offset = bit // 8 }
-    if bits > 0 then
-      field.bit_offset, field.bit_size = bit % 8, bits
-    end
+    local field, id = self:member(record, index)
+    field.type = self:type(id, depth)
     if field.type.flexible and index < record.count - 1 then
       field.type = types.bytes(0) -- an empty array that is not the last member only marks a place
     end
@@ -146,19 +160,24 @@ READERS[UNION] = READERS[STRUCT]
 ---@param record perfbpf.types.Record
 ---@return boolean
 function Btf:is_signed_enum(record)
-  if self.marks_signed_enums == nil then
-    self.marks_signed_enums = self.native:has_signed_enum()
-  end
-  if self.marks_signed_enums or record.kind == ENUM64 then
+  if record.flag or record.kind == ENUM64 then
     return record.flag
   end
   for index = 0, record.count - 1 do
     local value = ("i4"):unpack(record.bytes, TRAILER + index * 8 + 4)
     if value < 0 and value > -(1 << 30) then
-      return true
+      return not self:marks_signed_enums()
     end
   end
   return false
+end
+
+---@return boolean
+function Btf:marks_signed_enums()
+  if self.has_signed_enum == nil then
+    self.has_signed_enum = self.native:has_signed_enum()
+  end
+  return self.has_signed_enum
 end
 
 READERS[ENUM] = function(self, record)
@@ -248,7 +267,7 @@ end
 -- Weak, as the kernel's types take megabytes.
 local cache = setmetatable({}, { __mode = "v" })
 
---- The running kernel's own types.
+--- The running kernel's own types, all loaded by libbpf. To look a few up, use types/kernel.lua.
 ---@return perfbpf.types.Btf?, string?, integer?
 function btf.kernel()
   local kernel = cache.kernel or btf.open()

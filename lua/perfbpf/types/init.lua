@@ -5,8 +5,12 @@ local suggest = require "perfbpf.util.suggest"
 
 local types = {}
 
+--- The last three have no size, and only a pointer leads to them.
+---@alias perfbpf.TypeKind "int"|"bool"|"float"|"string"|"bytes"|"array"|"struct"|"union"|"dynamic"
+---| "void"|"opaque"|"function"
+
 ---@class perfbpf.Type
----@field kind "int"|"bool"|"float"|"string"|"bytes"|"array"|"struct"|"union"|"dynamic"
+---@field kind perfbpf.TypeKind
 ---@field size integer in bytes; 4 for "dynamic", a tracepoint's __data_loc or __rel_loc word
 ---@field align? integer
 ---@field name? string
@@ -18,6 +22,22 @@ local types = {}
 ---@field relative? boolean a "dynamic" that is __rel_loc
 ---@field fields? perfbpf.Field[] of a "struct" or "union"
 ---@field copy? perfbpf.Copy of a "dynamic" that holds what a system call's argument points to
+---@field target? fun(): perfbpf.Type a pointer is an "int" with this; see types/c.lua for it and the rest
+---@field character? perfbpf.Type of a "string" that C declares
+---@field alias? perfbpf.Alias of a typedef or a qualified type
+---@field define? fun(): perfbpf.Type? looks for the definition of an "opaque" struct or union
+---@field prototype? perfbpf.Prototype of a "function"
+
+---@class perfbpf.Alias
+---@field of perfbpf.Type
+---@field typedef? string
+---@field qualifier? string such as "const" or "__user"
+
+---@class perfbpf.Prototype
+---@field name? string
+---@field parameters { name: string?, type: perfbpf.Type }[]
+---@field result? perfbpf.Type nil for void
+---@field is_variadic? boolean
 
 ---@class perfbpf.Copy
 ---@field argument perfbpf.Field
