@@ -10,4 +10,10 @@ function services.kind_of_name(name)
   return require("perfbpf.bpf.decoders.kinds").find(name)
 end
 
+--- The kernel's types and prototypes: the module types/kernel.lua.
+---@return table
+function services.kernel_types()
+  return require "perfbpf.types.kernel"
+end
+
 return services
