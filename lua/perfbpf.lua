@@ -12,7 +12,8 @@ local PARTS = {
   perf_event_open = { "perfbpf.perf.raw_event", "open" },
   open = { "perfbpf.tools.open", "open" },
   spawn = { "perfbpf.system.child", "spawn" },
-  run = { "perfbpf.records.run", "run", loops = true },
+  target = { "perfbpf.system.shared_target", "new" },
+  run = { "perfbpf.tools.run", "run", loops = true },
   STOP = { "perfbpf.records.stop" },
   timer = { "perfbpf.records.timer", "timer" },
   load = { "perfbpf.bpf.object", "load" },
@@ -59,8 +60,8 @@ local function has_prompt(native)
   return not (has_script or has_statement) and native.is_terminal(0)
 end
 
----@type perfbpf.core?, (fun(fn: function): function)?
-local core, watch
+---@type perfbpf.core?
+local core
 
 local EMFILE = 24
 
@@ -79,8 +80,9 @@ local function set_up()
   end
   require("perfbpf.util.notes").audience = { on_note = tell }
   native.set_up_notes(tell)
-  watch = has_prompt(native) and require("perfbpf.tools.prompt").watch or nil
-  require("perfbpf.util.handle").watch_method = watch
+  if has_prompt(native) then
+    require("perfbpf.tools.prompt").watch_all()
+  end
   return native
 end
 
@@ -94,6 +96,7 @@ function meta.__index(_, name)
   core = core or set_up()
   local value = require(part[1])
   if part[2] then
+    local watch = require("perfbpf.util.handle").watch_function
     value = watch and watch(value[part[2]]) or value[part[2]]
     value = part.loops and value or core.enclose(value, part.runs)
   end

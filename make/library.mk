@@ -33,9 +33,12 @@ OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/src/lua_layer.o
 LUA_SOURCES := $(sort $(shell find -H lua -name '*.lua' ! -path 'lua/perfbpf/meta/*'))
 MODULE := $(BUILD)/perfbpf/core.so
 STATIC_LIBRARY := $(BUILD)/libperfbpf.a
+COMMAND := $(BUILD)/bin/perfbpf
+# The path that the command's #! line names.
+INTERPRETER ?= $(shell command -v $(LUA))
 
 .PHONY: module always
-all: module $(STATIC_LIBRARY)
+all: module $(STATIC_LIBRARY) $(COMMAND)
 module: $(MODULE)
 
 # $(call remember,TEXT) rewrites the target only when the text differs, so that what depends on
@@ -63,6 +66,13 @@ $(BUILD)/src/lua_layer.c: make/embed.lua $(LUA_SOURCES) $(BUILD)/src/files
 
 $(BUILD)/src/lua_layer.o: $(BUILD)/src/lua_layer.c src/embed/lua_layer.h $(BUILD)/flags
 	$(COMPILE) -c -o $@ $<
+
+$(BUILD)/bin/.places: always
+	@$(call remember,$(INTERPRETER) $(CURDIR))
+
+$(COMMAND): bin/perfbpf.lua make/command.lua $(BUILD)/bin/.places
+	@$(LUA) make/command.lua "$(INTERPRETER)" "$(abspath $(@D))" "$(CURDIR)/lua" "$(abspath $(BUILD))" >$@
+	@chmod +x $@
 
 # One object whose own names are local, so that none can clash with a name in the host.
 $(STATIC_LIBRARY): $(OBJECTS) $(BUILD)/src/embed/open.o

@@ -79,7 +79,8 @@ SANITIZED := $(abspath $(BUILD))/sanitizers
 test-sanitizers: $(SANITIZED)/bin/lua5.4
 	@PERFBPF_SANITIZED=1 PERFBPF_LUA=$< UBSAN_OPTIONS=print_stacktrace=1 \
 		ASAN_OPTIONS=intercept_tls_get_addr=0 \
-		$(MAKE) $(AGAIN) test BUILD=$(SANITIZED) CFLAGS="$(SANITIZE)" BUSTED="$< spec/support/busted.lua"
+		$(MAKE) $(AGAIN) test BUILD=$(SANITIZED) CFLAGS="$(SANITIZE)" INTERPRETER=$< \
+		BUSTED="$< spec/support/busted.lua"
 
 # The stock interpreter, with the sanitizer's runtime loaded into it but not into its children.
 $(SANITIZED)/bin/lua5.4: spec/support/forget_preload.c make/test.mk

@@ -34,6 +34,13 @@ build = {
     LUA_CFLAGS = "-I$(LUA_INCDIR)",
     LUA_MODULE_DIR = "$(LUADIR)",
     C_MODULE_DIR = "$(LIBDIR)",
+    BINDIR = "$(BINDIR)",
+    FINAL_BINDIR = "$(SCRIPTS_DIR)",
+    FINAL_LUA_MODULE_DIR = "$(SCRIPTS_DIR)/../share/lua/5.4",
+    FINAL_C_MODULE_DIR = "$(SCRIPTS_DIR)/../lib/lua/5.4",
   },
   copy_directories = { "docs", "examples" },
 }
+
+-- The command finds its library itself. A wrapper would load LuaRocks at each start.
+deploy = { wrap_bin_scripts = false }

@@ -2,7 +2,7 @@ local needs = require "spec.support.needs"
 local support = require "spec.support"
 
 local ROCKSPEC = ("perfbpf-%s-1.rockspec"):format(require("perfbpf").VERSION)
-local SOURCES = "Makefile make src lua rockspec docs examples"
+local SOURCES = "Makefile bin make src lua rockspec docs examples"
 local LUAROCKS = "luarocks --lua-version 5.4"
 local COUNT = [[print(assert(require("perfbpf").stat("page-faults:u", { command = { "true" } })))]]
 

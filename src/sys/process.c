@@ -80,12 +80,32 @@ static int core_limit(lua_State *L)
     return 2;
 }
 
+// core.exec(words) replaces this process with the program at the path words[1].
+static int core_exec(lua_State *L)
+{
+    pb_check_table(L, 1, "words");
+    size_t count = lua_rawlen(L, 1);
+    if (count == 0)
+        pb_raise(L, "exec needs a program");
+    const char **words = lua_newuserdatauv(L, (count + 1) * sizeof *words, 0);
+    for (size_t i = 0; i < count; i++) {
+        lua_rawgeti(L, 1, (lua_Integer)i + 1);
+        words[i] = pb_check_cstring(L, lua_gettop(L), "a word"); // which the table keeps alive
+        lua_pop(L, 1);
+    }
+    words[count] = NULL;
+    execv(words[0], (char *const *)words);
+    return pb_refuse(L, errno, "cannot run %s", words[0]);
+}
+
 void pb_open_process(lua_State *L)
 {
     static const luaL_Reg FUNCTIONS[] = {
-        {"getpid", core_getpid},       {"gettid", core_gettid},     {"geteuid", core_geteuid},
-        {"page_size", core_page_size}, {"now", core_now},           {"uname", core_uname},
-        {"limit", core_limit},         {"set_nice", core_set_nice}, {NULL, NULL},
+        {"getpid", core_getpid},   {"gettid", core_gettid},
+        {"geteuid", core_geteuid}, {"page_size", core_page_size},
+        {"now", core_now},         {"uname", core_uname},
+        {"limit", core_limit},     {"set_nice", core_set_nice},
+        {"exec", core_exec},       {NULL, NULL},
     };
     luaL_setfuncs(L, FUNCTIONS, 0);
 }

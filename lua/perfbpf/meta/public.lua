@@ -7,10 +7,11 @@ local pb = {}
 pb.stat = require("perfbpf.tools.stat").stat
 pb.open = require("perfbpf.tools.open").open
 pb.spawn = require("perfbpf.system.child").spawn
+pb.target = require("perfbpf.system.shared_target").new
 pb.attr = require("perfbpf.event").attr
 pb.list = require("perfbpf.event.list").list
 pb.perf_event_open = require("perfbpf.perf.raw_event").open
-pb.run = require("perfbpf.records.run").run
+pb.run = require("perfbpf.tools.run").run
 
 --- What a callback returns to end `pb.run`.
 pb.STOP = require "perfbpf.records.stop"

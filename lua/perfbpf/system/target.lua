@@ -208,7 +208,7 @@ local function from_table(value)
   for _, name in ipairs { "command", "duration" } do
     if rawget(value, name) ~= nil then
       check.raise("a target with '%s' is for pb.stat, pb.funcstat, pb.profile and pb.memory; "
-        .. "here, give a child from pb.spawn, or a pid, process, tid, cpu or cgroup", name)
+        .. "here, give a child from pb.spawn, or a pid, process, tid, cpu or cgroup, or use pb.target", name)
     end
   end
   if rawget(value, 1) ~= nil then
@@ -271,6 +271,8 @@ function target.resolve(value, default)
     return setmetatable({ kind = "child", pid = value.pid, pids = { value.pid }, child = value }, Target)
   elseif type(meta) == "table" and meta.__name then
     check.wrong_type(value, "the target", EXPECTED)
+  elseif meta == false and require("perfbpf.system.shared_target").is_shared(value) then
+    return require("perfbpf.system.shared_target").resolve(value, default)
   end
   return from_table(value)
 end

@@ -10,9 +10,9 @@ check.LIBRARY_ROOT = debug.getinfo(1, "S").source:gsub("/util/check%.lua$", "")
 local FIRST_INEXACT_FLOAT = 1 << 53
 local LONGEST_QUOTED = 60
 
----@param source string
+---@param source string a chunk's name
 ---@return boolean
-local function is_library(source)
+function check.is_library(source)
   local root = check.LIBRARY_ROOT
   return source:sub(1, #root + 1) == root .. "/" or source == root .. ".lua"
 end
@@ -24,7 +24,7 @@ end
 function check.raise(format, ...)
   local level = 2
   local frame = debug.getinfo(level, "Sl")
-  while frame and (frame.currentline <= 0 or is_library(frame.source)) do
+  while frame and (frame.currentline <= 0 or check.is_library(frame.source)) do
     level = level + 1
     frame = debug.getinfo(level, "Sl")
   end

@@ -15,6 +15,10 @@ local handle = {}
 ---@type fun(fn: function): function
 handle.enclose_function = function(fn) return fn end
 
+--- What is to wrap each function of `pb`, which is set only for code that is typed.
+---@type (fun(fn: function): function)?
+handle.watch_function = nil
+
 --- What is to wrap each method of every handle, which is set only at the interpreter's prompt.
 ---@type (fun(method: function): function)?
 handle.watch_method = nil

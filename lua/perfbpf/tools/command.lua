@@ -1,0 +1,153 @@
+-- The perfbpf command: defines three globals, and runs what it is given as Lua's interpreter would.
+local check = require "perfbpf.util.check"
+local command_line = require "perfbpf.tools.command_line"
+local core = require "perfbpf.native"
+local prompt = require "perfbpf.tools.prompt"
+local text = require "perfbpf.util.text"
+
+local command = {}
+
+local MOST_FRAMES = 20
+
+---@param message string
+---@param traceback? string
+local function fail(message, traceback)
+  io.stdout:flush()
+  io.stderr:write("perfbpf: ", text.message(message), text.lines(traceback or ""), "\n")
+  os.exit(1, true)
+end
+
+--- The script's own frames of the stack that raised, unless the message has named the only one.
+---@return string
+local function script_traceback()
+  local lines, level = {}, 1
+  local frame = debug.getinfo(level, "Sln")
+  while frame and #lines < MOST_FRAMES do
+    if frame.currentline > 0 and not check.is_library(frame.source) then
+      local name = frame.what == "main" and "main chunk" or frame.name and ("function '%s'"):format(frame.name)
+        or ("function <%s:%d>"):format(frame.short_src, frame.linedefined)
+      lines[#lines + 1] = ("\n\t%s:%d: in %s"):format(frame.short_src, frame.currentline, name)
+    end
+    level = level + 1
+    frame = debug.getinfo(level, "Sln")
+  end
+  return lines[2] and "\nstack traceback:" .. table.concat(lines) .. (frame and "\n\t..." or "") or ""
+end
+
+--- Calls a function, and gives its results. An error or a refusal ends the process.
+---@param fn function
+---@param ... any
+---@return table results as `table.pack` gives them
+local function call(fn, ...)
+  local traceback
+  local results = table.pack(xpcall(fn, function(raised)
+    traceback = script_traceback()
+    return tostring(raised)
+  end, ...))
+  if not results[1] then
+    fail(tostring(results[2]), traceback)
+  elseif prompt.is_refusal(results[2], results[3]) then
+    fail(results[3])
+  end
+  return table.pack(table.unpack(results, 2, results.n))
+end
+
+---@param fn function
+---@param ... any
+local function call_and_print(fn, ...)
+  local results = call(fn, ...)
+  local meta = debug.getmetatable(results[1])
+  -- A trace has printed its lines, and its summary would spoil a pipe.
+  if results.n > 0 and not (meta and meta.__shown) then
+    call(print, table.unpack(results, 1, results.n))
+  end
+end
+
+--- Compiles code as the prompt does: as an expression if it is one.
+---@param code string
+---@return function
+local function load_code(code)
+  local chunk, message = load("return " .. code, prompt.COMMAND_LINE, "t")
+  if not chunk then
+    chunk, message = load(code, prompt.COMMAND_LINE, "t")
+  end
+  return chunk or fail(message --[[@as string]]) --[[@as function]]
+end
+
+---@param request perfbpf.tools.Request
+local function run_script(request)
+  local chunk, message = loadfile(request.script ~= "-" and request.script or nil)
+  if not chunk then
+    local is_missing = request.script ~= "-" and not core.stat(request.script)
+    fail(message .. (is_missing and "; code goes after -e, and a command to measure after --" or ""))
+  end
+  call(chunk --[[@as function]], table.unpack(request.arguments))
+end
+
+--- The script's `arg`: its own words, with the interpreter's and the command's before them.
+---@param words string[]
+---@param request perfbpf.tools.Request
+---@return string[]
+local function script_words(words, request)
+  local own = table.move(request.arguments, 1, #request.arguments, 1, { [0] = request.script or words[0] })
+  local shift, index = request.script and 1 or 0, 0
+  while words[index] do
+    own[index - shift], index = words[index], index - 1
+  end
+  return own
+end
+
+---@param pb perfbpf
+---@param request perfbpf.tools.Request
+local function run(pb, request)
+  if request.pattern then
+    call_and_print(pb.list, request.pattern)
+  end
+  for _, code in ipairs(request.codes) do
+    call_and_print(load_code(code))
+  end
+  if request.script then
+    run_script(request)
+  end
+end
+
+--- Only the interpreter has the prompt and its line editing, and only if it was started with -i.
+---@param words string[]
+---@param interpreter string
+local function restart_with_prompt(words, interpreter)
+  local _, message = core.exec(table.move(words, 0, #words, 3, { interpreter, "-i" }))
+  fail(message)
+end
+
+---@param words string[] the interpreter's `arg`
+---@param interpreter string its path
+function command.main(words, interpreter)
+  local pb = package.loaded.perfbpf
+  local request, message = command_line.parse(words)
+  if not request then
+    return fail(message .. "\nperfbpf --help lists the options")
+  elseif request.help or request.version then
+    return print(request.help and command_line.HELP or ("perfbpf %s (%s)"):format(pb.VERSION, _VERSION))
+  end
+  local has_prompt, is_idle = words[-1] == "-i", not (request.script or request.codes[1] or request.pattern)
+  if not has_prompt and (request.prompt or is_idle and core.is_terminal(0)) then
+    return restart_with_prompt(words, interpreter)
+  elseif not has_prompt and is_idle then
+    request.script = "-"
+  elseif request.codes[1] then
+    prompt.watch_functions()
+  end
+  local target = pb.target(request.target)
+  for name, value in pairs { arg = script_words(words, request), pb = pb, k = pb.kernel, target = target } do
+    rawset(_G, name, value)
+  end
+  if has_prompt then
+    print(("perfbpf %s: pb is the library, k is pb.kernel, and target is %s"):format(pb.VERSION, target))
+  end
+  run(pb, request)
+  if prompt.has_dropped_refusal and not has_prompt then
+    os.exit(1, true)
+  end
+end
+
+return command

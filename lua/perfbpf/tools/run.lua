@@ -1,0 +1,85 @@
+-- pb.run, whose items may include a target from pb.target.
+local check = require "perfbpf.util.check"
+local loop = require "perfbpf.records.run"
+
+local run = {}
+
+--- Processes that the script did not start. The loop waits for them as it does for a child.
+local Others = { __name = "perfbpf.child" }
+Others.__index = Others
+
+---@return true
+function Others.start() return true end
+
+---@return integer none, so the loop asks `poll` at each turn
+function Others.pollfd() return -1 end
+
+--- What tells the loop that the target has gone; nothing for CPUs and cgroups, which stay.
+---@param target perfbpf.RunTarget
+---@return table?, string?, integer?
+local function ending_of(target)
+  local shared_target = require "perfbpf.system.shared_target"
+  if target.command then
+    return shared_target.spawn(target)
+  elseif not (target.pid or target.process or target.tid) then
+    return nil
+  end
+  local resolved, message, code = shared_target.resolve(target)
+  if not resolved then
+    return nil, message, code
+  end
+  local ids = resolved.tid and { resolved.tid } or require("perfbpf.system.target").processes(resolved)
+  return setmetatable({ poll = require("perfbpf.system.lineage").watch(ids) }, Others)
+end
+
+---@param items perfbpf.RunOptions
+---@param index integer of the target
+---@return string?, string?, integer?
+local function run_with_target(items, index)
+  local list = check.options(items, "run", { "any", timeout = check.seconds })
+  local target = table.remove(list, index)
+  if target.duration then
+    list.timeout = math.min(check.seconds(target.duration, "target: duration"), list.timeout or math.huge)
+  end
+  local awaited, message, code = ending_of(target)
+  if message then
+    return nil, message, code
+  end
+  local child <close> = target.command and awaited
+  if awaited then
+    table.insert(list, index, awaited)
+  end
+  local ending, reason, run_code = loop.run(list)
+  if child then
+    require("perfbpf.system.child").finish(child)
+  end
+  if not ending then
+    return nil, reason, run_code
+  end
+  return ending
+end
+
+--- Starts the children that are held, and calls back for records and timers until all the children
+--- have exited, the timeout is up, Ctrl-C or SIGTERM comes, or a callback returns `pb.STOP`. One item may
+--- be a `pb.target`: its command or its processes count as children, and its duration as a timeout.
+---@param items perfbpf.RunOptions
+---@return "exit"|"timeout"|"interrupt"|"stop"|nil ending Nil if a child could not be started.
+---@return string? message
+---@return integer? errno
+function run.run(items)
+  local found
+  for index, item in ipairs(check.type(items, "run: items", "table")) do
+    if getmetatable(item) == false and require("perfbpf.system.shared_target").is_shared(item) then
+      if found then
+        check.raise("run: items %d and %d are both targets; give one, and children from pb.spawn", found, index)
+      end
+      found = index
+    end
+  end
+  if found then
+    return run_with_target(items, found)
+  end
+  return loop.run(items)
+end
+
+return run
