@@ -7,6 +7,7 @@
 // Each adds its functions to the table on top of the stack.
 void pb_open_map(lua_State *L);
 void pb_open_program(lua_State *L);
+void pb_open_probe_link(lua_State *L);
 void pb_open_object(lua_State *L);
 
 // These set a field of the table on top of the stack.

@@ -124,5 +124,6 @@ void pb_open_bpf(lua_State *L)
     luaL_setfuncs(L, FUNCTIONS, 0);
     pb_open_map(L);
     pb_open_program(L);
+    pb_open_probe_link(L);
     pb_open_object(L);
 }

@@ -3,7 +3,9 @@
 local Link = require "perfbpf.bpf.link"
 local check = require "perfbpf.util.check"
 local event = require "perfbpf.event"
+local attach_traced = require "perfbpf.bpf.attach_traced"
 local handle = require "perfbpf.util.handle"
+local linux = require "perfbpf.system.linux"
 local notes = require "perfbpf.util.notes"
 local providers = require "perfbpf.bpf.providers"
 local rules = require "perfbpf.bpf.attach_rules"
@@ -17,7 +19,7 @@ local attach = {}
 ---@field period? integer Runs the program on every nth event.
 ---@field frequency? integer Runs it about so many times a second.
 ---@field pages? integer The size of each CPU's ring, for `link:reader()`.
----@field count? boolean Counts for `link:read()`; off by default on probes, as it adds a probe.
+---@field count? boolean Counts for `link:read()`; on by default, except where all the events are probes.
 ---@field inherit? boolean false leaves out the target's children, and spares other processes a uprobe's cost.
 ---@field returns? perfbpf.Returns How a `uretprobe` sees its function return.
 ---@field strict? boolean Turns fallbacks into refusals.
@@ -34,6 +36,9 @@ attach.OPTIONS = {
 ---@field target perfbpf.system.Target
 ---@field options perfbpf.AttachOptions|perfbpf.bpf.ProbeOptions
 ---@field is_filtered? boolean the programs turn other tasks' hits away by themselves
+---@field provider_of? table<perfbpf.event.Spec, perfbpf.bpf.Provider> in place of each kind's own
+---@field cookie_of? table<perfbpf.event.Spec, integer> for the programs to tell which event fired
+---@field hits? perfbpf.bpf.HitCounts the programs count those of tracepoints and probes themselves
 
 --- What a provider's `attach` is given: all the sites of all its events at once.
 ---@class perfbpf.bpf.AttachJob: perfbpf.bpf.AttachRequest
@@ -45,6 +50,7 @@ attach.OPTIONS = {
 ---@class perfbpf.bpf.Attached
 ---@field set? perfbpf.Set what `link:read()` reads
 ---@field uncounted? string the remedy when there is no set
+---@field left_out? table<perfbpf.event.Spec, true> the events of globs that the kernel refused
 ---@field checks? fun()[] each leaves a note if something has gone wrong so far
 ---@field has_records? boolean the set has something for `link:reader()`
 
@@ -74,83 +80,83 @@ local function check_event(job, spec, provider)
   return tasks, message, code
 end
 
----@param request perfbpf.bpf.AttachRequest
----@param own_specs perfbpf.event.Spec[] those of the request that the job covers
----@param guard perfbpf.Guard
----@return perfbpf.bpf.AttachJob
-local function new_job(request, own_specs, guard)
-  return {
-    specs = own_specs, program_of = request.program_of, target = request.target, options = request.options,
-    is_filtered = request.is_filtered, tasks_of = {}, notes = request.options.notes or {}, guard = guard,
-  }
+--- Whether a program of this provider's is given `cookie_of` at each site.
+---@param provider perfbpf.bpf.Provider
+---@return boolean
+function attach.gives_cookies(provider)
+  return provider.attach == attach_traced.attach and not linux.is_older_than("5.15")
 end
 
----@param job perfbpf.bpf.AttachJob
----@param provider perfbpf.bpf.Provider
----@param name string
----@return perfbpf.Link?, string?, integer?
-local function make_link(job, provider, name)
-  local attached, message, code = provider.attach(job)
-  if not attached then
-    return nil, message, code
+---@param request perfbpf.bpf.AttachRequest
+---@param own_specs perfbpf.event.Spec[] those of the request that the job covers
+---@param list string[] the link's notes
+---@param guard perfbpf.Guard
+---@return perfbpf.bpf.AttachJob
+local function new_job(request, own_specs, list, guard)
+  return setmetatable({ specs = own_specs, tasks_of = {}, notes = list, guard = guard }, { __index = request })
+end
+
+--- One job for each way of attaching. Uprobes and tracepoints, for one, have the same.
+---@param request perfbpf.bpf.AttachRequest
+---@param list string[] the link's notes
+---@param guard perfbpf.Guard
+---@return { job: perfbpf.bpf.AttachJob, attach: function }[]?, string?, integer?
+local function jobs_of(request, list, guard)
+  local jobs, by_way = {}, {}
+  for _, spec in ipairs(request.specs) do
+    local provider, message, code = providers.of(spec)
+    provider = request.provider_of and request.provider_of[spec] or provider
+    if not provider then
+      return nil, message, code
+    elseif not by_way[provider.attach] then
+      by_way[provider.attach] = new_job(request, {}, list, guard)
+      jobs[#jobs + 1] = { job = by_way[provider.attach], attach = provider.attach }
+    end
+    local job, fits = by_way[provider.attach], nil
+    table.insert(job.specs, spec)
+    fits, message, code = check_event(job, spec, provider)
+    if fits then
+      fits, message, code = notes.fallbacks(list, request.options.strict, spec.fallbacks or {})
+    end
+    if not fits then
+      return nil, message, code
+    end
+    notes.add_all(list, spec.notes or {})
   end
+  return jobs
+end
+
+---@param request perfbpf.bpf.AttachRequest
+---@return perfbpf.Program[]
+local function programs_of(request)
   local programs, is_listed = {}, {}
-  for _, spec in ipairs(job.specs) do
+  for _, spec in ipairs(request.specs) do
     for _, variant in ipairs(spec.variants) do
-      local program = job.program_of[variant]
+      local program = request.program_of[variant]
       if not is_listed[program] then
         is_listed[program] = true
         programs[#programs + 1] = program
       end
     end
   end
-  return Link.new {
-    name = name, programs = programs, owned = job.guard:release(), notes = job.notes,
-    set = attached.set, uncounted = attached.uncounted, has_records = attached.has_records,
-    checks = attached.checks,
-  }
+  return programs
 end
 
---- Events whose providers attach in the same way, such as uprobes and kprobes, share a link.
----@alias perfbpf.bpf.Batch { specs: perfbpf.event.Spec[], providers: perfbpf.bpf.Provider[] }
-
----@param list perfbpf.event.Spec[]
----@return perfbpf.bpf.Batch[]?, string?, integer?
-local function batches_of(list)
-  local batches, by_way = {}, {}
-  for _, spec in ipairs(list) do
-    local provider, message, code = providers.of(spec)
-    if not provider then
-      return nil, message, code
-    elseif not by_way[provider.attach] then
-      by_way[provider.attach] = { specs = {}, providers = {} }
-      batches[#batches + 1] = by_way[provider.attach]
-    end
-    table.insert(by_way[provider.attach].specs, spec)
-    table.insert(by_way[provider.attach].providers, provider)
+--- Adds what one job has attached to the fields of a link.
+---@param fields table
+---@param attached perfbpf.bpf.Attached
+local function take_in(fields, attached)
+  fields.sets[#fields.sets + 1] = attached.set
+  if attached.set and (attached.has_records or attached.set.rings or not fields.set) then
+    fields.set, fields.has_records = attached.set, attached.has_records
   end
-  return batches
-end
-
----@param request perfbpf.bpf.AttachRequest
----@param batch perfbpf.bpf.Batch
----@return perfbpf.Link?, string?, integer?
-local function attach_batch(request, batch)
-  local guard <close> = handle.guard()
-  local job, names = new_job(request, batch.specs, guard), {}
-  for index, spec in ipairs(batch.specs) do
-    local fits, message, code = check_event(job, spec, batch.providers[index])
-    if fits then
-      fits, message, code = notes.fallbacks(job.notes, job.options.strict, spec.fallbacks or {})
-    end
-    if not fits then
-      return nil, message, code
-    end
-    notes.add_all(job.notes, spec.notes or {})
-    names[index] = spec.name
+  fields.uncounted = fields.uncounted or attached.uncounted
+  for _, review in ipairs(attached.checks or {}) do
+    table.insert(fields.checks, review)
   end
-  local name = ("%s, for %s"):format(table.concat(names, ","), targets.describe(job.target))
-  return make_link(job, batch.providers[1], name)
+  for spec in pairs(attached.left_out or {}) do
+    fields.left_out[spec] = true
+  end
 end
 
 --- Attaches the programs, which then run at once.
@@ -160,11 +166,25 @@ function attach.link(request)
   if request.options.period and request.options.frequency then
     check.raise("give a period or a frequency, not both")
   end
-  local batches, message, code = batches_of(request.specs)
-  if not batches then
+  local guard <close> = handle.guard()
+  local fields = { notes = request.options.notes or {}, sets = {}, checks = {}, left_out = {}, specs = {} }
+  local jobs, message, code = jobs_of(request, fields.notes, guard)
+  if not jobs then
     return nil, message, code
   end
-  return Link.gather(batches, function(batch) return attach_batch(request, batch) end)
+  for _, each in ipairs(jobs) do
+    local attached, refusal, attach_code = each.attach(each.job)
+    if not attached then
+      return nil, refusal, attach_code
+    end
+    take_in(fields, attached)
+  end
+  for _, spec in ipairs(request.specs) do
+    fields.specs[#fields.specs + 1] = not fields.left_out[spec] and spec or nil
+  end
+  fields.name = ("%s, for %s"):format(rules.brief_names(request.specs), targets.describe(request.target))
+  fields.programs, fields.hits, fields.owned = programs_of(request), request.hits, guard:release()
+  return Link.new(fields)
 end
 
 --- Attaches one loaded program to every site of the events.
@@ -217,7 +237,11 @@ function attach.to_raw_tracepoint(program, name)
     specs = { spec }, program_of = { [spec.variants[1]] = program }, options = {},
     target = targets.everything(),
   }
-  return make_link(new_job(request, request.specs, guard), providers.named(spec.kind), name)
+  local attached, message, code = providers.named(spec.kind).attach(new_job(request, request.specs, {}, guard))
+  if not attached then
+    return nil, message, code
+  end
+  return Link.new { name = name, programs = { program }, owned = guard:release() }
 end
 
 return attach

@@ -1,5 +1,6 @@
 -- Which attachments cannot work, and why. The kernel accepts some, and gives a bare EINVAL for the rest.
 local abi = require "perfbpf.event.abi"
+local core = require "perfbpf.native"
 local cpus = require "perfbpf.system.cpus"
 local errno = require "perfbpf.util.errno"
 local notes = require "perfbpf.util.notes"
@@ -10,6 +11,7 @@ local traits = require "perfbpf.event.traits"
 
 local attach_rules = {}
 
+local MOST_NAMED = 4
 local NEVER_OVERFLOWS = { [abi.SOFTWARE.dummy] = "dummy", [abi.SOFTWARE.bpf_output] = "bpf-output" }
 
 ---@param program perfbpf.Program
@@ -20,6 +22,22 @@ local NEVER_OVERFLOWS = { [abi.SOFTWARE.dummy] = "dummy", [abi.SOFTWARE.bpf_outp
 function attach_rules.refuse(program, spec, reason, code)
   local message = ("cannot attach program '%s' to %s: %s"):format(program.name, spec.name, reason)
   return nil, message, code or errno.EINVAL
+end
+
+--- Names any number of events in a few words. Those of a glob go by that.
+---@param specs perfbpf.event.Spec[]
+---@return string
+function attach_rules.brief_names(specs)
+  local names, is_listed = {}, {}
+  for _, spec in ipairs(specs) do
+    local name = specs[2] and spec.glob or spec.name
+    names[#names + 1] = not is_listed[name] and name or nil
+    is_listed[name] = true
+  end
+  if #names > MOST_NAMED then
+    return ("%s and %d more"):format(table.concat(names, ",", 1, MOST_NAMED - 1), #names - MOST_NAMED + 1)
+  end
+  return table.concat(names, ",")
 end
 
 --- Why a program that is already loaded cannot run on an event.
@@ -124,14 +142,22 @@ local SET_REMEDIES = {
 ---@param program perfbpf.Program
 ---@param spec perfbpf.event.Spec
 ---@param event perfbpf.core.Event
----@return true?, string?, integer?
-function attach_rules.set_program(program, spec, event)
-  local attached, _, code = event:set_bpf(program:fileno())
+---@param cookie? integer
+---@return true|perfbpf.core.Fd|nil attached with a cookie, the link that must stay open
+---@return string? message
+---@return integer? errno
+function attach_rules.set_program(program, spec, event, cookie)
+  local attached, _, code
+  if cookie then
+    attached, _, code = core.bpf_attach_perf_event(program.fd, event:fileno(), cookie)
+  else
+    attached, _, code = event:set_bpf(program:fileno())
+  end
   if not attached then
     return refusal.of(("cannot attach program '%s' to %s"):format(program.name, spec.name), code,
       SET_REMEDIES)
   end
-  return true
+  return attached
 end
 
 return attach_rules

@@ -4,6 +4,7 @@ local Set = require "perfbpf.perf.set"
 local abi = require "perfbpf.event.abi"
 local core = require "perfbpf.native"
 local cpus = require "perfbpf.system.cpus"
+local linux = require "perfbpf.system.linux"
 local probe_counter = require "perfbpf.bpf.probe_counter"
 local rules = require "perfbpf.bpf.attach_rules"
 
@@ -13,7 +14,9 @@ local attach_traced = {}
 ---@param spec perfbpf.event.Spec
 ---@param variant perfbpf.event.Variant
 ---@param pid integer
----@return true?, string?, integer?
+---@return any attached
+---@return string? message
+---@return integer? errno
 local function attach_site(job, spec, variant, pid)
   local attr = variant.attr:clone()
   local cpu = pid == -1 and cpus.online()[1] or -1
@@ -23,14 +26,20 @@ local function attach_site(job, spec, variant, pid)
   if not event then
     return nil, require("perfbpf.perf.diagnose").explain(spec, attr, pid, cpu, nil, code), code
   end
-  return rules.set_program(job.program_of[variant], spec, event)
+  local has_cookie = job.cookie_of and job.specs[2] and not linux.is_older_than("5.15")
+  if not has_cookie then
+    return rules.set_program(job.program_of[variant], spec, event)
+  end
+  return job.guard:hold(rules.set_program(job.program_of[variant], spec, event, job.cookie_of[spec]))
 end
 
 --- Counting takes events of its own, which on a probe means a second probe at each site.
 ---@param job perfbpf.bpf.AttachJob
 ---@return boolean
 local function is_counted(job)
-  if job.options.count == nil then
+  if job.hits then
+    return false
+  elseif job.options.count == nil then
     return job.specs[1].kind == "tracepoint"
   end
   return job.options.count

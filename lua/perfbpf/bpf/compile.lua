@@ -1,10 +1,12 @@
 -- Compiles a Lua function for this machine, binds it to its maps, and loads it.
 local Map = require "perfbpf.bpf.map"
 local Program = require "perfbpf.bpf.program"
+local attach = require "perfbpf.bpf.attach"
 local companions = require "perfbpf.bpf.companions"
 local compiler = require "perfbpf.compiler"
 local contexts = require "perfbpf.compiler.contexts"
 local errno = require "perfbpf.util.errno"
+local fired = require "perfbpf.bpf.fired"
 local handle = require "perfbpf.util.handle"
 local linux = require "perfbpf.system.linux"
 local losses = require "perfbpf.bpf.losses"
@@ -18,6 +20,8 @@ local compile = {}
 ---@field name? string after the script and the line unless given
 ---@field spec? perfbpf.event.Spec the event, if it is known
 ---@field variant? perfbpf.event.Variant and its site
+---@field peers? perfbpf.bpf.Site[] all the sites that the program may come to serve, that one first
+---@field provider? perfbpf.bpf.Provider in place of the kind's own
 ---@field filter? function as for the compiler
 ---@field in_target? function
 
@@ -50,6 +54,17 @@ local function describe_map(value)
   }
 end
 
+---@param peers perfbpf.bpf.Site[]
+---@return boolean
+local function may_fire_elsewhere(peers)
+  for _, site in ipairs(peers) do
+    if losses.may_fire_elsewhere(site.spec) then
+      return true
+    end
+  end
+  return false
+end
+
 --- The first half of `compile.program`, which creates nothing in the kernel.
 ---@param kind string a provider's
 ---@param fn function
@@ -57,18 +72,21 @@ end
 ---@return perfbpf.compiler.Compiled? compiled
 ---@return perfbpf.bpf.CompileFailure? failure
 function compile.translate(kind, fn, options)
-  local provider = providers.named(kind)
+  local provider = options.provider or providers.named(kind)
   if provider.load_fields and not options.spec then
     return nil, { message = ("a %s program is loaded for one event"):format(kind), needs_event = true }
   end
-  local context, message, code = provider.context(contexts, options.spec, options.variant)
+  local peers = options.peers or options.spec and { { spec = options.spec, variant = options.variant, index = 1 } }
+  local context, message, code = provider.context(contexts, options.spec, options.variant, peers)
   if not context then
     return nil, { message = message, errno = code }
+  elseif peers then
+    fired.describe(context, peers, attach.gives_cookies(provider))
   end
   local compiled, refusal = compiler.compile(fn, {
     kind = kind, context = context, arch = linux.architecture(), pid_namespace = namespace.own(),
     describe_map = describe_map, services = services, filter = options.filter, in_target = options.in_target,
-    marks_verdicts = options.spec and losses.may_fire_elsewhere(options.spec),
+    marks_verdicts = peers and may_fire_elsewhere(peers),
   })
   return compiled, refusal --[[@as perfbpf.bpf.CompileFailure?]]
 end
@@ -116,9 +134,10 @@ end
 ---@param compiled perfbpf.compiler.Compiled
 ---@param name string
 ---@param spec? perfbpf.event.Spec
+---@param provider? perfbpf.bpf.Provider in place of the kind's own
 ---@return perfbpf.Program?, string?, integer?, string? log
-function compile.load(kind, compiled, name, spec)
-  local provider = providers.named(kind)
+function compile.load(kind, compiled, name, spec, provider)
+  provider = provider or providers.named(kind)
   local fields, message, code
   if provider.load_fields then
     fields, message, code = provider.load_fields(assert(spec))

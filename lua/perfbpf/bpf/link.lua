@@ -1,5 +1,7 @@
 -- A program's attachment. It lasts until it, its program or the Lua state is closed.
+local counts = require "perfbpf.perf.counts"
 local errno = require "perfbpf.util.errno"
+local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
 local link_review = require "perfbpf.bpf.link_review"
 local notes = require "perfbpf.util.notes"
@@ -17,7 +19,11 @@ local reviews = require "perfbpf.util.reviews"
 ---@field package checks (fun())[]? each leaves a note if something has gone wrong; they run while it is open
 ---@field package whole perfbpf.Link? the gathered link that lists it
 ---@field package filter perfbpf.bpf.Filter?
----@field package set perfbpf.Set? what `read` reads
+---@field package set perfbpf.Set? the one that may have rings
+---@field package sets perfbpf.Set[] what `read` reads
+---@field package hits perfbpf.bpf.HitCounts? and what the programs count themselves
+---@field package specs perfbpf.event.Spec[]? the events, if they have specs
+---@field package is_public boolean? the script asked for it
 ---@field package uncounted string? the remedy when there is no set
 ---@field package has_records boolean? whether `reader` has anything to read
 ---@field package statistics (fun(): table)?
@@ -25,11 +31,15 @@ local Link = {}
 local check_open = handle.define(Link, "link")
 
 -- Keeps the collector from detaching a link that the script has dropped.
-local attached = {} -- luacheck: ignore 241
+---@type table<perfbpf.Link, integer> the order in which they were made
+local attached = {}
+local links_made = 0
 
 ---@param link perfbpf.Link
 local function adopt_notes(link)
-  notes.adopt_all(link.notes, link.set and link.set.notes or {})
+  for _, set in ipairs(link.sets) do
+    notes.adopt_all(link.notes, set.notes)
+  end
 end
 
 ---@param link perfbpf.Link
@@ -89,9 +99,10 @@ end
 ---@return perfbpf.Link
 function Link.new(fields)
   local self = setmetatable(fields, Link)
-  self.notes, self.served_by = self.notes or {}, {}
+  self.notes, self.sets, self.served_by = self.notes or {}, self.sets or { self.set }, {}
   adopt_notes(self)
-  attached[self] = true
+  links_made = links_made + 1
+  attached[self] = links_made
   for _, program in ipairs(self.programs) do
     program:own(self)
     for map, is_updated in pairs(program:maps_in_use()) do
@@ -127,6 +138,40 @@ function Link.gather(items, attach)
   return setmetatable(whole, Link)
 end
 
+--- Has `pb.links` list a link, unless it is a tool's. A refusal passes through.
+---@package
+---@param link perfbpf.Link?
+---@param ... any
+---@return perfbpf.Link?, any ...
+function Link.publish(link, ...)
+  for _, part in ipairs(link and link[1] and link or { link }) do
+    part.is_public = not part.programs[1].quiet
+  end
+  return link, ...
+end
+
+---@param links perfbpf.Link[]
+---@return string
+local function tabulate(links)
+  local rows = { { "", "program", "events", "attached to" } }
+  for index, link in ipairs(links) do
+    local name = link.closed and link.name .. " (closed)" or link.name
+    rows[index + 1] = { index, link.programs[1].name, link.specs and #link.specs or 1, name }
+  end
+  return links[1] and format.table(rows, "rlrl") or "no links"
+end
+
+--- The script's open links, the oldest first. The list prints as a table.
+---@return perfbpf.Link[]
+function Link.list()
+  local links = {}
+  for link in pairs(attached) do
+    links[#links + 1] = link.is_public and link or nil
+  end
+  table.sort(links, function(a, b) return attached[a] < attached[b] end)
+  return setmetatable(links, { __tostring = handle.enclose_function(tabulate) })
+end
+
 --- Adds up, key by key, what a method gives for each part of a gathered link.
 ---@param whole perfbpf.Link
 ---@param method function
@@ -145,20 +190,35 @@ local function total_of_parts(whole, method)
   return total
 end
 
+---@param link perfbpf.Link
+---@return table<string, integer>?, string?, integer?
+local function read_counts(link)
+  local all, names = link.hits and link.hits.read(link.specs) or {}, {}
+  for _, set in ipairs(link.sets) do
+    local values, message, code = set:read()
+    adopt_notes(link)
+    if not values then
+      return nil, message, code
+    end
+    for name, value in pairs(values) do
+      all[name] = value
+    end
+  end
+  for index, spec in ipairs(link.specs or link.set.specs) do
+    names[index] = spec.name
+  end
+  return setmetatable(all, counts.metatable(names))
+end
+
 --- The counts of the link's events, as `set:read()` gives them.
 ---@return table<string, integer>? counts
 ---@return string? message
 ---@return integer? errno
 function Link:read()
-  if check_open(self).set then
-    local counts, message, code = self.set:read()
-    adopt_notes(self)
-    if not counts then
-      return nil, message, code
-    end
-    return counts
-  elseif self[1] then
+  if check_open(self)[1] then
     return total_of_parts(self, Link.read)
+  elseif self.hits or self.sets[1] then
+    return read_counts(self)
   end
   local why = self.uncounted or "it is no perf event"
   return nil, ("the link to %s has no count: %s"):format(self.name, why), errno.ENODATA
@@ -225,8 +285,8 @@ function Link:describe()
   if self[1] then
     return ("%d links: %s"):format(#self, self.name)
   end
-  for index, program in ipairs(self.programs) do
-    names[index] = "'" .. program.name .. "'"
+  for _, program in ipairs(self.programs) do
+    notes.adopt(names, "'" .. program.name .. "'")
   end
   return ("link: program %s on %s"):format(table.concat(names, ", "), self.name)
 end

@@ -1,13 +1,15 @@
--- pb.probe: compiles a Lua function for an event and a target, and attaches it.
+-- pb.probe: compiles a Lua function for some events and a target, and attaches it.
+local Link = require "perfbpf.bpf.link"
 local attach = require "perfbpf.bpf.attach"
 local check = require "perfbpf.util.check"
 local companions = require "perfbpf.bpf.companions"
-local compile = require "perfbpf.bpf.compile"
 local event = require "perfbpf.event"
 local filters = require "perfbpf.bpf.filter"
 local handle = require "perfbpf.util.handle"
+local hit_counts = require "perfbpf.bpf.hit_counts"
 local losses = require "perfbpf.bpf.losses"
 local notes = require "perfbpf.util.notes"
+local probe_programs = require "perfbpf.bpf.probe_programs"
 local providers = require "perfbpf.bpf.providers"
 local targets = require "perfbpf.system.target"
 
@@ -18,74 +20,115 @@ local probe = {}
 ---@field filter? boolean false runs the function for every task; `k.in_target()` still tells
 
 ---@class perfbpf.Link
----@field program? perfbpf.Program What `pb.probe` compiled its function to.
+---@field program? perfbpf.Program What `pb.probe` compiled its function to; the first, if it took several.
 
 --- The options of `pb.probe`, and those that only the library gives.
 ---@class perfbpf.bpf.ProbeOptions: perfbpf.ProbeOptions
 ---@field unfiltered? boolean the function may run for other tasks too
 ---@field quiet? boolean no notes on what `link:stats()` counts, as the caller words its own
 ---@field notes? string[] the list for the link's notes, if it shares one
+---@field index_of? table<perfbpf.event.Spec, integer> from 1, in place of each event's place in the list
 
-local RULES = check.join_rules(attach.OPTIONS, { filter = "boolean" })
+--- The rules of `pb.probe`'s options, for `check.options`.
+probe.OPTIONS = check.join_rules(attach.OPTIONS, { filter = "boolean" })
 
----@class perfbpf.bpf.Programs
----@field list perfbpf.Program[]
----@field by_variant table<perfbpf.event.Variant, perfbpf.Program>
+--- What is known of a link before its programs are compiled.
+---@class perfbpf.bpf.ProbePlan
+---@field provider_of table<perfbpf.event.Spec, perfbpf.bpf.Provider>
+---@field index_of table<perfbpf.event.Spec, integer>
+---@field traced perfbpf.event.Spec[] those whose programs the kernel runs for every task
 
---- Loads one program for all of the event's sites, or several if the provider tells them apart.
----@param spec perfbpf.event.Spec
----@param provider perfbpf.bpf.Provider
----@param fn function
----@param tests { filter: function?, in_target: function? }
----@param guard perfbpf.Guard
----@return perfbpf.bpf.Programs?, string?, integer?, string? log
-local function load_programs(spec, provider, fn, tests, guard)
-  local programs, by_key = { list = {}, by_variant = {} }, {}
-  for _, variant in ipairs(spec.variants) do
-    local key = provider.program_key and provider.program_key(variant) or ""
-    if not by_key[key] then
-      local program, message, code, log = guard:hold(compile.program(provider.kind, fn, {
-        spec = spec, variant = variant, filter = tests.filter, in_target = tests.in_target,
-      }))
-      if not program then
-        return nil, message, code, log
-      end
-      by_key[key] = program
-      table.insert(programs.list, program)
+---@param specs perfbpf.event.Spec[]
+---@param options perfbpf.bpf.ProbeOptions
+---@return perfbpf.bpf.ProbePlan?, string?, integer?
+local function plan_for(specs, options)
+  local plan = { provider_of = {}, index_of = {}, traced = {} }
+  for index, spec in ipairs(specs) do
+    local provider, message, code = providers.of(spec)
+    if not provider then
+      return nil, message, code
     end
-    programs.by_variant[variant] = by_key[key]
+    plan.provider_of[spec], plan.index_of[spec] = provider, (options.index_of or {})[spec] or index
+    plan.traced[#plan.traced + 1] = provider.sees_every_task and spec or nil
   end
-  return programs
+  return plan
 end
 
---- `pb.probe`, for arguments that are already checked.
----@param spec perfbpf.event.Spec
+--- Whether the programs are to count their hits. Modifiers such as `:u` change only what a perf event counts.
+---@param specs perfbpf.event.Spec[]
+---@param plan perfbpf.bpf.ProbePlan
+---@param options perfbpf.bpf.ProbeOptions
+---@return boolean
+local function counts_in_programs(specs, plan, options)
+  local is_wanted = options.count or #plan.traced < #specs
+  for _, spec in ipairs(plan.traced) do
+    if next(spec.given) then
+      return false
+    end
+    is_wanted = is_wanted or spec.kind == "tracepoint"
+  end
+  return is_wanted and options.count ~= false and plan.traced[1] ~= nil
+end
+
+--- Opens what the programs test before the function runs: the target's filter, and the counts.
+---@param specs perfbpf.event.Spec[]
+---@param plan perfbpf.bpf.ProbePlan
+---@param target perfbpf.system.Target
+---@param options perfbpf.bpf.ProbeOptions
+---@param guard perfbpf.Guard
+---@return { filter: perfbpf.bpf.Filter?, passes: function?, in_target: function?, hits: table? }?
+---@return string? message
+---@return integer? errno
+local function open_tests(specs, plan, target, options, guard)
+  local tests, runs_for_all = {}, options.filter == false
+  local message, code
+  if (plan.traced[1] or runs_for_all) and not options.unfiltered then
+    tests.filter, message, code = guard:hold(filters.open(target, options.inherit))
+    if not tests.filter then
+      return nil, message, code
+    end
+    tests[runs_for_all and "in_target" or "passes"] = tests.filter.test
+  end
+  if counts_in_programs(specs, plan, options) then
+    tests.hits, message, code = hit_counts.open(plan.traced, plan.index_of, tests.passes, guard)
+    if not tests.hits then
+      return nil, message, code
+    end
+    tests.passes = tests.hits.filter
+  end
+  return tests
+end
+
+--- `pb.probe`, for arguments that are already checked. `pb.links` does not list the link.
+---@param specs perfbpf.event.Spec[]
 ---@param fn function
 ---@param target perfbpf.system.Target
 ---@param options perfbpf.bpf.ProbeOptions
 ---@return perfbpf.Link?, string?, integer?, string? log
-function probe.attach(spec, fn, target, options)
-  local provider, message, code = providers.of(spec)
-  if not provider then
+function probe.attach(specs, fn, target, options)
+  specs = specs[1] and specs or { specs }
+  local plan, message, code = plan_for(specs, options)
+  if not plan then
     return nil, message, code
   end
   local guard <close> = handle.guard()
-  local runs_for_all, filter, tests = options.filter == false, nil, {}
-  if (provider.sees_every_task or runs_for_all) and not options.unfiltered then
-    filter, message, code = guard:hold(filters.open(target, options.inherit))
-    if not filter then
-      return nil, message, code
-    end
-    tests[runs_for_all and "in_target" or "filter"] = filter.test
+  local tests
+  tests, message, code = open_tests(specs, plan, target, options, guard)
+  if not tests then
+    return nil, message, code
   end
-  local programs, refusal, load_code, log = load_programs(spec, provider, fn, tests, guard)
+  local programs, refusal, load_code, log = probe_programs.load {
+    specs = specs, provider_of = plan.provider_of, index_of = plan.index_of, fn = fn,
+    filter = tests.passes, in_target = tests.in_target, guard = guard,
+  }
   if not programs then
     return nil, refusal, load_code, log
   end
   local link
   link, message, code = attach.link {
-    specs = { spec }, program_of = programs.by_variant, options = options,
-    target = runs_for_all and targets.everything() or target, is_filtered = provider.sees_every_task,
+    specs = specs, program_of = programs.by_variant, provider_of = plan.provider_of, cookie_of = plan.index_of,
+    options = options, target = options.filter == false and targets.everything() or target,
+    is_filtered = true, hits = tests.hits,
   }
   if not link then
     return nil, message, code
@@ -95,14 +138,45 @@ function probe.attach(spec, fn, target, options)
     link:own(held[index])
   end
   link.program = programs.list[1]
-  notes.add_all(link.notes, filter and filter.notes or {})
-  losses.watch(link, { programs = programs.list, filter = filter, quiet = options.quiet })
-  return companions.start(programs.list, { link = link, specs = { spec }, target = target, options = options })
+  losses.watch(link, { programs = programs.list, filter = tests.filter, quiet = options.quiet })
+  notes.add_all(link.notes, tests.filter and tests.filter.notes or {})
+  return companions.start(programs.list, { link = link, specs = specs, target = target, options = options })
 end
 
---- Compiles a Lua function to BPF and runs it in the kernel each time that the target causes the
---- event. The link's `program` is what it was compiled to.
----@param given perfbpf.OneEvent
+--- Globs may overlap, and the function is to run once for each hit.
+---@param list perfbpf.event.Spec[]
+---@return perfbpf.event.Spec[]
+local function without_repeats(list)
+  local kept, is_listed = {}, {}
+  for _, spec in ipairs(list) do
+    local name = spec.name:gsub("#%d+$", "")
+    local is_plain = name == (spec.tracepoint or spec.probe_name) and not next(spec.given)
+    if not (is_plain and is_listed[name]) then
+      kept[#kept + 1] = spec
+      is_listed[name] = is_listed[name] or is_plain
+    end
+  end
+  return kept
+end
+
+--- As `attach`, for events as the script wrote them.
+---@param events perfbpf.Events
+---@param fn function
+---@param target perfbpf.system.Target
+---@param options perfbpf.bpf.ProbeOptions
+---@return perfbpf.Link?, string?, integer?, string? log
+function probe.attach_events(events, fn, target, options)
+  local list, message, code =
+    event.parse(events, { target = target, parsers = providers.PARSERS, returns = options.returns })
+  if not list then
+    return nil, message, code
+  end
+  return probe.attach(without_repeats(list), fn, target, options)
+end
+
+--- Compiles a Lua function to BPF and runs it in the kernel each time that the target causes one of the
+--- events, which may be globs and lists. The link's `program` is what it was compiled to.
+---@param events perfbpf.Events
 ---@param fn fun(ctx: table): any
 ---@param target? perfbpf.Child|perfbpf.TargetOptions|"self" all CPUs by default
 ---@param options? perfbpf.ProbeOptions
@@ -110,20 +184,14 @@ end
 ---@return string? message
 ---@return integer? errno
 ---@return string? log the verifier's
-function probe.probe(given, fn, target, options)
+function probe.probe(events, fn, target, options)
   check.type(fn, "probe: the second argument", "function")
-  local checked = check.options(options, "probe", RULES)
+  local checked = check.options(options, "probe", probe.OPTIONS)
   local resolved, message, code = targets.resolve(target, "cpus")
   if not resolved then
     return nil, message, code
   end
-  local spec
-  spec, message, code =
-    event.parse_one(given, { target = resolved, parsers = providers.PARSERS, returns = checked.returns })
-  if not spec then
-    return nil, message, code
-  end
-  return probe.attach(spec, fn, resolved, checked)
+  return Link.publish(probe.attach_events(events, fn, resolved, checked))
 end
 
 return probe

@@ -69,7 +69,7 @@ function probe_counter.open(spec, target, strict)
   ---@type table, table as the kernel side sees them
   local enabled, hits = maps.enabled, maps.hits
   -- This require must stay lazy: attaching a program can ask for a counter, which attaches a program.
-  local link, reason, attach_code = guard:hold(require("perfbpf.bpf.probe").attach(spec, function()
+  local link, reason, attach_code = guard:hold(require("perfbpf.bpf.probe").attach({ spec }, function()
     hits:add(0, enabled:get(0))
   end, target, { strict = strict }))
   if not link then

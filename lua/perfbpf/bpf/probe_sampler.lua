@@ -64,8 +64,8 @@ local function attach(spec, target, outputs, strict)
     end
   end
   -- A sample that finds its ring full is counted there, so the program need not tell of it.
-  local link, refusal, attach_code = probe.attach(spec, kernel_side(maps, spec.attr.sample_period), target,
-    { strict = strict, quiet = true, notes = outputs.notes })
+  local link, refusal, attach_code = probe.attach({ spec }, kernel_side(maps, spec.attr.sample_period),
+    target, { strict = strict, quiet = true, notes = outputs.notes })
   if not link then
     return nil, refusal, attach_code
   end

@@ -1,4 +1,5 @@
 -- BPF programs, whether from an object or from Lua.
+local Link = require "perfbpf.bpf.link"
 local attach = require "perfbpf.bpf.attach"
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
@@ -84,7 +85,7 @@ end
 ---@return string? message
 ---@return integer? errno
 function Program:attach_perf_event(event, target, options)
-  return attach.to_events(check_open(self), event, target, options)
+  return Link.publish(attach.to_events(check_open(self), event, target, options))
 end
 
 --- Attaches to an attr exactly as given.
@@ -94,7 +95,7 @@ end
 ---@return string? message
 ---@return integer? errno
 function Program:attach_perf_event_raw(attr, options)
-  return require("perfbpf.bpf.attach_raw").attach(check_open(self), attr, options)
+  return Link.publish(require("perfbpf.bpf.attach_raw").attach(check_open(self), attr, options))
 end
 
 --- Attaches where the program's SEC() name says.
@@ -103,7 +104,7 @@ end
 ---@return string? message
 ---@return integer? errno
 function Program:attach(target)
-  return section.attach(check_open(self), target)
+  return Link.publish(section.attach(check_open(self), target))
 end
 
 --- Attaches a raw_tracepoint program, which then runs for every task.
@@ -113,7 +114,7 @@ end
 ---@return integer? errno
 function Program:attach_raw_tracepoint(name)
   check_loaded(self)
-  return attach.to_raw_tracepoint(self, check.text(name, "name"))
+  return Link.publish(attach.to_raw_tracepoint(self, check.text(name, "name")))
 end
 
 --- Runs the program in the kernel on made-up input, where its type allows (BPF_PROG_TEST_RUN).

@@ -102,6 +102,27 @@ function core.bpf_run_program(program, context, data, count) end
 ---@return perfbpf.core.Fd?, string?, integer?
 function core.bpf_attach_raw_tracepoint(program, name) end
 
+---@param program perfbpf.core.Fd
+---@param event integer its file descriptor
+---@param cookie integer
+---@return perfbpf.core.Fd?, string?, integer?
+function core.bpf_attach_perf_event(program, event, cookie) end
+
+---@param program perfbpf.core.Fd
+---@param sites { offset: integer, semaphore: integer, cookie: integer }[]
+---@param on_return boolean
+---@param path string
+---@param pid integer 0 for every process
+---@return perfbpf.core.Fd?, string?, integer?
+function core.bpf_attach_uprobes(program, sites, on_return, path, pid) end
+
+---@param program perfbpf.core.Fd
+---@param sites { symbol: string?, offset: integer?, cookie: integer }[]
+---@param on_return boolean
+---@param by_symbol boolean otherwise each offset is an address
+---@return perfbpf.core.Fd?, string?, integer?
+function core.bpf_attach_kprobes(program, sites, on_return, by_symbol) end
+
 ---@param id integer
 ---@return perfbpf.core.Fd?, string?, integer?
 function core.bpf_map_by_id(id) end

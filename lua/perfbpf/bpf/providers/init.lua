@@ -15,15 +15,16 @@ local providers = {}
 ---@field context perfbpf.bpf.ContextMaker
 ---@field load_fields? fun(spec: perfbpf.event.Spec): perfbpf.bpf.LoadFields?, string?, integer?
 ---@field program_key? fun(variant: perfbpf.event.Variant): string sites with equal keys share a program
+---@field picks_events? boolean a program runs for the very `peers` that it was compiled with
 ---@field sees_every_task boolean the kernel runs the program on every hit, whatever the target
 ---@field binds_to_process? boolean even so, it can be attached to one process alone
 ---@field attach fun(job: perfbpf.bpf.AttachJob): perfbpf.bpf.Attached?, string?, integer?
 
---- Gives what ctx holds at one site. It has no spec and no variant for `pb.program`, which compiles
---- before the event is known. `contexts` is compiler/contexts.lua, which is handed in so that attaching
---- a C program does not load the compiler.
+--- Gives what ctx holds at one site. `peers` are all the sites that the program may come to serve, that one
+--- first. `pb.program` compiles before the event is known, and gives none of the three. `contexts` is
+--- compiler/contexts.lua, which is handed in so that attaching a C program does not load the compiler.
 ---@alias perfbpf.bpf.ContextMaker
----| fun(contexts: table, spec?: table, variant?: table): perfbpf.compiler.Context?, string?, integer?
+---| fun(contexts: table, spec?: table, variant?: table, peers?: table): table?, string?, integer?
 
 --- What the kernel must be told of a program's event when it loads the program.
 ---@class perfbpf.bpf.LoadFields

@@ -1,14 +1,47 @@
 -- A tracepoint, whose record the program reads by the names in its format.
 local attach_traced = require "perfbpf.bpf.attach_traced"
-local event = require "perfbpf.event"
 
----@type perfbpf.bpf.ContextMaker
-local function context(contexts, spec)
-  if not spec then
-    return contexts.tracepoint(nil)
+--- Tracepoints share a program as long as the fields that it uses lie alike. One that only some of them
+--- have is nil for the others.
+---@param contexts table
+---@param peers perfbpf.bpf.Site[]
+---@return perfbpf.compiler.Context
+local function context_for(contexts, peers)
+  local context, spec = contexts.tracepoint(nil), peers[1].spec
+  local without_format = context.field
+
+  ---@param find fun(fields: table, spec: perfbpf.event.Spec): perfbpf.Field?
+  local function lower(lowering, find, part, key)
+    local fields = require "perfbpf.bpf.tracepoint_fields"
+    fields.read(lowering, peers)
+    lowering:depends_on(function(other) return fields.shape((find(fields, other))) end)
+    if not find(fields, spec) then
+      for _, site in ipairs(peers) do
+        if find(fields, site.spec) then
+          return require("perfbpf.compiler.values").ABSENT
+        end
+      end
+    end
+    return contexts.tracepoint(fields.payload(spec))[part](lowering, key)
   end
-  local payload, message, code = event.payload_of_id(spec.attr.config)
-  return payload and contexts.tracepoint(payload), message, code
+
+  function context.field(lowering, name)
+    if type(name) == "string" and name:find("^common_") then
+      return without_format(lowering, name)
+    end
+    return lower(lowering, function(fields, other) return fields.named(other, name) end, "field", name)
+  end
+
+  function context.argument(lowering, number)
+    return lower(lowering, function(fields, other)
+      return fields.argument(other, number) or fields.named(other, "args")
+    end, "argument", number)
+  end
+
+  function context.result(lowering)
+    return context.field(lowering, "ret")
+  end
+  return context
 end
 
 ---@type perfbpf.bpf.Provider
@@ -16,7 +49,9 @@ return {
   kind = "tracepoint",
   sections = { ["^tp/([^/]+)/(.+)"] = "%1:%2", ["^tracepoint/([^/]+)/(.+)"] = "%1:%2" },
   program_type = "tracepoint",
-  context = context,
+  context = function(contexts, _, _, peers)
+    return peers and context_for(contexts, peers) or contexts.tracepoint(nil)
+  end,
   sees_every_task = true,
   attach = attach_traced.attach,
 }

@@ -1,0 +1,122 @@
+-- Loads as few programs as serve a Lua function at all the sites of some events.
+local compile = require "perfbpf.bpf.compile"
+local fired = require "perfbpf.bpf.fired"
+
+local probe_programs = {}
+
+---@class perfbpf.bpf.Programs
+---@field list perfbpf.Program[]
+---@field by_variant table<perfbpf.event.Variant, perfbpf.Program>
+
+---@class perfbpf.bpf.ProgramsRequest
+---@field specs perfbpf.event.Spec[]
+---@field provider_of table<perfbpf.event.Spec, perfbpf.bpf.Provider>
+---@field index_of table<perfbpf.event.Spec, integer>
+---@field fn function
+---@field filter? function for the programs that the kernel runs for every task
+---@field in_target? function
+---@field guard perfbpf.Guard takes the programs
+
+--- Sites that could share a program, as far as their provider can tell.
+---@alias perfbpf.bpf.Peers { provider: perfbpf.bpf.Provider, [integer]: perfbpf.bpf.Site }
+
+---@param request perfbpf.bpf.ProgramsRequest
+---@return perfbpf.bpf.Peers[]
+local function find_peers(request)
+  local list, by_key = {}, {}
+  for _, spec in ipairs(request.specs) do
+    local provider = request.provider_of[spec]
+    for _, variant in ipairs(spec.variants) do
+      local key = ("%p %p %s"):format(provider, provider.load_fields and spec,
+        provider.program_key and provider.program_key(variant) or "")
+      if not by_key[key] then
+        by_key[key] = { provider = provider }
+        list[#list + 1] = by_key[key]
+      end
+      table.insert(by_key[key], { spec = spec, variant = variant, index = request.index_of[spec] })
+    end
+  end
+  return list
+end
+
+--- Parts the sites that the code for the first one serves from the rest.
+---@param peers perfbpf.bpf.Peers
+---@param keys table<perfbpf.compiler.SiteKey, true>
+---@return perfbpf.bpf.Peers served
+---@return perfbpf.bpf.Peers rest
+local function split(peers, keys)
+  local wanted, served, rest = {}, { provider = peers.provider }, { provider = peers.provider }
+  for key in pairs(peers[2] and keys or {}) do
+    wanted[key] = key(peers[1].spec, peers[1].variant)
+  end
+  for _, site in ipairs(peers) do
+    local is_served = true
+    for key, value in pairs(wanted) do
+      is_served = is_served and key(site.spec, site.variant) == value
+    end
+    table.insert(is_served and served or rest, site)
+  end
+  return served, rest
+end
+
+---@param request perfbpf.bpf.ProgramsRequest
+---@param peers perfbpf.bpf.Peers
+---@return perfbpf.compiler.Compiled?, perfbpf.bpf.CompileFailure?
+local function translate(request, peers)
+  local provider, first = peers.provider, peers[1]
+  local compiled, failure = compile.translate(provider.kind, request.fn, {
+    provider = provider, spec = first.spec, variant = first.variant, peers = peers,
+    filter = provider.sees_every_task and request.filter or nil, in_target = request.in_target,
+  })
+  if failure and request.specs[2] then
+    failure.message = ("%s\n  compiled for %s"):format(failure.message, fired.name_of(first.spec))
+  end
+  return compiled, failure
+end
+
+--- Loads the program for the first of the sites, and for all others that it serves.
+---@param request perfbpf.bpf.ProgramsRequest
+---@param peers perfbpf.bpf.Peers
+---@param programs perfbpf.bpf.Programs
+---@return perfbpf.bpf.Peers? rest
+---@return string? message
+---@return integer? errno
+---@return string? log
+local function load_first(request, peers, programs)
+  local compiled, failure = translate(request, peers)
+  local served, rest = split(peers, compiled and compiled.site_keys or {})
+  if rest[1] and peers.provider.picks_events then
+    compiled, failure = translate(request, served)
+  end
+  if not compiled then
+    return compile.refuse(assert(failure))
+  end
+  local program, message, code, log = request.guard:hold(
+    compile.load(peers.provider.kind, compiled, compile.name_of(request.fn), peers[1].spec, peers.provider))
+  if not program then
+    return nil, message, code, log
+  end
+  table.insert(programs.list, program)
+  for _, site in ipairs(served) do
+    programs.by_variant[site.variant] = program
+  end
+  return rest
+end
+
+---@param request perfbpf.bpf.ProgramsRequest
+---@return perfbpf.bpf.Programs?, string?, integer?, string? log
+function probe_programs.load(request)
+  local programs = { list = {}, by_variant = {} }
+  for _, peers in ipairs(find_peers(request)) do
+    while peers[1] do
+      local rest, message, code, log = load_first(request, peers, programs)
+      if not rest then
+        return nil, message, code, log
+      end
+      peers = rest
+    end
+  end
+  return programs
+end
+
+return probe_programs
