@@ -99,7 +99,7 @@ local function find_or_create(described, guard)
   if described.origin then
     return described.origin
   elseif described.open then
-    return described.open()
+    return described.open(guard)
   elseif described.drops_of then
     return described.drops_of.origin:drop_counter()
   end

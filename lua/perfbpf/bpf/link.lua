@@ -144,8 +144,11 @@ end
 ---@param ... any
 ---@return perfbpf.Link?, any ...
 function Link.publish(link, ...)
-  for _, part in ipairs(link and link[1] and link or { link }) do
-    part.is_public = not part.programs[1].quiet
+  if link then
+    link.is_public = link.programs[1] and not link.programs[1].quiet
+    for _, part in ipairs(link) do
+      Link.publish(part)
+    end
   end
   return link, ...
 end
