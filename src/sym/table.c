@@ -185,6 +185,30 @@ static int table_list(lua_State *L)
     return 1;
 }
 
+// What a mangled name holds shows only once it is demangled.
+static bool may_hold(const struct pb_symbol *symbol, const char *part)
+{
+    const char *name = symbol->name;
+    return (name[0] == '_' && (name[1] == 'Z' || name[1] == 'R')) || strstr(name, part);
+}
+
+static int table_functions_with(lua_State *L)
+{
+    const struct pb_symbol_table *table = luaL_checkudata(L, 1, TABLE);
+    const char *part = pb_check_cstring(L, 2, "part");
+    lua_newtable(L);
+    lua_Integer count = 0;
+    for (size_t i = 0; i < table->count; i++) {
+        const struct pb_symbol *symbol = &table->symbols[i];
+        bool is_typed = symbol->type == STT_FUNC || symbol->type == STT_GNU_IFUNC;
+        if (is_typed && symbol->is_code && may_hold(symbol, part)) {
+            push_symbol(L, symbol);
+            lua_rawseti(L, -2, ++count);
+        }
+    }
+    return 1;
+}
+
 static int table_count(lua_State *L)
 {
     const struct pb_symbol_table *table = luaL_checkudata(L, 1, TABLE);
@@ -199,6 +223,7 @@ void pb_open_symbol_tables(lua_State *L)
         {"variable_at", table_variable_at},
         {"function_at", table_function_at},
         {"list", table_list},
+        {"functions_with", table_functions_with},
         {"count", table_count},
         {NULL, NULL},
     };

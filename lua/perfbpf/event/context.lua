@@ -4,7 +4,7 @@ local errno = require "perfbpf.util.errno"
 
 local MOST_EVENTS = 100000
 
---- Takes a probe's whole name, with its kind in lower case.
+--- Takes a probe's whole name, with its kind in lower case. Gives a spec, or for a glob a list of them.
 ---@alias perfbpf.event.Parser fun(text: string, target: perfbpf.system.Target?): table?, string?, integer?
 
 ---@class perfbpf.event.Options: perfbpf.event.SiteOptions

@@ -58,6 +58,45 @@ local function make_names_unique(list)
   end
 end
 
+--- Where a probe fires. One that has settings of its own is like no other.
+---@param spec perfbpf.event.Spec
+---@return string?
+local function place_of(spec)
+  if not spec.probe_name or spec.group then
+    return nil
+  end
+  local parts = { spec.kind, spec.attr and tostring(spec.attr) or spec.probe_name }
+  for _, site in ipairs(spec.probe and spec.probe.sites or {}) do
+    parts[#parts + 1] = ("%s %d"):format(site.path or site.symbol, site.offset)
+  end
+  return table.concat(parts, "\n")
+end
+
+--- Drops the matches of globs of probes that the list has already, so that no call counts twice.
+---@param list perfbpf.event.Spec[]
+---@return perfbpf.event.Spec[]
+local function without_overlaps(list)
+  local origins, count = {}, 0
+  for _, spec in ipairs(list) do
+    local origin = spec.probe_name and spec.glob or ""
+    count, origins[origin] = count + (origins[origin] and 0 or 1), true
+  end
+  if count == 1 then
+    return list
+  end
+  local kept, is_taken = {}, {}
+  for _, spec in ipairs(list) do
+    is_taken[not spec.glob and place_of(spec) or ""] = true
+  end
+  for _, spec in ipairs(list) do
+    local place = spec.glob and place_of(spec)
+    if not (place and is_taken[place]) then
+      kept[#kept + 1], is_taken[place or ""] = spec, true
+    end
+  end
+  return kept
+end
+
 ---@param spec perfbpf.event.Spec
 ---@param context perfbpf.event.Context
 ---@return perfbpf.event.Spec
@@ -128,6 +167,7 @@ function event.parse(events, options)
       return nil, refusal, vet_code
     end
   end
+  list = without_overlaps(list)
   make_names_unique(list)
   return list
 end

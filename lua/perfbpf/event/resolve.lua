@@ -109,7 +109,7 @@ local function from_tracepoint(query, context)
     return nil
   elseif glob.is_pattern(query.name .. name) then
     for _, spec in ipairs(list) do
-      spec.name = spec.tracepoint .. rest
+      spec.name, spec.glob = spec.tracepoint .. rest, query.name .. ":" .. name
     end
   end
   query.is_in_system = not list[1] and not ends_after_name(query)
@@ -192,22 +192,35 @@ local function query_of(member, terms)
   }
 end
 
+--- Gives one spec, or a list for a glob.
+---@param member perfbpf.event.Member
+---@param options perfbpf.event.Options
+---@return table?, string?, integer?
+local function parse_probe(member, options)
+  local parse = options.parsers and options.parsers[member.probe_kind]
+  if parse then
+    return parse(member.head, options.target)
+  elseif glob.is_pattern(member.head) then
+    return require("perfbpf.event.sites.globs").parse(member.head, options)
+  end
+  return require("perfbpf.event.sites").parse(member.head, options)
+end
+
 ---@param member perfbpf.event.Member
 ---@param options perfbpf.event.Options
 ---@return perfbpf.event.Found?, string?, integer?
 local function resolve_probe(member, options)
-  local parse = options.parsers and options.parsers[member.probe_kind]
-  local spec, message, code
-  if parse then
-    spec, message, code = parse(member.head, options.target)
-  else
-    spec, message, code = require("perfbpf.event.sites").parse(member.head, options)
-  end
-  if not spec then
+  local parsed, message, code = parse_probe(member, options)
+  if not parsed then
     return nil, message, code
+  elseif not parsed[1] then
+    parsed.name, parsed.probe_name = member.text, member.head
+    return { specs = { parsed }, rest = "", modifiers = {} }
   end
-  spec.name, spec.probe_name = member.text, member.head
-  return { specs = { spec }, rest = "", modifiers = {} }
+  for _, spec in ipairs(parsed) do
+    spec.glob = member.head
+  end
+  return { specs = parsed, rest = "", modifiers = {} }
 end
 
 ---@param found perfbpf.event.Found

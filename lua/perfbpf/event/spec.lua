@@ -19,6 +19,7 @@ local specs = {}
 ---@class perfbpf.event.Spec
 ---@field name string the key of its result
 ---@field probe_name? string a probe's name, even if the script has labelled it with another
+---@field glob? string the pattern that it is a match of; nil if it was named outright
 ---@field kind perfbpf.event.Kind
 ---@field variants perfbpf.event.Variant[]
 ---@field attr perfbpf.Attr the first variant's; a tool event has none

@@ -12,6 +12,7 @@ local core = {}
 ---@field binding "global"|"weak"|"local"
 ---@field version string?
 ---@field default boolean false for a version that only older programs link to
+---@field is_go boolean? set where globs are matched
 
 ---@class perfbpf.symbols.Segment
 ---@field type integer
@@ -41,6 +42,7 @@ local core = {}
 ---@field function_at fun(self, address: integer): string?, integer, integer name, start, size
 ---@field variable_at fun(self, address: integer): string?, integer, integer name, start, size
 ---@field list fun(self, name?: string): perfbpf.symbols.Symbol[]
+---@field functions_with fun(self, part: string): perfbpf.symbols.Symbol[] in their names, or else mangled
 ---@field count fun(self): integer
 
 --- `last_from` gives the start and size of the last function that starts at or before an address, and

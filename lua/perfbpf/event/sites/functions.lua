@@ -15,7 +15,7 @@ local GO_ASSEMBLY_SUFFIX = ".abi0"
 ---@param elf perfbpf.symbols.Elf
 ---@param offset integer?
 ---@return boolean
-local function is_code(elf, offset)
+function functions.is_code(elf, offset)
   if not offset then
     return false
   end
@@ -35,7 +35,7 @@ end
 local function select_code(elf, symbols, accept)
   local selected = {}
   for _, symbol in ipairs(symbols) do
-    if symbol.type ~= "object" and accept(symbol) and is_code(elf, elf:offset_of(symbol.address))
+    if symbol.type ~= "object" and accept(symbol) and functions.is_code(elf, elf:offset_of(symbol.address))
     then
       selected[#selected + 1] = symbol
     end
@@ -155,6 +155,15 @@ local function symbols_named(elf, name)
   return #symbols > 0 and symbols or select_code(elf, elf:symbols(), loosely_named(name))
 end
 
+--- Whether a function has a name that holds the signs of a glob.
+---@param elf perfbpf.symbols.Elf
+---@param name string
+---@return boolean
+function functions.has(elf, name)
+  local may_be_demangled = name:find("[(<]") or name:find("operator") or name:find("%[abi:")
+  return (may_be_demangled and symbols_named(elf, name) or symbols_of(elf, name))[1] ~= nil
+end
+
 ---@param symbols perfbpf.symbols.Symbol[]
 ---@param name string
 ---@param notes string[]
@@ -184,7 +193,7 @@ end
 ---@param elf perfbpf.symbols.Elf
 ---@param symbols perfbpf.symbols.Symbol[]
 ---@return integer[]?, string?, integer?
-local function entry_offsets(elf, symbols)
+function functions.entry_offsets(elf, symbols)
   local offsets, seen = {}, {}
   for _, symbol in ipairs(symbols) do
     ---@type integer[]?, string?, integer?
@@ -210,7 +219,7 @@ end
 ---@param request perfbpf.event.Request
 ---@return integer[]?, string?, integer?
 local function checked(elf, offset, request)
-  if not is_code(elf, offset) then
+  if not functions.is_code(elf, offset) then
     return nil, ("%s has no code at offset %#x"):format(elf.path, offset), errno.EINVAL
   end
   local fits, message, code = require("perfbpf.event.sites.inner_place").check(elf, offset, request)
@@ -227,7 +236,7 @@ local function by_name(elf, name, extra, request)
   if #symbols == 0 then
     return refuse_missing(elf, name)
   end
-  local offsets, message, code = entry_offsets(elf, symbols)
+  local offsets, message, code = functions.entry_offsets(elf, symbols)
   if offsets and extra == 0 then
     note_choices(symbols, name, request.notes)
   end
@@ -259,10 +268,10 @@ end
 ---@param request perfbpf.event.Request
 ---@return integer[]?, string?, integer?
 local function by_offset(elf, offset, request)
-  local address, meant = is_code(elf, offset) and elf:address_of(offset), elf:offset_of(offset)
+  local address, meant = functions.is_code(elf, offset) and elf:address_of(offset), elf:offset_of(offset)
   local mistaken = not address or select(2, elf:function_at(offset)) == offset
     and not starts_function(elf, address)
-  if mistaken and is_code(elf, meant) then
+  if mistaken and functions.is_code(elf, meant) then
     return nil, ("%#x is an address, and a probe takes a file offset: write %#x")
       :format(offset, meant), errno.EINVAL
   end
@@ -273,7 +282,7 @@ end
 ---@param offsets integer[]
 ---@param request perfbpf.event.Request
 ---@return perfbpf.event.Site[]?, string?, integer?
-local function sites_at(elf, offsets, request)
+function functions.sites_at(elf, offsets, request)
   local sites, go_sites = {}, elf:has_go() and require "perfbpf.event.sites.go"
   for index, offset in ipairs(offsets) do
     sites[index] = { offset = offset, start = offset }
@@ -299,7 +308,7 @@ function functions.vet(elf, request)
   if not offsets then
     return nil, message, code
   end
-  return sites_at(elf, offsets, request)
+  return functions.sites_at(elf, offsets, request)
 end
 
 ---@param elf perfbpf.symbols.Elf
@@ -316,7 +325,7 @@ function functions.find(elf, request)
   if not offsets then
     return nil, message, code
   end
-  return sites_at(elf, offsets, request)
+  return functions.sites_at(elf, offsets, request)
 end
 
 return functions

@@ -48,18 +48,31 @@ local FATAL = {
   _start = NOT_CALLED, _dl_start_user = NOT_CALLED, __restore_rt = NOT_CALLED, __start_context = NOT_CALLED,
 }
 
+--- A glob asks about each of hundreds of functions.
+---@type table<perfbpf.symbols.Elf, table<integer, perfbpf.event.Fatality>>
+local fatal_addresses = setmetatable({}, { __mode = "k" })
+
+---@param file perfbpf.symbols.Elf
+---@return table<integer, perfbpf.event.Fatality>
+local function find_fatal_addresses(file)
+  local by_address = {}
+  for name, fatality in pairs(FATAL) do
+    for _, symbol in ipairs(file:symbols(name)) do
+      by_address[symbol.address] = fatality
+    end
+  end
+  return by_address
+end
+
 --- Why the kernel's return probe on a function is sure to do harm. It goes by the address, since a
 --- function has aliases and may be given as an offset.
 ---@param file perfbpf.symbols.Elf
 ---@param address integer
 ---@return perfbpf.event.Fatality?
 function hazards.fatality_at(file, address)
-  for name, fatality in pairs(FATAL) do
-    for _, symbol in ipairs(file:symbols(name)) do
-      if symbol.address == address then
-        return fatality
-      end
-    end
+  fatal_addresses[file] = fatal_addresses[file] or find_fatal_addresses(file)
+  if fatal_addresses[file][address] then
+    return fatal_addresses[file][address]
   end
   local name, is_stub = file:function_at(address), file:stub_section_at(address) ~= nil
   local imported = is_stub and FATAL[require("perfbpf.symbols.plt").target_at(file, address)]

@@ -42,6 +42,7 @@ local sites = {}
 ---@class perfbpf.event.Request
 ---@field name string what follows the file, or all that follows the kind for the kernel
 ---@field returns? boolean
+---@field glob? string the probe's name as written, if this is one of its matches
 ---@field is_attr? boolean the script chose the place and the kind of probe itself
 ---@field options perfbpf.event.SiteOptions
 ---@field notes string[]
@@ -52,11 +53,13 @@ local sites = {}
 
 local IN_FILES = { functions = functions.find, usdt = usdt.find }
 
----@param finder function one of those, or `functions.vet`
----@param request perfbpf.event.Request
+--- Calls a function with a file, if that is code for this machine.
+---@generic T
+---@param finder fun(file: perfbpf.symbols.Elf, request: any): T?, string?, integer?
+---@param request any
 ---@param code_file { path: string, root: string? }
----@return perfbpf.event.Site[]?, string?, integer?
-local function find_in_file(finder, request, code_file)
+---@return T?, string?, integer?
+function sites.find_in_file(finder, request, code_file)
   local path = code_file.path
   local file <close>, reason, open_code = elf.open(path, { root = code_file.root })
   if not file then
@@ -78,9 +81,25 @@ end
 ---@param message string
 ---@param file perfbpf.system.CodeFile
 ---@return string
-local function with_name(message, file)
+function sites.with_name(message, file)
   local start, stop = message:find(file.path, 1, true)
   return start and message:sub(1, start - 1) .. file.name .. message:sub(stop + 1) or message
+end
+
+--- Adds the sites that were found in one file.
+---@param request perfbpf.event.Request
+---@param found perfbpf.event.Site[]
+---@param file perfbpf.system.CodeFile
+---@param name string what was asked for
+function sites.add(request, found, file, name)
+  for _, site in ipairs(found) do
+    site.path = file.path
+    table.insert(request.sites, site)
+    if view.is_copied(file, site.offset) then
+      table.insert(request.fallbacks, ("process %d runs '%s' from a copy in anonymous memory, where no "
+        .. "probe fires; start it without moving its code to huge pages"):format(file.view.pid, name))
+    end
+  end
 end
 
 --- A copy of the file that lacks the sites is left out with a note, unless all do.
@@ -90,26 +109,21 @@ end
 ---@return perfbpf.event.Site[]?, string?, integer?
 local function find_in_files(kind, request, files)
   local all, name, first_message, first_code = {}, request.name, nil, nil
+  request.sites = all
   for _, file in ipairs(files) do
     local own = {
       name = name, returns = request.returns, options = request.options, notes = {},
       fallbacks = request.fallbacks, path = file.path,
     }
-    local found, message, code = find_in_file(IN_FILES[kind.sites], own, file)
+    local found, message, code = sites.find_in_file(IN_FILES[kind.sites], own, file)
     if found and not all[1] then
       request.path, request.name, request.provider = own.path, own.name, own.provider
     elseif not found and not (file.is_spare and (all[1] or first_message)) then
-      message = with_name(message --[[@as string]], file)
+      message = sites.with_name(message --[[@as string]], file)
       first_message, first_code = first_message or message, first_code or code
       table.insert(request.fallbacks, ("%s is not probed: %s"):format(file.name, message))
     end
-    for _, site in ipairs(found or {}) do
-      all[#all + 1], site.path = site, file.path
-      if view.is_copied(file, site.offset) then
-        table.insert(request.fallbacks, ("process %d runs '%s' from a copy in anonymous memory, where no "
-          .. "probe fires; start it without moving its code to huge pages"):format(file.view.pid, name))
-      end
-    end
+    sites.add(request, found or {}, file, name)
     notes.adopt_all(request.notes, own.notes)
   end
   if not all[1] then
@@ -135,14 +149,13 @@ local function variant_of(site, pmu_type, request)
   return { attr = attr, site = site }
 end
 
+--- The type of the PMU that serves a well-formed name.
 ---@param kind_name perfbpf.event.Kind
 ---@param rest string what follows the kind
----@param options perfbpf.event.SiteOptions
----@return perfbpf.event.Spec?, string?, integer?
-local function find(kind_name, rest, options)
+---@return integer?, string?, integer?
+function sites.pmu_type(kind_name, rest)
   local kind = KINDS[kind_name]
-  local is_in_file = IN_FILES[kind.sites] ~= nil
-  if not rest:find(is_in_file and "^[^:].*:.*[^:]$" or "^%S+$") or rest:find("\0", 1, true) then
+  if not rest:find(kind.in_kernel and "^%S+$" or "^[^:].*:.*[^:]$") or rest:find("\0", 1, true) then
     return nil, ("write it as %s:%s"):format(kind_name, kind.usage), errno.EINVAL
   end
   local pmu_type = sysfs.type_of(kind.pmu)
@@ -150,9 +163,37 @@ local function find(kind_name, rest, options)
     return nil, ("this kernel has no %ss; use a tracepoint, or a kernel with CONFIG_%s_EVENTS")
       :format(kind.pmu, kind.pmu:upper()), errno.EOPNOTSUPP
   end
+  return pmu_type
+end
+
+---@param kind_name perfbpf.event.Kind
+---@param pmu_type integer
+---@param request perfbpf.event.Request with its sites
+---@return perfbpf.event.Spec
+function sites.spec_of(kind_name, pmu_type, request)
+  local variants = {}
+  for index, site in ipairs(request.sites) do
+    variants[index] = variant_of(site, pmu_type, request)
+  end
+  local spec = specs.new(kind_name, variants)
+  spec.probe, spec.notes, spec.fallbacks = request, request.notes, {}
+  for _, sentence in ipairs(request.fallbacks) do
+    notes.adopt(spec.fallbacks, text.printable(sentence))
+  end
+  return spec
+end
+
+---@param kind_name perfbpf.event.Kind
+---@param rest string what follows the kind
+---@param options perfbpf.event.SiteOptions
+---@return perfbpf.event.Spec?, string?, integer?
+local function find(kind_name, rest, options)
+  local kind, pmu_type, message, code = KINDS[kind_name], sites.pmu_type(kind_name, rest)
+  if not pmu_type then
+    return nil, message, code
+  end
   local request = { name = rest, returns = kind.returns, options = options, notes = {}, fallbacks = {} }
-  local message, code
-  if is_in_file then
+  if not kind.in_kernel then
     local files, file_name, name = options.files, library.split(rest)
     request.name = name
     if not files then
@@ -167,16 +208,7 @@ local function find(kind_name, rest, options)
   if not request.sites then
     return nil, message, code
   end
-  local variants = {}
-  for index, site in ipairs(request.sites) do
-    variants[index] = variant_of(site, pmu_type, request)
-  end
-  local spec = specs.new(kind_name, variants)
-  spec.probe, spec.notes, spec.fallbacks = request, request.notes, {}
-  for _, sentence in ipairs(request.fallbacks) do
-    notes.adopt(spec.fallbacks, text.printable(sentence))
-  end
-  return spec
+  return sites.spec_of(kind_name, pmu_type, request)
 end
 
 --- Gives a spec with one variant for each site.
@@ -209,7 +241,7 @@ function sites.vet(spec, options)
     }
     local found, message, code
     if type(path) == "string" then
-      found, message, code = find_in_file(functions.vet, request, { path = path })
+      found, message, code = sites.find_in_file(functions.vet, request, { path = path })
     end
     if code == errno.EINVAL or code == errno.EOPNOTSUPP then
       return nil, text.printable(("%s: %s"):format(spec.name, message)), code

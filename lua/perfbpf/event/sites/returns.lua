@@ -66,6 +66,9 @@ local function spare_or_refuse(elf, entry, fatality, request)
       return sites
     end
   end
+  if request.glob then
+    return nil, "a return probe would break it, as " .. fatality.reason, errno.EOPNOTSUPP
+  end
   return nil, ("the kernel's return probe would break the program, as %s%s; a uprobe on its entry is safe")
     :format(fatality.reason, detail), errno.EOPNOTSUPP
 end
@@ -89,11 +92,28 @@ local function sites_of(elf, entry, request, habits)
   local sites, problem = in_place(elf, entry, request)
   if sites and (sites[1] or habits and habits.throws) then
     return sites -- a function that never returns may be one that always throws
+  elseif habits and request.glob then
+    return nil, "it cannot be probed in place, and with the kernel's return probe " .. habits.warning,
+      errno.EOPNOTSUPP
   end
   local sentence = ("%s cannot be probed in place, as %s, so it gets the kernel's return probe")
     :format(name_of(elf, start), problem or "it never returns")
   table.insert(request.fallbacks, habits and ("%s; %s"):format(sentence, habits.warning) or sentence)
   return { entry }
+end
+
+--- A file is opened for one target, and a glob asks for each of its functions.
+---@type table<perfbpf.symbols.Elf, perfbpf.event.Habits|false>
+local known_habits = setmetatable({}, { __mode = "k" })
+
+---@param elf perfbpf.symbols.Elf
+---@param target perfbpf.system.Target?
+---@return perfbpf.event.Habits?
+local function habits_of(elf, target)
+  if known_habits[elf] == nil then
+    known_habits[elf] = hazards.of_program(elf, target) or false
+  end
+  return known_habits[elf] or nil
 end
 
 --- The sites that see some functions return.
@@ -103,8 +123,7 @@ end
 ---@return perfbpf.event.Site[]?, string?, integer?
 function returns.find(elf, entries, request)
   local manner, all = request.options.returns, {}
-  local habits = manner ~= "kernel" and not entries[1].go
-    and hazards.of_program(elf, request.options.target) or nil
+  local habits = manner ~= "kernel" and not entries[1].go and habits_of(elf, request.options.target) or nil
   for _, entry in ipairs(entries) do
     local sites, message, code = sites_of(elf, entry, request, habits)
     if not sites then
@@ -116,7 +135,8 @@ function returns.find(elf, entries, request)
     end
   end
   if not all[1] then
-    return nil, "it never returns, so a return probe would never fire; probe its entry", errno.EINVAL
+    local remedy = request.glob and "" or ", so a return probe would never fire; probe its entry"
+    return nil, "it never returns" .. remedy, errno.EINVAL
   end
   return all
 end

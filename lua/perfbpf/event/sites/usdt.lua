@@ -48,37 +48,33 @@ end
 --- DTrace writes gc-start for gc__start.
 ---@param name string
 ---@return string
-local function canonical(name)
+function usdt.canonical(name)
   return (name:gsub("%-", "__"))
 end
 
----@param path string
----@param name string
----@param known table<string, true>
----@return nil, string, integer
-local function refuse_missing(path, name, known)
-  if not next(known) then
-    return nil, ("%s has no USDT probes; use a uprobe on a function"):format(path), errno.ENOENT
-  end
-  return nil, ("%s has no USDT probe '%s'%s")
-    :format(path, name, suggest.hint(name, suggest.keys(known))), errno.ENOENT
+--- The note of a function that the linker dropped points at nothing.
+---@param note perfbpf.symbols.Usdt
+---@return boolean
+function usdt.is_live(note)
+  return note.offset ~= nil and note.address ~= 0
 end
 
---- The name is "PROVIDER:NAME", or "NAME" for any provider.
+---@param path string
+---@return nil, string, integer
+function usdt.refuse_none(path)
+  return nil, ("%s has no USDT probes; use a uprobe on a function"):format(path), errno.ENOENT
+end
+
 ---@param elf perfbpf.symbols.Elf
+---@param markers perfbpf.symbols.Usdt[] the live notes of one probe
 ---@param request perfbpf.event.Request
 ---@return perfbpf.event.Site[]?, string?, integer?
-function usdt.find(elf, request)
-  local wanted, sites, known, seen = canonical(request.name), {}, {}, {}
-  for _, note in ipairs(elf:usdt()) do
-    local full_name = note.provider .. ":" .. note.name
-    known[full_name] = true
-    -- The note of a function that the linker dropped points at nothing.
-    local is_live = note.offset and note.address ~= 0 and not seen[note.offset]
-    if is_live and (canonical(full_name) == wanted or canonical(note.name) == wanted) then
-      if note.semaphore and not note.semaphore_offset then
-        return nil, "its semaphore is not in the file, so the kernel cannot set it", errno.ENOEXEC
-      end
+function usdt.sites_of(elf, markers, request)
+  local sites, seen = {}, {}
+  for _, note in ipairs(markers) do
+    if note.semaphore and not note.semaphore_offset then
+      return nil, "its semaphore is not in the file, so the kernel cannot set it", errno.ENOEXEC
+    elseif not seen[note.offset] then
       seen[note.offset], request.provider, request.name = true, note.provider, note.name
       sites[#sites + 1] = {
         offset = note.offset, semaphore = note.semaphore_offset,
@@ -86,14 +82,33 @@ function usdt.find(elf, request)
       }
     end
   end
-  if #sites == 0 then
-    return refuse_missing(elf.path, request.name, known)
-  elseif sites[1].semaphore and is_shadowed(elf, sites[1].semaphore) then
+  if sites[1].semaphore and is_shadowed(elf, sites[1].semaphore) then
     request.notes[1] = ("the kernel cannot set the semaphore of '%s' in processes that start from "
       .. "now on, so it may not fire there; attach to a running one, or link %s with "
       .. "-z separate-loadable-segments"):format(request.name, elf.path)
   end
   return sites
+end
+
+--- The name is "PROVIDER:NAME", or "NAME" for any provider.
+---@param elf perfbpf.symbols.Elf
+---@param request perfbpf.event.Request
+---@return perfbpf.event.Site[]?, string?, integer?
+function usdt.find(elf, request)
+  local wanted, markers, known = usdt.canonical(request.name), {}, {}
+  for _, note in ipairs(elf:usdt()) do
+    local full_name = note.provider .. ":" .. note.name
+    known[full_name] = true
+    local is_wanted = usdt.canonical(full_name) == wanted or usdt.canonical(note.name) == wanted
+    markers[#markers + 1] = is_wanted and usdt.is_live(note) and note or nil
+  end
+  if markers[1] then
+    return usdt.sites_of(elf, markers, request)
+  elseif not next(known) then
+    return usdt.refuse_none(elf.path)
+  end
+  return nil, ("%s has no USDT probe '%s'%s")
+    :format(elf.path, request.name, suggest.hint(request.name, suggest.keys(known))), errno.ENOENT
 end
 
 return usdt

@@ -1,0 +1,165 @@
+-- The kernel's functions that a glob matches.
+local Context = require "perfbpf.event.context"
+local errno = require "perfbpf.util.errno"
+local file = require "perfbpf.system.file"
+local glob = require "perfbpf.event.glob"
+local kallsyms = require "perfbpf.symbols.kallsyms"
+local matches = require "perfbpf.event.sites.matches"
+local tracefs = require "perfbpf.event.tracefs"
+
+local kernel_matches = {}
+
+local KALLSYMS, BLACKLIST = "/proc/kallsyms", "/sys/kernel/debug/kprobes/blacklist"
+-- Padding before a function, the pieces that it jumps to, and trampolines that are patched as it runs.
+local NO_FUNCTIONS = { "^__pfx_", "^__cfi_", "%.cold", "%.part%.", "^__SCT__", "^[^%a_]" }
+
+---@class perfbpf.event.KernelMatch: perfbpf.event.Match
+---@field addresses integer[] of each function of that name; 0 where the kernel hides them
+---@field module? string
+---@field obstacle? string why it cannot be probed
+
+--- The lines that hold some text. Searching is much quicker than reading each of 100,000 lines.
+---@param listing string
+---@param part string
+---@return fun(): string?
+local function lines_with(listing, part)
+  local position = 1
+  return function()
+    local found = position <= #listing and listing:find(part, position, true)
+    if not found then
+      return nil
+    end
+    while found > position and listing:byte(found - 1) ~= 10 do
+      found = found - 1
+    end
+    local line = listing:match("^[^\n]*", found)
+    position = found + #line + 1
+    return line
+  end
+end
+
+---@param listing string?
+---@param part string
+---@param name_pattern string captures a line's name
+---@return table<string, true>?
+local function names_in(listing, part, name_pattern)
+  if not listing or listing == "" then
+    return nil
+  end
+  local names = {}
+  for line in lines_with(listing, part) do
+    names[line:match(name_pattern) or ""] = true
+  end
+  return names
+end
+
+---@param name string
+---@return boolean
+local function is_function(name)
+  for _, pattern in ipairs(NO_FUNCTIONS) do
+    if name:find(pattern) then
+      return false
+    end
+  end
+  return true
+end
+
+---@return string[]
+local function all_names()
+  local names = {}
+  for _, name in ipairs(kallsyms.names() or {}) do
+    names[#names + 1] = is_function(name) and name or nil
+  end
+  return names
+end
+
+--- Where there is ftrace, the kernel refuses probes on the functions that it does not trace.
+---@param list perfbpf.event.KernelMatch[]
+---@param part string
+local function mark_obstacles(list, part)
+  local context <close> = Context.new()
+  local events = tracefs.events(context)
+  local traced = names_in(events and file.read(events .. "../available_filter_functions"), part, "^%S+")
+  local forbidden = names_in(file.read(BLACKLIST), part, "^%S+%s+(%S+)") or {}
+  for _, match in ipairs(list) do
+    local name = match.name:match("[^:]*$")
+    if forbidden[name] or traced and not traced[name] then
+      match.obstacle = "the kernel allows no probe there"
+    elseif match.addresses[2] and match.addresses[1] == 0 then
+      match.obstacle = "several functions have the name, and this user may not see their addresses"
+    end
+  end
+end
+
+--- Gives each address to one name. ftrace lists only one of a function's names.
+---@param list perfbpf.event.KernelMatch[]
+---@return perfbpf.event.KernelMatch[]
+local function without_aliases(list)
+  table.sort(list, function(a, b)
+    if (a.obstacle == nil) ~= (b.obstacle == nil) then
+      return a.obstacle == nil
+    end
+    return #a.name < #b.name or #a.name == #b.name and a.name < b.name
+  end)
+  local kept, owners = {}, {}
+  for _, match in ipairs(list) do
+    local owner = not match.addresses[2] and owners[match.addresses[1]]
+    if owner then
+      table.insert(owner.aliases, match.name)
+    else
+      kept[#kept + 1] = match
+      for _, address in ipairs(match.addresses) do
+        owners[address] = address ~= 0 and match or nil
+      end
+    end
+  end
+  return kept
+end
+
+---@param written string a pattern, which may begin with a pattern of modules and a colon
+---@return perfbpf.event.KernelMatch[]?, string?, integer?
+function kernel_matches.find(written)
+  local listing, message, code = file.read(KALLSYMS)
+  if not listing then
+    return nil, "cannot read the kernel's symbols: " .. message, code
+  end
+  local modules, pattern = written:match("^([^:]+):(.+)$")
+  pattern = pattern or written
+  local is_match, is_module = glob.compile_symbol(pattern), modules and glob.compile(modules)
+  local part, list, by_name = glob.longest_text(pattern), {}, {}
+  for line in lines_with(listing, part) do
+    local digits, name, module = line:match("^(%x+) [tTwW] (%S+)%s*%[?([^%]]*)")
+    if name and module ~= "bpf" and (is_match(name) or is_match(name:match("^[^.]*"))) and is_function(name)
+      and (not modules or module ~= "" and is_module(module)) then
+      local address = tonumber(digits, 16)
+      name = modules and module .. ":" .. name or name
+      if not by_name[name] then
+        by_name[name] = { name = name, addresses = {}, aliases = {}, module = module ~= "" and module or nil }
+        list[#list + 1] = by_name[name]
+      end
+      table.insert(by_name[name].addresses, address)
+    end
+  end
+  if not list[1] then
+    return nil, ("no function of the kernel matches '%s'%s")
+      :format(written, matches.hint(pattern, all_names())), errno.ENOENT
+  end
+  mark_obstacles(list, part)
+  return without_aliases(list)
+end
+
+--- A name that several functions share would get only one of them, or be refused.
+---@param match perfbpf.event.KernelMatch
+---@return perfbpf.event.Site[]
+function kernel_matches.sites(match)
+  if not match.addresses[2] then
+    return { { symbol = match.name, offset = 0 } }
+  end
+  local sites = {}
+  for index, address in ipairs(match.addresses) do
+    sites[index] = { offset = address }
+  end
+  return sites
+end
+
+return kernel_matches
