@@ -18,6 +18,7 @@ void pb_open_attr(lua_State *L);
 void pb_open_names(lua_State *L);
 void pb_open_event(lua_State *L);
 void pb_open_bpf(lua_State *L);
+void pb_open_sync(lua_State *L);
 void pb_open_ring(lua_State *L);
 void pb_open_stack(lua_State *L);
 void pb_open_sym(lua_State *L);

@@ -75,6 +75,13 @@ function k.signed(n, bits)
   return (low_bits ~ sign_bit) - sign_bit
 end
 
+--- A 16-bit number in network order, such as a port, as an ordinary one. It runs outside the kernel too.
+---@param n integer
+---@return integer
+function k.ntohs(n)
+  return (n & 0xff) << 8 | n >> 8 & 0xff
+end
+
 return setmetatable(k, {
   __tostring = function()
     return "kernel-side builtins: " .. table.concat(suggest.keys(k), ", ")

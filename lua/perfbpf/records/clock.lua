@@ -1,4 +1,6 @@
 -- Deadlines, in nanoseconds on CLOCK_MONOTONIC.
+local core = require "perfbpf.native"
+
 local clock = {}
 
 clock.MILLISECOND = 1000000
@@ -10,6 +12,12 @@ clock.NEVER = 1 << 61
 ---@return integer
 function clock.nanoseconds(seconds)
   return seconds * 1e9 < clock.NEVER and math.floor(seconds * 1e9 + 0.5) or clock.NEVER
+end
+
+--- Nanoseconds on CLOCK_MONOTONIC, as `k.time()` and records give them.
+---@return integer
+function clock.now()
+  return core.now()
 end
 
 return clock
