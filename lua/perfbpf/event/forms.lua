@@ -147,7 +147,7 @@ local function apply_table(list, parts, context)
     if spec.kind ~= "tool" and parts.group ~= nil then
       spec.group = group or spec.group
     end
-    if spec.attr then
+    if parts.fields[1] and spec.attr then
       local type = spec.attr.type
       apply_fields(spec, parts, is_one_event and not group, led[spec.group] == true)
       led[spec.group or false] = spec.group ~= nil

@@ -224,4 +224,15 @@ function event.payload_of_id(id)
   return require("perfbpf.event.tracepoint").payload(id, context)
 end
 
+--- Likewise for a tracepoint's spec, whose id may not have been read.
+---@param spec perfbpf.event.Spec
+---@return perfbpf.Type?, string?, integer?
+function event.payload_of(spec)
+  if not spec.tracepoint or spec.given.config then
+    return event.payload_of_id(spec.attr.config)
+  end
+  local context <close> = Context.new()
+  return require("perfbpf.event.tracepoint").payload_named(spec.tracepoint, context)
+end
+
 return event

@@ -98,6 +98,9 @@ end
 ---@param own perfbpf.event.Modifiers
 ---@param inherited perfbpf.event.Modifiers
 function modifiers.apply(spec, own, inherited)
+  if not (next(own) or next(inherited)) then
+    return
+  end
   local counts = {}
   for _, written in ipairs { own, inherited } do
     for letter, count in pairs(written) do

@@ -58,7 +58,7 @@ local function expand_item(item, list, context)
       spec.group = spec.kind ~= "tool" and group or nil
       list[#list + 1] = spec
     end
-    if found[1].attr then -- the group has its leader now
+    if group and found[1].attr then -- the group has its leader now
       inherited = modifiers.for_followers(inherited)
     end
   end

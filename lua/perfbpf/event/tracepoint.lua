@@ -1,5 +1,7 @@
 -- Tracepoints: "system:name", with globs in either part.
+local Context = require "perfbpf.event.context"
 local abi = require "perfbpf.event.abi"
+local check = require "perfbpf.util.check"
 local errno = require "perfbpf.util.errno"
 local format = require "perfbpf.event.format"
 local glob = require "perfbpf.event.glob"
@@ -35,7 +37,8 @@ end
 function tracepoint.match(system_glob, name_glob, context)
   local found = {}
   local is_system, is_name = glob.compile(system_glob), glob.compile(name_glob)
-  for _, system in ipairs(tracefs.names(context)) do
+  local is_spelt_out = system_glob:find("^[%w_]+$") and tracefs.names(context, system_glob)[1]
+  for _, system in ipairs(is_spelt_out and { system_glob } or tracefs.names(context)) do
     if is_system(system) then
       for _, name in ipairs(tracefs.names(context, system)) do
         if is_name(name) then
@@ -59,6 +62,34 @@ function tracepoint.is_system(name, context)
   return false
 end
 
+--- Specs that read their ids when the attr of one is first asked for. That takes three times as long as
+--- the rest of a glob, and a program that serves them from a raw tracepoint needs none.
+---@param names string[]
+---@return perfbpf.event.Spec[]
+local function without_ids(names)
+  local list, LAZY = {}, {}
+  function LAZY.__index(holder, field)
+    if field ~= "attr" then
+      return nil
+    end
+    local context <close> = Context.new()
+    for _, spec in ipairs(list) do
+      local id = id_of(spec.tracepoint, context)
+        or check.raise("%s", select(2, tracefs.read(context, spec.tracepoint, "id")))
+      spec.attr = rawget(spec, "attr") or specs.attr(abi.TYPE.tracepoint, id)
+      spec.variants[1].attr = spec.attr
+    end
+    return rawget(holder, "attr")
+  end
+  for index, name in ipairs(names) do
+    local variants = { setmetatable({}, LAZY) }
+    list[index] = setmetatable({
+      name = "", kind = "tracepoint", tracepoint = name, variants = variants, given = {},
+    }, LAZY)
+  end
+  return list
+end
+
 --- Gives an empty list if nothing matches, and a refusal if tracefs cannot tell.
 ---@param system string
 ---@param name string
@@ -75,6 +106,9 @@ function tracepoint.find(system, name, context)
   local is_exact = written:find("^[%w_-]+:[%w_-]+$") and id_of(written, context)
   local names = is_exact and { written }
     or context:once("glob " .. written, tracepoint.match, system, name, context)
+  if system == "syscalls" and names[2] and id_of(names[1], context) then -- which shows that they can be read
+    return without_ids(names)
+  end
   for _, match in ipairs(names) do
     local id, reason = id_of(match, context)
     if id then
@@ -123,6 +157,13 @@ function tracepoint.payload(id, context)
   if not name then
     return nil, message or ("no tracepoint has the id %d"):format(id), code or errno.ENOENT
   end
+  return tracepoint.payload_named(name, context)
+end
+
+---@param name string "system:name"
+---@param context perfbpf.event.Context
+---@return perfbpf.Type?, string?, integer?
+function tracepoint.payload_named(name, context)
   local text, reason, read_code = tracefs.read(context, name, "format")
   if not text then
     return nil, reason, read_code
