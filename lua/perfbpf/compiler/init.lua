@@ -39,7 +39,8 @@ local compiler = {}
 ---@field drops_of? perfbpf.compiler.Map
 ---@field value? string the name of a type
 ---@field contents? string the bytes of its first entry
----@field open? fun(): table?, string?, integer? gives a map that the library makes on first use, and keeps
+---@field open? fun(guard: perfbpf.Guard): table?, string?, integer? gives a map that is made on first use
+---@field note_refusal? fun(code: integer): string leaves the note on a write that it refused, and gives it
 ---@field companion? function what must run beside each link of the program: see bpf/companions.lua
 
 --- Tells apart the sites that one program cannot serve together.
@@ -134,6 +135,18 @@ local function enter_body(lowering)
   return gate
 end
 
+--- Puts what the context wants done first between the gate and the body, whose needs are now known.
+---@param lowering perfbpf.compiler.Lowering
+---@param gate perfbpf.compiler.Block
+local function insert_prologue(lowering, gate)
+  local graph, jump = lowering.graph, gate[#gate]
+  local body, start = jump.yes, graph:new_block(gate)
+  graph.block, graph.site = start, jump.site
+  lowering.prologue(lowering)
+  graph:jump(body)
+  jump.yes = start
+end
+
 ---@param code perfbpf.compiler.Machine[]
 ---@return boolean
 local function takes_stacks(code)
@@ -168,6 +181,9 @@ local function build(lowering, fn)
   end
   local passes_samples = not graph.block.dead
   graph:exit(PASS_SAMPLE)
+  if lowering.prologue then
+    insert_prologue(lowering, gate)
+  end
   strings.finish(lowering)
   settle.objects(lowering)
   local program = assemble.program(lowering, gate)
@@ -184,15 +200,53 @@ end
 ---@param options perfbpf.compiler.Options
 ---@param site perfbpf.compiler.Site
 ---@param additions 0|false as in the graph
+---@param drafts table as in the lowering
 ---@return perfbpf.compiler.Lowering
 ---@return boolean succeeded
 ---@return any result or the error
-local function attempt(fn, options, site, additions)
-  local lowering = Lowering.new(options, site)
+local function attempt(fn, options, site, additions, drafts)
+  local lowering = Lowering.new(options, site, drafts)
   -- These two require the front end, so it cannot require them.
   lowering.inline, lowering.builtins = interpret.inline, BUILTINS
   lowering.graph.additions = additions
   return lowering, pcall(build, lowering, fn)
+end
+
+--- Lets each of the script's objects draw its types from the uses that an attempt has made of it.
+---@param lowering perfbpf.compiler.Lowering
+---@return boolean has_learnt the code was made for types that have changed since
+local function review_uses(lowering)
+  local has_learnt = false
+  lowering.step = nil
+  for _, use in ipairs(lowering.uses) do
+    lowering.graph.site = use.site
+    has_learnt = use.review(lowering) or has_learnt
+  end
+  return has_learnt
+end
+
+--- Compiles until no use tells anything new. Each round can only add to the types, so that ends.
+---@param fn function
+---@param options perfbpf.compiler.Options
+---@param site perfbpf.compiler.Site
+---@return perfbpf.compiler.Lowering
+---@return boolean succeeded
+---@return any result or the error
+local function attempt_until_typed(fn, options, site)
+  local drafts = {}
+  while true do
+    local lowering, succeeded, result = attempt(fn, options, site, 0, drafts)
+    -- Tables that may grow make more paths. If that is too much, the runs that would grow one end instead.
+    if not succeeded and lowering.graph.additions > 0 then
+      lowering, succeeded, result = attempt(fn, options, site, false, drafts)
+    end
+    local uses_agree, outcome = pcall(review_uses, lowering)
+    if not uses_agree then
+      return lowering, false, outcome
+    elseif not outcome then
+      return lowering, succeeded, result
+    end
+  end
 end
 
 ---@param fn function
@@ -205,11 +259,7 @@ function compiler.compile(fn, options)
     return nil, { message = "a C function cannot run in the kernel; write it in Lua" }
   end
   local site = { source = info.source, line = info.linedefined }
-  local lowering, succeeded, result = attempt(fn, options, site, 0)
-  -- Tables that may grow make more paths. If that is too much, the runs that would grow one end instead.
-  if not succeeded and lowering.graph.additions > 0 then
-    lowering, succeeded, result = attempt(fn, options, site, false)
-  end
+  local lowering, succeeded, result = attempt_until_typed(fn, options, site)
   if succeeded then
     return result
   elseif type(result) ~= "table" then

@@ -42,7 +42,6 @@ local session = {}
 ---@field duration number?
 
 local CHECK_SECONDS = 0.02
-local GRACE_NS = 1000000000
 
 local RULES = { command = "any", duration = check.seconds }
 for name in pairs(check.join_rules(targets.RULES, command.OPTIONS)) do
@@ -79,8 +78,9 @@ end
 --- Checks what is to be measured. It starts nothing, and so touches none of a command's files.
 ---@param value any a target, a function, or a table with `command` or `duration`
 ---@param duration number? from the call's options
+---@param default? "self"|"cpus" what is measured if the value names nothing; the calling thread unless given
 ---@return perfbpf.tools.Session?, string?, integer?
-function session.plan(value, duration)
+function session.plan(value, duration, default)
   local run, measured = { duration = duration }, value
   if type(value) == "function" then
     if duration then
@@ -96,7 +96,7 @@ function session.plan(value, duration)
     run.subject = targets.of_command(command.check(run.command, run.spawn_options))
     return run
   end
-  local target, message, code = targets.resolve(measured, "self")
+  local target, message, code = targets.resolve(measured, default or "self")
   if not target then
     return nil, message, code
   elseif target.kind == "self" and not (run.fn or run.duration) then
@@ -178,17 +178,6 @@ local function wait_reading(run, items, has_exited)
   return ended == "stop" and has_exited() and "exit" or ended
 end
 
---- Asks the command to end, as `perf stat --timeout` does, and kills it if it will not.
----@param child perfbpf.Child
-local function end_command(child)
-  for _, signal in ipairs { "TERM", "KILL" } do
-    if not child:poll() then
-      child:kill(signal)
-      wait_idly(function() return child:poll() end, child:pollfd(), core.now() + GRACE_NS)
-    end
-  end
-end
-
 ---@param hook (fun(): any)?
 ---@return true?, string?, integer?
 local function call(hook)
@@ -251,7 +240,7 @@ local function run_to_end(run, hooks, guard)
   local result = { elapsed = (core.now() - began) / 1e9, ended = ended }
   local stopped, reason, stop_code = call(hooks.stop)
   if run.command then
-    end_command(run.child)
+    children.finish(run.child)
   end
   return stopped and result, reason, stop_code
 end

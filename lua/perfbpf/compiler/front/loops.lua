@@ -216,7 +216,7 @@ local function roll(lowering, attempt)
   local graph, step = lowering.graph, lowering.step
   local frame, block, site, weight = step.frame, graph.block, graph.site, graph.weight
   local waiting, instruction_count, return_count = frame.waiting, #block, #frame.returns
-  local effects = graph.effects
+  local effects, use_count = graph.effects, #lowering.uses
   while true do
     frame.waiting = {}
     attempt.found = paths.copy(attempt.changing)
@@ -236,6 +236,7 @@ local function roll(lowering, attempt)
     end
     truncate(block, instruction_count)
     truncate(frame.returns, return_count)
+    truncate(lowering.uses, use_count)
     graph.block, graph.effects = block, effects
     attempt.changing = attempt.found
     if verdict ~= "again" then

@@ -32,6 +32,10 @@ local values = require "perfbpf.compiler.values"
 ---@field outcomes perfbpf.compiler.Outcome[]
 ---@field shared table common to all the paths that take this step together
 
+--- A use that tells something of the types of an aggregation or a pb.table. `review` runs once the whole
+--- function is known, may refuse it, and gives true if the function must be compiled again.
+---@alias perfbpf.compiler.Use { site: perfbpf.compiler.Site, review: fun(lowering: table): boolean? }
+
 ---@class perfbpf.compiler.Lowering
 ---@field graph perfbpf.compiler.Graph
 ---@field options perfbpf.compiler.Options
@@ -51,6 +55,9 @@ local values = require "perfbpf.compiler.values"
 ---@field absence_hint? string a remedy for one of the ways in which a value may be absent
 ---@field site_keys table<perfbpf.compiler.SiteKey, true> as in the result
 ---@field companions function[] as in the result
+---@field uses perfbpf.compiler.Use[] none is left of a loop's abandoned attempts
+---@field drafts table<table, any> what the reviews of uses have learnt, by the script's object
+---@field prologue? fun(lowering: perfbpf.compiler.Lowering) lowered last, but runs first after the filter
 ---@field needs_event? boolean the refusal would go if the event were known
 ---@field failures table<perfbpf.compiler.Cause, perfbpf.compiler.Block> where the runs that fail end
 local Lowering = {}
@@ -66,13 +73,14 @@ local kind_of = values.kind
 
 ---@param options perfbpf.compiler.Options
 ---@param site perfbpf.compiler.Site
+---@param drafts table<table, any>
 ---@return perfbpf.compiler.Lowering
-function Lowering.new(options, site)
+function Lowering.new(options, site, drafts)
   local graph = Graph.new(site)
   return setmetatable({
     graph = graph, options = options, context = options.context, ctx = graph:pointer { op = "context" },
     steps = 0, imported = {}, strings = {}, drop_counters = {}, causes = Causes.new(), failures = {},
-    lengths = {}, searched_keys = 0, site_keys = {}, companions = {},
+    lengths = {}, searched_keys = 0, site_keys = {}, companions = {}, uses = {}, drafts = drafts,
     constants = { size = 0, tables = {}, map = { type = "array", name = "constants", max_entries = 1 } },
   }, Lowering)
 end
@@ -83,15 +91,34 @@ function Lowering:depends_on(key)
   self.site_keys[key] = true
 end
 
+---@param review fun(lowering: perfbpf.compiler.Lowering): boolean?
+function Lowering:add_use(review)
+  table.insert(self.uses, { site = self.graph.site, review = review })
+end
+
+--- The current line, and then the other lines whose calls led to it.
+---@param lowering perfbpf.compiler.Lowering
+---@return perfbpf.compiler.Site[]
+local function sites_of(lowering)
+  local sites, frame = { lowering.graph.site }, lowering.step and lowering.step.frame
+  while frame and frame.caller do
+    local last, call = sites[#sites], frame.called_at
+    if call.line ~= last.line or call.source ~= last.source then
+      sites[#sites + 1] = call
+    end
+    frame = frame.caller
+  end
+  return sites
+end
+
 --- Stops the compilation with a message about the current line.
 ---@param format string
 ---@param ... any
 function Lowering:refuse(format, ...)
-  local message = source.where(self.graph.site) .. ": " .. format:format(...)
-  local frame = self.step and self.step.frame
-  while frame and frame.caller do
-    message = message .. "\n  called from " .. source.where(frame.called_at)
-    frame = frame.caller
+  local sites = sites_of(self)
+  local message = source.where(sites[1]) .. ": " .. format:format(...)
+  for depth = 2, #sites do
+    message = message .. "\n  called from " .. source.where(sites[depth])
   end
   error({ refusal = message }, 0)
 end
@@ -180,7 +207,7 @@ function Lowering:read(operand)
       value = self:import((select(2, debug.getupvalue(value.owner, value.index))))
     end
   end
-  return values.or_nil(value)
+  return paths.resolve(step.path, values.or_nil(value))
 end
 
 ---@param path perfbpf.compiler.Path
@@ -214,18 +241,6 @@ function Lowering:proceed(path, pc)
     waiting[pc] = waiting[pc] or {}
     table.insert(waiting[pc], path)
   end
-end
-
---- The current line, and then the calls that led to it.
----@param lowering perfbpf.compiler.Lowering
----@return perfbpf.compiler.Site[]
-local function sites_of(lowering)
-  local sites, frame = { lowering.graph.site }, lowering.step and lowering.step.frame
-  while frame and frame.caller do
-    sites[#sites + 1] = frame.called_at
-    frame = frame.caller
-  end
-  return sites
 end
 
 ---@param lowering perfbpf.compiler.Lowering

@@ -30,6 +30,18 @@ local kind_of = values.kind
 --- A table that has this field is not joined with one in which some other field is nil instead.
 paths.JOINS_EXACTLY = {}
 
+--- The field of a table that has been stored in a pb.table: the entry, which takes its place from then on.
+paths.MOVED_TO = {}
+
+--- What stands for a value on a path.
+---@param path perfbpf.compiler.Path
+---@param value perfbpf.compiler.Value
+---@return perfbpf.compiler.Value
+function paths.resolve(path, value)
+  local fields = path.heap[value]
+  return fields and fields[paths.MOVED_TO] or value
+end
+
 ---@param original table
 ---@return table
 local function copy(original)
