@@ -3,7 +3,7 @@ SECONDS ?= 60
 FUZZ ?= $(patsubst spec/fuzz/%.c,%,$(wildcard spec/fuzz/*.c))
 FUZZ_BUILD := $(BUILD)/fuzz
 FUZZ_CFLAGS := $(OWN_CFLAGS) $(SANITIZE)
-FUZZ_OBJECTS := $(SOURCES:%.c=$(FUZZ_BUILD)/%.o) $(BUILD)/src/lua_layer.o
+FUZZ_OBJECTS := $(SOURCES:%.c=$(FUZZ_BUILD)/%.o) $(GENERATED_OBJECTS)
 
 .PHONY: fuzzers fuzz
 .SECONDARY: $(FUZZ_OBJECTS)

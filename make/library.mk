@@ -29,7 +29,8 @@ OWN_CFLAGS := $(DIALECT) $(FEATURES) -fPIC -fvisibility=hidden -Isrc $(LUA_CFLAG
 COMPILE := $(CC) $(OWN_CFLAGS) $(CPPFLAGS) $(CFLAGS)
 
 SOURCES := $(filter-out src/embed/open.c,$(wildcard src/*.c src/*/*.c))
-OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/src/lua_layer.o
+GENERATED_OBJECTS := $(BUILD)/src/lua_layer.o $(BUILD)/src/syscall_table.o
+OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(GENERATED_OBJECTS)
 LUA_SOURCES := $(sort $(shell find -H lua -name '*.lua' ! -path 'lua/perfbpf/meta/*'))
 MODULE := $(BUILD)/perfbpf/core.so
 STATIC_LIBRARY := $(BUILD)/libperfbpf.a
@@ -65,6 +66,13 @@ $(BUILD)/src/lua_layer.c: make/embed.lua $(LUA_SOURCES) $(BUILD)/src/files
 	@$(LUA) make/embed.lua $(LUA_SOURCES) >$@
 
 $(BUILD)/src/lua_layer.o: $(BUILD)/src/lua_layer.c src/embed/lua_layer.h $(BUILD)/flags
+	$(COMPILE) -c -o $@ $<
+
+$(BUILD)/src/syscall_table.c: make/syscalls.sh $(BUILD)/flags
+	@mkdir -p $(@D)
+	@make/syscalls.sh $(COMPILE) >$@
+
+$(BUILD)/src/syscall_table.o: $(BUILD)/src/syscall_table.c src/sys/syscalls.h
 	$(COMPILE) -c -o $@ $<
 
 $(BUILD)/bin/.places: always

@@ -10,6 +10,7 @@
 #include "base/check.h"
 #include "base/error.h"
 #include "module.h"
+#include "sys/syscalls.h"
 
 static int core_getpid(lua_State *L)
 {
@@ -98,14 +99,30 @@ static int core_exec(lua_State *L)
     return pb_refuse(L, errno, "cannot run %s", words[0]);
 }
 
+static int core_syscall_numbers(lua_State *L)
+{
+    lua_newtable(L);
+    for (const struct pb_syscall *call = pb_syscalls; call->name; call++) {
+        lua_pushinteger(L, call->number);
+        lua_setfield(L, -2, call->name);
+    }
+    return 1;
+}
+
 void pb_open_process(lua_State *L)
 {
     static const luaL_Reg FUNCTIONS[] = {
-        {"getpid", core_getpid},   {"gettid", core_gettid},
-        {"geteuid", core_geteuid}, {"page_size", core_page_size},
-        {"now", core_now},         {"uname", core_uname},
-        {"limit", core_limit},     {"set_nice", core_set_nice},
-        {"exec", core_exec},       {NULL, NULL},
+        {"getpid", core_getpid},
+        {"gettid", core_gettid},
+        {"geteuid", core_geteuid},
+        {"page_size", core_page_size},
+        {"now", core_now},
+        {"uname", core_uname},
+        {"limit", core_limit},
+        {"set_nice", core_set_nice},
+        {"exec", core_exec},
+        {"syscall_numbers", core_syscall_numbers},
+        {NULL, NULL},
     };
     luaL_setfuncs(L, FUNCTIONS, 0);
 }

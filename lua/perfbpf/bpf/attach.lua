@@ -3,9 +3,7 @@
 local Link = require "perfbpf.bpf.link"
 local check = require "perfbpf.util.check"
 local event = require "perfbpf.event"
-local attach_traced = require "perfbpf.bpf.attach_traced"
 local handle = require "perfbpf.util.handle"
-local linux = require "perfbpf.system.linux"
 local notes = require "perfbpf.util.notes"
 local providers = require "perfbpf.bpf.providers"
 local rules = require "perfbpf.bpf.attach_rules"
@@ -78,13 +76,6 @@ local function check_event(job, spec, provider)
   local tasks, message, code = rules.tasks_to_bind(job, program, spec, provider)
   job.tasks_of[spec] = tasks
   return tasks, message, code
-end
-
---- Whether a program of this provider's is given `cookie_of` at each site.
----@param provider perfbpf.bpf.Provider
----@return boolean
-function attach.gives_cookies(provider)
-  return provider.attach == attach_traced.attach and not linux.is_older_than("5.15")
 end
 
 ---@param request perfbpf.bpf.AttachRequest

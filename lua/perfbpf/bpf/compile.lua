@@ -1,7 +1,6 @@
 -- Compiles a Lua function for this machine, binds it to its maps, and loads it.
 local Map = require "perfbpf.bpf.map"
 local Program = require "perfbpf.bpf.program"
-local attach = require "perfbpf.bpf.attach"
 local companions = require "perfbpf.bpf.companions"
 local compiler = require "perfbpf.compiler"
 local contexts = require "perfbpf.compiler.contexts"
@@ -21,9 +20,15 @@ local compile = {}
 ---@field spec? perfbpf.event.Spec the event, if it is known
 ---@field variant? perfbpf.event.Variant and its site
 ---@field peers? perfbpf.bpf.Site[] all the sites that the program may come to serve, that one first
+---@field shared? perfbpf.bpf.Shared
 ---@field provider? perfbpf.bpf.Provider in place of the kind's own
 ---@field filter? function as for the compiler
 ---@field in_target? function
+
+--- Common to all the programs of one link. A context may keep in it what they share.
+---@class perfbpf.bpf.Shared
+---@field guard perfbpf.Guard what it holds closes with the link
+---@field options perfbpf.bpf.ProbeOptions
 
 ---@class perfbpf.bpf.CompileFailure: perfbpf.compiler.Refusal
 ---@field errno? integer
@@ -81,7 +86,7 @@ function compile.translate(kind, fn, options)
   if not context then
     return nil, { message = message, errno = code }
   elseif peers then
-    fired.describe(context, peers, attach.gives_cookies(provider))
+    fired.describe(context, peers, provider.has_cookies)
   end
   local compiled, refusal = compiler.compile(fn, {
     kind = kind, context = context, arch = linux.architecture(), pid_namespace = namespace.own(),
@@ -154,7 +159,8 @@ function compile.load(kind, compiled, name, spec, provider)
     end
   end
   local program, refusal, load_code, log = Program.from_instructions {
-    type = provider.program_type, load_fields = fields, name = name,
+    type = provider.program_type, name = name,
+    load_fields = fields or { expected_attach_type = provider.attach_type },
     instructions = relocate(compiled, maps), lines = compiled.lines, keep = maps,
   }
   if not program then
@@ -164,6 +170,7 @@ function compile.load(kind, compiled, name, spec, provider)
     program:own(map)
   end
   program.loaded_for = fields and assert(spec).probe_name
+  program.attach_type = provider.attach_type
   program.listing = compiled.listing
   program.companions = companions.of(compiled)
   program.script_maps = {}

@@ -11,6 +11,7 @@ local losses = require "perfbpf.bpf.losses"
 local notes = require "perfbpf.util.notes"
 local probe_programs = require "perfbpf.bpf.probe_programs"
 local providers = require "perfbpf.bpf.providers"
+local shortcuts = require "perfbpf.bpf.shortcuts"
 local targets = require "perfbpf.system.target"
 
 local probe = {}
@@ -18,6 +19,7 @@ local probe = {}
 --- The options of `pb.probe`.
 ---@class perfbpf.ProbeOptions: perfbpf.AttachOptions
 ---@field filter? boolean false runs the function for every task; `k.in_target()` still tells
+---@field max_calls? integer How many calls may be under way at once, for `k.duration` and a return's arguments.
 
 ---@class perfbpf.Link
 ---@field program? perfbpf.Program What `pb.probe` compiled its function to; the first, if it took several.
@@ -29,8 +31,12 @@ local probe = {}
 ---@field notes? string[] the list for the link's notes, if it shares one
 ---@field index_of? table<perfbpf.event.Spec, integer> from 1, in place of each event's place in the list
 
+---@class perfbpf.bpf.Attachment
+---@field program_of table<perfbpf.event.Variant, perfbpf.Program>
+---@field index_of table<perfbpf.event.Spec, integer>
+
 --- The rules of `pb.probe`'s options, for `check.options`.
-probe.OPTIONS = check.join_rules(attach.OPTIONS, { filter = "boolean" })
+probe.OPTIONS = check.join_rules(attach.OPTIONS, { filter = "boolean", max_calls = check.range(1, 1 << 24) })
 
 --- What is known of a link before its programs are compiled.
 ---@class perfbpf.bpf.ProbePlan
@@ -39,16 +45,19 @@ probe.OPTIONS = check.join_rules(attach.OPTIONS, { filter = "boolean" })
 ---@field traced perfbpf.event.Spec[] those whose programs the kernel runs for every task
 
 ---@param specs perfbpf.event.Spec[]
+---@param target perfbpf.system.Target
 ---@param options perfbpf.bpf.ProbeOptions
 ---@return perfbpf.bpf.ProbePlan?, string?, integer?
-local function plan_for(specs, options)
+local function plan_for(specs, target, options)
+  local quickest = shortcuts.chooser(specs, target, options)
   local plan = { provider_of = {}, index_of = {}, traced = {} }
   for index, spec in ipairs(specs) do
     local provider, message, code = providers.of(spec)
     if not provider then
       return nil, message, code
     end
-    plan.provider_of[spec], plan.index_of[spec] = provider, (options.index_of or {})[spec] or index
+    plan.provider_of[spec] = quickest(spec, provider)
+    plan.index_of[spec] = (options.index_of or {})[spec] or index
     plan.traced[#plan.traced + 1] = provider.sees_every_task and spec or nil
   end
   return plan
@@ -107,7 +116,8 @@ end
 ---@return perfbpf.Link?, string?, integer?, string? log
 function probe.attach(specs, fn, target, options)
   specs = specs[1] and specs or { specs }
-  local plan, message, code = plan_for(specs, options)
+  local link_target = options.filter == false and targets.everything() or target
+  local plan, message, code = plan_for(specs, link_target, options)
   if not plan then
     return nil, message, code
   end
@@ -119,7 +129,7 @@ function probe.attach(specs, fn, target, options)
   end
   local programs, refusal, load_code, log = probe_programs.load {
     specs = specs, provider_of = plan.provider_of, index_of = plan.index_of, fn = fn,
-    filter = tests.passes, in_target = tests.in_target, guard = guard,
+    filter = tests.passes, in_target = tests.in_target, shared = { guard = guard, options = options },
   }
   if not programs then
     return nil, refusal, load_code, log
@@ -127,8 +137,7 @@ function probe.attach(specs, fn, target, options)
   local link
   link, message, code = attach.link {
     specs = specs, program_of = programs.by_variant, provider_of = plan.provider_of, cookie_of = plan.index_of,
-    options = options, target = options.filter == false and targets.everything() or target,
-    is_filtered = true, hits = tests.hits,
+    options = options, target = link_target, is_filtered = true, hits = tests.hits,
   }
   if not link then
     return nil, message, code
@@ -140,7 +149,10 @@ function probe.attach(specs, fn, target, options)
   link.program = programs.list[1]
   losses.watch(link, { programs = programs.list, filter = tests.filter, quiet = options.quiet })
   notes.add_all(link.notes, tests.filter and tests.filter.notes or {})
-  return companions.start(programs.list, { link = link, specs = specs, target = target, options = options })
+  return companions.start(programs.list, {
+    link = link, specs = link.specs, program_of = programs.by_variant, index_of = plan.index_of, target = target,
+    options = options,
+  })
 end
 
 --- Globs may overlap, and the function is to run once for each hit.

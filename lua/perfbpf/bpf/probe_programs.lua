@@ -15,7 +15,7 @@ local probe_programs = {}
 ---@field fn function
 ---@field filter? function for the programs that the kernel runs for every task
 ---@field in_target? function
----@field guard perfbpf.Guard takes the programs
+---@field shared perfbpf.bpf.Shared its guard takes the programs
 
 --- Sites that could share a program, as far as their provider can tell.
 ---@alias perfbpf.bpf.Peers { provider: perfbpf.bpf.Provider, [integer]: perfbpf.bpf.Site }
@@ -65,7 +65,7 @@ end
 local function translate(request, peers)
   local provider, first = peers.provider, peers[1]
   local compiled, failure = compile.translate(provider.kind, request.fn, {
-    provider = provider, spec = first.spec, variant = first.variant, peers = peers,
+    provider = provider, spec = first.spec, variant = first.variant, peers = peers, shared = request.shared,
     filter = provider.sees_every_task and request.filter or nil, in_target = request.in_target,
   })
   if failure and request.specs[2] then
@@ -91,7 +91,7 @@ local function load_first(request, peers, programs)
   if not compiled then
     return compile.refuse(assert(failure))
   end
-  local program, message, code, log = request.guard:hold(
+  local program, message, code, log = request.shared.guard:hold(
     compile.load(peers.provider.kind, compiled, compile.name_of(request.fn), peers[1].spec, peers.provider))
   if not program then
     return nil, message, code, log

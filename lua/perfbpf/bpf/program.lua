@@ -34,6 +34,7 @@ local text = require "perfbpf.util.text"
 ---@field package object perfbpf.Object?
 ---@field package position integer? in its object
 ---@field package loaded_for string? the name of the probe that it was loaded for
+---@field package attach_type integer? it serves only links of this type
 ---@field package takes_stacks boolean?
 ---@field package passes_samples boolean? nil when unknown
 ---@field package attach_spec function? its own way to attach to one event, in place of the provider's

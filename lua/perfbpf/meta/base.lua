@@ -111,6 +111,9 @@ function core.wall_time() end
 ---@return string machine
 function core.uname() end
 
+---@return table<string, integer> numbers by name, from the headers that the core was built with
+function core.syscall_numbers() end
+
 ---@param resource "nofile"|"memlock"
 ---@return integer soft
 ---@return integer hard

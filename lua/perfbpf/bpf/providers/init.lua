@@ -15,6 +15,8 @@ local providers = {}
 ---@field context perfbpf.bpf.ContextMaker
 ---@field load_fields? fun(spec: perfbpf.event.Spec): perfbpf.bpf.LoadFields?, string?, integer?
 ---@field program_key? fun(variant: perfbpf.event.Variant): string sites with equal keys share a program
+---@field attach_type? integer the kernel's, if its programs serve only that type of link
+---@field has_cookies? boolean `attach` gives each site its event's `cookie_of`
 ---@field picks_events? boolean a program runs for the very `peers` that it was compiled with
 ---@field sees_every_task boolean the kernel runs the program on every hit, whatever the target
 ---@field binds_to_process? boolean even so, it can be attached to one process alone
