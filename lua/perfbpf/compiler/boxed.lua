@@ -1,5 +1,7 @@
 -- Boxed values: a few integers in the kernel, with a class that says what they mean. A pointer, a stack
 -- and a name are boxed, and so is an object of the script's whose metatable has `__kernel`.
+local Graph = require "perfbpf.compiler.graph"
+
 local boxed = {}
 
 --- What Lua's operations do to the values of one class. One that has no function here is refused.
@@ -8,6 +10,8 @@ local boxed = {}
 ---@field description string for messages, such as "a stack"
 ---@field lua_type string what `type` gives
 ---@field code? perfbpf.compiler.Code for a value that only the script can spell out
+---@field zero_is_nil? boolean a value whose one word is 0 is nil, so a null pointer needs no path of its own
+---@field copy? fun(lowering: table, value: table, as: perfbpf.Type): perfbpf.compiler.View for a map to store
 ---@field index? fun(lowering: perfbpf.compiler.Lowering, value: perfbpf.compiler.Boxed, key: any): any
 ---@field assign? fun(lowering: perfbpf.compiler.Lowering, value: perfbpf.compiler.Boxed, key: any, item: any)
 ---@field length? fun(lowering: perfbpf.compiler.Lowering, value: perfbpf.compiler.Boxed): any
@@ -24,6 +28,7 @@ local boxed = {}
 ---@field kind "boxed"
 ---@field class perfbpf.compiler.Class
 ---@field [integer] perfbpf.compiler.Operand its words
+---@field is_present? boolean it is not nil, although its class allows that
 ---@field value? any the script's object, if it stands for one
 
 ---@param class perfbpf.compiler.Class
@@ -56,6 +61,31 @@ end
 ---@return function?
 function boxed.operation(value, name)
   return type(value) == "table" and value.kind == "boxed" and value.class[name] or nil
+end
+
+---@param value perfbpf.compiler.Value
+---@return boolean
+function boxed.may_be_nil(value)
+  return boxed.operation(value, "zero_is_nil") ~= nil and not value.is_present
+end
+
+--- Goes on unless the value is a null pointer, and gives the block where it is one.
+---@param graph perfbpf.compiler.Graph
+---@param value perfbpf.compiler.Value
+---@return perfbpf.compiler.Block otherwise
+function boxed.assume_present(graph, value)
+  if not boxed.may_be_nil(value) then
+    return Graph.dead_block()
+  end
+  local block = graph.block ---@type perfbpf.compiler.Block?
+  while block do
+    local test = block.branch
+    if test and test.yes == block and test.condition == "~=" and test[1] == value[1] and test[2] == 0 then
+      return Graph.dead_block()
+    end
+    block = block.dominator
+  end
+  return graph:assume(value[1], "~=", 0)
 end
 
 return boxed

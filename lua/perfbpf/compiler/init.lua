@@ -41,6 +41,7 @@ local compiler = {}
 ---@field contents? string the bytes of its first entry
 ---@field open? fun(guard: perfbpf.Guard): table?, string?, integer? gives a map that is made on first use
 ---@field note_refusal? fun(code: integer): string leaves the note on a write that it refused, and gives it
+---@field prepare? function what must run from before each link is attached: see bpf/companions.lua
 ---@field companion? function what must run beside each link of the program: see bpf/companions.lua
 
 --- Tells apart the sites that one program cannot serve together.
@@ -73,6 +74,7 @@ local compiler = {}
 
 local CTX = { kind = "context" }
 local PASS_SAMPLE = 1
+local STACK_HELPERS = { [isa.HELPERS.get_stackid] = true, [isa.HELPERS.get_stack] = true }
 local PASSED_OFFSET, TURNED_AWAY_OFFSET = 0, 4
 
 --- Inlines a function of ctx. Goes on where its result is true, and gives the blocks where not.
@@ -151,7 +153,7 @@ end
 ---@return boolean
 local function takes_stacks(code)
   for _, machine in ipairs(code) do
-    if machine.opcode == isa.CALL and machine.immediate == isa.HELPERS.get_stackid then
+    if machine.opcode == isa.CALL and STACK_HELPERS[machine.immediate] then
       return true
     end
   end

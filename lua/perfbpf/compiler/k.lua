@@ -35,8 +35,8 @@ local suggest = require "perfbpf.util.suggest"
 ---@field user_read fun(type: perfbpf.TypeSpec, address: integer): any A value in user memory.
 ---@field user_bytes fun(address: integer, n: integer): string The n bytes there; n may be a variable.
 ---@field current fun(): table The thread's `struct task_struct`.
----@field cast fun(type: string, address: integer): any A pointer to one of the kernel's types; nil for 0.
----@field user_cast fun(type: string, address: integer): any A pointer to one of the probed file's types.
+---@field cast fun(type: string, address: integer, member: string?): any A pointer to a type of the kernel's.
+---@field user_cast fun(type: string, address: integer, member: string?): any One to a type of the probed file's.
 ---@field address fun(symbol: string): integer The address of a kernel symbol.
 ---@field name fun(kind: string, value: integer): string The value's name, for a key or `print`; see `pb.name`.
 ---@field probe fun(): string The full name of the event that fired.

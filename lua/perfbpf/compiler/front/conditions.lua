@@ -29,6 +29,8 @@ function conditions.assume(graph, value)
   local kind = kind_of(value)
   if kind == "bool" then
     return graph:assume(values.bit(value), "~=", 0)
+  elseif kind == "boxed" then
+    return boxed.assume_present(graph, value)
   elseif kind ~= "mixed" then
     return assume_constant(graph, kind ~= "nil")
   end
@@ -157,7 +159,13 @@ end
 ---@param other perfbpf.compiler.Value
 ---@return perfbpf.compiler.Block otherwise
 local function assume_box_equal(lowering, box, other)
-  if box == other or box.value or kind_of(other) == "nil" or kind_of(other) == "bool" then
+  if kind_of(other) == "nil" and boxed.may_be_nil(box) then
+    local graph = lowering.graph
+    local is_nil = boxed.assume_present(graph, box)
+    local present = graph.block
+    graph.block = is_nil
+    return present
+  elseif box == other or box.value or kind_of(other) == "nil" or kind_of(other) == "bool" then
     return assume_constant(lowering.graph, box == other)
   elseif not boxed.operation(box, "assume_equal") then
     lowering:refuse("%s is spelt out only in the script, so the kernel cannot compare it; compare the "

@@ -399,6 +399,14 @@ function Lowering:integer(value, what)
   return self:expect(value, what, "int", "an integer")
 end
 
+--- As `integer`, but a string that C points to stands for its address.
+---@param value perfbpf.compiler.Value
+---@param what string
+---@return perfbpf.compiler.Operand
+function Lowering:address(value, what)
+  return type(value) == "table" and value.kind == "string" and value.address or self:integer(value, what)
+end
+
 ---@param value perfbpf.compiler.Value
 ---@param what string
 ---@param min integer

@@ -67,8 +67,9 @@ function operations.binary(lowering, op)
       FLOAT_OPERATORS[operator])
   end
   local what = "an operand of " .. operator
-  local x = lowering:integer(lowering:read(op.x), what)
-  local y = lowering:integer(lowering:read(op.y), what)
+  local number = (operator == "+" or operator == "-") and lowering.address or lowering.integer
+  local x = number(lowering, lowering:read(op.x), what)
+  local y = number(lowering, lowering:read(op.y), what)
   if operator == "//" or operator == "%" then
     lowering:check(y, "~=", 0, ("division by zero in %s"):format(operator))
   end

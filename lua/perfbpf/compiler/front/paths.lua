@@ -374,12 +374,29 @@ local function substitute(path, old, new)
   end
 end
 
---- Splits a path into one for each thing that a mixed value may be.
+--- Splits a path into one on which a pointer is nil, and one on which it is not.
+---@param graph perfbpf.compiler.Graph
+---@param path perfbpf.compiler.Path
+---@param pointer perfbpf.compiler.Boxed
+---@return perfbpf.compiler.Path[]
+local function split_pointer(graph, path, pointer)
+  local null = paths.fork(path, boxed.assume_present(graph, pointer))
+  local other, present = paths.fork(path, graph.block), copy(pointer)
+  present.is_present = true
+  substitute(null, pointer, values.ABSENT)
+  substitute(other, pointer, present)
+  return { null, other }
+end
+
+--- Splits a path into one for each thing that a mixed value, or a pointer, may be.
 ---@param graph perfbpf.compiler.Graph
 ---@param path perfbpf.compiler.Path
 ---@param mixed perfbpf.compiler.Value
 ---@return perfbpf.compiler.Path[]
 function paths.split(graph, path, mixed)
+  if mixed.kind == "boxed" then
+    return split_pointer(graph, path, mixed)
+  end
   local cases = {}
   for tag = 0, values.INTEGER_TAG do
     if mixed.tags >> tag & 1 == 1 then
