@@ -325,7 +325,11 @@ function functions.find(elf, request)
   if not offsets then
     return nil, message, code
   end
-  return functions.sites_at(elf, offsets, request)
+  local sites, reason, sites_code = functions.sites_at(elf, offsets, request)
+  if sites and number ~= 0 and not request.returns then
+    sites[1].is_inner = not starts_function(elf, elf:address_of(offsets[1]) --[[@as integer]]) or nil
+  end
+  return sites, reason, sites_code
 end
 
 return functions

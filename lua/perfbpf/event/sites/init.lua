@@ -25,6 +25,7 @@ local sites = {}
 ---@field semaphore? integer a file offset
 ---@field arguments? string a USDT site's argument specification
 ---@field start? integer the offset that was named, which for a return is its function's
+---@field is_inner? boolean it lies inside a function, and not at its entry
 ---@field is_return? boolean it is a return instruction, probed in place
 ---@field size? integer of a return's function, if that is known
 ---@field has_many_stacks? boolean for a return: one thread may have calls under way on several stacks
