@@ -7,6 +7,24 @@ local HEADER_SIZE, NAME = 32, "="
 -- takes fewer faults, and less resident memory.
 local MOST_USED = { "perfbpf.native", "perfbpf.tools.stat", "perfbpf.tools.open", "perfbpf.bpf.probe" }
 
+-- These give plain data, which takes long to work out. They are run here, and only their results are stored.
+local EVALUATED = { ["perfbpf.bpf.family_code"] = true }
+
+package.path = "lua/?.lua;lua/?/init.lua"
+
+--- Source for a string, a number or a table of them. The keys are sorted, so that builds come out alike.
+local function constructor(value)
+  if type(value) ~= "table" then
+    return ("%q"):format(value)
+  end
+  local fields = {}
+  for key, field in pairs(value) do
+    fields[#fields + 1] = ("[%q] = %s"):format(key, constructor(field))
+  end
+  table.sort(fields)
+  return "{" .. table.concat(fields, ", ") .. "}"
+end
+
 local function literal(bytes)
   local escaped = bytes:gsub("[^%w _]", function(byte) return ("\\%03o"):format(byte:byte()) end)
   return '"' .. escaped .. '"'
@@ -38,11 +56,12 @@ local function embed(name)
   end
   modules[name] = nil
   local source = module.source
-  local dump = string.dump(assert(load(source, NAME)))
+  local chunk = EVALUATED[name] and "return " .. constructor((require(name))) or source
+  local dump = string.dump(assert(load(chunk, NAME)))
   local code = dump:sub(1, HEADER_SIZE) .. dump:sub(HEADER_SIZE + 2 + #NAME)
   print(("{%s, %s, %d, %du, %d, %s},")
     :format(literal(name), literal(module.file), #source, adler32(source), #code, literal(code)))
-  for required in source:gmatch('\nlocal [%w_]+ = require "([%w_.]+)"') do
+  for required in chunk:gmatch('\nlocal [%w_]+ = require "([%w_.]+)"') do
     embed(required)
   end
 end

@@ -11,6 +11,8 @@
 
 enum { MODULE_UPVALUE = 1, DIRECTORY_UPVALUE };
 enum { HEADER_SIZE = 32, PIECES = 4, LAST_DIGIT = 0x80 };
+// Half of this is the loaded module, and half the garbage that a collector lets a heap of its size make.
+enum { HEAP_PER_CODE_BYTE = 4 };
 
 // A file that cannot be opened, for want of descriptors or after a chdir or a setuid, has not.
 static bool has_changed(const struct pb_lua_module *module, const char *path)
@@ -57,6 +59,14 @@ static int load_code(lua_State *L, const struct pb_lua_module *module, const cha
     return lua_load(L, next_piece, &pieces, chunk_name, "b");
 }
 
+// A module is no garbage, but the collector would take it for such, and go over the growing heap
+// again and again while a script starts. A negative step puts its next round off by that many KiB.
+static void put_off_collection(lua_State *L, const struct pb_lua_module *module)
+{
+    if (lua_gc(L, LUA_GCISRUNNING) == 1)
+        lua_gc(L, LUA_GCSTEP, -(int)(1 + module->size * HEAP_PER_CODE_BYTE / 1024));
+}
+
 static int load_module(lua_State *L)
 {
     const struct pb_lua_module *module = lua_touserdata(L, lua_upvalueindex(MODULE_UPVALUE));
@@ -64,6 +74,7 @@ static int load_module(lua_State *L)
     const char *chunk_name = directory ? lua_pushfstring(L, "@%s%s", directory, module->file)
                                        : lua_pushfstring(L, "=(built in) %s", module->file);
     const char *path = chunk_name + 1;
+    put_off_collection(L, module);
     bool is_loaded =
         (!directory || !has_changed(module, path)) && load_code(L, module, chunk_name) == LUA_OK;
     if (!is_loaded && (!directory || luaL_loadfile(L, path) != LUA_OK))

@@ -1,27 +1,22 @@
--- Follows a thread or some processes, and what the processes start, in the kernel.
---
--- Tasks are marked by the address of their task_struct, which every hook is given as it is: reading
--- a new task's pid would need the kernel's BTF, which is slow to parse and may be absent. Tasks
--- that are older than the hooks have no mark, and are known by the ids of the roots.
+-- Follows a thread or some processes, and what the processes start, with the hooks of family_hooks.lua.
 local Map = require "perfbpf.bpf.map"
+local Program = require "perfbpf.bpf.program"
 local compile = require "perfbpf.bpf.compile"
 local errno = require "perfbpf.util.errno"
+local family_code = require "perfbpf.bpf.family_code"
+local hooks = require "perfbpf.bpf.family_hooks"
 local k = require "perfbpf.compiler.k"
 local lineage = require "perfbpf.system.lineage"
+local linux = require "perfbpf.system.linux"
 local namespace = require "perfbpf.system.namespace"
 local proc = require "perfbpf.system.proc"
 local targets = require "perfbpf.system.target"
 
 local family = {}
 
-local MOST_TASKS, SPARE_ROOTS = 32768, 1024
-local MEMBER, STRANGER = 1, 2
-local CLONE_THREAD = 0x10000
-
-local MAPS = {
-  marks = { type = "hash", name = "pb_tasks", key = "u64", value = "u32", max_entries = MOST_TASKS },
-  root_exited = { type = "array", name = "pb_root_exited", value = "u32", max_entries = 1 },
-}
+local SPARE_ROOTS = 1024
+local NO_PREALLOC = 1
+local INSTRUCTION_SIZE, IMMEDIATE_OFFSET = 8, 4
 
 --- Kernel-side tests of the current task.
 ---@param id integer
@@ -37,12 +32,6 @@ function family.id_tests(id)
   return function() return k.ids_in(dev, ino) >> 32 == inner_id end,
     function() return k.ids_in(dev, ino) & 0xffffffff == inner_id end
 end
-
---- The tasks that a family starts from.
----@class perfbpf.bpf.Roots
----@field in_process fun(): boolean in the kernel: the current task belongs to one of them
----@field is_thread fun(): boolean in the kernel: it has the id of one of them
----@field enroll? fun(): true?, string?, integer? to be called once the hooks are attached
 
 --- Extends a kernel-side test to the ids of one more pid namespace.
 ---@param earlier (fun(): boolean)?
@@ -102,68 +91,105 @@ local function several_roots(target, guard)
   return roots
 end
 
+--- Making all the entries at once takes a millisecond and 2 MiB, but a tracing program may allocate its
+--- own only from Linux 6.1 on.
 ---@param target perfbpf.system.Target
+---@param takes_children boolean
 ---@param guard perfbpf.Guard
----@return perfbpf.bpf.Roots?, string?, integer?
-local function roots_of(target, guard)
-  local id = target.tid or target.pid
-  if not id then
-    return several_roots(target, guard)
+---@return perfbpf.bpf.FamilyMaps?, string?, integer?
+local function open_maps(target, takes_children, guard)
+  local marks = { flags = not linux.is_older_than("6.1") and NO_PREALLOC or nil }
+  for name, value in pairs(hooks.MAPS.marks) do
+    marks[name] = value
   end
-  local in_process, is_thread = family.id_tests(id)
-  return { in_process = in_process, is_thread = is_thread }
+  local maps, message, code = Map.open_all({ marks = marks, state = hooks.MAPS.state }, guard)
+  if not maps then
+    return nil, message, code
+  end
+  local takes_threads = target.kind ~= "thread"
+  local state = {
+    is_held = targets.is_held(target), takes_threads = takes_threads,
+    takes_children = takes_threads and takes_children,
+  }
+  if target.tid or target.pid then
+    local id, space = namespace.locate(target.tid or target.pid)
+    state.id, state.dev, state.ino = id, space and space.dev, space and space.ino
+  end
+  local stored, reason, store_code = maps.state:set(0, state)
+  return stored and maps, reason, store_code
+end
+
+--- As `compile.hook`, for a hook that is compiled already.
+---@param tracepoint string
+---@param maps perfbpf.bpf.FamilyMaps
+---@param guard perfbpf.Guard
+---@return table? attached
+---@return string? message
+---@return integer? errno
+local function attach_compiled(tracepoint, maps, guard)
+  local hook, bytes = family_code[tracepoint], family_code[tracepoint].instructions
+  local counters, message, code
+  if hook.counters then
+    counters, message, code =
+      guard:hold(Map.open { type = "array", name = "counters", value = hook.counters, max_entries = 1 })
+    if not counters then
+      return nil, message, code
+    end
+  end
+  for _, relocation in ipairs(hook.relocations) do
+    local at, map = relocation.instruction * INSTRUCTION_SIZE, maps[relocation.map] or counters
+    bytes = bytes:sub(1, at + IMMEDIATE_OFFSET) .. ("<i4"):pack(map:fileno())
+      .. bytes:sub(at + INSTRUCTION_SIZE + 1)
+  end
+  local program, refusal, load_code = guard:hold(Program.from_instructions {
+    type = "raw_tracepoint", name = "pb_" .. tracepoint, instructions = bytes,
+  })
+  if not program then
+    return nil, refusal, load_code
+  end
+  return program:attach_raw_tracepoint(tracepoint)
 end
 
 ---@param target perfbpf.system.Target
----@param roots perfbpf.bpf.Roots
----@param maps { marks: table, root_exited: table } from task to MEMBER or STRANGER, and one flag
----@param takes_children boolean
----@return fun(): boolean is_member
----@return { [1]: string, [2]: function }[] hooks in the order of attaching
-local function kernel_side(target, roots, maps, takes_children)
-  local marks, root_exited = maps.marks, maps.root_exited
-  local inherits, held = target.kind ~= "thread", targets.is_held(target)
-  local is_root_thread = roots.is_thread
-  local is_root = inherits and roots.in_process or is_root_thread
-
-  local function is_member()
-    local mark = marks:get(k.task())
-    if mark then
-      return mark == MEMBER
+---@param maps perfbpf.bpf.FamilyMaps
+---@param roots perfbpf.bpf.Roots? nil for the one that the state names
+---@param guard perfbpf.Guard
+---@return true?, string?, integer?
+local function attach_hooks(target, maps, roots, guard)
+  local functions = roots and hooks.of(maps, roots)
+  for index = 1, #hooks.TRACEPOINTS - (targets.is_held(target) and 0 or 1) do
+    local tracepoint = hooks.TRACEPOINTS[index]
+    local attached, message, code
+    if functions then
+      attached, message, code = guard:hold(compile.hook(tracepoint, functions[tracepoint]))
+    else
+      attached, message, code = attach_compiled(tracepoint, maps, guard)
     end
-    return not held and is_root()
-  end
-
-  local function on_new_task()
-    if inherits and is_member() and (takes_children or k.arg(2) & CLONE_THREAD ~= 0) then
-      marks:set(k.arg(1), MEMBER)
-    elseif root_exited:get(0) ~= 0 then -- it may have been given the root's id
-      marks:set(k.arg(1), STRANGER)
-    else -- the hook for the address's last owner may not have run
-      marks:delete(k.arg(1))
+    if not attached then
+      return nil, message, code
     end
   end
-
-  local function on_exit()
-    if is_root_thread() then
-      root_exited:set(0, 1)
-    end
+  if roots then
+    return roots.enroll()
   end
+  return true
+end
 
-  -- exec renames the task at the point where it enables perf events, before its own tracepoint.
-  local function on_rename()
-    if is_root() and not marks:get(k.task()) then
-      marks:set(k.task(), MEMBER)
-    end
+--- The test that runs on every event has its ids as constants.
+---@param target perfbpf.system.Target
+---@param marks table
+---@param roots perfbpf.bpf.Roots?
+---@return fun(): boolean
+local function member_test(target, marks, roots)
+  local is_root ---@type (fun(): boolean)|false
+  if targets.is_held(target) then
+    is_root = false
+  elseif roots then
+    is_root = roots.in_process
+  else
+    is_root = select(target.kind == "thread" and 2 or 1, family.id_tests(target.tid or target.pid))
   end
-
-  return is_member, {
-    -- Later than exit, so that a task's last events still count.
-    { "sched_process_free", function() marks:delete(k.arg(1)) end },
-    { "task_newtask", on_new_task },
-    { "sched_process_exit", on_exit },
-    held and { "task_rename", on_rename } or nil,
-  }
+  return function() return hooks.is_member(marks, is_root) end
 end
 
 --- Starts following. The guard takes what must be closed to stop.
@@ -172,28 +198,20 @@ end
 ---@param takes_children boolean besides the threads that it starts
 ---@return perfbpf.bpf.Membership?, string?, integer?
 function family.follow(target, guard, takes_children)
-  local maps, message, code = Map.open_all(MAPS, guard)
+  local maps, message, code = open_maps(target, takes_children, guard)
   if not maps then
     return nil, message, code
   end
   local roots
-  roots, message, code = roots_of(target, guard)
-  if not roots then
-    return nil, message, code
-  end
-  local is_member, hooks = kernel_side(target, roots, maps, takes_children)
-  local programs = {}
-  for _, hook in ipairs(hooks) do
-    programs[hook[1]], message, code = guard:hold(compile.hook(hook[1], hook[2]))
-    if message then
+  if not (target.tid or target.pid) then
+    roots, message, code = several_roots(target, guard)
+    if not roots then
       return nil, message, code
     end
   end
-  if roots.enroll then
-    local enrolled, reason, enroll_code = roots.enroll()
-    if not enrolled then
-      return nil, reason, enroll_code
-    end
+  local attached, reason, attach_code = attach_hooks(target, maps, roots, guard)
+  if not attached then
+    return nil, reason, attach_code
   end
   -- The hooks cannot have seen an earlier exit, and would take the next owner of its id for the target.
   local missing = targets.find_missing(target)
@@ -201,8 +219,8 @@ function family.follow(target, guard, takes_children)
     return nil, missing, errno.ESRCH
   end
   return {
-    test = is_member, notes = takes_children and targets.notes(target) or {},
-    untracked = function() return programs.task_newtask.statistics().dropped end,
+    test = member_test(target, maps.marks, roots), notes = takes_children and targets.notes(target) or {},
+    untracked = function() return maps.state.closed and 0 or maps.state:get(0).untracked end,
   }
 end
 
