@@ -75,6 +75,16 @@ function c.plain(described)
   return described
 end
 
+--- The type without the qualifiers that stand before its name.
+---@param described perfbpf.Type
+---@return perfbpf.Type
+function c.unqualified(described)
+  while described.alias and described.alias.qualifier do
+    described = described.alias.of
+  end
+  return described
+end
+
 --- As `plain`, but a struct that is only declared gives its definition, if there is one.
 ---@param described perfbpf.Type
 ---@return perfbpf.Type
@@ -100,10 +110,46 @@ function c.is_character(described)
   if described.name ~= "signed char" and described.name ~= "unsigned char" then
     return described.name == "char"
   end
-  while described.alias and described.alias.qualifier do
-    described = described.alias.of
+  return c.unqualified(described).alias == nil
+end
+
+--- The members of a struct or a union that have names, among them those of its anonymous members.
+---@param described perfbpf.Type
+---@return perfbpf.Field[] members with their offsets in the whole; none for other types
+function c.members(described)
+  local members = {}
+  local function add(parent, start, depth)
+    for _, field in ipairs(depth < DEEPEST and parent.fields or {}) do
+      if field.name then
+        members[#members + 1] = setmetatable({ offset = start + field.offset }, { __index = field })
+      else
+        add(field.type, start + field.offset, depth + 1)
+      end
+    end
   end
-  return described.alias == nil
+  add(described, 0, 0)
+  return members
+end
+
+--- One of those by its name.
+---@param described perfbpf.Type
+---@param name string
+---@param depth? integer
+---@return perfbpf.Field?
+---@return integer offset in the whole
+function c.member(described, name, depth)
+  depth = depth or 0
+  for _, field in ipairs(depth < DEEPEST and described.fields or {}) do
+    if field.name == name then
+      return field, field.offset
+    elseif not field.name then
+      local found, offset = c.member(field.type, name, depth + 1)
+      if found then
+        return found, field.offset + offset
+      end
+    end
+  end
+  return nil, 0
 end
 
 --- An array, which is a string if it holds characters.
@@ -151,10 +197,7 @@ end
 ---@param depth integer
 ---@return string
 local function declare_qualified(alias, declarator, depth)
-  local qualifier, inner = alias.qualifier or "", alias.of
-  while inner.alias and inner.alias.qualifier do
-    inner = inner.alias.of
-  end
+  local qualifier, inner = alias.qualifier or "", c.unqualified(alias.of)
   if qualifier:find("^__") or inner.target and not inner.alias then
     return declare(alias.of, join(qualifier, declarator), depth + 1)
   end
@@ -191,7 +234,9 @@ function declare(described, declarator, depth)
     return alias.typedef and join(alias.typedef, declarator) or declare_qualified(alias, declarator, depth)
   elseif described.target then
     return declare(described.target(), "*" .. declarator, depth + 1)
-  elseif not (described.prototype or described.element or TEXT_ELEMENTS[described.kind]) then
+  end
+  local is_array = described.element or TEXT_ELEMENTS[described.kind] and not described.name
+  if not is_array and not described.prototype then
     return join(base_name(described), declarator)
   end
   declarator = declarator:find("^%*") and "(" .. declarator .. ")" or declarator

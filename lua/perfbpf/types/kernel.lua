@@ -97,6 +97,17 @@ local function ids_named(file, name, kinds)
   return function(_, id) return (file.native:find(name, kinds, id)) end, nil, 0
 end
 
+--- Iterates over the ids and names of a file's types whose names hold a text.
+---@param file perfbpf.types.DeclaredBtf
+---@param part string
+---@param kinds integer
+---@return fun(_: nil, id: integer): integer?, string
+---@return nil
+---@return integer
+local function ids_holding(file, part, kinds)
+  return function(_, id) return file.native:find_part(part, kinds, id) end, nil, 0
+end
+
 local LISTED = { ["function"] = FUNCTIONS, tracepoint = TYPEDEFS, typedef = UNTAGGED }
 
 --- The names of the kernel's and its modules' things of one kind, each once, in no order.
@@ -112,12 +123,10 @@ function kernel.names(kind, part)
     return names
   end
   local _, message, code = search(function(file)
-    local id, name = file.native:find_part(part, kinds, 0)
-    while id and name do
+    for _, name in ids_holding(file, part, kinds) do
       if not is_listed[name] and name:sub(1, #prefix) == prefix and name:find(part, #prefix + 1, true) then
         names[#names + 1], is_listed[name] = name:sub(#prefix + 1), true
       end
-      id, name = file.native:find_part(part, kinds, id)
     end
   end)
   if message then
@@ -272,16 +281,21 @@ end
 ---@field module? string whose BTF has that id; nil for the kernel's own
 
 ---@param file perfbpf.types.DeclaredBtf
+---@param id integer
+---@return perfbpf.KernelPrototype
+local function prototype_at(file, id)
+  local record = file:record(id)
+  local prototype = file:prototype(file:record(record.size)) --[[@as perfbpf.KernelPrototype]]
+  prototype.name, prototype.id, prototype.module = record.name, id, file.module
+  return prototype
+end
+
+---@param file perfbpf.types.DeclaredBtf
 ---@param name string
 ---@return perfbpf.KernelPrototype?
 local function function_in(file, name)
   local id = file.native:find(name, FUNCTIONS, 0)
-  if not id then
-    return nil
-  end
-  local prototype = file:prototype(file:record(file:record(id).size)) --[[@as perfbpf.KernelPrototype]]
-  prototype.name, prototype.id, prototype.module = name, id, file.module
-  return prototype
+  return id and prototype_at(file, id)
 end
 
 --- A refusal does not name the nearest functions, which takes long: `kernel.names` has them.
@@ -297,6 +311,28 @@ function kernel.prototype(name, module)
     return found, message, code
   end
   return nil, ("the kernel's BTF describes no function '%s'"):format(name), errno.ENOENT
+end
+
+--- The prototypes of many functions, in one pass. Those that BTF does not describe are left out.
+---@param names string[]
+---@return table<string, perfbpf.KernelPrototype>?, string?, integer?
+function kernel.prototypes(names)
+  local is_wanted, found = {}, {}
+  for _, name in ipairs(names) do
+    is_wanted[name] = true
+  end
+  local _, message, code = search(function(file)
+    for id, name in ids_holding(file, "", FUNCTIONS) do
+      if is_wanted[name] then
+        found[name], is_wanted[name] = prototype_at(file, id), nil
+      end
+    end
+    return next(is_wanted) == nil or nil
+  end)
+  if message then
+    return nil, message, code
+  end
+  return found
 end
 
 -- The typedef names no parameters, but these functions do. The last exists only for the first tracepoint
