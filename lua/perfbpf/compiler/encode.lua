@@ -1,6 +1,7 @@
 -- Lua values as keys, map values and payloads. A plan is made first, which may refuse the value or
 -- end the run; writing it then cannot fail, so a ring's reservation is never left open.
 local Graph = require "perfbpf.compiler.graph"
+local boxed = require "perfbpf.compiler.boxed"
 local integers = require "perfbpf.compiler.integers"
 local memory = require "perfbpf.compiler.memory"
 local objects = require "perfbpf.compiler.objects"
@@ -265,6 +266,8 @@ local function scalar(lowering, piece, what)
   elseif described.values and type(value) == "string" then
     return described.values[value] or lowering:refuse("%s has no value '%s'%s", what, value,
       suggest.hint(value, suggest.keys(described.values)))
+  elseif piece.parent and boxed.operation(value, "zero_is_nil") then
+    value = value[1] -- a field that is nil is left out, and so is 0
   end
   return fitted(lowering, piece, lowering:integer(value, what), what)
 end
@@ -275,6 +278,9 @@ end
 ---@param what string
 function add_pieces(lowering, plan, piece, what)
   local described, value = piece.type, lowering:definite(piece.value, what)
+  if boxed.operation(value, "copy") and objects.is_aggregate(described) then
+    value = value.class.copy(lowering, value, described)
+  end
   local kind, size = kind_of(value), described.size
   local is_table = kind == "table" or (kind == "host" and type(value.value) == "table")
   piece.value = value

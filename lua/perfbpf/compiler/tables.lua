@@ -2,6 +2,7 @@
 -- An item that is added under a variable key is kept beside them, as a key and a value, until the path
 -- forks on which constant that key is.
 local Graph = require "perfbpf.compiler.graph"
+local boxed = require "perfbpf.compiler.boxed"
 local narrowing = require "perfbpf.compiler.narrowing"
 local objects = require "perfbpf.compiler.objects"
 local paths = require "perfbpf.compiler.front.paths"
@@ -83,7 +84,8 @@ function tables.certain(lowering, object, key)
   rule_out_added(lowering, object, key)
   local graph, step = lowering.graph, lowering.step
   local field = values.or_nil(step.path.heap[object][key])
-  if kind_of(field) ~= "mixed" or field.tags & values.NIL_TAGS == 0 then
+  local may_be_nil = kind_of(field) == "mixed" and field.tags & values.NIL_TAGS ~= 0
+  if not may_be_nil and not boxed.may_be_nil(field) then
     return field
   end
   for _, path in ipairs(paths.split(graph, step.path, field)) do

@@ -113,43 +113,45 @@ function c.is_character(described)
   return c.unqualified(described).alias == nil
 end
 
+---@param described perfbpf.Type
+---@param start integer
+---@param is_entered table<perfbpf.Type, boolean> no valid struct has one anonymous member twice
+---@param visit fun(field: perfbpf.Field, offset: integer)
+local function visit_members(described, start, is_entered, visit)
+  is_entered[described] = true
+  for _, field in ipairs(described.fields or {}) do
+    if field.name then
+      visit(field, start + field.offset)
+    elseif not is_entered[field.type] then
+      visit_members(field.type, start + field.offset, is_entered, visit)
+    end
+  end
+end
+
 --- The members of a struct or a union that have names, among them those of its anonymous members.
 ---@param described perfbpf.Type
 ---@return perfbpf.Field[] members with their offsets in the whole; none for other types
 function c.members(described)
   local members = {}
-  local function add(parent, start, depth)
-    for _, field in ipairs(depth < DEEPEST and parent.fields or {}) do
-      if field.name then
-        members[#members + 1] = setmetatable({ offset = start + field.offset }, { __index = field })
-      else
-        add(field.type, start + field.offset, depth + 1)
-      end
-    end
-  end
-  add(described, 0, 0)
+  visit_members(described, 0, {}, function(field, offset)
+    members[#members + 1] = setmetatable({ offset = offset }, { __index = field })
+  end)
   return members
 end
 
 --- One of those by its name.
 ---@param described perfbpf.Type
 ---@param name string
----@param depth? integer
 ---@return perfbpf.Field?
 ---@return integer offset in the whole
-function c.member(described, name, depth)
-  depth = depth or 0
-  for _, field in ipairs(depth < DEEPEST and described.fields or {}) do
-    if field.name == name then
-      return field, field.offset
-    elseif not field.name then
-      local found, offset = c.member(field.type, name, depth + 1)
-      if found then
-        return found, field.offset + offset
-      end
+function c.member(described, name)
+  local found, found_at = nil, 0
+  visit_members(described, 0, {}, function(field, offset)
+    if field.name == name and not found then
+      found, found_at = field, offset
     end
-  end
-  return nil, 0
+  end)
+  return found, found_at
 end
 
 --- An array, which is a string if it holds characters.
