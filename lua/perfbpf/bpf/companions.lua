@@ -14,14 +14,42 @@ local companions = {}
 --- Gives a true value, or a refusal. What is to close with the link goes to `link:own`.
 ---@alias perfbpf.bpf.Companion fun(attachment: perfbpf.bpf.Attachment): any, string?, integer?
 
+--- What must not miss even the first run, and so starts before the link is attached. Gives a true value, or
+--- a refusal. What is to close with the link goes to the guard.
+---@alias perfbpf.bpf.Preparation
+---| fun(target: perfbpf.system.Target, options: table, guard: perfbpf.Guard): any, string?, integer?
+
 ---@param compiled perfbpf.compiler.Compiled
----@return perfbpf.bpf.Companion[]
+---@return { [integer]: perfbpf.bpf.Companion, preparations: perfbpf.bpf.Preparation[] }
 function companions.of(compiled)
-  local list = { table.unpack(compiled.companions) }
+  local list = { preparations = {}, table.unpack(compiled.companions) }
   for _, described in ipairs(compiled.maps) do
     list[#list + 1] = described.companion
+    list.preparations[#list.preparations + 1] = described.prepare
   end
   return list
+end
+
+--- Runs each of the programs' preparations once.
+---@param programs perfbpf.Program[]
+---@param target perfbpf.system.Target
+---@param options table the link's
+---@param guard perfbpf.Guard
+---@return true?, string?, integer?
+function companions.prepare(programs, target, options, guard)
+  local is_done = {}
+  for _, program in ipairs(programs) do
+    for _, prepare in ipairs(program.companions.preparations or {}) do
+      if not is_done[prepare] then
+        is_done[prepare] = true
+        local prepared, message, code = prepare(target, options, guard)
+        if not prepared then
+          return nil, message, code
+        end
+      end
+    end
+  end
+  return true
 end
 
 --- Starts each of the programs' companions once. A refusal closes the link.

@@ -1,5 +1,6 @@
 -- Child processes that wait before exec, so that measuring can start with their first instruction.
 local check = require "perfbpf.util.check"
+local chores = require "perfbpf.util.chores"
 local command = require "perfbpf.system.command"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
@@ -141,7 +142,8 @@ end
 function Child:wait()
   check_open(self):start()
   while not self:poll() do
-    core.wait_readable(self.process:fileno(), WAIT_MILLISECONDS)
+    local longest = chores.run() and chores.INTERVAL_MILLISECONDS or WAIT_MILLISECONDS
+    core.wait_readable(self.process:fileno(), longest)
   end
   reviews.run() -- now, as a script that ends in os.exit closes nothing
   if self.failure then
