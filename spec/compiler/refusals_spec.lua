@@ -18,7 +18,6 @@ describe("the compiler refuses, with file, line and remedy,", function()
     ["joining strings"] = { "local s = k.comm() .. 'x'", "join only constants" },
     ["ordering strings"] = { "return k.comm() < 'x'", "only with ==" },
     ["several bytes at once"] = { "return k.comm():byte(1, 2)", "s:byte(i), s:byte(i + 1)" },
-    ["an end that counts from the end"] = { "return k.comm():sub(2, -2)", "or be -1", "s:sub(-n)" },
     ["unpacking an array"] = { "return table.unpack(assert(k.read('u8[2]', x)))", "an array", "index it" },
     ["pairs on an array"] = { "for _ in pairs(assert(k.read('u8[2]', x))) do end", "use ipairs" },
     ["__call"] = { "proxy(x)", "has __call", "that function itself" },

@@ -168,6 +168,48 @@ local function bounded(graph, operand, min, max)
 end
 integers.bounded = bounded
 
+--- The lesser of two numbers that are not negative, with no branch.
+---@param graph perfbpf.compiler.Graph
+---@param x perfbpf.compiler.Operand
+---@param y perfbpf.compiler.Operand
+---@return perfbpf.compiler.Operand
+function integers.least(graph, x, y)
+  local _, b = range(x)
+  local c, d = range(y)
+  if b <= c then
+    return x
+  end
+  local excess = alu(graph, "sub", x, y)
+  local shortfall = alu(graph, "band", excess, alu(graph, "sar", excess, 63))
+  return bounded(graph, alu(graph, "add", shortfall, y), 0, math.min(b, d))
+end
+
+--- The number, or 0 if it is negative.
+---@param graph perfbpf.compiler.Graph
+---@param x perfbpf.compiler.Operand
+---@return perfbpf.compiler.Operand
+function integers.not_negative(graph, x)
+  local a, b = range(x)
+  if a >= 0 then
+    return x
+  end
+  return bounded(graph, alu(graph, "band", x, alu(graph, "xor", alu(graph, "sar", x, 63), -1)), 0, math.max(b, 0))
+end
+
+--- The lesser of an unsigned value and a constant, as a size that the verifier accepts for a helper.
+---@param graph perfbpf.compiler.Graph
+---@param operand perfbpf.compiler.Operand
+---@param most integer below 2^31
+---@return perfbpf.compiler.Operand
+function integers.capped(graph, operand, most)
+  if type(operand) == "number" then
+    return math.ult(operand, most) and operand or most
+  end
+  local capped = graph:integer({ op = "cap", operand, most }, 0, most)
+  capped.tracked = true
+  return capped
+end
+
 --- A shift that gives 0 unless the count is 0 to 63.
 ---@param graph perfbpf.compiler.Graph
 ---@param op string
@@ -296,6 +338,25 @@ function integers.log2(graph, x)
     result = alu(graph, "bor", result, step)
   end
   return bounded(graph, alu(graph, "bor", result, alu(graph, "shr", x, 1)), 0, 63)
+end
+
+--- Sets the top bit of a word's lowest zero byte, and none below it. It gives 0 if no byte is zero.
+---@param graph perfbpf.compiler.Graph
+---@param word perfbpf.compiler.Operand
+---@return perfbpf.compiler.Operand marks
+function integers.mark_zero_bytes(graph, word)
+  local borrowed = alu(graph, "band", alu(graph, "sub", word, 0x0101010101010101), alu(graph, "xor", word, -1))
+  return alu(graph, "band", borrowed, 0x8080808080808080)
+end
+
+--- Which byte has the lowest mark, from 0. It gives 0 if there is none.
+---@param graph perfbpf.compiler.Graph
+---@param marks perfbpf.compiler.Operand
+---@return perfbpf.compiler.Operand
+function integers.first_marked_byte(graph, marks)
+  local lowest = alu(graph, "shr", alu(graph, "band", marks, alu(graph, "sub", 0, marks)), 7)
+  -- Multiplying shifts the constant by whole bytes, which leaves the count in its top byte.
+  return bounded(graph, alu(graph, "shr", alu(graph, "mul", lowest, 0x0001020304050607), 56), 0, 7)
 end
 
 return integers

@@ -1,5 +1,6 @@
 -- Strings that are known only in the kernel. Each is read into a buffer as large as its uses need.
 -- One whose only use is to be stored is read straight into its destination instead.
+-- These end in a NUL. The functions here also take the other kind, spans, and pass those on.
 local Graph = require "perfbpf.compiler.graph"
 local integers = require "perfbpf.compiler.integers"
 local memory = require "perfbpf.compiler.memory"
@@ -38,11 +39,38 @@ local COPY = "probe_read_kernel_str"
 local SIZE_ARGUMENT, SOURCE_ARGUMENT = 2, 3
 --- How long a string with no limit may be when its end matters. Every path fits.
 local LONGEST_WHOLE = 4096
-local TOO_LONG = ("the string is longer than %d bytes; read it with a size, as in k.user_string(p, %d)")
-  :format(LONGEST_WHOLE, strings.LONGEST)
+local TOO_LONG = ("the string is longer than %d bytes; read it with a size, as in k.user_string(p, %d), or "
+  .. "take its start with s:sub(1, n)"):format(LONGEST_WHOLE, strings.LONGEST)
+strings.LONGEST_WHOLE, strings.TOO_LONG = LONGEST_WHOLE, TOO_LONG
 --- Longer strings are compared in a loop, which takes a chunk each round.
 local LONGEST_UNROLLED, CHUNK, WORD = 256, 64, 8
-local alu = integers.alu
+local alu, least = integers.alu, integers.least
+
+local function spans() return require "perfbpf.compiler.spans" end
+
+---@param value perfbpf.compiler.Value a string
+---@return boolean
+local function is_span(value)
+  return type(value) == "table" and value.count ~= nil
+end
+
+--- Whether a string may hold a NUL, so that only its length tells where it ends.
+---@param value perfbpf.compiler.Value
+---@return boolean
+function strings.is_counted(value)
+  if type(value) == "string" then
+    return value:find("\0", 1, true) ~= nil
+  end
+  return is_span(value) and not value.is_text
+end
+
+--- The size that `strings.store_counted` needs for all of a string.
+---@param value perfbpf.compiler.Value
+---@param default integer for a string of any length
+---@return integer
+function strings.size_of(value, default)
+  return type(value) == "string" and #value + 1 or value.limit or default
+end
 
 ---@param lowering perfbpf.compiler.Lowering
 ---@param helper string
@@ -169,31 +197,54 @@ local function copy(graph, place, size, value)
   return graph:call(COPY, graph:address(place), use(value, size), graph:address(value.place))
 end
 
---- The helper always writes a NUL, so it leaves out the last byte of a string that exactly fills its
---- field. This adds it. A string that is longer still keeps the NUL.
----@param graph perfbpf.compiler.Graph
+--- What a copy has left out of a string.
+---@class perfbpf.compiler.Rest
+---@field place perfbpf.compiler.Place its first two bytes
+---@field length perfbpf.compiler.Variable of those, with a NUL
+---@field shorter perfbpf.compiler.Block where the copy ended early; the rest is read in the current block
+
+--- Copies up to `size - 1` bytes and a NUL.
+---@param lowering perfbpf.compiler.Lowering
 ---@param place perfbpf.compiler.Place
 ---@param size integer
 ---@param value perfbpf.compiler.String
----@param written perfbpf.compiler.Variable with the NUL
----@return perfbpf.compiler.Instruction call that reads the byte
-local function store_last_byte(graph, place, size, value, written)
+---@param ragged? boolean whatever follows the NUL may stay
+---@return perfbpf.compiler.Variable written with the NUL, if the string has an address
+---@return perfbpf.compiler.Rest? rest unless the string is known to fit
+local function store_start(lowering, place, size, value, ragged)
+  local graph = lowering.graph
+  memory.zero(graph, place, ragged and 0 or size)
+  local room = math.min(use(value, size + 2), size)
+  local written = graph:call(COPY, graph:address(place), room, graph:address(value.place))
+  test_for_failure(graph, value, written.definitions[1])
+  if value.limit and value.limit <= size then
+    value.stored = { written.definitions[1] }
+    return written
+  end
   local shorter = graph:assume(written, "==", size)
   graph.block.rare = true
-  local rest, room = graph:buffer(3), within_limit(value, size + 2) - (size - 1)
+  local rest = graph:buffer(3)
   local address = graph:pointer { op = "add", graph:address(value.place), size - 1 }
-  local length = graph:call(COPY, graph:address(rest), room, address)
-  local other = graph:assume(length, "==", 2)
-  memory.copy(graph, memory.at(place, size - 1), rest, 1)
-  graph:join { shorter, other, graph.block }
-  return length.definitions[1]
+  local length = graph:call(COPY, graph:address(rest), within_limit(value, size + 2) - (size - 1), address)
+  -- Without an address, a string can be read only from its start.
+  value.stored = value.read[SOURCE_ARGUMENT] and { written.definitions[1], length.definitions[1] } or nil
+  return written, { place = rest, length = length, shorter = shorter }
+end
+
+--- What is to be stored of a string in a field. It may end the run, so it comes before any writing.
+---@param lowering perfbpf.compiler.Lowering
+---@param value perfbpf.compiler.Value
+---@param field perfbpf.Type a char array, or raw bytes
+---@return perfbpf.compiler.Value
+function strings.fit(lowering, value, field)
+  return is_span(value) and spans().fit(lowering, value, field.size, field.kind == "string") or value
 end
 
 --- Writes a string into `size` bytes. Keys need zeros after its end; a ring's records do not.
 ---@param lowering perfbpf.compiler.Lowering
 ---@param place perfbpf.compiler.Place
 ---@param size integer
----@param value string|perfbpf.compiler.String
+---@param value perfbpf.compiler.Value
 ---@param ragged? boolean whatever follows the NUL may stay
 function strings.store(lowering, place, size, value, ragged)
   local graph = lowering.graph
@@ -202,17 +253,66 @@ function strings.store(lowering, place, size, value, ragged)
     local written = math.min(#value + 8 - (place.offset + #value) % 8, size)
     memory.store_bytes(graph, place, ("c" .. written):pack(value))
     return memory.zero(graph, memory.at(place, written), ragged and 0 or size - written)
+  elseif is_span(value) then
+    spans().store(lowering, place, size, value, size)
+    return
   end
-  memory.zero(graph, place, ragged and 0 or size)
-  local room = math.min(use(value, size + 2), size)
-  local written = graph:call(COPY, graph:address(place), room, graph:address(value.place))
-  local calls = { written.definitions[1] }
-  test_for_failure(graph, value, calls[1])
-  if not value.limit or value.limit > size then
-    calls[2] = store_last_byte(graph, place, size, value, written)
+  local _, rest = store_start(lowering, place, size, value, ragged)
+  if rest then
+    -- A string that exactly fills its field has its last byte in place of the NUL. A longer one does not.
+    local other = graph:assume(rest.length, "==", 2)
+    memory.copy(graph, memory.at(place, size - 1), rest.place, 1)
+    graph:join { rest.shorter, other, graph.block }
   end
-  -- Without an address, a string can be read only from its start.
-  value.stored = (value.read[SOURCE_ARGUMENT] or not calls[2]) and calls or nil
+end
+
+--- The length that a helper's result means: it counts the NUL, and is less than 0 for a failure.
+---@param graph perfbpf.compiler.Graph
+---@param written perfbpf.compiler.Operand
+---@param most integer
+---@return perfbpf.compiler.Operand
+local function length_from(graph, written, most)
+  return integers.bounded(graph, integers.not_negative(graph, alu(graph, "add", written, -1)), 0, most)
+end
+
+--- The length of a task's name, which its helper does not give. It is cheaper than a second helper.
+---@param graph perfbpf.compiler.Graph
+---@param place perfbpf.compiler.Place two words, with a NUL in them
+---@return perfbpf.compiler.Operand
+local function length_in_two_words(graph, place)
+  local first = integers.mark_zero_bytes(graph, memory.load(graph, place, WORD))
+  local second = integers.mark_zero_bytes(graph, memory.load(graph, memory.at(place, WORD), WORD))
+  local is_in_first = alu(graph, "sar", alu(graph, "bor", first, alu(graph, "sub", 0, first)), 63)
+  local later = alu(graph, "add", integers.first_marked_byte(graph, second), WORD)
+  later = alu(graph, "band", later, alu(graph, "xor", is_in_first, -1))
+  return integers.bounded(graph, alu(graph, "bor", integers.first_marked_byte(graph, first), later), 0, 15)
+end
+
+--- Writes up to `size - 1` bytes of a string, and zeros after them. It never ends the run.
+---@param lowering perfbpf.compiler.Lowering
+---@param place perfbpf.compiler.Place
+---@param size integer
+---@param value perfbpf.compiler.Value
+---@param ragged? boolean those zeros are not needed
+---@return perfbpf.compiler.Operand length of what was written
+---@return perfbpf.compiler.Operand was_cut 1 if the string is longer, or else 0
+function strings.store_counted(lowering, place, size, value, ragged)
+  local graph = lowering.graph
+  if type(value) == "string" then
+    strings.store(lowering, place, size, value:sub(1, size - 1), ragged)
+    return math.min(#value, size - 1), #value < size and 0 or 1
+  elseif is_span(value) then
+    return spans().store(lowering, place, size, value, size - 1, ragged)
+  end
+  local written, rest = store_start(lowering, place, size, value, ragged)
+  if rest then
+    local is_longer = alu(graph, "shr", alu(graph, "sub", 1, rest.length), 63)
+    local was_cut = graph:join({ rest.shorter, graph.block }, { 0, is_longer })
+    return length_from(graph, written, size - 1), was_cut
+  elseif not value.read[SOURCE_ARGUMENT] then
+    return length_in_two_words(graph, place), 0
+  end
+  return length_from(graph, written, value.limit - 1), 0
 end
 
 --- A string's length if that is at most `most`, and otherwise something from `most` to its length.
@@ -222,29 +322,29 @@ end
 ---@return perfbpf.compiler.Operand
 local function measure(graph, value, most)
   local size = use(value, most + 1)
-  -- The helpers that take an address give the length with the NUL, or less than 0 if they fail.
-  local written = value.read[SOURCE_ARGUMENT] and value.read.to
-  local length = alu(graph, "add", written or copy(graph, graph:buffer(size), size, value), -1)
-  length = alu(graph, "band", length, alu(graph, "xor", alu(graph, "sar", length, 63), -1))
-  return integers.bounded(graph, length, 0, (value.limit or math.maxinteger) - 1)
+  -- Only the helpers that take an address give the length.
+  local written = value.read[SOURCE_ARGUMENT] and value.read.to or copy(graph, graph:buffer(size), size, value)
+  return length_from(graph, written, (value.limit or math.maxinteger) - 1)
 end
+strings.measure = measure
 
----@param graph perfbpf.compiler.Graph
----@param x perfbpf.compiler.Operand not negative
----@param y integer
----@return perfbpf.compiler.Operand
-local function at_most(graph, x, y)
-  local excess = alu(graph, "sub", x, y)
-  local shortfall = alu(graph, "band", excess, alu(graph, "sar", excess, 63))
-  return integers.bounded(graph, alu(graph, "add", shortfall, y), 0, y)
+--- A string's own buffer, which may then be read at any offset below `size`.
+---@param value perfbpf.compiler.String
+---@param size integer
+---@return perfbpf.compiler.Place
+function strings.lay_out(value, size)
+  value.room, value.place.base.indexed = math.max(value.room or 0, size), true
+  return value.place
 end
 
 ---@param lowering perfbpf.compiler.Lowering
----@param value string|perfbpf.compiler.String
+---@param value perfbpf.compiler.Value
 ---@return perfbpf.compiler.Operand
 function strings.length(lowering, value)
   if type(value) == "string" then
     return #value
+  elseif is_span(value) then
+    return value.count
   elseif value.limit then
     return measure(lowering.graph, value, value.limit - 1)
   end
@@ -275,16 +375,16 @@ end
 
 --- The address of a byte, for a helper. Unlike a load, that may be at a variable offset on the stack.
 ---@param graph perfbpf.compiler.Graph
----@param value perfbpf.compiler.String
+---@param place perfbpf.compiler.Place
 ---@param offset perfbpf.compiler.Operand
 ---@return perfbpf.compiler.Variable
-local function address_of(graph, value, offset)
+local function address_of(graph, place, offset)
   if type(offset) == "number" then
-    return graph:address(memory.at(value.place, offset))
+    return graph:address(memory.at(place, offset))
   end
-  local start = graph:address(value.place)
-  return graph:pointer { op = "element", count = offset.max + 1, size = 1, start, offset }
+  return graph:pointer { op = "element", count = offset.max + 1, size = 1, graph:address(place), offset }
 end
+strings.address_of = address_of
 
 --- The bytes from `first` to `last` (or to the end), both counted from 1.
 ---@param lowering perfbpf.compiler.Lowering
@@ -292,13 +392,13 @@ end
 ---@param first integer if it is negative, it counts from the end, and there is no `last`
 ---@param last? integer
 ---@return perfbpf.compiler.Value
-function strings.sub(lowering, value, first, last)
+local function constant_part(lowering, value, first, last)
   local graph = lowering.graph
   if first < 0 then
     local length = lowering:integer(strings.length(lowering, value), "the length")
-    local start = integers.bounded(graph, alu(graph, "sub", length, at_most(graph, length, -first)),
+    local start = integers.bounded(graph, alu(graph, "sub", length, least(graph, length, -first)),
       0, select(2, Graph.range(length)))
-    return strings.read(lowering, COPY, address_of(graph, value, start), within_limit(value, 1 - first))
+    return strings.read(lowering, COPY, address_of(graph, value.place, start), within_limit(value, 1 - first))
   end
   local limit = last and within_limit(value, last + 1) or value.limit
   if limit and first >= limit then
@@ -306,18 +406,46 @@ function strings.sub(lowering, value, first, last)
   end
   -- What follows the NUL is no part of the string, so a shorter one is read from there.
   local skipped = first - 1
-  local start = skipped > 0 and at_most(graph, measure(graph, value, skipped), skipped) or 0
-  local part = strings.read(lowering, COPY, address_of(graph, value, start), limit and limit - skipped)
+  local start = skipped > 0 and least(graph, measure(graph, value, skipped), skipped) or 0
+  local part = strings.read(lowering, COPY, address_of(graph, value.place, start), limit and limit - skipped)
   part.whole, part.skipped = value, skipped
   return part
 end
 
+---@param position perfbpf.compiler.Operand
+---@return boolean
+local function is_near_constant(position)
+  return type(position) == "number" and position >= -strings.LONGEST and position <= strings.LONGEST
+end
+
+--- `string.sub`.
+---@param lowering perfbpf.compiler.Lowering
+---@param value perfbpf.compiler.Value
+---@param first perfbpf.compiler.Operand
+---@param last perfbpf.compiler.Operand
+---@return perfbpf.compiler.Value
+function strings.sub(lowering, value, first, last)
+  if type(value) == "string" and type(first) == "number" and type(last) == "number" then
+    return value:sub(first, last)
+  elseif not is_span(value) and is_near_constant(first) and is_near_constant(last) then
+    ---@cast first integer
+    ---@cast last integer
+    if last == -1 or first >= 0 and last >= 0 then
+      return constant_part(lowering, value, first == 0 and 1 or first, last ~= -1 and last or nil)
+    end
+  end
+  return spans().sub(lowering, value, first, last)
+end
+
 --- The byte at a position from 1, or nothing beyond the end.
 ---@param lowering perfbpf.compiler.Lowering
----@param value perfbpf.compiler.String
+---@param value perfbpf.compiler.Value
 ---@param position perfbpf.compiler.Operand
 ---@return perfbpf.compiler.Value
 function strings.byte(lowering, value, position)
+  if is_span(value) then
+    return spans().byte(lowering, value, position)
+  end
   local graph, lowest, highest = lowering.graph, Graph.range(position)
   local is_near = lowest >= 0 and highest <= (type(position) == "number" and strings.LONGEST or LONGEST_WHOLE)
   local reach = within_limit(value, (is_near and highest or value.limit or LONGEST_WHOLE) + 1) - 1
@@ -335,6 +463,20 @@ function strings.byte(lowering, value, position)
   return memory.load(graph, memory.element(graph, value.place, position, reach + 1, 1), 1)
 end
 
+---@param graph perfbpf.compiler.Graph
+---@param place perfbpf.compiler.Place
+---@param bytes string
+---@return perfbpf.compiler.Operand difference 0 if those are what is at the place
+function strings.compare_bytes(graph, place, bytes)
+  local difference = 0 ---@type perfbpf.compiler.Operand
+  for start, width in memory.pieces(#bytes, 0) do
+    local expected = ("<I" .. width):unpack(bytes, start + 1)
+    local piece = memory.load(graph, memory.at(place, start), width)
+    difference = alu(graph, "bor", difference, alu(graph, "xor", piece, expected))
+  end
+  return difference
+end
+
 ---@param lowering perfbpf.compiler.Lowering
 ---@param value perfbpf.compiler.String
 ---@param text string
@@ -344,14 +486,7 @@ local function compare_with_constant(lowering, value, text)
   if use(value, #text + 2) <= #text or text:find("\0") then
     return 1
   end
-  local graph = lowering.graph
-  local difference = 0 ---@type perfbpf.compiler.Operand
-  for start, width in memory.pieces(#text + 1, 0) do
-    local expected = ("<I" .. width):unpack(text .. "\0", start + 1)
-    local piece = memory.load(graph, memory.at(value.place, start), width)
-    difference = alu(graph, "bor", difference, alu(graph, "xor", piece, expected))
-  end
-  return difference
+  return strings.compare_bytes(lowering.graph, value.place, text .. "\0")
 end
 
 ---@param graph perfbpf.compiler.Graph
@@ -367,6 +502,28 @@ local function compare_words(graph, x, y, size)
     difference = alu(graph, "bor", difference, alu(graph, "xor", left, right))
   end
   return difference
+end
+strings.compare_words = compare_words
+
+--- Starts a loop over a string, with a bound that the verifier can see.
+---@param graph perfbpf.compiler.Graph
+---@param step integer bytes in each round
+---@param most integer the highest offset at which a round may start
+---@return perfbpf.compiler.Variable offset of this round
+---@return fun(): perfbpf.compiler.Block go_round ends a round, and gives the block that follows the last
+function strings.begin_loop(graph, step, most)
+  local offset = graph:integer({ op = "move", 0 }, 0, most)
+  offset.tracked = true
+  local head = graph:new_block(graph.block)
+  head.loop, head.dead = true, graph.block.dead
+  graph:jump(head)
+  graph.block = head
+  return offset, function()
+    local after = graph:assume(offset, "<=", most - step)
+    graph:emit { op = "move", to = offset, alu(graph, "add", offset, step) }
+    graph:jump(head)
+    return after
+  end
 end
 
 ---@param graph perfbpf.compiler.Graph
@@ -391,8 +548,8 @@ end
 ---@return perfbpf.compiler.Operand difference 0 if they are equal
 local function compare_long(lowering, operands, limit)
   local graph, most = lowering.graph, limit or LONGEST_WHOLE + 1
-  local length = at_most(graph, measure(graph, operands[1], most), most)
-  local unlike = graph:assume(length, "==", at_most(graph, measure(graph, operands[2], most), most))
+  local length = least(graph, measure(graph, operands[1], most), most)
+  local unlike = graph:assume(length, "==", least(graph, measure(graph, operands[2], most), most))
   if not limit then
     lowering:check(length, "<=", LONGEST_WHOLE, TOO_LONG)
   end
@@ -402,19 +559,12 @@ local function compare_long(lowering, operands, limit)
     value.room = math.max(value.room or 0, (chunks + 1) * CHUNK)
     memory.zero(graph, memory.element(graph, value.place, length, most + 1, 1), CHUNK)
   end
-  local chunk, last = graph:integer({ op = "move", 0 }, 0, chunks), alu(graph, "div", length, CHUNK)
-  chunk.tracked = true
-  local head = graph:new_block(graph.block)
-  graph:jump(head)
-  graph.block, head.loop = head, true
-  local difference = compare_words(graph, memory.element(graph, operands[1].place, chunk, chunks, CHUNK),
-    memory.element(graph, operands[2].place, chunk, chunks, CHUNK), CHUNK)
+  local offset, go_round = strings.begin_loop(graph, CHUNK, most)
+  local difference = compare_words(graph, memory.element(graph, operands[1].place, offset, most + 1, 1),
+    memory.element(graph, operands[2].place, offset, most + 1, 1), CHUNK)
   local differ = graph:assume(difference, "==", 0)
-  local ended = graph:assume(chunk, "<", last)
-  local bounded = graph:assume(chunk, "<", chunks - 1) -- which shows the verifier that the loop ends
-  graph:emit { op = "move", to = chunk, alu(graph, "add", chunk, 1) }
-  graph:jump(head)
-  return graph:join({ unlike, differ, ended, bounded }, { 1, 1, 0, 0 })
+  local ended = graph:assume(alu(graph, "add", offset, CHUNK), "<=", length)
+  return graph:join({ unlike, differ, ended, go_round() }, { 1, 1, 0, 0 })
 end
 
 ---@param lowering perfbpf.compiler.Lowering
@@ -443,6 +593,8 @@ function strings.assume_equal(lowering, x, y)
     difference = 0
   elseif type(x) == "string" then
     difference = 1 -- both are constants
+  elseif is_span(x) or is_span(y) then
+    difference = spans().compare(lowering, x, y)
   elseif type(y) == "string" then
     difference = compare_with_constant(lowering, x, y)
   else

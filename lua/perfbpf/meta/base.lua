@@ -82,6 +82,11 @@ function core.stat(path) end
 ---@return boolean
 function core.is_terminal(fd) end
 
+--- Replaces this process with the program at the path `words[1]`. It returns only if that fails.
+---@param words string[]
+---@return nil, string, integer
+function core.exec(words) end
+
 ---@return integer
 function core.getpid() end
 

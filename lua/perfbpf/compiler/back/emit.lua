@@ -210,6 +210,15 @@ function EMITTERS.element(emitter, instruction)
   emitter:settle(instruction.to, register)
 end
 
+-- The test is on the result's own register, as the verifier must learn its bound.
+function EMITTERS.cap(emitter, instruction)
+  local register, most = instruction.to.register or FIRST_SPARE, instruction[2]
+  emitter:fetch(register, instruction[1])
+  emitter:put(isa.JMP | isa.CONDITIONS.ule, register, 0, 1, most)
+  emitter:fetch(register, most)
+  emitter:settle(instruction.to, register)
+end
+
 function EMITTERS.load(emitter, instruction)
   local register = instruction.to.register or FIRST_SPARE
   local base, offset = emitter:reach(instruction)

@@ -12,7 +12,7 @@ local reading = {}
 ---@return perfbpf.compiler.Builtin
 local function string_reader(helper, failure)
   return function(lowering, address, size)
-    address = lowering:integer(address, "the string's address")
+    address = lowering:address(address, "the string's address")
     local limit = size ~= nil and size ~= values.NIL
       and lowering:constant(size, "the string's size", 1, strings.LONGEST) or nil
     return strings.fetch(lowering, helper, address, limit, failure)
@@ -25,6 +25,15 @@ reading.user_string = string_reader("probe_read_user_str", 'k.user_string gave "
   .. "not read: its address is bad, or its page is not resident and a program cannot wait for it; "
   .. "read it later, as when the call returns")
 
+function reading.user_bytes(lowering, address, count)
+  address = lowering:address(address, "the bytes' address")
+  count = lowering:integer(count, "the count of bytes")
+  if type(count) == "number" and count < 0 then
+    lowering:refuse("the count of bytes must be 0 or more, and is %d", count)
+  end
+  return require("perfbpf.compiler.spans").of_user(lowering, address, count)
+end
+
 ---@param helper "probe_read_kernel"|"probe_read_user"
 ---@return perfbpf.compiler.Builtin
 local function typed_reader(helper)
@@ -35,7 +44,7 @@ local function typed_reader(helper)
     elseif type(described) == "string" or not (described.kind and described.size) then
       described = lowering:evaluate(types.parse, described, "read")
     end
-    return views.fetch(lowering, helper, described, lowering:integer(address, "the address"))
+    return views.fetch(lowering, helper, described, lowering:address(address, "the address"))
   end
 end
 

@@ -1,6 +1,7 @@
 -- The parts of Lua's own library that work on values in the kernel, and k's pure functions.
 local Graph = require "perfbpf.compiler.graph"
 local access = require "perfbpf.compiler.front.access"
+local boxed = require "perfbpf.compiler.boxed"
 local conditions = require "perfbpf.compiler.front.conditions"
 local encode = require "perfbpf.compiler.encode"
 local integers = require "perfbpf.compiler.integers"
@@ -102,6 +103,7 @@ function standard.type(lowering, value)
   elseif kind_of(value) == "host" then
     return type(value.value)
   elseif kind_of(value) == "boxed" then
+    lowering:also(boxed.assume_present(lowering.graph, value), "nil")
     return value.class.lua_type
   end
   return TYPE_NAMES[kind_of(value)] or "table"
@@ -188,6 +190,8 @@ local NEXT_ITEM = { kind = "builtin" }
 local function unless_nil(lowering, index, item)
   if kind_of(item) == "mixed" then
     lowering:also(lowering.graph:assume(values.BOOLEAN_TAG, "<=", item.tag), values.NIL)
+  elseif kind_of(item) == "boxed" then
+    lowering:also(boxed.assume_present(lowering.graph, item), values.NIL)
   elseif kind_of(item) == "nil" then
     return values.NIL, item
   end
@@ -260,18 +264,25 @@ end
 
 function standard.sub(lowering, text, first, last)
   text = string_argument(lowering, text)
-  first = lowering:constant(first, "the start of a substring", -strings.LONGEST, strings.LONGEST)
-  last = lowering:constant(optional(last, -1), "the end of a substring", -strings.LONGEST, strings.LONGEST)
-  if type(text) == "string" then
-    return text:sub(first, last)
-  elseif last < -1 then
-    lowering:refuse("a substring's end must count from the start, or be -1; test the last bytes with "
-      .. "s:sub(-n) or s:byte(-n)")
-  elseif first < 0 and last ~= -1 then
-    lowering:refuse("a substring that starts from the end must run to the end; "
-      .. "write s:sub(%d):sub(1, n)", first)
+  first = lowering:integer(first, "the start of a substring")
+  last = lowering:integer(optional(last, -1), "the end of a substring")
+  return strings.sub(lowering, text, first, last)
+end
+
+function standard.find(lowering, text, wanted, from, is_plain)
+  text = string_argument(lowering, text)
+  wanted = lowering:expect(wanted, "the text to find", "string", "a string")
+  from = lowering:integer(optional(from, 1), "the position to start from")
+  if type(wanted) ~= "string" then
+    lowering:refuse("the text to find must be a constant; compare a part with it, as in s:sub(1, #t) == t")
   end
-  return strings.sub(lowering, text, first == 0 and 1 or first, last ~= -1 and last or nil)
+  local special = wanted:match("[%^$*+?.(%[%%%-]")
+  local is_true = is_plain == true or is_plain and (kind_of(is_plain) == "int" or kind_of(is_plain) == "string")
+  if special and not is_true then
+    lowering:refuse("the kernel has no patterns, and '%s' makes this one; to find the text as it stands, write "
+      .. "s:find(text, 1, true), and to test either end, s:sub(1, #text) == text or s:sub(-#text) == text", special)
+  end
+  return require("perfbpf.compiler.search").find(lowering, text, wanted, from)
 end
 
 function standard.byte(lowering, text, position, last)
