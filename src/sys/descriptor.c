@@ -39,6 +39,12 @@ int pb_check_descriptor(lua_State *L, int index)
     return ((struct pb_descriptor *)pb_check_handle(L, index, &DESCRIPTOR))->fd;
 }
 
+bool pb_is_open_descriptor(lua_State *L, int index)
+{
+    const struct pb_handle *handle = luaL_testudata(L, index, DESCRIPTOR.name);
+    return handle && handle->open;
+}
+
 int pb_take_descriptor(lua_State *L, int index)
 {
     struct pb_descriptor *descriptor = pb_check_handle(L, index, &DESCRIPTOR);

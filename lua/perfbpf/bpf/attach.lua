@@ -41,6 +41,7 @@ attach.OPTIONS = {
 --- What a provider's `attach` is given: all the sites of all its events at once.
 ---@class perfbpf.bpf.AttachJob: perfbpf.bpf.AttachRequest
 ---@field tasks_of table<perfbpf.event.Spec, integer[]> those to bind a probe to; -1 stands for none
+---@field bound_tasks? integer[] those of a filtered uprobe, once they are known
 ---@field notes string[] the link's
 ---@field guard perfbpf.Guard what it holds closes with the link, or after a refusal
 

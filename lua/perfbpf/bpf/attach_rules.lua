@@ -25,7 +25,7 @@ function attach_rules.refuse(program, spec, reason, code)
 end
 
 --- Names any number of events in a few words. Those of a glob go by that.
----@param specs perfbpf.event.Spec[]
+---@param specs { name: string, glob: string? }[]
 ---@return string
 function attach_rules.brief_names(specs)
   local names, is_listed = {}, {}
@@ -52,6 +52,8 @@ function attach_rules.mismatch(program, spec, provider)
     return ('it is a %s program, but a %s event takes a %s program, as SEC("%s") makes%s'):format(
       program.type, event, provider.program_type, provider.kind,
       attaches_otherwise and "; or " .. refusal.way_to_attach(program) or "")
+  elseif program.attach_type ~= provider.attach_type then
+    return "it was loaded for a link over many probes; use program:attach_perf_event, or pb.probe"
   elseif provider.load_fields and program.loaded_for ~= spec.probe_name then
     return "it runs only on the event that it was loaded for; use program:attach(), or pb.probe"
   end
@@ -102,8 +104,20 @@ local function one_thread_of_each(target)
   return tids
 end
 
+--- The threads to which a filtered uprobe is to be bound, or -1. With no children to follow, other
+--- processes can be spared its cost.
+---@param target perfbpf.system.Target
+---@param options { inherit: boolean? }
+---@return integer[]
+function attach_rules.tasks_of_filtered(target, options)
+  if options.inherit == false and (target.kind == "process" or target.kind == "child") then
+    return one_thread_of_each(target)
+  end
+  return { target.tid or -1 }
+end
+
 --- For a program that the kernel runs on every hit: the threads to which its probe is to be bound, or -1.
----@param job { target: perfbpf.system.Target, options: table, notes: string[], is_filtered: boolean? }
+---@param job perfbpf.bpf.AttachJob|table
 ---@param program perfbpf.Program
 ---@param spec perfbpf.event.Spec
 ---@param provider perfbpf.bpf.Provider
@@ -112,9 +126,8 @@ function attach_rules.tasks_to_bind(job, program, spec, provider)
   local target, inherits = job.target, job.options.inherit ~= false
   local can_bind = provider.binds_to_process and (target.kind == "process" or target.kind == "child")
   if job.is_filtered then
-    -- With no children to follow, other processes can be spared the probe's cost.
-    return can_bind and not inherits and one_thread_of_each(target)
-      or { provider.binds_to_process and target.tid or -1 }
+    job.bound_tasks = job.bound_tasks or attach_rules.tasks_of_filtered(target, job.options)
+    return provider.binds_to_process and job.bound_tasks or { -1 }
   elseif is_everything(target) then
     return { -1 }
   elseif not can_bind or target.cpus then

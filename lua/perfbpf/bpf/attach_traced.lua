@@ -1,36 +1,71 @@
 -- Attaches programs to tracepoints and probes, through perf events. The kernel runs such a program
 -- on every hit, whichever event carries it, so each site gets one event, which is never inherited.
-local Set = require "perfbpf.perf.set"
 local abi = require "perfbpf.event.abi"
 local core = require "perfbpf.native"
 local cpus = require "perfbpf.system.cpus"
 local linux = require "perfbpf.system.linux"
+local notes = require "perfbpf.util.notes"
 local probe_counter = require "perfbpf.bpf.probe_counter"
+local refused_sites = require "perfbpf.bpf.refused_sites"
 local rules = require "perfbpf.bpf.attach_rules"
 
 local attach_traced = {}
+
+-- From this many on, closing their events takes long enough to be taken for a hang.
+local MANY_SITES = 50
+local SLOW_TO_CLOSE = "%s takes a perf event for each of its %d sites, and closing each may wait a tenth of a "
+  .. "second for the kernel"
 
 ---@param job perfbpf.bpf.AttachJob
 ---@param spec perfbpf.event.Spec
 ---@param variant perfbpf.event.Variant
 ---@param pid integer
----@return any attached
----@return string? message
----@return integer? errno
+---@return perfbpf.bpf.Refused?
 local function attach_site(job, spec, variant, pid)
   local attr = variant.attr:clone()
   local cpu = pid == -1 and cpus.online()[1] or -1
   -- The program runs even so, and a disabled event costs nothing more on a hit.
   attr.disabled, attr.inherit = true, false
   local event, _, code = job.guard:hold(core.perf_event_open(attr, pid, cpu, nil, 0))
+  local function refused(explain)
+    return { spec = spec, variant = variant, errno = code, explain = explain }
+  end
   if not event then
-    return nil, require("perfbpf.perf.diagnose").explain(spec, attr, pid, cpu, nil, code), code
+    return refused(function() return (require("perfbpf.perf.diagnose").explain(spec, attr, pid, cpu, nil, code)) end)
   end
-  local has_cookie = job.cookie_of and job.specs[2] and not linux.is_older_than("5.15")
-  if not has_cookie then
-    return rules.set_program(job.program_of[variant], spec, event)
+  local cookie = job.specs[2] and job.cookie_of and not linux.is_older_than("5.15") and job.cookie_of[spec] or nil
+  local attached, message
+  attached, message, code = rules.set_program(job.program_of[variant], spec, event, cookie)
+  if not attached then
+    return refused(function() return message end)
+  elseif cookie then
+    job.guard:hold(attached)
+    event:close() -- the link keeps it open
   end
-  return job.guard:hold(rules.set_program(job.program_of[variant], spec, event, job.cookie_of[spec]))
+  return nil
+end
+
+---@param job perfbpf.bpf.AttachJob
+---@return perfbpf.bpf.Refused[]? left_out
+---@return string? message
+---@return integer? errno
+local function attach_sites(job)
+  local left_out, count = {}, 0
+  for _, spec in ipairs(job.specs) do
+    for _, variant in ipairs(spec.variants) do
+      for _, pid in ipairs(job.tasks_of[spec]) do
+        local refused = attach_site(job, spec, variant, pid)
+        if refused and not refused_sites.can_be_left_out(refused) then
+          return nil, refused.explain(), refused.errno
+        end
+        left_out[#left_out + 1], count = refused, count + 1
+      end
+    end
+  end
+  if count - #left_out >= MANY_SITES then
+    notes.add(job.notes, SLOW_TO_CLOSE:format(rules.brief_names(job.specs), count - #left_out))
+  end
+  return left_out
 end
 
 --- Counting takes events of its own, which on a probe means a second probe at each site.
@@ -45,36 +80,31 @@ local function is_counted(job)
   return job.options.count
 end
 
+--- The job's probes that rewrite a stack.
 ---@param job perfbpf.bpf.AttachJob
----@return true?, string?, integer?
-local function attach_sites(job)
-  for _, spec in ipairs(job.specs) do
-    for _, variant in ipairs(spec.variants) do
-      for _, pid in ipairs(job.tasks_of[spec]) do
-        local attached, message, code = attach_site(job, spec, variant, pid)
-        if not attached then
-          return nil, message, code
-        end
-      end
-    end
-  end
-  return true
-end
-
---- The names of the job's probes that rewrite a stack.
----@param job perfbpf.bpf.AttachJob
----@return string[]
+---@return perfbpf.event.Spec[]
 local function kernel_return_probes(job)
-  local names = {}
+  local found = {}
   for _, spec in ipairs(job.specs) do
     for _, variant in ipairs(spec.kind == "uretprobe" and spec.variants or {}) do
       if variant.attr.config & abi.RETURN_PROBE ~= 0 then
-        names[#names + 1] = spec.name
+        found[#found + 1] = spec
         break
       end
     end
   end
-  return names
+  return found
+end
+
+--- The job as far as its probes are bound to threads; nil if none is.
+---@param job perfbpf.bpf.AttachJob
+---@return perfbpf.bpf.AttachJob?
+local function bound_part(job)
+  local bound = {}
+  for _, spec in ipairs(job.specs) do
+    bound[#bound + 1] = job.tasks_of[spec][1] ~= -1 and spec or nil
+  end
+  return bound[1] and setmetatable({ specs = bound }, { __index = job })
 end
 
 --- Starts looking out for what the probes may suffer or cause.
@@ -83,23 +113,27 @@ end
 ---@return string? message
 ---@return integer? errno
 function attach_traced.start_watches(job)
-  local checks, names = {}, kernel_return_probes(job)
+  local checks, returning, bound = {}, kernel_return_probes(job), bound_part(job)
   local message, code
-  if job.tasks_of[job.specs[1]][1] ~= -1 and not (job.target.tid or job.options.unfiltered) then
-    checks[1], message, code = require("perfbpf.bpf.binding_watch").start(job)
+  if bound and not (job.target.tid or job.options.unfiltered) then
+    checks[1], message, code = require("perfbpf.bpf.binding_watch").start(bound)
   end
-  if names[1] and job.target.kind ~= "cpus" and not message then
-    checks[#checks + 1], message, code = require("perfbpf.bpf.crash_watch").start(job, names)
+  if returning[1] and job.target.kind ~= "cpus" and not message then
+    checks[#checks + 1], message, code =
+      require("perfbpf.bpf.crash_watch").start(job, { rules.brief_names(returning) })
   end
   return not message and checks or nil, message, code
 end
 
+--- What is left to do once the sites are attached, in whichever way.
 ---@param job perfbpf.bpf.AttachJob
+---@param refused perfbpf.bpf.Refused[]
 ---@return perfbpf.bpf.Attached?, string?, integer?
-function attach_traced.attach(job)
-  local attached = {}
-  local done, message, code = attach_sites(job)
-  if done then
+function attach_traced.finish(job, refused)
+  local attached, counted = {}, {}
+  local message, code
+  attached.left_out, message, code = refused_sites.conclude(job, refused)
+  if attached.left_out then
     attached.checks, message, code = attach_traced.start_watches(job)
   end
   if message then
@@ -108,10 +142,23 @@ function attach_traced.attach(job)
     attached.uncounted = "attach it with count = true"
     return attached
   end
-  attached.set, message, code = job.guard:hold(Set.open(job.specs, job.target, {
+  for _, spec in ipairs(job.specs) do
+    counted[#counted + 1] = not attached.left_out[spec] and spec or nil
+  end
+  attached.set, message, code = job.guard:hold(require("perfbpf.perf.set").open(counted, job.target, {
     strict = job.options.strict, inherit = job.options.inherit, rings = false, probe_counter = probe_counter,
   }))
   return attached.set and attached, message, code
+end
+
+---@param job perfbpf.bpf.AttachJob
+---@return perfbpf.bpf.Attached?, string?, integer?
+function attach_traced.attach(job)
+  local refused, message, code = attach_sites(job)
+  if not refused then
+    return nil, message, code
+  end
+  return attach_traced.finish(job, refused)
 end
 
 return attach_traced

@@ -5,6 +5,8 @@ local integers = require "perfbpf.compiler.integers"
 
 local fired = {}
 
+local UNKNOWN_EVENT = "the kernel did not tell which event had fired"
+
 --- One place where a program is to run.
 ---@class perfbpf.bpf.Site
 ---@field spec perfbpf.event.Spec
@@ -13,6 +15,14 @@ local fired = {}
 
 ---@class perfbpf.compiler.Context
 ---@field event_index? fun(lowering: perfbpf.compiler.Lowering): perfbpf.compiler.Operand a site's `index`
+---@field tests? table<"before"|"after", perfbpf.bpf.HitTest> for a provider that `picks_events`: one runs
+---  before the target's filter, and one after it
+
+--- Goes on where the hit is of one of the program's events, and gives the block where it is not.
+---@alias perfbpf.bpf.HitTest fun(lowering: perfbpf.compiler.Lowering): perfbpf.compiler.Block
+
+-- The compiler puts a list in the map of constants only from this length on.
+local SHORTEST_PACKED = 4
 
 --- In a kernel function of the library's own: the `index` of the event that fired.
 ---@return integer
@@ -20,7 +30,35 @@ function fired.index()
   error("fired.index runs only in the kernel")
 end
 
+--- Likewise: whether the hit passes one of the context's `tests`.
+---@param _name "before"|"after"
+---@return boolean
+function fired.test(_name)
+  error("fired.test runs only in the kernel")
+end
+
 BUILTINS[fired.index] = function(lowering) return lowering.context.event_index(lowering) end
+BUILTINS[fired.test] = function(lowering, name)
+  local lower = lowering.context.tests[name]
+  lowering:also(lower(lowering), false)
+  return true
+end
+
+--- Lowers `items[key] or 0`, in one read.
+---@param lowering perfbpf.compiler.Lowering
+---@param items table<integer, integer>
+---@param key perfbpf.compiler.Operand whose range is small
+---@return perfbpf.compiler.Operand
+function fired.look_up(lowering, items, key)
+  if type(key) == "number" then
+    return items[key] or 0
+  end
+  local list = {}
+  for other = key.min, math.max(key.max, key.min + SHORTEST_PACKED - 1) do
+    list[other] = items[other] or 0
+  end
+  return require("perfbpf.compiler.constants").index(lowering, list, key)
+end
 
 --- What `k.probe()` gives: the name without modifiers, whatever label the script has given it.
 ---@param spec perfbpf.event.Spec
@@ -57,6 +95,7 @@ local function index_from_link(peers, has_cookies)
     end
     return graph:once("cookie", function()
       local cookie = graph:integer { op = "call", helper = "get_attach_cookie", lowering.ctx }
+      lowering:check(integers.alu(graph, "sub", cookie, lowest), "ult", highest - lowest + 1, UNKNOWN_EVENT)
       return integers.bounded(graph, cookie, lowest, highest)
     end)
   end

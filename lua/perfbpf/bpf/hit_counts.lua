@@ -5,15 +5,14 @@ local fired = require "perfbpf.bpf.fired"
 local hit_counts = {}
 
 ---@class perfbpf.bpf.HitCounts
----@field filter fun(ctx: table): boolean runs in the kernel: the target's filter, which also counts
+---@field count fun() runs in the kernel, for each hit
 ---@field read fun(specs: perfbpf.event.Spec[]): table<string, integer> of those that it counts, by name
 
 ---@param counted perfbpf.event.Spec[]
 ---@param index_of table<perfbpf.event.Spec, integer>
----@param passes? fun(ctx: table): boolean
 ---@param guard perfbpf.Guard
 ---@return perfbpf.bpf.HitCounts?, string?, integer?
-function hit_counts.open(counted, index_of, passes, guard)
+function hit_counts.open(counted, index_of, guard)
   local highest, is_counted = 0, {}
   for _, spec in ipairs(counted) do
     highest, is_counted[spec] = math.max(highest, index_of[spec]), true
@@ -26,13 +25,7 @@ function hit_counts.open(counted, index_of, passes, guard)
   end
   local index = fired.index
   return {
-    filter = function(ctx)
-      if passes and not passes(ctx) then
-        return false
-      end
-      hits:add(index() - 1, 1)
-      return true
-    end,
+    count = function() hits:add(index() - 1, 1) end,
     read = function(specs)
       local counts = {}
       for _, spec in ipairs(specs) do

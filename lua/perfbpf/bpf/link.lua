@@ -1,5 +1,4 @@
 -- A program's attachment. It lasts until it, its program or the Lua state is closed.
-local counts = require "perfbpf.perf.counts"
 local errno = require "perfbpf.util.errno"
 local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
@@ -210,7 +209,7 @@ local function read_counts(link)
   for index, spec in ipairs(link.specs or link.set.specs) do
     names[index] = spec.name
   end
-  return setmetatable(all, counts.metatable(names))
+  return setmetatable(all, require("perfbpf.perf.counts").metatable(names))
 end
 
 --- The counts of the link's events, as `set:read()` gives them.

@@ -1,5 +1,4 @@
 -- Leaves a link's notes on all that makes its numbers less than whole.
-local Set = require "perfbpf.perf.set"
 local core = require "perfbpf.native"
 local notes = require "perfbpf.util.notes"
 
@@ -24,7 +23,7 @@ function link_review.events(link, has_run_ended)
   if not set or set.closed or not set.rings then
     return nil
   elseif has_run_ended then
-    Set.explain_missing_counts(set)
+    require("perfbpf.perf.set").explain_missing_counts(set)
   end
   notes.adopt_all(link.notes, set.notes)
   local accounts = require "perfbpf.records.accounts"

@@ -42,6 +42,7 @@ probe.OPTIONS = check.join_rules(attach.OPTIONS, { filter = "boolean", max_calls
 ---@class perfbpf.bpf.ProbePlan
 ---@field provider_of table<perfbpf.event.Spec, perfbpf.bpf.Provider>
 ---@field index_of table<perfbpf.event.Spec, integer>
+---@field choose function picks a provider, as in bpf/shortcuts.lua
 ---@field traced perfbpf.event.Spec[] those whose programs the kernel runs for every task
 
 ---@param specs perfbpf.event.Spec[]
@@ -49,14 +50,14 @@ probe.OPTIONS = check.join_rules(attach.OPTIONS, { filter = "boolean", max_calls
 ---@param options perfbpf.bpf.ProbeOptions
 ---@return perfbpf.bpf.ProbePlan?, string?, integer?
 local function plan_for(specs, target, options)
-  local quickest = shortcuts.chooser(specs, target, options)
-  local plan = { provider_of = {}, index_of = {}, traced = {} }
+  local choose = shortcuts.chooser { specs = specs, target = target, options = options }
+  local plan = { choose = choose, provider_of = {}, index_of = {}, traced = {} }
   for index, spec in ipairs(specs) do
     local provider, message, code = providers.of(spec)
     if not provider then
       return nil, message, code
     end
-    plan.provider_of[spec] = quickest(spec, provider)
+    plan.provider_of[spec] = choose(spec, provider)
     plan.index_of[spec] = (options.index_of or {})[spec] or index
     plan.traced[#plan.traced + 1] = provider.sees_every_task and spec or nil
   end
@@ -99,13 +100,25 @@ local function open_tests(specs, plan, target, options, guard)
     tests[runs_for_all and "in_target" or "passes"] = tests.filter.test
   end
   if counts_in_programs(specs, plan, options) then
-    tests.hits, message, code = hit_counts.open(plan.traced, plan.index_of, tests.passes, guard)
+    tests.hits, message, code = hit_counts.open(plan.traced, plan.index_of, guard)
     if not tests.hits then
       return nil, message, code
     end
-    tests.passes = tests.hits.filter
   end
   return tests
+end
+
+--- A shortcut's program suits no perf event, so `attach_perf_event` compiles the function again.
+---@param fn function
+---@return function
+local function attacher(fn)
+  return function(program, spec, target, options)
+    local link, message, code, log = probe.attach({ spec }, fn, target, options)
+    if link then
+      program:own(link)
+    end
+    return link, message, code, log
+  end
 end
 
 --- `pb.probe`, for arguments that are already checked. `pb.links` does not list the link.
@@ -129,12 +142,17 @@ function probe.attach(specs, fn, target, options)
   end
   local programs, refusal, load_code, log = probe_programs.load {
     specs = specs, provider_of = plan.provider_of, index_of = plan.index_of, fn = fn,
-    filter = tests.passes, in_target = tests.in_target, shared = { guard = guard, options = options },
+    choose = plan.choose, filter = tests.passes, count = tests.hits and tests.hits.count,
+    in_target = tests.in_target, shared = { guard = guard, options = options },
   }
   if not programs then
     return nil, refusal, load_code, log
   end
-  local link
+  local prepared, link
+  prepared, message, code = companions.prepare(programs.list, target, options, guard)
+  if not prepared then
+    return nil, message, code
+  end
   link, message, code = attach.link {
     specs = specs, program_of = programs.by_variant, provider_of = plan.provider_of, cookie_of = plan.index_of,
     options = options, target = link_target, is_filtered = true, hits = tests.hits,
@@ -147,6 +165,10 @@ function probe.attach(specs, fn, target, options)
     link:own(held[index])
   end
   link.program = programs.list[1]
+  local own_provider = plan.provider_of[specs[1]].original
+  if own_provider and (link.program.attach_type or link.program.type ~= own_provider.program_type) then
+    link.program.attach_spec = attacher(fn)
+  end
   losses.watch(link, { programs = programs.list, filter = tests.filter, quiet = options.quiet })
   notes.add_all(link.notes, tests.filter and tests.filter.notes or {})
   return companions.start(programs.list, {

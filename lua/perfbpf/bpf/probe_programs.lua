@@ -14,6 +14,8 @@ local probe_programs = {}
 ---@field index_of table<perfbpf.event.Spec, integer>
 ---@field fn function
 ---@field filter? function for the programs that the kernel runs for every task
+---@field count? function runs in those programs for each hit that passes
+---@field choose function picks a provider, as in bpf/shortcuts.lua
 ---@field in_target? function
 ---@field shared perfbpf.bpf.Shared its guard takes the programs
 
@@ -59,6 +61,27 @@ local function split(peers, keys)
   return served, rest
 end
 
+--- All that runs before the function. The hits of other events come first, as they may be far the most.
+---@param request perfbpf.bpf.ProgramsRequest
+---@param provider perfbpf.bpf.Provider
+---@return function?
+local function filter_for(request, provider)
+  local picks, passes, count, test = provider.picks_events, request.filter, request.count, fired.test
+  if not provider.sees_every_task then
+    return nil
+  elseif not (picks or count) then
+    return passes
+  end
+  return function(ctx)
+    if picks and not test("before") or passes and not passes(ctx) or picks and not test("after") then
+      return false
+    elseif count then
+      count()
+    end
+    return true
+  end
+end
+
 ---@param request perfbpf.bpf.ProgramsRequest
 ---@param peers perfbpf.bpf.Peers
 ---@return perfbpf.compiler.Compiled?, perfbpf.bpf.CompileFailure?
@@ -66,7 +89,7 @@ local function translate(request, peers)
   local provider, first = peers.provider, peers[1]
   local compiled, failure = compile.translate(provider.kind, request.fn, {
     provider = provider, spec = first.spec, variant = first.variant, peers = peers, shared = request.shared,
-    filter = provider.sees_every_task and request.filter or nil, in_target = request.in_target,
+    filter = filter_for(request, provider), in_target = request.in_target,
   })
   if failure and request.specs[2] then
     failure.message = ("%s\n  compiled for %s"):format(failure.message, fired.name_of(first.spec))
@@ -84,6 +107,13 @@ end
 ---@return string? log
 local function load_first(request, peers, programs)
   local compiled, failure = translate(request, peers)
+  if peers.provider.is_unfit and peers.provider.is_unfit() then
+    peers.provider = request.choose(peers[1].spec, peers.provider.original, true)
+    for _, site in ipairs(peers) do
+      request.provider_of[site.spec] = peers.provider
+    end
+    compiled, failure = translate(request, peers)
+  end
   local served, rest = split(peers, compiled and compiled.site_keys or {})
   if rest[1] and peers.provider.picks_events then
     compiled, failure = translate(request, served)

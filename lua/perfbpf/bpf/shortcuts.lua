@@ -1,24 +1,62 @@
 -- The quickest way that this kernel has to run a Lua function on each event. A shortcut is a provider that
 -- stands in for the kind's own, and gives the function the same values.
+local PROBE_KINDS = require "perfbpf.event.probe_kinds"
 local attach_traced = require "perfbpf.bpf.attach_traced"
 local linux = require "perfbpf.system.linux"
 
 local shortcuts = {}
 
+---@class perfbpf.bpf.Provider
+---@field original? perfbpf.bpf.Provider the one that a shortcut stands in for
+---@field is_unfit? fun(): boolean what has been compiled reads something that the shortcut lacks
+
+--- What is being attached.
+---@class perfbpf.bpf.Situation
+---@field specs perfbpf.event.Spec[]
+---@field target perfbpf.system.Target
+---@field options perfbpf.bpf.ProbeOptions
+
+---@param provider perfbpf.bpf.Provider
+local function give_cookies(provider)
+  provider.has_cookies = not linux.is_older_than("5.15")
+end
+
 --- Gives the function that picks a provider for each of a link's events. Events with the same one may share
---- a program.
----@param specs perfbpf.event.Spec[]
----@param target perfbpf.system.Target
----@param options perfbpf.bpf.ProbeOptions
----@return fun(spec: perfbpf.event.Spec, provider: perfbpf.bpf.Provider): perfbpf.bpf.Provider
-function shortcuts.chooser(specs, target, options)
-  local with_cookies = {}
-  return function(spec, provider)
-    if provider.attach ~= attach_traced.attach or linux.is_older_than("5.15") then
+--- a program. `plainly` asks for perf events, and takes the place of an earlier choice.
+---@param situation perfbpf.bpf.Situation
+---@return fun(spec: perfbpf.event.Spec, provider: perfbpf.bpf.Provider, plainly: boolean?): perfbpf.bpf.Provider
+function shortcuts.chooser(situation)
+  local made, is_taken = {}, {}
+
+  ---@return string? name
+  ---@return function? change
+  local function find(spec)
+    local name = spec.tracepoint
+    if next(spec.given) then -- it asks for something of a perf event's
+      return nil
+    elseif PROBE_KINDS[spec.kind] then
+      return require("perfbpf.bpf.multi_shortcut").find(spec, situation)
+    elseif name and name:gsub("^raw_", ""):find("^syscalls:") and not is_taken[name] then
+      is_taken[name] = true -- a call's number leads to only one event
+      return require("perfbpf.bpf.syscall_shortcut").find(spec)
+    end
+    return nil
+  end
+
+  return function(spec, provider, plainly)
+    if provider.attach ~= attach_traced.attach then
       return provider
     end
-    with_cookies[provider] = with_cookies[provider] or setmetatable({ has_cookies = true }, { __index = provider })
-    return with_cookies[provider]
+    local name, change
+    if not plainly then
+      name, change = find(spec)
+    end
+    local key = ("%s %s"):format(provider.kind, name)
+    if not made[key] then
+      made[key], change = setmetatable({ original = provider }, { __index = provider }), change or give_cookies
+      change(made[key])
+    end
+    return made[key]
   end
 end
 

@@ -13,10 +13,14 @@ local payloads = setmetatable({}, { __mode = "k" })
 function tracepoint_fields.read(lowering, peers)
   local context <close> = Context.new()
   for _, site in ipairs(peers) do
-    if not payloads[site.spec] then
-      local payload, message = tracepoint.payload(site.variant.attr.config, context)
-      payloads[site.spec] = payload or lowering:refuse("%s", message)
+    local spec = site.spec
+    local payload, message = payloads[spec], nil
+    if not payload and spec.tracepoint and not spec.given.config then
+      payload, message = tracepoint.payload_named(spec.tracepoint, context)
+    elseif not payload then
+      payload, message = tracepoint.payload(spec.attr.config, context)
     end
+    payloads[spec] = payload or lowering:refuse("%s", message)
   end
 end
 

@@ -7,14 +7,15 @@ local call_strings = {}
 
 ---@param lowering perfbpf.compiler.Lowering
 ---@param copy perfbpf.Copy
+---@param address? perfbpf.compiler.Operand the argument, unless ctx is the tracepoint's record
 ---@return perfbpf.compiler.Value
-function call_strings.read(lowering, copy)
+function call_strings.read(lowering, copy, address)
   local graph, name = lowering.graph, copy.argument.name
   if copy.is_sized then
     lowering:refuse("the kernel fills in ctx.__%s_val only after the program has run; read it from a "
       .. "sample, or use k.user_read(type, ctx.%s)", name, name)
   end
-  local address = memory.load(graph, { base = lowering.ctx, offset = copy.argument.offset }, 8)
+  address = address or memory.load(graph, { base = lowering.ctx, offset = copy.argument.offset }, 8)
   local value = strings.read(lowering, "probe_read_user_str", address)
   -- A null pointer gives "", as it does in a sample.
   local is_read = graph:assume(value.read.to, "<", 0)

@@ -123,6 +123,10 @@ function core.bpf_attach_uprobes(program, sites, on_return, path, pid) end
 ---@return perfbpf.core.Fd?, string?, integer?
 function core.bpf_attach_kprobes(program, sites, on_return, by_symbol) end
 
+--- Closes them side by side, so that their waits for the kernel overlap.
+---@param descriptors perfbpf.core.Fd[]
+function core.close_together(descriptors) end
+
 ---@param id integer
 ---@return perfbpf.core.Fd?, string?, integer?
 function core.bpf_map_by_id(id) end

@@ -1,5 +1,4 @@
 -- Any event that is sampled. The program runs on each sample, and may pass it on to the ring.
-local attach_sampled = require "perfbpf.bpf.attach_sampled"
 
 ---@type perfbpf.bpf.Provider
 return {
@@ -8,5 +7,5 @@ return {
   program_type = "perf_event",
   context = function(contexts) return contexts.sample() end,
   sees_every_task = false,
-  attach = attach_sampled.attach,
+  attach = function(job) return require("perfbpf.bpf.attach_sampled").attach(job) end,
 }

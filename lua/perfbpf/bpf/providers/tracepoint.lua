@@ -1,6 +1,9 @@
 -- A tracepoint, whose record the program reads by the names in its format.
 local attach_traced = require "perfbpf.bpf.attach_traced"
 
+---@class perfbpf.compiler.Context
+---@field raw_argument? perfbpf.bpf.WordReader on a system call's entry, whether or not the call takes it
+
 --- Tracepoints share a program as long as the fields that it uses lie alike. One that only some of them
 --- have is nil for the others.
 ---@param contexts table
@@ -36,6 +39,14 @@ local function context_for(contexts, peers)
     return lower(lowering, function(fields, other)
       return fields.argument(other, number) or fields.named(other, "args")
     end, "argument", number)
+  end
+
+  function context.raw_argument(lowering, number)
+    local fields = require "perfbpf.bpf.tracepoint_fields"
+    fields.read(lowering, peers)
+    lowering:depends_on(function(other) return fields.shape(fields.argument(other, number)) end)
+    local field = fields.argument(spec, number)
+    return field and require("perfbpf.compiler.builtins.ctx").word(lowering, field.offset) or 0
   end
 
   function context.result(lowering)

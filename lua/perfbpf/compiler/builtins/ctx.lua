@@ -5,6 +5,9 @@ local suggest = require "perfbpf.util.suggest"
 
 local ctx = {}
 
+---@class perfbpf.compiler.Context
+---@field on_register? fun(offset: integer) is told of each saved register that the function reads
+
 local MOST_ARGUMENTS = 32
 
 --- The 64 bits at an offset in ctx.
@@ -32,7 +35,11 @@ end
 ---@param name string
 ---@return perfbpf.compiler.Operand
 function ctx.saved(lowering, name)
-  return ctx.word(lowering, ctx.architecture(lowering).offsets[name])
+  local offset = ctx.architecture(lowering).offsets[name]
+  if lowering.context.on_register then
+    lowering.context.on_register(offset)
+  end
+  return ctx.word(lowering, offset)
 end
 
 ---@type perfbpf.compiler.Builtin

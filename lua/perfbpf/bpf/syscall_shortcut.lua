@@ -1,0 +1,197 @@
+-- Serves any number of system calls' tracepoints from one raw tracepoint, which opens and closes at once.
+-- The program does what the kernel does for them: it picks its calls by number, and skips 32-bit ones.
+local core = require "perfbpf.native"
+local fired = require "perfbpf.bpf.fired"
+local integers = require "perfbpf.compiler.integers"
+local linux = require "perfbpf.system.linux"
+local memory = require "perfbpf.compiler.memory"
+local refusal = require "perfbpf.bpf.refusal"
+local registers = require "perfbpf.bpf.syscall_registers"
+local syscalls = require "perfbpf.system.syscalls"
+
+local syscall_shortcut = {}
+
+local ARGUMENTS, WORD = 6, 8
+
+---@alias perfbpf.bpf.Side "enter"|"exit"
+
+local NUMBER_ON = { enter = registers.second_word, exit = registers.saved_number }
+
+---@param spec perfbpf.event.Spec
+---@return integer?
+local function number_of(spec)
+  return syscalls.number(assert(spec.tracepoint):match("^syscalls:sys_%l+_(.*)$") or "")
+end
+
+--- Whatever the registers do not hold is left to the tracepoint's own context, which needs no record for it:
+--- the common fields, and refusals.
+---@param contexts table
+---@param peers perfbpf.bpf.Site[]
+---@param field fun(lowering: perfbpf.compiler.Lowering, name: any): any nil for what it does not know
+---@param argument fun(lowering: perfbpf.compiler.Lowering, number: integer): any likewise
+---@return perfbpf.compiler.Context
+local function new_context(contexts, peers, field, argument)
+  local context = contexts.tracepoint(nil)
+  local common_field = context.field
+  local function with_format(lowering)
+    local fields = require "perfbpf.bpf.tracepoint_fields"
+    fields.read(lowering, { peers[1] })
+    return contexts.tracepoint(fields.payload(peers[1].spec))
+  end
+  function context.field(lowering, name)
+    if type(name) == "string" and name:find("^common_") then
+      return common_field(lowering, name)
+    end
+    return field(lowering, name) or with_format(lowering).field(lowering, name)
+  end
+  function context.argument(lowering, number)
+    return argument(lowering, number) or with_format(lowering).argument(lowering, number)
+  end
+  function context.result(lowering)
+    return context.field(lowering, "ret")
+  end
+  return context
+end
+
+--- Gives the function that lowers the `index` of the call's event, or 0 if it has none.
+---@param side perfbpf.bpf.Side
+---@param peers perfbpf.bpf.Site[]
+---@return fun(lowering: perfbpf.compiler.Lowering): perfbpf.compiler.Operand
+local function index_finder(side, peers)
+  local index_of, highest = {}, 0
+  for _, site in ipairs(peers) do
+    local number = assert(number_of(site.spec))
+    index_of[number], highest = site.index, math.max(highest, number)
+  end
+  return function(lowering)
+    local graph = lowering.graph
+    return graph:once("system call's event", function()
+      local number = NUMBER_ON[side](lowering)
+      local beyond = graph:assume(number, "ult", highest + 1)
+      local index = fired.look_up(lowering, index_of, integers.bounded(graph, number, 0, highest))
+      return graph:join({ graph.block, beyond }, { index, 0 })
+    end)
+  end
+end
+
+--- The context of syscalls:sys_enter_* or syscalls:sys_exit_*.
+---@param side perfbpf.bpf.Side
+---@param contexts table
+---@param peers perfbpf.bpf.Site[]
+---@return perfbpf.compiler.Context
+local function context_of_calls(side, contexts, peers)
+  local arguments
+  local function typed(part, lowering, key)
+    if side == "exit" then
+      return nil
+    end
+    arguments = arguments or require("perfbpf.bpf.syscall_arguments").new(peers, registers.argument)
+    return arguments[part](lowering, key)
+  end
+  local context = new_context(contexts, peers, function(lowering, name)
+    if name == "__syscall_nr" then
+      return NUMBER_ON[side](lowering)
+    elseif name == "ret" and side == "exit" then
+      return registers.second_word(lowering)
+    end
+    return typed("field", lowering, name)
+  end, function(lowering, number) return typed("argument", lowering, number) end)
+  context.raw_argument = side == "enter" and registers.argument or nil
+  return context
+end
+
+---@param side perfbpf.bpf.Side
+---@param provider perfbpf.bpf.Provider
+local function serve_calls(side, provider)
+  provider.picks_events = true
+  function provider.context(contexts, _, _, peers)
+    local context, only_number = context_of_calls(side, contexts, peers), number_of(peers[1].spec)
+    context.tests = {
+      before = function(lowering) return lowering.graph:assume(NUMBER_ON[side](lowering), "==", only_number) end,
+      after = function(lowering) return lowering.graph:assume(registers.compat_flag(lowering), "==", 0) end,
+    }
+    if peers[2] then
+      local find_index, lowest, highest = index_finder(side, peers), fired.range_of(peers)
+      function context.tests.before(lowering)
+        return lowering.graph:assume(find_index(lowering), "~=", 0)
+      end
+      function context.event_index(lowering)
+        return integers.bounded(lowering.graph, find_index(lowering), lowest, highest)
+      end
+    end
+    return context
+  end
+end
+
+--- `ctx.args` of raw_syscalls:sys_enter.
+---@param lowering perfbpf.compiler.Lowering
+---@return perfbpf.compiler.View
+local function all_arguments(lowering)
+  local words, graph = {}, lowering.graph
+  local place = graph:buffer(ARGUMENTS * WORD)
+  for number = 1, ARGUMENTS do
+    words[number] = registers.any_argument(lowering, number)
+    memory.store(graph, memory.at(place, (number - 1) * WORD), WORD, words[number])
+  end
+  local word = { kind = "int", name = "u64", size = WORD, align = WORD, signed = false }
+  local array = { kind = "array", element = word, count = ARGUMENTS, size = ARGUMENTS * WORD, align = WORD }
+  return { kind = "memory", type = array, base = place.base, offset = 0, in_context = true }
+end
+
+--- raw_syscalls:sys_enter and raw_syscalls:sys_exit see every call, whatever its width.
+---@param side perfbpf.bpf.Side
+---@param provider perfbpf.bpf.Provider
+local function serve_all(side, provider)
+  local fields = {
+    id = NUMBER_ON[side], args = side == "enter" and all_arguments or nil,
+    ret = side == "exit" and registers.second_word or nil,
+  }
+  local function field(lowering, name)
+    return fields[name] and fields[name](lowering)
+  end
+  local function argument(lowering, number)
+    return fields.args and number <= ARGUMENTS and registers.any_argument(lowering, number) or nil
+  end
+  function provider.context(contexts, _, _, peers)
+    return new_context(contexts, peers, field, argument)
+  end
+end
+
+---@param side perfbpf.bpf.Side
+---@param job perfbpf.bpf.AttachJob
+---@return perfbpf.bpf.Attached?, string?, integer?
+local function attach(side, job)
+  local is_attached = {}
+  for _, spec in ipairs(job.specs) do
+    local program = job.program_of[spec.variants[1]]
+    if not is_attached[program] then
+      local attachment, _, code = job.guard:hold(core.bpf_attach_raw_tracepoint(program.fd, "sys_" .. side))
+      if not attachment then
+        return refusal.of(("cannot attach program '%s' to %s"):format(program.name, spec.name), code)
+      end
+      is_attached[program] = true
+    end
+  end
+  return { uncounted = "attach it with count = true" }
+end
+
+local SERVE = { syscalls = serve_calls, raw_syscalls = serve_all }
+
+--- The name of the shortcut that can serve a tracepoint, and the function that makes its provider.
+---@param spec perfbpf.event.Spec
+---@return string? name
+---@return (fun(provider: perfbpf.bpf.Provider))? change turns a copy of the tracepoint's provider into it
+function syscall_shortcut.find(spec)
+  local system, side = assert(spec.tracepoint):match("^([%l_]+):sys_(%l+)")
+  local is_known = system == "raw_syscalls" or number_of(spec)
+  if not (is_known and NUMBER_ON[side] and registers.are_known(linux.architecture())) then
+    return nil
+  end
+  return system .. side, function(provider)
+    provider.program_type = "raw_tracepoint"
+    function provider.attach(job) return attach(side, job) end
+    SERVE[system](side, provider)
+  end
+end
+
+return syscall_shortcut
