@@ -299,6 +299,7 @@ function add_pieces(lowering, plan, piece, what)
     if size == 0 or (type(value) == "string" and #value > size) then
       lowering:refuse("%s holds %d bytes, and the string is longer", what, size)
     end
+    piece.value = strings.fit(lowering, value, described)
   elseif is_table or kind == "memory" and needs_converting(plan, value.type, described) then
     return add_members(lowering, plan, piece, what)
   elseif kind == "int" and described.kind == "bytes" and size <= 8 then
