@@ -1,5 +1,6 @@
 -- A system call's arguments as its sys_enter tracepoint names and types them, made from plain words. One
 -- program serves calls that differ in them, by looking up what the call that fired has.
+local call_strings = require "perfbpf.compiler.call_strings"
 local fields = require "perfbpf.bpf.tracepoint_fields"
 local fired = require "perfbpf.bpf.fired"
 local integers = require "perfbpf.compiler.integers"
@@ -53,7 +54,7 @@ end
 local function lower_one(lowering, argument, read_word)
   local word, described = read_word(lowering, argument.number), argument.type
   if described.copy then
-    return require("perfbpf.compiler.call_strings").read(lowering, described.copy, word)
+    return call_strings.read(lowering, described.copy, word)
   elseif described.size == 8 then
     return word
   end

@@ -1,5 +1,6 @@
 -- A tracepoint, whose record the program reads by the names in its format.
 local attach_traced = require "perfbpf.bpf.attach_traced"
+local values = require "perfbpf.compiler.values"
 
 ---@class perfbpf.compiler.Context
 ---@field raw_argument? perfbpf.bpf.WordReader on a system call's entry, whether or not the call takes it
@@ -21,7 +22,7 @@ local function context_for(contexts, peers)
     if not find(fields, spec) then
       for _, site in ipairs(peers) do
         if find(fields, site.spec) then
-          return require("perfbpf.compiler.values").ABSENT
+          return values.ABSENT
         end
       end
     end
