@@ -289,9 +289,20 @@ static const struct pb_class FOLDER = {
     .release = folder_release,
 };
 
+// core.keeps_frame_pointer(machine, rule)
+static int core_keeps_frame_pointer(lua_State *L)
+{
+    const struct pb_machine *machine = pb_find_machine(pb_check_cstring(L, 1, "machine"));
+    const struct pb_frame_rule *rule = pb_check_frame_rule(L, 2);
+    lua_pushboolean(L, !machine || rule->count == 0 || pb_keeps_frame_pointer(machine, rule));
+    return 1;
+}
+
 void pb_open_stack(lua_State *L)
 {
     pb_define_class(L, &FOLDER);
     lua_pushcfunction(L, core_stack_folder);
     lua_setfield(L, -2, "stack_folder");
+    lua_pushcfunction(L, core_keeps_frame_pointer);
+    lua_setfield(L, -2, "keeps_frame_pointer");
 }

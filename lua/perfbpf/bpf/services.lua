@@ -10,10 +10,28 @@ function services.kind_of_name(name)
   return require("perfbpf.bpf.decoders.kinds").find(name)
 end
 
+---@param symbol string
+---@return integer? address
+---@return string? problem
+function services.kernel_address(symbol)
+  return require("perfbpf.bpf.decoders.kernel_symbols").address_of(symbol)
+end
+
+--- Where programs keep their stacks: the module bpf/decoders/stack_store.lua.
+---@return table
+function services.stack_store()
+  return require "perfbpf.bpf.decoders.stack_store"
+end
+
 --- The kernel's types and prototypes: the module types/kernel.lua.
 ---@return table
 function services.kernel_types()
   return require "perfbpf.types.kernel"
+end
+
+---@return perfbpf.compiler.Printer
+function services.printer()
+  return require("perfbpf.bpf.printer").new()
 end
 
 return services

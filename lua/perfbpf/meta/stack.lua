@@ -24,6 +24,12 @@ local core = {}
 ---@return perfbpf.core.FrameKind
 function core.frame_rule(layout) end
 
+--- False if, under the rule, the frame pointer does not lead to the frame's own caller.
+---@param machine string as uname gives it
+---@param rule perfbpf.core.FrameRule
+---@return boolean
+function core.keeps_frame_pointer(machine, rule) end
+
 --- Walks the stacks of samples, and counts them in a tree. A spot is its number for a location.
 ---
 --- `pending`, `answer` and `take` tell what the sample in hand needs:

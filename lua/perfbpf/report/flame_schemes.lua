@@ -82,6 +82,17 @@ function flame_schemes.kinds(unit)
   }
 end
 
+--- For an aggregation, whose plain keys stand where a profile has its threads.
+---@param unit string
+---@return perfbpf.report.Scheme
+function flame_schemes.keys(unit)
+  local key = palette("key", KINDS.thread.from)
+  return {
+    legend = { KINDS.user, KINDS.kernel, key }, describe = flame_schemes.kinds(unit).describe,
+    paint = function(frame) return frame.kind == "thread" and key or KINDS[frame.kind] end,
+  }
+end
+
 --- For time that was all spent blocked.
 ---@type perfbpf.report.Scheme
 flame_schemes.BLOCKED = {

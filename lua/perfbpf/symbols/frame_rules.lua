@@ -2,6 +2,7 @@
 -- ABI says of code that they leave out.
 local binaries = require "perfbpf.symbols.binaries"
 local core = require "perfbpf.native"
+local linux = require "perfbpf.system.linux"
 
 local frame_rules = {}
 
@@ -156,6 +157,17 @@ function frame_rules.way_out_of(location)
     return { rule = core.frame_rule(abi.at_entry), is_rule_for_leaves = true }
   end
   return { rule = rule, kind = kind }
+end
+
+--- Whether the code at a location is known to have no frame record, so that frame pointers miss its caller.
+---@param location perfbpf.symbols.Location
+---@return boolean
+function frame_rules.hides_caller(location)
+  local way_out = frame_rules.way_out_of(location)
+  if not way_out.rule or way_out.kind == "outermost" or way_out.kind == "signal" then
+    return false
+  end
+  return not core.keeps_frame_pointer(linux.architecture(), way_out.rule)
 end
 
 return frame_rules

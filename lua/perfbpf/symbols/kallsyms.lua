@@ -9,13 +9,16 @@ local PATH = "/proc/kallsyms"
 local HIDDEN = PATH .. " hides the kernel's addresses from this user; run as root or with "
   .. "CAP_SYSLOG, with kernel.kptr_restrict at 1 or less"
 local LONGEST_LINE, BLOCK_BYTES = 1024, 8192
+local ADDRESS_AND_TYPE = #"ffffffff81000000 T"
 
 --- The kernel's own lines come first, in order of address. A profile needs few of them, so they are kept
 --- as text, in blocks that are parsed on demand.
 ---@class perfbpf.symbols.Kallsyms
----@field package blocks (string|perfbpf.core.SymbolTable)[]
+---@field package blocks string[]
+---@field package parsed table<integer, perfbpf.core.SymbolTable> the functions of the blocks
 ---@field package starts integer[] the first address in each
 ---@field package rest perfbpf.core.SymbolTable from where the modules begin
+---@field package rest_text string
 local List = {}
 List.__index = List
 
@@ -23,12 +26,24 @@ List.__index = List
 ---@param index integer
 ---@return perfbpf.core.SymbolTable
 function List:block(index)
-  local block = self.blocks[index]
-  if type(block) == "string" then
-    block = core.parse_kallsyms(block)
-    self.blocks[index] = block
+  self.parsed[index] = self.parsed[index] or core.parse_kallsyms(self.blocks[index])
+  return self.parsed[index]
+end
+
+---@param starts integer[]
+---@param address integer
+---@return integer index of the last block that starts at or below the address; 0 if none does
+local function block_at(starts, address)
+  local low, high = 0, #starts
+  while low < high do
+    local middle = (low + high + 1) // 2
+    if math.ult(address, starts[middle]) then
+      high = middle - 1
+    else
+      low = middle
+    end
   end
-  return block
+  return low
 end
 
 ---@param address integer
@@ -36,15 +51,7 @@ end
 ---@return integer? start
 ---@return string? module
 function List:at(address)
-  local low, high = 0, #self.starts
-  while low < high do
-    local middle = (low + high + 1) // 2
-    if math.ult(address, self.starts[middle]) then
-      high = middle - 1
-    else
-      low = middle
-    end
-  end
+  local low = block_at(self.starts, address)
   local name, start, module = self.rest:at(address)
   -- A block may begin with a line that is no function.
   for index = low, math.max(low - 1, 1), -1 do
@@ -54,6 +61,39 @@ function List:at(address)
     end
   end
   return name, start, module
+end
+
+--- Only a kernel built with CONFIG_KALLSYMS_ALL lists variables. The list has no sizes, so an address
+--- must be the variable's own.
+---@param address integer
+---@return string? name
+function List:variable_at(address)
+  local line = ("%016x [bBdDrRvV] (%%S+)"):format(address)
+  local name = (self.blocks[block_at(self.starts, address)] or ""):match(line)
+  local in_rest = not name and self.rest_text:find(("%016x "):format(address), 1, true)
+  return in_rest and self.rest_text:match("^" .. line, in_rest) or name
+end
+
+--- The symbols of a name, functions or not.
+---@param name string
+---@return { address: integer, is_global: boolean }[]
+function List:named(name)
+  local found, wanted = {}, " " .. name
+  local function search(text)
+    local at, last = text:find(wanted, 1, true)
+    while at and last do
+      local address, letter = text:sub(math.max(at - ADDRESS_AND_TYPE, 1), at - 1):match("^(%x+) (%a)$")
+      if address and text:find("^[\t\n]", last + 1) then
+        found[#found + 1] = { address = tonumber(address, 16), is_global = letter == letter:upper() }
+      end
+      at, last = text:find(wanted, last + 1, true)
+    end
+  end
+  for _, block in ipairs(self.blocks) do
+    search(block)
+  end
+  search(self.rest_text)
+  return found
 end
 
 ---@return integer functions
@@ -86,8 +126,10 @@ function kallsyms.read()
   if not (blocks[1] or rest[1]) then -- as in a container that masks the file
     return nil, HIDDEN, errno.EACCES
   end
-  local others = core.parse_kallsyms(table.concat(rest))
-  return setmetatable({ blocks = blocks, starts = starts, rest = others }, List)
+  local rest_text = table.concat(rest)
+  return setmetatable({
+    blocks = blocks, parsed = {}, starts = starts, rest = core.parse_kallsyms(rest_text), rest_text = rest_text,
+  }, List)
 end
 
 --- Only the BPF programs, which are a small part at the end of the list.

@@ -88,13 +88,18 @@ function kernel.range_at(ranges, address)
   return nil
 end
 
----@private
-function Kernel:refresh()
-  self.programs = ranges_of_programs()
+--- Reads the symbols again if a module has come or gone.
+function Kernel:follow_modules()
   local modules = module_names()
   if modules ~= self.modules then
     self.modules, self.symbols = modules, kallsyms.read() or self.symbols
   end
+end
+
+---@private
+function Kernel:refresh()
+  self.programs = ranges_of_programs()
+  self:follow_modules()
 end
 
 ---@param address integer

@@ -64,11 +64,12 @@ local function jit_remedy(process)
   return ("have the JIT write /tmp/perf-PID.map (%s)"):format(remedy)
 end
 
+--- Why a location has no name, or a doubtful one.
 ---@param location perfbpf.symbols.Location
 ---@param remedies table<perfbpf.symbols.Process, string> those found so far
 ---@return string? cause
 ---@return string? place
-local function cause_of(location, remedies)
+function nameless.cause_of(location, remedies)
   local frame, process = location.frame, location.process
   if process and location.doubt then
     return location.doubt, assert(process.perf_map).file.name
@@ -106,7 +107,7 @@ function nameless.functions(samples_at, total, namer)
     found[cause.name] = {}
   end
   for location, samples in pairs(samples_at) do
-    local cause, place = cause_of(location, remedies)
+    local cause, place = nameless.cause_of(location, remedies)
     if cause and place then
       found[cause][place] = (found[cause][place] or 0) + samples
     end

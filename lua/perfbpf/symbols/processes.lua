@@ -82,6 +82,12 @@ function Processes:forget_addresses(process)
   self.on_new_addresses(process.pid)
 end
 
+--- Drops a process that has gone, and of which nothing more will be asked.
+---@param pid integer
+function Processes:remove(pid)
+  self.by_pid[pid], self.thread_names[pid] = nil, nil
+end
+
 ---@param tid integer
 ---@param name string?
 function Processes:set_name(tid, name)

@@ -8,19 +8,31 @@ local decoders = {}
 ---@param code perfbpf.compiler.Code
 ---@param words integer[]
 ---@param notes string[] takes the reasons why the result is less than complete
----@return string|string[] decoded a name, or a fresh list of a stack's functions, innermost first
+---@return string|perfbpf.StackNames decoded a name, or a fresh list of a stack's functions, innermost first
 function decoders.decode(code, words, notes)
+  if code.category == "stack" then
+    return require("perfbpf.bpf.decoders.stacks").decode(code.kind, words[1], notes)
+  end
   return assert(kinds.find(code.kind)).spell(words, notes)
 end
 
---- The name of a value, as `k.name` gives it. A value that has none gives its number as text.
+--- The name of a value, as `k.name` gives it in the kernel. A value that has none gives its number as text.
 ---@param kind string "syscall", "errno", "signal", "symbol", "user_symbol", "ip" or "enum NAME"
----@param value integer
----@return string
-function decoders.name(kind, value)
-  local found, problem = kinds.find(check.text(kind, "pb.name: the kind"))
-  if not found then
+---@param value integer|string|table an integer; an IP address may also be its 4 or 16 bytes
+---@param process? integer|perfbpf.Child|perfbpf.Symbols|"self" whose "user_symbol" it is; by default this one
+---@return string? name
+---@return string? message
+---@return integer? errno
+function decoders.name(kind, value, process)
+  local found, problem, code = kinds.find(check.text(kind, "pb.name: the kind"))
+  if code then
+    return nil, problem, code
+  elseif not found then
     return check.raise("pb.name: %s", problem)
+  elseif process ~= nil and kind ~= "user_symbol" then
+    check.raise('pb.name: only the kind "user_symbol" takes a process')
+  elseif found.name then
+    return found.name(value, process)
   end
   return found.spell({ check.integer(value, "pb.name: the value") }, {})
 end

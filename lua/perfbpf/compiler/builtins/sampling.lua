@@ -23,13 +23,16 @@ local function map_argument(lowering, value, builtin, map_type)
   return maps.pointer(lowering, map)
 end
 
----@param builtin string
+---@param name "stack"|"user_stack"
 ---@param flags integer
 ---@return perfbpf.compiler.Builtin
-local function stack_taker(builtin, flags)
+local function stack_taker(name, flags)
   return function(lowering, map)
+    if map == nil then
+      return require("perfbpf.compiler.stacks")[name](lowering)
+    end
     local graph = lowering.graph
-    local stacks = map_argument(lowering, map, builtin, "stack_trace")
+    local stacks = map_argument(lowering, map, "k." .. name, "stack_trace")
     local id = graph:call("get_stackid", lowering.ctx, stacks, flags)
     -- EFAULT says that there is no such stack; the others, that there was no room for it.
     local stored = graph:assume(id, "<", 0)
@@ -40,8 +43,8 @@ local function stack_taker(builtin, flags)
   end
 end
 
-sampling.stack = stack_taker("k.stack", 0)
-sampling.user_stack = stack_taker("k.user_stack", USER_STACK)
+sampling.stack = stack_taker("stack", 0)
+sampling.user_stack = stack_taker("user_stack", USER_STACK)
 
 ---@param lowering perfbpf.compiler.Lowering
 ---@param map perfbpf.compiler.Value

@@ -2,6 +2,7 @@
 local format = require "perfbpf.util.format"
 local nameless = require "perfbpf.symbols.nameless"
 local text = require "perfbpf.util.text"
+local thread_starts = require "perfbpf.symbols.thread_starts"
 local unwinding = require "perfbpf.tools.profile.unwinding"
 
 local caveats = {}
@@ -32,14 +33,6 @@ local IN_THREAD, IN_GAP, WHOLE, TRUNCATED = "in thread", "in a gap", "whole", "t
 ---@field frame perfbpf.Frame the outermost in user space
 ---@field cause "not_copied"|"no_caller"|"no_table"
 
---- Without its debug file, the C library's caller of main has no name.
----@param frame perfbpf.Frame
----@return boolean
-local function may_be_start_of_libc(frame)
-  local base = frame.unnamed and frame.module and text.base_name(frame.module) or ""
-  return (base:find("^libc[.-]") or base:find("^libpthread") or base:find("^ld%-musl")) ~= nil
-end
-
 ---@param above string|perfbpf.tools.Cut the state of the node's parent
 ---@param location perfbpf.symbols.Location
 ---@param collector perfbpf.tools.Collector
@@ -60,7 +53,7 @@ local function state_below(above, location, collector)
     return { frame = frame, cause = collector.with_rules[location] and "no_caller" or "no_table" }
   end
   ---@cast above perfbpf.tools.Cut
-  return not collector.unwinding.stack_size and may_be_start_of_libc(above.frame) and WHOLE or above
+  return not collector.unwinding.stack_size and thread_starts.may_be_in_libc(above.frame) and WHOLE or above
 end
 
 --- Its figures are weights: samples, or nanoseconds.

@@ -6,18 +6,9 @@ local frame_rules = require "perfbpf.symbols.frame_rules"
 local linux = require "perfbpf.system.linux"
 local readers = require "perfbpf.records.reader"
 local synthetic_sample = require "perfbpf.tools.profile.synthetic_sample"
+local thread_starts = require "perfbpf.symbols.thread_starts"
 
 local collector = {}
-
--- A stack that reaches one of these is whole, although no unwind table may say so.
-local ENTRY_POINTS = {}
-for name in ([[
-  main _start __libc_start_main __libc_start_call_main start_thread clone clone3 __clone __clone3
-  thread_start _dl_start _dl_start_user runtime.goexit runtime.goexit.abi0 runtime.mstart
-  runtime.mstart.abi0 runtime.mcall runtime.rt0_go runtime.rt0_go.abi0
-]]):gmatch("%S+") do
-  ENTRY_POINTS[name] = true
-end
 
 local NO_WAY_OUT = {}
 
@@ -63,7 +54,7 @@ end
 function Collector:spot_of(location)
   if not self.spots[location] then
     local way_out = self.unwinding.stack_size and frame_rules.way_out_of(location) or NO_WAY_OUT
-    local is_entry = way_out.kind == "outermost" or location.binary and ENTRY_POINTS[location.frame.name]
+    local is_entry = way_out.kind == "outermost" or thread_starts.is_known(location)
     local spot = self.folder:add_spot(way_out.rule, is_entry, way_out.is_rule_for_leaves)
     if way_out.kind == "signal" then
       location.frame = self.namer:frame("user", location.frame.module, "[signal]")
