@@ -14,8 +14,10 @@ local catalog = {}
 --- One row of `pb.list`.
 ---@class perfbpf.ListedEvent
 ---@field name string as `pb.open` takes it
----@field kind "hardware"|"software"|"tool"|"cache"|"pmu"|"vendor"|"tracepoint"|"metric"|"profile"
----@field description string
+---@field kind "hardware"|"software"|"tool"|"cache"|"pmu"|"vendor"|"tracepoint"|"metric"|"profile"|string
+--- or a kind of probe
+---@field description string for a function, its prototype
+---@field arguments? string[] a probe's arguments or a tracepoint's fields, as C declares them
 
 ---@alias perfbpf.event.Add fun(name: string, description: string)
 

@@ -207,4 +207,16 @@ function format.parse(text, name)
   return { kind = "struct", name = name, fields = fields, size = size, align = 1 }
 end
 
+--- How a format declares each of its fields, in the order of `parse`'s, as C would have it.
+---@param text string
+---@return string[]
+function format.declarations(text)
+  local list = {}
+  for declared in text:gsub("\nprint fmt:.*", ""):gmatch("\n%s*field:([^;\n]*)") do
+    local plain = declared:gsub("^__%a+_loc ([^[]*)%[%] ([%w_]+)$", "%1 %2[]"):gsub("^__%a+_loc ", "")
+    list[#list + 1] = plain:gsub("%* ([%w_]+)$", "*%1")
+  end
+  return list
+end
+
 return format

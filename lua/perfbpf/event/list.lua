@@ -7,6 +7,7 @@ local glob = require "perfbpf.event.glob"
 local notes = require "perfbpf.util.notes"
 local payload_format = require "perfbpf.event.format"
 local sysfs = require "perfbpf.event.sysfs"
+local targets = require "perfbpf.system.target"
 local tracefs = require "perfbpf.event.tracefs"
 
 local list = {}
@@ -18,8 +19,12 @@ local list = {}
 
 local NEEDS_COUNTERS = { hardware = true, cache = true }
 local SHORT_KINDS = { hw = "hardware", sw = "software", hwcache = "cache" }
+local PROBES = {
+  uprobe = true, uretprobe = true, usdt = true, kprobe = true, kretprobe = true, fentry = true, fexit = true,
+  rawtracepoint = true,
+}
 
--- The events that have no list of names.
+-- The events that are listed only when a pattern asks for them, or never.
 local FORMS = {
   { "rNNN", "raw", "A hardware event by its hexadecimal code" },
   { "PMU/TERM=VALUE,.../", "pmu", "An event by its PMU's terms" },
@@ -27,6 +32,8 @@ local FORMS = {
   { "uprobe:FILE:FUNCTION", "probe", "Calls of a function; uretprobe: for its returns" },
   { "kprobe:FUNCTION", "probe", "Calls of a kernel function; kretprobe: for its returns" },
   { "usdt:FILE:PROVIDER:NAME", "probe", "A program's own static probe" },
+  { "fentry:FUNCTION", "probe", "For pb.probe: calls of a kernel function; fexit: for its returns" },
+  { "rawtracepoint:NAME", "probe", "For pb.probe: a tracepoint's own arguments" },
 }
 
 ---@param rows perfbpf.EventList
@@ -35,7 +42,9 @@ local FORMS = {
 local function render(rows, footer)
   local lines = { { "NAME", "KIND", "DESCRIPTION" } }
   for _, row in ipairs(rows) do
-    lines[#lines + 1] = { row.name, row.kind, row.description }
+    local fields = row.kind == "tracepoint" and row.arguments or {}
+    local description = fields[1] and "Fields: " .. table.concat(fields, ", ") or row.description
+    lines[#lines + 1] = { row.name, row.kind, description }
   end
   table.move(footer, 1, #footer, #lines + 1, lines)
   local text = lines[2] and format.table(lines) or "no event matches"
@@ -61,24 +70,25 @@ local function matcher(pattern)
   end
 end
 
---- Nil for the few entries of tracefs that perf cannot open.
----@param name string
+--- Gives false for the few entries of tracefs that perf cannot open.
+---@param row perfbpf.ListedEvent
 ---@param context perfbpf.event.Context
----@return string?
-local function tracepoint_fields(name, context)
-  if not tracefs.read(context, name, "id") then
-    return nil
+---@return boolean
+local function describe_tracepoint(row, context)
+  if not tracefs.read(context, row.name, "id") then
+    return false
   end
-  local names = {}
-  local payload = payload_format.parse(tracefs.read(context, name, "format") or "", name)
-  if payload then
-    for _, field in ipairs(payload.fields) do
-      if not field.name:find("^common_") then
-        names[#names + 1] = field.name
-      end
+  local text, names, declared = tracefs.read(context, row.name, "format") or "", {}, {}
+  local payload, declarations = payload_format.parse(text, row.name), payload_format.declarations(text)
+  for index, field in ipairs(payload and payload.fields or {}) do
+    if not field.name:find("^common_") then
+      names[#names + 1], declared[#declared + 1] = field.name, declarations[index]
     end
   end
-  return names[1] and "Fields: " .. table.concat(names, ", ") or "No fields"
+  row.description = names[1] and "Fields: " .. table.concat(names, ", ") or "No fields"
+  -- Scripts compare such a row with a table of its three fields, so the fourth is not among its keys.
+  setmetatable(row, { __index = { arguments = declared } })
+  return true
 end
 
 ---@param rows perfbpf.EventList
@@ -88,12 +98,9 @@ end
 local function add_kind(rows, kind, matches, context)
   local is_absent = NEEDS_COUNTERS[kind] and not sysfs.core_types(context)[1]
   for _, row in ipairs(catalog.rows(kind, context)) do
-    if matches(row.name) then
-      local text = kind ~= "tracepoint" and row.description or tracepoint_fields(row.name, context)
-      row.description = (text or "") .. (is_absent and " (no hardware PMU here)" or "")
-      if text then
-        rows[#rows + 1] = row
-      end
+    if matches(row.name) and (kind ~= "tracepoint" or describe_tracepoint(row, context)) then
+      row.description = row.description .. (is_absent and " (no hardware PMU here)" or "")
+      rows[#rows + 1] = row
     end
   end
 end
@@ -115,13 +122,40 @@ local function note_missing_tracepoints(rows, wanted, context)
   end
 end
 
+---@param kind string
+---@param rest string
+---@param target any
+---@return perfbpf.EventList?, string?, integer?
+local function list_probes(kind, rest, target)
+  local resolved, rows, message, code
+  if target ~= nil then
+    resolved, message, code = targets.resolve(target, "cpus")
+  end
+  if not message then
+    rows, message, code = require("perfbpf.event.list_probes").rows(kind, rest, resolved)
+  end
+  if not rows then
+    return nil, message, code
+  end
+  return setmetatable(rows, SELECTION)
+end
+
 --- Lists this machine's events as `{ name, kind, description }` rows. The pattern is part of a
 --- name, a glob such as "sched:*", a kind such as "software", or a Lua pattern with `^`, `$`
---- or `%` in it.
+--- or `%` in it. A glob of probes, such as "uprobe:./app:parse*", lists them with their arguments, and is
+--- refused if its file cannot be read.
 ---@param pattern? string
----@return perfbpf.EventList
-function list.list(pattern)
-  local wanted = pattern == nil and "" or check.text(pattern, "pb.list: pattern"):gsub("%s", "")
+---@param target? perfbpf.Child|perfbpf.TargetOptions|"self" whose files a probe's name means
+---@return perfbpf.EventList? rows
+---@return string? message
+---@return integer? errno
+function list.list(pattern, target)
+  local written = pattern == nil and "" or check.text(pattern, "pb.list: pattern")
+  local probe_kind, rest = written:match("^%s*(%a+):(.*)$")
+  if probe_kind and PROBES[probe_kind:lower()] then
+    return list_probes(probe_kind:lower(), rest, target)
+  end
+  local wanted = written:gsub("%s", "")
   local context <close> = Context.new()
   local rows, matches, everything = {}, matcher(wanted), matcher("")
   local wanted_kind = SHORT_KINDS[wanted] or wanted

@@ -2,7 +2,6 @@
 local breakpoint = require "perfbpf.event.breakpoint"
 local check = require "perfbpf.util.check"
 local errno = require "perfbpf.util.errno"
-local generic = require "perfbpf.event.generic"
 local glob = require "perfbpf.event.glob"
 local grammar = require "perfbpf.event.grammar"
 local modifiers = require "perfbpf.event.modifiers"
@@ -77,7 +76,7 @@ end
 
 ---@type perfbpf.event.Lookup
 local function from_generic(query, context)
-  local spec = generic.find(query.name, context)
+  local spec = require("perfbpf.event.generic").find(query.name, context)
   return spec and { specs = { spec }, rest = query.rest }
 end
 
@@ -183,7 +182,7 @@ local function query_of(member, terms)
   local written, rest = member.head:match("^([^:]*)(.*)$")
   local dashed, spaces = grammar.trim(written):gsub("%s+", "-")
   local name = written:gsub("%s", "")
-  if spaces > 0 and generic.encode(dashed) then
+  if spaces > 0 and require("perfbpf.event.generic").encode(dashed) then
     name = dashed
   end
   return {

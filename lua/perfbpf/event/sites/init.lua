@@ -22,6 +22,7 @@ local sites = {}
 ---@field path? string of the file, unless it is in the kernel
 ---@field offset integer in the file; from `symbol`, or else an address, for the kernel
 ---@field symbol? string a kernel function
+---@field address? integer of `symbol`, if a glob has found it
 ---@field semaphore? integer a file offset
 ---@field arguments? string a USDT site's argument specification
 ---@field start? integer the offset that was named, which for a return is its function's

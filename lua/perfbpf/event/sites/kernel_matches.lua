@@ -153,7 +153,8 @@ end
 ---@return perfbpf.event.Site[]
 function kernel_matches.sites(match)
   if not match.addresses[2] then
-    return { { symbol = match.name, offset = 0 } }
+    local address = match.addresses[1]
+    return { { symbol = match.name, offset = 0, address = address ~= 0 and address or nil } }
   end
   local sites = {}
   for index, address in ipairs(match.addresses) do

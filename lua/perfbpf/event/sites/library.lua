@@ -4,6 +4,7 @@ local command = require "perfbpf.system.command"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local loader = require "perfbpf.event.sites.loader"
+local off_path = require "perfbpf.event.sites.off_path"
 local proc = require "perfbpf.system.proc"
 local runners = require "perfbpf.event.sites.runners"
 local text = require "perfbpf.util.text"
@@ -246,6 +247,21 @@ local function add_by_short_name(finding, list, name, takes_newcomers)
   end
 end
 
+--- A target's own processes have been looked at already, and other processes are nothing to it.
+---@param finding perfbpf.event.Finding
+---@param name string
+---@param target perfbpf.system.Target?
+local function add_off_path(finding, name, target)
+  local files = (not target or target.kind == "cpus") and off_path.running(name) or {}
+  local why = files[1] and "which is running" or "which is not on PATH"
+  for _, file in ipairs(files[1] and files or off_path.installed(name)) do
+    add(finding, file)
+  end
+  for _, file in ipairs(finding.files) do
+    table.insert(finding.notes, text.printable(("'%s' stands for %s, %s"):format(name, file.name, why)))
+  end
+end
+
 --- On whole CPUs, a file's name also means its older copies that still run.
 ---@param finding perfbpf.event.Finding
 ---@param name string
@@ -277,7 +293,8 @@ local function refuse_missing(name, target, is_contained)
     return nil, is_contained and ("%s, both here and%s"):format(message, where) or message,
       code or errno.EAGAIN
   end
-  local remedy = is_file(name) and ("write ./%s for the file here"):format(name) or "give its path"
+  local remedy = is_file(name) and ("write ./%s for the file here"):format(name)
+    or "give its path, or a target that runs it"
   return nil, ("no library or program is named '%s'%s; %s"):format(name, where, remedy), errno.ENOENT
 end
 
@@ -303,6 +320,9 @@ function library.find(name, target, notes)
     end
   else
     add_by_short_name(finding, list, name, target ~= nil and target.kind == "cgroup")
+    if not (finding.files[1] or finding.failure or is_file(name)) and list[1].view.root == "" then
+      add_off_path(finding, name, target)
+    end
   end
   if target and target.kind == "cpus" then
     add_older_copies(finding, name)

@@ -42,10 +42,10 @@ function matches.hint(pattern, names)
     return suggest.hint(near[1], { near[1] })
   elseif pattern:find("^[^*]+%*$") then -- a misspelt beginning is far from any whole name
     local beginnings = {}
-    for index, name in ipairs(names) do
-      beginnings[index] = name:sub(1, #spelt) .. "*"
+    for _, name in ipairs(names) do
+      beginnings[name:sub(1, #spelt) .. "*"] = true
     end
-    return suggest.hint(pattern, beginnings)
+    return suggest.hint(pattern, suggest.keys(beginnings))
   end
   return suggest.hint(spelt, names)
 end
