@@ -4,6 +4,7 @@ local errno = require "perfbpf.util.errno"
 local ifunc = require "perfbpf.event.sites.ifunc"
 local place = require "perfbpf.event.sites.place"
 local suggest = require "perfbpf.util.suggest"
+local vector = require "perfbpf.event.sites.vector"
 
 local functions = {}
 
@@ -283,8 +284,12 @@ end
 ---@param request perfbpf.event.Request
 ---@return perfbpf.event.Site[]?, string?, integer?
 function functions.sites_at(elf, offsets, request)
+  local safe, message, code = vector.safe_offsets(elf, offsets, request)
+  if not safe then
+    return nil, message, code
+  end
   local sites, go_sites = {}, elf:has_go() and require "perfbpf.event.sites.go"
-  for index, offset in ipairs(offsets) do
+  for index, offset in ipairs(safe) do
     sites[index] = { offset = offset, start = offset }
     if go_sites then
       go_sites.describe(elf, sites[index])
