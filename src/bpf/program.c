@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/check.h"
 #include "base/error.h"
@@ -13,7 +14,7 @@
 // Only a GPL-compatible program may call the tracing helpers.
 #define LICENCE "Dual MIT/GPL"
 
-enum { LARGEST_LOG = (1 << 24) - 1, MOST_FUNCTIONS = 256 };
+enum { LARGEST_LOG = (1 << 24) - 1, MOST_FUNCTIONS = 256, LONGEST_MODULE_NAME = 64 };
 
 struct request {
     enum bpf_prog_type type;
@@ -78,6 +79,7 @@ static int core_load_program(lua_State *L)
     struct request request = {.type = type_field(L), .options = &options};
     options.expected_attach_type = int_field(L, "expected_attach_type", INT32_MAX);
     options.attach_btf_id = (__u32)int_field(L, "attach_btf_id", INT32_MAX);
+    options.attach_btf_obj_fd = (__u32)int_field(L, "attach_btf_fd", INT32_MAX);
     lua_getfield(L, 1, "name");
     request.name = pb_opt_cstring(L, -1, "name");
     __u32 count;
@@ -95,6 +97,34 @@ static int core_load_program(lua_State *L)
         return results;
     lua_pushlstring(L, options.log_buf, strnlen(options.log_buf, options.log_size));
     return results + 1;
+}
+
+// The kernel finds a module's BTF only by its id, so each is asked for its name.
+static int open_module_btf(const void *module)
+{
+    __u32 id = 0;
+    int status;
+    while ((status = bpf_btf_get_next_id(id, &id)) == 0) {
+        int fd = bpf_btf_get_fd_by_id(id);
+        if (fd == -ENOENT)
+            continue;
+        if (fd < 0)
+            return fd;
+        char name[LONGEST_MODULE_NAME] = "";
+        struct bpf_btf_info info = {.name = (uintptr_t)name, .name_len = sizeof name};
+        __u32 size = sizeof info;
+        if (bpf_obj_get_info_by_fd(fd, &info, &size) == 0 && info.kernel_btf &&
+            strcmp(name, module) == 0)
+            return fd;
+        close(fd);
+    }
+    return status;
+}
+
+static int core_open_module_btf(lua_State *L)
+{
+    const char *module = pb_check_cstring(L, 1, "module");
+    return pb_bpf_push_descriptor(L, open_module_btf, module, "cannot open the module's BTF");
 }
 
 static void set_symbols(lua_State *L, const __u64 *addresses, const __u32 *sizes, __u32 count)
@@ -188,6 +218,7 @@ void pb_open_program(lua_State *L)
 {
     static const luaL_Reg FUNCTIONS[] = {
         {"bpf_load_program", core_load_program},
+        {"bpf_open_module_btf", core_open_module_btf},
         {"bpf_program_info", core_program_info},
         {"bpf_run_program", core_run_program},
         {"bpf_attach_raw_tracepoint", core_attach_raw_tracepoint},

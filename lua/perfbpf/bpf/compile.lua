@@ -11,6 +11,7 @@ local linux = require "perfbpf.system.linux"
 local losses = require "perfbpf.bpf.losses"
 local namespace = require "perfbpf.system.namespace"
 local providers = require "perfbpf.bpf.providers"
+local returns = require "perfbpf.bpf.returns"
 local services = require "perfbpf.bpf.services"
 
 local compile = {}
@@ -88,6 +89,7 @@ function compile.translate(kind, fn, options)
   elseif peers then
     fired.describe(context, peers, provider.has_cookies)
   end
+  returns.extend(context, provider, options)
   local compiled, refusal = compiler.compile(fn, {
     kind = kind, context = context, arch = linux.architecture(), pid_namespace = namespace.own(),
     describe_map = describe_map, services = services, filter = options.filter, in_target = options.in_target,

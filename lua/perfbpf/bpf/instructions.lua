@@ -18,6 +18,7 @@ local instructions = {}
 
 local LOG_SIZES = { 1 << 18, (1 << 24) - 1 }
 local LARGEST_LINE, COLUMN_BITS = (1 << 22) - 1, 10
+local MODULE_REMEDIES = { [errno.EPERM] = "that takes CAP_SYS_ADMIN", [errno.ENOENT] = "it has been unloaded" }
 
 --- The kernel wants the first line at instruction 0, and the rest in rising order.
 ---@param request table
@@ -72,14 +73,27 @@ local function load_with_log(request)
   return nil, log
 end
 
+---@param module string?
+---@return perfbpf.core.Fd?, string?, integer?
+local function open_module_btf(module)
+  if module then
+    return core.bpf_open_module_btf(module)
+  end
+end
+
 ---@param code perfbpf.bpf.Code
 ---@param name string
 ---@return perfbpf.core.Fd?, string?, integer?, string? log
 function instructions.load(code, name)
   local fields = code.load_fields or {}
+  local module_btf <close>, _, module_code = open_module_btf(fields.module)
+  if module_code then
+    return refusal.of(("cannot open the BTF of the module %s"):format(fields.module), module_code, MODULE_REMEDIES)
+  end
   local request = {
     type = code.type, name = map_origin.kernel_name(name), instructions = code.instructions,
     expected_attach_type = fields.expected_attach_type, attach_btf_id = fields.attach_btf_id,
+    attach_btf_fd = module_btf and module_btf:fileno(),
   }
   local has_lines = code.lines ~= nil and #code.lines > 0
   local _ <close> = has_lines and add_lines(request, code.lines)

@@ -12,7 +12,7 @@ local program = {}
 --- What a Lua function is compiled for. Any event that is sampled takes "perf_event".
 ---@alias perfbpf.ProgramKind
 ---| "perf_event" | "tracepoint" | "raw_tracepoint"
----| "uprobe" | "uretprobe" | "usdt" | "kprobe" | "kretprobe"
+---| "uprobe" | "uretprobe" | "usdt" | "kprobe" | "kretprobe" | "fentry" | "fexit" | "rawtracepoint"
 
 --- The loaded code serves where it can. A tracepoint's fields, where a site keeps its arguments, and a
 --- target's filter are known only now, and take another compilation.

@@ -115,9 +115,10 @@ function contexts.function_return(is_in_place, go)
   return {
     default_result = LET_OTHERS_SEE, has_registers = true, hint = USE_BUILTINS, field = only_ip,
     adjusted = is_in_place and AFTER_RETURN or nil,
-    argument = function(lowering)
-      lowering:refuse("arguments are gone when a function returns; "
-        .. "save them in a map, by k.tid(), from a probe on its entry")
+    argument = function(lowering, number)
+      return lowering.context.replay(lowering, "argument " .. number, function(at_entry)
+        return at_entry.context.argument(at_entry, number)
+      end)
     end,
     result = function(lowering)
       if go and go.passes ~= "registers" then
@@ -129,7 +130,7 @@ function contexts.function_return(is_in_place, go)
 end
 
 --- One 64-bit word for each argument, and nothing else.
----@param count integer
+---@param count? integer nil if the caller checks that itself
 ---@return perfbpf.compiler.Context
 function contexts.words(count)
   return {

@@ -84,6 +84,10 @@ function core.bpf_create_map(request) end
 ---@return perfbpf.core.Fd?, string?, integer?, string? log
 function core.bpf_load_program(request) end
 
+---@param module string
+---@return perfbpf.core.Fd?, string?, integer?
+function core.bpf_open_module_btf(module) end
+
 ---@param program perfbpf.core.Fd|integer
 ---@return perfbpf.ProgramInfo?, string?, integer?
 function core.bpf_program_info(program) end

@@ -32,6 +32,7 @@ local providers = {}
 ---@class perfbpf.bpf.LoadFields
 ---@field expected_attach_type? integer
 ---@field attach_btf_id? integer
+---@field module? string whose BTF has that id, unless it is the kernel's own
 
 ---@type table<string, perfbpf.bpf.Provider>, table<string, perfbpf.bpf.Provider>
 local by_kind, by_event = {}, {}
@@ -56,6 +57,9 @@ providers.add(require "perfbpf.bpf.providers.uretprobe")
 providers.add(require "perfbpf.bpf.providers.usdt")
 providers.add(require "perfbpf.bpf.providers.kprobe")
 providers.add(require "perfbpf.bpf.providers.kretprobe")
+providers.add(require "perfbpf.bpf.providers.fentry")
+providers.add(require "perfbpf.bpf.providers.fexit")
+providers.add(require "perfbpf.bpf.providers.rawtracepoint")
 
 --- Raises for an unknown kind.
 ---@param kind any

@@ -1,0 +1,92 @@
+-- The events "rawtracepoint:NAME". Only a glob, a misspelling and an argument's name need the kernel's BTF.
+local arguments = require "perfbpf.bpf.arguments"
+local attach_each = require "perfbpf.bpf.attach_each"
+local core = require "perfbpf.native"
+local errno = require "perfbpf.util.errno"
+local glob = require "perfbpf.event.glob"
+local matches = require "perfbpf.event.sites.matches"
+local raw_tracepoint = require "perfbpf.bpf.providers.raw_tracepoint"
+local refusal = require "perfbpf.bpf.refusal"
+local services = require "perfbpf.bpf.services"
+local specs = require "perfbpf.event.spec"
+local suggest = require "perfbpf.util.suggest"
+local text = require "perfbpf.util.text"
+
+local raw_tracepoints = {}
+
+local KIND = "rawtracepoint"
+
+---@param spec perfbpf.event.Spec
+---@return string
+local function name_of(spec)
+  return spec.probe_name:match(":(.*)")
+end
+
+---@param pattern string
+---@return perfbpf.event.Spec[]?, string?, integer?
+local function expand(pattern)
+  local names, message, code = services.kernel_types().names("tracepoint")
+  if names then
+    names, message, code = matches.select(pattern, names, "raw tracepoint")
+  end
+  if not names then
+    return nil, text.printable(("%s:%s: %s"):format(KIND, pattern, message)), code
+  end
+  local list = {}
+  for index, name in ipairs(names) do
+    list[index] = specs.without_attr(KIND, KIND .. ":" .. name)
+  end
+  return list
+end
+
+---@type perfbpf.event.Parser
+function raw_tracepoints.parse(written)
+  local name = written:match(":(.*)")
+  if not name:find("^[^:%s%c]+$") then
+    return nil, text.printable(("%s: write it as %s:NAME, without the tracepoint's group"):format(written, KIND)),
+      errno.EINVAL
+  elseif glob.is_pattern(name) then
+    return expand(name)
+  end
+  return specs.without_attr(KIND, written)
+end
+
+---@type table<perfbpf.event.Spec, perfbpf.Prototype>
+local prototypes = setmetatable({}, { __mode = "k" })
+
+---@param spec perfbpf.event.Spec
+---@return perfbpf.Prototype?, string?
+local function prototype_of(spec)
+  local message
+  if not prototypes[spec] then
+    prototypes[spec], message = services.kernel_types().tracepoint(name_of(spec))
+  end
+  return prototypes[spec], message
+end
+
+---@type perfbpf.bpf.ContextMaker
+function raw_tracepoints.context(contexts, spec, variant, peers)
+  return arguments.in_words(raw_tracepoint.context(contexts), prototype_of, spec, variant, peers)
+end
+
+---@type perfbpf.bpf.AttachOne
+local function attach_one(program, spec)
+  local link, _, code = core.bpf_attach_raw_tracepoint(program.fd, name_of(spec))
+  if link then
+    return link
+  elseif code == errno.ENOENT then
+    local hint = suggest.hint(name_of(spec), services.kernel_types().names("tracepoint") or {})
+    return nil, "this kernel has no such raw tracepoint" .. hint, code
+  elseif code == errno.EINVAL then
+    return nil, "the function reads an argument that this tracepoint does not have", code
+  end
+  return refusal.of("cannot attach to it", code)
+end
+
+---@param job perfbpf.bpf.AttachJob
+---@return perfbpf.bpf.Attached?, string?, integer?
+function raw_tracepoints.attach(job)
+  return attach_each.attach(job, attach_one)
+end
+
+return raw_tracepoints

@@ -1,0 +1,105 @@
+-- Gives a return's context what needs the call's entry: k.duration, k.arg and the entry's named fields.
+-- The rest of that loads only once a function uses one.
+local returns = {}
+
+---@class perfbpf.compiler.Context
+---@field replay? fun(lowering: table, name: string, read: perfbpf.compiler.EntryReader): any an entry's word
+
+--- The kinds of event whose calls are paired alike.
+---@alias perfbpf.bpf.ReturnKind "uretprobe"|"kretprobe"|"fexit"|"system_call"|"any_system_call"
+
+local OF_FUNCTIONS = { uretprobe = "uretprobe", kretprobe = "kretprobe", fexit = "fexit" }
+local OWN_FIELDS = {
+  system_call = { ret = true, __syscall_nr = true }, any_system_call = { ret = true, id = true },
+}
+
+---@param spec perfbpf.event.Spec
+---@return perfbpf.bpf.ReturnKind?
+function returns.kind_of(spec)
+  if spec.tracepoint == "raw_syscalls:sys_exit" then
+    return "any_system_call"
+  elseif spec.tracepoint and spec.tracepoint:find("^syscalls:sys_exit_") then
+    return "system_call"
+  end
+  return OF_FUNCTIONS[spec.kind]
+end
+
+---@type perfbpf.compiler.SiteKey
+local function kind_key(spec)
+  return returns.kind_of(spec) or ""
+end
+
+---@param context perfbpf.compiler.Context
+---@param options perfbpf.bpf.CompileOptions
+local function add_replay(context, options)
+  local function source(lowering)
+    if not options.shared then
+      lowering.needs_event = true
+      lowering:refuse("what a return takes from its entry depends on the event; use pb.probe(event, fn)")
+    end
+    return require("perfbpf.bpf.entry_links").source(options)
+  end
+  function context.replay(lowering, name, read)
+    return require("perfbpf.compiler.entries").word(lowering, source(lowering), name, read)
+  end
+  function context.duration(lowering)
+    return require("perfbpf.compiler.entries").duration(lowering, source(lowering))
+  end
+end
+
+---@param context perfbpf.compiler.Context
+---@param kind perfbpf.bpf.ReturnKind
+---@param peers perfbpf.bpf.Site[]
+---@param is_alone boolean no other tracepoint may share the program
+local function add_call_arguments(context, kind, peers, is_alone)
+  local own_field, own_argument, arguments = context.field, context.argument, nil
+  local function of_entry()
+    arguments = arguments or require("perfbpf.bpf.entry_fields")[kind](peers, is_alone)
+    return arguments
+  end
+  function context.argument(lowering, number)
+    return of_entry().argument(lowering, number) or own_argument(lowering, number)
+  end
+  function context.field(lowering, name)
+    local is_own = type(name) ~= "string" or OWN_FIELDS[kind][name] or name:find("^common_")
+    return not is_own and of_entry().field(lowering, name) or own_field(lowering, name)
+  end
+end
+
+--- Keeps the exits of system calls from sharing a program with other tracepoints, where they differ.
+---@param context perfbpf.compiler.Context
+local function keep_apart(context)
+  for _, part in ipairs { "field", "argument", "duration" } do
+    local lower = context[part]
+    context[part] = lower and function(lowering, key)
+      lowering:depends_on(kind_key)
+      return lower(lowering, key)
+    end
+  end
+end
+
+--- Changes a provider's context in place, if it is a return's.
+---@param context perfbpf.compiler.Context
+---@param provider perfbpf.bpf.Provider
+---@param options perfbpf.bpf.CompileOptions
+function returns.extend(context, provider, options)
+  local is_tracepoint = provider.kind == "tracepoint"
+  local kind = OF_FUNCTIONS[provider.kind] or options.spec and returns.kind_of(options.spec)
+  if kind or is_tracepoint and not options.spec then
+    add_replay(context, options)
+  end
+  if is_tracepoint and options.peers then
+    local alike = {}
+    for _, site in ipairs(options.peers) do
+      alike[#alike + 1] = returns.kind_of(site.spec) == kind and site or nil
+    end
+    if kind then
+      add_call_arguments(context, kind, alike, #alike == #options.peers)
+    end
+    if #alike < #options.peers then
+      keep_apart(context)
+    end
+  end
+end
+
+return returns
