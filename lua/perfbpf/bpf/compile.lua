@@ -93,7 +93,7 @@ function compile.translate(kind, fn, options)
   local compiled, refusal = compiler.compile(fn, {
     kind = kind, context = context, arch = linux.architecture(), pid_namespace = namespace.own(),
     describe_map = describe_map, services = services, filter = options.filter, in_target = options.in_target,
-    marks_verdicts = peers and may_fire_elsewhere(peers),
+    marks_verdicts = peers and may_fire_elsewhere(peers), variant = options.variant,
   })
   return compiled, refusal --[[@as perfbpf.bpf.CompileFailure?]]
 end

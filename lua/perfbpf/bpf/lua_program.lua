@@ -12,14 +12,16 @@ local program = {}
 --- What a Lua function is compiled for. Any event that is sampled takes "perf_event".
 ---@alias perfbpf.ProgramKind
 ---| "perf_event" | "tracepoint" | "raw_tracepoint"
----| "uprobe" | "uretprobe" | "usdt" | "kprobe" | "kretprobe" | "fentry" | "fexit" | "rawtracepoint"
+---| "uprobe" | "uretprobe" | "usdt" | "kprobe" | "kretprobe"
+---| "fentry" | "fexit" | "rawtracepoint"
 
 --- The loaded code serves where it can. A tracepoint's fields, where a site keeps its arguments, and a
 --- target's filter are known only now, and take another compilation.
 ---@param own perfbpf.bpf.Provider
 ---@param fn function
+---@param compiled perfbpf.compiler.Compiled?
 ---@return function
-local function attacher(own, fn)
+local function attacher(own, fn, compiled)
   return function(self, spec, target, options)
     local provider, message, code = providers.of(spec)
     if not provider then
@@ -29,7 +31,9 @@ local function attacher(own, fn)
         :format(own.kind, self.name, spec.name, provider.kind), errno.EINVAL
     end
     local needs_filter = provider.sees_every_task and (target.kind ~= "cpus" or target.cpus)
-    local is_reusable = self.fd and provider == own and not needs_filter and not self.companions[1]
+    local is_self_contained = compiled and not next(compiled.site_keys)
+      and not (self.companions[1] or self.companions.preparations[1])
+    local is_reusable = is_self_contained and provider == own and not needs_filter
     if is_reusable and providers.has_plain_sites(provider, spec) then
       return attach.program(self, { spec }, target, options)
     end
@@ -43,7 +47,7 @@ local function attacher(own, fn)
 end
 
 --- Compiles a Lua function to a BPF program, like those that `pb.load` gives. One that reads a
---- tracepoint's fields or a USDT probe's arguments is compiled when it is attached.
+--- tracepoint's fields, a USDT probe's arguments or a call's entry is compiled when it is attached.
 ---@param kind perfbpf.ProgramKind
 ---@param fn fun(ctx: table): any
 ---@return perfbpf.Program? program
@@ -53,8 +57,8 @@ end
 function program.program(kind, fn)
   local provider = providers.named(kind)
   check.type(fn, "program: the second argument", "function")
-  local name, attach_spec = compile.name_of(fn), attacher(provider, fn)
   local compiled, failure = compile.translate(kind, fn, {})
+  local name, attach_spec = compile.name_of(fn), attacher(provider, fn, compiled)
   if failure and failure.needs_event then
     return (Program.new { type = provider.program_type, name = name, attach_spec = attach_spec })
   elseif not compiled then
