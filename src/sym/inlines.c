@@ -7,7 +7,6 @@
 #ifdef PERFBPF_WITH_LIBDW
 
 #include <dwarf.h>
-#include <string.h>
 
 enum {
     DEEPEST_ENTRY = 400,
@@ -41,7 +40,7 @@ struct target {
 
 struct search {
     struct pb_handle handle;
-    struct pb_dwarf_file file, shared;
+    struct pb_dwarf_files dwarf;
     lua_State *L;
     struct target *targets; // in rising order
     size_t count;
@@ -69,8 +68,7 @@ enum next { SKIP_CHILDREN, VISIT_CHILDREN, LEAVE_SIBLINGS };
 static void release_search(void *handle)
 {
     struct search *search = handle;
-    pb_close_dwarf_file(&search->file);
-    pb_close_dwarf_file(&search->shared);
+    pb_close_dwarf_files(&search->dwarf);
 }
 
 static const struct pb_class SEARCH_CLASS = {
@@ -113,30 +111,10 @@ static void walk_unit(struct search *search, enum next (*visit)(struct search *,
     walk(search, &root, visit);
 }
 
-static bool may_hold_functions(int tag)
-{
-    return tag == DW_TAG_namespace || tag == DW_TAG_module || tag == DW_TAG_class_type ||
-           tag == DW_TAG_structure_type || tag == DW_TAG_union_type ||
-           tag == DW_TAG_enumeration_type || tag == DW_TAG_subprogram ||
-           tag == DW_TAG_lexical_block || tag == DW_TAG_try_block || tag == DW_TAG_catch_block;
-}
-
-static bool ends_within(const Elf_Data *data, const char *text)
-{
-    size_t offset = data ? (uintptr_t)text - (uintptr_t)data->d_buf : 0;
-    return data && offset < data->d_size && memchr(text, 0, data->d_size - offset);
-}
-
-// libdw does not check that a string which stands in an entry has an end.
 static const char *text_of(const struct search *search, Dwarf_Die *die, unsigned name)
 {
     Dwarf_Attribute attribute;
-    const char *text =
-        pb_libdw.dwarf_formstring(pb_libdw.dwarf_attr_integrate(die, name, &attribute));
-    bool is_whole =
-        text && (attribute.form != DW_FORM_string || ends_within(search->file.info, text) ||
-                 ends_within(search->shared.info, text));
-    return is_whole ? text : NULL;
+    return pb_dwarf_string(&search->dwarf, pb_libdw.dwarf_attr_integrate(die, name, &attribute));
 }
 
 static Dwarf_Word number_of(Dwarf_Die *die, unsigned name, Dwarf_Word fallback)
@@ -221,7 +199,7 @@ static enum next qualify(struct search *search, struct entry *entry)
         }
     }
     lua_pop(L, 1);
-    return may_hold_functions(pb_libdw.dwarf_tag(&entry->die)) ? VISIT_CHILDREN : SKIP_CHILDREN;
+    return pb_may_hold_functions(pb_libdw.dwarf_tag(&entry->die)) ? VISIT_CHILDREN : SKIP_CHILDREN;
 }
 
 static void qualify_names(struct search *search)
@@ -328,7 +306,7 @@ static enum next find_calls(struct search *search, struct entry *entry)
         add_call(search, entry);
         return VISIT_CHILDREN;
     }
-    return may_hold_functions(tag) ? VISIT_CHILDREN : SKIP_CHILDREN;
+    return pb_may_hold_functions(tag) ? VISIT_CHILDREN : SKIP_CHILDREN;
 }
 
 // Each unit is asked, because the index .debug_aranges leaves out those that clang compiled.
@@ -337,7 +315,7 @@ static void search_units(struct search *search, bool wants_calls)
     size_t left = search->count;
     int status = 0;
     for (Dwarf_CU *unit = NULL; left > 0 && status == 0 && take_step(search);) {
-        status = pb_libdw.dwarf_get_units(search->file.dwarf, unit, &unit, NULL, NULL,
+        status = pb_libdw.dwarf_get_units(search->dwarf.own.dwarf, unit, &unit, NULL, NULL,
                                           &search->unit, NULL);
         bool is_readable =
             status == 0 && search->unit.addr && pb_libdw.dwarf_tag(&search->unit) != 0;
@@ -370,25 +348,13 @@ static void read_targets(lua_State *L, struct search *search)
     }
 }
 
-static bool open_argument(lua_State *L, int index, struct pb_dwarf_file *file)
-{
-    size_t size = 0;
-    const char *bytes = lua_type(L, index) == LUA_TSTRING ? lua_tolstring(L, index, &size) : NULL;
-    return pb_open_dwarf_file(file, bytes ? -1 : pb_check_int(L, index, "file"), bytes, size);
-}
-
 static bool open_files(lua_State *L, struct search *search)
 {
     search->handle.open = true;
-    if (!open_argument(L, FILE_ARGUMENT, &search->file))
+    if (!pb_open_dwarf_files(L, &search->dwarf, PB_DWARF_LINES))
         return false;
-    if (!lua_isnil(L, SHARED_ARGUMENT)) {
-        if (!open_argument(L, SHARED_ARGUMENT, &search->shared))
-            return false;
-        pb_libdw.dwarf_setalt(search->file.dwarf, search->shared.dwarf);
-    }
-    search->steps_left = (int64_t)((search->file.size + search->shared.size) * STEPS_FOR_A_BYTE +
-                                   search->count * STEPS_FOR_AN_ADDRESS);
+    size_t size = search->dwarf.own.size + search->dwarf.shared.size;
+    search->steps_left = (int64_t)(size * STEPS_FOR_A_BYTE + search->count * STEPS_FOR_AN_ADDRESS);
     return true;
 }
 

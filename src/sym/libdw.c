@@ -25,15 +25,14 @@ const char *pb_load_libdw(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load);
-    return is_loaded ? NULL
-                     : "unwinding and source lines need libdw.so.1; install it (Debian: libdw1)";
+    return is_loaded ? NULL : "reading DWARF needs libdw.so.1; install it (Debian: libdw1)";
 }
 
 #else
 
 const char *pb_load_libdw(void)
 {
-    return "unwinding and source lines need libdw, and perfbpf was built without it; "
+    return "reading DWARF needs libdw, and perfbpf was built without it; "
            "install its headers (Debian: libdw-dev) and build again";
 }
 

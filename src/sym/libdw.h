@@ -29,6 +29,22 @@
     X(dwarf_getsrc_die)                                                                            \
     X(dwarf_linesrc)                                                                               \
     X(dwarf_lineno)                                                                                \
+    X(dwarf_offdie)                                                                                \
+    X(dwarf_offdie_types)                                                                          \
+    X(dwarf_dieoffset)                                                                             \
+    X(dwarf_diecu)                                                                                 \
+    X(dwarf_cu_getdwarf)                                                                           \
+    X(dwarf_cu_info)                                                                               \
+    X(dwarf_formsdata)                                                                             \
+    X(dwarf_formflag)                                                                              \
+    X(dwarf_entrypc)                                                                               \
+    X(dwarf_getlocations)                                                                          \
+    X(dwarf_getlocation_addr)                                                                      \
+    X(dwarf_getsrclines)                                                                           \
+    X(dwarf_onesrcline)                                                                            \
+    X(dwarf_lineaddr)                                                                              \
+    X(dwarf_lineprologueend)                                                                       \
+    X(dwarf_lineendsequence)                                                                       \
     X(dwarf_getcfi_elf)                                                                            \
     X(dwarf_getcfi)                                                                                \
     X(dwarf_frame_info)                                                                            \

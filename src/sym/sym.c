@@ -14,5 +14,6 @@ void pb_open_sym(lua_State *L)
     pb_open_frame_rules(L);
     pb_open_libdw(L);
     pb_open_inlines(L);
+    pb_open_dwarf_entries(L);
     pb_open_capstone(L);
 }

@@ -48,6 +48,7 @@ void pb_open_packed(lua_State *L);
 void pb_open_frame_rules(lua_State *L);
 void pb_open_libdw(lua_State *L);
 void pb_open_inlines(lua_State *L);
+void pb_open_dwarf_entries(lua_State *L);
 void pb_open_capstone(lua_State *L);
 
 static inline void pb_sym_set_integer(lua_State *L, const char *name, uint64_t value)
