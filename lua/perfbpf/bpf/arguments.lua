@@ -1,0 +1,71 @@
+-- Gives a context `ctx.NAME`, `ctx.retval` and the probed file's types. Each function here changes a context
+-- in place, and returns it. Nothing is read, and nothing more is loaded, until a function asks for a name.
+local arguments = {}
+
+--- Gives the signature at a site, or why there is none.
+---@alias perfbpf.bpf.SignatureFinder
+---| fun(spec: perfbpf.event.Spec, variant: perfbpf.event.Variant): perfbpf.compiler.Signature?, string?
+
+---@return table
+local function signatures()
+  return require "perfbpf.bpf.signatures"
+end
+
+---@param context perfbpf.compiler.Context
+---@param spec? perfbpf.event.Spec
+---@param variant? perfbpf.event.Variant
+---@param find perfbpf.bpf.SignatureFinder
+---@return perfbpf.compiler.Context
+local function with_names(context, spec, variant, find)
+  local plain_field = context.field
+  function context.field(lowering, name)
+    if type(name) ~= "string" or name == "ip" and context.has_registers then
+      return plain_field(lowering, name)
+    end
+    return signatures().lower(lowering, { spec = spec, variant = variant, find = find }, name)
+  end
+  return context
+end
+
+--- For `k.user_cast` at a site in a file.
+---@param context perfbpf.compiler.Context
+---@param spec? perfbpf.event.Spec
+---@param variant? perfbpf.event.Variant
+---@return perfbpf.compiler.Context
+function arguments.with_user_types(context, spec, variant)
+  if not variant or variant.attr.uprobe_path then
+    function context.user_type(lowering, text)
+      return signatures().user_type(lowering, spec, variant, text)
+    end
+  end
+  return context
+end
+
+--- For a uprobe or a kprobe.
+---@param context perfbpf.compiler.Context
+---@param spec? perfbpf.event.Spec
+---@param variant? perfbpf.event.Variant
+---@return perfbpf.compiler.Context
+function arguments.at_entry(context, spec, variant)
+  return with_names(arguments.with_user_types(context, spec, variant), spec, variant, function(...)
+    return signatures().at_site(...)
+  end)
+end
+
+--- For a uretprobe or a kretprobe, whose context has `result` and `at_entry`.
+arguments.at_return = arguments.at_entry
+
+--- For a context whose arguments are a list of 64-bit words.
+---@param context perfbpf.compiler.Context
+---@param prototype_of fun(spec: perfbpf.event.Spec): perfbpf.Prototype?, string?
+---@param spec? perfbpf.event.Spec
+---@param variant? perfbpf.event.Variant
+---@return perfbpf.compiler.Context
+function arguments.in_words(context, prototype_of, spec, variant)
+  return with_names(context, spec, variant, function(other)
+    local prototype, message = prototype_of(other)
+    return prototype and signatures().in_words(prototype, other.kind == "fentry" or other.kind == "fexit"), message
+  end)
+end
+
+return arguments
