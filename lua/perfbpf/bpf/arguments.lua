@@ -41,19 +41,16 @@ function arguments.with_user_types(context, spec, variant)
   return context
 end
 
---- For a uprobe or a kprobe.
+--- For a uprobe or a kprobe; or for their returns, whose contexts have `result` and `replay`.
 ---@param context perfbpf.compiler.Context
 ---@param spec? perfbpf.event.Spec
 ---@param variant? perfbpf.event.Variant
 ---@return perfbpf.compiler.Context
-function arguments.at_entry(context, spec, variant)
+function arguments.by_name(context, spec, variant)
   return with_names(arguments.with_user_types(context, spec, variant), spec, variant, function(...)
     return signatures().at_site(...)
   end)
 end
-
---- For a uretprobe or a kretprobe, whose context has `result` and `at_entry`.
-arguments.at_return = arguments.at_entry
 
 --- For a context whose arguments are a list of 64-bit words.
 ---@param context perfbpf.compiler.Context
@@ -64,7 +61,8 @@ arguments.at_return = arguments.at_entry
 function arguments.in_words(context, prototype_of, spec, variant)
   return with_names(context, spec, variant, function(other)
     local prototype, message = prototype_of(other)
-    return prototype and signatures().in_words(prototype, other.kind == "fentry" or other.kind == "fexit"), message
+    local is_trampoline = other.kind == "fentry" or other.kind == "fexit"
+    return prototype and signatures().in_words(prototype, is_trampoline), message
   end)
 end
 

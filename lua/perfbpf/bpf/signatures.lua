@@ -1,5 +1,6 @@
 -- Finds the prototype and the places of arguments at a probe's site: in DWARF for a file, and in BTF for
 -- the kernel. It tells the compiler which other sites can share the code that reads them.
+local ARCHITECTURES = require "perfbpf.compiler.registers"
 local arguments = require "perfbpf.compiler.arguments"
 local conventions = require "perfbpf.compiler.conventions"
 local linux = require "perfbpf.system.linux"
@@ -9,6 +10,10 @@ local signatures = {}
 
 local WORD = 8
 
+--- Keeps a file's DWARF for the other sites in it.
+---@type table<perfbpf.event.Variant, perfbpf.symbols.DebugInfo>
+local kept = setmetatable({}, { __mode = "k" })
+
 --- Calls `use` with the open file of a site, its DWARF, and the address that was named.
 ---@generic T
 ---@param variant perfbpf.event.Variant
@@ -16,7 +21,8 @@ local WORD = 8
 ---@return T?, string?
 local function in_file(variant, use)
   local site, path = variant.site or {}, variant.attr.uprobe_path --[[@as string]]
-  local file <close>, message = require("perfbpf.symbols.elf").open(path, { root = path:match("^/proc/%d+/root") })
+  local root = path:match("^/proc/%d+/root%f[/]")
+  local file <close>, message = require("perfbpf.symbols.elf").open(path, { root = root })
   if not file then
     return nil, message
   end
@@ -24,6 +30,7 @@ local function in_file(variant, use)
   if not info then
     return nil, reason
   end
+  kept[variant] = info
   return use(file, info, file:address_of(site.start or variant.attr.probe_offset) or 0)
 end
 
@@ -34,8 +41,9 @@ local function in_kernel(variant)
   if not symbol or variant.attr.probe_offset ~= 0 then
     return nil, "BTF tells where arguments are only at a function's start, which is given by its name"
   elseif symbol:find(".", 1, true) then
-    return nil, ("%s is a copy that the compiler has made, whose arguments BTF does not describe"):format(symbol)
-  elseif not require("perfbpf.compiler.registers")[arch] then
+    return nil, ("%s is a copy that the compiler has made, whose arguments BTF does not describe")
+      :format(symbol)
+  elseif not ARCHITECTURES[arch] then
     return nil, "arguments have names only on x86-64 and arm64"
   end
   local module, name = symbol:match("^(.*):(.*)$")
@@ -55,8 +63,7 @@ function signatures.at_site(_, variant)
     return in_kernel(variant)
   end
   return in_file(variant, function(file, info, address)
-    local signature, message = require("perfbpf.symbols.arguments").at(info, file, address, (variant.site or {}).go)
-    return signature and setmetatable(signature, { info }), message -- which keeps it for the next site
+    return require("perfbpf.symbols.arguments").at(info, file, address, (variant.site or {}).go)
   end)
 end
 
@@ -68,7 +75,9 @@ function signatures.in_words(prototype, is_trampoline)
   local function in_words(size, first)
     local where = {}
     for offset = 0, (is_trampoline and size or 1) - 1, WORD do
-      where[#where + 1] = { offset = offset, size = math.min(WORD, size - offset), word = first + #where, addend = 0 }
+      where[#where + 1] = {
+        offset = offset, size = math.min(WORD, size - offset), word = first + #where, addend = 0,
+      }
     end
     return where
   end
@@ -106,9 +115,14 @@ local function refuse_without_event(lowering, what)
   lowering:refuse("%s depends on the function that is probed; use pb.probe(event, fn), or k.arg(n)", what)
 end
 
+---@class perfbpf.bpf.NamedSite
+---@field spec? perfbpf.event.Spec
+---@field variant? perfbpf.event.Variant
+---@field find perfbpf.bpf.SignatureFinder
+
 --- Lowers `ctx[name]`.
 ---@param lowering perfbpf.compiler.Lowering
----@param site { spec: perfbpf.event.Spec?, variant: perfbpf.event.Variant?, find: perfbpf.bpf.SignatureFinder }
+---@param site perfbpf.bpf.NamedSite
 ---@param name string
 ---@return perfbpf.compiler.Value
 function signatures.lower(lowering, site, name)

@@ -26,6 +26,7 @@ local arguments = {}
 local WORD = 8
 local READ_HELPERS = { kernel = "probe_read_kernel", user = "probe_read_user" }
 local DEEPEST_POINTER = 8
+local HAS_BUILTIN = { pid = true, tid = true, cpu = true, time = true, comm = true }
 
 --- It is nil if the function has no such name. `retval` is the result only where there is one to read.
 ---@param signature perfbpf.compiler.Signature
@@ -39,8 +40,8 @@ function arguments.meaning(signature, name, has_returned)
   end
   for index, parameter in ipairs(prototype.parameters) do
     if parameter.name == name then
-      found = { type = parameter.type, where = found and { problem = "several arguments have that name" }
-        or signature.places[index] }
+      local where = found and { problem = "several arguments have that name" } or signature.places[index]
+      found = { type = parameter.type, where = where }
     end
   end
   return found
@@ -86,7 +87,8 @@ end
 ---@param part perfbpf.compiler.Part
 ---@return perfbpf.compiler.Operand
 local function sum_of(lowering, part)
-  return integers.alu(lowering.graph, "add", part.register and ctx.saved(lowering, part.register) or 0, part.addend)
+  local base = part.register and ctx.saved(lowering, part.register) or 0
+  return integers.alu(lowering.graph, "add", base, part.addend)
 end
 
 ---@param lowering perfbpf.compiler.Lowering
@@ -117,7 +119,9 @@ local function reader(lowering, meaning, space)
     elseif meaning.is_result or not context.result or not part.register then
       return read_part(lowering, part, space)
     end
-    return context.at_entry(lowering, key_of_part(part), function(entry) return read_part(entry, part, space) end)
+    return context.replay(lowering, key_of_part(part), function(entry)
+      return read_part(entry, part, space)
+    end)
   end
 end
 
@@ -168,10 +172,24 @@ local function refuse_unknown(lowering, signature, name, has_returned)
   names[#names + 1] = has_returned and prototype.result and "retval" or nil
   local near = suggest.nearest(name, names)
   local hint = near[1] and ("; did you mean '%s'?"):format(table.concat(near, "' or '")) or ""
-  if not near[1] and ({ pid = true, tid = true, cpu = true, time = true, comm = true })[name] then
+  if not near[1] and HAS_BUILTIN[name] then
     hint = ("; use k.%s()"):format(name)
   end
   lowering:refuse("%s has no argument '%s'%s", spelt, name, text.printable(hint))
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param signature perfbpf.compiler.Signature
+---@param name string
+---@param problem string
+local function refuse_unreadable(lowering, signature, name, problem)
+  local has_remedy = problem:find(";") or problem:find("floats")
+  if not has_remedy then
+    problem = ("%s; %s and k.register(name) give the bare registers")
+      :format(problem, name == "retval" and "k.retval()" or "k.arg(n)")
+  end
+  lowering:refuse("ctx.%s of %s cannot be read: %s", name, text.printable(signature.prototype.name or "?"),
+    text.printable(problem))
 end
 
 ---@param lowering perfbpf.compiler.Lowering
@@ -187,18 +205,16 @@ function arguments.lower(lowering, signature, name)
   local described, where = meaning.type, meaning.where
   local problem = problem_of(meaning, has_returned)
   if problem then
-    local has_remedy = problem:find(";") or problem:find("floats")
-    lowering:refuse("ctx.%s of %s cannot be read: %s%s", name, text.printable(signature.prototype.name or "?"),
-      text.printable(problem), has_remedy and "" or meaning.is_result and "; k.retval() gives the bare register"
-        or "; k.arg(n) and k.register(name) give the bare registers")
+    refuse_unreadable(lowering, signature, name, problem)
   end
-  local read = reader(lowering, meaning, space)
+  local read, first = reader(lowering, meaning, space), where[1]
   if where.is_indirect then
-    return pointers.at(lowering, described, read(where[1]), space)
-  elseif #where == 1 and where[1].in_memory and where[1].size == described.size and not is_scalar(described) then
-    return pointers.at(lowering, described, sum_of(lowering, where[1]), space)
+    return pointers.at(lowering, described, read(first), space)
+  elseif first.in_memory and first.size == described.size and not is_scalar(described) then
+    return pointers.at(lowering, described, sum_of(lowering, first), space)
   end
-  return by_value.assemble(lowering, { type = described, where = where, space = space, name = "ctx." .. name }, read)
+  local scattered = { type = described, where = where, space = space, name = "ctx." .. name }
+  return by_value.assemble(lowering, scattered, read)
 end
 
 return arguments

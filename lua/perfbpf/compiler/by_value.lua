@@ -34,7 +34,8 @@ local function gather(lowering, scattered, words, offset, size)
     if first < last then
       local bytes = alu(graph, "shr", words[index], (first - part.offset) * 8)
       bytes = last < offset + size and integers.extend(graph, bytes, (last - first) * 8, false) or bytes
-      result, found = alu(graph, "bor", result, alu(graph, "shl", bytes, (first - offset) * 8)), found + last - first
+      result = alu(graph, "bor", result, alu(graph, "shl", bytes, (first - offset) * 8))
+      found = found + last - first
     end
   end
   if found ~= size then
@@ -54,8 +55,8 @@ local classes = setmetatable({}, { __mode = "k" })
 ---@return perfbpf.compiler.Scattered
 local function member_of(scattered, field, offset)
   return {
-    type = field.type, where = scattered.where, space = scattered.space, offset = (scattered.offset or 0) + offset,
-    name = scattered.name .. "." .. field.name,
+    type = field.type, where = scattered.where, space = scattered.space,
+    offset = (scattered.offset or 0) + offset, name = scattered.name .. "." .. field.name,
   }
 end
 
@@ -63,7 +64,10 @@ end
 ---@return perfbpf.compiler.Class
 local function new_class(scattered)
   local function index(lowering, value, key)
-    local field, offset = encode.field(lowering, scattered.type, key, scattered.name)
+    if type(key) ~= "string" then
+      lowering:refuse("the fields of %s go by constant names", scattered.name)
+    end
+    local field, offset = pointers.member(lowering, scattered.type, scattered.name, key)
     local member = member_of(scattered, field, offset)
     if not field.bit_size then
       return value_of(lowering, member, value)
@@ -96,7 +100,8 @@ function value_of(lowering, scattered, words)
   local place = lowering.graph:buffer(described.size)
   for start = 0, described.size - 1, WORD do
     local size = math.min(WORD, described.size - start)
-    memory.store(lowering.graph, memory.at(place, start), size, gather(lowering, scattered, words, offset + start, size))
+    local bytes = gather(lowering, scattered, words, offset + start, size)
+    memory.store(lowering.graph, memory.at(place, start), size, bytes)
   end
   return views.read_buffer(lowering, described, place.base)
 end

@@ -71,7 +71,8 @@ local function dissect(anatomy, described, offset, depth)
   if depth > DEEPEST or anatomy.steps > MOST_STEPS then
     anatomy.is_unknown = true
   elseif described.fields then
-    anatomy.align = math.max(anatomy.align, described.members_align or 1, depth > 1 and described.stated_align or 1)
+    local as_member = depth > 1 and described.stated_align or 1
+    anatomy.align = math.max(anatomy.align, described.members_align or 1, as_member)
     for _, field in ipairs(described.fields) do
       if field.bit_size then
         local size = (field.bit_offset + field.bit_size + 7) // 8
@@ -80,12 +81,14 @@ local function dissect(anatomy, described, offset, depth)
         dissect(anatomy, field.type, offset + field.offset, depth + 1)
       end
     end
+  elseif described.flexible then
+    return
   elseif described.kind == "string" then
-    anatomy[#anatomy + 1] = described.size > 0 and { kind = "integer", offset = offset, size = described.size }
-      or nil
+    anatomy[#anatomy + 1] = { kind = "integer", offset = offset, size = described.size }
   elseif described.kind == "array" then
     local element = assert(described.element)
-    for index = 0, math.min(described.count, offset + described.size <= LARGEST_IN_REGISTERS and 64 or 1) - 1 do
+    local count = offset + described.size <= LARGEST_IN_REGISTERS and described.count or 1
+    for index = 0, math.min(count, LARGEST_IN_REGISTERS) - 1 do
       dissect(anatomy, element, offset + index * element.size, depth + 1)
     end
   elseif described.machine_kind == "complex" then
@@ -110,7 +113,8 @@ end
 ---@type perfbpf.compiler.Passage
 local BY_ADDRESS = { words = { "integer" }, floats = 0, align = WORD, is_indirect = true }
 
----@type table<string, fun(described: perfbpf.Type, anatomy: perfbpf.compiler.Anatomy): perfbpf.compiler.Passage?>
+--- Each gives nil where it is not certain.
+---@type table<string, fun(described: perfbpf.Type, anatomy: table): perfbpf.compiler.Passage?>
 local CLASSIFY = {}
 
 ---@param scalar perfbpf.compiler.Scalar
@@ -161,8 +165,9 @@ end
 ---@return integer?
 local function homogeneous_count(described, anatomy)
   local first, offsets, count = anatomy[1], {}, 0
-  if not first or first.kind == "integer" or first.kind == "vector" and first.size ~= WORD and first.size ~= VECTOR
-  then
+  if not first or first.kind == "integer" then
+    return nil
+  elseif first.kind == "vector" and first.size ~= WORD and first.size ~= VECTOR then
     return nil
   end
   for _, scalar in ipairs(anatomy) do

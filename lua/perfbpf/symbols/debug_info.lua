@@ -28,6 +28,16 @@ DebugInfo.__index = DebugInfo
 ---@type table<string, perfbpf.symbols.DebugInfo>
 local opened = setmetatable({}, { __mode = "v" })
 
+---@param native perfbpf.core.DwarfEntries
+---@param path string
+---@param word integer the size of a pointer
+---@param symbols perfbpf.core.SymbolTable?
+---@return perfbpf.symbols.DebugInfo
+function debug_info.new(native, path, word, symbols)
+  local types = dwarf_types.new(native, word)
+  return setmetatable({ path = path, types = types, tree = types.tree, symbols = symbols }, DebugInfo)
+end
+
 ---@param file perfbpf.symbols.Elf
 ---@return perfbpf.symbols.DebugInfo?, string?, integer?
 local function read(file)
@@ -37,23 +47,22 @@ local function read(file)
   end
   local holder = file:holder_of(".debug_info")
   if not holder then
+    local detail = file.debug_problem and (" (%s)"):format(file.debug_problem) or ""
     return nil, ("%s has no DWARF%s; build it with -g, or install its debug symbols (Debian: its -dbgsym or "
-      .. "-dbg package)"):format(file.path, file.debug_problem and (" (%s)"):format(file.debug_problem) or ""),
-      errno.ENOENT
+      .. "-dbg package)"):format(file.path, detail), errno.ENOENT
   end
   local shared <close>, missing = debug_files.find_shared(holder, file.options, elf.open)
   if missing then
-    return nil, ("part of the DWARF of %s is in %s; install that file"):format(file.path, missing), errno.ENOENT
+    return nil, ("part of the DWARF of %s is in %s; install that file"):format(file.path, missing),
+      errno.ENOENT
   end
   local native, size = core.dwarf_entries(holder:fileno(), shared and shared:fileno())
   if not native or file.order ~= "<" then
-    return nil, ("the DWARF of %s is damaged, or in a form that cannot be read here; build it again, or expand "
-      .. "it with objcopy --decompress-debug-sections"):format(file.path), errno.ENOEXEC
+    return nil, ("the DWARF of %s is damaged, or in a form that cannot be read here; build it again, or "
+      .. "expand it with objcopy --decompress-debug-sections"):format(file.path), errno.ENOEXEC
   end
   collectgarbage("step", size >> 10) -- Lua does not see that memory
-  local types = dwarf_types.new(native, file.bits // 8)
-  return setmetatable({ path = file.path, types = types, tree = types.tree, symbols = file:static_tables()[1] },
-    DebugInfo)
+  return debug_info.new(native, file.path, file.bits // 8, file:static_tables()[1])
 end
 
 --- A file is read once for as long as anything holds the result.
@@ -136,24 +145,21 @@ function DebugInfo:function_at(address)
     return nil, ("the DWARF of %s does not describe this function; build its source file with -g")
       :format(self.path)
   end
-  local prototype = {
-    name = tree:qualified_name(entry), parameters = {}, result = entry.type ~= nil and types:complete(entry.type) or nil,
-  }
-  if prototype.result and prototype.result.kind == "void" then
-    prototype.result = nil
-  end
-  local found = {
-    entry = entry, start = start, prototype = prototype, instances = {}, result_count = prototype.result and 1 or 0,
-  }
+  local prototype = { name = tree:qualified_name(entry), parameters = {} }
+  local found = { entry = entry, start = start, prototype = prototype, instances = {} }
   local declared, instances = match_parameters(tree, found)
+  local results = { types:complete(entry.type) }
+  results[1] = results[1].kind ~= "void" and results[1] or nil
   for _, parameter in ipairs(declared) do
+    local described = types:complete(parameter.type or false)
     if parameter.is_result then
-      prototype.result, found.result_count = prototype.result or types:type(parameter.type), found.result_count + 1
+      results[#results + 1] = described
     elseif instances[parameter] or not IS_OPTIONAL[parameter.name] then
-      table.insert(prototype.parameters, { name = parameter.name or nil, type = types:complete(parameter.type) })
+      table.insert(prototype.parameters, { name = parameter.name or nil, type = described })
       table.insert(found.instances, instances[parameter] or false)
     end
   end
+  prototype.result, found.result_count = results[1], #results
   return found
 end
 

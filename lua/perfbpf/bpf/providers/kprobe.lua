@@ -1,4 +1,5 @@
 -- A function's entry, or any other instruction, in the kernel.
+local arguments = require "perfbpf.bpf.arguments"
 local attach_traced = require "perfbpf.bpf.attach_traced"
 
 ---@type perfbpf.bpf.Provider
@@ -6,7 +7,9 @@ return {
   kind = "kprobe",
   sections = { ["^kprobe/(.+)"] = "kprobe:%1" },
   program_type = "kprobe",
-  context = function(contexts) return contexts.function_entry("kernel") end,
+  context = function(contexts, spec, variant)
+    return arguments.by_name(contexts.function_entry("kernel"), spec, variant)
+  end,
   sees_every_task = true,
   attach = attach_traced.attach,
 }

@@ -1,4 +1,5 @@
 -- A function's entry, or any other instruction, in a program or a library.
+local arguments = require "perfbpf.bpf.arguments"
 local attach_traced = require "perfbpf.bpf.attach_traced"
 
 ---@param variant perfbpf.event.Variant?
@@ -14,7 +15,9 @@ return {
   kind = "uprobe",
   sections = { ["^uprobe/(.+)"] = "uprobe:%1", ["^uprobe%.s/(.+)"] = "uprobe:%1" },
   program_type = "kprobe",
-  context = function(contexts, _, variant) return contexts.function_entry("user", go_entry(variant)) end,
+  context = function(contexts, spec, variant)
+    return arguments.by_name(contexts.function_entry("user", go_entry(variant)), spec, variant)
+  end,
   program_key = function(variant)
     local go, skipped = go_entry(variant)
     return go and ("%s+%d"):format(go.passes, skipped) or ""

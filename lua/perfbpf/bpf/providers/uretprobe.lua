@@ -1,4 +1,5 @@
 -- A function's return, in a program or a library.
+local arguments = require "perfbpf.bpf.arguments"
 local attach_traced = require "perfbpf.bpf.attach_traced"
 
 ---@type perfbpf.bpf.Provider
@@ -6,9 +7,9 @@ return {
   kind = "uretprobe",
   sections = { ["^uretprobe/(.+)"] = "uretprobe:%1", ["^uretprobe%.s/(.+)"] = "uretprobe:%1" },
   program_type = "kprobe",
-  context = function(contexts, _, variant)
+  context = function(contexts, spec, variant)
     local site = variant and variant.site or {}
-    return contexts.function_return(site.is_return, site.go)
+    return arguments.by_name(contexts.function_return(site.is_return, site.go), spec, variant)
   end,
   program_key = function(variant)
     local site = variant.site or {}

@@ -9,7 +9,8 @@ local WORD = 8
 --- The registers that a probe sees, by DWARF's numbers plus 1.
 expressions.REGISTERS = {
   x86_64 = {
-    "rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "sp", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15",
+    "rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "sp",
+    "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15",
   },
   aarch64 = { [32] = "sp" },
 }

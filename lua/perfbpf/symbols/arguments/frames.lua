@@ -126,10 +126,11 @@ local function check_stored(inquiry, told)
       return ("the prologue may not have stored it yet; probe the function's start, or +%d")
         :format(body - inquiry.found.start)
     end
-  elseif part and part.in_memory or (inquiry.producer .. " "):find("-fno-var-tracking ", 1, true) then
+  elseif part and part.in_memory or not inquiry.tracks_variables then
     local is_passed_there = inquiry.compiler == "gcc" and part and part.register == "cfa" and part.addend >= 0
-    return not is_passed_there and "DWARF does not tell from where on it is in its place; probe the function's start"
-      or nil
+    if not is_passed_there then
+      return "DWARF does not tell from where on it is in its place; probe the function's start"
+    end
   end
   return nil
 end

@@ -28,6 +28,7 @@ local TOO_INTRICATE = "the compiler has optimised it out here, or keeps it in a 
 ---@field producer string
 ---@field told perfbpf.symbols.Told[]
 ---@field is_optimised boolean
+---@field tracks_variables boolean a register that is given for a whole function holds the value throughout
 
 ---@param inquiry perfbpf.symbols.Inquiry
 ---@return perfbpf.symbols.Told[]
@@ -157,8 +158,22 @@ end
 ---@return perfbpf.compiler.Whereabouts
 local function not_stored_yet(inquiry, doubt)
   local body = not inquiry.is_optimised and frames.body_of(inquiry)
-  return { problem = body and ("%s, and DWARF tells its place only after the prologue; probe the function at +%d")
-    :format(doubt, body - inquiry.found.start) or doubt .. ", and DWARF does not tell where it arrives" }
+  if not body then
+    return { problem = doubt .. ", and DWARF does not tell where it arrives" }
+  end
+  return {
+    problem = ("%s, and DWARF tells its place only after the prologue; probe the function at +%d")
+      :format(doubt, body - inquiry.found.start),
+  }
+end
+
+--- Whether DWARF has in the caller's frame what should come in a register. With ms_abi, the prologue puts
+--- it there; in a clone, that may also be where it is passed.
+---@param told perfbpf.compiler.Whereabouts
+---@param passed perfbpf.compiler.Whereabouts
+---@return boolean
+local function is_homed(told, passed)
+  return is_in_registers(passed) and is_on_stack(told) and told[1].register == "cfa" and told[1].addend >= 0
 end
 
 ---@type table<string, fun(inquiry: perfbpf.symbols.Inquiry, passed: table[], doubt: string?): table[]>
@@ -166,25 +181,21 @@ local AT_ENTRY = {}
 
 --- gcc's lists are exact, but it does not mark a function that has another convention, such as ms_abi.
 function AT_ENTRY.gcc(inquiry, passed, doubt)
-  local places, has_lists, is_contradicted = {}, false, false
+  local places, is_contradicted = {}, false
   for index, told in ipairs(inquiry.told) do
-    has_lists = has_lists or told.is_listed or false
-    local is_homed_by_caller = is_in_registers(passed[index]) and not passed[index].is_indirect
-      and is_on_stack(told) and told[1].register == "cfa" and told[1].addend >= 0
-    local is_misplaced = inquiry.is_optimised and disagrees(told, passed[index])
-    is_contradicted = is_contradicted or is_homed_by_caller or is_misplaced
+    local is_misplaced = inquiry.tracks_variables and disagrees(told, passed[index])
+    is_contradicted = is_contradicted or is_homed(told, passed[index]) or is_misplaced
   end
-  local is_tracked = has_lists or inquiry.is_optimised and not (inquiry.producer .. " "):find("-fno-var-tracking ", 1, true)
   doubt = doubt or is_contradicted and "this function does not keep to the usual calling convention" or nil
   for index, told in ipairs(inquiry.told) do
     if not doubt and not passed[index].problem then
       places[index] = passed[index]
     elseif told.problem then
       places[index] = told
-    elseif told.is_listed or is_tracked and not is_on_stack(told) then
-      places[index] = frames.at_entry(inquiry, told) or not_stored_yet(inquiry, doubt or passed[index].problem)
     else
-      places[index] = not_stored_yet(inquiry, doubt or passed[index].problem)
+      local holds_here = told.is_listed or inquiry.tracks_variables and not is_homed(told, passed[index])
+      places[index] = holds_here and frames.at_entry(inquiry, told)
+        or not_stored_yet(inquiry, doubt or passed[index].problem)
     end
   end
   return places
@@ -310,6 +321,7 @@ function arguments.at(info, file, address, go)
   }
   inquiry.told = read_locations(inquiry)
   inquiry.is_optimised = is_optimised(inquiry)
+  inquiry.tracks_variables = inquiry.is_optimised and not (producer .. " "):find("%-fno%-var%-tracking ")
   go = inquiry.compiler == "go" and (go or {}) or nil
   local doubt, places = not go and doubt_about(inquiry) or nil, {}
   if address ~= found.start then
@@ -322,7 +334,8 @@ function arguments.at(info, file, address, go)
     local passed = conventions.arguments(found.prototype, file.machine, inquiry.compiler ~= "gcc")
     places = AT_ENTRY[inquiry.compiler](inquiry, passed, doubt)
   end
-  return { prototype = found.prototype, places = places, result = result_of(inquiry, doubt, go), space = "user" }
+  local result = result_of(inquiry, doubt, go)
+  return { prototype = found.prototype, places = places, result = result, space = "user" }
 end
 
 return arguments

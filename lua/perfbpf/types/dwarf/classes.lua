@@ -67,7 +67,8 @@ local function by_methods(tree, class)
         passing = "unknown"
       end
       can_copy = can_copy or is_copier and not child.is_deleted or false
-      forbids_copies = forbids_copies or is_copier and child.is_deleted or assigns_by_moving(tree, class, child)
+      forbids_copies = forbids_copies or is_copier and child.is_deleted
+        or assigns_by_moving(tree, class, child)
     end
   end
   return forbids_copies and not can_copy and "reference" or passing

@@ -142,7 +142,8 @@ end
 ---@param subrange perfbpf.types.Entry
 ---@return integer count 0 if it is not a constant
 local function count_of(subrange)
-  local count = subrange.count or subrange.upper_bound and subrange.upper_bound + 1 - (subrange.lower_bound or 0)
+  local first, last = subrange.lower_bound or 0, subrange.upper_bound
+  local count = subrange.count or last and last - first + 1
   return count and math.ult(count, LARGEST_SIZE) and count or 0
 end
 
@@ -197,7 +198,8 @@ function READERS.struct(self, entry)
     end)
   end
   local kind = entry.tag == "union" and "union" or "struct"
-  return setmetatable({ kind = kind, size = size_of(entry), name = name, stated_align = entry.alignment or nil }, {
+  local known = { kind = kind, size = size_of(entry), name = name, stated_align = entry.alignment or nil }
+  return setmetatable(known, {
     __index = function(described, key)
       if LAZY[key] then
         described[key] = LAZY[key](self, entry)
