@@ -51,6 +51,7 @@ local function right_arguments(it)
     ["pb.spawn"] = { { "true" }, { env = { A = "b" }, stdout = "/dev/null" } },
     ["pb.attr"] = { SAMPLED },
     ["pb.list"] = { "page*" },
+    ["pb.type"] = { "struct list_head" },
     ["pb.perf_event_open"] = { it.attr, 0, -1 },
     ["pb.run"] = { { it.reader, it.timer, timeout = 0.002 } },
     ["pb.timer"] = { 1, meanwhile },

@@ -1,5 +1,5 @@
 // BTF read in place from a file, such as the kernel's megabytes of it. libbpf would copy and index
-// it whole; here it is mapped if the kernel allows that, and indexed only as far as it is asked for.
+// it whole; here it is mapped if the kernel allows that, and indexed only as far as is needed.
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -70,7 +70,8 @@ static bool index_whole(struct btf_file *file)
 }
 
 // A module's type may have a name that lies among the kernel's strings.
-static const char *text_at(const struct btf_file *file, const struct btf_file *base, uint32_t offset)
+static const char *text_at(const struct btf_file *file, const struct btf_file *base,
+                           uint32_t offset)
 {
     if (offset < file->first_text)
         file = base;

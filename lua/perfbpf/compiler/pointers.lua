@@ -85,10 +85,11 @@ end
 
 ---@param lowering perfbpf.compiler.Lowering
 ---@param place perfbpf.compiler.Location
----@param limit? integer
+---@param described perfbpf.Type an array of characters, or the first of them
 ---@return perfbpf.compiler.String
-local function read_string(lowering, place, limit)
+local function read_string(lowering, place, described)
   local graph = lowering.graph
+  local limit = described.kind == "string" and not described.flexible and described.size + 1 or nil
   if place.may_be_user then
     -- On x86-64 and arm64, the kernel's addresses are the negative ones.
     local in_kernel = graph:assume(0, "<=", place.address)
@@ -147,7 +148,7 @@ end
 local function follow(lowering, pointer, offset)
   local class, space = pointer.class, pointer.class.space
   if space == "percpu" then
-    lowering:refuse("a __percpu pointer is no address until a CPU's entry in __per_cpu_offset is added to it; "
+    lowering:refuse("a __percpu pointer is no address until a CPU's entry in __per_cpu_offset is added; "
       .. "add that, and k.cast the sum")
   end
   ---@cast space perfbpf.compiler.Space
@@ -190,7 +191,8 @@ local function index_element(lowering, pointer, key)
   end
   local position = alu(graph, "add", key, -1)
   local place = follow(lowering, pointer, alu(graph, "mul", position, element.size))
-  lowering:also(count and graph:assume(position, "ult", count) or graph:assume(0, "<=", position), values.ABSENT)
+  local outside = count and graph:assume(position, "ult", count) or graph:assume(0, "<=", position)
+  lowering:also(outside, values.ABSENT)
   if key == 0 then
     lowering.absence_hint = "; arrays count from 1"
   end
@@ -252,8 +254,10 @@ local function integer(lowering, pointer)
     return pointer[1]
   end
   local names, remedy = member_names(class.target), "index it, from 1"
-  if class.target.fields then
-    remedy = #names > MOST_LISTED_FIELDS and "take one of its fields" or "take ." .. table.concat(names, " or .")
+  if #names > MOST_LISTED_FIELDS then
+    remedy = "take one of its fields"
+  elseif #names > 0 then
+    remedy = "take ." .. table.concat(names, " or .")
   end
   return lowering:refuse('%s is no integer; %s, or its address with k.cast("void", x)', class.description,
     remedy)
@@ -289,11 +293,13 @@ local function copy(lowering, pointer, described)
     lowering:refuse("%s is stored only as its bytes, as in byte[%d]; or else store its %s one by one",
       class.description, class.target.size, class.target.fields and "fields" or "items")
   end
-  return views.read_buffer(lowering, described, fetch(lowering, follow(lowering, pointer, 0), described.size).base)
+  local buffer = fetch(lowering, follow(lowering, pointer, 0), described.size)
+  return views.read_buffer(lowering, described, buffer.base)
 end
 
---- Each compilation's classes, by target and then by space and form.
----@type table<perfbpf.compiler.Lowering, table<perfbpf.Type, table<string, perfbpf.compiler.PointerClass>>>
+--- Each compilation's classes, by target and then by space and form. A struct that is only declared shares
+--- those of its definition.
+---@type table<perfbpf.compiler.Lowering, table<perfbpf.Type, { target: perfbpf.Type, forms: table }>>
 local classes = setmetatable({}, { __mode = "k" })
 
 ---@param lowering perfbpf.compiler.Lowering
@@ -306,17 +312,17 @@ local function class_of(lowering, declared, space, is_pointer)
   local known, plain = classes[lowering], c.plain(declared)
   if not known[plain] then
     local target = c.defined(plain)
-    known[target] = known[target] or { target = target }
+    known[target] = known[target] or { target = target, forms = {} }
     known[plain] = known[target]
   end
-  local forms, form = known[plain], is_pointer and space .. " pointer" or space
+  local forms, form = known[plain].forms, is_pointer and space .. " pointer" or space
   if not forms[form] then
     local spelling = c.spell(c.unqualified(declared))
     forms[form] = {
-      target = forms.target, spelling = spelling, space = space, zero_is_nil = is_pointer, lua_type = "table",
+      target = known[plain].target, spelling = spelling, space = space, zero_is_nil = is_pointer,
       description = is_pointer and "a pointer to " .. spelling or ("this %s"):format(spelling),
       index = index, assign = assign, length = length, integer = integer, assume_equal = assume_equal,
-      copy = copy,
+      copy = copy, lua_type = "table",
     }
   end
   return forms[form]
@@ -335,10 +341,10 @@ local function point(lowering, target, address, space, may_be_user)
     lowering:also(lowering.graph:assume(address, "~=", 0), values.ABSENT)
     lowering.absence_hint = lowering.absence_hint or ", or from a null pointer"
     local place = { address = address, space = space, may_be_user = may_be_user, whole = "a string" }
-    return read_string(lowering, place, target.kind == "string" and not target.flexible and target.size + 1 or nil)
+    return read_string(lowering, place, target)
   end
-  local pointer = boxed.new(class_of(lowering, target, c.has_qualifier(target, "__percpu") and "percpu" or space,
-    true), address) --[[@as perfbpf.compiler.Pointer]]
+  local class = class_of(lowering, target, c.has_qualifier(target, "__percpu") and "percpu" or space, true)
+  local pointer = boxed.new(class, address) --[[@as perfbpf.compiler.Pointer]]
   pointer.may_be_user = may_be_user
   return pointer
 end
@@ -360,9 +366,10 @@ end
 function read(lowering, described, place, field, leads_to_user)
   refuse_float(lowering, described)
   if described.kind == "string" then
-    return read_string(lowering, place, not described.flexible and described.size + 1 or nil)
+    return read_string(lowering, place, described)
   elseif described.kind ~= "int" and described.kind ~= "bool" then
-    local whole = boxed.new(class_of(lowering, described, place.space, false), place.address)
+    local class = class_of(lowering, described, place.space, false)
+    local whole = boxed.new(class, place.address) --[[@as perfbpf.compiler.Pointer]]
     whole.may_be_user = place.may_be_user
     return whole
   end
@@ -407,7 +414,8 @@ end
 ---@param space perfbpf.compiler.Space
 ---@return perfbpf.compiler.Value
 function pointers.at(lowering, described, address, space)
-  return read(lowering, described, { address = address, space = space, whole = c.spell(described) }, nil, true)
+  local place = { address = address, space = space, whole = c.spell(described) }
+  return read(lowering, described, place, nil, true)
 end
 
 --- A pointer that is certainly not null, into kernel memory.

@@ -4,7 +4,7 @@ local c = {}
 
 -- Far more than any program nests. Damaged debug information can make a type contain itself.
 local DEEPEST = 32
-local LONGEST_NAME = 256
+local LONGEST_NAME, LONGEST_COUNT = 256, 7
 
 ---@type perfbpf.Type
 c.VOID = { kind = "void", size = 0, name = "void" }
@@ -315,7 +315,8 @@ function c.parse(text, find)
     table.insert(QUALIFIERS[word] and qualifiers or words, word)
   end
   local digits = count:match("^%[%s*(%d*)%s*%]%s*$")
-  if #text > LONGEST_NAME or #words == 0 or base:find("\0") or count ~= "" and (not digits or #digits > 7) then
+  local has_valid_end = count == "" or digits and #digits <= LONGEST_COUNT
+  if #text > LONGEST_NAME or #words == 0 or base:find("\0") or not has_valid_end then
     return nil, 'cannot read this as a type; write it as "struct sock", "char *" or "u8[6]"'
   end
   local name = table.concat(words, " ")

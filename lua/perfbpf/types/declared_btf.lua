@@ -81,7 +81,8 @@ end
 READERS[KINDS.STRUCT] = function(self, record)
   ---@cast self perfbpf.types.DeclaredBtf
   local kind = record.kind == KINDS.STRUCT and "struct" or "union"
-  return setmetatable({ kind = kind, size = record.size, name = record.name and kind .. " " .. record.name }, {
+  local name = record.name and kind .. " " .. record.name
+  return setmetatable({ kind = kind, size = record.size, name = name }, {
     __index = function(described, key)
       if key == "fields" then
         described.fields = self:fields(record)

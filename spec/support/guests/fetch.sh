@@ -9,8 +9,12 @@ fetch_kernel() {
   use_apt "$ARCH" "$KERNEL_RELEASE"
   image=$(apt-cache "${APT[@]}" depends "$KERNEL_PACKAGE" | awk '/Depends: linux-image/ { print $2 }')
   (cd "$work" && apt-get "${APT[@]}" download "$image")
-  dpkg-deb --fsys-tarfile "$work/${image}_"*.deb | tar -xO --wildcards './boot/vmlinuz-*' >"$work/kernel"
-  mv "$work/kernel" "$1"
+  mkdir "$work/$1"
+  dpkg-deb --fsys-tarfile "$work/${image}_"*.deb |
+    tar -x -C "$work/$1" --wildcards --transform 's|.*/||' './boot/vmlinuz-*' '*/block/loop.ko*'
+  [ -e "$work/$1/loop.ko" ] || xz -d "$work/$1/loop.ko.xz"
+  mv "$work/$1"/vmlinuz-* "$(kernel_of "$1")"
+  mv "$work/$1/loop.ko" "$(module_of "$1")"
 }
 
 fetch_root() {
@@ -47,9 +51,9 @@ work=$(mktemp -d "$GUEST_CACHE/work.XXXXXX")
 trap 'rm -rf "$work"' EXIT
 for guest in "$@"; do
   select_guest "$guest"
-  if [ ! -e "$(kernel_of "$guest")" ]; then
+  if [ ! -e "$(kernel_of "$guest")" ] || [ ! -e "$(module_of "$guest")" ]; then
     echo "Fetching the kernel of $guest"
-    fetch_kernel "$(kernel_of "$guest")"
+    fetch_kernel "$guest"
   fi
   if [ ! -e "$(root_of "$ARCH")" ]; then
     echo "Fetching the packages of the $ARCH guests"

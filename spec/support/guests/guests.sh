@@ -65,6 +65,11 @@ kernel_of() {
   echo "$GUEST_CACHE/kernel-$1"
 }
 
+# One of the kernel's modules, for the tests of modules' types.
+module_of() {
+  echo "$GUEST_CACHE/loop-$1.ko"
+}
+
 # Sets ARCH, KERNEL_RELEASE and KERNEL_PACKAGE.
 select_guest() {
   if [ -z "${GUESTS[$1]:-}" ]; then

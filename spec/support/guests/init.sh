@@ -25,6 +25,7 @@ busybox ln -s fd/2 /dev/stderr
 busybox chmod 755 /
 busybox chmod 1777 /tmp
 busybox ip link set lo up
+busybox insmod /loop.ko
 
 cpus=/sys/devices/system/cpu
 [ ! -e $cpus/cpu3 ] || echo 0 >$cpus/cpu2/online

@@ -35,6 +35,7 @@ pack() {
   [ ! -d ../shared/data ] || cp -r --no-preserve=mode ../shared/data/ "$stage/shared"
   [ -z "${ONLY:-}" ] || cp "$ONLY" "$stage/only"
   cp spec/support/guests/init.sh "$stage/init"
+  cp "$(module_of "$guest")" "$stage/loop.ko"
   list_batches >"$stage/batches"
   cat "$root.cpio"
   (cd "$stage" && find . | cpio --quiet -o -H newc -R 0:0)

@@ -10,7 +10,7 @@ local builtins = {}
 
 local alu = integers.alu
 
----@alias perfbpf.compiler.FindType fun(lowering: perfbpf.compiler.Lowering, name: string): perfbpf.Type?, string?
+---@alias perfbpf.compiler.FindType fun(lowering: table, name: string): perfbpf.Type?, string?
 
 ---@param lowering perfbpf.compiler.Lowering
 ---@return table
