@@ -15,7 +15,8 @@ WORKLOADS := $(patsubst spec/support/workloads/%.c,$(BUILD)/workloads/%,\
 # These are left out where their compiler is absent, and their tests skip.
 WORKLOAD_CXX := $(or $(patsubst %gcc,%g++,$(filter %gcc,$(CC))),$(CXX))
 GO ?= go
-WORKLOADS += $(if $(shell command -v $(WORKLOAD_CXX)),$(BUILD)/workloads/throwing)
+WORKLOADS += $(if $(shell command -v $(WORKLOAD_CXX)),$(patsubst spec/support/workloads/%.cc,$(BUILD)/workloads/%,\
+	$(wildcard spec/support/workloads/*.cc)))
 WORKLOADS += $(if $(shell command -v $(GO)),$(BUILD)/workloads/growing)
 BPF_FIXTURES := $(patsubst spec/support/bpf/%.c,$(BUILD)/bpf/%.o,\
 	$(wildcard spec/support/bpf/*.bpf.c))

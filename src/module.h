@@ -8,6 +8,7 @@ __attribute__((visibility("default"))) int luaopen_perfbpf_core(lua_State *L);
 // Each part adds its functions to the table on top of the stack, and leaves that table there.
 void pb_open_errors(lua_State *L);
 void pb_open_boundary(lua_State *L);
+void pb_open_printable(lua_State *L);
 void pb_open_files(lua_State *L);
 void pb_open_process(lua_State *L);
 void pb_open_child(lua_State *L);

@@ -12,11 +12,13 @@ end
 -- Only now, so that these too come as bytecode.
 local check = require "perfbpf.util.check"
 local handle = require "perfbpf.util.handle"
+local pretty = require "perfbpf.util.pretty"
 local suggest = require "perfbpf.util.suggest"
 local text = require "perfbpf.util.text"
 
 core.set_up_errors(check.LIBRARY_ROOT, function(name, choices)
   return suggest.hint(name, suggest.keys(choices))
 end, text.message)
+core.set_up_printing(getmetatable(pretty {}))
 handle.enclose_function = core.enclose
 return core

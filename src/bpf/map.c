@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "bpf/parts.h"
 #include "sys/descriptor.h"
+#include "base/printable.h"
 
 static const struct pb_class MAP;
 
@@ -32,7 +33,7 @@ void pb_map_push_value(lua_State *L, int index, const struct pb_map *map,
     }
     size_t stride = map->value_bytes / map->cpu_count;
     lua_getiuservalue(L, index, PB_MAP_CPUS);
-    lua_createtable(L, (int)map->cpu_count - 1, 1);
+    pb_new_printable(L, (int)map->cpu_count - 1, 1);
     for (size_t slot = 0; slot < map->cpu_count; slot++) {
         lua_rawgeti(L, -2, (lua_Integer)slot + 1);
         pb_layout_push(L, map->value, bytes + slot * stride, map->info.value_size);

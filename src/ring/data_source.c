@@ -2,6 +2,7 @@
 #include <lauxlib.h>
 
 #include "ring/decode.h"
+#include "base/printable.h"
 
 // The bit fields of perf_mem_data_src, lowest first.
 static const struct part {
@@ -55,7 +56,7 @@ void pb_push_data_source(lua_State *L, const struct pb_format *format, const uin
     (void)format;
     enum { PART_COUNT = sizeof PARTS / sizeof PARTS[0] };
     uint64_t word = pb_u64(at);
-    lua_createtable(L, 0, PART_COUNT + 1);
+    pb_new_printable(L, 0, PART_COUNT + 1);
     pb_set_integer(L, "val", word);
     for (const struct part *part = PARTS; part < PARTS + PART_COUNT; part++) {
         unsigned value = word & ((1U << part->width) - 1);

@@ -1,5 +1,6 @@
 // The parts of a sample that are more than one integer.
 #include "ring/decode.h"
+#include "base/printable.h"
 
 #define COUNT(array) (sizeof(array) / sizeof(array)[0])
 
@@ -51,15 +52,15 @@ void pb_push_read(lua_State *L, const struct pb_format *format, const uint8_t *a
 {
     uint64_t read_format = format->read_format;
     if (!(read_format & PERF_FORMAT_GROUP)) {
-        lua_createtable(L, 0, 1 + __builtin_popcountll(read_format));
+        pb_new_printable(L, 0, 1 + __builtin_popcountll(read_format));
         take_id_and_lost(L, read_format, take_times(L, read_format, take(L, true, "value", at)));
         return;
     }
     int count = (int)pb_u64(at);
-    lua_createtable(L, count, 2);
+    pb_new_printable(L, count, 2);
     at = take_times(L, read_format, at + PB_WORD);
     for (int i = 1; i <= count; i++) {
-        lua_createtable(L, 0, 3);
+        pb_new_printable(L, 0, 3);
         at = take_id_and_lost(L, read_format, take(L, true, "value", at));
         lua_rawseti(L, -2, i);
     }
@@ -69,7 +70,7 @@ void pb_push_callchain(lua_State *L, const struct pb_format *format, const uint8
 {
     (void)format;
     int count = (int)pb_u64(at);
-    lua_createtable(L, count, 0);
+    pb_new_printable(L, count, 0);
     for (int i = 1; i <= count; i++) {
         lua_pushinteger(L, (lua_Integer)pb_u64(at + (size_t)i * PB_WORD));
         lua_rawseti(L, -2, i);
@@ -78,7 +79,7 @@ void pb_push_callchain(lua_State *L, const struct pb_format *format, const uint8
 
 static void push_branch(lua_State *L, const uint8_t *at)
 {
-    lua_createtable(L, 0, COUNT(BRANCH_FLAGS) + 3);
+    pb_new_printable(L, 0, COUNT(BRANCH_FLAGS) + 3);
     uint64_t flags = pb_u64(take(L, true, "to", take(L, true, "from", at)));
     for (size_t i = 0; i < COUNT(BRANCH_FLAGS); i++) {
         unsigned width = BRANCH_FLAGS[i].width;
@@ -93,7 +94,7 @@ static void push_branch(lua_State *L, const uint8_t *at)
 void pb_push_branch_stack(lua_State *L, const struct pb_format *format, const uint8_t *at)
 {
     size_t count = pb_u64(at);
-    lua_createtable(L, (int)count, 0);
+    pb_new_printable(L, (int)count, 0);
     at = take(L, format->branch_sample_type & PB_BRANCH_HW_INDEX, "hw_idx", at + PB_WORD);
     const uint8_t *counters = at + count * sizeof(struct perf_branch_entry);
     for (size_t i = 0; i < count; i++) {
@@ -109,7 +110,7 @@ static void push_registers(lua_State *L, uint64_t mask, const uint8_t *at)
     if (pb_u64(at) == PERF_SAMPLE_REGS_ABI_NONE)
         mask = 0;
     int count = __builtin_popcountll(mask);
-    lua_createtable(L, count, count + 1);
+    pb_new_printable(L, count, count + 1);
     at = take(L, true, "abi", at);
     for (int place = 1; mask; mask &= mask - 1, place++, at += PB_WORD) {
         const char *name = REGISTERS[__builtin_ctzll(mask)];
@@ -140,7 +141,7 @@ void pb_push_weight_struct(lua_State *L, const struct pb_format *format, const u
 {
     (void)format;
     uint64_t word = pb_u64(at);
-    lua_createtable(L, 0, 3);
+    pb_new_printable(L, 0, 3);
     pb_set_integer(L, "var1_dw", (uint32_t)word);
     pb_set_integer(L, "var2_w", (uint16_t)(word >> 32));
     pb_set_integer(L, "var3_w", word >> 48);

@@ -1,5 +1,6 @@
 // The kinds of record. One table gives each kind's name and fields.
 #include "ring/decode.h"
+#include "base/printable.h"
 
 enum { MISC_MMAP_BUILD_ID = 1 << 14, LONGEST_BUILD_ID = 20, BPF_TAG_BYTES = 8 };
 
@@ -169,9 +170,9 @@ static bool namespaces(lua_State *L, struct input *input, const char *key)
     const uint8_t *at = consume(input, PB_WORD);
     if (!at || pb_u64(at) > input->left / ENTRY_SIZE)
         return false;
-    lua_createtable(L, 0, NAMED);
+    pb_new_printable(L, 0, NAMED);
     for (size_t i = 0; i < pb_u64(at); i++) {
-        lua_createtable(L, 0, 2);
+        pb_new_printable(L, 0, 2);
         u64(L, input, "dev");
         u64(L, input, "inode");
         if (i < NAMED)
@@ -242,7 +243,7 @@ const char *pb_record_kind(uint32_t type)
 
 void pb_start_record(lua_State *L, const struct pb_record *record, const char *kind, int more)
 {
-    lua_createtable(L, 0, 2 + (record->cpu >= 0) + more);
+    pb_new_printable(L, 0, 2 + (record->cpu >= 0) + more);
     pb_set_string(L, "kind", kind);
     pb_set_string(L, "event", record->stream->name);
     if (record->cpu >= 0)

@@ -1,5 +1,6 @@
 // Samples, and the sample_id that ends the other kinds of record.
 #include "ring/decode.h"
+#include "base/printable.h"
 
 enum { DECODER_SLOTS = 10 };
 
@@ -134,7 +135,11 @@ bool pb_build_sample(lua_State *L, const struct pb_record *record)
         lua_pushstring(L, pb_cpumode(record));
     if (payload.bytes)
         push_payload_values(L, layout, payload);
-    lua_call(L, lua_gettop(L) - builder, 1);
+    lua_call(L, lua_gettop(L) - builder, 2); // the record, and its `data` if that was built too
+    if (!lua_isnil(L, -1))
+        pb_make_printable(L);
+    lua_pop(L, 1);
+    pb_make_printable(L);
     if (has_ip && pb_record_misc(record) & PERF_RECORD_MISC_EXACT_IP)
         pb_set_boolean(L, "exact_ip", true);
     return true;
@@ -143,7 +148,7 @@ bool pb_build_sample(lua_State *L, const struct pb_record *record)
 void pb_push_sample_id(lua_State *L, const struct pb_record *record)
 {
     const struct pb_format *format = &record->stream->format;
-    lua_createtable(L, 0, format->trailer_size / PB_WORD + 1);
+    pb_new_printable(L, 0, format->trailer_size / PB_WORD + 1);
     for (const struct pb_sample_field *field = PB_SAMPLE_FIELDS; field->part < PB_PART_READ;
          field++) {
         const uint8_t *part = pb_find_part(format, record->bytes, record->size, field->part);

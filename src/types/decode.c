@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "types/types.h"
+#include "base/printable.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the codec is little-endian");
 
@@ -83,7 +84,7 @@ static void push_list(lua_State *L, const struct pb_node *element, const unsigne
                       size_t count, const struct payload *payload)
 {
     luaL_checkstack(L, 3, "decoding");
-    lua_createtable(L, (int)count, 0);
+    pb_new_printable(L, (int)count, 0);
     for (size_t i = 0; i < count; i++) {
         push_node(L, element, data + i * element->size, payload);
         lua_rawseti(L, -2, (lua_Integer)i + 1);
@@ -128,7 +129,7 @@ static void push_other(lua_State *L, const struct pb_node *node, const unsigned 
     case PB_STRUCT:
     case PB_UNION:
         luaL_checkstack(L, 3, "decoding");
-        lua_createtable(L, 0, node->keys);
+        pb_new_printable(L, 0, node->keys);
         set_members(L, node, data, payload);
         break;
     case PB_STRING:

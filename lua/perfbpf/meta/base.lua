@@ -35,6 +35,9 @@ function core.enclose(fn, runs_argument) end
 ---@param tell fun(sentence: string) hears of a call that succeeded although it ran out of descriptors
 function core.set_up_notes(tell) end
 
+---@param metatable table for every record, key and value that is decoded to a table
+function core.set_up_printing(metatable) end
+
 --- Calls a function of the script's, in the script's locale.
 ---@param fn function
 ---@param ... any

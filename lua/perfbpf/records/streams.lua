@@ -53,11 +53,12 @@ local function compile_builder(name, keys, members, has_cpu)
   if has_cpu then
     parts[#parts + 1] = "cpu = cpu"
   end
+  local data = "nil"
   if members then
-    parts[#parts + 1] = ("data = { %s }"):format(table.concat(assignments(members, {}), ", "))
+    data, parts[#parts + 1] = ("{ %s }"):format(table.concat(assignments(members, {}), ", ")), "data = data"
   end
-  local source = ("return function(%s) return { %s } end")
-    :format(table.concat(parameters, ", "), table.concat(parts, ", "))
+  local source = ("return function(%s) local data = %s return { %s }, data end")
+    :format(table.concat(parameters, ", "), data, table.concat(parts, ", "))
   -- A host may have taken `load` away; the records are then built in C.
   local chunk = load and load(source, "=(record builder)", "t", {})
   return chunk and chunk()

@@ -84,7 +84,7 @@ end
 ---@param what string
 ---@return integer[]
 local function check_pids(value, what)
-  local is_list = type(value) == "table" and not getmetatable(value)
+  local is_list = type(value) == "table" and not rawget(debug.getmetatable(value) or {}, "__name")
   return check_ids(is_list and check.list(value, what) or { value }, what, 1, "process")
 end
 
