@@ -151,10 +151,12 @@ end
 local function specs_of(expansion, kind_name, pmu_type)
   local prefix, list = expansion.written:sub(1, -#expansion.pattern - 1), {}
   table.sort(expansion.omissions, function(a, b) return a.name < b.name end)
-  notes.adopt_all(expansion.fallbacks, { matches.note(expansion.written, expansion.omissions) })
+  local omitted = matches.note(expansion.written, expansion.omissions)
+  notes.adopt_all(expansion.fallbacks, { omitted })
   for index, name in ipairs(suggest.keys(expansion.requests)) do
     local spec = sites.spec_of(kind_name, pmu_type, expansion.requests[name])
     spec.name, spec.probe_name, spec.glob = prefix .. name, prefix .. name, expansion.written
+    spec.probe.omitted = omitted
     notes.adopt_all(spec.notes, expansion.notes)
     notes.adopt_all(spec.fallbacks, expansion.fallbacks)
     list[index] = spec

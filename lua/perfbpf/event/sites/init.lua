@@ -45,6 +45,7 @@ local sites = {}
 ---@field name string what follows the file, or all that follows the kind for the kernel
 ---@field returns? boolean
 ---@field glob? string the probe's name as written, if this is one of its matches
+---@field omitted? string the note on what that glob leaves out
 ---@field is_attr? boolean the script chose the place and the kind of probe itself
 ---@field options perfbpf.event.SiteOptions
 ---@field notes string[]

@@ -69,9 +69,10 @@ function matches.select(pattern, names, what)
   return sorted
 end
 
+--- The first few names, and how many more there are.
 ---@param names string[]
 ---@return string
-local function some_of(names)
+function matches.some_of(names)
   local shown = table.concat(names, ", ", 1, math.min(#names, MOST_NAMED))
   return #names > MOST_NAMED and ("%s and %d more"):format(shown, #names - MOST_NAMED) or shown
 end
@@ -90,9 +91,9 @@ function matches.describe(omissions)
   end
   local parts = {}
   for index, reason in ipairs(reasons) do
-    parts[index] = ("%s (%s)"):format(some_of(names_of[reason]), reason)
+    parts[index] = ("%s (%s)"):format(matches.some_of(names_of[reason]), reason)
   end
-  parts[#parts + 1] = others[1] and some_of(others) .. " (probe one by its name to see why)"
+  parts[#parts + 1] = others[1] and matches.some_of(others) .. " (probe one by its name to see why)"
   return table.concat(parts, "; ")
 end
 

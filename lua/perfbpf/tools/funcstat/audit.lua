@@ -3,6 +3,7 @@ local cpus = require "perfbpf.system.cpus"
 local format = require "perfbpf.util.format"
 local funcstat_result = require "perfbpf.tools.funcstat.result"
 local notes = require "perfbpf.util.notes"
+local some_of = require("perfbpf.event.sites.matches").some_of
 local traits = require "perfbpf.event.traits"
 
 local audit = {}
@@ -30,6 +31,22 @@ local function columns_of(run, details, doubts)
   return columns
 end
 
+--- Those of each function that was named outright, and then those of all the matches of globs.
+---@param result perfbpf.FuncstatResult
+---@return { count: integer, names: string }[]
+local function unfinished_calls(result)
+  local list, matches, count = {}, {}, 0
+  for _, part in ipairs(result.functions) do
+    if not part.glob then
+      list[#list + 1] = { count = part.unfinished, names = part.name }
+    elseif part.unfinished > 0 then
+      matches[#matches + 1], count = part.name, count + part.unfinished
+    end
+  end
+  list[#list + 1] = { count = count, names = some_of(matches) }
+  return list
+end
+
 ---@param run perfbpf.tools.FuncstatRun
 ---@param result perfbpf.FuncstatResult
 ---@param blemishes perfbpf.tools.Blemishes
@@ -46,8 +63,8 @@ local function doubt_calls(run, result, blemishes, doubts)
       doubts[#doubts + 1] = sentence:format(format.number(count))
     end
   end
-  for _, part in ipairs(result.functions) do
-    doubt(part.unfinished, "%s call(s) to " .. part.name:gsub("%%", "%%%%") .. " never returned, "
+  for _, unfinished in ipairs(unfinished_calls(result)) do
+    doubt(unfinished.count, "%s call(s) to " .. unfinished.names:gsub("%%", "%%%%") .. " never returned, "
       .. "and are not counted: still running, left by exit, exec, longjmp or an exception, or too deep "
       .. "to follow")
   end
@@ -89,7 +106,7 @@ function audit.conclude(run, outcome)
     return nil, message, code
   end
   local doubts = {}
-  local result, blemishes = funcstat_result.read(run.names, columns_of(run, details, doubts), run.maps,
+  local result, blemishes = funcstat_result.read(run.functions, columns_of(run, details, doubts), run.maps,
     tostring(run.target))
   doubt_calls(run, result, blemishes, doubts)
   doubt_cpus(run, doubts)

@@ -57,15 +57,14 @@ local function locator(is_go)
   end
 end
 
---- The functions for one measured function's entry and return.
+--- The functions for the entries and the returns of some measured functions.
 ---@param maps perfbpf.tools.FuncstatMaps
----@param number integer the function's, from 0
----@param pairing perfbpf.tools.Pairing
+---@param batch perfbpf.tools.Batch
 ---@return function on_entry
 ---@return function on_return
-function by_place.probes(maps, number, pairing)
+function by_place.probes(maps, batch)
   local calls, regions, events = assert(maps.calls), assert(maps.regions), #maps.counters
-  local steps, stacks, size = ledger.of(maps, number), pairing.stacks, pairing.size
+  local steps, stacks, sizes = ledger.of(maps), batch.stacks, batch.sizes
   local locate, has_many = locator(stacks == "go"), stacks == "many"
 
   --- The outermost call round the latest one in a region, and its depth, if this call is inside it too.
@@ -113,7 +112,7 @@ function by_place.probes(maps, number, pairing)
 
   local function place_at(stack)
     local goroutine, depth = locate(stack)
-    return { group = number << 32 | k.global_pid(), goroutine = goroutine, depth = depth }
+    return { group = ledger.key_for(k.global_pid()), goroutine = goroutine, depth = depth }
   end
 
   local function on_entry()
@@ -121,7 +120,7 @@ function by_place.probes(maps, number, pairing)
     if not thread or not row then
       return
     end
-    local place, is_certain = place_at(k.sp()), ledger.is_own_caller(size)
+    local place, is_certain = place_at(k.sp()), ledger.is_own_caller(sizes)
     local left = calls:get(place)
     if left then
       ledger.abandon(row, left, events)
@@ -135,7 +134,7 @@ function by_place.probes(maps, number, pairing)
     remember(place, place.depth)
     local call = calls:ensure(place)
     if call then
-      call.row, call.return_address = number << 32 | k.global_tid(), ledger.return_address()
+      call.row, call.return_address = ledger.key_for(k.global_tid()), ledger.return_address()
       steps.enter(thread, row, call)
       row.latest = call.start.time
     end

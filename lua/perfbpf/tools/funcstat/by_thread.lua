@@ -26,15 +26,14 @@ local IS_NESTED = {
   kernel = function(outer, stack) return outer - stack > 0 end,
 }
 
---- The functions for one measured function's entry and return.
+--- The functions for the entries and the returns of some measured functions.
 ---@param maps perfbpf.tools.FuncstatMaps
----@param number integer the function's, from 0
----@param pairing perfbpf.tools.Pairing
+---@param batch perfbpf.tools.Batch
 ---@return function on_entry
 ---@return function on_return
-function by_thread.probes(maps, number, pairing)
+function by_thread.probes(maps, batch)
   local running, threads, rows, events = maps.running, maps.threads, maps.rows, #maps.counters
-  local steps, size, in_kernel = ledger.of(maps, number), pairing.size, pairing.entries.kind == "kprobe"
+  local steps, sizes, in_kernel = ledger.of(maps), batch.sizes, batch.in_kernel
   local is_nested = IS_NESTED[in_kernel and "kernel" or linux.architecture()]
 
   local function on_entry()
@@ -42,7 +41,7 @@ function by_thread.probes(maps, number, pairing)
     if not thread or not row then
       return
     elseif row.stack ~= 0 and is_nested(row.stack, k.sp()) then
-      local is_certain = in_kernel or ledger.is_own_caller(size) or is_trampoline(ledger.return_address())
+      local is_certain = in_kernel or ledger.is_own_caller(sizes) or is_trampoline(ledger.return_address())
       return steps.enter_inner(thread, row, row.call, k.sp(), is_certain)
     elseif row.stack ~= 0 then
       ledger.abandon(row, row.call, events)
@@ -53,7 +52,7 @@ function by_thread.probes(maps, number, pairing)
 
   local function on_return()
     local thread, stack = threads:get(k.task()), k.sp() - ledger.PUSHED
-    local row = thread and rows:get(number << 32 | k.global_tid())
+    local row = thread and rows:get(ledger.key_for(k.global_tid()))
     if not thread or not row or row.stack == 0 or running:get(0) == 0 then
       return
     elseif stack - row.stack < 0 then

@@ -11,7 +11,7 @@ local event = require "perfbpf.event"
 local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
 local kernel_side = require "perfbpf.tools.funcstat.kernel_side"
-local pairings_of = require("perfbpf.tools.funcstat.pairings").of
+local pairings = require "perfbpf.tools.funcstat.pairings"
 local probe = require "perfbpf.bpf.probe"
 local progress = require "perfbpf.report.progress"
 local session = require "perfbpf.tools.session"
@@ -35,7 +35,9 @@ local RULES = {
 local DEFAULT_THREADS, MOST_EVENTS = 8192, 32
 
 ---@class perfbpf.tools.FuncstatRun
----@field names string[]
+---@field names string[] as they were given
+---@field functions perfbpf.tools.Measured[]?
+---@field notes string[] of all the links
 ---@field specs perfbpf.event.Spec[]
 ---@field options perfbpf.FuncstatOptions
 ---@field guard perfbpf.Guard
@@ -131,14 +133,13 @@ local function attach_hooks(run)
 end
 
 ---@param run perfbpf.tools.FuncstatRun
----@param pairing perfbpf.tools.Pairing
----@param number integer the function's, from 0
+---@param batch perfbpf.tools.Batch
 ---@return function[]? on_entry_and_return
 ---@return string? message
 ---@return integer? errno
-local function bodies_for(run, pairing, number)
-  if not pairing.stacks then
-    return { by_thread.probes(run.maps, number, pairing) }
+local function bodies_for(run, batch)
+  if not batch.stacks then
+    return { by_thread.probes(run.maps, batch) }
   end
   local by_place = require "perfbpf.tools.funcstat.by_place"
   if not run.maps.calls then
@@ -147,46 +148,49 @@ local function bodies_for(run, pairing, number)
       return nil, message, code
     end
   end
-  run.has_go = run.has_go or pairing.entries.variants[1].site.go ~= nil
-  return { by_place.probes(run.maps, number, pairing) }
+  for _, spec in ipairs(batch.entries) do
+    run.has_go = run.has_go or spec.variants[1].site.go ~= nil
+  end
+  return { by_place.probes(run.maps, batch) }
 end
 
 ---@param run perfbpf.tools.FuncstatRun
----@param pairing perfbpf.tools.Pairing
----@param number integer the function's, from 0
+---@param batch perfbpf.tools.Batch
 ---@return true?, string?, integer?
-local function attach_pairing(run, pairing, number)
-  local bodies, message, code = bodies_for(run, pairing, number)
+local function attach_batch(run, batch)
+  local bodies, message, code = bodies_for(run, batch)
   if not bodies then
     return nil, message, code
   end
+  local specs = batch.returns
   -- Of two probes on one instruction, as in an empty function, the kernel runs the later one first.
   for _, side in ipairs { "returns", "entries" } do
     -- A return counts only after its entry, which was filtered, and may be on another CPU.
     local link
-    link, message, code = run.guard:hold(probe.attach(pairing[side], bodies[side == "entries" and 1 or 2],
+    link, message, code = run.guard:hold(probe.attach(specs, bodies[side == "entries" and 1 or 2],
       run.target, {
         strict = run.options.strict, inherit = run.options.inherit, unfiltered = side == "returns",
-        quiet = true,
+        quiet = true, index_of = batch.index_of, notes = run.notes,
       }))
     if not link then
       return nil, message, code
     end
     run.links[#run.links + 1] = link
+    specs = pairings.entries_among(batch, link.specs)
+  end
+  for _, spec in ipairs(specs) do
+    run.functions[batch.index_of[spec]].is_probed = true
   end
   return true
 end
 
 ---@param run perfbpf.tools.FuncstatRun
----@param pairings perfbpf.tools.Pairing[][] for each function
 ---@return true?, string?, integer?
-local function attach_programs(run, pairings)
+local function attach_programs(run)
   local attached, message, code = attach_hooks(run)
-  for index, list in ipairs(pairings) do
-    for _, pairing in ipairs(list) do
-      if attached then
-        attached, message, code = attach_pairing(run, pairing, index - 1)
-      end
+  for _, batch in ipairs(pairings.batches(run.functions)) do
+    if attached then
+      attached, message, code = attach_batch(run, batch)
     end
   end
   return attached, message, code
@@ -216,16 +220,13 @@ end
 ---@return integer? errno
 local function open(run, target)
   run.target = target
-  local pairings = {}
   local message, code
-  for index, name in ipairs(run.names) do
-    pairings[index], message, code = pairings_of(name, target, run.options.returns)
-    if message then
-      return nil, message, code
-    end
+  run.functions, message, code = pairings.of(run.names, target, run.options.returns)
+  if not run.functions then
+    return nil, message, code
   end
   local most_threads = run.options.max_threads or DEFAULT_THREADS
-  run.maps, message, code = kernel_side.maps(#run.specs, #pairings, most_threads, run.guard)
+  run.maps, message, code = kernel_side.maps(#run.specs, run.functions, most_threads, run.guard)
   if not run.maps then
     return nil, message, code
   end
@@ -235,7 +236,7 @@ local function open(run, target)
     return nil, message, code
   end
   run.maps.counters = counters
-  attached, message, code = attach_programs(run, pairings)
+  attached, message, code = attach_programs(run)
   return attached and {
     start = function() return run.maps.running:set(0, 1) end,
     stop = function()
@@ -248,7 +249,8 @@ end
 
 --- Measures calls to functions: their number, their wall time, and what the events counted in the
 --- calling thread meanwhile. A recursive function's counts are taken once, at the outermost call.
----@param functions string|string[] "FILE:NAME", "kprobe:NAME", or a name in the target's program
+---@param functions string|string[] "FILE:NAME", "kprobe:NAME", or a name in the target's program; NAME
+--- may be a glob
 ---@param events? perfbpf.Events may be left out, for "task-clock"
 ---@param target? any any target, `{ command = { ... } }`, or a function to call
 ---@param options? perfbpf.FuncstatOptions
@@ -272,7 +274,7 @@ function funcstat.funcstat(functions, events, target, options)
   end
   local guard <close> = handle.guard()
   local run = {
-    names = names, specs = specs, options = options, guard = guard, links = {},
+    names = names, specs = specs, options = options, guard = guard, links = {}, notes = {},
     cpus = cpus.online(),
   }
   local outcome

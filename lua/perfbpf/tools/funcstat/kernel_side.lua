@@ -10,6 +10,8 @@ local kernel_side = {}
 
 kernel_side.BUCKETS = 64
 local BUCKETS, SOFTWARE = kernel_side.BUCKETS, abi.SOFTWARE
+-- A glob may match thousands of functions, of which few threads call more than a few.
+local MATCHES_PER_THREAD, MOST_CHARTED_PER_CPU = 8, 16
 
 ---@class perfbpf.tools.FuncstatMaps
 ---@field counters table[] a perf_event_array for each event
@@ -34,10 +36,15 @@ function kernel_side.call_type(events)
 end
 
 ---@param events integer
----@param functions integer
+---@param functions perfbpf.tools.Measured[]
 ---@param most_threads integer
 ---@return table<string, table>
 local function map_options(events, functions, most_threads)
+  local matches = 0
+  for _, measured in ipairs(functions) do
+    matches = matches + (measured.glob and 1 or 0)
+  end
+  local rows_per_thread = #functions - matches + math.min(matches, MATCHES_PER_THREAD)
   local counts = { array = "s64", count = events }
   local thread = {
     { "switches", "u64" }, { "away", "u64" }, { "left_cpu", "u64" }, { "base", counts }, { "now", counts },
@@ -52,17 +59,17 @@ local function map_options(events, functions, most_threads)
     running = { type = "array", key = "u32", value = "u32", max_entries = 1 },
     unseen = { type = "array", key = "u32", value = "u64", max_entries = 1 },
     threads = { type = "hash", key = "u64", value = thread, max_entries = most_threads },
-    rows = { type = "hash", key = "u64", value = row, max_entries = most_threads * functions },
+    rows = { type = "hash", key = "u64", value = row, max_entries = most_threads * rows_per_thread },
     histograms = {
-      type = "percpu_array", key = "u32", value = "u64",
-      max_entries = functions * (events + 1) * BUCKETS,
+      type = #functions > MOST_CHARTED_PER_CPU and "array" or "percpu_array", key = "u32", value = "u64",
+      max_entries = #functions * (events + 1) * BUCKETS,
     },
   }
 end
 
 --- All but `counters`, which the caller adds.
 ---@param events integer how many
----@param functions integer how many
+---@param functions perfbpf.tools.Measured[]
 ---@param most_threads integer
 ---@param guard perfbpf.Guard takes the maps
 ---@return perfbpf.tools.FuncstatMaps?, string?, integer?

@@ -4,6 +4,7 @@
 -- look like a recursive one. So a call that only looks it is measured too, as its outer call's `inner`, and
 -- added to that call's `salvage`, which counts if the outer call never returns.
 local ARCHITECTURES = require "perfbpf.compiler.registers"
+local fired = require "perfbpf.bpf.fired"
 local k = require "perfbpf.compiler.k"
 local linux = require "perfbpf.system.linux"
 
@@ -23,10 +24,17 @@ function ledger.return_address()
 end
 
 --- In the kernel, at such an entry: whether the function has called itself.
----@param size integer the function's
+---@param sizes integer[] of the functions
 ---@return boolean
-function ledger.is_own_caller(size)
-  return math.ult(ledger.return_address() - k.ip() - 1, size)
+function ledger.is_own_caller(sizes)
+  return math.ult(ledger.return_address() - k.ip() - 1, sizes[fired.index()])
+end
+
+--- In the kernel: the number of the function that fired, from 0, above an id.
+---@param id integer
+---@return integer
+function ledger.key_for(id)
+  return fired.index() - 1 << 32 | id
 end
 
 --- Gives a kernel-side function that copies a thread's virtual counters to an array.
@@ -73,12 +81,16 @@ end
 ---@field leave_inner fun(thread: table, row: table, outer: table, place: integer)
 
 ---@param maps perfbpf.tools.FuncstatMaps
----@param number integer the function's, from 0
 ---@return perfbpf.tools.Ledger
-function ledger.of(maps, number)
+function ledger.of(maps)
   local running, threads, rows, histograms = maps.running, maps.threads, maps.rows, maps.histograms
   local events, read = #maps.counters, counter_reader(maps.counters)
-  local first_bucket, steps = number * (events + 1) * BUCKETS, {}
+  local steps = {}
+
+  --- Each function has a histogram of wall time, and then one for each event.
+  local function chart(series, value)
+    histograms:add(((fired.index() - 1) * (events + 1) + series) * BUCKETS + k.log2(value), 1)
+  end
 
   local function begin(thread, row, start)
     start.task, start.time = k.task(), k.time()
@@ -93,7 +105,7 @@ function ledger.of(maps, number)
       else
         totals.counts[index] = totals.counts[index] + count
         if is_charted then
-          histograms:add(first_bucket + index * BUCKETS + k.log2(count), 1)
+          chart(index, count)
         end
       end
     end
@@ -104,7 +116,7 @@ function ledger.of(maps, number)
     local wall_time = k.time() - start.time
     totals.calls, totals.wall_time = totals.calls + 1, totals.wall_time + wall_time
     if is_charted then
-      histograms:add(first_bucket + k.log2(wall_time), 1)
+      chart(0, wall_time)
     end
     if start.task == k.task() then
       add_counts(thread, row, start, totals, is_charted)
@@ -115,7 +127,7 @@ function ledger.of(maps, number)
 
   function steps.open()
     local thread = running:get(0) ~= 0 and threads:ensure(k.task()) or nil
-    local row = thread and rows:ensure(number << 32 | k.global_tid())
+    local row = thread and rows:ensure(ledger.key_for(k.global_tid()))
     if row and row.tid == 0 then
       row.pid, row.tid, row.comm = k.pid(), k.tid(), k.comm()
     end

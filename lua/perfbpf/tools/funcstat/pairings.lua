@@ -1,5 +1,6 @@
--- From the name of a function to its probes, and to the way in which entries and returns are paired.
+-- From the names of functions to their probes, and to the way in which entries and returns are paired.
 local errno = require "perfbpf.util.errno"
+local glob = require "perfbpf.event.glob"
 local library = require "perfbpf.event.sites.library"
 local sites = require "perfbpf.event.sites"
 local text = require "perfbpf.util.text"
@@ -13,6 +14,24 @@ local pairings = {}
 ---@field stacks? "one"|"many"|"go" for returns that are probed in place: what each thread runs on
 ---@field size integer of the largest function
 
+--- A name that was given, or one match of a glob.
+---@class perfbpf.tools.Measured
+---@field name string
+---@field glob? string that it is a match of
+---@field entries perfbpf.event.Spec
+---@field returns perfbpf.event.Spec
+---@field pairings? perfbpf.tools.Pairing[]
+---@field is_probed? boolean once it is; the kernel may refuse a match
+
+--- The pairings of one way, of all the functions.
+---@class perfbpf.tools.Batch
+---@field entries perfbpf.event.Spec[]
+---@field returns perfbpf.event.Spec[]
+---@field index_of table<perfbpf.event.Spec, integer> its function's place in the list, from 1
+---@field sizes integer[] by that place
+---@field stacks? "one"|"many"|"go"
+---@field in_kernel boolean
+
 ---@param target perfbpf.system.Target
 ---@return perfbpf.system.CodeFile[]
 local function programs_of(target)
@@ -23,15 +42,15 @@ local function programs_of(target)
   return programs
 end
 
---- A name is "FILE:FUNCTION", "kprobe:FUNCTION", or a bare function of the target's program.
+--- A name is "FILE:FUNCTION", "kprobe:FUNCTION", or a bare function of the target's program. Each side is
+--- a spec, or for a glob a list of them.
 ---@param name string
 ---@param options perfbpf.event.SiteOptions
----@return perfbpf.event.Spec[]? entries_and_returns
----@return string? message
----@return integer? errno
+---@return { entries: table, returns: table, pattern: string }?, string?, integer?
 local function parse(name, options)
   local space, place = name:gsub("^([ku])retprobe:", "%1probe:"):match("^([ku])probe:(.*)$")
   space, place = space or "u", place or name
+  local pattern = place
   if space == "u" and not place:gsub("::", ""):find(":") then
     options.files = programs_of(options.target)
     if not options.files[1] then
@@ -39,16 +58,16 @@ local function parse(name, options)
         .. "or kprobe:FUNCTION for the kernel's"):format(name), errno.EINVAL
     end
     place = options.files[1].name:match("[^/:]*$") .. ":" .. place
+  elseif space == "u" and glob.is_pattern(place) then
+    pattern = select(2, library.split(place))
   end
-  local specs = {}
-  for index, kind in ipairs { "probe:", "retprobe:" } do
-    local spec, message, code = sites.parse(space .. kind .. place, options)
-    if not spec then
-      return nil, message, code
-    end
-    specs[index] = spec
+  local parser = glob.is_pattern(place) and require("perfbpf.event.sites.globs") or sites
+  local entries, message, code = parser.parse(space .. "probe:" .. place, options)
+  if not entries then
+    return nil, message, code
   end
-  return specs
+  local returns, reason, returns_code = parser.parse(space .. "retprobe:" .. place, options)
+  return returns and { entries = entries, returns = returns, pattern = pattern }, reason, returns_code
 end
 
 --- Go's assembly need not keep its goroutine in a register, and seldom calls what could move its stack.
@@ -82,16 +101,12 @@ end
 
 --- One name may stand for several functions, of which only some can be probed in place.
 ---@param name string
----@param target perfbpf.system.Target
----@param returns perfbpf.Returns?
+---@param entries perfbpf.event.Spec
+---@param returns perfbpf.event.Spec
 ---@return perfbpf.tools.Pairing[]?, string?, integer?
-function pairings.of(name, target, returns)
-  local specs, message, code = parse(name, { target = target, returns = returns })
-  if not specs then
-    return nil, message, code
-  end
+local function pair(name, entries, returns)
   local list, by_stacks, by_function = {}, {}, {}
-  for _, variant in ipairs(specs[2].variants) do
+  for _, variant in ipairs(returns.variants) do
     local stacks, go = stacks_at(variant.site), variant.site.go
     if go and stacks ~= "go" and go.is_compiled ~= false then
       return nil, ("%s: its calls cannot be followed while their stacks move, as it has no register for its "
@@ -100,7 +115,7 @@ function pairings.of(name, target, returns)
     local pairing = by_stacks[stacks or false]
     if not pairing then
       pairing = {
-        entries = without_sites(specs[1]), returns = without_sites(specs[2]), stacks = stacks, size = 0,
+        entries = without_sites(entries), returns = without_sites(returns), stacks = stacks, size = 0,
       }
       list[#list + 1], by_stacks[stacks or false] = pairing, pairing
     end
@@ -108,11 +123,127 @@ function pairings.of(name, target, returns)
     by_function[function_of(variant.site)] = pairing
     pairing.size = math.max(pairing.size, variant.site.size or 0)
   end
-  for _, variant in ipairs(specs[1].variants) do
+  for _, variant in ipairs(entries.variants) do
     -- A function that never returns has entries alone.
     table.insert((by_function[function_of(variant.site)] or list[1]).entries.variants, variant)
   end
   return list
+end
+
+--- A glob's matches are those whose returns can be probed. The note on the rest comes with the returns.
+---@param name string
+---@param parsed { entries: perfbpf.event.Spec[], returns: perfbpf.event.Spec[], pattern: string }
+---@return perfbpf.tools.Measured[]
+local function matches_of(name, parsed)
+  local prefix, entries_of, list = name:sub(1, -#parsed.pattern - 1), {}, {}
+  for _, spec in ipairs(parsed.entries) do
+    entries_of[spec.probe.name] = spec
+    for index = #spec.fallbacks, 1, -1 do
+      if spec.fallbacks[index] == spec.probe.omitted then
+        table.remove(spec.fallbacks, index)
+      end
+    end
+  end
+  for index, spec in ipairs(parsed.returns) do
+    local match = spec.probe.name
+    list[index] = { name = prefix .. match, glob = name, entries = entries_of[match], returns = spec }
+  end
+  return list
+end
+
+---@param measured perfbpf.tools.Measured
+---@return string
+local function place_of(measured)
+  local site = measured.entries.variants[1].site
+  return ("%s %d %d"):format(site.path or site.symbol, site.offset, #measured.entries.variants)
+end
+
+--- Drops the matches of globs that are measured already, under any name.
+---@param list perfbpf.tools.Measured[]
+---@return perfbpf.tools.Measured[]
+local function without_overlaps(list)
+  local kept, is_taken = {}, {}
+  for _, measured in ipairs(list) do
+    if not measured.glob then
+      is_taken[measured.name], is_taken[place_of(measured)] = true, true
+    end
+  end
+  for _, measured in ipairs(list) do
+    if not (measured.glob and (is_taken[measured.name] or is_taken[place_of(measured)])) then
+      kept[#kept + 1], is_taken[measured.name], is_taken[place_of(measured)] = measured, true, true
+    end
+  end
+  return kept
+end
+
+--- The functions that some names and globs mean.
+---@param names string[]
+---@param target perfbpf.system.Target
+---@param returns perfbpf.Returns?
+---@return perfbpf.tools.Measured[]?, string?, integer?
+function pairings.of(names, target, returns)
+  local list = {}
+  for _, name in ipairs(names) do
+    local parsed, message, code = parse(name, { target = target, returns = returns })
+    if not parsed then
+      return nil, message, code
+    end
+    local found = parsed.returns[1] and matches_of(name, parsed)
+      or { { name = name, entries = parsed.entries, returns = parsed.returns } }
+    table.move(found, 1, #found, #list + 1, list)
+  end
+  list = without_overlaps(list)
+  for _, measured in ipairs(list) do
+    local paired, message, code = pair(measured.name, measured.entries, measured.returns)
+    if not paired then
+      return nil, message, code
+    end
+    measured.pairings = paired
+  end
+  return list
+end
+
+--- Gathers the pairings that the same two programs can serve.
+---@param list perfbpf.tools.Measured[]
+---@return perfbpf.tools.Batch[]
+function pairings.batches(list)
+  local batches, by_way = {}, {}
+  for index, measured in ipairs(list) do
+    for _, pairing in ipairs(measured.pairings) do
+      local in_kernel = pairing.entries.kind == "kprobe"
+      local way = in_kernel and "kernel" or pairing.stacks or "thread"
+      local batch = by_way[way]
+      if not batch then
+        batch = {
+          entries = {}, returns = {}, index_of = {}, sizes = {}, stacks = pairing.stacks, in_kernel = in_kernel,
+        }
+        for other = 1, #list do
+          batch.sizes[other] = 0
+        end
+        batches[#batches + 1], by_way[way] = batch, batch
+      end
+      table.insert(batch.entries, pairing.entries)
+      table.insert(batch.returns, pairing.returns)
+      batch.index_of[pairing.entries], batch.index_of[pairing.returns] = index, index
+      batch.sizes[index] = pairing.size
+    end
+  end
+  return batches
+end
+
+--- The entries of the functions that a link has sites in. The kernel may refuse some matches of a glob.
+---@param batch perfbpf.tools.Batch
+---@param attached perfbpf.event.Spec[]
+---@return perfbpf.event.Spec[]
+function pairings.entries_among(batch, attached)
+  local is_attached, entries = {}, {}
+  for _, spec in ipairs(attached) do
+    is_attached[batch.index_of[spec]] = true
+  end
+  for _, spec in ipairs(batch.entries) do
+    entries[#entries + 1] = is_attached[batch.index_of[spec]] and spec or nil
+  end
+  return entries
 end
 
 return pairings

@@ -9,7 +9,7 @@ local text = require "perfbpf.util.text"
 local funcstat_result = {}
 
 local BUCKETS = require("perfbpf.tools.funcstat.kernel_side").BUCKETS
-local MOST_PRINTED_THREADS = 20
+local MOST_PRINTED_THREADS, MOST_PRINTED_MATCHES = 20, 50
 local SUMMED = { "calls", "wall_time", "recursive_calls", "unfinished" }
 
 --- What some calls cost in all.
@@ -28,7 +28,8 @@ local SUMMED = { "calls", "wall_time", "recursive_calls", "unfinished" }
 
 --- The calls of one function, or of all that were measured.
 ---@class perfbpf.FunctionCalls: perfbpf.CallTotals
----@field name string? the function as it was written
+---@field name string? the function as it was written; for a glob, with the match in place of the pattern
+---@field glob string? that it is a match of
 ---@field threads table<integer, perfbpf.ThreadCalls> by tid
 ---@field histograms table<string, perfbpf.Histogram> per call: "wall_time", and each event
 
@@ -90,9 +91,10 @@ local function add_row(totals, row, columns)
 end
 
 ---@param result perfbpf.FuncstatResult
+---@param parts perfbpf.FunctionCalls[] by the kernel side's numbers, plus 1
 ---@param maps perfbpf.tools.FuncstatMaps
 ---@return perfbpf.tools.Blemishes
-local function add_rows(result, maps)
+local function add_rows(result, parts, maps)
   local columns, rows = result.columns, {}
   local blemishes = { unread = 0, overlapped = 0, moved = 0, salvaged = 0 }
   for key, row in pairs(maps.rows) do
@@ -112,7 +114,7 @@ local function add_rows(result, maps)
     for name, count in pairs(blemishes) do
       blemishes[name] = count + row[name]
     end
-    for _, part in ipairs { result, result.functions[(key >> 32) + 1] } do
+    for _, part in ipairs { result, parts[(key >> 32) + 1] } do
       part.threads[tid] = part.threads[tid]
         or new_totals(columns, { tid = tid, pid = row.pid, comm = row.comm })
       add_row(part, row, columns)
@@ -123,11 +125,12 @@ local function add_rows(result, maps)
 end
 
 ---@param result perfbpf.FuncstatResult
+---@param parts perfbpf.FunctionCalls[] as for `add_rows`
 ---@param map table
-local function add_histograms(result, map)
+local function add_histograms(result, parts, map)
   local series = { { name = "wall_time", is_time = true }, table.unpack(result.columns) }
-  local parts, buckets = { result, table.unpack(result.functions) }, {}
-  for _, part in ipairs(parts) do
+  local all, buckets = table.move(parts, 1, #parts, 2, { result }), {}
+  for _, part in ipairs(all) do
     buckets[part] = {}
     for index in ipairs(series) do
       buckets[part][index] = {}
@@ -137,13 +140,13 @@ local function add_histograms(result, map)
     if count > 0 then
       -- The map has one histogram for each series of each function, in that order.
       local slot, bucket = key // BUCKETS, key % BUCKETS
-      for _, part in ipairs { result, result.functions[slot // #series + 1] } do
+      for _, part in ipairs { result, parts[slot // #series + 1] } do
         local counts = buckets[part][slot % #series + 1]
         counts[bucket] = (counts[bucket] or 0) + count
       end
     end
   end
-  for _, part in ipairs(parts) do
+  for _, part in ipairs(all) do
     for index, column in ipairs(series) do
       part.histograms[column.name] = histogram.new(buckets[part][index], {
         title = column.name:gsub("^wall_time$", "wall time") .. " per call",
@@ -154,25 +157,29 @@ local function add_histograms(result, map)
 end
 
 --- Reads the maps.
----@param names string[] of the functions
+---@param functions perfbpf.tools.Measured[]
 ---@param columns perfbpf.tools.FuncstatColumn[]
 ---@param maps perfbpf.tools.FuncstatMaps
 ---@param target string
 ---@return perfbpf.FuncstatResult
 ---@return perfbpf.tools.Blemishes
-function funcstat_result.read(names, columns, maps, target)
+function funcstat_result.read(functions, columns, maps, target)
   local result = new_totals(columns, {
     functions = {}, events = {}, threads = {}, histograms = {}, columns = columns, target = target,
   })
   for index, column in ipairs(columns) do
     result.events[index] = column.name
   end
-  for index, name in ipairs(names) do
-    local part = new_totals(columns, { name = name, threads = {}, histograms = {} })
-    result.functions[index], result.functions[name] = part, part
+  local parts = {}
+  for index, measured in ipairs(functions) do
+    local part = new_totals(columns, { name = measured.name, glob = measured.glob, threads = {}, histograms = {} })
+    parts[index] = part
+    if measured.is_probed then
+      result.functions[#result.functions + 1], result.functions[part.name] = part, part
+    end
   end
-  add_histograms(result, maps.histograms)
-  return setmetatable(result, Result), add_rows(result, maps)
+  add_histograms(result, parts, maps.histograms)
+  return setmetatable(result, Result), add_rows(result, parts, maps)
 end
 
 ---@param label string
@@ -239,13 +246,51 @@ local function render(result, part)
     part.histograms.wall_time)
 end
 
+--- One line for each match that was called, the longest first.
+---@param result perfbpf.FuncstatResult
+---@param glob string
+---@param matches perfbpf.FunctionCalls[]
+---@return string
+local function render_matches(result, glob, matches)
+  local called = {}
+  for _, part in ipairs(matches) do
+    called[#called + 1] = (part.calls > 0 or part.unfinished > 0) and part or nil
+  end
+  table.sort(called, function(a, b)
+    return a.wall_time > b.wall_time or a.wall_time == b.wall_time and a.name < b.name
+  end)
+  local heading = ("%s: %s of %s function%s called")
+    :format(text.printable(glob), format.number(#called), format.number(#matches), #matches == 1 and "" or "s")
+  if not called[1] then
+    return heading
+  end
+  local rows = { { "function", "calls", "wall time", "per call", table.unpack(result.events) } }
+  for index = 1, math.min(#called, MOST_PRINTED_MATCHES) do
+    local part = called[index]
+    rows[index + 1] = table_row(text.abridge(part.name), part, result.columns)
+    table.insert(rows[index + 1], 4, part.calls > 0 and format.duration(part.wall_time / part.calls) or "")
+  end
+  if #called > MOST_PRINTED_MATCHES then
+    rows[#rows + 1] = { ("and %d more"):format(#called - MOST_PRINTED_MATCHES) }
+  end
+  return ("%s\n\n%s"):format(heading, format.table(rows, "l" .. ("r"):rep(#result.columns + 3)))
+end
+
 ---@param self perfbpf.FuncstatResult
 ---@return string
 function Result.__tostring(self)
   local target = text.printable(self.target)
   local blocks = { ("Calls by %s in %s"):format(target, format.duration(self.elapsed * 1e9)) }
-  for _, part in ipairs(self.functions) do
-    blocks[#blocks + 1] = render(self, part)
+  local matches = {}
+  for index, part in ipairs(self.functions) do
+    if part.glob then
+      matches[#matches + 1] = part
+      if part.glob ~= (self.functions[index + 1] or {}).glob then
+        blocks[#blocks + 1], matches = render_matches(self, part.glob, matches), {}
+      end
+    else
+      blocks[#blocks + 1] = render(self, part)
+    end
   end
   return table.concat(blocks, "\n\n") .. notes.render(self.notes)
 end
