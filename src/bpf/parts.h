@@ -8,6 +8,7 @@
 void pb_open_map(lua_State *L);
 void pb_open_program(lua_State *L);
 void pb_open_probe_link(lua_State *L);
+void pb_open_probed_file(lua_State *L);
 void pb_open_object(lua_State *L);
 
 // These set a field of the table on top of the stack.

@@ -126,4 +126,5 @@ void pb_open_probe_link(lua_State *L)
         {NULL, NULL},
     };
     luaL_setfuncs(L, FUNCTIONS, 0);
+    pb_open_probed_file(L);
 }

@@ -66,6 +66,7 @@ end
 ---@param parts integer into which a refused link is split
 ---@return perfbpf.bpf.Attached?, string?, integer?
 local function attach_batches(job, batches, parts)
+  local _ <close> = refused_sites.expose(job)
   local outcome = { parts = parts, links = new_links(job), refused = {} }
   for _, batch in ipairs(batches) do
     local fatal = attach_in_parts(batch, batch, outcome)

@@ -50,6 +50,7 @@ end
 ---@return string? message
 ---@return integer? errno
 local function attach_sites(job)
+  local _ <close> = refused_sites.expose(job)
   local left_out, count = {}, 0
   for _, spec in ipairs(job.specs) do
     for _, variant in ipairs(spec.variants) do

@@ -255,7 +255,8 @@ function Link:stats()
   local first = self.programs[1]
   local statistics = self.statistics or first and first.statistics
   local stats = statistics and statistics() or {}
-  stats.missed, stats.throttled = review(self, true)
+  local missed, throttled = review(self, true)
+  stats.missed, stats.throttled = (stats.missed or 0) + missed, throttled
   return (pretty(stats))
 end
 

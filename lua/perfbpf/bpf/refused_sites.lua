@@ -1,5 +1,7 @@
 -- The sites that the kernel refuses. Those of a glob are left out with a note; any other fails the link.
+local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
+local handle = require "perfbpf.util.handle"
 local notes = require "perfbpf.util.notes"
 local rules = require "perfbpf.bpf.attach_rules"
 
@@ -25,6 +27,24 @@ end
 local IN_FILE = set_of(errno.ENOTSUPP, errno.EOPNOTSUPP, errno.ENOEXEC, errno.EINVAL, errno.EILSEQ)
 local IN_KERNEL = set_of(errno.ENOTSUPP, errno.EOPNOTSUPP, errno.EINVAL, errno.EILSEQ, errno.ENOENT, errno.ESRCH,
   errno.EADDRNOTAVAIL, errno.EBUSY)
+
+--- Has the kernel tell at once of an instruction that it cannot probe, until the guard is closed. In a file
+--- that nothing runs yet, the probe would be accepted and never fire.
+---@param job perfbpf.bpf.AttachJob
+---@return perfbpf.Guard
+function refused_sites.expose(job)
+  local guard, is_mapped = handle.guard(), {}
+  for _, spec in ipairs(job.specs) do
+    for _, variant in ipairs(spec.variants) do
+      local path = spec.kind ~= "usdt" and variant.site and variant.site.path
+      if path and not is_mapped[path] then
+        is_mapped[path] = true
+        guard:hold(core.map_probed_file(path)) -- if it cannot be mapped, it cannot be probed either
+      end
+    end
+  end
+  return guard
+end
 
 --- Whether an errno may be about one site alone, unlike a lack of memory or of rights.
 ---@param variant perfbpf.event.Variant

@@ -127,6 +127,11 @@ function core.bpf_attach_uprobes(program, sites, on_return, path, pid) end
 ---@return perfbpf.core.Fd?, string?, integer?
 function core.bpf_attach_kprobes(program, sites, on_return, by_symbol) end
 
+--- While it is open, the kernel examines the instructions under the file's new uprobes.
+---@param path string
+---@return perfbpf.core.Handle?, string?, integer?
+function core.map_probed_file(path) end
+
 --- Closes them side by side, so that their waits for the kernel overlap.
 ---@param descriptors perfbpf.core.Fd[]
 function core.close_together(descriptors) end
