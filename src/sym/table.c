@@ -165,7 +165,7 @@ static void push_symbol(lua_State *L, const struct pb_symbol *symbol)
 // In .symtab, a version is part of the name: "memcpy@@GLIBC_2.14".
 static bool is_named(const struct pb_symbol *symbol, const char *name, size_t length)
 {
-    return strncmp(symbol->name, name, length) == 0 &&
+    return symbol->name[0] == name[0] && strncmp(symbol->name, name, length) == 0 &&
            (symbol->name[length] == '\0' || symbol->name[length] == '@');
 }
 

@@ -147,6 +147,7 @@ local function attach_compiled(tracepoint, maps, guard)
   if not program then
     return nil, refusal, load_code
   end
+  program.quiet = true
   return program:attach_raw_tracepoint(tracepoint)
 end
 

@@ -16,12 +16,11 @@ local assemble = {}
 ---@field read fun(self): integer
 ---@field enable fun(self)
 ---@field disable fun(self)
----@field close fun(self)
 ---@field notes string[]? which pb.on_note has heard already
 
---- A module that opens one kind of gauge, for a spec and a target.
----@class perfbpf.perf.GaugeOpener
----@field open fun(spec: table, target: table, strict: boolean?): perfbpf.perf.Gauge?, string?, integer?
+--- Counts probes with BPF. What it opens is a handle, whose `gauges` has one for each spec that it counts.
+---@class perfbpf.perf.ProbeCounter
+---@field open fun(specs: table, target: table, options: table): table?, string?, integer?
 
 --- The options of `pb.open`, and those that only the library gives.
 ---@class perfbpf.perf.SetOptions: perfbpf.OpenOptions
@@ -31,7 +30,7 @@ local assemble = {}
 ---@field prepare? fun(descriptor: perfbpf.perf.Descriptor): true?, string?, integer? while it is disabled
 ---@field failed? table<perfbpf.event.Spec, perfbpf.perf.Failure> takes those that fail, while the rest open
 ---@field notes? string[] the list for its notes, if it shares one, so that none is heard twice
----@field probe_counter? perfbpf.perf.GaugeOpener counts a probe where the event would have to be inherited
+---@field probe_counter? perfbpf.perf.ProbeCounter for globs, and where a probe would have to be inherited
 
 ---@class perfbpf.perf.Assembly
 ---@field specs perfbpf.event.Spec[] those that opened
@@ -111,19 +110,45 @@ local function is_inherited_probe(spec, settings)
   return PROBE_KINDS[spec.kind] ~= nil and settings.inherit and targets.follows_tasks(settings.target)
 end
 
----@param spec perfbpf.event.Spec
----@param settings perfbpf.perf.Settings
+--- The probes that BPF is to count, in batches that share a program. A glob's descriptors would take a tenth
+--- of a second each to close.
+---@param assembly perfbpf.perf.Assembly
 ---@param options perfbpf.perf.SetOptions
----@return perfbpf.perf.GaugeOpener? opener nil if the event takes descriptors
-local function gauge_opener(spec, settings, options)
-  if spec.kind == "tool" then
-    return (require "perfbpf.perf.tool_event")
-  elseif settings.only_counts and is_inherited_probe(spec, settings) then
-    return options.probe_counter
+---@return table<perfbpf.event.Spec, perfbpf.event.Spec[]> batch_of
+local function find_batches(assembly, options)
+  local settings, batch_of, by_glob = assembly.settings, {}, {}
+  if not (settings.only_counts and options.probe_counter) then
+    return batch_of
   end
-  return nil
+  for _, spec in ipairs(assembly.specs) do
+    if spec.glob and PROBE_KINDS[spec.kind] and not next(spec.given) then
+      by_glob[spec.glob] = by_glob[spec.glob] or {}
+      batch_of[spec] = by_glob[spec.glob]
+      table.insert(batch_of[spec], spec)
+    elseif is_inherited_probe(spec, settings) then
+      batch_of[spec] = { spec }
+    end
+  end
+  return batch_of
 end
 
+--- Opens the gauges of a tool event, or of a batch of probes.
+---@param specs perfbpf.event.Spec[]
+---@param settings perfbpf.perf.Settings
+---@param options perfbpf.perf.SetOptions
+---@param guard perfbpf.Guard
+---@return table<perfbpf.event.Spec, perfbpf.perf.Gauge>?, string?, integer?
+local function gauges_for(specs, settings, options, guard)
+  if specs[1].kind == "tool" then
+    local gauge, message, code =
+      guard:hold(require("perfbpf.perf.tool_event").open(specs[1], settings.target, settings.strict))
+    return gauge and { [specs[1]] = gauge }, message, code
+  end
+  local counter, message, code = guard:hold(options.probe_counter.open(specs, settings.target, options))
+  return counter and counter.gauges, message, code
+end
+
+--- A match of a glob that the kernel refuses leaves the set, and its counter has a note on that.
 ---@param assembly perfbpf.perf.Assembly
 ---@param options perfbpf.perf.SetOptions
 ---@param guard perfbpf.Guard
@@ -131,22 +156,26 @@ end
 ---@return string? message
 ---@return integer? errno
 local function open_gauges(assembly, options, guard)
-  local settings, rest = assembly.settings, {}
+  local settings, batch_of, rest, kept = assembly.settings, find_batches(assembly, options), {}, {}
   for _, spec in ipairs(assembly.specs) do
-    local gauges = gauge_opener(spec, settings, options)
-    if gauges then
-      local gauge, message, code = guard:hold(gauges.open(spec, settings.target, settings.strict))
-      if gauge then
-        assembly.gauges[spec] = gauge
-      elseif settings.failed then
-        settings.failed[spec] = { message = message, errno = code }
-      else
+    local batch = batch_of[spec] or spec.kind == "tool" and { spec }
+    if not batch then
+      rest[#rest + 1] = spec
+    elseif spec == batch[1] then
+      local gauges, message, code = gauges_for(batch, settings, options, guard)
+      if not (gauges or settings.failed) then
         return nil, message, code
       end
-    else
-      rest[#rest + 1] = spec
+      for _, member in ipairs(batch) do
+        assembly.gauges[member] = gauges and gauges[member]
+        if settings.failed and not assembly.gauges[member] then
+          settings.failed[member] = { message = message or "the kernel cannot probe there", errno = code }
+        end
+      end
     end
+    kept[#kept + 1] = (not batch or assembly.gauges[spec]) and spec or nil
   end
+  assembly.specs = kept
   return rest
 end
 
