@@ -97,6 +97,12 @@ describe("pb.probe on many functions", function()
     assert.same({ [probing.GETPPID] = 5, work = 5, [exit] = 1, ["page-faults"] = faults }, link.counts)
   end)
 
+  it("leaves to a perf event the count that a modifier narrows", function()
+    local sums, link = many.sums({ "sched:sched_process_exit:u", probing.GETPPID }, many.one, "arguments")
+    assert.same({ ["sched:sched_process_exit"] = 1, [probing.GETPPID] = 1 }, sums)
+    assert.same({ ["sched:sched_process_exit:u"] = 0, [probing.GETPPID] = 1 }, link.counts)
+  end)
+
   it("shares a program among tracepoints, unless a field that it reads lies elsewhere", function()
     local events = { "sched:sched_process_exit", "sched:sched_process_exec" }
     local link <close> = assert(pb.probe(events, many.one))
@@ -159,10 +165,19 @@ describe("pb.links", function()
     local links = pb.links()
     assert.equal(earlier + 2, #links)
     assert.is_true(links[earlier + 1] == first and links[earlier + 2] == second)
-    support.contains(tostring(links), "attached to", "2  syscalls:sys_enter_getp?id, for", "1  sched_process_exec")
+    support.contains(tostring(links), "attached to", "2  syscalls:sys_enter_getp?id, for",
+      "1  sched_process_exec")
     second:close()
     assert.equal(earlier + 1, #pb.links())
     support.contains(tostring(links), "sched_process_exec (closed)")
+  end)
+
+  it("shows a link's failed runs when it is printed", function()
+    local child <close> = probing.spawn("arguments", many.PATH)
+    local link <close> = assert(pb.probe(probing.GETPPID, function() error("no") end, child))
+    assert(child:start())
+    repeat until child:poll()
+    support.contains(tostring(link), "runs of the function ended here")
   end)
 
   it("keeps the name of a long list short", function()

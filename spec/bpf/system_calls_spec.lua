@@ -45,7 +45,8 @@ describe("pb.probe on system calls", function()
     local all <close> = assert(pb.probe(ENTER .. "*", many.one))
     assert.same({ 1, 1 }, { #all.programs, many.attachments() - before })
     local sums, link = many.sums(ENTER .. "*", many.one, "arguments arguments")
-    assert.same({ 2, 2, 2, 1 }, { sums[DUP3], sums[SPLICE], sums[probing.GETPPID], sums[ENTER .. "exit_group"] })
+    assert.same({ 2, 2, 2, 1 },
+      { sums[DUP3], sums[SPLICE], sums[probing.GETPPID], sums[ENTER .. "exit_group"] })
     for name, count in pairs(link.counts) do
       assert.equal(sums[name] or 0, count, name)
     end
@@ -74,7 +75,8 @@ describe("pb.probe on system calls", function()
 
   it("refuses a field or an argument that none of the calls has", function()
     support.contains(support.refusal(pb.probe(DUP3, function(ctx) return ctx.newfs end)), "newfs", "newfd")
-    support.contains(support.refusal(pb.probe(ENTER .. "dup*", function() return k.arg(4) end)), "no argument 4")
+    support.contains(support.refusal(pb.probe(ENTER .. "dup*", function() return k.arg(4) end)),
+      "no argument 4")
     support.contains(support.refusal(pb.probe(DUP3, function() return k.retval() end)), "ret")
   end)
 
@@ -87,7 +89,8 @@ describe("pb.probe on system calls", function()
     end
     -- The kernel's own tracepoint agrees on a call whose function has another name.
     local uname = EXIT .. "newuname"
-    assert.same({ [uname] = numbers[uname] }, (many.sums(through_perf(uname), number, "denied", { count = false })))
+    assert.same({ [uname] = numbers[uname] },
+      (many.sums(through_perf(uname), number, "denied", { count = false })))
     assert.equal("uname", syscalls.name(numbers[uname] - 1))
     assert.same({}, (many.sums(ENTER .. "newuname", many.one, "denied")))
   end)
@@ -96,8 +99,8 @@ describe("pb.probe on system calls", function()
     local splice = syscalls.number("splice")
     local function fields(ctx)
       if ctx.id == splice then
-        local args = ctx.args
-        return { args[1], args[2], args[k.arg(5) - 2], k.arg(4), args[5], args[6], #args, args[k.arg(5) + 2] or 77 }
+        local args, five = ctx.args, k.arg(5)
+        return { args[1], args[2], args[five - 2], k.arg(4), args[5], args[6], #args, args[five + 2] or 77 }
       end
     end
     local expected = { 0x1ffffffff, -2, 0x3fffffffd, 4 << 32, 5, 0x6fffffffa, 6, 77 }
@@ -109,7 +112,8 @@ describe("pb.probe on system calls", function()
   end)
 
   it("leaves out a 32-bit call, which only raw_syscalls sees", function()
-    needs.that(needs.is_x86() and select(2, support.shell(many.PATH .. " narrow")) == 0, "32-bit calls on x86-64")
+    needs.that(needs.is_x86() and select(2, support.shell(many.PATH .. " narrow")) == 0,
+      "32-bit calls on x86-64")
     assert.same({}, (many.sums({ ENTER .. "writev", EXIT .. "write*" }, many.one, "narrow")))
     local writev = syscalls.number("writev")
     local function first_five(ctx)

@@ -208,7 +208,8 @@ describe("a probe's file", function()
     local target = assert(targets.resolve { pid = server.pid })
     local spec = assert(sites.parse("uprobe:" .. app .. ":work", { target = target }))
     server.child:close()
-    support.contains(support.refusal(require("perfbpf.bpf.probe").attach(spec, function() end, target, {})),
+    local attach = require("perfbpf.bpf.probe").attach
+    support.contains(support.refusal(attach({ spec }, function() end, target, {})),
       "process " .. server.pid, "has exited")
     local message, code = support.refusal(pb.open("uprobe:libc:getppid", target))
     support.contains(message, server.pid .. " has exited")

@@ -85,7 +85,8 @@ end
 ---@param guard perfbpf.Guard
 ---@return perfbpf.bpf.AttachJob
 local function new_job(request, own_specs, list, guard)
-  return setmetatable({ specs = own_specs, tasks_of = {}, notes = list, guard = guard }, { __index = request })
+  local job = { specs = own_specs, tasks_of = {}, notes = list, guard = guard }
+  return setmetatable(job, { __index = request })
 end
 
 --- One job for each way of attaching. Uprobes and tracepoints, for one, have the same.
@@ -104,8 +105,9 @@ local function jobs_of(request, list, guard)
       by_way[provider.attach] = new_job(request, {}, list, guard)
       jobs[#jobs + 1] = { job = by_way[provider.attach], attach = provider.attach }
     end
-    local job, fits = by_way[provider.attach], nil
+    local job = by_way[provider.attach]
     table.insert(job.specs, spec)
+    local fits
     fits, message, code = check_event(job, spec, provider)
     if fits then
       fits, message, code = notes.fallbacks(list, request.options.strict, spec.fallbacks or {})
@@ -229,7 +231,8 @@ function attach.to_raw_tracepoint(program, name)
     specs = { spec }, program_of = { [spec.variants[1]] = program }, options = {},
     target = targets.everything(),
   }
-  local attached, message, code = providers.named(spec.kind).attach(new_job(request, request.specs, {}, guard))
+  local job = new_job(request, request.specs, {}, guard)
+  local attached, message, code = providers.named(spec.kind).attach(job)
   if not attached then
     return nil, message, code
   end

@@ -53,7 +53,8 @@ local function attach_in_parts(batch, sites, outcome)
   end
   local size = (#sites + outcome.parts - 1) // outcome.parts
   for first = 1, #sites, size do
-    local fatal = attach_in_parts(batch, table.move(sites, first, math.min(first + size - 1, #sites), 1, {}), outcome)
+    local part = table.move(sites, first, math.min(first + size - 1, #sites), 1, {})
+    local fatal = attach_in_parts(batch, part, outcome)
     if fatal then
       return fatal
     end

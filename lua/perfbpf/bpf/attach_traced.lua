@@ -3,7 +3,6 @@
 local abi = require "perfbpf.event.abi"
 local core = require "perfbpf.native"
 local cpus = require "perfbpf.system.cpus"
-local linux = require "perfbpf.system.linux"
 local notes = require "perfbpf.util.notes"
 local probe_counter = require "perfbpf.bpf.probe_counter"
 local refused_sites = require "perfbpf.bpf.refused_sites"
@@ -13,8 +12,8 @@ local attach_traced = {}
 
 -- From this many on, closing their events takes long enough to be taken for a hang.
 local MANY_SITES = 50
-local SLOW_TO_CLOSE = "%s takes a perf event for each of its %d sites, and closing each may wait a tenth of a "
-  .. "second for the kernel"
+local SLOW_TO_CLOSE = "%s takes a perf event for each of its %d sites, and closing each may wait a tenth "
+  .. "of a second for the kernel"
 
 ---@param job perfbpf.bpf.AttachJob
 ---@param spec perfbpf.event.Spec
@@ -31,9 +30,12 @@ local function attach_site(job, spec, variant, pid)
     return { spec = spec, variant = variant, errno = code, explain = explain }
   end
   if not event then
-    return refused(function() return (require("perfbpf.perf.diagnose").explain(spec, attr, pid, cpu, nil, code)) end)
+    return refused(function()
+      return (require("perfbpf.perf.diagnose").explain(spec, attr, pid, cpu, nil, code))
+    end)
   end
-  local cookie = job.specs[2] and job.cookie_of and not linux.is_older_than("5.15") and job.cookie_of[spec] or nil
+  local takes_cookie = job.specs[2] and job.provider_of and job.provider_of[spec].has_cookies
+  local cookie = takes_cookie and job.cookie_of[spec] or nil
   local attached, message
   attached, message, code = rules.set_program(job.program_of[variant], spec, event, cookie)
   if not attached then
@@ -69,16 +71,18 @@ local function attach_sites(job)
   return left_out
 end
 
---- Counting takes events of its own, which on a probe means a second probe at each site.
+--- The events that take a perf event to be counted, which on a probe means a second probe at each site.
 ---@param job perfbpf.bpf.AttachJob
----@return boolean
-local function is_counted(job)
-  if job.hits then
-    return false
-  elseif job.options.count == nil then
-    return job.specs[1].kind == "tracepoint"
+---@param left_out table<perfbpf.event.Spec, true>
+---@return perfbpf.event.Spec[]
+local function events_to_count(job, left_out)
+  local list, covered = {}, job.hits and job.hits.covers or {}
+  local is_default = job.options.count == nil and job.specs[1].kind == "tracepoint"
+  local is_wanted = job.hits or job.options.count or is_default
+  for _, spec in ipairs(job.specs) do
+    list[#list + 1] = is_wanted and not (covered[spec] or left_out[spec]) and spec or nil
   end
-  return job.options.count
+  return list
 end
 
 --- The job's probes that rewrite a stack.
@@ -131,7 +135,7 @@ end
 ---@param refused perfbpf.bpf.Refused[]
 ---@return perfbpf.bpf.Attached?, string?, integer?
 function attach_traced.finish(job, refused)
-  local attached, counted = {}, {}
+  local attached = {}
   local message, code
   attached.left_out, message, code = refused_sites.conclude(job, refused)
   if attached.left_out then
@@ -139,12 +143,11 @@ function attach_traced.finish(job, refused)
   end
   if message then
     return nil, message, code
-  elseif not is_counted(job) then
+  end
+  local counted = events_to_count(job, attached.left_out)
+  if not counted[1] then
     attached.uncounted = "attach it with count = true"
     return attached
-  end
-  for _, spec in ipairs(job.specs) do
-    counted[#counted + 1] = not attached.left_out[spec] and spec or nil
   end
   attached.set, message, code = job.guard:hold(require("perfbpf.perf.set").open(counted, job.target, {
     strict = job.options.strict, inherit = job.options.inherit, rings = false, probe_counter = probe_counter,

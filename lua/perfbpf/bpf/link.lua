@@ -29,6 +29,8 @@ local reviews = require "perfbpf.util.reviews"
 local Link = {}
 local check_open = handle.define(Link, "link")
 
+local MOST_NAMED = 8 -- parts of a gathered link
+
 -- Keeps the collector from detaching a link that the script has dropped.
 ---@type table<perfbpf.Link, integer> the order in which they were made
 local attached = {}
@@ -131,6 +133,9 @@ function Link.gather(items, attach)
     end
     whole[index], names[index], link.whole = link, link.name, whole
     notes.adopt_all(whole.notes, link.notes)
+  end
+  if #names > MOST_NAMED then
+    names = { names[1], ("and %d more"):format(#names - 1) }
   end
   whole.name, whole.owned = table.concat(names, "; "), guard:release()
   -- Each part is kept attached by itself, so the whole need not be.
@@ -285,6 +290,10 @@ end
 ---@return string
 function Link:describe()
   local names = {}
+  for _, part in ipairs(self[1] and self or { self }) do
+    part:note_losses()
+    notes.adopt_all(self.notes, part.notes)
+  end
   if self[1] then
     return ("%d links: %s"):format(#self, self.name)
   end

@@ -37,7 +37,7 @@ local function attacher(own, fn, compiled)
     if is_reusable and providers.has_plain_sites(provider, spec) then
       return attach.program(self, { spec }, target, options)
     end
-    local link, refusal, attach_code, log = probe.attach(spec, fn, target, options)
+    local link, refusal, attach_code, log = probe.attach({ spec }, fn, target, options)
     if link then
       self:own(link)
       self.listing = self.listing or link.program.listing

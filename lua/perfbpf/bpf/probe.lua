@@ -19,7 +19,7 @@ local probe = {}
 --- The options of `pb.probe`.
 ---@class perfbpf.ProbeOptions: perfbpf.AttachOptions
 ---@field filter? boolean false runs the function for every task; `k.in_target()` still tells
----@field max_calls? integer How many calls may be under way at once, for `k.duration` and a return's arguments.
+---@field max_calls? integer Room for the calls under way, for `k.duration` and a return's arguments.
 
 ---@class perfbpf.Link
 ---@field program? perfbpf.Program What `pb.probe` compiled its function to; the first, if it took several.
@@ -64,20 +64,21 @@ local function plan_for(specs, target, options)
   return plan
 end
 
---- Whether the programs are to count their hits. Modifiers such as `:u` change only what a perf event counts.
+--- Whether `link:read()` is to give the counts of tracepoints and probes.
 ---@param specs perfbpf.event.Spec[]
 ---@param plan perfbpf.bpf.ProbePlan
 ---@param options perfbpf.bpf.ProbeOptions
 ---@return boolean
-local function counts_in_programs(specs, plan, options)
-  local is_wanted = options.count or #plan.traced < #specs
-  for _, spec in ipairs(plan.traced) do
-    if next(spec.given) then
-      return false
-    end
-    is_wanted = is_wanted or spec.kind == "tracepoint"
+local function is_counted(specs, plan, options)
+  if options.count ~= nil then
+    return options.count
   end
-  return is_wanted and options.count ~= false and plan.traced[1] ~= nil
+  for _, spec in ipairs(plan.traced) do
+    if spec.kind == "tracepoint" then
+      return true
+    end
+  end
+  return #plan.traced < #specs
 end
 
 --- Opens what the programs test before the function runs: the target's filter, and the counts.
@@ -99,7 +100,7 @@ local function open_tests(specs, plan, target, options, guard)
     end
     tests[runs_for_all and "in_target" or "passes"] = tests.filter.test
   end
-  if counts_in_programs(specs, plan, options) then
+  if plan.traced[1] and is_counted(specs, plan, options) then
     tests.hits, message, code = hit_counts.open(plan.traced, plan.index_of, guard)
     if not tests.hits then
       return nil, message, code
@@ -128,7 +129,6 @@ end
 ---@param options perfbpf.bpf.ProbeOptions
 ---@return perfbpf.Link?, string?, integer?, string? log
 function probe.attach(specs, fn, target, options)
-  specs = specs[1] and specs or { specs }
   local link_target = options.filter == false and targets.everything() or target
   local plan, message, code = plan_for(specs, link_target, options)
   if not plan then
@@ -154,8 +154,8 @@ function probe.attach(specs, fn, target, options)
     return nil, message, code
   end
   link, message, code = attach.link {
-    specs = specs, program_of = programs.by_variant, provider_of = plan.provider_of, cookie_of = plan.index_of,
-    options = options, target = link_target, is_filtered = true, hits = tests.hits,
+    specs = specs, program_of = programs.by_variant, provider_of = plan.provider_of,
+    cookie_of = plan.index_of, options = options, target = link_target, is_filtered = true, hits = tests.hits,
   }
   if not link then
     return nil, message, code
@@ -172,8 +172,8 @@ function probe.attach(specs, fn, target, options)
   losses.watch(link, { programs = programs.list, filter = tests.filter, quiet = options.quiet })
   notes.add_all(link.notes, tests.filter and tests.filter.notes or {})
   return companions.start(programs.list, {
-    link = link, specs = link.specs, program_of = programs.by_variant, index_of = plan.index_of, target = target,
-    options = options,
+    link = link, specs = link.specs, program_of = programs.by_variant, index_of = plan.index_of,
+    target = target, options = options,
   })
 end
 

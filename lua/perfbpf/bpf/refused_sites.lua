@@ -25,8 +25,8 @@ local function set_of(...)
 end
 
 local IN_FILE = set_of(errno.ENOTSUPP, errno.EOPNOTSUPP, errno.ENOEXEC, errno.EINVAL, errno.EILSEQ)
-local IN_KERNEL = set_of(errno.ENOTSUPP, errno.EOPNOTSUPP, errno.EINVAL, errno.EILSEQ, errno.ENOENT, errno.ESRCH,
-  errno.EADDRNOTAVAIL, errno.EBUSY)
+local IN_KERNEL = set_of(errno.ENOTSUPP, errno.EOPNOTSUPP, errno.EINVAL, errno.EILSEQ, errno.ENOENT,
+  errno.ESRCH, errno.EADDRNOTAVAIL, errno.EBUSY)
 
 --- Has the kernel tell at once of an instruction that it cannot probe, until the guard is closed. In a file
 --- that nothing runs yet, the probe would be accepted and never fire.

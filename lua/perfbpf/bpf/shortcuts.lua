@@ -24,7 +24,7 @@ end
 --- Gives the function that picks a provider for each of a link's events. Events with the same one may share
 --- a program. `plainly` asks for perf events, and takes the place of an earlier choice.
 ---@param situation perfbpf.bpf.Situation
----@return fun(spec: perfbpf.event.Spec, provider: perfbpf.bpf.Provider, plainly: boolean?): perfbpf.bpf.Provider
+---@return fun(spec: table, provider: perfbpf.bpf.Provider, plainly: boolean?): perfbpf.bpf.Provider
 function shortcuts.chooser(situation)
   local made, is_taken = {}, {}
 
@@ -53,7 +53,8 @@ function shortcuts.chooser(situation)
     end
     local key = ("%s %s"):format(provider.kind, name)
     if not made[key] then
-      made[key], change = setmetatable({ original = provider }, { __index = provider }), change or give_cookies
+      made[key] = setmetatable({ original = provider }, { __index = provider })
+      change = change or give_cookies
       change(made[key])
     end
     return made[key]

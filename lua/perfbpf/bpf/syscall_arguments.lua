@@ -9,7 +9,8 @@ local values = require "perfbpf.compiler.values"
 local syscall_arguments = {}
 
 --- Lowers the nth argument, from 1 to 6, as its whole register.
----@alias perfbpf.bpf.WordReader fun(lowering: perfbpf.compiler.Lowering, n: integer): perfbpf.compiler.Operand
+---@alias perfbpf.bpf.WordReader
+---| fun(lowering: perfbpf.compiler.Lowering, n: integer): perfbpf.compiler.Operand
 
 --- A field, and the argument that it is or that it copies.
 ---@alias perfbpf.bpf.Argument { number: integer, type: perfbpf.Type }

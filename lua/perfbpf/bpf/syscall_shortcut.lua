@@ -105,9 +105,9 @@ end
 local function serve_calls(side, provider)
   provider.picks_events = true
   function provider.context(contexts, _, _, peers)
-    local context, only_number = context_of_calls(side, contexts, peers), number_of(peers[1].spec)
+    local context, number = context_of_calls(side, contexts, peers), number_of(peers[1].spec)
     context.tests = {
-      before = function(lowering) return lowering.graph:assume(NUMBER_ON[side](lowering), "==", only_number) end,
+      before = function(lowering) return lowering.graph:assume(NUMBER_ON[side](lowering), "==", number) end,
       after = function(lowering) return lowering.graph:assume(registers.compat_flag(lowering), "==", 0) end,
     }
     if peers[2] then
@@ -127,11 +127,10 @@ end
 ---@param lowering perfbpf.compiler.Lowering
 ---@return perfbpf.compiler.View
 local function all_arguments(lowering)
-  local words, graph = {}, lowering.graph
-  local place = graph:buffer(ARGUMENTS * WORD)
+  local place = lowering.graph:buffer(ARGUMENTS * WORD)
   for number = 1, ARGUMENTS do
-    words[number] = registers.any_argument(lowering, number)
-    memory.store(graph, memory.at(place, (number - 1) * WORD), WORD, words[number])
+    local argument = registers.any_argument(lowering, number)
+    memory.store(lowering.graph, memory.at(place, (number - 1) * WORD), WORD, argument)
   end
   local word = { kind = "int", name = "u64", size = WORD, align = WORD, signed = false }
   local array = { kind = "array", element = word, count = ARGUMENTS, size = ARGUMENTS * WORD, align = WORD }

@@ -59,9 +59,10 @@ end
 ---@param described perfbpf.Type
 ---@return string
 local function shape_of_type(described)
-  local copy = described.copy
-  return ("%s %d %s %s (%s) (%s)"):format(described.kind, described.size, described.signed, described.relative,
-    described.element and shape_of_type(described.element), copy and copy.argument.offset .. tostring(copy.is_sized))
+  local element = described.element and shape_of_type(described.element)
+  local copied = described.copy and ("%d %s"):format(described.copy.argument.offset, described.copy.is_sized)
+  return ("%s %d %s %s (%s) (%s)")
+    :format(described.kind, described.size, described.signed, described.relative, element, copied)
 end
 
 --- Fields with the same shape are read by the same instructions.

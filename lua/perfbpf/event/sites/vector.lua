@@ -29,8 +29,8 @@ function vector.safe_offsets(elf, offsets, request)
       local address = elf:address_of(offset) --[[@as integer]]
       local name, start = elf:function_at(address)
       local place = name and ("%s+%d"):format(name, address - start) or ("offset %#x"):format(offset)
-      problems[#problems + 1] = ("the kernel would skip the AVX instruction at %s, and so corrupt the program; "
-        .. "probe the next one, with FUNCTION+OFFSET"):format(place)
+      problems[#problems + 1] = ("the kernel would skip the AVX instruction at %s, and so corrupt the "
+        .. "program; probe the next one, with FUNCTION+OFFSET"):format(place)
     else
       safe[#safe + 1] = offset
     end
