@@ -63,7 +63,13 @@ end
 ---@param program perfbpf.Program
 ---@param cause perfbpf.compiler.Cause
 ---@param code integer
-local function note_cause(program, cause, code)
+---@param is_new boolean its count has grown since it was last noted
+local function note_cause(program, cause, code, is_new)
+  local note_refusal = type(cause.reason) == "table" and cause.reason.note_refusal
+  if note_refusal then
+    notes.adopt(program.notes, note_refusal(code, is_new))
+    return
+  end
   local sentence, map = sentence_on(cause, code), type(cause.reason) == "table" and cause.reason.origin
   if not map then
     return notes.add(program.notes, sentence)
@@ -102,8 +108,13 @@ function losses.count_in(program, compiled, maps)
     return totals
   end
 
+  local noted = {}
   function program.note_losses()
-    each_loss(function(cause, _, code) note_cause(program, cause, code) end)
+    each_loss(function(cause, count, code)
+      local is_new = noted[cause] ~= count
+      noted[cause] = count
+      note_cause(program, cause, code, is_new)
+    end)
   end
 
   program.is_all_turned_away = verdicts and function()

@@ -8,6 +8,7 @@ local handle = require "perfbpf.util.handle"
 local map_entries = require "perfbpf.bpf.map_entries"
 local map_indexing = require "perfbpf.bpf.map_indexing"
 local map_origin = require "perfbpf.bpf.map_origin"
+local map_preview = require "perfbpf.bpf.map_preview"
 local named_types = require "perfbpf.types.named"
 local notes = require "perfbpf.util.notes"
 local owner = require "perfbpf.util.owner"
@@ -519,7 +520,7 @@ function Map:describe()
   end
   return ("%s: %s%s, at most %d entries"):format(self:label(),
     self.kind.listed and "" or types.describe(self.key_type) .. " -> ",
-    types.describe(self.value_type), self.max_entries)
+    types.describe(self.value_type), self.max_entries) .. map_preview.render(self)
 end
 
 map_indexing.forbid(Map, {

@@ -135,10 +135,10 @@ function map_entries.clear(map)
   end
 end
 
+--- Takes every entry out of a map to which no program is writing.
 ---@param map perfbpf.Map
 ---@return function
-function map_entries.drain(map)
-  note_race(map)
+function map_entries.take(map)
   local batched = in_batches(map, true)
   if batched then
     return batched
@@ -152,6 +152,13 @@ function map_entries.drain(map)
     position = position + 1
     return keys[position], values[position]
   end
+end
+
+---@param map perfbpf.Map
+---@return function
+function map_entries.drain(map)
+  note_race(map)
+  return map_entries.take(map)
 end
 
 --- Adds up a per-CPU value. Numbers add, member by member; of anything else the first that is set

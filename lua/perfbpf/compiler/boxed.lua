@@ -14,6 +14,8 @@ local boxed = {}
 ---@field copy? fun(lowering: table, value: table, as: perfbpf.Type): perfbpf.compiler.View for a map to store
 ---@field index? fun(lowering: perfbpf.compiler.Lowering, value: perfbpf.compiler.Boxed, key: any): any
 ---@field assign? fun(lowering: perfbpf.compiler.Lowering, value: perfbpf.compiler.Boxed, key: any, item: any)
+---@field add? fun(lowering: table, value: table, key: any, amount: any) for `k.add`
+---@field text? { format: string, parts: any[] } of what `string.format` gave
 ---@field length? fun(lowering: perfbpf.compiler.Lowering, value: perfbpf.compiler.Boxed): any
 ---@field integer? fun(lowering: perfbpf.compiler.Lowering, value: perfbpf.compiler.Boxed): any where one is due
 ---@field assume_equal? fun(lowering: table, value: table, other: any): perfbpf.compiler.Block as Graph:assume
@@ -55,12 +57,15 @@ function boxed.choose(graph, blocks, choices)
   return chosen
 end
 
---- One of the class's functions, if the value is boxed and has it.
+--- One of the class's fields, if the value is boxed and has it. The type of a struct in a pb.table has
+--- `operations` in the same form.
 ---@param value perfbpf.compiler.Value
 ---@param name string
----@return function?
+---@return any
 function boxed.operation(value, name)
-  return type(value) == "table" and value.kind == "boxed" and value.class[name] or nil
+  local kind = type(value) == "table" and value.kind
+  local class = kind == "boxed" and value.class or kind == "memory" and value.type.operations
+  return class and class[name] or nil
 end
 
 ---@param value perfbpf.compiler.Value

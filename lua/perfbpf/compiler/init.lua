@@ -19,6 +19,7 @@ local compiler = {}
 ---@field context perfbpf.compiler.Context
 ---@field arch string "x86_64" or "aarch64"
 ---@field describe_map fun(value: any): perfbpf.compiler.Map? nil for a value of the script's that is no map
+---@field variant? table the site that it is compiled for, if that is known
 ---@field services? perfbpf.compiler.Services
 ---@field filter? function runs first, with ctx; the run ends unless its result is true
 ---@field marks_verdicts? boolean record whether the filter has ever passed a run, and turned one away
@@ -40,7 +41,7 @@ local compiler = {}
 ---@field value? string the name of a type
 ---@field contents? string the bytes of its first entry
 ---@field open? fun(guard: perfbpf.Guard): table?, string?, integer? gives a map that is made on first use
----@field note_refusal? fun(code: integer): string leaves the note on a write that it refused, and gives it
+---@field note_refusal? fun(code: integer, is_new: boolean): string leaves its own note on refused writes
 ---@field prepare? function what must run from before each link is attached: see bpf/companions.lua
 ---@field companion? function what must run beside each link of the program: see bpf/companions.lua
 
@@ -245,6 +246,8 @@ local function attempt_until_typed(fn, options, site)
     local uses_agree, outcome = pcall(review_uses, lowering)
     if not uses_agree then
       return lowering, false, outcome
+    elseif not outcome and succeeded and lowering.is_provisional then
+      drafts.are_final = true
     elseif not outcome then
       return lowering, succeeded, result
     end

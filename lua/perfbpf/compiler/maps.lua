@@ -1,4 +1,5 @@
 -- The methods of maps, by the map's type.
+local boxed = require "perfbpf.compiler.boxed"
 local encode = require "perfbpf.compiler.encode"
 local errno = require "perfbpf.util.errno"
 local memory = require "perfbpf.compiler.memory"
@@ -34,6 +35,18 @@ function maps.pointer(lowering, map)
   return lowering.graph:pointer { op = "map", map = map }
 end
 
+--- Where a plan's value is. Bytes that the compiler has just laid out itself need no copy.
+---@param lowering perfbpf.compiler.Lowering
+---@param plan perfbpf.compiler.Plan
+---@return perfbpf.compiler.Place
+local function place_of(lowering, plan)
+  local whole = plan[1] and not plan[1].parent and plan[1].value
+  if type(whole) == "table" and whole.is_packed then
+    return { base = whole.base, offset = whole.offset }
+  end
+  return encode.buffer(lowering, plan)
+end
+
 ---@param lowering perfbpf.compiler.Lowering
 ---@param described perfbpf.Type
 ---@param value perfbpf.compiler.Value
@@ -58,7 +71,7 @@ local function key_of(lowering, map, value)
     end
     parts[name], is_fixed = part, is_fixed and values.kind(part) ~= "memory"
   end
-  local key = encode.buffer(lowering, plan) --[[@as perfbpf.compiler.Key]]
+  local key = place_of(lowering, plan) --[[@as perfbpf.compiler.Key]]
   key.entry = objects.whole(map.value_type, map, known)
   if key.entry and is_fixed and next(parts) then
     key.entry.entry_key = parts
@@ -170,12 +183,24 @@ end
 
 ---@type table<string, perfbpf.compiler.Method>
 local hash = {}
+maps.hash = hash
 
-function hash.get(lowering, map, key)
+--- Goes on with a key's entry, and gives the block where it has none.
+---@param lowering perfbpf.compiler.Lowering
+---@param map perfbpf.compiler.Map a hash
+---@param key perfbpf.compiler.Value
+---@return perfbpf.compiler.View
+---@return perfbpf.compiler.Block missing
+function maps.find(lowering, map, key)
   key = key_of(lowering, map, key)
   local pointer, missing = look_up(lowering, map, key)
+  return entry_at(lowering, map, pointer, key.entry), missing
+end
+
+function hash.get(lowering, map, key)
+  local entry, missing = maps.find(lowering, map, key)
   lowering:also(missing, values.MISSING)
-  return views.read(lowering, entry_at(lowering, map, pointer, key.entry))
+  return views.read(lowering, entry)
 end
 
 --- The start of a marker for `objects.replace`.
@@ -194,7 +219,7 @@ end
 ---@param flag integer
 ---@return perfbpf.compiler.Variable status
 local function update(lowering, map, key, plan, flag)
-  local graph, value = lowering.graph, encode.buffer(lowering, plan)
+  local graph, value = lowering.graph, place_of(lowering, plan)
   local start = replacement(lowering, map, key)
   start.from, start.keeps, start.evicts = encode.stored_object(plan), flag == NOEXIST, EVICTS[map.type]
   if start.keeps and not start.evicts then
@@ -436,12 +461,23 @@ end
 --- k.add
 ---@type perfbpf.compiler.Builtin
 function maps.add(lowering, view, key, amount)
-  view = lowering:expect(view, "k.add's first argument", "memory", "a map's struct or array")
-  if not view.in_map then
+  local own = boxed.operation(lowering:definite(values.or_nil(view), "k.add's first argument"), "add")
+  if not own and not lowering:expect(view, "k.add's first argument", "memory", "a map's struct or array").in_map then
     lowering:refuse("k.add changes only what a map holds")
   end
   amount = lowering:integer(amount == nil and 1 or amount, "the amount to add")
-  key = lowering:definite(key, "the index")
+  key = lowering:definite(values.or_nil(key), "the index")
+  if own then
+    return own(lowering, view, key, amount)
+  end
+  return maps.add_to_member(lowering, view, key, amount)
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param view perfbpf.compiler.View
+---@param key perfbpf.compiler.Value
+---@param amount perfbpf.compiler.Operand
+function maps.add_to_member(lowering, view, key, amount)
   local target = views.target(lowering, view, key)
   objects.mark(lowering.graph, "change", view, key)
   views.add(lowering, target, target.type, amount)

@@ -26,6 +26,15 @@ pb.probe = require("perfbpf.bpf.probe").probe
 ---@type perfbpf.Kernel
 pb.kernel = require "perfbpf.compiler.k"
 
+pb.links = require("perfbpf.bpf.link").list
+pb.count = require("perfbpf.tools.aggregation").count
+pb.sum = require("perfbpf.tools.aggregation").sum
+pb.hist = require("perfbpf.tools.aggregation").hist
+pb.table = require("perfbpf.bpf.table").new
+pb.trace = require("perfbpf.tools.trace").trace
+pb.name = require("perfbpf.bpf.decoders").name
+pb.type = require("perfbpf.tools.type").find
+pb.now = require("perfbpf.records.clock").now
 pb.funcstat = require("perfbpf.tools.funcstat").funcstat
 pb.profile = require("perfbpf.tools.profile").profile
 pb.memory = require("perfbpf.tools.memory").memory

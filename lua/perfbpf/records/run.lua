@@ -1,6 +1,7 @@
 -- pb.run: the loop over readers, timers and children.
 local STOP = require "perfbpf.records.stop"
 local check = require "perfbpf.util.check"
+local chores = require "perfbpf.util.chores"
 local clock = require "perfbpf.records.clock"
 local core = require "perfbpf.native"
 local notes = require "perfbpf.util.notes"
@@ -24,6 +25,7 @@ local run = {}
 ---@field deadline integer
 ---@field inflows table<perfbpf.records.State, perfbpf.records.Inflow>
 ---@field reads_on? boolean the caller reads what is left after the run
+---@field has_chores? boolean
 ---@field watch perfbpf.core.InterruptWatch
 
 -- Ctrl-C interrupts the wait of only one thread, and none if it comes just before the wait.
@@ -123,7 +125,8 @@ local function wait(loop)
   end
   if not is_over(loop) then
     local now = core.now()
-    core.wait(fds, math.max(0, math.min(next_deadline(loop, now) - now, LONGEST_WAIT)))
+    local longest = loop.has_chores and chores.INTERVAL_MILLISECONDS * clock.MILLISECOND or LONGEST_WAIT
+    core.wait(fds, math.max(0, math.min(next_deadline(loop, now) - now, longest)))
   end
 end
 
@@ -184,6 +187,7 @@ local function turn(loop)
   local review_at = core.now() + REVIEW_INTERVAL
   while true do
     wait(loop)
+    loop.has_chores = chores.run()
     local is_last = core.now() >= loop.deadline
     -- A tool stops its clock and its events before it reads what is left.
     if not (loop.reads_on and is_over(loop)) and serve(loop) then

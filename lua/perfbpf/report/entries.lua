@@ -4,10 +4,22 @@ local check = require "perfbpf.util.check"
 local entries = {}
 
 ---@param value any
+---@return any
+local function class_name(value)
+  local meta = getmetatable(value)
+  return type(meta) == "table" and rawget(meta, "__name")
+end
+
+---@param value any
 ---@return boolean
 function entries.is_map(value)
-  local meta = getmetatable(value)
-  return type(meta) == "table" and rawget(meta, "__name") == "perfbpf.map"
+  return class_name(value) == "perfbpf.map"
+end
+
+---@param value any
+---@return boolean
+function entries.is_aggregation(value)
+  return class_name(value) == "perfbpf.aggregation"
 end
 
 --- Iterates over keys and values. A per-CPU map gives its sums.

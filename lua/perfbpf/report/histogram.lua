@@ -6,7 +6,7 @@ local text = require "perfbpf.util.text"
 
 local histogram = {}
 
-local BAR_WIDTH = 40
+local BAR_WIDTH, RANGE_WIDTH = 40, 14
 local LAST_BUCKET = 63
 local BUCKET_FIELDS = { "bucket", "slot" }
 local PREFIXES = { "K", "M", "G", "T", "P", "E" }
@@ -109,31 +109,42 @@ function histogram.span(series)
   return first, last
 end
 
+--- Such as "512" or "4K".
 ---@param exponent integer
 ---@return string
-local function power_of_two(exponent)
+function histogram.power_of_two(exponent)
   return (1 << exponent % 10) .. (PREFIXES[exponent // 10] or "")
 end
 
----@param series perfbpf.HistogramSeries
+--- A heading, and a line with a bar for each bucket.
+---@param bars { range: string, count: integer }[]
 ---@param unit string
----@param lines string[]
-local function draw(series, unit, lines)
-  local most = 0
-  for _, count in pairs(series.buckets) do
-    most = math.max(most, count)
+---@return string
+function histogram.draw(bars, unit)
+  local most, width = 0, RANGE_WIDTH
+  for _, bar in ipairs(bars) do
+    most, width = math.max(most, bar.count), math.max(width, #bar.range)
   end
-  local row = "%-14s %" .. math.max(#tostring(most), 7) .. "s"
-  lines[#lines + 1] = row:format(unit, "count")
-  local first, last = histogram.span(series)
-  for bucket = first, last do
-    local count = series.buckets[bucket] or 0
-    local range = ("[%s, %s)"):format(bucket == 0 and "0" or power_of_two(bucket),
-      power_of_two(bucket + 1))
+  local row = "%-" .. width .. "s %" .. math.max(#tostring(most), 7) .. "s"
+  local lines = { row:format(unit, "count") }
+  for _, bar in ipairs(bars) do
     -- Rounded up, so that a rare outlier still shows.
-    local bar = ("@"):rep(math.ceil(count / most * BAR_WIDTH))
-    lines[#lines + 1] = (row .. " |%-" .. BAR_WIDTH .. "s|"):format(range, count, bar)
+    local filled = ("@"):rep(math.ceil(bar.count / most * BAR_WIDTH))
+    lines[#lines + 1] = (row .. " |%-" .. BAR_WIDTH .. "s|"):format(bar.range, bar.count, filled)
   end
+  return table.concat(lines, "\n")
+end
+
+---@param series perfbpf.HistogramSeries
+---@return { range: string, count: integer }[]
+local function bars_of(series)
+  local bars, first, last = {}, histogram.span(series)
+  for bucket = first, last do
+    local low = bucket == 0 and "0" or histogram.power_of_two(bucket)
+    local range = ("[%s, %s)"):format(low, histogram.power_of_two(bucket + 1))
+    bars[#bars + 1] = { range = range, count = series.buckets[bucket] or 0 }
+  end
+  return bars
 end
 
 ---@param self perfbpf.Histogram
@@ -147,7 +158,7 @@ function Histogram.__tostring(self)
     if series.name ~= "" then
       lines[#lines + 1] = text.printable(series.name)
     end
-    draw(series, text.printable(self.unit or "value"), lines)
+    lines[#lines + 1] = histogram.draw(bars_of(series), text.printable(self.unit or "value"))
   end
   if #self.series == 0 then
     lines[#lines + 1] = "(empty histogram)"

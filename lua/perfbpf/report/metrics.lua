@@ -19,7 +19,7 @@ local metrics = {}
 ---@class perfbpf.MetricOptions
 ---@field help string? its description
 ---@field labels table<string, string|number|boolean>? added to each of its samples
----@field label string? the label that holds a plain key; "key" by default
+---@field label string? the label that holds a plain key; "key" by default, or key1, key2 for an aggregation's
 ---@field scale number? multiplies values, or a histogram's bounds: 1e-9 makes nanoseconds seconds
 ---@field bucket string? for a histogram, the field of a struct key that holds the bucket
 ---@field sum number|function|nil for a histogram, the sum of its values; NaN is written without it
@@ -62,7 +62,7 @@ end
 
 local VALUE_RULES = { help = "string", labels = check_labels, label = "string", scale = check_scale }
 local HISTOGRAM_RULES = {
-  help = "string", labels = check_labels, scale = check_scale, bucket = "string",
+  help = "string", labels = check_labels, label = "string", scale = check_scale, bucket = "string",
   sum = "number|function",
 }
 
@@ -110,6 +110,30 @@ local function add_value(output, metric, labels, value)
   end
 end
 
+--- An aggregation's rows, each with its keys as `labels`. A stack is its frames, the outermost first.
+---@param aggregation table
+---@param metric perfbpf.report.Metric
+---@return table[]
+local function labelled_rows(aggregation, metric)
+  if (aggregation.kind == "hist") ~= (metric.kind == "histogram") then
+    check.raise("metrics: '%s' is a pb.%s; add it with %s", metric.name, aggregation.kind,
+      aggregation.kind == "hist" and "metrics:histogram" or "metrics:counter or metrics:gauge")
+  end
+  local rows, names = aggregation:rows(), aggregation.keys or {}
+  for _, row in ipairs(rows) do
+    row.labels = {}
+    for index, key in ipairs(row) do
+      local name = #row == 1 and (metric.label or names[1] or "key") or names[index] or "key" .. index
+      local frames = {}
+      for depth, frame in ipairs(type(key) == "table" and key or {}) do
+        frames[#key + 1 - depth] = frame
+      end
+      row.labels[name] = type(key) == "table" and table.concat(frames, ";") or key
+    end
+  end
+  return rows
+end
+
 ---@param output perfbpf.report.Exposition
 ---@param metric perfbpf.report.Metric
 ---@param shared table<string, any>
@@ -118,6 +142,11 @@ local function add_values(output, metric, shared)
   if type(source) == "number" then
     add_value(output, metric, exposition.labels(shared, own), source)
     return
+  elseif entries.is_aggregation(source) then
+    for _, row in ipairs(labelled_rows(source, metric)) do
+      add_value(output, metric, exposition.labels(shared, own, row.labels), row.value)
+    end
+    return
   end
   for key, value in entries.of(source, ("metrics: the source of '%s'"):format(metric.name)) do
     local labels = type(key) == "table" and entries.fields(key) or { [metric.label or "key"] = key }
@@ -125,34 +154,73 @@ local function add_values(output, metric, shared)
   end
 end
 
+--- One histogram of a metric. Each bucket holds the values up to its bound that no earlier one does.
+---@class perfbpf.report.Bounded
+---@field [integer] { bound: integer, count: integer }
+---@field labels table<string, any>
+---@field total integer
+---@field sum number
+
 local EMPTY_SERIES = { labels = {}, name = "", buckets = {}, total = 0 }
+
+---@param source any
+---@param metric perfbpf.report.Metric
+---@return perfbpf.report.Bounded[]
+local function bounded_series(source, metric)
+  local all = histogram.new(source, { bucket = metric.bucket }).series
+  local sum, list = check.type(current(metric.sum or (0 / 0)), "metrics: sum", "number"), {}
+  for index, series in ipairs(all[1] and all or { EMPTY_SERIES }) do
+    if metric.sum and series.name ~= "" then
+      check.raise("metrics: '%s' has a struct key, so one sum cannot describe it", metric.name)
+    end
+    list[index] = { labels = series.labels, total = series.total, sum = sum }
+    for bucket = 0, math.min(select(2, histogram.span(series)), 62) do
+      table.insert(list[index], { bound = (2 << bucket) - 1, count = series.buckets[bucket] or 0 })
+    end
+  end
+  return list
+end
+
+--- Prometheus adds histograms up by their bounds, so every key gets all that any has.
+---@param aggregation table
+---@param metric perfbpf.report.Metric
+---@return perfbpf.report.Bounded[]
+local function bounded_rows(aggregation, metric)
+  local rows, bounds, is_listed, list = labelled_rows(aggregation, metric), {}, { [math.maxinteger] = true }, {}
+  for _, row in ipairs(rows) do
+    row.counts = {}
+    for _, bucket in ipairs(row.value.buckets) do
+      bounds[#bounds + 1] = not is_listed[bucket.high] and bucket.high - 1 or nil
+      is_listed[bucket.high], row.counts[bucket.high - 1] = true, bucket.count
+    end
+  end
+  table.sort(bounds)
+  for index, row in ipairs(rows) do
+    list[index] = { labels = row.labels, total = row.value.count, sum = row.value.sum }
+    for position, bound in ipairs(bounds) do
+      list[index][position] = { bound = bound, count = row.counts[bound] or 0 }
+    end
+  end
+  return list
+end
 
 ---@param output perfbpf.report.Exposition
 ---@param metric perfbpf.report.Metric
 ---@param shared table<string, any>
 local function add_histogram(output, metric, shared)
-  local family, scale = family_of(output, metric), metric.scale or 1
-  local all = histogram.new(current(metric.source), { bucket = metric.bucket }).series
-  local sum = check.type(current(metric.sum or (0 / 0)), "metrics: sum", "number") * scale
-  if #all == 0 then
-    all = { EMPTY_SERIES }
-  end
-  for _, series in ipairs(all) do
-    if metric.sum and series.name ~= "" then
-      check.raise("metrics: '%s' has a struct key, so one sum cannot describe it", metric.name)
-    end
+  local family, scale, source = family_of(output, metric), metric.scale or 1, current(metric.source)
+  for _, series in ipairs((entries.is_aggregation(source) and bounded_rows or bounded_series)(source, metric)) do
     local function labels(bound)
       return exposition.labels(shared, metric.labels or {}, series.labels, { le = bound })
     end
     local count = 0
-    for bucket = 0, math.min(select(2, histogram.span(series)), 62) do
-      count = count + (series.buckets[bucket] or 0)
-      local bound = (2 << bucket) - 1
-      bound = scale == 1 and bound or assert(tonumber(("%.15g"):format(bound * (scale + 0.0))))
+    for _, bucket in ipairs(series) do
+      count = count + bucket.count
+      local bound = scale == 1 and bucket.bound or assert(tonumber(("%.15g"):format(bucket.bound * (scale + 0.0))))
       exposition.add(family, "_bucket", labels(exposition.number(bound)), count)
     end
     exposition.add(family, "_bucket", labels("+Inf"), series.total)
-    exposition.add(family, "_sum", labels(nil), sum)
+    exposition.add(family, "_sum", labels(nil), series.sum * scale)
     exposition.add(family, "_count", labels(nil), series.total)
   end
 end
@@ -177,8 +245,8 @@ local function register(self, kind, name, source, options)
   return self
 end
 
---- Adds a value that only grows, named with `_total`. A map or a table gives one sample for each
---- key, a struct key one label for each field, and a struct value one metric for each field.
+--- Adds a value that only grows, named with `_total`. A map, an aggregation or a table gives one sample
+--- for each key, a struct key one label for each field, and a struct value one metric for each field.
 ---@param name string
 ---@param source number|table|function a function is called for one of the others
 ---@param options? perfbpf.MetricOptions
@@ -196,7 +264,7 @@ function Metrics:gauge(name, source, options)
   return register(self, "gauge", name, source, options)
 end
 
---- Adds log2 buckets, from anything that `pb.histogram` takes.
+--- Adds the buckets of a `pb.hist`, or log2 buckets from anything that `pb.histogram` takes.
 ---@param name string
 ---@param source table|function
 ---@param options? perfbpf.MetricOptions

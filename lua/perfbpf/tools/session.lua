@@ -2,6 +2,7 @@
 local STOP = require "perfbpf.records.stop"
 local check = require "perfbpf.util.check"
 local children = require "perfbpf.system.child"
+local chores = require "perfbpf.util.chores"
 local command = require "perfbpf.system.command"
 local core = require "perfbpf.native"
 local handle = require "perfbpf.util.handle"
@@ -149,7 +150,8 @@ local function wait_idly(has_exited, fd, deadline, interrupt)
     elseif left <= 0 then
       return "timeout"
     end
-    core.wait_readable(fd, math.ceil(1000 * math.min(left, fd == -1 and CHECK_SECONDS or 0.2)))
+    local must_check_soon = chores.run() or fd == -1
+    core.wait_readable(fd, math.ceil(1000 * math.min(left, must_check_soon and CHECK_SECONDS or 0.2)))
   end
 end
 

@@ -17,18 +17,40 @@ function check.is_library(source)
   return source:sub(1, #root + 1) == root .. "/" or source == root .. ".lua"
 end
 
---- Raises at the first line outside the library.
----@param format string
----@param ... any
----@return any never
-function check.raise(format, ...)
+--- The innermost call that the script made.
+---@return debuginfo frame with its source and line; a stand-in if only C has called
+---@return integer level as the caller of this function counts
+function check.caller()
   local level = 2
   local frame = debug.getinfo(level, "Sl")
   while frame and (frame.currentline <= 0 or check.is_library(frame.source)) do
     level = level + 1
     frame = debug.getinfo(level, "Sl")
   end
-  error(text.message(format:format(...)), level)
+  return frame or { source = "=?", short_src = "?", currentline = 1 }, level - 1
+end
+
+--- The file and the line of that call.
+---@return string
+function check.where()
+  local frame = check.caller()
+  return ("%s:%d"):format(frame.source:match("^@(.*)") or frame.short_src, frame.currentline)
+end
+
+--- What turns a mistake's message into the value to raise, which is set only at the interpreter's prompt.
+---@type (fun(message: string): any)?
+check.to_raise = nil
+
+--- Raises at the first line outside the library.
+---@param format string
+---@param ... any
+---@return any never
+function check.raise(format, ...)
+  local message = text.message(format:format(...))
+  if check.to_raise then
+    error(check.to_raise(check.where() .. ": " .. message), 0)
+  end
+  error(message, (select(2, check.caller())))
 end
 
 --- A short description of a value, for messages.

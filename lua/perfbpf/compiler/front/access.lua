@@ -57,8 +57,11 @@ end
 ---@return perfbpf.compiler.Value
 function access.index(lowering, object, key)
   object = lowering:definite(object, "the value to index")
-  local index = INDEX[kind_of(object)] or boxed.operation(object, "index")
-  if not index then
+  local index = boxed.operation(object, "index") or INDEX[kind_of(object)]
+  if boxed.operation(object, "code") or boxed.operation(object, "text") then
+    lowering:refuse("%s is %s, which only the script can spell out; print it, or make it a key",
+      lowering:name(object, "the value"), values.describe(object))
+  elseif not index then
     lowering:refuse("%s is %s, which cannot be indexed; to follow a pointer, use k.read(type, p), "
       .. "or k.user_string(p) for a string", lowering:name(object, "the value"), values.describe(object))
   end
@@ -82,7 +85,7 @@ function access.assign(lowering, object, key, value)
   if kind == "table" then
     tables.assign(lowering, object, key, value)
   elseif boxed.operation(object, "assign") then
-    object.class.assign(lowering, object, key, value)
+    boxed.operation(object, "assign")(lowering, object, key, value)
   elseif kind == "memory" and not object.in_context then
     views.assign(lowering, object, key, value)
   elseif kind == "host" then

@@ -22,8 +22,6 @@ local COUNTS_ARGUMENTS = {
   [select] = true, [math.min] = true, [math.max] = true, [type] = true, [assert] = true,
 }
 
-local SEND_INSTEAD = "send the values out with ring:output { ... }, and print them when you read it"
-
 ---@param fn function
 ---@return string
 local function library_name(fn)
@@ -70,8 +68,8 @@ end
 ---@param fn function
 local function refuse_c_function(lowering, fn)
   local name = library_name(fn)
-  if name == "print" or name == "warn" or name:find("^io%.") then
-    lowering:refuse("%s cannot run in the kernel; %s", name, SEND_INSTEAD)
+  if name == "warn" or name:find("^io%.") then
+    lowering:refuse("%s cannot run in the kernel; use print, or send records with ring:output { ... }", name)
   elseif FOLDED[fn] then
     lowering:refuse("%s can run only on constants, while compiling; for the rest, send the values "
       .. "out, or compare a string's start with s:sub(1, n) == \"text\"", name)

@@ -56,7 +56,10 @@ local values = require "perfbpf.compiler.values"
 ---@field site_keys table<perfbpf.compiler.SiteKey, true> as in the result
 ---@field companions function[] as in the result
 ---@field uses perfbpf.compiler.Use[] none is left of a loop's abandoned attempts
----@field drafts table<table, any> what the reviews of uses have learnt, by the script's object
+---@field drafts table what the reviews of uses have learnt, by the script's object, and `are_final`
+---@field is_provisional? boolean the code leaves something out until the drafts are final
+---@field first_uses table<table, any> for the reviews of this attempt, by the script's object
+---@field printer? perfbpf.compiler.Printer
 ---@field prologue? fun(lowering: perfbpf.compiler.Lowering) lowered last, but runs first after the filter
 ---@field needs_event? boolean the refusal would go if the event were known
 ---@field failures table<perfbpf.compiler.Cause, perfbpf.compiler.Block> where the runs that fail end
@@ -80,7 +83,8 @@ function Lowering.new(options, site, drafts)
   return setmetatable({
     graph = graph, options = options, context = options.context, ctx = graph:pointer { op = "context" },
     steps = 0, imported = {}, strings = {}, drop_counters = {}, causes = Causes.new(), failures = {},
-    lengths = {}, searched_keys = 0, site_keys = {}, companions = {}, uses = {}, drafts = drafts,
+    lengths = {}, searched_keys = 0, site_keys = {}, companions = {}, uses = {},
+    drafts = drafts, first_uses = {},
     constants = { size = 0, tables = {}, map = { type = "array", name = "constants", max_entries = 1 } },
   }, Lowering)
 end
@@ -332,7 +336,7 @@ function Lowering:name(value, what)
     if holds_value and type(value) == "table" then
       local name = undump.local_name(step.frame.prototype, step.pc, register)
       -- Lua's hidden variables have names such as "(for state)".
-      if name and name:find("^[%a_]") then
+      if name and name:find("^[%a_]") and name ~= "_" then
         return ("%s ('%s')"):format(what, name)
       end
     end

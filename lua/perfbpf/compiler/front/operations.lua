@@ -94,8 +94,7 @@ function operations.concatenate(lowering, op)
   local parts = listed(lowering, op)
   for _, part in ipairs(parts) do
     if type(part) ~= "string" and type(part) ~= "number" then
-      lowering:refuse("the kernel can join only constants with '..'; "
-        .. "put the parts in separate fields, and join them when you read them")
+      return require("perfbpf.compiler.builtins.texts").concatenate(lowering, parts)
     end
   end
   return table.concat(parts)

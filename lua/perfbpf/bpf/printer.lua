@@ -1,0 +1,185 @@
+-- Delivers the lines that kernel functions print. All of a script's programs share one ring buffer, which
+-- keeps their lines in order of time. It is open while any of them is.
+local Map = require "perfbpf.bpf.map"
+local STOP = require "perfbpf.records.stop"
+local chores = require "perfbpf.util.chores"
+local core = require "perfbpf.native"
+local handle = require "perfbpf.util.handle"
+local notes = require "perfbpf.util.notes"
+local reviews = require "perfbpf.util.reviews"
+local unpacking = require "perfbpf.bpf.unpacking"
+
+local printer = {}
+
+local RING_SIZE = 8 << 20
+local LOST = "printed lines were lost, as they came faster than the script took them (stats().dropped counts "
+  .. "them); print less, use an aggregation, or let pb.run or pb.trace wait for the target"
+local UNMADE = "a printed line was lost, as string.format refused its values: %s"
+
+--- Where the lines of one compiled function go.
+---@class perfbpf.bpf.Outlet
+---@field output? fun(line: string): any in place of standard output
+---@field notes string[]
+---@field has_stopped? boolean `output` has raised, or given pb.STOP
+
+--- One call of `print`.
+---@alias perfbpf.bpf.Line { outlet: perfbpf.bpf.Outlet, read: perfbpf.bpf.Unpacker }
+
+---@class perfbpf.bpf.Channel
+---@field ring perfbpf.Map
+---@field reader perfbpf.Reader
+---@field lines table<integer, perfbpf.bpf.Line> by the first word of their records
+---@field users integer
+---@field is_busy? boolean its lines are being delivered
+---@field is_unflushed? boolean
+---@field closed? boolean
+local Channel = {}
+Channel.__index = Channel
+
+---@type perfbpf.bpf.Channel?
+local shared
+local lines_numbered = 0
+
+---@param outlet perfbpf.bpf.Outlet
+---@param line string
+---@return any stop
+function Channel:write(outlet, line)
+  if not outlet.output then
+    self.is_unflushed = true
+    return not io.stdout:write(line, "\n") and STOP or nil
+  elseif not outlet.has_stopped then
+    outlet.has_stopped = true -- which stays if it raises
+    outlet.has_stopped = core.call_script(outlet.output, line) == STOP
+    return outlet.has_stopped and STOP or nil
+  end
+end
+
+---@param bytes string
+---@return any stop
+function Channel:deliver(bytes)
+  local line = self.lines[("j"):unpack(bytes)]
+  local is_made, made = pcall(line.read, bytes)
+  if is_made then
+    return self:write(line.outlet, made)
+  end
+  notes.add(line.outlet.notes, UNMADE:format(made:match("%((.-)%)$") or made))
+end
+
+function Channel:flush()
+  if self.is_unflushed then
+    self.is_unflushed = false
+    io.stdout:flush()
+  end
+end
+
+--- Delivers the lines that are waiting, unless a run has the reader.
+function Channel:catch_up()
+  if self.is_busy or self.closed then
+    return
+  end
+  self.is_busy = true
+  local _ <close> = handle.finally(function() self.is_busy = false end)
+  self.reader:poll()
+  self:flush()
+end
+
+---@return perfbpf.bpf.Channel?, string?, integer?
+local function open_channel()
+  local guard <close> = handle.guard()
+  local ring, message, code = guard:hold(Map.open { type = "ringbuf", name = "pb_print", size = RING_SIZE })
+  if not ring then
+    return nil, message, code
+  end
+  local reader, reason, reader_code = ring:reader()
+  if not reader then
+    return nil, reason, reader_code
+  end
+  guard:release()
+  local self = setmetatable({ ring = ring, reader = reader, lines = {}, users = 0 }, Channel)
+  reader:on("sample", function(record) return self:deliver(record.raw) end)
+  reader.state.on_pass = function() self:flush() end
+  chores.add(self, Channel.catch_up)
+  reviews.enrol(self, Channel.catch_up)
+  return self
+end
+
+--- A program's share of the channel.
+local Lease = {}
+
+---@param lease { channel: perfbpf.bpf.Channel? }
+local function give_back(lease)
+  local channel = lease.channel
+  if not channel then
+    return
+  end
+  lease.channel, channel.users = nil, channel.users - 1
+  local _ <close> = handle.finally(function()
+    if channel.users == 0 then
+      shared, channel.closed = nil, true
+      channel.ring:close()
+    end
+  end)
+  channel:catch_up()
+end
+Lease.__index, Lease.__gc = { close = give_back }, give_back
+
+--- Lends the reader to a run, which can then keep up with a flood, and be stopped by an `output`.
+---@return { reader: perfbpf.Reader, close: function }? loan nil if no program prints, or a run has it already
+function printer.lend()
+  local channel = shared
+  if not channel or channel.is_busy then
+    return nil
+  end
+  local loan = { reader = channel.reader }
+  function loan.close()
+    if loan.reader then
+      loan.reader, channel.is_busy = nil, false
+    end
+  end
+  channel.is_busy = true
+  return loan
+end
+
+--- For one compilation. Nothing is opened unless the finished program prints.
+---@return perfbpf.compiler.Printer
+function printer.new()
+  local outlet, lines = { notes = {} }, {}
+  local ring = { type = "ringbuf", name = "pb_print", max_entries = RING_SIZE }
+
+  function ring.open(guard)
+    if not shared then
+      local opened, message, code = open_channel()
+      if not opened then
+        return nil, message, code
+      end
+      shared = opened
+    end
+    shared.users = shared.users + 1
+    guard:hold(setmetatable({ channel = shared }, Lease))
+    for number, line in pairs(lines) do
+      shared.lines[number] = line
+    end
+    return shared.ring
+  end
+
+  function ring.companion(attachment)
+    outlet.output, outlet.notes = attachment.options.output, attachment.link.notes
+    return true
+  end
+
+  function ring.note_refusal()
+    notes.add(outlet.notes, LOST)
+    return LOST
+  end
+
+  local function number(node, size)
+    lines_numbered = lines_numbered + 1
+    local read = unpacking.reader(node, { notes = outlet.notes, size = size, escapes = true })
+    lines[lines_numbered] = { outlet = outlet, read = read }
+    return lines_numbered
+  end
+
+  return { ring = ring, number = number }
+end
+
+return printer

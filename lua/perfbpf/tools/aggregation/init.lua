@@ -1,0 +1,147 @@
+-- pb.count, pb.sum and pb.hist: numbers by key, added up in the kernel.
+local Aggregation = require "perfbpf.tools.aggregation.result"
+local Kept = require "perfbpf.tools.aggregation.kept"
+local buckets = require "perfbpf.tools.aggregation.buckets"
+local check = require "perfbpf.util.check"
+local handle = require "perfbpf.util.handle"
+local notes = require "perfbpf.util.notes"
+local probing = require "perfbpf.tools.probing"
+
+local aggregation = {}
+
+--- The options of an aggregation. With events, it takes those of a `perfbpf.ProbingOptions` too.
+---@class perfbpf.AggregationOptions
+---@field max_keys? integer The room for keys: 16,384 by default, and 2,048 for a histogram.
+---@field keys? string[] A name for each key, which heads its column and is its label in `pb.metrics`.
+---@field unit? string What the values measure. "ns" and "bytes" are also printed in larger units.
+---@field min? integer With `max` and `step`, a histogram's buckets are linear: this is where they start (0).
+---@field max? integer Where they end. Values outside have a bucket at each end.
+---@field step? integer The width of each (1).
+
+local MOST_KEYS, MOST_LINEAR_BUCKETS = 1 << 24, 4096
+local BOUND = check.range(-(1 << 61), 1 << 61)
+local SHARED_RULES = {
+  max_keys = check.range(1, MOST_KEYS), unit = check.text,
+  keys = function(names, what) return check.texts(names, what, "a name") end,
+}
+local KINDS = {
+  count = { rules = SHARED_RULES, max_keys = 16384 },
+  sum = { rules = SHARED_RULES, max_keys = 16384 },
+  hist = {
+    rules = check.join_rules(SHARED_RULES, { min = BOUND, max = BOUND, step = check.range(1, 1 << 61) }),
+    max_keys = 2048,
+  },
+}
+
+---@param options table checked
+---@return perfbpf.tools.Steps?
+local function steps_of(options)
+  if not (options.min or options.max or options.step) then
+    return nil
+  end
+  local steps = { min = options.min or 0, max = options.max, step = options.step or 1 }
+  if not steps.max or steps.max <= steps.min then
+    check.raise("hist: linear buckets need a max above their min, as in { min = 0, max = 100, step = 10 }")
+  elseif buckets.count(steps) > MOST_LINEAR_BUCKETS then
+    check.raise("hist: that makes %d buckets, and the limit is %d; raise step", buckets.count(steps),
+      MOST_LINEAR_BUCKETS)
+  end
+  return steps
+end
+
+---@param kind "count"|"sum"|"hist"
+---@param options table checked
+---@return perfbpf.tools.Settings
+local function settings_of(kind, options)
+  return {
+    kind = kind, max_keys = options.max_keys or KINDS[kind].max_keys, unit = options.unit, keys = options.keys,
+    steps = steps_of(options),
+  }
+end
+
+--- Whether what stands in the place of the events is a table of options.
+---@param value any
+---@return boolean
+local function is_options(value)
+  return value == nil
+    or type(value) == "table" and not getmetatable(value) and not (value[1] or value.type or value.config)
+end
+
+---@param kind "count"|"sum"|"hist"
+---@param request perfbpf.tools.Probing without its aggregation
+---@return perfbpf.Aggregation?, string?, integer?
+local function fill(kind, request)
+  local kept = Kept.new(settings_of(kind, request.options), 1)
+  local _ <close> = handle.finally(function() kept:close() end)
+  request.aggregation = Aggregation.new(kept)
+  local result, message, code = probing.run(request)
+  if not result then
+    return nil, message, code
+  end
+  kept.settled = kept:read()
+  notes.adopt_all(kept.notes, result.notes)
+  result.notes = nil
+  for name, value in pairs(result) do
+    request.aggregation[name] = value
+  end
+  return request.aggregation
+end
+
+---@param kind "count"|"sum"|"hist"
+---@param events any
+---@param fn any
+---@param target any
+---@param options any
+---@return perfbpf.Aggregation?, string?, integer?
+local function make(kind, events, fn, target, options)
+  local rules = KINDS[kind].rules
+  if fn == nil and target == nil and options == nil and is_options(events) then
+    return Aggregation.new(Kept.new(settings_of(kind, check.options(events, kind, rules)), 2))
+  elseif kind == "count" and type(fn) ~= "function" and fn ~= nil and options == nil then
+    fn, target, options = nil, fn, target
+  elseif kind ~= "count" or fn ~= nil then
+    check.type(fn, kind .. ": the second argument, which gives the keys and the value,", "function")
+  end
+  options = check.options(options, kind, check.join_rules(probing.OPTIONS, rules))
+  return fill(kind, { events = events, fn = fn, target = target, options = options })
+end
+
+--- Counts hits by key. `fn` runs in the kernel and gives the keys; a first result of `nil` skips the hit, and
+--- a builtin such as `k.comm` is called with no arguments. `pb.count(events, target)` just counts. The call
+--- runs to the end. Given only options, or nothing, it makes an empty aggregation for probes to fill.
+---@param events? perfbpf.Events|perfbpf.AggregationOptions
+---@param fn? fun(ctx: table): ...
+---@param target? perfbpf.RunTarget|perfbpf.Child|function All CPUs by default, until Ctrl-C.
+---@param options? perfbpf.AggregationOptions
+---@return perfbpf.Aggregation? aggregation
+---@return string? message
+---@return integer? errno
+function aggregation.count(events, fn, target, options)
+  return make("count", events, fn, target, options)
+end
+
+--- As `pb.count`, but `fn` gives an integer after the keys, and those are added up.
+---@param events? perfbpf.Events|perfbpf.AggregationOptions
+---@param fn? fun(ctx: table): ...
+---@param target? perfbpf.RunTarget|perfbpf.Child|function
+---@param options? perfbpf.AggregationOptions
+---@return perfbpf.Aggregation? aggregation
+---@return string? message
+---@return integer? errno
+function aggregation.sum(events, fn, target, options)
+  return make("sum", events, fn, target, options)
+end
+
+--- As `pb.sum`, but each key gets a histogram of its integers.
+---@param events? perfbpf.Events|perfbpf.AggregationOptions
+---@param fn? fun(ctx: table): ...
+---@param target? perfbpf.RunTarget|perfbpf.Child|function
+---@param options? perfbpf.AggregationOptions
+---@return perfbpf.Aggregation? aggregation
+---@return string? message
+---@return integer? errno
+function aggregation.hist(events, fn, target, options)
+  return make("hist", events, fn, target, options)
+end
+
+return aggregation

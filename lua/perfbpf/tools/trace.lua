@@ -1,0 +1,47 @@
+-- pb.trace: runs a kernel function that prints, to the end.
+local check = require "perfbpf.util.check"
+local format = require "perfbpf.util.format"
+local notes = require "perfbpf.util.notes"
+local probing = require "perfbpf.tools.probing"
+local session = require "perfbpf.tools.session"
+
+local trace = {}
+
+--- The options of `pb.trace`.
+---@class perfbpf.TraceOptions: perfbpf.ProbingOptions
+---@field output? fun(line: string): any Takes each line, without its end, in place of standard output.
+
+local RULES = check.join_rules(probing.OPTIONS, { output = "function" })
+
+-- `__shown` tells `perfbpf -e` that the answer has already been printed.
+local Trace = { __name = "perfbpf.trace", __shown = true }
+
+---@param self perfbpf.ProbingResult
+---@return string
+function Trace.__tostring(self)
+  local failure = session.failure_of(self)
+  return ("traced for %s: %s%s%s"):format(format.duration(self.elapsed * 1e9), self.stats,
+    failure and "\n" .. failure or "", notes.render(self.notes))
+end
+
+--- Runs a function in the kernel on each of the events, and delivers the lines that it prints, until the
+--- target ends, the duration is up, Ctrl-C comes, or `output` returns `pb.STOP`.
+---@param events perfbpf.Events
+---@param fn fun(ctx: table)
+---@param target? perfbpf.RunTarget|perfbpf.Child|function All CPUs by default.
+---@param options? perfbpf.TraceOptions
+---@return perfbpf.ProbingResult? result
+---@return string? message
+---@return integer? errno
+function trace.trace(events, fn, target, options)
+  local result, message, code = probing.run {
+    events = events, fn = check.type(fn, "trace: the second argument", "function"), target = target,
+    options = check.options(options, "trace", RULES),
+  }
+  if not result then
+    return nil, message, code
+  end
+  return setmetatable(result, Trace)
+end
+
+return trace
