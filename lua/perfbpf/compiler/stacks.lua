@@ -20,8 +20,6 @@ local HEADER_SIZE, FRAMES_SIZE = stack_record.HEADER:packsize(), stack_record.MO
 local USER_STACK, NO_WAKEUP = 1 << 8, 1
 local USER_32_BIT_SEGMENT = 0x23
 local GOLDEN_RATIO = 0x9e3779b97f4a7c15
--- The verifier walks each round of a loop and each way out of it, so a round takes several frames.
-local FRAMES_IN_A_ROUND = 8
 
 local STACK = codes.class("stack", "stack", 1, "a kernel stack")
 local USER = codes.class("stack", "user_stack", 1, "a user stack")
@@ -43,13 +41,11 @@ end
 ---@return integer
 local function mix_frames(record, hash)
   local frames, size = record.frames, record.size
-  for first = 0, stack_record.MOST_FRAMES - 1, FRAMES_IN_A_ROUND do
-    if first * WORD >= size then
+  for depth = 1, stack_record.MOST_FRAMES, 2 do -- two at a time, as the verifier walks every round
+    if depth * WORD > size then
       break
     end
-    for step = 1, FRAMES_IN_A_ROUND do
-      hash = mix(hash, frames[first + step])
-    end
+    hash = mix(mix(hash, frames[depth]), frames[depth + 1])
   end
   return hash
 end

@@ -34,7 +34,8 @@ local follower = {}
 ---@field private spots table<integer, perfbpf.bpf.Spot[]> by pid, those that a later hit may still mean
 ---@field private ended table<integer, "exited"|"gone"> by pid
 ---@field private hiding table<perfbpf.symbols.Location, boolean>
----@field private refreshed_at integer
+---@field private batch_since integer when the batch before this one was read
+---@field private batch_until integer
 local Follower = {}
 Follower.__index = Follower
 
@@ -45,7 +46,7 @@ function follower.new(records, tells_programs)
   local namer = namers.new()
   return setmetatable({
     records = records, tells_programs = tells_programs, namer = namer, processes = namer.processes, users = 0,
-    spots = {}, ended = {}, hiding = {}, refreshed_at = core.now(),
+    spots = {}, ended = {}, hiding = {}, batch_since = 0, batch_until = core.now(),
   }, Follower)
 end
 
@@ -69,7 +70,10 @@ end
 function Follower:start_over()
   self.has_lost = nil
   for pid in pairs(self.processes.by_pid) do
+    local spots = self.spots[pid]
     self:survey(pid)
+    self.spots[pid] = spots
+    self:find_rivals(self.processes:get(pid), self.batch_since, function() return true end)
   end
 end
 
@@ -151,13 +155,13 @@ end
 
 --- To be called before each batch of records and stacks, once the batch is fixed.
 function Follower:begin_batch()
-  local since, changed = self.refreshed_at, {}
-  self.refreshed_at = core.now()
+  local changed = {}
+  self.batch_since, self.batch_until = self.batch_until, core.now()
   self.processes.on_new_addresses = function(pid) changed[pid] = true end
   self.namer:refresh(true)
   self.processes.on_new_addresses = function() end
   for pid in pairs(changed) do
-    self:find_rivals(self.processes:get(pid), since, is_generated)
+    self:find_rivals(self.processes:get(pid), self.batch_since, is_generated)
   end
 end
 
