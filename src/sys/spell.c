@@ -34,10 +34,12 @@ static int core_ip_text(lua_State *L)
     size_t size;
     const char *bytes = luaL_checklstring(L, 1, &size);
     struct in6_addr address;
-    luaL_argcheck(L, size == sizeof(struct in_addr) || size == sizeof address, 1, "4 or 16 bytes expected");
+    luaL_argcheck(L, size == sizeof(struct in_addr) || size == sizeof address, 1,
+                  "4 or 16 bytes expected");
     memcpy(&address, bytes, size);
     char text[INET6_ADDRSTRLEN];
-    lua_pushstring(L, inet_ntop(size == sizeof address ? AF_INET6 : AF_INET, &address, text, sizeof text));
+    lua_pushstring(
+        L, inet_ntop(size == sizeof address ? AF_INET6 : AF_INET, &address, text, sizeof text));
     return 1;
 }
 

@@ -13,7 +13,7 @@ local WORD = 8
 local X86, ARM = ARCHITECTURES.x86_64.offsets, ARCHITECTURES.aarch64.offsets
 -- The kernel's registers go on past those that a program's ctx has.
 local ORIG_X0, SYSCALLNO = ARCHITECTURES.aarch64.size, ARCHITECTURES.aarch64.size + WORD
-local TS_COMPAT, PSR_MODE32_BIT = 0x2, 0x10
+local TS_COMPAT, PSR_MODE32_BIT, TIF_32BIT = 0x2, 0x10, 1 << 22
 
 ---@param lowering perfbpf.compiler.Lowering
 ---@param base perfbpf.compiler.Operand
@@ -82,7 +82,8 @@ end
 ---@return perfbpf.compiler.Operand
 function syscall_registers.saved_number(lowering)
   return lowering.graph:once("system call", function()
-    return integers.extend(lowering.graph, saved(lowering, LAYOUTS[lowering.options.arch].number, 4), 32, true)
+    local number = saved(lowering, LAYOUTS[lowering.options.arch].number, 4)
+    return integers.extend(lowering.graph, number, 32, true)
   end)
 end
 
@@ -93,6 +94,16 @@ function syscall_registers.compat_flag(lowering)
   return lowering.graph:once("32-bit call", function()
     return LAYOUTS[lowering.options.arch].compat_flag(lowering)
   end)
+end
+
+--- As `compat_flag`, but for any kind of program. arm64 has it in the flags that start every task_struct.
+---@param lowering perfbpf.compiler.Lowering
+---@return perfbpf.compiler.Operand
+function syscall_registers.in_compat_call(lowering)
+  if lowering.options.arch == "x86_64" then
+    return syscall_registers.compat_flag(lowering)
+  end
+  return integers.alu(lowering.graph, "band", read(lowering, task.task(lowering), 0, 4), TIF_32BIT)
 end
 
 --- An argument of a 64-bit call.

@@ -126,7 +126,7 @@ end
 local function lower_keeping(lowering, record, flags, is_entry)
   local graph, store = lowering.graph, lowering.options.services.stack_store().describe(flags)
   local function send()
-    local size = HEADER_SIZE + WORD
+    local size = HEADER_SIZE + WORD ---@type perfbpf.compiler.Operand
     if flags & stack_record.SYMBOL == 0 then
       local loaded = memory.load(graph, field_of(record, "size"), 2)
       local too_large = graph:assume(loaded, "ult", FRAMES_SIZE + 1)
@@ -223,8 +223,8 @@ local function take(lowering, is_user)
   elseif is_user and lowering.options.kind == "uretprobe" and lowering.context.adjusted then
     leave_function(lowering, record)
   end
-  local flags = is_user and stack_record.USER or lowering.context.can_pass_samples and stack_record.SAMPLED or 0
-  local hash = lower_keeping(lowering, record, flags, is_entry)
+  local kernel_flags = lowering.context.can_pass_samples and stack_record.SAMPLED or 0
+  local hash = lower_keeping(lowering, record, is_user and stack_record.USER or kernel_flags, is_entry)
   return graph:join({ graph.block, absent, empty, failed }, { hash, EMPTY, EMPTY, LOST })
 end
 

@@ -128,7 +128,8 @@ function kallsyms.read()
   end
   local rest_text = table.concat(rest)
   return setmetatable({
-    blocks = blocks, parsed = {}, starts = starts, rest = core.parse_kallsyms(rest_text), rest_text = rest_text,
+    blocks = blocks, parsed = {}, starts = starts,
+    rest = core.parse_kallsyms(rest_text), rest_text = rest_text,
   }, List)
 end
 

@@ -1,10 +1,12 @@
-// Makes calls whose stacks are known. Every mode ends up in `leaf`, which calls getppid.
+// Makes calls whose stacks are known. Most modes end up in `leaf`, which calls getppid.
 //   calls N        N times from main through `inner`, and 2N times through `outer` and `inner`
 //   wait N         the same, once a line has come on standard input
 //   recurse N      through N nested calls of `usual`, and then of `unusual`
 //   scatter BITS   once by each of the 2^BITS ways through `left` and `right`
 //   children N     N children in turn, each of which execs `calls 1`
 //   thread         in a second thread
+//   touch N        nowhere: it has N page faults in `touch`
+//   compat         nowhere: on x86-64 it calls getpid as a 32-bit program would
 //   dlopen         with the address of zlib's crc32, and then of `variable`
 //   map FILE...    through the `visitor` of each copy of this program, all mapped at one address
 //   exec FILE...   through `visitor`, in each copy in turn, under one pid and at the same addresses
@@ -85,6 +87,16 @@ FRAME void visitor(void (*callback)(const void *))
     callback(NULL);
 }
 
+FRAME void touch(int pages)
+{
+    size_t page = (size_t)getpagesize(), size = (size_t)pages * page;
+    volatile char *memory =
+        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    madvise((void *)memory, size, MADV_NOHUGEPAGE);
+    for (size_t at = 0; at < size; at += page)
+        memory[at] = 1;
+}
+
 FRAME void *worker(void *unused)
 {
     inner();
@@ -103,6 +115,14 @@ static Visitor *map_visitor(const char *path)
         exit(1);
     close(fd);
     return (Visitor *)((uintptr_t)place + offset);
+}
+
+static void call_as_32_bit(void)
+{
+#ifdef __x86_64__
+    long getpid_on_i386 = 20;
+    __asm__ volatile("int $0x80" : "+a"(getpid_on_i386) : : "r8", "r9", "r10", "r11", "memory");
+#endif
 }
 
 static void run_child(const char *program)
@@ -137,6 +157,10 @@ int main(int argc, char **argv)
         pthread_t thread;
         pthread_create(&thread, NULL, worker, NULL);
         pthread_join(thread, NULL);
+    } else if (strcmp(mode, "touch") == 0) {
+        touch(count);
+    } else if (strcmp(mode, "compat") == 0) {
+        call_as_32_bit();
     } else if (strcmp(mode, "dlopen") == 0) {
         void *library = dlopen("libz.so.1", RTLD_NOW);
         leaf(dlsym(library, "crc32"));

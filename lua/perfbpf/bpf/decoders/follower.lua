@@ -34,6 +34,7 @@ local follower = {}
 ---@field private spots table<integer, perfbpf.bpf.Spot[]> by pid, those that a later hit may still mean
 ---@field private ended table<integer, "exited"|"gone"> by pid
 ---@field private hiding table<perfbpf.symbols.Location, boolean>
+---@field private with_generated_code table<perfbpf.symbols.Process, true>
 ---@field private batch_since integer when the batch before this one was read
 ---@field private batch_until integer
 local Follower = {}
@@ -46,7 +47,8 @@ function follower.new(records, tells_programs)
   local namer = namers.new()
   return setmetatable({
     records = records, tells_programs = tells_programs, namer = namer, processes = namer.processes, users = 0,
-    spots = {}, ended = {}, hiding = {}, batch_since = 0, batch_until = core.now(),
+    spots = {}, ended = {}, hiding = {}, with_generated_code = {},
+    batch_since = 0, batch_until = core.now(),
   }, Follower)
 end
 
@@ -155,13 +157,18 @@ end
 
 --- To be called before each batch of records and stacks, once the batch is fixed.
 function Follower:begin_batch()
-  local changed = {}
+  local memos = {}
   self.batch_since, self.batch_until = self.batch_until, core.now()
-  self.processes.on_new_addresses = function(pid) changed[pid] = true end
+  for process in pairs(self.with_generated_code) do
+    memos[process] = process.memo
+  end
   self.namer:refresh(true)
-  self.processes.on_new_addresses = function() end
-  for pid in pairs(changed) do
-    self:find_rivals(self.processes:get(pid), self.batch_since, is_generated)
+  for process, memo in pairs(memos) do
+    if self.processes.by_pid[process.pid] ~= process then
+      self.with_generated_code[process] = nil
+    elseif process.memo ~= memo then
+      self:find_rivals(process, self.batch_since, is_generated)
+    end
   end
 end
 
@@ -200,7 +207,9 @@ function Follower:code_at(process, address)
       address = address, frame = location.frame, generated = location.process and location,
       starts_thread = thread_starts.is_known(location), hides_caller = self.hiding[location],
     }
-    if not spot.generated then
+    if spot.generated then
+      self.with_generated_code[process] = true
+    else
       spot.cause, spot.place = nameless.cause_of(location, {})
     end
     process.memo[address] = self:watch(process, spot)

@@ -9,6 +9,7 @@ local kinds = {}
 ---@class perfbpf.bpf.NameKind
 ---@field spell fun(words: integer[], notes: string[]): string
 ---@field name? fun(value: any, process: any): string?, string?, integer? `pb.name`, unless `spell` serves
+---@field qualify? fun(lowering: table): any lowers a second word, on which the name of a variable depends
 
 -- The kernel's own, which no header gives to programs. Tracepoints see them, as when a signal ends a call.
 local INTERNAL_ERRORS = {
@@ -51,7 +52,15 @@ local KINDS = {
     return core.errno_name(math.abs(number)) or INTERNAL_ERRORS[math.abs(number)]
   end),
   signal = numbered(core.signal_name),
-  syscall = numbered(function(number) return require("perfbpf.system.syscalls").name(number) end),
+  syscall = {
+    spell = function(words)
+      if (words[2] or 0) ~= 0 then
+        return words[1] .. " (32-bit)"
+      end
+      return require("perfbpf.system.syscalls").name(words[1]) or tostring(words[1])
+    end,
+    qualify = function(lowering) return require("perfbpf.bpf.syscall_registers").in_compat_call(lowering) end,
+  },
   ip = {
     spell = function(words) return core.ip_text(("=i8i8"):pack(words[2], words[3]):sub(1, words[1])) end,
     name = function(value) return core.ip_text(bytes_of_address(value, "pb.name: an IP address")) end,

@@ -8,6 +8,8 @@ local readers = require "perfbpf.records.reader"
 
 local mapping_records = {}
 
+local SIDE_BAND = { "dummy:u", mmap = true, mmap2 = true, comm = true, comm_exec = true, task = true }
+
 ---@class perfbpf.bpf.MappingRecords
 ---@field private set perfbpf.Set
 ---@field private reader perfbpf.Reader
@@ -19,8 +21,7 @@ Records.__index = Records
 ---@param target perfbpf.system.Target
 ---@return perfbpf.bpf.MappingRecords?, string?, integer?
 function mapping_records.open(target)
-  local specs = assert(event.parse(
-    { "dummy:u", mmap = true, mmap2 = true, comm = true, comm_exec = true, task = true }, { target = target }))
+  local specs = assert(event.parse(SIDE_BAND, { target = target }))
   local guard <close> = handle.guard()
   local set, message, code = guard:hold(Set.open(specs, target, { only_throttles = true }))
   local reader

@@ -267,7 +267,8 @@ function stack_store.describe(flags)
   if flags & stack_record.USER == 0 then
     return { ring = RING, seen = SEEN, seed = 0 }
   end
-  return { ring = USER_RING, seen = SEEN, seed = inlets_closed + 1 << 32, tells_programs = can_tell_programs() }
+  local seed = (inlets_closed + 1) << 32 -- clear of the flags
+  return { ring = USER_RING, seen = SEEN, seed = seed, tells_programs = can_tell_programs() }
 end
 
 ---@param inlet perfbpf.bpf.StackInlet
@@ -301,8 +302,8 @@ function stack_store.find(hash)
     end
     stack = newer[hash] or older[hash]
   end
-  if stack and not newer[hash] then
-    keep(hash, stack)
+  if stack and not newer[hash] then -- not by `keep`, which could drop the next row's stack
+    newer[hash], newer_count = stack, newer_count + 1
   end
   return stack
 end

@@ -25,19 +25,19 @@ local CLASSES = {
   user_stack = { __name = "perfbpf.user_stack", __tostring = render },
 }
 
-local FRAME_POINTERS = "; build it with -fno-omit-frame-pointer, or use pb.profile, which unwinds without them"
-
+-- A sentence's "%s" stands for the first place where its cause was met.
 local SENTENCES = {
-  lost = "the frames of some stacks were lost, and show as [lost]: too many new stacks came before the script "
-    .. "read them, or since; wait in pb.run or child:wait, and read the results more often",
-  deep = "some stacks are cut short at the kernel's limit of kernel.perf_event_max_stack frames (128 at most "
-    .. "here), and end in [truncated]",
-  frameless = "some stacks are cut short for want of frame pointers, in %s" .. FRAME_POINTERS,
-  skipped = "some stacks lack the caller of a function that had no frame pointer, in %s" .. FRAME_POINTERS,
+  lost = "the frames of some stacks were lost, and show as [lost]: too many new stacks came before the "
+    .. "script read them, or since; wait in pb.run or child:wait, and read the results more often",
+  deep = "some stacks are cut short, and end in [truncated]: they have more frames than "
+    .. "kernel.perf_event_max_stack, or than 128",
+  frameless = "some stacks are cut short or lack a caller, for want of frame pointers in code such as %s; "
+    .. "build with -fno-omit-frame-pointer, or use pb.profile, which unwinds without them",
   trampoline = "some stacks have [uprobes] in place of a caller, as a return probe had replaced its address; "
     .. 'give that probe returns = "in_place"',
-  stripped = "some functions have no name, because of stripped symbols in %s; install the debug files",
-  unreadable = "some addresses have no name (%s)",
+  stripped = "some functions have no name, because of stripped symbols in files such as %s; install the "
+    .. "debug files",
+  unreadable = "some addresses have no name, as their file cannot be read (%s)",
   jit = "some generated code has no name; %s",
   reused = "some generated code may be named after other code that lay at the same address: %s lists both",
   cut = "some generated code has a name that may be cut short, as the last line of %s has no end",
@@ -47,25 +47,27 @@ local SENTENCES = {
     .. "wait in pb.run or child:wait, which keep up with them",
   unfollowed = "some processes were not followed, and their addresses were named afterwards from /proc, so "
     .. "names may be missing or wrong; attach with pb.probe, to a target that takes them in",
-  namespace = "the addresses of processes in other pid namespaces have no names; run in the initial namespace",
+  namespace = "the addresses of processes in other pid namespaces have no names; trace from the initial one",
 }
 
-local MOST_PLACES = 3
+---@type table<string, string>
+local OPENINGS = {}
+for cause, sentence in pairs(SENTENCES) do
+  OPENINGS[cause] = sentence:match("^[^%%]*")
+end
 
---- For each list of notes and each cause, the places that it has been told of, and how many.
----@type table<string[], table<string, table>>
-local told = setmetatable({}, { __mode = "k" })
-
+--- A list gets one note for each cause, however many files it lies in.
 ---@param list string[] notes
 ---@param cause string
 ---@param place string?
 local function note(list, cause, place)
-  told[list] = told[list] or {}
-  local places = told[list][cause] or { 0 }
-  if not places[place or cause] and places[1] <= MOST_PLACES then
-    told[list][cause], places[place or cause], places[1] = places, true, places[1] + 1
-    notes.add(list, SENTENCES[cause]:format(places[1] > MOST_PLACES and "others too" or text.printable(place or "")))
+  local opening = OPENINGS[cause]
+  for _, sentence in ipairs(list) do
+    if sentence:find(opening, 1, true) then
+      return
+    end
   end
+  notes.add(list, SENTENCES[cause]:format(text.printable(place or "")))
 end
 
 -- Between the traced code and a program lie these, and code that the kernel generated.
@@ -178,7 +180,10 @@ end
 ---@param list string[] notes
 ---@return perfbpf.StackNames
 function stacks.decode(kind, hash, list)
-  return setmetatable(hash == stack_record.EMPTY and {} or names_of(hash, list) or { "[lost]" }, CLASSES[kind])
+  if hash == stack_record.EMPTY then
+    return setmetatable({}, CLASSES[kind])
+  end
+  return setmetatable(names_of(hash, list) or { "[lost]" }, CLASSES[kind])
 end
 
 ---@param hash integer

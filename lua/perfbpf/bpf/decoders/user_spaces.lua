@@ -120,7 +120,7 @@ function Spaces:locate(record, surveyed)
     chosen = process and not (chosen and has_ended) and follower or chosen
   end
   if chosen and pid ~= 0 then
-    return user_stacks.locate(record, chosen, assert(chosen:process(pid)), chosen.has_lost and "overrun" or nil)
+    return user_stacks.locate(record, chosen, chosen.has_lost and "overrun" or nil)
   end
   self.outsider = self.outsider or followers.new(nil, true)
   if not surveyed[pid] then
@@ -128,7 +128,7 @@ function Spaces:locate(record, surveyed)
     self.outsider:survey(pid)
   end
   local doubt = pid == 0 and "namespace" or pid ~= core.getpid() and "unfollowed" or nil
-  return user_stacks.locate(record, self.outsider, assert(self.outsider:process(pid)), doubt)
+  return user_stacks.locate(record, self.outsider, doubt)
 end
 
 --- The last to happen comes first. Where the clock is coarse, a mapping precedes a stack of the same time.

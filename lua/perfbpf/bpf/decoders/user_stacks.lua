@@ -28,12 +28,6 @@ local function has_caller(record, follower, process)
   return (first == ENDBR64 or first:sub(1, #PUSH_RBP) == PUSH_RBP) and not linux.is_older_than("6.12")
 end
 
----@param spot perfbpf.bpf.Spot
----@return string
-local function file_of(spot)
-  return text.base_name(spot.frame.module)
-end
-
 --- Past a thread's first function there is nothing to miss.
 ---@param stack perfbpf.bpf.StoredStack
 ---@param record perfbpf.bpf.StackRecord
@@ -51,10 +45,8 @@ local function review(stack, record, remark)
     elseif is_outermost and record.is_full and #stack >= #record then
       stack[depth + 1] = TRUNCATED
       return remark("deep")
-    elseif is_outermost then
-      remark("frameless", file_of(spot))
-    elseif spot.hides_caller and (depth > 1 or record.caller == 0) then
-      remark("skipped", file_of(spot))
+    elseif is_outermost or spot.hides_caller and (depth > 1 or record.caller == 0) then
+      remark("frameless", text.base_name(spot.frame.module))
     end
   end
 end
@@ -62,11 +54,10 @@ end
 --- To be called when the follower has come to the record's time.
 ---@param record perfbpf.bpf.StackRecord
 ---@param follower perfbpf.bpf.Follower
----@param process perfbpf.symbols.Process
 ---@param doubt string? a cause that holds for all of it
 ---@return perfbpf.bpf.StoredStack
-function user_stacks.locate(record, follower, process, doubt)
-  local stack = {}
+function user_stacks.locate(record, follower, doubt)
+  local stack, process = {}, assert(follower:process(record.pid))
   local function remark(cause, place)
     stack.remarks = stack.remarks or {}
     table.insert(stack.remarks, { cause = cause, place = place })

@@ -29,7 +29,9 @@ local function bytes_of(lowering, value)
     end
   end
   local extent = pointers.extent(value)
-  return extent and extent.size, function(offset, size) return pointers.load(lowering, value, offset, size) end
+  return extent and extent.size, function(offset, size)
+    return pointers.load(lowering, value, offset, size)
+  end
 end
 
 ---@param lowering perfbpf.compiler.Lowering
@@ -42,7 +44,7 @@ local function ip_address(lowering, value)
   end
   local size, load = bytes_of(lowering, value)
   if size == IPV4_SIZE then
-    return boxed.new(IP, size, load(0, size), 0)
+    return boxed.new(IP, IPV4_SIZE, load(0, IPV4_SIZE), 0)
   elseif size ~= IPV6_SIZE then
     lowering:refuse("an IP address is a 32-bit integer in network order, or an array or a struct of 4 or 16 "
       .. "bytes; this is %s%s", values.describe(value), size and (" of %d bytes"):format(size) or "")
@@ -56,14 +58,18 @@ function names.name(lowering, kind, value)
   end
   local found, problem = lowering.options.services.kind_of_name(kind)
   if not found then
-    lowering:refuse("k.name: %s", problem)
+    return lowering:refuse("k.name: %s", problem)
   elseif kind == "ip" then
     return ip_address(lowering, value)
   elseif kind == "user_symbol" then
     return require("perfbpf.compiler.stacks").user_symbol(lowering, lowering:integer(value, VALUE))
   end
-  return boxed.new(codes.class("name", kind, 1, ('a name of kind "%s"'):format(kind)),
-    lowering:integer(value, VALUE))
+  local words = { lowering:integer(value, VALUE) }
+  if found.qualify then
+    words[2] = type(words[1]) == "number" and 0 or found.qualify(lowering)
+  end
+  local class = codes.class("name", kind, #words, ('a name of kind "%s"'):format(kind))
+  return boxed.new(class, table.unpack(words))
 end
 
 function names.address(lowering, symbol)

@@ -82,8 +82,10 @@ end
 function WRITERS.svg(stacked, options)
   local total = call_tree.sum(stacked.calls, stacked.weights)
   return require("perfbpf.report.flamegraph").render(stacked.calls, { width = stacked.weights },
-    schemes.keys(stacked.unit),
-    { title = options.title or stacked.title, subtitle = schemes.amount(total, stacked.unit), notes = stacked.notes })
+    schemes.keys(stacked.unit), {
+      title = options.title or stacked.title, subtitle = schemes.amount(total, stacked.unit),
+      notes = stacked.notes,
+    })
 end
 
 local PPROF_UNITS = { nanoseconds = "nanoseconds", bytes = "bytes" }
@@ -91,7 +93,9 @@ local PPROF_UNITS = { nanoseconds = "nanoseconds", bytes = "bytes" }
 -- pprof takes a tree's roots for threads, so all goes below one that has no name.
 function WRITERS.pprof(stacked)
   local calls, locations = stacked.calls, {}
-  local tree = { size = calls.size + 1, parent = { 0 }, location = { { frame = {} } }, samples = { 0 }, events = { 0 } }
+  local tree = {
+    size = calls.size + 1, parent = { 0 }, location = { { frame = {} } }, samples = { 0 }, events = { 0 },
+  }
   for node = 1, calls.size do
     local frame, weight = calls.frame[node], stacked.weights[node]
     locations[frame] = locations[frame] or { frame = frame }
