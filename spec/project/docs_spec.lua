@@ -26,8 +26,9 @@ local function run(interpreter, block)
   local scratch <close> = support.directory()
   local script = scratch.path .. "/.block"
   assert(io.open(script, "w")):write(block.code):close()
-  local output, status = support.shell(("ln -s \"$PWD\"/* %s && cd %s && HOME=$PWD timeout %d %s %s"
-    .. " </dev/null"):format(scratch.path, scratch.path, SECONDS, interpreter, script))
+  local output, status = support.shell(("ln -s \"$PWD\"/* %s && cd %s && HOME=$PWD PATH=%s/bin:$PATH "
+    .. "timeout %d %s %s </dev/null")
+    :format(scratch.path, scratch.path, support.BUILD, SECONDS, interpreter, script))
   assert(status == 0, ("exit status %d:\n%s"):format(status, output))
 end
 

@@ -2,7 +2,9 @@
 local needs = require "spec.support.needs"
 local support = require "spec.support"
 
-local function open_terminal()
+local COMMAND = support.BUILD .. "/bin/perfbpf"
+
+local function open_terminal(command)
   local scratch = support.directory()
   local function tmux(arguments)
     return (support.shell(("tmux -S %s/socket -f /dev/null %s"):format(scratch.path, arguments)))
@@ -30,7 +32,7 @@ local function open_terminal()
     return terminal.expect(support.quote(line) .. " Enter", pattern)
   end
 
-  tmux(("new-session -d -x 200 -y 200 '%s -i -l pb=perfbpf'"):format(support.LUA))
+  tmux("new-session -d -x 200 -y 200 " .. support.quote("exec " .. (command or support.LUA .. " -i -l pb=perfbpf")))
   terminal.expect("", "Lua 5.4.*\n>")
   return terminal
 end
@@ -87,5 +89,31 @@ describe("the REPL", function()
       terminal.expect("C-c", case[2] .. "\n>")
     end
     terminal.enter("r", "reader of dummy[^\n]*\n>")
+  end)
+
+  it("shows mistakes and refusals without the library's frames", function()
+    local terminal <close> = open_terminal()
+    terminal.enter("m = pb.map { type = 'hash', key = 'u32', value = 'u64' }", "\n>")
+    for _, step in ipairs {
+      { "m:set(1, 'x')", "\nvalue must be an integer, got string" },
+      { "m[1]", "\nstdin:1: a map is no table[^\n]*" },
+      { "pb.kernel.pid()", "\nk.pid runs only in the kernel[^\n]*" },
+      { "pb.stat('cs', os.clock, { bad = 1 })", "\nstdin:1: unknown stat option[^\n]*" },
+      { "pb.run { pb.timer(0.01, function() error 'mine' end) }", "\nstdin:1: mine" },
+      { "type(select(2, pcall(m.set, m, 1, 'x'))), type(select(2, pcall(pb.map, 1)))", "\nstring%s+string" },
+      { "l = pb.probe('nosuch', print)", "\nperfbpf: unknown event 'nosuch'[^\n]*" },
+    } do
+      terminal.enter(step[1], step[2] .. "\n>")
+    end
+  end)
+
+  it("is what the command starts, with its globals and Lua's line editing", function()
+    local terminal <close> = open_terminal(COMMAND .. " -- sleep 600")
+    terminal.enter("k == pb.kernel, target", "\ntrue%s+'sleep 600'\n>")
+    terminal.expect("Up Enter", "'sleep 600'\n> k == pb.kernel, target\ntrue%s+'sleep 600'\n>")
+    terminal.enter("l = pb.probe('faults', function()", "\n>>")
+    terminal.enter("return 1 // (k.cpu() >> 20) end, target)", "\n>")
+    terminal.enter("print('waiting') return pb.run { target }", "\nwaiting.*division by zero[^\n]*")
+    terminal.expect("C-c", "interrupt\n>")
   end)
 end)

@@ -1,37 +1,18 @@
 -- The perfbpf command: defines three globals, and runs what it is given as Lua's interpreter would.
-local check = require "perfbpf.util.check"
 local command_line = require "perfbpf.tools.command_line"
 local core = require "perfbpf.native"
 local prompt = require "perfbpf.tools.prompt"
 local text = require "perfbpf.util.text"
+local traceback = require "perfbpf.tools.traceback"
 
 local command = {}
 
-local MOST_FRAMES = 20
-
 ---@param message string
----@param traceback? string
-local function fail(message, traceback)
+---@param frames? string
+local function fail(message, frames)
   io.stdout:flush()
-  io.stderr:write("perfbpf: ", text.message(message), text.lines(traceback or ""), "\n")
+  io.stderr:write("perfbpf: ", text.message(message), frames or "", "\n")
   os.exit(1, true)
-end
-
---- The script's own frames of the stack that raised, unless the message has named the only one.
----@return string
-local function script_traceback()
-  local lines, level = {}, 1
-  local frame = debug.getinfo(level, "Sln")
-  while frame and #lines < MOST_FRAMES do
-    if frame.currentline > 0 and not check.is_library(frame.source) then
-      local name = frame.what == "main" and "main chunk" or frame.name and ("function '%s'"):format(frame.name)
-        or ("function <%s:%d>"):format(frame.short_src, frame.linedefined)
-      lines[#lines + 1] = ("\n\t%s:%d: in %s"):format(frame.short_src, frame.currentline, name)
-    end
-    level = level + 1
-    frame = debug.getinfo(level, "Sln")
-  end
-  return lines[2] and "\nstack traceback:" .. table.concat(lines) .. (frame and "\n\t..." or "") or ""
 end
 
 --- Calls a function, and gives its results. An error or a refusal ends the process.
@@ -39,13 +20,13 @@ end
 ---@param ... any
 ---@return table results as `table.pack` gives them
 local function call(fn, ...)
-  local traceback
+  local frames
   local results = table.pack(xpcall(fn, function(raised)
-    traceback = script_traceback()
+    frames = traceback.of_script()
     return tostring(raised)
   end, ...))
   if not results[1] then
-    fail(tostring(results[2]), traceback)
+    fail(tostring(results[2]), frames)
   elseif prompt.is_refusal(results[2], results[3]) then
     fail(results[3])
   end
