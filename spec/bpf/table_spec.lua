@@ -138,8 +138,8 @@ describe("pb.table", function()
     for _, case in ipairs {
       { read = function(value) return value + 1 end, value = 41 },
       { read = function(value) return value.start + value.inner.n end, value = { start = 40, inner = { n = 2 } } },
-      { read = function(value) return value and 42 end, value = { name = "anything" } },
-      { read = function(value) return value and 42 end, value = true },
+      { read = function(value) return value and 42 or 0 end, value = { name = "anything" } },
+      { read = function(value) return value and 42 or 0 end, value = true },
       { read = function(value) return value == "text" and 42 or 0 end, value = "text" },
     } do
       local shared <close> = pb.table()
