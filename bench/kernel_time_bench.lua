@@ -1,4 +1,4 @@
--- The kernel's time for each run of three programs, written in Lua, in C and for bpftrace.
+-- The kernel's time for a run of some programs, written in Lua, for bpftrace and, without aggregations, in C.
 local calls = require "bench.calls"
 local core = require "perfbpf.native"
 local harness = require "bench.harness"
@@ -17,6 +17,8 @@ local callers = assert(pb.map {
   type = "hash", max_entries = 4096, key = { { "tid", "u32" }, { "comm", "char[16]" } },
   value = { { "last", "u64" }, { "total", "u64" }, { "longest", "u64" } },
 })
+
+local hits, hits_by_key, sizes, sizes_by_name = pb.count(), pb.count(), pb.hist(), pb.hist()
 
 local SHAPES = {
   {
@@ -42,6 +44,19 @@ local SHAPES = {
         end
       end
     end,
+  },
+  { name = "pb.count", bpftrace = "@ = count()", lua = function() hits:add() end },
+  {
+    name = "pb.count by key", bpftrace = "@[args->pid & 255] = count()",
+    lua = function(ctx) hits_by_key:add(ctx.pid & 255) end,
+  },
+  {
+    name = "pb.hist", bpftrace = "@ = hist((args->pid & 0xfffff) * 37 / 10)",
+    lua = function(ctx) sizes:add((ctx.pid & 0xfffff) * 37 // 10) end,
+  },
+  {
+    name = "pb.hist by comm", bpftrace = "@[comm] = hist((args->pid & 0xfffff) * 37 / 10)",
+    lua = function(ctx) sizes_by_name:add(k.comm(), (ctx.pid & 0xfffff) * 37 // 10) end,
   },
 }
 
@@ -88,12 +103,12 @@ for _, shape in ipairs(SHAPES) do
         end
       end, nil, { count = false }))
     end),
-    clang = per_run(function(pid)
+    clang = not shape.name:find("^pb%.") and per_run(function(pid)
       local object =
         assert(pb.load { path = harness.peer("shapes.bpf.o"), constants = { traced_pid = pid } })
       assert(object.programs[shape.name]:attach())
       return object
-    end),
+    end) or nil,
     bpftrace = per_run(function(pid)
       local script = ("tracepoint:%s /pid == %d/ { %s }"):format(calls.TRACEPOINT, pid, shape.bpftrace)
       local tool =
@@ -103,6 +118,8 @@ for _, shape in ipairs(SHAPES) do
     end),
   }, RUNS)
   local name = "kernel time, " .. shape.name
-  harness.report { name = name, ours = got.lua, peer = got.clang, peer_name = "clang -O2", at_most = 1.1 }
+  if got.clang then
+    harness.report { name = name, ours = got.lua, peer = got.clang, peer_name = "clang -O2", at_most = 1.1 }
+  end
   harness.report { name = name, ours = got.lua, peer = got.bpftrace, peer_name = "bpftrace", at_most = 1 }
 end

@@ -22,7 +22,8 @@ local function refusal_of(fn)
   return tostring(failure)
 end
 
---- Runs one function on a pb.table in the kernel and on a plain table in Lua, and compares them after each call.
+--- Runs one function on a pb.table in the kernel and on a plain table in Lua, and compares them after each
+--- call.
 local function agrees_with_lua(fn, calls)
   local shared <close> = pb.table()
   local results <close> = pb.table()
@@ -40,7 +41,8 @@ local function agrees_with_lua(fn, calls)
   end
 end
 
-local CALLS = { { 1, 5 }, { 2, 0 }, { 1, 7 }, { 1, -1 }, { 3, 2 }, { 2, 3 }, { 1, 0 }, { -4, 1 << 62 }, { 3, 2 } }
+local CALLS =
+  { { 1, 5 }, { 2, 0 }, { 1, 7 }, { 1, -1 }, { 3, 2 }, { 2, 3 }, { 1, 0 }, { -4, 1 << 62 }, { 3, 2 } }
 
 describe("pb.table", function()
   needs.in_each_test(needs.bpf)
@@ -128,7 +130,8 @@ describe("pb.table", function()
     end)
     run(7)
     run(8, harness.address_of("bash"))
-    assert.same({ [7] = { most = 3, label = "seven", seen = 103 }, bash = { most = 9, seen = 9 } }, plain(limits))
+    assert.same({ [7] = { most = 3, label = "seven", seen = 103 }, bash = { most = 9, seen = 9 } },
+      plain(limits))
     limits[7.0] = nil
     assert.same({}, { limits[7], limits[0.5], limits[{}], limits[("x"):rep(300)] })
     assert.equal("pb.table { bash = { most = 9, seen = 9 } }", tostring(limits))
@@ -137,7 +140,8 @@ describe("pb.table", function()
   it("lets the reader be compiled before the writer", function()
     for _, case in ipairs {
       { read = function(value) return value + 1 end, value = 41 },
-      { read = function(value) return value.start + value.inner.n end, value = { start = 40, inner = { n = 2 } } },
+      { read = function(value) return value.start + value.inner.n end,
+        value = { start = 40, inner = { n = 2 } } },
       { read = function(value) return value and 42 or 0 end, value = { name = "anything" } },
       { read = function(value) return value and 42 or 0 end, value = true },
       { read = function(value) return value == "text" and 42 or 0 end, value = "text" },
@@ -169,7 +173,8 @@ describe("pb.table", function()
     needs.btf()
     local shared <close> = pb.table()
     local results <close> = pb.table()
-    local write <close> = harness.load(function() shared[1] = { why = k.name("errno", 2), task = k.current() } end)
+    local write <close> =
+      harness.load(function() shared[1] = { why = k.name("errno", 2), task = k.current() } end)
     local read <close> = harness.load(function() results[1] = shared[1].task.tgid == k.global_pid() end)
     write()
     read()
@@ -200,13 +205,15 @@ describe("pb.table", function()
   it("refuses what it cannot hold", function()
     local shared <close>, cycle = pb.table(), {}
     cycle.self = cycle
-    for _, case in ipairs { { 1, 0.5 }, { 1, print }, { 1, cycle }, { 1, "a\0b" }, { true, 1 }, { 0.5, 1 } } do
+    local cases = { { 1, 0.5 }, { 1, print }, { 1, cycle }, { 1, "a\0b" }, { true, 1 }, { 0.5, 1 } }
+    for _, case in ipairs(cases) do
       assert.error_matches(function() shared[case[1]] = case[2] end, "pb.table's")
     end
     support.contains(refusal_of(function() shared[1] = cycle end), "cannot contain itself")
     support.contains(refusal_of(function() shared[true] = 1 end), "an integer or a string")
     support.contains(refusal_of(function() shared[1] = k.comm() .. "!" end), "cannot hold")
-    support.contains(refusal_of(function() for _ in pairs(shared) do k.time() end end), "read it from the script")
+    support.contains(refusal_of(function() for _ in pairs(shared) do k.time() end end),
+      "read it from the script")
   end)
 
   it("ends a run whose key is too long, and never takes it for a shorter one", function()
@@ -225,7 +232,8 @@ describe("pb.table", function()
     end
     run.program.note_losses()
     assert.same({ 1, 2 }, { run.stats().dropped, #shared })
-    support.contains(tostring(shared), "is full, so assignments to further keys are lost; raise max_keys, which is 2")
+    support.contains(tostring(shared),
+      "is full, so assignments to further keys are lost; raise max_keys, which is 2")
     assert.error_matches(function() shared[4] = 1 end, "is full; raise max_keys")
   end)
 

@@ -47,20 +47,23 @@ describe("an aggregation", function()
       { 2, true, "some", value = 2 }, { 1, true, "some", value = 1 }, { 2, false, "some", value = 1 },
     }, counts:rows())
     assert.same({ 2 }, { counts:get(0.0, false, "none"), counts:get(7, false, "none") })
-    support.raises(function() counts:get(0) end, "gets the keys (integer) here, but the keys (integer, boolean, string)")
+    support.raises(function() counts:get(0) end,
+      "gets the keys (integer) here, but the keys (integer, boolean, string)")
   end)
 
   it("takes names, formatted text and bytes with NULs as strings", function()
     local counts <close> = pb.count()
     local run <close> = harness.load(function()
       local n = k.arg(1)
-      counts:add(n < 0 and k.name("errno", n) or n > 9 and ("%d+"):format(n // 10 * 10) or k.user_bytes(k.arg(2), n))
+      counts:add(n < 0 and k.name("errno", n) or n > 9 and ("%d+"):format(n // 10 * 10)
+        or k.user_bytes(k.arg(2), n))
     end)
     for _, n in ipairs { -2, -2, 11, 19, 25, 1, 2, 3 } do
       run(n, harness.address_of("a\0\0"))
     end
     assert.same({
-      { "10+", value = 2 }, { "ENOENT", value = 2 }, { "20+", value = 1 }, { "a", value = 1 }, { "a\0", value = 1 },
+      { "10+", value = 2 }, { "ENOENT", value = 2 }, { "20+", value = 1 }, { "a", value = 1 },
+      { "a\0", value = 1 },
       { "a\0\0", value = 1 },
     }, counts:rows())
   end)
@@ -83,8 +86,8 @@ describe("an aggregation", function()
       counts:add(k.pid())
       counts:add(k.comm())
     end)
-    support.contains(message, ("_spec.lua:%d: the aggregation gets the keys (string) here, but the keys (integer) at "
-      .. "spec/tools/aggregation_spec.lua:%d"):format(line + 3, line + 2))
+    support.contains(message, ("_spec.lua:%d: the aggregation gets the keys (string) here, but the keys "
+      .. "(integer) at spec/tools/aggregation_spec.lua:%d"):format(line + 3, line + 2))
     local _ <close> = harness.load(function() counts:add(true) end)
     support.contains(refusal_of(function() counts:add() end), "no keys here, but the keys (boolean) at")
   end)
@@ -109,8 +112,10 @@ describe("an aggregation", function()
 
   it("refuses keys and values of other types, with the remedy", function()
     local sums <close> = pb.sum()
-    support.contains(refusal_of(function() sums:add({ pid = 1 }, 1) end), "key 1", "give its fields one by one")
-    support.contains(refusal_of(function() sums:add(k.comm()) end), "the last value given to pb.sum must be an integer")
+    support.contains(refusal_of(function() sums:add({ pid = 1 }, 1) end), "key 1",
+      "give its fields one by one")
+    support.contains(refusal_of(function() sums:add(k.comm()) end),
+      "the last value given to pb.sum must be an integer")
     support.contains(refusal_of(function() sums.add(1) end), "with a colon")
     support.contains(refusal_of(function() return sums:get() end), "only the method add")
     support.raises(function() sums:add("key", 0.5) end, "must be an integer")
@@ -136,8 +141,8 @@ describe("an aggregation", function()
     sums:add("log\27[2J", 3, 2048)
     sums:add("", 10, 1000000)
     sums:add("c", 4, 1)
-    assert.equal('file        fd      bytes\n""          10  1,000,000  976.56 KiB\nlog\\x1b[2J   3      2,048    2.00 KiB\n'
-      .. "(and 1 more)", sums:top(2))
+    assert.equal('file        fd      bytes\n""          10  1,000,000  976.56 KiB\n'
+      .. "log\\x1b[2J   3      2,048    2.00 KiB\n(and 1 more)", sums:top(2))
     assert.equal("(nothing was added)", tostring(pb.count()))
   end)
 
@@ -148,9 +153,12 @@ describe("an aggregation", function()
       times:add("read", value)
     end
     times:add("write", 100)
-    local metrics = pb.metrics { prefix = "" }:counter("calls", calls):histogram("time", times, { label = "call" })
-    support.contains(metrics:text(), 'calls_total{comm="a\\"b",fd="3"} 1\n', 'time_bucket{call="read",le="7"} 3\n',
-      'time_bucket{call="read",le="127"} 3\n', 'time_bucket{call="write",le="1"} 0\n', 'time_sum{call="read"} 12\n')
+    local metrics =
+      pb.metrics { prefix = "" }:counter("calls", calls):histogram("time", times, { label = "call" })
+    support.contains(metrics:text(), 'calls_total{comm="a\\"b",fd="3"} 1\n',
+      'time_bucket{call="read",le="7"} 3\n',
+      'time_bucket{call="read",le="127"} 3\n', 'time_bucket{call="write",le="1"} 0\n',
+      'time_sum{call="read"} 12\n')
     support.raises(function() pb.metrics():gauge("time", times):text() end, "add it with metrics:histogram")
   end)
 
@@ -158,17 +166,21 @@ describe("an aggregation", function()
     it("has powers of two, with negative values and 0 apart", function()
       local got = histogram_of({ MIN, -3, 0, 0, 1, 2, 3, 4096, 8191, MAX }, nil, "key")
       assert.same({
-        { low = MIN, high = 0, count = 2 }, { low = 0, high = 1, count = 2 }, { low = 1, high = 2, count = 1 },
-        { low = 2, high = 4, count = 2 }, { low = 4096, high = 8192, count = 2 }, { low = 1 << 62, high = MAX, count = 1 },
+        { low = MIN, high = 0, count = 2 }, { low = 0, high = 1, count = 2 },
+        { low = 1, high = 2, count = 1 },
+        { low = 2, high = 4, count = 2 }, { low = 4096, high = 8192, count = 2 },
+        { low = 1 << 62, high = MAX, count = 1 },
       }, got.buckets)
       assert.same({ 10, 12289, MIN, MAX }, { got.count, got.sum, got.min, got.max })
-      support.contains(tostring(got), "(..., 0) ", "[4K, 8K)             2 |@@@", "[8K, 4E)             0 | ", "[4E, ...)")
+      support.contains(tostring(got), "(..., 0) ", "[4K, 8K)             2 |@@@", "[8K, 4E)             0 | ",
+        "[4E, ...)")
     end)
 
     it("has linear buckets, and one at each end", function()
       local got = histogram_of({ -11, -10, -1, 0, 14, 15, 1000 }, { min = -10, max = 15, step = 10 })
       assert.same({
-        { low = MIN, high = -10, count = 1 }, { low = -10, high = 0, count = 2 }, { low = 0, high = 10, count = 1 },
+        { low = MIN, high = -10, count = 1 }, { low = -10, high = 0, count = 2 },
+        { low = 0, high = 10, count = 1 },
         { low = 10, high = 15, count = 1 }, { low = 15, high = MAX, count = 2 },
       }, got.buckets)
     end)
@@ -190,7 +202,8 @@ describe("an aggregation", function()
         end
         local got = histogram_of(list, options, property.chance(0.5) and 7 or nil)
         table.sort(list)
-        assert.same({ #list, sum, list[1], list[#list], sum / #list }, { got.count, got.sum, got.min, got.max, got.mean })
+        assert.same({ #list, sum, list[1], list[#list], sum / #list },
+          { got.count, got.sum, got.min, got.max, got.mean })
         assert.same(in_script:get(), got)
         for p = 0, 100 do
           local exact = list[math.max((p * #list + 99) // 100, 1)]
@@ -219,7 +232,8 @@ describe("an aggregation on events", function()
   end)
 
   it("calls a builtin with no arguments, and skips a hit whose first result is nil", function()
-    assert.same({ { probing.GETPPID, value = 4 } }, assert(pb.count("syscalls:sys_enter_getpp*", k.probe, workload "call 4")):rows())
+    assert.same({ { probing.GETPPID, value = 4 } },
+      assert(pb.count("syscalls:sys_enter_getpp*", k.probe, workload "call 4")):rows())
     local seen <close> = pb.table()
     local sums = assert(pb.sum(probing.GETPPID, function()
       seen[1] = (seen[1] or 0) + 1
@@ -229,8 +243,10 @@ describe("an aggregation on events", function()
   end)
 
   it("counts nothing of its own around a function", function()
-    local counts = assert(pb.count("syscalls:sys_*", k.probe, function() return require("perfbpf.native").gettid() end))
-    assert.same({ { "syscalls:sys_enter_gettid", value = 1 }, { "syscalls:sys_exit_gettid", value = 1 } }, counts:rows())
+    local counts =
+      assert(pb.count("syscalls:sys_*", k.probe, function() return require("perfbpf.native").gettid() end))
+    assert.same({ { "syscalls:sys_enter_gettid", value = 1 }, { "syscalls:sys_exit_gettid", value = 1 } },
+      counts:rows())
   end)
 
   it("names the script's line when it refuses the results", function()
@@ -291,7 +307,8 @@ describe("an aggregation on events", function()
 
   it("saves stacks as a profile does", function()
     local directory <close> = support.directory()
-    local stacks = assert(pb.count(probing.GETPPID, function() return k.comm(), k.user_stack() end, workload "call 5"))
+    local stacks =
+      assert(pb.count(probing.GETPPID, function() return k.comm(), k.user_stack() end, workload "call 5"))
     assert(stacks:save(directory.path .. "/calls.folded"))
     assert.matches("^probed;.*main;.* 5\n$", (support.shell("cat " .. directory.path .. "/calls.folded")))
     assert.matches("^5  probed\n    %S+\n.*    main\n", tostring(stacks))

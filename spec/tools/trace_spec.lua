@@ -62,7 +62,8 @@ describe("print in the kernel", function()
   it("spells out names and pointers", function()
     needs.btf()
     local lines = lines_of(function()
-      print(k.name("signal", 9), k.cast("struct task_struct", k.time() < 0 and 8 or 0), k.current(), ("0x%x"):format(k.task()))
+      print(k.name("signal", 9), k.cast("struct task_struct", k.time() < 0 and 8 or 0), k.current(),
+        ("0x%x"):format(k.task()))
     end)
     assert.matches("^SIGKILL\tnil\t(0x%x+)\t%1$", lines[1])
   end)
@@ -83,7 +84,8 @@ describe("print in the kernel", function()
     support.contains(refusal_of(function() print("a" .. (k.pid() > 1)) end), "use tostring")
     support.contains(refusal_of(function(ctx) print(ctx) end), "give its fields one by one")
     support.contains(refusal_of(function() return k.comm() .. "!" == "a!" end), "cannot compare it")
-    support.contains(refusal_of(function() print(tostring(k.pid()):upper()) end), "only the script can spell out")
+    support.contains(refusal_of(function() print(tostring(k.pid()):upper()) end),
+      "only the script can spell out")
   end)
 
   it("ends the run where Lua would raise", function()
@@ -96,7 +98,8 @@ describe("print in the kernel", function()
       local pb = require "perfbpf"
       local child <close> = assert(pb.spawn { %q, "call", "3" })
       for _, side in ipairs { "enter", "exit" } do
-        assert(pb.probe("syscalls:sys_" .. side .. "_getppid", function() print(side, pb.kernel.comm()) end, child))
+        assert(pb.probe("syscalls:sys_" .. side .. "_getppid", function() print(side, pb.kernel.comm()) end,
+          child))
       end
       pb.run { child }
       print "done"]]):format(probing.PATH))

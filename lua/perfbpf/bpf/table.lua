@@ -18,9 +18,10 @@ local shared_table = {}
 local DEFAULT_KEYS, MOST_KEYS = 16384, 1 << 24
 local STRING_KEY = ("c%dj"):format(shapes.STRING_SIZE) -- the text, and its length
 local KEY_TYPES = { int = "s64", string = ("byte[%d]"):format(STRING_KEY:packsize()) }
-local FULL = "the pb.table made at %s is full, so assignments to further keys are lost; raise max_keys, which is "
-  .. "%d, or assign nil to the keys that are done with"
-local BUSY = "assignments to the pb.table made at %s are lost, as they interrupted another use of it on their CPU"
+local FULL = "the pb.table made at %s is full, so assignments to further keys are lost; raise max_keys, "
+  .. "which is %d, or assign nil to the keys that are done with"
+local BUSY = "assignments to the pb.table made at %s were lost, as they interrupted another use of it"
+local VALID_KEYS = ("an integer, or a string of up to %d bytes"):format(shapes.STRING_SIZE - 1)
 
 ---@class perfbpf.bpf.Backing: perfbpf.compiler.Backing
 ---@field maps table<string, perfbpf.Map> by the kind of key
@@ -35,7 +36,7 @@ Backing.__index = Backing
 ---@return perfbpf.Map?, string?, integer?
 function Backing:open(kind, shape, drafted_from)
   if self.shape ~= drafted_from and self.shape ~= shape then
-    return nil, "the type of a pb.table's values changed while the function was compiled; try again", errno.EAGAIN
+    return nil, "a pb.table's values changed their type during compilation; try again", errno.EAGAIN
   elseif not self.maps[kind] then
     local map, message, code = Map.open {
       type = "hash", name = "pb_table", key = KEY_TYPES[kind], max_entries = self.max_keys,
@@ -98,7 +99,7 @@ end
 local function assign(self, key, value)
   local backing, kind, raw = backing_of(self), locate(key)
   if not kind then
-    check.wrong_type(key, "a pb.table's key", ("an integer, or a string of up to %d bytes"):format(shapes.STRING_SIZE - 1))
+    check.wrong_type(key, "a pb.table's key", VALID_KEYS)
   elseif value == nil then
     raise_if_refused(backing.maps[kind] and backing.maps[kind]:delete(raw))
     return
@@ -106,9 +107,12 @@ local function assign(self, key, value)
   local merged = raise_if_refused(shapes.merge(backing.shape, table_values.shape_of(value, check.where())))
   local shape = merged == backing.shape and merged or shapes.fixed(merged)
   local bytes = table_values.encode(shape, value)
-  local _, message, code = raise_if_refused(backing:open(kind, shape, backing.shape)):set(raw, bytes)
-  raise_if_refused(nil, code == errno.E2BIG and ("the pb.table is full; raise max_keys, which is %d")
-    :format(backing.max_keys) or message)
+  local map = raise_if_refused(backing:open(kind, shape, backing.shape))
+  local _, message, code = map:set(raw, bytes)
+  if code == errno.E2BIG then
+    check.raise("the pb.table is full; raise max_keys, which is %d", backing.max_keys)
+  end
+  raise_if_refused(nil, message)
 end
 
 --- Walks a copy, so the loop may assign and delete as it likes.

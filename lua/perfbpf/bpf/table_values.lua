@@ -56,8 +56,11 @@ function table_values.encode(shape, value)
   if type(value) == "number" then
     pieces[2] = ("j"):pack(value)
   elseif type(value) == "string" then
-    pieces[2] = #value < shape.size and value
-      or check.raise("the pb.table has room for %d bytes of that string, as set at %s", shape.size - 1, shape.where)
+    if #value >= shape.size then
+      check.raise("the pb.table has room for %d bytes of that string, as set at %s", shape.size - 1,
+        shape.where)
+    end
+    pieces[2] = value
   elseif type(value) == "table" then
     for index, name in ipairs(shape.names) do
       pieces[index + 1] = table_values.encode(shape.fields[name], rawget(value, name))
@@ -85,7 +88,8 @@ function table_values.decode(shape, bytes, notes, offset)
     end
     return (pretty(fields))
   elseif shape.class and shape.class.code then
-    return unpacking.reader({ kind = "coded", code = shape.class.code, offset = offset + WORD }, { notes = notes })(bytes)
+    local node = { kind = "coded", code = shape.class.code, offset = offset + WORD }
+    return unpacking.reader(node, { notes = notes })(bytes)
   elseif shape.kind == "integer" or shape.kind == "boxed" then
     local word = ("j"):unpack(bytes, payload)
     return (word ~= 0 or shape.kind == "integer") and word or nil -- a null pointer is nil

@@ -17,7 +17,7 @@ local boxed = {}
 ---@field add? fun(lowering: table, value: table, key: any, amount: any) for `k.add`
 ---@field text? { format: string, parts: any[] } of what `string.format` gave
 ---@field length? fun(lowering: perfbpf.compiler.Lowering, value: perfbpf.compiler.Boxed): any
----@field integer? fun(lowering: perfbpf.compiler.Lowering, value: perfbpf.compiler.Boxed): any where one is due
+---@field integer? fun(lowering: perfbpf.compiler.Lowering, value: perfbpf.compiler.Boxed): any as an integer
 ---@field assume_equal? fun(lowering: table, value: table, other: any): perfbpf.compiler.Block as Graph:assume
 
 --- How the script turns a value's words back into a name or a stack: see bpf/decoders.

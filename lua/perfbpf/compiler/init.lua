@@ -194,7 +194,8 @@ local function build(lowering, fn)
     instructions = program.instructions, maps = program.maps, relocations = program.relocations,
     lines = program.lines, causes = lowering.causes, counters = lowering.causes.map,
     verdicts = verdicts, updated_in_place = program.updated_in_place, site_keys = lowering.site_keys,
-    companions = lowering.companions, takes_stacks = takes_stacks(program.code), passes_samples = passes_samples,
+    companions = lowering.companions, takes_stacks = takes_stacks(program.code),
+    passes_samples = passes_samples,
     listing = function() return listing.render(program.code, program.lines) end,
   }
 end

@@ -36,9 +36,9 @@ local suggest = require "perfbpf.util.suggest"
 ---@field user_bytes fun(address: integer, n: integer): string The n bytes there; n may be a variable.
 ---@field current fun(): table The thread's `struct task_struct`.
 ---@field cast fun(type: string, address: integer, member: string?): any A pointer to a type of the kernel's.
----@field user_cast fun(type: string, address: integer, member: string?): any One to a type of the probed file's.
+---@field user_cast fun(type: string, address: integer, member: string?): any One to a type of the program's.
 ---@field address fun(symbol: string): integer The address of a kernel symbol.
----@field name fun(kind: string, value: integer): string The value's name, for a key or `print`; see `pb.name`.
+---@field name fun(kind: string, value: integer): string `pb.name`, for a key or for `print`.
 ---@field probe fun(): string The full name of the event that fired.
 ---@field duration fun(): integer At a return, the nanoseconds since the entry.
 ---@field add fun(record: table, key: string|integer, n: integer) Adds to a field, atomically.

@@ -461,8 +461,9 @@ end
 --- k.add
 ---@type perfbpf.compiler.Builtin
 function maps.add(lowering, view, key, amount)
-  local own = boxed.operation(lowering:definite(values.or_nil(view), "k.add's first argument"), "add")
-  if not own and not lowering:expect(view, "k.add's first argument", "memory", "a map's struct or array").in_map then
+  local what = "k.add's first argument"
+  local own = boxed.operation(lowering:definite(values.or_nil(view), what), "add")
+  if not own and not lowering:expect(view, what, "memory", "a map's struct or array").in_map then
     lowering:refuse("k.add changes only what a map holds")
   end
   amount = lowering:integer(amount == nil and 1 or amount, "the amount to add")

@@ -45,7 +45,8 @@ local kind_of = values.kind
 ---@return perfbpf.compiler.Packing
 function Packing.new(lowering, purpose)
   return setmetatable({
-    lowering = lowering, purpose = purpose, size = 0, words = {}, texts = {}, trailing = {}, trailing_size = 0,
+    lowering = lowering, purpose = purpose, size = 0, words = {}, texts = {}, trailing = {},
+    trailing_size = 0,
   }, Packing)
 end
 
@@ -176,19 +177,19 @@ function Packing:write()
   end
   local used, most_used = 0, 0 ---@type perfbpf.compiler.Operand, integer
   for _, text in ipairs(self.texts) do
-    local node, start = text.node, nil
-    if node.trailing then
-      start = memory.element(graph, memory.at(place, self.size), used, most_used + 1, 1)
+    local node, is_trailing = text.node, text.node.trailing ~= nil
+    local start = memory.at(place, node.offset or self.size)
+    if is_trailing then
+      start = memory.element(graph, start, used, most_used + 1, 1)
     else
-      start = memory.at(place, node.offset)
       memory.zero(graph, memory.at(start, node.size), -node.size % WORD)
     end
     local length =
-      Packing.store_string(lowering, start, node.size, text.value, self.purpose.when_cut, node.trailing ~= nil)
+      Packing.store_string(lowering, start, node.size, text.value, self.purpose.when_cut, is_trailing)
     if node.length_offset then
       memory.store(graph, memory.at(place, node.length_offset), WORD, length)
     end
-    if node.trailing then
+    if is_trailing then
       used, most_used = integers.alu(graph, "add", used, length), most_used + node.size
     end
   end

@@ -104,7 +104,8 @@ local function merge_fields(known, shown, what)
   local merged = changed(known, { names = { table.unpack(known.names) }, fields = changed(known.fields, {}) })
   local is_same = true
   for _, name in ipairs(shown.names) do
-    local field, problem = merge(known.fields[name], shown.fields[name], ("the field '%s' of %s"):format(name, what))
+    local label = ("the field '%s' of %s"):format(name, what)
+    local field, problem = merge(known.fields[name], shown.fields[name], label)
     if not field then
       return nil, problem
     elseif not known.fields[name] and known.room and math.type(name) then
@@ -167,7 +168,9 @@ end
 function shapes.within(path, shape)
   for depth = #path, 1, -1 do
     local name = path[depth]
-    shape = { kind = "table", where = shape.where, is_guess = true, names = { name }, fields = { [name] = shape } }
+    shape = {
+      kind = "table", where = shape.where, is_guess = true, names = { name }, fields = { [name] = shape },
+    }
   end
   return shape
 end

@@ -77,7 +77,7 @@ local function unknown_class(shared, path)
     end,
     assume_equal = function(lowering, _, other)
       local is_text = kind_of(other) == "string"
-      guess(lowering, { kind = is_text and "string" or "integer", size = is_text and shapes.STRING_SIZE or nil })
+      guess(lowering, is_text and { kind = "string", size = shapes.STRING_SIZE } or { kind = "integer" })
       return lowering.graph:assume(lowering.graph:integer { op = "move", 0 }, "==", 0)
     end,
   }
@@ -106,7 +106,7 @@ local function load(lowering, view)
     return values.boolean(integers.alu(graph, "band", integers.alu(graph, "sub", tag, shapes.FALSE), 1))
   end
   described.unknown = described.unknown or boxed.new(unknown_class(described.owner, described.path))
-  -- It may be false. That path waits until the uses have been seen, since most of them would be refused on it.
+  -- It may be false. That path waits until the uses have been seen, as most would be refused on it.
   if lowering.drafts.are_final then
     lowering:also(graph:assume(tag, "~=", shapes.FALSE), false)
   else
@@ -161,7 +161,7 @@ local ENTRY = {}
 ---@return (string|integer)[] path
 local function path_to(lowering, view, name)
   if type(name) ~= "string" and type(name) ~= "number" then
-    lowering:refuse("the fields of a pb.table's value go by constant names; make the variable part of the key")
+    lowering:refuse("the fields of a pb.table's value go by constant names; put the variable in the key")
   end
   local path = view.type.path
   return table.move(path, 1, #path, 1, { [#path + 1] = name })
@@ -183,7 +183,8 @@ end
 
 function ENTRY.assign(lowering, view, name, value)
   local item, member = stored.examine(lowering, value), shapes.member(name)
-  if show(lowering, view.type.owner, path_to(lowering, view, name), item and item.shape or { kind = "unknown" }) then
+  local shape = item and item.shape or { kind = "unknown" }
+  if show(lowering, view.type.owner, path_to(lowering, view, name), shape) then
     local described = views.locate(lowering, view, member).type
     views.assign(lowering, view, member, stored.pack(lowering, described, item))
     if item and is_still_held(lowering, item) then

@@ -129,9 +129,10 @@ local function write(lowering, place, shape, item)
     for _, name in ipairs(item.shape.names) do
       write(lowering, memory.at(place, offsets[name]), shape.fields[name], item.fields[name])
     end
-  end
-  for word, operand in ipairs(shape.kind == "integer" and { value } or shape.kind == "boxed" and value or {}) do
-    memory.store(graph, memory.at(place, word * WORD), WORD, operand)
+  elseif shape.kind ~= "boolean" then
+    for word, operand in ipairs(shape.kind == "boxed" and value or { value }) do
+      memory.store(graph, memory.at(place, word * WORD), WORD, operand)
+    end
   end
 end
 

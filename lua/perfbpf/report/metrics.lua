@@ -186,7 +186,8 @@ end
 ---@param metric perfbpf.report.Metric
 ---@return perfbpf.report.Bounded[]
 local function bounded_rows(aggregation, metric)
-  local rows, bounds, is_listed, list = labelled_rows(aggregation, metric), {}, { [math.maxinteger] = true }, {}
+  local rows, bounds, list = labelled_rows(aggregation, metric), {}, {}
+  local is_listed = { [math.maxinteger] = true } -- the open end, which is +Inf
   for _, row in ipairs(rows) do
     row.counts = {}
     for _, bucket in ipairs(row.value.buckets) do
@@ -209,14 +210,16 @@ end
 ---@param shared table<string, any>
 local function add_histogram(output, metric, shared)
   local family, scale, source = family_of(output, metric), metric.scale or 1, current(metric.source)
-  for _, series in ipairs((entries.is_aggregation(source) and bounded_rows or bounded_series)(source, metric)) do
+  local read = entries.is_aggregation(source) and bounded_rows or bounded_series
+  for _, series in ipairs(read(source, metric)) do
     local function labels(bound)
       return exposition.labels(shared, metric.labels or {}, series.labels, { le = bound })
     end
     local count = 0
     for _, bucket in ipairs(series) do
       count = count + bucket.count
-      local bound = scale == 1 and bucket.bound or assert(tonumber(("%.15g"):format(bucket.bound * (scale + 0.0))))
+      local bound = bucket.bound
+      bound = scale == 1 and bound or assert(tonumber(("%.15g"):format(bound * (scale + 0.0))))
       exposition.add(family, "_bucket", labels(exposition.number(bound)), count)
     end
     exposition.add(family, "_bucket", labels("+Inf"), series.total)

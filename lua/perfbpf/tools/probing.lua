@@ -92,7 +92,8 @@ function probing.run(request)
   local function open(target)
     local reason, attach_code
     options.count = false
-    link, reason, attach_code = guard:hold(Link.publish(probe.attach_events(request.events, fn, target, options)))
+    link, reason, attach_code =
+      guard:hold(Link.publish(probe.attach_events(request.events, fn, target, options)))
     loan = link and not request.aggregation and guard:hold(require("perfbpf.bpf.printer").lend()) or nil
     hooks.items = loan and { loan.reader }
     return link and hooks, reason, attach_code

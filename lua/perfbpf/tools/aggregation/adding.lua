@@ -10,8 +10,8 @@ local values = require "perfbpf.compiler.values"
 
 local WORD = 8
 local LONGEST_STRING = 256
-local CUT = "a key was cut short at %d bytes, so keys that start alike may count as one; read it with a size, "
-  .. "as in k.user_string(p, 1024)"
+local CUT = "a key was cut short at %d bytes, so keys that start alike may count as one; read it with "
+  .. "a size, as in k.user_string(p, 1024)"
 local TYPE_NAMES = { label = "string", format = "string", name = "string" }
 
 --- The types that the script sees.
@@ -50,7 +50,8 @@ local function key_types_of(size)
   return keys, {
     kind = "struct", size = size + WORD,
     fields = {
-      { name = "keys", offset = 0, type = keys }, { name = "cell", offset = size, type = types.parse("u64", "cell") },
+      { name = "keys", offset = 0, type = keys },
+      { name = "cell", offset = size, type = types.parse("u64", "cell") },
     },
   }
 end

@@ -54,7 +54,8 @@ end
 ---@return perfbpf.tools.Settings
 local function settings_of(kind, options)
   return {
-    kind = kind, max_keys = options.max_keys or KINDS[kind].max_keys, unit = options.unit, keys = options.keys,
+    kind = kind, max_keys = options.max_keys or KINDS[kind].max_keys, unit = options.unit,
+    keys = options.keys,
     steps = steps_of(options),
   }
 end

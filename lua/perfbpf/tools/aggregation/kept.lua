@@ -46,7 +46,7 @@ local unpacking = require "perfbpf.bpf.unpacking"
 local Kept = {}
 Kept.__index = Kept
 
-local FULL = "the aggregation is full, so hits of further keys are missing from it; raise max_keys, which is %d"
+local FULL = "the aggregation is full, so hits of further keys are missing; raise max_keys, which is %d"
 local BUSY = "hits are missing from the aggregation, as they interrupted another use of its map on their CPU"
 
 ---@param settings perfbpf.tools.Settings
@@ -107,7 +107,8 @@ function Kept:open_part(layout)
   local guard <close> = handle.guard()
   local part = { sides = {}, readers = {} }
   for side = 1, self.side_count do
-    local maps, message, code = Map.open_all(stores[self.settings.kind].maps(layout.size, self.settings), guard)
+    local maps, message, code =
+      Map.open_all(stores[self.settings.kind].maps(layout.size, self.settings), guard)
     if not maps then
       return nil, ("cannot make room for %d keys of %d bytes; lower max_keys, or give the strings a smaller "
         .. "size: %s"):format(self.settings.max_keys, layout.size, message), code
@@ -126,7 +127,8 @@ end
 ---@return perfbpf.Map?, string?, integer?
 function Kept:open_switch()
   if not self.switch then
-    local switch, message, code = Map.open { type = "array", name = "pb_side", value = "u64", max_entries = 1 }
+    local switch, message, code =
+      Map.open { type = "array", name = "pb_side", value = "u64", max_entries = 1 }
     if not switch then
       return nil, message, code
     end

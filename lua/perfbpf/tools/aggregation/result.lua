@@ -29,8 +29,8 @@ local check_open = handle.define(Aggregation, "aggregation")
 ---@param kept perfbpf.tools.Kept
 ---@return perfbpf.Aggregation
 function Aggregation.new(kept)
-  local settings = kept.settings
-  return setmetatable({ kind = settings.kind, keys = settings.keys, kept = kept, notes = kept.notes }, Aggregation)
+  local self = { kind = kept.settings.kind, keys = kept.settings.keys, kept = kept, notes = kept.notes }
+  return setmetatable(self, Aggregation)
 end
 
 local TYPE_NAMES = { number = "integer", boolean = "boolean", string = "string", table = "stack" }
@@ -44,7 +44,8 @@ local function check_keys(kept, method, keys)
   local names = {}
   for index = 1, keys.n do
     local key, what = keys[index], ("%s: key %d"):format(method, index)
-    names[index] = TYPE_NAMES[type(key)] or check.wrong_type(key, what, "an integer, a boolean, a string or a stack")
+    names[index] =
+      TYPE_NAMES[type(key)] or check.wrong_type(key, what, "an integer, a boolean, a string or a stack")
     if type(key) == "number" then
       keys[index] = check.integer(key, what)
     elseif type(key) == "table" then

@@ -31,9 +31,8 @@ stores.sum = {
     if key_size == 0 then
       return { { name = "pb_sum", type = "percpu_array", key = "u32", value = "s64", max_entries = 1 } }
     end
-    return {
-      { name = "pb_sums", type = "hash", key = bytes(key_size), value = "s64", max_entries = settings.max_keys },
-    }
+    local key = bytes(key_size)
+    return { { name = "pb_sums", type = "hash", key = key, value = "s64", max_entries = settings.max_keys } }
   end,
   add = function(key, _, amount, _, sums)
     return sums:add(key, amount)

@@ -64,7 +64,8 @@ end
 ---@param steps perfbpf.tools.Steps?
 ---@return perfbpf.tools.Tally
 function totals.tally_of(value, steps)
-  return { sum = value, min = value, max = value, counts = { [buckets.place(buckets.locate(value, steps))] = 1 } }
+  local place = buckets.place(buckets.locate(value, steps))
+  return { sum = value, min = value, max = value, counts = { [place] = 1 } }
 end
 
 return totals
