@@ -34,7 +34,7 @@ local DEEPEST, MOST_STEPS = 32, 4096
 ---@class perfbpf.compiler.Anatomy
 ---@field [integer] perfbpf.compiler.Scalar
 ---@field align integer that its members need
----@field is_packed? boolean a member is not aligned
+---@field is_unaligned? boolean a scalar in it is
 ---@field is_unknown? boolean
 ---@field steps integer
 
@@ -51,55 +51,77 @@ end
 
 ---@param anatomy perfbpf.compiler.Anatomy
 ---@param scalar perfbpf.compiler.Scalar
+---@return integer align
 local function add_scalar(anatomy, scalar)
   anatomy[#anatomy + 1] = scalar
   if scalar.kind == "unknown" or scalar.size == 0 then
     anatomy.is_unknown = true
-  elseif scalar.offset % scalar.size ~= 0 then
-    anatomy.is_packed = true
-  else
-    anatomy.align = math.max(anatomy.align, scalar.size)
+    return 1
   end
+  anatomy.is_unaligned = anatomy.is_unaligned or scalar.offset % scalar.size ~= 0
+  return scalar.size
+end
+
+local dissect
+
+--- Debug information does not say that a struct is packed, but its layout may.
+---@param anatomy perfbpf.compiler.Anatomy
+---@param described perfbpf.Type
+---@param offset integer
+---@param depth integer
+---@return integer align that its members need
+local function dissect_fields(anatomy, described, offset, depth)
+  local align, is_packed = 1, false
+  for _, field in ipairs(described.fields) do
+    if field.bit_size then
+      local size = (field.bit_offset + field.bit_size + 7) // 8
+      anatomy[#anatomy + 1] = { kind = "integer", offset = offset + field.offset, size = size }
+      align = math.max(align, field.type.size)
+    else
+      local own = dissect(anatomy, field.type, offset + field.offset, depth + 1)
+      own = math.max(own, field.type.stated_align or 1)
+      align, is_packed = math.max(align, own), is_packed or field.offset % own ~= 0
+    end
+  end
+  if not described.fields[1] and described.size > 1 then
+    anatomy.is_unknown = true -- its members are not described
+  end
+  is_packed = is_packed or described.size % align ~= 0
+  return math.max(is_packed and 1 or align, described.members_align or 1)
 end
 
 ---@param anatomy perfbpf.compiler.Anatomy
 ---@param described perfbpf.Type
 ---@param offset integer
 ---@param depth integer
-local function dissect(anatomy, described, offset, depth)
+---@return integer align
+function dissect(anatomy, described, offset, depth)
   anatomy.steps = anatomy.steps + 1
   if depth > DEEPEST or anatomy.steps > MOST_STEPS then
     anatomy.is_unknown = true
+    return 1
   elseif described.fields then
-    local as_member = depth > 1 and described.stated_align or 1
-    anatomy.align = math.max(anatomy.align, described.members_align or 1, as_member)
-    for _, field in ipairs(described.fields) do
-      if field.bit_size then
-        local size = (field.bit_offset + field.bit_size + 7) // 8
-        anatomy[#anatomy + 1] = { kind = "integer", offset = offset + field.offset, size = size }
-      else
-        dissect(anatomy, field.type, offset + field.offset, depth + 1)
-      end
-    end
+    return dissect_fields(anatomy, described, offset, depth)
   elseif described.flexible then
-    return
+    return 1
   elseif described.kind == "string" then
     anatomy[#anatomy + 1] = { kind = "integer", offset = offset, size = described.size }
+    return 1
   elseif described.kind == "array" then
-    local element = assert(described.element)
+    local element, align = assert(described.element), 1
     local count = offset + described.size <= LARGEST_IN_REGISTERS and described.count or 1
     for index = 0, math.min(count, LARGEST_IN_REGISTERS) - 1 do
-      dissect(anatomy, element, offset + index * element.size, depth + 1)
+      align = dissect(anatomy, element, offset + index * element.size, depth + 1)
     end
+    return math.max(align, element.stated_align or 1)
   elseif described.machine_kind == "complex" then
     local half = described.size // 2
     add_scalar(anatomy, { kind = "float", offset = offset, size = half, name = described.name })
-    add_scalar(anatomy, { kind = "float", offset = offset + half, size = half, name = described.name })
-  else
-    add_scalar(anatomy, {
-      kind = scalar_kind(described), offset = offset, size = described.size, name = described.name,
-    })
+    return add_scalar(anatomy, { kind = "float", offset = offset + half, size = half, name = described.name })
   end
+  return add_scalar(anatomy, {
+    kind = scalar_kind(described), offset = offset, size = described.size, name = described.name,
+  })
 end
 
 --- How one value travels.
@@ -139,7 +161,7 @@ function CLASSIFY.x86_64(described, anatomy)
     end
     passage.returns_in_x87 = described.size == VECTOR or described.machine_kind == "complex"
     return passage
-  elseif described.size > 2 * WORD or anatomy.is_packed then
+  elseif described.size > 2 * WORD or anatomy.is_unaligned then
     return passage
   end
   for index = 1, (described.size + WORD - 1) // WORD do
@@ -201,7 +223,7 @@ local function classify(described, arch)
     return BY_ADDRESS
   end
   local anatomy = { align = 1, steps = 0 }
-  dissect(anatomy, described, 0, 1)
+  anatomy.align = dissect(anatomy, described, 0, 1)
   if anatomy.is_unknown or described.passing == "unknown" then
     return nil
   end

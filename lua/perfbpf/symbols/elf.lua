@@ -364,12 +364,20 @@ function Elf:frame_rule(address, in_debug_frame)
   return check_open(self).file:frame_rule(address, in_debug_frame)
 end
 
+--- How the caller's stack pointer is found at an address. It needs libdw, and an unwind table.
+---@param address integer
+---@return integer? register by DWARF's number; -1 if it takes an expression
+---@return integer? offset
+function Elf:frame_base(address)
+  return check_open(self).file:frame_base(address)
+end
+
 --- Whether the stack at an address holds more than it does on entry to a function. It is nil without
 --- libdw, or where the file has no unwind table.
 ---@param address integer
 ---@return boolean?
 function Elf:has_frame_at(address)
-  local register, offset = check_open(self).file:frame_base(address)
+  local register, offset = self:frame_base(address)
   local at_entry = FRAME_AT_ENTRY[self.machine]
   return at_entry and register and (register ~= at_entry[1] or offset ~= at_entry[2])
 end

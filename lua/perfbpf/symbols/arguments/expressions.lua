@@ -103,29 +103,35 @@ end
 ---@param size integer of the value
 ---@param setting perfbpf.symbols.Setting
 ---@return perfbpf.compiler.Whereabouts
+---@return { offset: integer, size: integer }[] live the pieces that exist, other than constants
+---@return integer extent of all the pieces
 function expressions.decode(codes, size, setting)
-  local where, operations, offset = {}, {}, 0
+  local where, live, operations, offset = {}, {}, {}, 0
+  local function end_piece(piece_size)
+    local part, is_indirect = evaluate(operations, setting)
+    if operations[1] and not (part and not part.register) then
+      live[#live + 1] = { offset = offset, size = piece_size }
+    end
+    if part and is_indirect and piece_size == size then
+      where[1], where.is_indirect, part.offset, part.size = part, true, 0, WORD
+    elseif part and not is_indirect and (part.in_memory or piece_size <= WORD) then
+      where[#where + 1], part.offset, part.size = part, offset, piece_size
+    end
+    operations, offset = {}, offset + piece_size
+  end
   for index = 1, #codes, 3 do
-    if codes[index] == PIECE then
-      local piece_size = codes[index + 1]
-      local part, is_indirect = evaluate(operations, setting)
-      if piece_size < 0 or piece_size > size - offset then
-        return {}
-      elseif part and not is_indirect and (part.in_memory or piece_size <= WORD) then
-        where[#where + 1], part.offset, part.size = part, offset, piece_size
-      end
-      operations, offset = {}, offset + piece_size
-    else
+    if codes[index] ~= PIECE then
       operations[#operations + 1] = { codes[index], codes[index + 1], codes[index + 2] }
+    elseif codes[index + 1] > 0 and codes[index + 1] <= size - offset then
+      end_piece(codes[index + 1])
+    else
+      return {}, {}, 0
     end
   end
-  local whole, is_indirect = evaluate(operations, setting)
-  if whole and offset == 0 then
-    whole.offset, whole.size = 0, whole.in_memory and size or math.min(size, WORD)
-    whole.size = is_indirect and WORD or whole.size
-    return { whole, is_indirect = is_indirect }
+  if offset == 0 and size > 0 then
+    end_piece(size)
   end
-  return where
+  return where, live, offset
 end
 
 --- What DW_OP_fbreg counts from.

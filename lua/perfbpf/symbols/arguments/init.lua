@@ -10,13 +10,14 @@ local arguments = {}
 local WORD = 8
 local NORMAL_CALL = 1 -- DW_CC_normal
 local GCC_CLONES = { "%.isra", "%.constprop", "%.part", "%.simdclone" }
+local NO_RUST_ABI = "Rust has no fixed calling convention"
 local OPTIMISED_OUT = "the compiler has optimised it out here"
 local TOO_INTRICATE = "the compiler has optimised it out here, or keeps it in a form that a probe cannot read"
 
 --- What DWARF says of one parameter at the probe.
 ---@class perfbpf.symbols.Told: perfbpf.compiler.Whereabouts
 ---@field is_listed? boolean it is said of this very address, and not of the whole function
----@field is_missing? boolean it has no location anywhere
+---@field live? { offset: integer, size: integer }[] the bytes that the function has some use for
 
 --- A probe in a function, and what is known of how that was compiled.
 ---@class perfbpf.symbols.Inquiry
@@ -30,29 +31,44 @@ local TOO_INTRICATE = "the compiler has optimised it out here, or keeps it in a 
 ---@field is_optimised boolean
 ---@field tracks_variables boolean a register that is given for a whole function holds the value throughout
 
+--- Where gcc loses track of a wide value, it gives the registers in which that ends up. Go may leave out
+--- the padding between pieces.
+---@param compiler string
+---@param told perfbpf.symbols.Told
+---@param size integer
+---@param extent integer
+---@return boolean
+local function is_misleading(compiler, told, size, extent)
+  if compiler == "gcc" then
+    return size > WORD and not told.is_listed and not told[1].in_memory
+  end
+  return compiler == "go" and extent ~= size
+end
+
 ---@param inquiry perfbpf.symbols.Inquiry
+---@param address integer
 ---@return perfbpf.symbols.Told[]
-local function read_locations(inquiry)
-  local native, found, address = inquiry.info.tree.native, inquiry.found, inquiry.address
-  local is_entry, told = address == found.start, {}
+local function read_locations(inquiry, address)
+  local native, found, all = inquiry.info.tree.native, inquiry.found, {}
   local setting = { registers = expressions.REGISTERS[inquiry.file.machine], address = address }
   setting.frame_base = expressions.frame_base(native:location(found.entry.id, address, false), setting)
   for index, instance in ipairs(found.instances) do
     local size = found.prototype.parameters[index].type.size
     if instance and instance.has_location then
-      local codes, is_listed = native:location(instance.id, address, is_entry)
-      told[index] = expressions.decode(codes, size, setting)
-      told[index].is_listed = is_listed
-      if not told[index][1] and size > 0 then
-        told[index].problem = codes[1] and TOO_INTRICATE or OPTIMISED_OUT
+      local codes, is_listed = native:location(instance.id, address, address == found.start)
+      local told, live, extent = expressions.decode(codes, size, setting) --[[@as perfbpf.symbols.Told]]
+      told.is_listed, told.live = is_listed, live
+      if size > 0 and (not told[1] or is_misleading(inquiry.compiler, told, size, extent)) then
+        told = { problem = codes[1] and TOO_INTRICATE or OPTIMISED_OUT, is_listed = is_listed, live = live }
       end
+      all[index] = told
     elseif instance and instance.constant and size <= WORD then
-      told[index] = { { offset = 0, size = size, addend = instance.constant }, is_listed = true }
+      all[index] = { { offset = 0, size = size, addend = instance.constant }, is_listed = true }
     else
-      told[index] = { problem = OPTIMISED_OUT, is_missing = true }
+      all[index] = { problem = OPTIMISED_OUT }
     end
   end
-  return told
+  return all
 end
 
 ---@param producer string
@@ -66,7 +82,7 @@ local function compiler_of(producer)
   return producer:find("^GNU ") and "gcc" or "other"
 end
 
---- Without optimisation, each parameter has one place in memory. gcc records its flags, and clang lists
+--- Without optimisation, each parameter is kept in memory. gcc records its flags, and clang lists
 --- the calls of a function only when it optimises.
 ---@param inquiry perfbpf.symbols.Inquiry
 ---@return boolean
@@ -76,8 +92,12 @@ local function is_optimised(inquiry)
   elseif inquiry.compiler == "llvm" and inquiry.found.entry.lists_calls then
     return true
   end
-  for _, told in ipairs(inquiry.told) do
-    if not (told[1] and told[1].in_memory) then
+  if not inquiry.told[1] then
+    return inquiry.info.tree:language(inquiry.found.entry) == "Rust" -- nothing tells
+  end
+  for _, told in ipairs(read_locations(inquiry, inquiry.found.start)) do
+    local is_stored_later = told.is_listed and told.problem == OPTIMISED_OUT
+    if not (is_stored_later or told[1] and told[1].in_memory) then
       return true
     end
   end
@@ -176,6 +196,17 @@ local function is_homed(told, passed)
   return is_in_registers(passed) and is_on_stack(told) and told[1].register == "cfa" and told[1].addend >= 0
 end
 
+--- As after a packed struct, whose alignment DWARF does not give.
+---@param inquiry perfbpf.symbols.Inquiry
+---@param told perfbpf.compiler.Whereabouts
+---@param passed perfbpf.compiler.Whereabouts
+---@return boolean
+local function is_elsewhere_on_stack(inquiry, told, passed)
+  local arrives = is_on_stack(passed) and is_on_stack(told) and told[1].register == "cfa"
+    and frames.at_entry(inquiry, told)
+  return arrives and arrives[1].addend - arrives[1].offset ~= passed[1].addend or false
+end
+
 ---@type table<string, fun(inquiry: perfbpf.symbols.Inquiry, passed: table[], doubt: string?): table[]>
 local AT_ENTRY = {}
 
@@ -184,6 +215,7 @@ function AT_ENTRY.gcc(inquiry, passed, doubt)
   local places, is_contradicted = {}, false
   for index, told in ipairs(inquiry.told) do
     local is_misplaced = inquiry.tracks_variables and disagrees(told, passed[index])
+      or is_elsewhere_on_stack(inquiry, told, passed[index])
     is_contradicted = is_contradicted or is_homed(told, passed[index]) or is_misplaced
   end
   doubt = doubt or is_contradicted and "this function does not keep to the usual calling convention" or nil
@@ -237,17 +269,38 @@ local function is_as_passed(inquiry, told)
   return true
 end
 
+--- LLVM lets the callers that it sees pass anything in a register that the function never reads.
+---@param passed perfbpf.compiler.Whereabouts
+---@param told perfbpf.symbols.Told
+---@param described perfbpf.Type
+---@return perfbpf.compiler.Whereabouts
+local function used_parts(passed, told, described)
+  if not passed[1] or passed[1].in_memory and described.size > 2 * WORD and not passed.is_indirect then
+    return passed
+  end
+  local used = { is_indirect = passed.is_indirect }
+  for _, part in ipairs(passed) do
+    for _, piece in ipairs(told.live or {}) do
+      local overlaps = piece.offset < part.offset + part.size and part.offset < piece.offset + piece.size
+      if (overlaps or passed.is_indirect) and used[#used] ~= part then
+        used[#used + 1] = part
+      end
+    end
+  end
+  return used[1] and used or { problem = "the function may not use it, so its callers need not pass it" }
+end
+
 function AT_ENTRY.llvm(inquiry, passed, doubt)
   local places, is_rust = {}, inquiry.info.tree:language(inquiry.found.entry) == "Rust"
   if is_rust then
-    doubt = "Rust has no fixed calling convention"
+    doubt = NO_RUST_ABI
   elseif doubt and not inquiry.found.entry.convention and confirms(inquiry, passed) then
     doubt = nil
   end
   for index, told in ipairs(inquiry.told) do
     local why = doubt or passed[index].problem
-    if told.is_missing and inquiry.is_optimised then
-      places[index] = { problem = "the function does not use it, so its callers may not pass it" }
+    if not why and inquiry.is_optimised then
+      places[index] = used_parts(passed[index], told, inquiry.found.prototype.parameters[index].type)
     elseif not why then
       places[index] = passed[index]
     elseif told.problem then
@@ -295,8 +348,8 @@ local function result_of(inquiry, doubt, go)
   if go then
     doubt = not (go.passes == "registers" and found.result_count == 1 and is_scalar)
       and "of a Go function, only a single integer or pointer that comes in a register is known" or nil
-  elseif inquiry.info.tree:language(found.entry) == "Rust" then
-    doubt = not is_scalar and "Rust has no fixed calling convention" or doubt
+  elseif inquiry.info.tree:language(found.entry) == "Rust" and not is_scalar then
+    doubt = NO_RUST_ABI
   end
   return doubt and { problem = doubt } or conventions.result(result, inquiry.file.machine)
 end
@@ -319,7 +372,7 @@ function arguments.at(info, file, address, go)
     info = info, file = file, found = found, address = address, producer = producer,
     compiler = compiler_of(producer),
   }
-  inquiry.told = read_locations(inquiry)
+  inquiry.told = read_locations(inquiry, address)
   inquiry.is_optimised = is_optimised(inquiry)
   inquiry.tracks_variables = inquiry.is_optimised and not (producer .. " "):find("%-fno%-var%-tracking ")
   go = inquiry.compiler == "go" and (go or {}) or nil

@@ -208,7 +208,15 @@ function READERS.struct(self, entry)
     end,
   })
 end
-READERS.class, READERS.union = READERS.struct, READERS.struct
+READERS.class = READERS.struct
+
+-- gcc leaves out the members of a transparent union, which is a choice of pointers, as in `accept`.
+function READERS.union(self, entry, depth)
+  if entry.size == self.word and not entry.name and not self.tree:children(entry)[1] then
+    return c.pointer(function() return nil end, self.word)
+  end
+  return READERS.struct(self, entry, depth)
+end
 
 function READERS.function_type(self, entry, depth)
   local entries, is_variadic = self.tree:parameters(entry)

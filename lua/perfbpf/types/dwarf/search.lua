@@ -16,7 +16,9 @@ local DEEPEST_OUTLINE = 8
 local function outline(tree, id, depth)
   local entry = tree:plain(id)
   local parts = { KEYWORDS[entry.tag] or entry.tag, entry.size or "", entry.encoding or "" }
-  if entry.tag == "pointer" or entry.tag == "array" then
+  if entry.tag == "pointer" and not tree:plain(entry.type).name then
+    return "pointer" -- a header may show outsiders `void *` for what has no name
+  elseif entry.tag == "pointer" or entry.tag == "array" then
     parts[2] = depth < DEEPEST_OUTLINE and outline(tree, entry.type, depth + 1) or ""
   elseif depth > 1 then
     return KEYWORDS[entry.tag] and entry.name or table.concat(parts, " ")
