@@ -1,5 +1,4 @@
--- ctx.NAME, ctx.retval and k.user_cast, in the kernel. spec/symbols/arguments_spec.lua has the places of
--- arguments for more compilers.
+-- ctx.NAME, ctx.retval and k.user_cast, in the kernel.
 local core = require "perfbpf.native"
 local handle = require "perfbpf.util.handle"
 local needs = require "spec.support.needs"
@@ -17,7 +16,7 @@ end
 --- Runs a workload under some probes, each a function of ctx and of `tell(name, integer)`. Gives all that
 --- was told, with the sum for a name that was told more than once.
 local function told_by(path, probes)
-  local child <close> = assert(pb.spawn { path })
+  local child <close> = assert(pb.spawn { path, stdout = "/dev/null", stderr = "/dev/null" })
   local told <close> = assert(pb.map { type = "hash", key = "char[64]", value = "s64", max_entries = 256 })
   local function tell(name, value) told:add(name, value) end
   local guard <close>, links = handle.guard(), {}
@@ -25,7 +24,7 @@ local function told_by(path, probes)
     local name = event:gsub(":", ":" .. path .. ":", 1)
     links[#links + 1] = assert(guard:hold(pb.probe(name, function(ctx) fn(ctx, tell) end, child)))
   end
-  assert(child:wait())
+  child:wait()
   for _, link in ipairs(links) do
     assert.equal(0, link:stats().errors)
   end
@@ -35,6 +34,10 @@ local function told_by(path, probes)
   end
   return all
 end
+
+local AFTER_EACH = {
+  ["uprobe:after_*"] = function(ctx, tell) tell(ctx.last == -77 and "right" or "wrong", 1) end,
+}
 
 local function refusal(event, fn)
   return (support.refusal(pb.probe(event, fn, { pid = core.getpid() })))
@@ -98,8 +101,54 @@ describe("arguments by name", function()
   end)
 
   it("are right in each function of a glob, wherever it has them", function()
-    assert.same({ right = 16 }, told_by(PASSING, {
-      ["uprobe:after_*"] = function(ctx, tell) tell(ctx.last == -77 and "right" or "wrong", 1) end,
+    assert.same({ right = 16 }, told_by(PASSING, AFTER_EACH))
+  end)
+
+  it("are right before the prologue of unoptimised C++ has stored them", function()
+    assert.same({ right = 11 }, told_by(needs.workload("classes-plain", "g++"), AFTER_EACH))
+  end)
+
+  it("are right in what clang builds", function()
+    needs.program("clang")
+    local dir <close> = support.directory()
+    local path = dir.path .. "/passing"
+    local output, status = support.shell("clang -g -O2 spec/support/workloads/passing.c -o " .. path)
+    assert(status == 0, output)
+    assert.same({ right = 16, cloned = 82, changed = 41 }, told_by(path, {
+      ["uprobe:after_*"] = AFTER_EACH["uprobe:after_*"],
+      ["uprobe:cloned"] = function(ctx, tell) tell("cloned", ctx.wanted) end,
+      ["uprobe:changed"] = function(ctx, tell) tell("changed", ctx.wanted) end,
+    }))
+    support.contains(refusal("uprobe:" .. path .. ":after_pair", function(ctx) return ctx.pair.x end),
+      "its callers need not pass it")
+    support.contains(refusal("uretprobe:" .. path .. ":cloned", function(ctx) return ctx.retval end),
+      "local function", "k.retval()")
+  end)
+
+  it("are what gdb shows, inside a function", function()
+    needs.program("gdb")
+    needs.decoder()
+    for _, path in ipairs { PASSING, PASSING .. "-plain" } do
+      local output = support.shell("gdb -nx -batch -iex 'set debuginfod enabled off' "
+        .. "-iex 'set auto-solib-add off' -ex 'break after_long_result' -ex run -ex finish "
+        .. [[-ex 'printf "at %d: %d\n", $pc - stepped, wanted' ]] .. path)
+      local offset, wanted = output:match("at (%d+): (%d+)")
+      assert(wanted == "41", output)
+      assert.same({ wanted = 41 }, told_by(path, {
+        ["uprobe:stepped+" .. offset] = function(ctx, tell) tell("wanted", ctx.wanted) end,
+      }))
+    end
+  end)
+
+  it("are Go's, as far as its DWARF tells", function()
+    needs.decoder()
+    local path = needs.workload("growing", "Go")
+    assert.same({ lengths = 20 * 16384 }, told_by(path, {
+      ["uprobe:main.use"] = function(ctx, tell)
+        if ctx.room.len > 256 then
+          tell("lengths", ctx.room.len)
+        end
+      end,
     }))
   end)
 

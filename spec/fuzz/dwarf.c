@@ -1,5 +1,6 @@
-// Looks for lines and inlined calls in any bytes; dwarf.lua does the work.
+// Looks for lines, inlined calls, types and arguments in any bytes; dwarf.lua does the work.
 // seeds: $BUILD/workloads/inlined $BUILD/workloads/inlined-dwarf4 $BUILD/workloads/throwing
+// seeds: $BUILD/workloads/passing $BUILD/workloads/passing-* $BUILD/workloads/classes
 // run: -max_len=131072
 #include <stdint.h>
 #include <stdlib.h>

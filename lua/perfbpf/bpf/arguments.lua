@@ -17,12 +17,12 @@ end
 ---@param find perfbpf.bpf.SignatureFinder
 ---@return perfbpf.compiler.Context
 local function with_names(context, spec, variant, find)
-  local plain_field = context.field
+  local plain_field, site = context.field, { spec = spec, variant = variant, find = find, keys = {} }
   function context.field(lowering, name)
     if type(name) ~= "string" or name == "ip" and context.has_registers then
       return plain_field(lowering, name)
     end
-    return signatures().lower(lowering, { spec = spec, variant = variant, find = find }, name)
+    return signatures().lower(lowering, site, name)
   end
   return context
 end

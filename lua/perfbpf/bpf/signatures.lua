@@ -119,6 +119,7 @@ end
 ---@field spec? perfbpf.event.Spec
 ---@field variant? perfbpf.event.Variant
 ---@field find perfbpf.bpf.SignatureFinder
+---@field keys table<string, perfbpf.compiler.SiteKey> one for each name, however often that is lowered
 
 --- Lowers `ctx[name]`.
 ---@param lowering perfbpf.compiler.Lowering
@@ -138,10 +139,11 @@ function signatures.lower(lowering, site, name)
       text.printable(message or ""), name == "retval" and "k.retval()" or "k.arg(n)")
   end
   local has_returned = lowering.context.result ~= nil
-  lowering:depends_on(function(spec, variant)
+  site.keys[name] = site.keys[name] or function(spec, variant)
     local other = signature_at(spec, variant)
     return arguments.key(other and arguments.meaning(other, name, has_returned))
-  end)
+  end
+  lowering:depends_on(site.keys[name])
   return arguments.lower(lowering, signature, name)
 end
 

@@ -102,6 +102,7 @@ PROBED struct large after_hidden_result(int last)
 
 PROBED long double after_long_result(int last)
 {
+    USE(last);
     return last;
 }
 
