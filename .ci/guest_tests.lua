@@ -6,7 +6,7 @@ local ALWAYS = {
   "^spec/compiler/builtins", "^spec/perf/exits", "^spec/system/target", "^spec/tools/memory",
   "^spec/bpf/returns", "^spec/tools/funcstat_returns", "^spec/symbols/mapped_file",
   "^spec/tools/unprivileged", "^spec/compiler/values", "^spec/tools/profile_unwinding",
-  "^spec/compiler/pointers",
+  "^spec/compiler/pointers", "^spec/bpf/entries", "^spec/bpf/kernel_events",
 }
 
 local function is_wanted(result)

@@ -1,44 +1,13 @@
 -- What a return takes from its call's entry.
 local needs = require "spec.support.needs"
+local pairing = require "spec.support.pairing"
 local pb = require "perfbpf"
 local returning = require "spec.support.returning"
 local support = require "spec.support"
 
 local k = pb.kernel
-local PAIRED = support.workload("paired")
-local NAP, NO_FD, AT_FDCWD = 20000000, 1000, -100
-
---- Runs a command, and lists what a kernel-side function gives at each hit: up to three integers, or nil to
---- skip it. Also gives the link's statistics and notes.
-local function collect(events, fn, command, options, cpu)
-  local rows <close> = assert(pb.map { type = "queue", value = "s64[3]", max_entries = 4096 })
-  local child <close> = assert(pb.spawn(command, { stdout = "/dev/null", stderr = "/dev/null" }))
-  local link <close> = assert(pb.probe(events, function(ctx)
-    local a, b, c = fn(ctx)
-    if a then
-      rows:push { a, b or 0, c or 0 }
-    end
-  end, cpu and { pid = child.pid, cpu = cpu } or child, options))
-  child:wait()
-  assert.equal(7, child.exit_code)
-  local list = {}
-  for row in function() return (rows:pop()) end do
-    list[#list + 1] = row
-  end
-  return list, link:stats(), table.concat(link.notes, "\n")
-end
-
-local function paired(mode, count)
-  return { PAIRED, mode, tostring(count or 0) }
-end
-
-local function column(rows, number)
-  local list = {}
-  for index, row in ipairs(rows) do
-    list[index] = row[number]
-  end
-  return list
-end
+local PAIRED, NAP, NO_FD, AT_FDCWD = pairing.PAIRED, pairing.NAP, pairing.NO_FD, -100
+local collect, column, paired, refuses = pairing.collect, pairing.column, pairing.command, pairing.refuses
 
 local function from_to(first, last)
   local list = {}
@@ -66,7 +35,7 @@ describe("a function's return", function()
       assert.same(column(rows, 2), column(rows, 1))
       for index, row in ipairs(rows) do
         assert.is_true(row[3] > (row[1] == NAP and NAP or 0) and row[3] < elapsed)
-        assert.is_true(index == 1 or index > 40 or row[3] > rows[index - 1][3], "a caller outlasts its callee")
+        assert.is_true(index == 1 or index > 40 or row[3] > rows[index - 1][3], "callers outlast callees")
       end
       assert.same({ 0, 0 }, { stats.errors, stats.dropped })
     end)
@@ -108,8 +77,29 @@ describe("a function's return", function()
     assert.equal(0, stats.dropped)
   end)
 
+  it("is not given the entry of a dead process whose id it has", function()
+    needs.btf()
+    needs.that(support.shell("readlink /proc/self/ns/pid"):find("4026531836"), "the initial pid namespace")
+    local rows = collect(("uretprobe:%s:same_reborn"):format(PAIRED), call, paired("reuse"))
+    assert.equal(1, #rows)
+    assert.equal(rows[1][2], rows[1][1])
+  end)
+
+  it("has its own entry where one instruction is both", function()
+    local rows = collect(("uretprobe:%s:nothing"):format(PAIRED), call, paired("empty", 3),
+      { returns = "in_place" })
+    assert.same({ 1, 2, 3 }, column(rows, 1))
+  end)
+
+  it("has its own entry among coroutines", function()
+    local SWITCHING = returning.SWITCHING
+    local rows = collect("uretprobe:" .. SWITCHING .. ":yielding", call, { SWITCHING, "yield_nested", "1" })
+    assert.same({ 0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2 }, column(rows, 1))
+  end)
+
   it("has its own entry where exceptions leave other calls", function()
-    local rows = collect("uretprobe:" .. returning.throwing() .. ":check", call, { returning.throwing(), "6" })
+    local path = returning.throwing()
+    local rows = collect("uretprobe:" .. path .. ":check", call, { path, "6" })
     assert.same({ 1, 1, 2, 2, 4, 4, 5, 5 }, column(rows, 1))
     assert.same(column(rows, 2), column(rows, 1))
   end)
@@ -183,6 +173,15 @@ describe("a system call's exit", function()
     assert.equal(4, runs:get(0))
   end)
 
+  it("is not given the entry of an exit, in a child that has the same task_struct", function()
+    needs.real_speed()
+    local CLONE = assert(require("perfbpf.system.syscalls").number("clone"))
+    local rows = collect("raw_syscalls:sys_exit", function(ctx)
+      return ctx.id == CLONE and k.duration(), ctx.ret
+    end, paired("abandon", 300))
+    assert.equal(301, #rows)
+  end)
+
   it("is not skipped if the finished function takes nothing from the entry", function()
     local rows = collect("syscalls:sys_exit_clone", function(ctx)
       for round = 1, 100 do
@@ -196,7 +195,8 @@ describe("a system call's exit", function()
   end)
 
   it("is paired where exec gives a thread another id", function()
-    local rows = collect("syscalls:sys_exit_execve", function(ctx) return ctx.ret, k.duration() end, paired("exec"))
+    local rows = collect("syscalls:sys_exit_execve", function(ctx) return ctx.ret, k.duration() end,
+      paired("exec"))
     assert.same({ 0 }, column(rows, 1))
   end)
 
@@ -208,24 +208,34 @@ describe("a system call's exit", function()
   end)
 
   it("refuses what its entry lacks, and other events have no duration", function()
-    support.contains(support.refusal(pb.probe("syscalls:sys_exit_close", function() return k.arg(2) end)),
-      "entries_spec.lua:", "no argument 2")
-    support.contains(support.refusal(pb.probe("syscalls:sys_exit_openat", function(ctx) return ctx.filenam end)),
-      "no field 'filenam'", "filename")
-    support.contains(support.refusal(pb.probe("syscalls:sys_enter_close", function() return k.duration() end)),
-      "has no duration")
+    refuses("syscalls:sys_exit_close", function() return k.arg(2) end, "entries_spec.lua:", "no argument 2")
+    refuses("syscalls:sys_exit_openat", function(ctx) return ctx.filenam end, "did you mean 'filename'")
+    refuses("syscalls:sys_enter_close", function() return k.duration() end, "has no duration")
   end)
 end)
 
-describe("a kernel function's return", function()
-  it("has its entry's arguments and its duration", function()
+describe("a kretprobe", function()
+  needs.in_each_test(function()
     needs.bpf()
     needs.pmu("kprobe")
-    local rows, stats = collect("kretprobe:hrtimer_nanosleep", call, paired("nap", 3))
-    assert.same({ NAP * 10, NAP * 10, NAP * 10 }, column(rows, 1))
-    for _, row in ipairs(rows) do
-      assert.is_true(row[3] >= NAP * 10 and row[3] < NAP * 1000)
+  end)
+
+  it("has its entry's arguments and its duration, by name and under a glob", function()
+    for _, name in ipairs { "hrtimer_nanosleep", "hrtimer_nanoslee?" } do
+      local rows, stats = collect("kretprobe:" .. name, call, paired("nap", 3))
+      assert.same({ NAP * 10, NAP * 10, NAP * 10 }, column(rows, 1))
+      for _, row in ipairs(rows) do
+        assert.is_true(row[3] >= NAP * 10 and row[3] < NAP * 1000)
+      end
+      assert.equal(0, stats.dropped)
     end
-    assert.equal(0, stats.dropped)
+  end)
+
+  it("counts and notes the returns that the kernel misses", function()
+    needs.that(#require("perfbpf.system.cpus").possible() <= 8, "so few CPUs that 64 calls are too many")
+    local rows, stats, notes = collect("kretprobe:pipe_read", k.duration, paired("gather", 64))
+    assert.is_true(stats.dropped > 0)
+    assert.equal(64, #rows + stats.dropped)
+    support.contains(notes, "the kernel missed a call's return", "fexit")
   end)
 end)

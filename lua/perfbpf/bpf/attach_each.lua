@@ -6,7 +6,8 @@ local text = require "perfbpf.util.text"
 local attach_each = {}
 
 --- Gives the kernel's link, or nil, the reason without the event's name, and the errno.
----@alias perfbpf.bpf.AttachOne fun(program: perfbpf.Program, spec: perfbpf.event.Spec): any, string?, integer?
+---@alias perfbpf.bpf.AttachOne
+---| fun(program: perfbpf.Program, spec: perfbpf.event.Spec): any, string?, integer?
 
 --- Those of a glob that the kernel refuses are left out with a note, unless it refuses all.
 ---@param job perfbpf.bpf.AttachJob
@@ -25,7 +26,8 @@ function attach_each.attach(job, attach)
       by_pattern[spec.glob].message = nil
     elseif spec.glob then
       left_out[spec] = true
-      table.insert(by_pattern[spec.glob].omissions, { name = spec.probe_name:match(":(.*)"), reason = reason })
+      local omission = { name = spec.probe_name:match(":(.*)"), reason = reason }
+      table.insert(by_pattern[spec.glob].omissions, omission)
     elseif not link then
       return nil, message, code
     end

@@ -1,4 +1,5 @@
 -- A system call's arguments at its exit: the entry saves raw words, and they get their types here.
+local contexts = require "perfbpf.compiler.contexts"
 local fields = require "perfbpf.bpf.tracepoint_fields"
 local memory = require "perfbpf.compiler.memory"
 local suggest = require "perfbpf.util.suggest"
@@ -31,7 +32,8 @@ end
 local function all_names(lowering, peers)
   local entries, names = {}, { "ret" }
   for index, site in ipairs(peers) do
-    entries[index] = { spec = { tracepoint = site.spec.tracepoint:gsub(":sys_exit", ":sys_enter"), given = {} } }
+    local name = site.spec.tracepoint:gsub(":sys_exit", ":sys_enter")
+    entries[index] = { spec = { tracepoint = name, given = {} } }
   end
   fields.read(lowering, entries)
   for _, site in ipairs(entries) do
@@ -63,9 +65,7 @@ end
 ---@return perfbpf.compiler.Operand
 local function any_argument(lowering, number)
   lowering:constant(number, "k.arg's number", 1, MOST_ARGUMENTS)
-  return lowering.context.replay(lowering, "argument " .. number, function(at_entry)
-    return at_entry.context.argument(at_entry, number)
-  end)
+  return contexts.entry_argument(lowering, number)
 end
 
 ---@param lowering perfbpf.compiler.Lowering

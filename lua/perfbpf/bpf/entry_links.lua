@@ -3,6 +3,7 @@ local BUILTINS = require "perfbpf.compiler.builtins"
 local Map = require "perfbpf.bpf.map"
 local call_table = require "perfbpf.compiler.call_table"
 local cpus = require "perfbpf.system.cpus"
+local entry_losses = require "perfbpf.bpf.entry_losses"
 local entry_pairing = require "perfbpf.bpf.entry_pairing"
 local entry_specs = require "perfbpf.bpf.entry_specs"
 local probe = require "perfbpf.bpf.probe"
@@ -16,8 +17,11 @@ local LRU_BATCH = 128 -- how many of an LRU map's free entries each CPU may hold
 ---@class perfbpf.bpf.Shared
 ---@field call_tables? table<string, perfbpf.compiler.CallTable> by what their plans save
 
-local function read(_calls, _number) error("this runs only in the kernel") end
-local function put(_calls, ...) error("this runs only in the kernel") end
+-- Builtins of the entries' function.
+---@type fun(calls: perfbpf.compiler.CallTable, number: integer): integer
+local read = function() error("read runs only in the kernel") end
+---@type fun(calls: perfbpf.compiler.CallTable, ...: integer)
+local put = function() error("put runs only in the kernel") end
 
 --- A loss or a refusal at the entry names the script's line.
 ---@param lowering perfbpf.compiler.Lowering
@@ -71,24 +75,6 @@ local function sites_using(attachment, calls)
   return list
 end
 
---- What the entries lose is the link's loss.
----@param link perfbpf.Link
----@param entries perfbpf.Link
-local function adopt(link, entries)
-  local own_statistics = assert(link.statistics)
-  link:own(entries)
-  for _, program in ipairs(entries.programs) do
-    program.is_all_turned_away = nil -- the link says that itself
-  end
-  function link.statistics()
-    local totals, lost = own_statistics(), entries:stats()
-    for _, name in ipairs { "errors", "dropped", "missed" } do
-      totals[name] = (totals[name] or 0) + lost[name]
-    end
-    return totals
-  end
-end
-
 ---@param calls perfbpf.compiler.CallTable
 ---@param attachment perfbpf.bpf.Attachment
 ---@return any, string?, integer?
@@ -117,7 +103,8 @@ local function attach_entries(calls, attachment)
   if not entries then
     return nil, refusal, attach_code
   end
-  adopt(attachment.link, entries)
+  attachment.link:own(entries)
+  entry_losses.watch(attachment.link, entries, calls)
   return true
 end
 

@@ -11,8 +11,8 @@ local entry_pairing = {}
 ---@field pairings? table<string, perfbpf.compiler.Pairing> by name
 
 local IN_USER_SPACE = { uretprobe = true, in_place = true, go = true }
-local DEPTH_UNKNOWN = ("this kernel has no BTF, so nothing counts the returns that it drops past %d calls deep; "
-  .. 'give returns = "in_place" for deep recursion'):format(pairings.DEEPEST)
+local DEPTH_UNKNOWN = ("this kernel has no BTF, so nothing counts the returns that it drops past %d calls "
+  .. 'deep; give returns = "in_place" for deep recursion'):format(pairings.DEEPEST)
 
 --- Go's assembly need not keep its goroutine in a register, and seldom calls what could move its stack.
 ---@type perfbpf.compiler.SiteKey
@@ -61,7 +61,8 @@ function entry_pairing.choose(lowering, spec, variant, shared)
   end
   lowering:depends_on(name_of)
   shared.pairings = shared.pairings or {}
-  shared.pairings[name] = shared.pairings[name] or pairings[name](IN_USER_SPACE[name] and task_offsets(lowering))
+  shared.pairings[name] = shared.pairings[name]
+    or pairings[name](IN_USER_SPACE[name] and task_offsets(lowering))
   if name == "uretprobe" and not shared.pairings[name].admit then
     table.insert(lowering.companions, note_unknown_depth)
   end

@@ -43,8 +43,8 @@ end
 function raw_tracepoints.parse(written)
   local name = written:match(":(.*)")
   if not name:find("^[^:%s%c]+$") then
-    return nil, text.printable(("%s: write it as %s:NAME, without the tracepoint's group"):format(written, KIND)),
-      errno.EINVAL
+    local message = ("%s: write it as %s:NAME, without the tracepoint's group"):format(written, KIND)
+    return nil, text.printable(message), errno.EINVAL
   elseif glob.is_pattern(name) then
     return expand(name)
   end
@@ -65,8 +65,8 @@ local function prototype_of(spec)
 end
 
 ---@type perfbpf.bpf.ContextMaker
-function raw_tracepoints.context(contexts, spec, variant, peers)
-  return arguments.in_words(raw_tracepoint.context(contexts), prototype_of, spec, variant, peers)
+function raw_tracepoints.context(contexts, spec, variant)
+  return arguments.in_words(raw_tracepoint.context(contexts), prototype_of, spec, variant)
 end
 
 ---@type perfbpf.bpf.AttachOne

@@ -1,9 +1,8 @@
 -- Gives a return's context what needs the call's entry: k.duration, k.arg and the entry's named fields.
 -- The rest of that loads only once a function uses one.
-local returns = {}
+local contexts = require "perfbpf.compiler.contexts"
 
----@class perfbpf.compiler.Context
----@field replay? fun(lowering: table, name: string, read: perfbpf.compiler.EntryReader): any an entry's word
+local returns = {}
 
 --- The kinds of event whose calls are paired alike.
 ---@alias perfbpf.bpf.ReturnKind "uretprobe"|"kretprobe"|"fexit"|"system_call"|"any_system_call"
@@ -34,8 +33,7 @@ end
 local function add_replay(context, options)
   local function source(lowering)
     if not options.shared then
-      lowering.needs_event = true
-      lowering:refuse("what a return takes from its entry depends on the event; use pb.probe(event, fn)")
+      contexts.refuse_replay(lowering)
     end
     return require("perfbpf.bpf.entry_links").source(options)
   end

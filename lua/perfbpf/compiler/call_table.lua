@@ -5,6 +5,7 @@
 local integers = require "perfbpf.compiler.integers"
 local memory = require "perfbpf.compiler.memory"
 local pairings = require "perfbpf.compiler.pairings"
+local task = require "perfbpf.compiler.builtins.task"
 
 local call_table = {}
 
@@ -22,12 +23,21 @@ local FORGOTTEN = "a return's entry was not found, after more than %d calls had 
   .. "unfinished; raise max_calls"
 local REFUSED = "the kernel had no room for a call's entry at that moment"
 
---- A value is the plan's words, and then the count of tail calls or the call's number, if it needs one.
+--- What starts the word that a pairing may keep after the plan's: a system call's number, the thread that
+--- is to return, or the count of tail calls.
+---@param pairing perfbpf.compiler.Pairing
+---@return perfbpf.compiler.EntryReader?
+local function last_reader(pairing)
+  if pairing.assume_tail_call then
+    return function() return 0 end
+  end
+  return pairing.unreturned and task.tid or pairing.call_number
+end
+
 ---@param plan perfbpf.compiler.EntryPlan
 ---@return integer
 function call_table.value_words(plan)
-  local pairing = plan.pairing
-  return #plan.names + ((pairing.assume_tail_call or pairing.call_number) and 1 or 0)
+  return #plan.names + (last_reader(plan.pairing) and 1 or 0)
 end
 
 ---@param calls perfbpf.compiler.CallTable
@@ -145,12 +155,15 @@ function call_table.put(lowering, calls, words)
   if pairing.admit then
     pairing.admit(lowering)
   end
-  if call_table.value_words(calls.plan) > #words then
-    words[#words + 1] = pairing.call_number and pairing.call_number(lowering) or 0
-  end
+  local read_last = last_reader(pairing)
+  words[#words + 1] = read_last and read_last(lowering)
   local key, value = in_memory(graph, pairing.key(lowering, false)), in_memory(graph, words)
   if pairing.assume_tail_call then
     push_tail_call(lowering, calls, key)
+  elseif pairing.unreturned then
+    local _, is_free = find(graph, calls, key)
+    lowering:count_drop(pairing.unreturned)
+    graph:join { is_free, graph.block }
   end
   pairings.drop(lowering, on_either(graph, calls, function(map, is_spare)
     if is_spare then
@@ -178,8 +191,9 @@ end
 ---@param into perfbpf.compiler.Place
 function call_table.take(lowering, calls, into)
   local graph, pairing = lowering.graph, calls.plan.pairing
-  local key, missing, value = in_memory(graph, pairing.key(lowering, true)), {}, nil
-  value, missing[1] = find(graph, calls, key)
+  local key = in_memory(graph, pairing.key(lowering, true))
+  local value, absent = find(graph, calls, key)
+  local missing = { absent }
   if pairing.assume_tail_call then
     value, missing[2] = pop_tail_call(graph, calls, key, value)
   end

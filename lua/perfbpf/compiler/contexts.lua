@@ -19,6 +19,7 @@ local contexts = {}
 ---@field result? fun(lowering: perfbpf.compiler.Lowering): any lowers `k.retval()`, if there is one
 ---@field probe? fun(lowering: perfbpf.compiler.Lowering): any lowers `k.probe()`
 ---@field duration? fun(lowering: perfbpf.compiler.Lowering): any lowers `k.duration()`
+---@field replay? fun(lowering: table, name: string, read: function): any a word of the entry's (entries.lua)
 ---@field user_type? fun(lowering: perfbpf.compiler.Lowering, name: string): perfbpf.Type for `k.user_cast`
 ---@field hint string what to use in place of a field or a register that it lacks
 
@@ -107,6 +108,23 @@ local AFTER_RETURN = {
   end,
 }
 
+--- `k.arg` at a return: what it gave at the call's entry.
+---@param lowering perfbpf.compiler.Lowering
+---@param number integer
+---@return perfbpf.compiler.Operand
+function contexts.entry_argument(lowering, number)
+  return lowering.context.replay(lowering, "argument " .. number, function(at_entry)
+    return at_entry.context.argument(at_entry, number)
+  end)
+end
+
+--- bpf/returns.lua puts the real thing in its place, once there is a link.
+---@param lowering perfbpf.compiler.Lowering
+function contexts.refuse_replay(lowering)
+  lowering.needs_event = true
+  lowering:refuse("what a return has of its call is saved by a probe on its entry; use pb.probe(event, fn)")
+end
+
 --- The registers once a function has returned.
 ---@param is_in_place? boolean the breakpoint is on its return instruction
 ---@param go? { passes: string? } for a function of Go's
@@ -115,11 +133,7 @@ function contexts.function_return(is_in_place, go)
   return {
     default_result = LET_OTHERS_SEE, has_registers = true, hint = USE_BUILTINS, field = only_ip,
     adjusted = is_in_place and AFTER_RETURN or nil,
-    argument = function(lowering, number)
-      return lowering.context.replay(lowering, "argument " .. number, function(at_entry)
-        return at_entry.context.argument(at_entry, number)
-      end)
-    end,
+    argument = contexts.entry_argument, replay = contexts.refuse_replay,
     result = function(lowering)
       if go and go.passes ~= "registers" then
         lowering:refuse("this Go function may leave its results on the stack; read them from k.sp()")

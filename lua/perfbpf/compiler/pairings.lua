@@ -17,6 +17,7 @@ local pairings = {}
 ---@field admit? fun(lowering: perfbpf.compiler.Lowering) ends the entries whose returns will not be seen
 ---@field assume_tail_call? fun(lowering: perfbpf.compiler.Lowering): perfbpf.compiler.Block as Graph:assume
 ---@field call_number? fun(lowering: perfbpf.compiler.Lowering): any which the return's must match
+---@field unreturned? string for calls that always return: the clause for the note on one that was not seen to
 
 --- Where the kernel's `struct task_struct` and `struct uprobe_task` keep what the pairings read.
 ---@alias perfbpf.compiler.TaskOffsets
@@ -30,6 +31,8 @@ local WORD, PAGE_MASK = 8, 0xfff
 local STACK_TOP = 8 -- where a goroutine's struct has it
 local TOO_DEEP = ("the kernel keeps only %d pending returns for each thread, and this call was deeper; "
   .. 'returns = "in_place" has no such limit'):format(pairings.DEEPEST)
+local MISSED_RETURN = "the kernel missed a call's return, as a kretprobe follows only a few calls at once "
+  .. "for each CPU; fexit: has no such limit"
 
 --- Ends the runs in a block, as dropped.
 ---@param lowering perfbpf.compiler.Lowering
@@ -111,7 +114,7 @@ function pairings.kretprobe()
   local function key(lowering, is_return)
     return { event_of(lowering), frame_of(lowering, is_return) }
   end
-  return { key = key, key_words = 2 }
+  return { key = key, key_words = 2, unreturned = MISSED_RETURN }
 end
 
 --- One trampoline runs both programs, and their ctx lies in its frame.

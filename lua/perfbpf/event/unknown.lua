@@ -13,6 +13,7 @@ local vendor = require "perfbpf.event.vendor"
 
 local unknown = {}
 
+local ONLY_FOR_PROGRAMS = { fentry = true, fexit = true, rawtracepoint = true }
 -- A search takes tens of milliseconds, which a long list of wrong names must not multiply.
 local MOST_SEARCHES = 8
 local LONGEST_SEARCHED = 256
@@ -207,6 +208,9 @@ function unknown.explain(member, doubt, context)
   if generic.PROFILES[folded] then
     return ('%s is a kind of profile, and no event: give it alone, as in pb.profile("%s", target). To count, '
       .. "use duration_time, task-clock and context-switches"):format(check.describe(member.text), folded)
+  elseif ONLY_FOR_PROGRAMS[member.head:match("^(%l+):")] then
+    return ("%s is no perf event, and only a BPF program can run on it: use pb.count or pb.probe")
+      :format(check.describe(member.text))
   end
   context.hints = context.hints + 1
   local is_searched = not context.options.quiet and context.hints <= MOST_SEARCHES

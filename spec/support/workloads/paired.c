@@ -1,11 +1,14 @@
-// paired MODE N: makes calls whose results follow from their arguments, so that a return which is given
-// the wrong entry shows. It exits with 7.
+// paired MODE N: makes calls whose results follow from their arguments, so that a return which is
+// given the wrong entry shows. It exits with 7.
 // build: -O2
 #include <fcntl.h>
+#include <glob.h>
+#include <linux/sched.h>
 #include <pthread.h>
 #include <sched.h>
 #include <setjmp.h>
 #include <signal.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -85,6 +88,22 @@ PROBED long same_twice(long n)
     return n;
 }
 
+// Given an id, it has a child with that id return from it too. Given none, it ends its process.
+PROBED long same_reborn(long id)
+{
+    pid_t wanted = (pid_t)id;
+    struct clone_args request = {
+        .exit_signal = SIGCHLD, .set_tid = (uintptr_t)&wanted, .set_tid_size = 1};
+    if (id == 0 || syscall(SYS_clone3, &request, sizeof request) < 0)
+        _exit(0);
+    return id;
+}
+
+// Its only instruction returns.
+PROBED void nothing(__attribute__((unused)) long n)
+{
+}
+
 PROBED long same_of_nine(long a, long b, long c, long d, long e, long f, long g, long h, long i)
 {
     sum += b + c + d + e + f + g + h + i;
@@ -106,6 +125,16 @@ PROBED long hop_back(long n)
     return n > 1 ? hop_forth(n - 1) : 0;
 }
 
+static char state_in(const char *path)
+{
+    char state;
+    FILE *file = fopen(path, "r");
+    if (!file || fscanf(file, "%*d %*s %c", &state) != 1)
+        _exit(1);
+    fclose(file);
+    return state;
+}
+
 static void *yield_often(void *first)
 {
     for (long i = 0; i < 100; i++)
@@ -117,6 +146,40 @@ static void *nap(void *unused)
 {
     same_napping(NAP_NS * 10);
     return unused;
+}
+
+static void *read_byte(void *unused)
+{
+    char byte;
+    sum += read(ends[0], &byte, 1);
+    return unused;
+}
+
+// Whether that many threads of this process are asleep.
+static int are_asleep(long count)
+{
+    glob_t found;
+    if (glob("/proc/self/task/*/stat", 0, NULL, &found))
+        return 0;
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        count -= state_in(found.gl_pathv[i]) == 'S';
+    globfree(&found);
+    return count <= 0;
+}
+
+// Has that many reads of a pipe under way at once.
+static void gather(long count)
+{
+    pthread_t threads[THREADS * THREADS];
+    count = count < THREADS * THREADS ? count : THREADS * THREADS;
+    sum += pipe(ends);
+    for (long i = 0; i < count; i++)
+        pthread_create(&threads[i], NULL, read_byte, NULL);
+    while (!are_asleep(count))
+        sched_yield();
+    close(ends[1]);
+    for (long i = 0; i < count; i++)
+        pthread_join(threads[i], NULL);
 }
 
 static void in_threads(void *(*work)(void *), long count)
@@ -136,6 +199,15 @@ static void jump_out_of(long n)
 {
     if (!setjmp(landing))
         same_unless_odd(n);
+}
+
+// Both children are in the function at the same place.
+static void reuse_id(void)
+{
+    pid_t id = fork();
+    wait(NULL);
+    same_reborn(id);
+    wait(NULL);
 }
 
 static void change_cpu(void)
@@ -162,14 +234,10 @@ static void restart_read(void)
     sigaction(SIGUSR1, &(struct sigaction){.sa_handler = feed, .sa_flags = SA_RESTART}, NULL);
     pid_t parent = getpid();
     if (fork() == 0) {
-        char path[64], state = 0;
+        char path[64];
         snprintf(path, sizeof path, "/proc/%d/stat", parent);
-        while (state != 'S') {
-            FILE *file = fopen(path, "r");
-            if (!file || fscanf(file, "%*d %*s %c", &state) != 1)
-                _exit(1);
-            fclose(file);
-        }
+        while (state_in(path) != 'S')
+            sched_yield();
         _exit(kill(parent, SIGUSR1));
     }
     sum += read(ends[0], bytes, sizeof bytes);
@@ -207,14 +275,21 @@ int main(int argc, char **argv)
         wait(NULL);
     } else if (!strcmp(mode, "deep")) {
         same_deep(n);
+    } else if (!strcmp(mode, "empty")) {
+        for (long i = 1; i <= n; i++)
+            nothing(i);
     } else if (!strcmp(mode, "hop")) {
         hop_forth(n);
         hop_back(n);
     } else if (!strcmp(mode, "abandon")) {
         same_forking(n);
         same_forking(1);
+    } else if (!strcmp(mode, "reuse")) {
+        reuse_id();
     } else if (!strcmp(mode, "nap")) {
         in_threads(nap, n);
+    } else if (!strcmp(mode, "gather")) {
+        gather(n);
     } else if (!strcmp(mode, "migrate")) {
         change_cpu();
     } else if (!strcmp(mode, "calls")) {
