@@ -1,7 +1,7 @@
 # The suite, and the programs that it runs.
 CLANG ?= clang
 # The `busted` on PATH may belong to another version of Lua.
-BUSTED = $(LUA) spec/support/busted.lua
+BUSTED = $(LUA) spec/support/$(if $(SERIAL),busted,parallel).lua
 
 MACHINE = $(shell $(CC) -dumpmachine)
 BPF_ARCH = $(if $(filter aarch64%,$(MACHINE)),arm64,x86)
@@ -61,7 +61,7 @@ test:
 # A test that runs make must not inherit this one's variables.
 run-tests: all workloads hosts
 	@[ "$$(id -u)" = 0 ] || echo "Tests that need root will be skipped; 'sudo make test' runs them."
-	@env -u MAKEFLAGS -u MAKELEVEL $(BUSTED) $(BUSTED_FLAGS) $(SPEC)
+	@env -u MAKEFLAGS -u MAKELEVEL $(BUSTED) $(BUSTED_FLAGS) -- $(SPEC)
 
 # Every vendor name, with each version of perf that Debian has.
 test-perfs:

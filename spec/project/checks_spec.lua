@@ -1,5 +1,6 @@
 -- The project's own checks must be able to fail.
 local needs = require "spec.support.needs"
+local results = require "spec.support.results"
 local support = require "spec.support"
 
 local function write(path, text)
@@ -10,11 +11,11 @@ end
 describe("the test reporter", function()
   local function summarise(spec, flags)
     local scratch <close> = support.directory()
-    local results = scratch.path .. "/run.results"
+    local saved = scratch.path .. "/run.results"
     support.shell(("env -u PERFBPF_ONLY PERFBPF_RESULTS=%s %s spec/support/busted.lua %s")
-      :format(results, support.LUA, write(scratch.path .. "/a_spec.lua", spec)))
+      :format(saved, support.LUA, write(scratch.path .. "/a_spec.lua", spec)))
     return support.shell(("%s spec/support/summary.lua %s %s")
-      :format(support.LUA, flags or "", results))
+      :format(support.LUA, flags or "", saved))
   end
 
   it("counts passes, skips, failures, leaks and crashes", function()
@@ -36,6 +37,37 @@ describe("the test reporter", function()
     ]], "--hardware")
     support.contains(output, "counts\nthis hardware test was skipped everywhere")
     assert.equal(1, status)
+  end)
+end)
+
+describe("the parallel runner", function()
+  -- The files have names that stages.lua puts in the two lanes of one stage.
+  local function run(first, second)
+    local scratch <close> = support.directory()
+    support.shell(("mkdir -p %s/spec/project"):format(scratch.path))
+    write(scratch.path .. "/spec/project/unlisted_spec.lua", first:gsub("SCRATCH", scratch.path))
+    write(scratch.path .. "/spec/project/install_spec.lua", second:gsub("SCRATCH", scratch.path))
+    local saved = scratch.path .. "/run.results"
+    local output, status = support.shell(("env -u PERFBPF_ONLY PERFBPF_RESULTS=%s %s spec/support/parallel.lua -- %s")
+      :format(saved, support.LUA, scratch.path))
+    return output, status, (results.tally(results.read(saved)))
+  end
+
+  needs.in_each_test(needs.real_speed)
+
+  it("runs two lanes at once, and adds them up", function()
+    local MEET = [[it("meets the other", function()
+      assert(os.execute("touch SCRATCH/%s; timeout 30 sh -c 'until [ -e SCRATCH/%s ]; do sleep 0.01; done'"))
+    end)]]
+    local output, status, saved = run(MEET:format("a", "b"), MEET:format("b", "a"))
+    assert.matches("\n2 passed, 0 failed, 0 skipped\n$", output)
+    assert.same({ 0, "2 passed, 0 failed, 0 skipped" }, { status, saved })
+  end)
+
+  it("fails for a failure in one lane, and for a lane that stops early", function()
+    local output, status, saved = run([[it("fails", function() error("mine") end)]], "os.exit(0)")
+    support.contains(output, "mine", "install_spec.lua: and the files after it", "stopped before the end")
+    assert.same({ 1, "0 passed, 2 failed, 0 skipped" }, { status, saved })
   end)
 end)
 

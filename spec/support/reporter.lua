@@ -1,6 +1,6 @@
 -- busted's output: a line for each file, then the reasons for skips, the failures and the counts.
 -- PERFBPF_RESULTS names a file to append the results to. PERFBPF_ONLY names a file of results,
--- and restricts the run to the tests in it.
+-- and restricts the run to the tests in it. With `-Xoutput lane`, parallel.lua prints the counts.
 local busted = require "busted"
 local core = require "perfbpf.native"
 local needs = require "spec.support.needs"
@@ -11,21 +11,13 @@ local STATUSES = { success = "passed", pending = "skipped", failure = "failed", 
 
 local finished, file, running = {}, "", nil
 
-local function save(result)
-  local path = os.getenv("PERFBPF_RESULTS")
-  if path then
-    local stream <close> = assert(io.open(path, "a"))
-    stream:write(results.encode(result))
-  end
-end
-
 local function show(text)
   io.stdout:write(text):flush()
 end
 
 local function finish(result)
   finished[#finished + 1] = result
-  save(result)
+  results.save(result)
   show(SIGNS[result.status])
 end
 
@@ -80,7 +72,7 @@ local function restrict_to(path)
   end, { priority = 1 })
 end
 
-local function subscribe()
+local function subscribe(is_lane)
   record_needs()
   on({ "file", "start" }, function(element)
     file = element.name
@@ -90,7 +82,7 @@ local function subscribe()
   on({ "test", "start" }, function(element, parent)
     local name = full_name(element.name, parent)
     running = { status = "started", file = file, name = name, needs = "" }
-    save(running)
+    results.save(running)
     running.start = core.now()
   end)
   on({ "test", "end" }, function(_, _, status)
@@ -105,14 +97,18 @@ local function subscribe()
   on({ "failure" }, on_problem)
   on({ "error" }, on_problem)
   on({ "suite", "end" }, function()
-    results.explain(finished)
-    print((results.tally(finished)))
+    if is_lane then
+      results.save_end()
+    else
+      results.explain(finished)
+      print((results.tally(finished)))
+    end
   end)
   if os.getenv("PERFBPF_ONLY") then
     restrict_to(os.getenv("PERFBPF_ONLY"))
   end
 end
 
-return function()
-  return { subscribe = subscribe }
+return function(options)
+  return { subscribe = function() subscribe(options.arguments[1] == "lane") end }
 end

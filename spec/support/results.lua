@@ -2,7 +2,7 @@
 local results = {}
 
 local COLUMNS = { "status", "seconds", "file", "name", "needs", "message" }
-local MARK = "result:"
+local MARK, END = "result:", "end of results"
 
 --- The line of a result. `status` is "started", "passed", "failed" or "skipped".
 function results.encode(result)
@@ -13,6 +13,24 @@ function results.encode(result)
     end)
   end
   return table.concat(cells, "\t") .. "\n"
+end
+
+local function append(line)
+  local path = os.getenv("PERFBPF_RESULTS")
+  if path then
+    local stream <close> = assert(io.open(path, "a"))
+    stream:write(line)
+  end
+end
+
+--- Appends a result to the file that PERFBPF_RESULTS names, if any.
+function results.save(result)
+  append(results.encode(result))
+end
+
+--- Marks that file as whole.
+function results.save_end()
+  append(END .. "\n")
 end
 
 local function decode(line)
@@ -31,9 +49,11 @@ function results.key(result)
 end
 
 --- The results in a file, among any other text. A test that started and never ended has failed.
+--- Also tells whether the file is marked as whole.
 function results.read(path)
-  local list = {}
+  local list, is_whole = {}, false
   for line in io.lines(path) do
+    is_whole = line == END
     if line:sub(1, #MARK + 1) == MARK .. "\t" then
       local result, last = decode(line), list[#list]
       local ends_last = last and last.running and results.key(last) == results.key(result)
@@ -44,7 +64,7 @@ function results.read(path)
       list[#list + (ends_last and 0 or 1)] = result
     end
   end
-  return list
+  return list, is_whole
 end
 
 --- "N passed, N failed, N skipped", and whether that is a success.
