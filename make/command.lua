@@ -34,5 +34,6 @@ local settings = {
 
 assert(interpreter:find("^/%S+$"), "a #! line needs the interpreter's absolute path, with no space in it")
 local template <close> = assert(io.open("bin/perfbpf.lua"))
-local filled = template:read("a"):gsub('"@([%u_]+)@"', function(name) return ("%q"):format(settings[name]) end)
+local filled = template:read("a")
+  :gsub('"@([%u_]+)@"', function(name) return ("%q"):format(settings[name]) end)
 io.write("#!", interpreter, "\n", filled)

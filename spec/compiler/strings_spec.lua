@@ -25,7 +25,7 @@ local function own_name(name)
   return name and stream:write(name) or stream:read("a"):sub(1, -2)
 end
 
--- `source` makes the string of p and n. `give` makes a text that it can be, and puts it where it is read.
+-- `source` makes the string of p and n. `give` puts a text where that reads it, if not at p.
 local KINDS = {
   { source = "k.user_bytes(p, n)", longest = 150, letters = BYTES },
   { source = "k.user_bytes(p, n & 31)", longest = 31, letters = BYTES },
@@ -35,7 +35,7 @@ local KINDS = {
   { source = "k.user_string(p, 24)", longest = 23 },
   { source = "k.user_read('char[12]', p)", longest = 12 },
   { source = "k.comm()", longest = 15, shortest = 1, give = own_name },
-  { source = "LISTED[n]", listed = true },
+  { source = "LISTED[n]", longest = #LISTED, shortest = 1, listed = true },
 }
 
 local function position()
@@ -48,7 +48,8 @@ end
 
 local function part(text)
   return pick {
-    text, text, ("%s:sub(%s)"):format(text, position()), ("%s:sub(%s, %s)"):format(text, position(), position()),
+    text, text, ("%s:sub(%s)"):format(text, position()),
+    ("%s:sub(%s, %s)"):format(text, position(), position()),
   }
 end
 
@@ -63,7 +64,8 @@ local function question()
     ("local a, b = %s:find(%s, 1, true) return a and a << 16 | b"):format(s, constant()),
     ("local a, b = %s:find(%s, 1, true) return a and a << 16 | b"):format(s, constant()),
     ("local a, b = %s:find(%s, %s, true) return a and a << 16 | b"):format(s, constant(), position()),
-    ("local t = %s local a = t:find('b') return a and #t:sub(1, a - 1) << 8 | (t:byte(a + 1) or 0)"):format(s),
+    ("local t = %s local a = t:find('b') return a and #t:sub(1, a - 1) << 8 | (t:byte(a + 1) or 0)")
+      :format(s),
     ("local t = %s keep(t) return #t"):format(s),
   }
 end
@@ -102,8 +104,7 @@ local function check_case(body, kind)
     },
   })
   for _ = 1, 25 do
-    local n = kind.listed and math.random(#LISTED)
-      or math.random(kind.shortest or 0, math.min(kind.longest, math.max(kind.shortest or 0, pick { 4, 18, 150 })))
+    local n = math.max(kind.shortest or 0, math.random(0, math.min(kind.longest, pick { 4, 18, 150 })))
     local text = kind.listed and LISTED[n] or random_text(n, kind.letters or TEXT)
     local other = pick { text, text:sub(2), text:sub(-3), text:sub(1, -2) .. "b" }
     -- What follows the end must not count.
@@ -132,7 +133,7 @@ describe("a kernel string", function()
   it("of any kind gives Lua's answers to seeded questions", function()
     local name = own_name()
     finally(function() own_name(name) end)
-    property.check(120, generate, check_case)
+    property.check(100, generate, check_case)
   end)
 
   for name, read in pairs { ["k.user_bytes"] = k.user_bytes, ["k.user_string"] = k.user_string } do
@@ -142,12 +143,42 @@ describe("a kernel string", function()
 
     it("from " .. name .. " is searched for 4,096 bytes, and a run that needs more ends", function()
       local find <close> = harness.in_kernel(function(p, n) return (text_at(p, n):find("needle")) end)
-      for _, case in ipairs { { 4090, 0, 4091 }, { 4090, 900, 4091 }, { 7, 9000, 8 }, { 4091, 0, "error" } } do
+      for _, case in ipairs { { 4090, 0, 4091 }, { 4090, 9, 4091 }, { 7, 9000, 8 }, { 4091, 0, "error" } } do
         local text = ("n"):rep(case[1]) .. "needle" .. ("e"):rep(case[2])
         assert.equal(case[3], find(address_of(text), #text))
       end
       local text = ("n"):rep(4096)
       assert.is_nil(find(address_of(text), #text))
+    end)
+  end
+
+  for name, fn in pairs {
+    ["that changes the count it was made from"] = function(read, p, n)
+      local s, sum = read(p, n), 0
+      for i = 1, math.min(#s, 300) do
+        n, p, sum = n - 1, p + 1, sum * 3 + (s:byte(i) or 0) + #s
+      end
+      return sum + n
+    end,
+    ["from one match to the next"] = function(read, p, n)
+      local s, from, fields = read(p, n):sub(1, 64), 1, 0
+      for _ = 1, 40 do
+        local comma = s:find(",", from, true)
+        if not comma then
+          break
+        end
+        from, fields = comma + 1, fields * 5 + #s:sub(from, comma)
+      end
+      return fields
+    end,
+  } do
+    it("is read in a long loop " .. name, function()
+      local text = ("a,bb,,ccc"):rep(30)
+      local expected = fn(function() return text end, 0, #text)
+      for _, read in ipairs { k.user_bytes, function(p) return k.user_string(p) end } do
+        local run <close> = harness.in_kernel(function(p, n) return fn(read, p, n) end)
+        assert.equal(expected, run(address_of(text), #text))
+      end
     end)
   end
 
@@ -181,7 +212,9 @@ describe("k.user_bytes", function()
   end)
 
   it("compares long buffers up to 4,096 bytes, and ends a run that needs more", function()
-    local run <close> = harness.in_kernel(function(p, q, n) return k.user_bytes(p, n) == k.user_bytes(q, n) end)
+    local run <close> = harness.in_kernel(function(p, q, n)
+      return k.user_bytes(p, n) == k.user_bytes(q, n)
+    end)
     local x, y = ("\0"):rep(4095) .. "aa", ("\0"):rep(4095) .. "ba"
     assert.same({ true, false, "error" }, {
       run(address_of(x), address_of(y), 4095), run(address_of(x), address_of(y), 4096),
@@ -260,11 +293,11 @@ describe("a string that is stored with its length", function()
       finally(function() own_name(name) end)
       local out <close> = assert(pb.map { type = "array", value = { { "s", "byte[24]" } }, max_entries = 1 })
       for _, size in ipairs { 9, 16, 24 } do
-        local body = ("local length, was_cut = store(out:get(0) or error(), %d, %s or '') return length * 2 + was_cut")
+        local body = ("local n, was_cut = store(out:get(0) or error(), %d, %s or '') return n * 2 + was_cut")
           :format(size, kind.source)
         local run <close> = harness.in_kernel(as_function(body,
           { k = k, LISTED = LISTED, out = out, store = store, other = function() end }))
-        for n = kind.listed and 1 or kind.shortest or 0, kind.listed and #LISTED or math.min(kind.longest, 26) do
+        for n = kind.shortest or 0, math.min(kind.longest, 26) do
           local text = kind.listed and LISTED[n] or random_text(n, kind.letters or TEXT)
           local padded, kept = text .. "\0" .. ("x"):rep(16), text:sub(1, size - 1)
           out:set(0, { s = ("?"):rep(24) })

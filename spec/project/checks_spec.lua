@@ -48,8 +48,8 @@ describe("the parallel runner", function()
     write(scratch.path .. "/spec/project/unlisted_spec.lua", first:gsub("SCRATCH", scratch.path))
     write(scratch.path .. "/spec/project/install_spec.lua", second:gsub("SCRATCH", scratch.path))
     local saved = scratch.path .. "/run.results"
-    local output, status = support.shell(("env -u PERFBPF_ONLY PERFBPF_RESULTS=%s %s spec/support/parallel.lua -- %s")
-      :format(saved, support.LUA, scratch.path))
+    local command = "env -u PERFBPF_ONLY PERFBPF_RESULTS=%s %s spec/support/parallel.lua -- %s"
+    local output, status = support.shell(command:format(saved, support.LUA, scratch.path))
     return output, status, (results.tally(results.read(saved)))
   end
 

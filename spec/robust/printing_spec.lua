@@ -56,7 +56,7 @@ describe("printing shows the contents of", function()
       end
     end
     assert.equal(21, select(2, tostring(map):gsub("\n", "")))
-    support.contains(tostring(map), "more than 10,000 entries")
+    support.contains(tostring(map), "more than 10,000;")
   end)
 
   it("an array, less its zeros, and a queue, without taking from it", function()
@@ -74,7 +74,9 @@ describe("printing shows the contents of", function()
   it("a record from a ring buffer, and its data", function()
     local ring <close> = assert(pb.map { type = "ringbuf", data = { { "n", "u32" }, { "name", "char[8]" } } })
     local reader <close> = assert(ring:reader())
-    local program <close> = assert(pb.program("raw_tracepoint", function() ring:output { n = 7, name = "x" } end))
+    local program <close> = assert(pb.program("raw_tracepoint", function()
+      ring:output { n = 7, name = "x" }
+    end))
     assert(program:run())
     local record = assert(reader:records()())
     assert.equal("{ n = 7, name = x }", tostring(record.data))
@@ -93,7 +95,8 @@ describe("printing shows the contents of", function()
       last[record.kind] = record
     end
     local sample = last.sample
-    support.contains(tostring(sample), ("addr = 0x%x"):format(sample.addr), "callchain = { 0x", "pid = " .. child.pid)
+    support.contains(tostring(sample), ("addr = 0x%x"):format(sample.addr), "callchain = { 0x",
+      "pid = " .. child.pid)
     support.contains(tostring(last.comm), "comm = true", "kind = comm")
   end)
 end)

@@ -32,7 +32,8 @@ local function open_terminal(command)
     return terminal.expect(support.quote(line) .. " Enter", pattern)
   end
 
-  tmux("new-session -d -x 200 -y 200 " .. support.quote("exec " .. (command or support.LUA .. " -i -l pb=perfbpf")))
+  command = command or support.LUA .. " -i -l pb=perfbpf"
+  tmux("new-session -d -x 200 -y 200 " .. support.quote("exec " .. command))
   terminal.expect("", "Lua 5.4.*\n>")
   return terminal
 end

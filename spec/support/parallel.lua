@@ -15,8 +15,8 @@ for _, word in ipairs(arg) do
 end
 
 local function spec_files()
-  local command = "find %s -name '*_spec.lua'"
-  local listing, status = support.shell(command:format(roots and roots[1] and table.concat(roots, " ") or "spec"))
+  local places = roots and roots[1] and table.concat(roots, " ") or "spec"
+  local listing, status = support.shell(("find %s -name '*_spec.lua'"):format(places))
   local files = {}
   for file in assert(status == 0 and listing, listing):gmatch("[^\n]+") do
     files[#files + 1] = file
@@ -29,8 +29,9 @@ local Lane = {}
 Lane.__index = Lane
 
 local function open_lane(files, is_nice, stem)
-  local lane = setmetatable({ files = files, log = stem .. ".log", results = stem .. ".results", shown = 0 }, Lane)
-  local words = { "nice", "-n", is_nice and 10 or 0, support.LUA, "spec/support/busted.lua", "-Xoutput", "lane" }
+  local lane = { files = files, log = stem .. ".log", results = stem .. ".results", shown = 0 }
+  local niceness = is_nice and 10 or 0
+  local words = { "nice", "-n", niceness, support.LUA, "spec/support/busted.lua", "-Xoutput", "lane" }
   table.move(flags, 1, #flags, #words + 1, words)
   table.move(files, 1, #files, #words + 1, words)
   for _, path in ipairs { lane.log, lane.results } do
@@ -39,7 +40,7 @@ local function open_lane(files, is_nice, stem)
   lane.child = assert(pb.spawn(words, {
     stdin = "/dev/null", stdout = lane.log, stderr = lane.log, env = { PERFBPF_RESULTS = lane.results },
   }))
-  return lane
+  return setmetatable(lane, Lane)
 end
 
 --- Prints its new lines. Only whole ones, until it has ended, so that lanes do not mix within a line.

@@ -15,9 +15,9 @@ local SAMPLING = {
 --- These mostly wait for the kernel to detach probes. They time nothing, and probe no file that SAMPLING
 --- runs, such as libc: a breakpoint is in every process that maps its file.
 local WAITING = {
-  "bpf/arguments", "bpf/example", "bpf/inherit", "bpf/losses", "bpf/map_reader", "bpf/object", "bpf/probe",
+  "bpf/example", "bpf/inherit", "bpf/losses", "bpf/map", "bpf/map_reader", "bpf/object", "bpf/probe",
   "bpf/providers", "bpf/returns", "bpf/section", "compiler/builtins", "processors/memory",
-  "tools/funcstat_returns",
+  "symbols/debug_files", "symbols/stripped",
 }
 
 --- These mostly compute. They time nothing, and count nothing outside their own processes.

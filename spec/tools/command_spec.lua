@@ -8,7 +8,8 @@ local COMMAND = support.BUILD .. "/bin/perfbpf"
 --- Gives standard output, standard error and the exit status.
 local function perfbpf(words, prefix)
   local scratch <close> = support.directory()
-  local output, status = support.shell(("%s %s %s 2>%s/errors"):format(prefix or "", COMMAND, words, scratch.path))
+  local command = ("%s %s %s 2>%s/errors"):format(prefix or "", COMMAND, words, scratch.path)
+  local output, status = support.shell(command)
   local errors <close> = assert(io.open(scratch.path .. "/errors"))
   return output, errors:read("a"), status
 end
@@ -137,7 +138,9 @@ describe("pb.target", function()
 
   it("ends a command when its duration is up", function()
     local scratch <close> = support.directory()
-    local target = pb.target { command = { "sh", "-c", "echo $$; exec sleep 60" }, stdout = scratch.path .. "/pid" }
+    local target = pb.target {
+      command = { "sh", "-c", "echo $$; exec sleep 60" }, stdout = scratch.path .. "/pid",
+    }
     local function pid() return tonumber((support.shell("cat " .. target.stdout))) end
     target.duration = os.getenv("PERFBPF_EMULATED") and 2 or 0.2
     assert.equal("timeout", pb.run { target, timeout = 60 })

@@ -55,7 +55,7 @@ local function entry_lines(map)
     lines[index] = ("[%s] = %s"):format(entry.label, show(entry.value))
   end
   if walked > MOST_WALKED then
-    lines[#lines + 1] = ("... of more than %s entries; pairs gives them all"):format(format.number(MOST_WALKED))
+    lines[#lines + 1] = ("... of more than %s; pairs gives them all"):format(format.number(MOST_WALKED))
   elseif found > #entries then
     lines[#lines + 1] = ("... and %s more; pairs gives them all"):format(format.number(found - #entries))
   elseif found < walked then

@@ -193,7 +193,8 @@ function integers.not_negative(graph, x)
   if a >= 0 then
     return x
   end
-  return bounded(graph, alu(graph, "band", x, alu(graph, "xor", alu(graph, "sar", x, 63), -1)), 0, math.max(b, 0))
+  local kept = alu(graph, "band", x, alu(graph, "xor", alu(graph, "sar", x, 63), -1))
+  return bounded(graph, kept, 0, math.max(b, 0))
 end
 
 --- The lesser of an unsigned value and a constant, as a size that the verifier accepts for a helper.
@@ -345,8 +346,8 @@ end
 ---@param word perfbpf.compiler.Operand
 ---@return perfbpf.compiler.Operand marks
 function integers.mark_zero_bytes(graph, word)
-  local borrowed = alu(graph, "band", alu(graph, "sub", word, 0x0101010101010101), alu(graph, "xor", word, -1))
-  return alu(graph, "band", borrowed, 0x8080808080808080)
+  local lowered = alu(graph, "sub", word, 0x0101010101010101)
+  return alu(graph, "band", alu(graph, "band", lowered, alu(graph, "xor", word, -1)), 0x8080808080808080)
 end
 
 --- Which byte has the lowest mark, from 0. It gives 0 if there is none.

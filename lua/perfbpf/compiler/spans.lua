@@ -61,8 +61,11 @@ local function copy(graph, place, span, skipped, count, most)
   end
   local destination = graph:address(place)
   count = integers.capped(graph, count, most)
-  local status = graph:call(span.buffer and "probe_read_kernel" or "probe_read_user", destination, count, source)
-  return span.buffer and 0 or status
+  if span.buffer then
+    graph:call("probe_read_kernel", destination, count, source)
+    return 0
+  end
+  return graph:call("probe_read_user", destination, count, source)
 end
 
 --- As `copy`, to a new buffer whose other bytes are zero. A run that cannot read them ends.
@@ -93,7 +96,8 @@ function spans.of_user(lowering, address, count)
     return ""
   end
   count = integers.bounded(graph, count, 0, LARGEST_COUNT)
-  local readable = graph:assume(graph:call("probe_read_user", graph:address(graph:buffer(1)), 1, address), "~=", 0)
+  local status = graph:call("probe_read_user", graph:address(graph:buffer(1)), 1, address)
+  local readable = graph:assume(status, "~=", 0)
   local empty = graph:assume(count, "~=", 0)
   lowering:counter_of_unread(UNREAD)()
   return new({}, address, graph:join({ readable, empty, graph.block }, { count, 0, 0 }))

@@ -323,7 +323,8 @@ end
 local function measure(graph, value, most)
   local size = use(value, most + 1)
   -- Only the helpers that take an address give the length.
-  local written = value.read[SOURCE_ARGUMENT] and value.read.to or copy(graph, graph:buffer(size), size, value)
+  local written = value.read[SOURCE_ARGUMENT] and value.read.to
+    or copy(graph, graph:buffer(size), size, value)
   return length_from(graph, written, (value.limit or math.maxinteger) - 1)
 end
 strings.measure = measure

@@ -44,7 +44,8 @@ function Shared:__tostring()
     local quoted = "'" .. table.concat(command.check(given.command).arguments, " ") .. "'"
     phrase = phrase and ("%s, while %s runs"):format(phrase, quoted) or quoted
   end
-  return text.message((phrase or "the default target") .. (given.duration and (", for %g s"):format(given.duration) or ""))
+  local lasting = given.duration and (", for %g s"):format(given.duration) or ""
+  return text.message((phrase or "the default target") .. lasting)
 end
 
 ---@param value any

@@ -80,7 +80,9 @@ local OPTIONS = {
   ["-e"] = { takes = "Lua code", read = function(request, code) table.insert(request.codes, code) end },
   ["-p"] = { takes = "process ids, such as 42 or 41,42", follows_script = true, read = read_pids },
   ["-d"] = { takes = "a number of seconds, such as 5 or 0.5", follows_script = true, read = read_duration },
-  ["-l"] = { takes = "a pattern", is_optional = true, read = function(request, text) request.pattern = text end },
+  ["-l"] = {
+    takes = "a pattern", is_optional = true, read = function(request, text) request.pattern = text end,
+  },
   ["-i"] = flag("prompt"),
   ["-h"] = flag("help"), ["--help"] = flag("help"),
   ["-v"] = flag("version"), ["--version"] = flag("version"),

@@ -71,7 +71,7 @@ function run.run(items)
   for index, item in ipairs(check.type(items, "run: items", "table")) do
     if getmetatable(item) == false and require("perfbpf.system.shared_target").is_shared(item) then
       if found then
-        check.raise("run: items %d and %d are both targets; give one, and children from pb.spawn", found, index)
+        check.raise("run: items %d and %d are both targets; give one, and any children", found, index)
       end
       found = index
     end

@@ -57,8 +57,11 @@ local function show(value, budget, depth, is_address)
       break
     end
     budget.items = budget.items - 1
-    local label = type(key) == "string" and text.abridge(key) .. " = " or index > listed and ("[%d] = "):format(key)
-    parts[index] = (label or "") .. show(value[key], budget, depth + 1, is_address or is_record and ADDRESSES[key])
+    parts[index] = show(value[key], budget, depth + 1, is_address or is_record and ADDRESSES[key])
+    if index > listed then
+      local label = type(key) == "string" and text.abridge(key) or "[" .. key .. "]"
+      parts[index] = label .. " = " .. parts[index]
+    end
   end
   if #parts < count then
     parts[#parts + 1] = ("... %d more"):format(count - #parts)

@@ -277,10 +277,11 @@ function standard.find(lowering, text, wanted, from, is_plain)
     lowering:refuse("the text to find must be a constant; compare a part with it, as in s:sub(1, #t) == t")
   end
   local special = wanted:match("[%^$*+?.(%[%%%-]")
-  local is_true = is_plain == true or is_plain and (kind_of(is_plain) == "int" or kind_of(is_plain) == "string")
+  local is_true = is_plain == true or is_plain and kind_of(is_plain) == "int"
   if special and not is_true then
-    lowering:refuse("the kernel has no patterns, and '%s' makes this one; to find the text as it stands, write "
-      .. "s:find(text, 1, true), and to test either end, s:sub(1, #text) == text or s:sub(-#text) == text", special)
+    lowering:refuse("the kernel has no patterns, and '%s' makes this one; to find the text as it stands, "
+      .. "write s:find(text, 1, true), and to test either end, s:sub(1, #text) == text or "
+      .. "s:sub(-#text) == text", special)
   end
   return require("perfbpf.compiler.search").find(lowering, text, wanted, from)
 end
