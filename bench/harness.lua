@@ -184,12 +184,29 @@ function harness.has_program(name, program)
   return found
 end
 
---- bpftrace needs tracefs. If that is not mounted, runs this benchmark again in a mount namespace
---- where it is, and gives true.
+--- The words that run a program of another Debian release, which `make bench` has fetched. Without it, prints
+--- that the line `name` is skipped.
+function harness.fetched(name, program)
+  local list <close> = io.open(("%s/%s/command"):format(os.getenv("PERFBPF_PEERS") or "", program))
+  if not list then
+    return harness.skip(name, ("needs %s, which make bench fetches on Debian"):format(program))
+  end
+  local words = {}
+  for word in list:lines() do
+    words[#words + 1] = word
+  end
+  return words
+end
+
+local MOUNT_TRACEFS = "{ [ -e /sys/kernel/tracing/events ] || mount -t tracefs none /sys/kernel/tracing; }"
+  .. " && mount -t tmpfs none /sys/kernel/debug && mkdir /sys/kernel/debug/tracing"
+  .. " && mount -t tracefs none /sys/kernel/debug/tracing"
+
+--- bpftrace needs tracefs, and ply needs it under debugfs. Runs this benchmark again in a mount
+--- namespace that has both, and gives true; there it gives false.
 function harness.reran_with_tracefs()
-  local events <close> = io.open("/sys/kernel/tracing/events")
-  local again = ("mount -t tracefs none /sys/kernel/tracing && exec %s %s"):format(harness.LUA, arg[0])
-  return not events and assert(os.execute("unshare -m sh -c " .. support.quote(again)))
+  local again = ("%s && PERFBPF_TRACEFS=1 exec %s %s"):format(MOUNT_TRACEFS, harness.LUA, arg[0])
+  return not os.getenv("PERFBPF_TRACEFS") and assert(os.execute("unshare -m sh -c " .. support.quote(again)))
 end
 
 --- Samples and reports one line. As harness.report, but `ours` and `peer` are sides; `field` picks

@@ -1,22 +1,29 @@
--- A script that counts a tracepoint by pid, against the same in bpftrace. Each tool starts its
+-- A script that counts a tracepoint by pid, against the same in bpftrace and in ply. Each tool starts its
 -- command as soon as it has attached, so the command's own clock tells when that was.
 local harness = require "bench.harness"
 
 local NAME = "count by pid"
 local BPFTRACE = "tracepoint:raw_syscalls:sys_enter /pid == cpid/ { @[pid] = count(); }"
+-- ply does not know its command's pid, so it goes by the name. Neither peer follows children.
+local PLY = 'tracepoint:raw_syscalls/sys_enter if (!strcmp(comm, "%s")) { @[pid] = count(); }'
 
 if not harness.has_program(NAME, "bpftrace") or harness.reran_with_tracefs() then
   return
 end
 
+local ply = harness.fetched(NAME .. " / ply", "ply")
 local TOOLS = {
   ours = function(command) return { harness.LUA, "bench/peers/count_by_pid.lua", command } end,
-  peer = function(command) return { "bpftrace", "-e", BPFTRACE, "-c", command } end,
+  bpftrace = function(command) return { "bpftrace", "-e", BPFTRACE, "-c", command } end,
+  ply = ply and function(command)
+    local arguments = { "-c", command, PLY:format(command:match("[^/]*$")) }
+    return table.move(arguments, 1, #arguments, #ply + 1, { table.unpack(ply) })
+  end,
 }
 
 local function run(arguments)
   local result = harness.command(arguments)
-  assert(result.output:find("@%[%d+%]: %d+"), result.output)
+  assert(result.output:find("[%[{] *%d+ *[%]}]: %d+"), result.output)
   return result
 end
 
@@ -34,11 +41,15 @@ end
 
 local figures = harness.sample(sides, 7)
 for _, row in ipairs {
-  { name = "start to attached", field = "attached", at_most = 0.1 },
-  { name = "peak memory", field = "peak", unit = "B", at_most = 0.1 },
-  { name = "whole run on /bin/true", field = "seconds", at_most = 0.5 },
+  { name = "start to attached", peer_name = "bpftrace", field = "attached", at_most = 0.1 },
+  { name = "peak memory", peer_name = "bpftrace", field = "peak", unit = "B", at_most = 0.1 },
+  { name = "whole run on /bin/true", peer_name = "bpftrace", field = "seconds", at_most = 0.5 },
+  { name = "start to attached", peer_name = "ply", field = "attached", at_most = 3 },
+  { name = "whole run on /bin/true", peer_name = "ply", field = "seconds", at_most = 0.2 },
 } do
-  row.name, row.peer_name = NAME .. ": " .. row.name, "bpftrace"
-  row.ours, row.peer = figures.ours[row.field], figures.peer[row.field]
-  harness.report(row)
+  if figures[row.peer_name] then
+    row.name = NAME .. ": " .. row.name
+    row.ours, row.peer = figures.ours[row.field], figures[row.peer_name][row.field]
+    harness.report(row)
+  end
 end

@@ -5,6 +5,8 @@ PEERS := $(patsubst bench/peers/%.c,$(BUILD)/bench/%,\
 	$(patsubst %.module.c,%.so.c,$(PEER_SOURCES:%.bpf.c=%.bpf.o.c)))
 PEER_CFLAGS := $(DIALECT) -O2 -g -pthread
 
+export PERFBPF_PEERS := $(CACHE)/peers
+
 .PHONY: peers bench
 peers: all workloads $(PEERS)
 
@@ -20,4 +22,5 @@ $(BUILD)/bench/%: bench/peers/%.c $(PEER_HEADERS)
 bench:
 	@scripts/packages.sh build test bench
 	@$(MAKE) $(AGAIN) --silent peers
+	@bench/fetch_peer.sh $(PERFBPF_PEERS) trixie ply || echo "ply could not be fetched"
 	@$(LUA) bench/run.lua $(if $(BENCH),$(BENCH:%=bench/%_bench.lua),$(wildcard bench/*_bench.lua))

@@ -105,7 +105,7 @@ describe("pb.probe on many functions", function()
 
   it("shares a program among tracepoints, unless a field that it reads lies elsewhere", function()
     local events = { "sched:sched_process_exit", "sched:sched_process_exec" }
-    local link <close> = assert(pb.probe(events, many.one))
+    local link <close> = assert(pb.probe(events, many.one, nil, { count = false }))
     assert.equal(1, #link.programs)
     local sums, split = many.sums(events, function(ctx)
       return (ctx.pid == k.global_pid() and 1 or 0) + (ctx.old_pid and 10 or 0)
@@ -122,17 +122,10 @@ describe("pb.probe on many kernel functions", function()
   end)
   local PREFIX = needs.is_x86() and "__x64_sys_" or "__arm64_sys_"
 
-  -- A function with no arguments has several names, and a glob may give any of them.
-  local function only_value(sums)
-    local name, value = next(sums)
-    support.contains(name, "sys_getppid")
-    assert.is_nil(next(sums, name))
-    return value
-  end
-
   it("tells their entries and their returns apart", function()
-    local sums, link = many.sums("kprobe:" .. PREFIX .. "getp*", many.one, "call 4", nil, probing.PATH)
-    assert.same({ 4, 0 }, { only_value(sums), link.stats.errors })
+    local entry = "kprobe:" .. PREFIX
+    local sums, link = many.sums({ entry .. "dup*", entry .. "spl*" }, many.one, "arguments arguments")
+    assert.same({ { [entry .. "dup3"] = 2, [entry .. "splice"] = 2 }, 0 }, { sums, link.stats.errors })
     local function result() return k.retval() end
     assert.same({ ["kretprobe:" .. PREFIX .. "dup3"] = -errno.EINVAL },
       (many.sums("kretprobe:" .. PREFIX .. "dup*", result, "arguments")))
