@@ -157,7 +157,7 @@ describe("a glob of return probes", function()
     assert.equal(1, #list[1].fallbacks)
     support.contains(list[1].fallbacks[1], "leaves out", "_setjmp, setjmp", "saves its return address")
     support.contains(support.refusal(event.parse "uretprobe:libc:*setjmp"), "none of its matches", "_setjmp")
-    support.contains(support.refusal(pb.open("uretprobe:libc:*et[jp][mi]?", "self", { strict = true })), "strict")
+    support.contains(support.refusal(pb.open(list[1].glob, "self", { strict = true })), "strict", "_setjmp")
   end)
 
   it("leaves out what an exception would crash in", function()
@@ -191,6 +191,11 @@ describe("a glob of kprobes", function()
     for _, kind in ipairs { "kprobe", "kretprobe" } do
       assert.same({ 20, 40 }, { counts[kind .. ":vfs_write"], counts[kind .. ":vfs_writev"] })
     end
+  end)
+
+  it("takes a function that ftrace lists under another of its names", function()
+    local counts = count("kprobe:__[ax]*64_sys_getppi?", probing.command("call 25"))
+    assert.equal(25, select(2, next(counts)))
   end)
 
   it("leaves out what the kernel forbids, with a note", function()

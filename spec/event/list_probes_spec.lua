@@ -29,7 +29,8 @@ describe("pb.list of probes", function()
     for _, kind in ipairs { "kprobe", "fentry" } do
       local rows = assert(pb.list(kind .. ":vfs_rea?"))
       assert.same({ kind .. ":vfs_read" }, events.column(rows, "name"))
-      support.contains(rows[1].description, "ssize_t vfs_read(struct file *file, ", "size_t count, loff_t *pos)")
+      support.contains(rows[1].description, "ssize_t vfs_read(struct file *file, ",
+        "size_t count, loff_t *pos)")
     end
     support.contains(tostring(pb.list "rawtracepoint:sched_process_fre?"),
       "rawtracepoint:sched_process_free", "(struct task_struct *")
@@ -67,7 +68,8 @@ describe("pb.list of probes", function()
 
   it("finds Debian's postgres, which is on no PATH", function()
     needs.that(os.execute("ls /usr/lib/postgresql/*/bin/postgres >/dev/null 2>&1"), "Debian's PostgreSQL")
-    support.contains(support.lua([[print(require("perfbpf").list "usdt:postgres:query__s*")]], "env PATH=/usr/bin"),
+    local script = [[print(require("perfbpf").list "usdt:postgres:query__s*")]]
+    support.contains(support.lua(script, "env PATH=/usr/bin"),
       "usdt:postgres:postgresql:query__start", "'postgres' stands for /usr/lib/postgresql/")
   end)
 end)

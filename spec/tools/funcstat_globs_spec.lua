@@ -23,8 +23,9 @@ describe("pb.funcstat on globs", function()
     local result = assert(pb.funcstat({ "parse*", "*_body", "odd_plain" }, { command = { PATH } }))
     assert.equal(0, result.exit_code)
     assert.same({
-      parse_header = { 3, 0, 0 }, parse_body = { 2, 3, 0 }, parse_never = { 0, 0, 0 }, parse_chosen = { 7, 0, 0 },
-      parse_leaving = { 0, 0, 1 }, ["parse_number.isra.0"] = { 2, 0, 0 }, odd_plain = { 8, 0, 0 },
+      parse_header = { 3, 0, 0 }, parse_body = { 2, 3, 0 }, parse_never = { 0, 0, 0 },
+      parse_chosen = { 7, 0, 0 }, parse_leaving = { 0, 0, 1 }, ["parse_number.isra.0"] = { 2, 0, 0 },
+      odd_plain = { 8, 0, 0 },
     }, calls_of(result))
     local printed = tostring(result)
     support.contains(printed, "parse*: 5 of 6 functions called", "odd_plain: 8 calls", "parse_leaving never")
@@ -49,7 +50,8 @@ describe("pb.funcstat on globs", function()
     local result = assert(pb.funcstat(returning.growing() .. ":main.[bd]*",
       { command = { "sh", "-c", returning.growing() .. " 2>/dev/null" } }))
     assert.same({
-      [returning.growing() .. ":main.big"] = { 20, 0, 0 }, [returning.growing() .. ":main.deep"] = { 20, 1000, 0 },
+      [returning.growing() .. ":main.big"] = { 20, 0, 0 },
+      [returning.growing() .. ":main.deep"] = { 20, 1000, 0 },
     }, calls_of(result))
     assert.equal(7, result.exit_code)
   end)

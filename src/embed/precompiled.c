@@ -11,7 +11,7 @@
 
 enum { MODULE_UPVALUE = 1, DIRECTORY_UPVALUE };
 enum { HEADER_SIZE = 32, PIECES = 4, LAST_DIGIT = 0x80 };
-// Half of this is the loaded module, and half the garbage that a collector lets a heap of its size make.
+// Half is the loaded module, and half the garbage that a heap of its size is allowed to make.
 enum { HEAP_PER_CODE_BYTE = 4 };
 
 // A file that cannot be opened, for want of descriptors or after a chdir or a setuid, has not.

@@ -64,7 +64,9 @@ local function add_functions(elf, listing, found)
     local prototypes = {}
     for _, symbol in ipairs(match.symbols) do
       -- At an IFUNC's address lies its resolver, which takes other arguments.
-      prototypes[#prototypes + 1] = info and symbol.type ~= "ifunc" and info:prototype_at(symbol.address) or nil
+      if info and symbol.type ~= "ifunc" then
+        prototypes[#prototypes + 1] = info:prototype_at(symbol.address)
+      end
     end
     add_function(listing, match, prototypes)
   end
@@ -212,7 +214,9 @@ local LISTERS = {
 ---@param target perfbpf.system.Target?
 ---@return perfbpf.EventList?, string?, integer?
 function list_probes.rows(kind, rest, target)
-  local listing = { kind = kind, prefix = kind .. ":", pattern = rest, target = target, rows = {}, notes = {} }
+  local listing = {
+    kind = kind, prefix = kind .. ":", pattern = rest, target = target, rows = {}, notes = {},
+  }
   if rest == "" and LISTERS[kind] ~= list_in_files then
     listing.pattern = "*"
   end

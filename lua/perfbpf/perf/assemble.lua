@@ -2,6 +2,7 @@
 local PROBE_KINDS = require "perfbpf.event.probe_kinds"
 local core = require "perfbpf.native"
 local coverage = require "perfbpf.perf.coverage"
+local errno = require "perfbpf.util.errno"
 local notes = require "perfbpf.util.notes"
 local opener = require "perfbpf.perf.opener"
 local plan = require "perfbpf.perf.plan"
@@ -169,7 +170,8 @@ local function open_gauges(assembly, options, guard)
       for _, member in ipairs(batch) do
         assembly.gauges[member] = gauges and gauges[member]
         if settings.failed and not assembly.gauges[member] then
-          settings.failed[member] = { message = message or "the kernel cannot probe there", errno = code }
+          local refused = ("cannot open '%s': the kernel cannot probe there"):format(member.name)
+          settings.failed[member] = { message = message or refused, errno = code or errno.EOPNOTSUPP }
         end
       end
     end

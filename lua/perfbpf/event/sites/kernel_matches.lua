@@ -10,18 +10,31 @@ local tracefs = require "perfbpf.event.tracefs"
 local kernel_matches = {}
 
 local KALLSYMS, BLACKLIST = "/proc/kallsyms", "/sys/kernel/debug/kprobes/blacklist"
+local NEWLINE = 10
 -- Padding before a function, the pieces that it jumps to, and trampolines that are patched as it runs.
 local NO_FUNCTIONS = { "^__pfx_", "^__cfi_", "%.cold", "%.part%.", "^__SCT__", "^[^%a_]" }
 
 ---@class perfbpf.event.KernelMatch: perfbpf.event.Match
 ---@field addresses integer[] of each function of that name; 0 where the kernel hides them
 ---@field module? string
+---@field position integer of its first line in kallsyms
 ---@field obstacle? string why it cannot be probed
 
---- The lines that hold some text. Searching is much quicker than reading each of 100,000 lines.
+---@param listing string
+---@param position integer
+---@return integer start of the line that holds the position
+local function line_start(listing, position)
+  while position > 1 and listing:byte(position - 1) ~= NEWLINE do
+    position = position - 1
+  end
+  return position
+end
+
+--- The lines that hold some text, and where they start.
+--- Searching is much quicker than reading each of 100,000 lines.
 ---@param listing string
 ---@param part string
----@return fun(): string?
+---@return fun(): string?, integer?
 local function lines_with(listing, part)
   local position = 1
   return function()
@@ -29,28 +42,48 @@ local function lines_with(listing, part)
     if not found then
       return nil
     end
-    while found > position and listing:byte(found - 1) ~= 10 do
-      found = found - 1
-    end
+    found = line_start(listing, found)
     local line = listing:match("^[^\n]*", found)
     position = found + #line + 1
-    return line
+    return line, found
   end
 end
 
----@param listing string?
----@param part string
+--- Gives a test of whether a file has a line for a function; nil if it is empty or cannot be read.
+---@param path string
+---@param part string which most of the names that are asked for hold
 ---@param name_pattern string captures a line's name
----@return table<string, true>?
-local function names_in(listing, part, name_pattern)
-  if not listing or listing == "" then
-    return nil
+---@return (fun(name: string): boolean)?
+local function test_of_file(path, part, name_pattern)
+  local listing, is_listed = file.read(path) or "", {}
+  local function add_lines(text)
+    for line in lines_with(listing, text) do
+      is_listed[line:match(name_pattern) or ""] = true
+    end
   end
-  local names = {}
-  for line in lines_with(listing, part) do
-    names[line:match(name_pattern) or ""] = true
+  add_lines(part)
+  return listing ~= "" and function(name)
+    if not name:find(part, 1, true) then
+      add_lines(name)
+    end
+    return is_listed[name] == true
+  end or nil
+end
+
+--- The names of one address are on neighbouring lines, and the kernel's other lists have only the first.
+---@param listing string kallsyms
+---@param position integer of a line
+---@return string
+local function first_name_at(listing, position)
+  local digits, name = listing:match("^(%x+) . (%S+)", position)
+  while position > 1 and digits:find("[^0]") do
+    position = line_start(listing, position - 1)
+    if listing:sub(position, position + #digits - 1) ~= digits then
+      break
+    end
+    name = listing:match("^%x+ . (%S+)", position)
   end
-  return names
+  return name
 end
 
 ---@param name string
@@ -75,15 +108,18 @@ end
 
 --- Where there is ftrace, the kernel refuses probes on the functions that it does not trace.
 ---@param list perfbpf.event.KernelMatch[]
+---@param listing string kallsyms
 ---@param part string
-local function mark_obstacles(list, part)
+local function mark_obstacles(list, listing, part)
   local context <close> = Context.new()
   local events = tracefs.events(context)
-  local traced = names_in(events and file.read(events .. "../available_filter_functions"), part, "^%S+")
-  local forbidden = names_in(file.read(BLACKLIST), part, "^%S+%s+(%S+)") or {}
+  local is_traced = events and test_of_file(events .. "../available_filter_functions", part, "^%S+")
+  local is_forbidden = test_of_file(BLACKLIST, part, "^%S+%s+(%S+)")
   for _, match in ipairs(list) do
     local name = match.name:match("[^:]*$")
-    if forbidden[name] or traced and not traced[name] then
+    local is_untraced = is_traced and not is_traced(name)
+      and not is_traced(first_name_at(listing, match.position))
+    if is_untraced or is_forbidden and is_forbidden(name) then
       match.obstacle = "the kernel allows no probe there"
     elseif match.addresses[2] and match.addresses[1] == 0 then
       match.obstacle = "several functions have the name, and this user may not see their addresses"
@@ -91,7 +127,7 @@ local function mark_obstacles(list, part)
   end
 end
 
---- Gives each address to one name. ftrace lists only one of a function's names.
+--- Gives each address to one name.
 ---@param list perfbpf.event.KernelMatch[]
 ---@return perfbpf.event.KernelMatch[]
 local function without_aliases(list)
@@ -127,14 +163,17 @@ function kernel_matches.find(written)
   pattern = pattern or written
   local is_match, is_module = glob.compile_symbol(pattern), modules and glob.compile(modules)
   local part, list, by_name = glob.longest_text(pattern), {}, {}
-  for line in lines_with(listing, part) do
+  for line, position in lines_with(listing, part) do
     local digits, name, module = line:match("^(%x+) [tTwW] (%S+)%s*%[?([^%]]*)")
     if name and module ~= "bpf" and (is_match(name) or is_match(name:match("^[^.]*"))) and is_function(name)
       and (not modules or module ~= "" and is_module(module)) then
       local address = tonumber(digits, 16)
       name = modules and module .. ":" .. name or name
       if not by_name[name] then
-        by_name[name] = { name = name, addresses = {}, aliases = {}, module = module ~= "" and module or nil }
+        by_name[name] = {
+          name = name, addresses = {}, aliases = {}, module = module ~= "" and module or nil,
+          position = position,
+        }
         list[#list + 1] = by_name[name]
       end
       table.insert(by_name[name].addresses, address)
@@ -144,7 +183,7 @@ function kernel_matches.find(written)
     return nil, ("no function of the kernel matches '%s'%s")
       :format(written, matches.hint(pattern, all_names())), errno.ENOENT
   end
-  mark_obstacles(list, part)
+  mark_obstacles(list, listing, part)
   return without_aliases(list)
 end
 

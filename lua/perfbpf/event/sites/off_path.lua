@@ -8,7 +8,9 @@ local view = require "perfbpf.system.view"
 local off_path = {}
 
 -- A star is each entry of a directory.
-local PLACES = { "/usr/sbin", "/usr/libexec", "/usr/lib/*/bin", "/usr/lib/*/*/bin", "/usr/*/bin", "/opt/*/bin" }
+local PLACES = {
+  "/usr/sbin", "/usr/libexec", "/usr/lib/*/bin", "/usr/lib/*/*/bin", "/usr/*/bin", "/opt/*/bin",
+}
 -- The directories of libraries hold thousands of files, and no package's own programs.
 local MULTIARCH = "%-linux%-"
 

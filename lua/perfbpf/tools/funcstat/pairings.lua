@@ -215,7 +215,8 @@ function pairings.batches(list)
       local batch = by_way[way]
       if not batch then
         batch = {
-          entries = {}, returns = {}, index_of = {}, sizes = {}, stacks = pairing.stacks, in_kernel = in_kernel,
+          entries = {}, returns = {}, index_of = {}, sizes = {}, stacks = pairing.stacks,
+          in_kernel = in_kernel,
         }
         for other = 1, #list do
           batch.sizes[other] = 0

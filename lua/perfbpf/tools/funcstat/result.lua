@@ -172,7 +172,8 @@ function funcstat_result.read(functions, columns, maps, target)
   end
   local parts = {}
   for index, measured in ipairs(functions) do
-    local part = new_totals(columns, { name = measured.name, glob = measured.glob, threads = {}, histograms = {} })
+    local part =
+      new_totals(columns, { name = measured.name, glob = measured.glob, threads = {}, histograms = {} })
     parts[index] = part
     if measured.is_probed then
       result.functions[#result.functions + 1], result.functions[part.name] = part, part
@@ -259,8 +260,8 @@ local function render_matches(result, glob, matches)
   table.sort(called, function(a, b)
     return a.wall_time > b.wall_time or a.wall_time == b.wall_time and a.name < b.name
   end)
-  local heading = ("%s: %s of %s function%s called")
-    :format(text.printable(glob), format.number(#called), format.number(#matches), #matches == 1 and "" or "s")
+  local heading = ("%s: %s of %s function%s called"):format(text.printable(glob), format.number(#called),
+    format.number(#matches), #matches == 1 and "" or "s")
   if not called[1] then
     return heading
   end
