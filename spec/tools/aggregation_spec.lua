@@ -68,6 +68,13 @@ describe("an aggregation", function()
     }, counts:rows())
   end)
 
+  it("stays readable when Lua would refuse to format a key", function()
+    local counts <close> = pb.count()
+    local run <close> = harness.load(function() counts:add(("%6s"):format(k.user_bytes(k.arg(1), 2))) end)
+    run(harness.address_of("a\0"))
+    assert.equal(1, counts:get(" a\\x00"))
+  end)
+
   it("sums exactly, from several programs and the script", function()
     local sums <close> = pb.sum()
     local add <close> = harness.load(function() sums:add(k.comm(), k.arg(1)) end)

@@ -14,7 +14,6 @@ local printer = {}
 local RING_SIZE = 8 << 20
 local LOST = "printed lines were lost, as they came faster than the script took them (stats().dropped counts "
   .. "them); print less, use an aggregation, or let pb.run or pb.trace wait for the target"
-local UNMADE = "a printed line was lost, as string.format refused its values: %s"
 
 --- Where the lines of one compiled function go.
 ---@class perfbpf.bpf.Outlet
@@ -58,11 +57,7 @@ end
 ---@return any stop
 function Channel:deliver(bytes)
   local line = self.lines[("j"):unpack(bytes)]
-  local is_made, made = pcall(line.read, bytes)
-  if is_made then
-    return self:write(line.outlet, made)
-  end
-  notes.add(line.outlet.notes, UNMADE:format(made:match("%((.-)%)$") or made))
+  return self:write(line.outlet, line.read(bytes))
 end
 
 function Channel:flush()

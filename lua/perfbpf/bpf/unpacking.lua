@@ -87,7 +87,10 @@ end
 function MAKERS.format(node, shared)
   local format, count, readers, parts = node.format, #node.parts, {}, {}
   for index, part in ipairs(node.parts) do
-    readers[index] = unpacking.reader(part, shared)
+    local read = unpacking.reader(part, shared)
+    -- Lua refuses a NUL where the format gives a width, and one such key must not make all unreadable.
+    local has_nuls = part.length_offset and not shared.escapes and format:find("%%[-%d.]+s")
+    readers[index] = has_nuls and function(bytes) return (read(bytes):gsub("\0", "\\x00")) end or read
   end
   return function(bytes)
     for index = 1, count do

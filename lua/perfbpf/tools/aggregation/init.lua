@@ -18,7 +18,7 @@ local aggregation = {}
 ---@field max? integer Where they end. Values outside have a bucket at each end.
 ---@field step? integer The width of each (1).
 
-local MOST_KEYS, MOST_LINEAR_BUCKETS = 1 << 24, 4096
+local MOST_KEYS, MOST_HISTOGRAMS, MOST_LINEAR_BUCKETS = 1 << 24, 1 << 18, 4096
 local BOUND = check.range(-(1 << 61), 1 << 61)
 local SHARED_RULES = {
   max_keys = check.range(1, MOST_KEYS), unit = check.text,
@@ -28,7 +28,9 @@ local KINDS = {
   count = { rules = SHARED_RULES, max_keys = 16384 },
   sum = { rules = SHARED_RULES, max_keys = 16384 },
   hist = {
-    rules = check.join_rules(SHARED_RULES, { min = BOUND, max = BOUND, step = check.range(1, 1 << 61) }),
+    rules = check.join_rules(SHARED_RULES, {
+      max_keys = check.range(1, MOST_HISTOGRAMS), min = BOUND, max = BOUND, step = check.range(1, 1 << 61),
+    }),
     max_keys = 2048,
   },
 }
