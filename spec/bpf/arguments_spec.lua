@@ -104,6 +104,18 @@ describe("arguments by name", function()
     assert.same({ right = 16 }, told_by(PASSING, AFTER_EACH))
   end)
 
+  it("are nil in those functions of a glob that lack them", function()
+    assert.same({ with = 3 * 3, without = 13 }, told_by(PASSING, {
+      ["uprobe:after_*"] = function(ctx, tell)
+        if ctx.pair then
+          tell("with", ctx.pair.x)
+        else
+          tell("without", 1)
+        end
+      end,
+    }))
+  end)
+
   it("are right before the prologue of unoptimised C++ has stored them", function()
     assert.same({ right = 11 }, told_by(needs.workload("classes-plain", "g++"), AFTER_EACH))
   end)
@@ -209,7 +221,7 @@ describe("arguments by name", function()
       "arguments_spec.lua:", "long int stepped(long int wanted, long int other)", "did you mean 'wanted'?")
     support.contains(refusal(at "stepped", function(ctx) return ctx.pid end), "use k.pid()")
     support.contains(refusal(at "stepped", function(ctx) return ctx.retval end), "use a uretprobe")
-    support.contains(refusal(at "after_*", function(ctx) return ctx.pair.x end), "has no argument 'pair'")
+    support.contains(refusal(at "after_*", function(ctx) return ctx.lost end), "has no argument 'lost'")
     support.contains(refusal(at("stepped", "-nodwarf"), function(ctx) return ctx.wanted end),
       "has no DWARF", "-g", "-dbgsym", "k.arg(n)")
     support.contains(refusal(at "structs", function(ctx) return ctx.real end), "no floats")

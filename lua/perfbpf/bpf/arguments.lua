@@ -12,12 +12,10 @@ local function signatures()
 end
 
 ---@param context perfbpf.compiler.Context
----@param spec? perfbpf.event.Spec
----@param variant? perfbpf.event.Variant
----@param find perfbpf.bpf.SignatureFinder
+---@param site perfbpf.bpf.NamedSite
 ---@return perfbpf.compiler.Context
-local function with_names(context, spec, variant, find)
-  local plain_field, site = context.field, { spec = spec, variant = variant, find = find, keys = {} }
+local function with_names(context, site)
+  local plain_field = context.field
   function context.field(lowering, name)
     if type(name) ~= "string" or name == "ip" and context.has_registers then
       return plain_field(lowering, name)
@@ -45,11 +43,14 @@ end
 ---@param context perfbpf.compiler.Context
 ---@param spec? perfbpf.event.Spec
 ---@param variant? perfbpf.event.Variant
+---@param peers? perfbpf.bpf.Site[]
 ---@return perfbpf.compiler.Context
-function arguments.by_name(context, spec, variant)
-  return with_names(arguments.with_user_types(context, spec, variant), spec, variant, function(...)
-    return signatures().at_site(...)
-  end)
+function arguments.by_name(context, spec, variant, peers)
+  local function find(_, other)
+    return signatures().at_site(other)
+  end
+  arguments.with_user_types(context, spec, variant)
+  return with_names(context, { spec = spec, variant = variant, peers = peers, find = find, keys = {} })
 end
 
 --- For a context whose arguments are a list of 64-bit words.
@@ -57,13 +58,15 @@ end
 ---@param prototype_of fun(spec: perfbpf.event.Spec): perfbpf.Prototype?, string?
 ---@param spec? perfbpf.event.Spec
 ---@param variant? perfbpf.event.Variant
+---@param peers? perfbpf.bpf.Site[]
 ---@return perfbpf.compiler.Context
-function arguments.in_words(context, prototype_of, spec, variant)
-  return with_names(context, spec, variant, function(other)
+function arguments.in_words(context, prototype_of, spec, variant, peers)
+  local function find(other)
     local prototype, message = prototype_of(other)
     local is_trampoline = other.kind == "fentry" or other.kind == "fexit"
     return prototype and signatures().in_words(prototype, is_trampoline), message
-  end)
+  end
+  return with_names(context, { spec = spec, variant = variant, peers = peers, find = find, keys = {} })
 end
 
 return arguments

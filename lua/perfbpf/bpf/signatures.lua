@@ -5,6 +5,7 @@ local arguments = require "perfbpf.compiler.arguments"
 local conventions = require "perfbpf.compiler.conventions"
 local linux = require "perfbpf.system.linux"
 local text = require "perfbpf.util.text"
+local values = require "perfbpf.compiler.values"
 
 local signatures = {}
 
@@ -57,8 +58,9 @@ local function in_kernel(variant)
   }
 end
 
----@type perfbpf.bpf.SignatureFinder
-function signatures.at_site(_, variant)
+---@param variant perfbpf.event.Variant
+---@return perfbpf.compiler.Signature?, string?
+function signatures.at_site(variant)
   if not variant.attr.uprobe_path then
     return in_kernel(variant)
   end
@@ -118,10 +120,11 @@ end
 ---@class perfbpf.bpf.NamedSite
 ---@field spec? perfbpf.event.Spec
 ---@field variant? perfbpf.event.Variant
+---@field peers? perfbpf.bpf.Site[]
 ---@field find perfbpf.bpf.SignatureFinder
 ---@field keys table<string, perfbpf.compiler.SiteKey> one for each name, however often that is lowered
 
---- Lowers `ctx[name]`.
+--- Lowers `ctx[name]`. A name that only some of the functions have is nil for the others.
 ---@param lowering perfbpf.compiler.Lowering
 ---@param site perfbpf.bpf.NamedSite
 ---@param name string
@@ -141,9 +144,17 @@ function signatures.lower(lowering, site, name)
   local has_returned = lowering.context.result ~= nil
   site.keys[name] = site.keys[name] or function(spec, variant)
     local other = signature_at(spec, variant)
-    return arguments.key(other and arguments.meaning(other, name, has_returned))
+    return other and arguments.key(arguments.meaning(other, name, has_returned)) or "unknown"
   end
   lowering:depends_on(site.keys[name])
+  if site.peers and not arguments.meaning(signature, name, has_returned) then
+    for _, peer in ipairs(site.peers.all or site.peers) do
+      local other = signature_at(peer.spec, peer.variant)
+      if other and arguments.meaning(other, name, has_returned) then
+        return values.ABSENT
+      end
+    end
+  end
   return arguments.lower(lowering, signature, name)
 end
 

@@ -73,8 +73,10 @@ end
 ---@param meaning perfbpf.compiler.Meaning?
 ---@return string
 function arguments.key(meaning)
-  if not meaning or meaning.where.problem then
-    return ""
+  if not meaning then
+    return "absent"
+  elseif meaning.where.problem then
+    return "unknown"
   end
   local parts = { key_of_type(meaning.type), tostring(meaning.where.is_indirect) }
   for _, part in ipairs(meaning.where) do

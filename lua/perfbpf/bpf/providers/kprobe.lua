@@ -7,8 +7,8 @@ return {
   kind = "kprobe",
   sections = { ["^kprobe/(.+)"] = "kprobe:%1" },
   program_type = "kprobe",
-  context = function(contexts, spec, variant)
-    return arguments.by_name(contexts.function_entry("kernel"), spec, variant)
+  context = function(contexts, spec, variant, peers)
+    return arguments.by_name(contexts.function_entry("kernel"), spec, variant, peers)
   end,
   sees_every_task = true,
   attach = attach_traced.attach,

@@ -7,8 +7,8 @@ return {
   kind = "kretprobe",
   sections = { ["^kretprobe/(.+)"] = "kretprobe:%1" },
   program_type = "kprobe",
-  context = function(contexts, spec, variant)
-    return arguments.by_name(contexts.function_return(), spec, variant)
+  context = function(contexts, spec, variant, peers)
+    return arguments.by_name(contexts.function_return(), spec, variant, peers)
   end,
   sees_every_task = true,
   attach = attach_traced.attach,

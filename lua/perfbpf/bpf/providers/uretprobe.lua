@@ -7,9 +7,9 @@ return {
   kind = "uretprobe",
   sections = { ["^uretprobe/(.+)"] = "uretprobe:%1", ["^uretprobe%.s/(.+)"] = "uretprobe:%1" },
   program_type = "kprobe",
-  context = function(contexts, spec, variant)
+  context = function(contexts, spec, variant, peers)
     local site = variant and variant.site or {}
-    return arguments.by_name(contexts.function_return(site.is_return, site.go), spec, variant)
+    return arguments.by_name(contexts.function_return(site.is_return, site.go), spec, variant, peers)
   end,
   program_key = function(variant)
     local site = variant.site or {}
