@@ -36,7 +36,7 @@ describe("pb.probe on many functions", function()
 
   it("takes one program and, where the kernel can, one link", function()
     local before = many.attachments()
-    local link <close> = assert(pb.probe(ENTRY .. STEPS, many.one))
+    local link <close> = assert(pb.probe({ ENTRY .. STEPS, ENTRY .. "step_a*" }, many.one))
     assert.same({ 1, HAS_MULTI and 1 or LAST - 9 }, { #link.programs, many.attachments() - before })
   end)
 
@@ -104,13 +104,13 @@ describe("pb.probe on many functions", function()
   end)
 
   it("shares a program among tracepoints, unless a field that it reads lies elsewhere", function()
-    local events = { "sched:sched_process_exit", "sched:sched_process_exec" }
+    local events = { "sched:sched_process_exec", "sched:sched_process_exit" }
     local link <close> = assert(pb.probe(events, many.one, nil, { count = false }))
     assert.equal(1, #link.programs)
     local sums, split = many.sums(events, function(ctx)
       return (ctx.pid == k.global_pid() and 1 or 0) + (ctx.old_pid and 10 or 0)
     end, "")
-    assert.same({ { [events[1]] = 1, [events[2]] = 11 }, 2 }, { sums, split.programs })
+    assert.same({ { [events[1]] = 11, [events[2]] = 1 }, 2 }, { sums, split.programs })
     support.contains(support.refusal(pb.probe(events, function(ctx) return ctx.pdi end)), "pdi", events[1])
   end)
 end)

@@ -86,7 +86,7 @@ end
 ---@return perfbpf.bpf.AttachJob
 local function new_job(request, own_specs, list, guard)
   local job = { specs = own_specs, tasks_of = {}, notes = list, guard = guard }
-  return setmetatable(job, { __index = request })
+  return setmetatable(job, { __index = request }) --[[@as perfbpf.bpf.AttachJob]]
 end
 
 --- One job for each way of attaching. Uprobes and tracepoints, for one, have the same.

@@ -24,42 +24,76 @@ local attach_multi = {}
 ---@field link fun(sites: perfbpf.bpf.MultiSite[]): perfbpf.core.Fd?, string?, integer?
 
 --- Closing a link waits for the kernel, but several can wait at once.
----@param job perfbpf.bpf.AttachJob
----@return perfbpf.core.Fd[] links those that are added close with the job's guard
-local function new_links(job)
-  return (job.guard:hold { close = core.close_together })
+local Links = { __close = core.close_together, __gc = core.close_together }
+Links.__index = { close = core.close_together }
+
+---@param batch perfbpf.bpf.Batch
+---@param site perfbpf.bpf.MultiSite
+---@param code integer
+---@return perfbpf.bpf.Refused
+local function refusal_of(batch, site, code)
+  local spec, variant, cpu = site.spec, site.variant, batch.tid == -1 and cpus.online()[1] or -1
+  local function explain()
+    return (require("perfbpf.perf.diagnose").explain(spec, variant.attr, batch.tid, cpu, nil, code))
+  end
+  return { spec = spec, variant = variant, errno = code, explain = explain }
 end
 
---- The kernel refuses a whole link for one site, and does not say which. So the sites are tried in ever
---- smaller parts, and each part that it accepts stays a link.
----@param batch perfbpf.bpf.Batch
+--- A search for the sites that the kernel refuses.
+---@class perfbpf.bpf.SiteSearch
+---@field batch perfbpf.bpf.Batch
+---@field parts integer into which refused sites are split
+---@field trials perfbpf.core.Fd[] the links that were accepted
+---@field accepted perfbpf.bpf.MultiSite[]
+---@field refused perfbpf.bpf.Refused[]
+
+--- The kernel refuses a whole link for one site, and does not say which. So the sites of a refused link are
+--- tried in ever smaller parts.
+---@param search perfbpf.bpf.SiteSearch
 ---@param sites perfbpf.bpf.MultiSite[]
----@param outcome { parts: integer, links: perfbpf.core.Fd[], refused: perfbpf.bpf.Refused[] }
+---@param code integer with which they were refused
 ---@return perfbpf.bpf.Refused? fatal
-local function attach_in_parts(batch, sites, outcome)
-  local link, _, code = batch.link(sites)
-  local spec, variant = sites[1].spec, sites[1].variant
-  if link then
-    table.insert(outcome.links, link)
-    return nil
-  elseif not sites[2] or not refused_sites.is_about_site(variant, code) then
-    local refused = { spec = spec, variant = variant, errno = code }
-    function refused.explain()
-      local cpu = batch.tid == -1 and cpus.online()[1] or -1
-      return (require("perfbpf.perf.diagnose").explain(spec, variant.attr, batch.tid, cpu, nil, code))
-    end
-    table.insert(outcome.refused, refused)
+local function sift(search, sites, code)
+  if not sites[2] or not refused_sites.is_about_site(sites[1].variant, code) then
+    local refused = refusal_of(search.batch, sites[1], code)
+    table.insert(search.refused, refused)
     return not refused_sites.can_be_left_out(refused) and refused or nil
   end
-  local size = (#sites + outcome.parts - 1) // outcome.parts
+  local size = (#sites + search.parts - 1) // search.parts
   for first = 1, #sites, size do
     local part = table.move(sites, first, math.min(first + size - 1, #sites), 1, {})
-    local fatal = attach_in_parts(batch, part, outcome)
+    local link, _, part_code = search.batch.link(part)
+    local fatal = part_code and sift(search, part, part_code)
     if fatal then
       return fatal
+    elseif link then
+      table.insert(search.trials, link)
+      table.move(part, 1, #part, #search.accepted + 1, search.accepted)
     end
   end
   return nil
+end
+
+--- Makes one link for those of a batch's sites that the kernel accepts, if there are any.
+---@param batch perfbpf.bpf.Batch
+---@param parts integer
+---@param refused perfbpf.bpf.Refused[] takes the sites that are left out
+---@return perfbpf.core.Fd? link
+---@return perfbpf.bpf.Refused? fatal
+local function attach_batch(batch, parts, refused)
+  local link, _, code = batch.link(batch)
+  if not code then
+    return link
+  end
+  local trials <close> = setmetatable({}, Links)
+  local search = { batch = batch, parts = parts, trials = trials, accepted = {}, refused = refused }
+  local fatal = sift(search, batch, code)
+  if fatal or not search.accepted[1] then
+    return nil, fatal
+  end
+  trials:close() -- first, or hits would count twice
+  link, _, code = batch.link(search.accepted)
+  return link, code and refusal_of(batch, search.accepted[1], code)
 end
 
 ---@param job perfbpf.bpf.AttachJob
@@ -68,14 +102,16 @@ end
 ---@return perfbpf.bpf.Attached?, string?, integer?
 local function attach_batches(job, batches, parts)
   local _ <close> = refused_sites.expose(job)
-  local outcome = { parts = parts, links = new_links(job), refused = {} }
+  local links, refused = job.guard:hold { close = core.close_together }, {}
   for _, batch in ipairs(batches) do
-    local fatal = attach_in_parts(batch, batch, outcome)
+    local link, fatal = attach_batch(batch, parts, refused)
     if fatal then
       return nil, fatal.explain(), fatal.errno
     end
+    links[#links + 1] = link
   end
-  return attach_traced.finish(job, outcome.refused)
+  setmetatable(links, Links) -- only now, so that it is finalized before the links in it
+  return attach_traced.finish(job, refused)
 end
 
 --- Sorts the job's sites into batches.

@@ -20,7 +20,10 @@ local probe_programs = {}
 ---@field shared perfbpf.bpf.Shared its guard takes the programs
 
 --- Sites that could share a program, as far as their provider can tell.
----@alias perfbpf.bpf.Peers { provider: perfbpf.bpf.Provider, [integer]: perfbpf.bpf.Site }
+---@class perfbpf.bpf.Peers
+---@field [integer] perfbpf.bpf.Site
+---@field provider perfbpf.bpf.Provider
+---@field all? perfbpf.bpf.Peers what these were split from, whose fields the function may name
 
 ---@param request perfbpf.bpf.ProgramsRequest
 ---@return perfbpf.bpf.Peers[]
@@ -47,7 +50,8 @@ end
 ---@return perfbpf.bpf.Peers served
 ---@return perfbpf.bpf.Peers rest
 local function split(peers, keys)
-  local wanted, served, rest = {}, { provider = peers.provider }, { provider = peers.provider }
+  local wanted, all = {}, peers.all or peers
+  local served, rest = { provider = peers.provider, all = all }, { provider = peers.provider, all = all }
   for key in pairs(peers[2] and keys or {}) do
     wanted[key] = key(peers[1].spec, peers[1].variant)
   end

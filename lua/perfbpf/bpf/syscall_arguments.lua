@@ -92,11 +92,11 @@ end
 ---@field argument fun(lowering: perfbpf.compiler.Lowering, number: integer): perfbpf.compiler.Value
 ---@field has fun(lowering: perfbpf.compiler.Lowering, name: any): boolean whether any call has the field
 
----@param peers perfbpf.bpf.Site[] of sys_enter or sys_exit tracepoints
+---@param peers perfbpf.bpf.Site[]|perfbpf.bpf.Peers of sys_enter or sys_exit tracepoints
 ---@param read_word perfbpf.bpf.WordReader
 ---@return perfbpf.bpf.SyscallArguments
 function syscall_arguments.new(peers, read_word)
-  local entries = entries_of(peers)
+  local entries = entries_of(peers.all or peers)
 
   local function lower(lowering, find, key)
     fields.read(lowering, entries)

@@ -105,7 +105,7 @@ end
 local function serve_calls(side, provider)
   provider.picks_events = true
   function provider.context(contexts, _, _, peers)
-    local context, number = context_of_calls(side, contexts, peers), number_of(peers[1].spec)
+    local context, number = context_of_calls(side, contexts, peers), assert(number_of(peers[1].spec))
     context.tests = {
       before = function(lowering) return lowering.graph:assume(NUMBER_ON[side](lowering), "==", number) end,
       after = function(lowering) return lowering.graph:assume(registers.compat_flag(lowering), "==", 0) end,

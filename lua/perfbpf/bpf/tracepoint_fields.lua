@@ -14,7 +14,7 @@ function tracepoint_fields.read(lowering, peers)
   local context <close> = Context.new()
   for _, site in ipairs(peers) do
     local spec = site.spec
-    local payload, message = payloads[spec], nil
+    local payload, message = payloads[spec], nil ---@type perfbpf.Type?, string?
     if not payload and spec.tracepoint and not spec.given.config then
       payload, message = tracepoint.payload_named(spec.tracepoint, context)
     elseif not payload then

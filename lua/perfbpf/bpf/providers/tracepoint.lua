@@ -8,19 +8,19 @@ local values = require "perfbpf.compiler.values"
 --- Tracepoints share a program as long as the fields that it uses lie alike. One that only some of them
 --- have is nil for the others.
 ---@param contexts table
----@param peers perfbpf.bpf.Site[]
+---@param peers perfbpf.bpf.Peers
 ---@return perfbpf.compiler.Context
 local function context_for(contexts, peers)
   local context, spec = contexts.tracepoint(nil), peers[1].spec
-  local without_format = context.field
+  local without_format, all = context.field, peers.all or peers
 
   ---@param find fun(fields: table, spec: perfbpf.event.Spec): perfbpf.Field?
   local function lower(lowering, find, part, key)
     local fields = require "perfbpf.bpf.tracepoint_fields"
-    fields.read(lowering, peers)
+    fields.read(lowering, all)
     lowering:depends_on(function(other) return fields.shape((find(fields, other))) end)
     if not find(fields, spec) then
-      for _, site in ipairs(peers) do
+      for _, site in ipairs(all) do
         if find(fields, site.spec) then
           return values.ABSENT
         end
