@@ -154,8 +154,8 @@ describe("pb.probe", function()
   it("refuses what cannot compile, at its line", function()
     local child <close> = probing.spawn("call 1")
     local line = debug.getinfo(1, "l").currentline + 1
-    local message = support.refusal(pb.probe(WORK, function() print("hit") end, child))
-    support.contains(message, "probe_spec.lua:" .. line, "print")
+    local message = support.refusal(pb.probe(WORK, function() io.write("hit") end, child))
+    support.contains(message, "probe_spec.lua:" .. line, "io.write")
   end)
 
   it("raises on mistakes in the call, and refuses what does not exist", function()

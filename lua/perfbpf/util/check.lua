@@ -9,6 +9,7 @@ check.LIBRARY_ROOT = debug.getinfo(1, "S").source:gsub("/util/check%.lua$", "")
 
 local FIRST_INEXACT_FLOAT = 1 << 53
 local LONGEST_QUOTED = 60
+local NO_CALLER = { source = "=?", short_src = "?", currentline = 1 }
 
 ---@param source string a chunk's name
 ---@return boolean
@@ -27,7 +28,7 @@ function check.caller()
     level = level + 1
     frame = debug.getinfo(level, "Sl")
   end
-  return frame or { source = "=?", short_src = "?", currentline = 1 }, level - 1
+  return frame or NO_CALLER, level - 1
 end
 
 --- The file and the line of that call.
@@ -48,7 +49,8 @@ check.to_raise = nil
 function check.raise(format, ...)
   local message = text.message(format:format(...))
   if check.to_raise then
-    error(check.to_raise(check.where() .. ": " .. message), 0)
+    local is_located = check.caller().source ~= NO_CALLER.source -- a typed expression is a tail call
+    error(check.to_raise(is_located and check.where() .. ": " .. message or message), 0)
   end
   error(message, (select(2, check.caller())))
 end

@@ -11,7 +11,7 @@ local texts = {}
 local kind_of = values.kind
 --- Every path fits. The long strings of one line share the room, as scratch space is limited.
 local LONGEST_STRING, ROOM_FOR_STRINGS = 4097, 16384
-local CUT = "print cut a string short at %d bytes; read it with a size, as in k.user_string(p, 16384)"
+local CUT = "print cut a string short at %d bytes; give it a size, as in s:sub(1, 8192)"
 local CONVERSION = "%%[-+ #0]*%d*%.?%d*(.?)"
 
 --- Where the lines of a script's kernel functions go.

@@ -10,8 +10,8 @@ local values = require "perfbpf.compiler.values"
 
 local WORD = 8
 local LONGEST_STRING = 256
-local CUT = "a key was cut short at %d bytes, so keys that start alike may count as one; read it with "
-  .. "a size, as in k.user_string(p, 1024)"
+local CUT = "a key was cut short at %d bytes, so keys that start alike may count as one; give the "
+  .. "string a size, as in s:sub(1, 1024)"
 local TYPE_NAMES = { label = "string", format = "string", name = "string" }
 
 --- The types that the script sees.
