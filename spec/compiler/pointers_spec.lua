@@ -295,6 +295,7 @@ describe("a struct behind a pointer", function()
       return list[1] == TEXT and list[2] == nil
     end, address_of(argv)))
     assert.equal("error", through_kernel(function(p) return p.next.state end)) -- it may be another process's
+    assert.equal("error", through_kernel(function(p) return #p.text end))
     assert.equal("error", run(function(address) return k.cast("int", address)[1] end, 8))
     assert.equal("error", run(function(address) return #k.cast("char", address) end, 8))
     support.contains(refusal(function() return k.cast("struct sample", k.arg(1)).counters[1] end), "__percpu")

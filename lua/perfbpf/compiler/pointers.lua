@@ -23,6 +23,9 @@ local pointers = {}
 ---@field class perfbpf.compiler.PointerClass
 ---@field may_be_user? boolean as in a location
 
+---@class perfbpf.compiler.PointedString: perfbpf.compiler.String
+---@field address perfbpf.compiler.Operand see Lowering:address
+
 --- Where some data is.
 ---@class perfbpf.compiler.Location
 ---@field address perfbpf.compiler.Operand
@@ -46,6 +49,28 @@ local function unread(place, what)
   return ("%s could not be read: %s"):format(what, WHY_UNREAD[place.may_be_user and "user" or place.space])
 end
 
+--- Negative if an address is the kernel's. On x86-64 the highest bit tells; arm64 may have a tag in the
+--- highest byte, and there the next bit does.
+---@param lowering perfbpf.compiler.Lowering
+---@param address perfbpf.compiler.Operand
+---@return perfbpf.compiler.Operand
+local function kernel_sign(lowering, address)
+  return alu(lowering.graph, "shl", address, lowering.options.arch == "aarch64" and 8 or 0)
+end
+
+--- The address for a helper. Some arm64 processors let those for kernel memory read the current process's
+--- too, although the address may be another's: it becomes 0, so that the read fails as it does elsewhere.
+---@param lowering perfbpf.compiler.Lowering
+---@param place perfbpf.compiler.Location
+---@return perfbpf.compiler.Operand
+local function source_of(lowering, place)
+  if lowering.options.arch ~= "aarch64" or place.space ~= "kernel" or place.may_be_user then
+    return place.address
+  end
+  local graph = lowering.graph
+  return alu(graph, "band", place.address, alu(graph, "sar", kernel_sign(lowering, place.address), 63))
+end
+
 --- Copies some bytes to a buffer. The run ends if that fails.
 ---@param lowering perfbpf.compiler.Lowering
 ---@param place perfbpf.compiler.Location
@@ -53,9 +78,9 @@ end
 ---@return perfbpf.compiler.Place
 local function fetch(lowering, place, size)
   local graph = lowering.graph
-  local buffer = graph:buffer(size)
+  local source, buffer = source_of(lowering, place), graph:buffer(size)
   local function try(space)
-    local status = graph:call("probe_read_" .. space, graph:address(buffer), size, place.address)
+    local status = graph:call("probe_read_" .. space, graph:address(buffer), size, source)
     return graph:assume(status, "==", 0)
   end
   local failed = try(place.space)
@@ -76,7 +101,8 @@ end
 ---@return perfbpf.compiler.String
 local function fetch_string(lowering, place, space, limit)
   local graph = lowering.graph
-  local text = strings.read(lowering, ("probe_read_%s_str"):format(space), place.address, limit)
+  local text = strings.read(lowering, ("probe_read_%s_str"):format(space), source_of(lowering, place), limit)
+  ---@cast text perfbpf.compiler.PointedString
   lowering:fail_at(graph:assume(0, "<=", text.read.to), unread(place, "a string"))
   -- Being unstable, it is read here and not where it is stored, which is too late to end the run.
   text.tested, text.unstable, text.address = { [text.read] = graph.block }, true, place.address
@@ -91,8 +117,7 @@ local function read_string(lowering, place, described)
   local graph = lowering.graph
   local limit = described.kind == "string" and not described.flexible and described.size + 1 or nil
   if place.may_be_user then
-    -- On x86-64 and arm64, the kernel's addresses are the negative ones.
-    local in_kernel = graph:assume(0, "<=", place.address)
+    local in_kernel = graph:assume(0, "<=", kernel_sign(lowering, place.address))
     local text = fetch_string(lowering, place, "user", limit)
     lowering:also(graph.block, text)
     graph.block = in_kernel
@@ -244,23 +269,28 @@ end
 
 --- A struct's address does not stand for it: `cred.uid == 0` would compile, and never be true.
 ---@param lowering perfbpf.compiler.Lowering
----@param pointer perfbpf.compiler.Pointer
----@return perfbpf.compiler.Operand
-local function integer(lowering, pointer)
-  local class = pointer.class
-  if class.zero_is_nil then
-    lowering:fail_at(boxed.assume_present(lowering.graph, pointer),
-      ("it used nil, a null pointer to %s, as an integer"):format(class.spelling))
-    return pointer[1]
-  end
+---@param class perfbpf.compiler.PointerClass
+local function refuse_as_integer(lowering, class)
   local names, remedy = member_names(class.target), "index it, from 1"
   if #names > MOST_LISTED_FIELDS then
     remedy = "take one of its fields"
   elseif #names > 0 then
     remedy = "take ." .. table.concat(names, " or .")
   end
-  return lowering:refuse('%s is no integer; %s, or its address with k.cast("void", x)', class.description,
-    remedy)
+  lowering:refuse('%s is no integer; %s, or its address with k.cast("void", x)', class.description, remedy)
+end
+
+---@param lowering perfbpf.compiler.Lowering
+---@param pointer perfbpf.compiler.Pointer
+---@return perfbpf.compiler.Operand
+local function integer(lowering, pointer)
+  local class = pointer.class
+  if not class.zero_is_nil then
+    refuse_as_integer(lowering, class)
+  end
+  lowering:fail_at(boxed.assume_present(lowering.graph, pointer),
+    ("it used nil, a null pointer to %s, as an integer"):format(class.spelling))
+  return pointer[1]
 end
 
 ---@param lowering perfbpf.compiler.Lowering

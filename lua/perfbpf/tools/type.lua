@@ -130,7 +130,7 @@ function layouts.find(name, path)
     described, message, code = type_in_file(name, check.text(path, "pb.type: path"))
   end
   if described then
-    return layout_of(described)
+    return (layout_of(described))
   elseif code == errno.EINVAL then
     check.raise("pb.type: %s", message)
   end

@@ -295,7 +295,7 @@ local function built_in(name)
     return integer(name, size, sign ~= "u")
   end
   local rest, unsigned = (" " .. name .. " "):gsub(" unsigned ", " ", 1)
-  size = name ~= "" and INTEGER_SIZES[rest:gsub(" signed ", " ", 1):match("^ ?(.-) ?$")]
+  size = INTEGER_SIZES[rest:gsub(" signed ", " ", 1):match("^ ?(.-) ?$")]
   if size then
     return integer(name, size, unsigned == 0)
   end

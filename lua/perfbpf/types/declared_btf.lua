@@ -117,7 +117,8 @@ local QUALIFIERS = { [KINDS.CONST] = "const", [KINDS.VOLATILE] = "volatile" }
 
 -- The tag "user" is the kernel's `__user`.
 READERS[KINDS.TYPE_TAG] = function(self, record, depth)
-  return c.qualified(QUALIFIERS[record.kind] or "__" .. (record.name or ""), self:type(record.size, depth))
+  local qualifier = QUALIFIERS[record.kind] or ("__%s"):format(record.name)
+  return c.qualified(qualifier, self:type(record.size, depth))
 end
 READERS[KINDS.CONST], READERS[KINDS.VOLATILE] = READERS[KINDS.TYPE_TAG], READERS[KINDS.TYPE_TAG]
 

@@ -19,7 +19,7 @@ local UNTAGGED = TYPEDEFS | 1 << KINDS.INT | 1 << KINDS.FLOAT
 local TRACEPOINT_PREFIX = "btf_trace_"
 
 -- Weak, as a kernel that cannot map its BTF has megabytes of it read. A type keeps its file alive.
----@type table<string, perfbpf.types.DeclaredBtf>
+---@type table<string, perfbpf.types.DeclaredBtf?>
 local opened = setmetatable({}, { __mode = "v" })
 
 ---@param name string
@@ -101,7 +101,7 @@ end
 ---@param file perfbpf.types.DeclaredBtf
 ---@param part string
 ---@param kinds integer
----@return fun(_: nil, id: integer): integer?, string
+---@return function
 ---@return nil
 ---@return integer
 local function ids_holding(file, part, kinds)

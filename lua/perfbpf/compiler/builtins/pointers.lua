@@ -16,7 +16,11 @@ local alu = integers.alu
 ---@return table
 local function kernel_types(lowering)
   local services = lowering.options.services
-  return services and services.kernel_types() or lowering:refuse("the kernel's types are not known here")
+  if not services then
+    lowering:refuse("the kernel's types are not known here")
+  end
+  ---@cast services -nil
+  return services.kernel_types()
 end
 
 ---@type perfbpf.compiler.FindType
