@@ -182,6 +182,12 @@ describe("a system call's exit", function()
     assert.equal(301, #rows)
   end)
 
+  it("keeps no room for exit, so the children of forks are no loss", function()
+    local rows, stats = collect("syscalls:sys_exit_[ce][lx][oi][nt]*", k.duration, paired("abandon", 5),
+      { max_calls = 1 })
+    assert.same({ 6, 0 }, { #rows, stats.dropped })
+  end)
+
   it("is not skipped if the finished function takes nothing from the entry", function()
     local rows = collect("syscalls:sys_exit_clone", function(ctx)
       for round = 1, 100 do

@@ -13,6 +13,11 @@ local entry_links = {}
 
 local MAX_CALLS, WORD = 8192, 8
 local LRU_BATCH = 128 -- how many of an LRU map's free entries each CPU may hold back
+-- Their entries would only take up room.
+local NEVER_RETURN = { ["syscalls:sys_exit_exit"] = true, ["syscalls:sys_exit_exit_group"] = true }
+
+---@class perfbpf.Program
+---@field package keep table<perfbpf.compiler.Map, perfbpf.Map> a compiled program's maps, by description
 
 ---@class perfbpf.bpf.Shared
 ---@field call_tables? table<string, perfbpf.compiler.CallTable> by what their plans save
@@ -70,7 +75,7 @@ local function sites_using(attachment, calls)
     for _, variant in ipairs(spec.variants) do
       sites[#sites + 1] = attachment.program_of[variant].keep[calls.calls] and variant or nil
     end
-    list[#list + 1] = sites[1] and sites or nil
+    list[#list + 1] = sites[1] and not NEVER_RETURN[spec.tracepoint] and sites or nil
   end
   return list
 end

@@ -66,7 +66,7 @@ end
 
 ---@type perfbpf.bpf.ContextMaker
 function raw_tracepoints.context(contexts, spec, variant)
-  return arguments.in_words(raw_tracepoint.context(contexts), prototype_of, spec, variant)
+  return arguments.in_words(assert(raw_tracepoint.context(contexts)), prototype_of, spec, variant)
 end
 
 ---@type perfbpf.bpf.AttachOne
