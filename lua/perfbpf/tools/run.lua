@@ -11,7 +11,7 @@ Others.__index = Others
 ---@return true
 function Others.start() return true end
 
----@return integer none, so the loop asks `poll` at each turn
+---@return integer fd none; the loop asks `poll` at each turn
 function Others.pollfd() return -1 end
 
 --- What tells the loop that the target has gone; nothing for CPUs and cgroups, which stay.

@@ -32,6 +32,8 @@ pack() {
   git ls-files --cached --others --exclude-standard |
     tar -c --ignore-failed-read -T - | tar -x -C "$stage/perfbpf"
   tar -c -C "$build" --exclude=./src --exclude='*.a' . | tar -x -C "$stage/perfbpf/build"
+  lua5.4 make/command.lua /usr/bin/lua5.4 /perfbpf/build/bin /perfbpf/lua /perfbpf/build \
+    >"$stage/perfbpf/build/bin/perfbpf"
   [ ! -d ../shared/data ] || cp -r --no-preserve=mode ../shared/data/ "$stage/shared"
   [ -z "${ONLY:-}" ] || cp "$ONLY" "$stage/only"
   cp spec/support/guests/init.sh "$stage/init"
