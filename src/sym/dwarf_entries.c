@@ -293,7 +293,8 @@ static int core_dwarf_entries(lua_State *L)
         pb_close_handle(entries, &ENTRIES_CLASS);
         return 0;
     }
-    lua_pushinteger(L, (lua_Integer)(entries->files.own.size + entries->files.shared.size));
+    size_t size = entries->files.own.size + entries->files.shared.size;
+    lua_pushinteger(L, (lua_Integer)size);
     return 2;
 }
 

@@ -31,25 +31,36 @@ end
 ---@param variant? perfbpf.event.Variant
 ---@return perfbpf.compiler.Context
 function arguments.with_user_types(context, spec, variant)
-  if not variant or variant.attr.uprobe_path then
-    function context.user_type(lowering, text)
-      return signatures().user_type(lowering, spec, variant, text)
-    end
+  function context.user_type(lowering, text)
+    return signatures().user_type(lowering, spec, variant, text)
   end
   return context
 end
 
---- For a uprobe or a kprobe; or for their returns, whose contexts have `result` and `replay`.
+--- For a uprobe; or for its return, whose context has `result` and `replay`.
 ---@param context perfbpf.compiler.Context
 ---@param spec? perfbpf.event.Spec
 ---@param variant? perfbpf.event.Variant
 ---@param peers? perfbpf.bpf.Site[]
 ---@return perfbpf.compiler.Context
-function arguments.by_name(context, spec, variant, peers)
+function arguments.in_file(context, spec, variant, peers)
   local function find(_, other)
-    return signatures().at_site(other)
+    return signatures().in_file(other)
   end
   arguments.with_user_types(context, spec, variant)
+  return with_names(context, { spec = spec, variant = variant, peers = peers, find = find, keys = {} })
+end
+
+--- For a kprobe; or for its return, whose context has `result` and `replay`.
+---@param context perfbpf.compiler.Context
+---@param spec? perfbpf.event.Spec
+---@param variant? perfbpf.event.Variant
+---@param peers? perfbpf.bpf.Site[]
+---@return perfbpf.compiler.Context
+function arguments.in_kernel(context, spec, variant, peers)
+  local function find(_, other)
+    return signatures().in_kernel(other)
+  end
   return with_names(context, { spec = spec, variant = variant, peers = peers, find = find, keys = {} })
 end
 

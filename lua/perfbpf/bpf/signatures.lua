@@ -20,7 +20,7 @@ local kept = setmetatable({}, { __mode = "k" })
 ---@param variant perfbpf.event.Variant
 ---@param use fun(file: perfbpf.symbols.Elf, info: perfbpf.symbols.DebugInfo, address: integer): T?, string?
 ---@return T?, string?
-local function in_file(variant, use)
+local function with_dwarf(variant, use)
   local site, path = variant.site or {}, variant.attr.uprobe_path --[[@as string]]
   local root = path:match("^/proc/%d+/root%f[/]")
   local file <close>, message = require("perfbpf.symbols.elf").open(path, { root = root })
@@ -37,7 +37,7 @@ end
 
 ---@param variant perfbpf.event.Variant
 ---@return perfbpf.compiler.Signature?, string?
-local function in_kernel(variant)
+function signatures.in_kernel(variant)
   local symbol, arch = variant.attr.kprobe_func, linux.architecture()
   if not symbol or variant.attr.probe_offset ~= 0 then
     return nil, "BTF tells where arguments are only at a function's start, which is given by its name"
@@ -60,11 +60,8 @@ end
 
 ---@param variant perfbpf.event.Variant
 ---@return perfbpf.compiler.Signature?, string?
-function signatures.at_site(variant)
-  if not variant.attr.uprobe_path then
-    return in_kernel(variant)
-  end
-  return in_file(variant, function(file, info, address)
+function signatures.in_file(variant)
+  return with_dwarf(variant, function(file, info, address)
     return require("perfbpf.symbols.arguments").at(info, file, address, (variant.site or {}).go)
   end)
 end
@@ -170,7 +167,7 @@ function signatures.user_type(lowering, spec, variant, name)
   end
   local function type_at(other)
     return remembered(other, name, function()
-      return in_file(other, function(_, info, address) return info:type(name, address) end)
+      return with_dwarf(other, function(_, info, address) return info:type(name, address) end)
     end)
   end
   lowering:depends_on(function(_, other)

@@ -9,7 +9,8 @@
 
 volatile long sink;
 
-namespace shapes {
+namespace shapes
+{
 
 struct Named {
     const char *name = "circle";
@@ -22,7 +23,8 @@ struct Counted {
     static int total;
 };
 
-class Circle : public Named, public Counted {
+class Circle : public Named, public Counted
+{
   public:
     enum class Fill : unsigned char { NONE, SOLID = 250 };
     virtual long grow(const Named &other, int by);
@@ -48,35 +50,50 @@ template <class T> struct Box {
 // Each takes two registers if it is passed as C would, and one if by its address.
 struct Trivial {
     long a = 1, b = 2;
-    Trivial() {}
+    Trivial()
+    {
+    }
     Trivial(const Trivial &) = default;
     ~Trivial() = default;
 };
 struct Destroyed {
     long a = 1, b = 2;
-    ~Destroyed() { sink = a; }
+    ~Destroyed()
+    {
+        sink = a;
+    }
 };
 struct Copied {
     long a = 1, b = 2;
-    Copied() {}
-    Copied(const Copied &other) : a(other.b) {}
+    Copied()
+    {
+    }
+    Copied(const Copied &other) : a(other.b)
+    {
+    }
 };
 struct Pinned {
     long a = 1, b = 2;
-    Pinned() {}
+    Pinned()
+    {
+    }
     Pinned(const Pinned &) = delete;
 };
 struct Moved {
     long a = 1, b = 2;
-    Moved() {}
+    Moved()
+    {
+    }
     Moved(const Moved &) = delete;
     Moved(Moved &&) = default;
 };
 struct Holder {
     Destroyed parts[1];
 };
-struct Derived : Copied {};
-struct Empty {};
+struct Derived : Copied {
+};
+struct Empty {
+};
 
 #define CASE(Type)                                                                                 \
     extern "C" PROBED void after_##Type(Type object, int last)                                     \

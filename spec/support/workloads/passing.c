@@ -80,6 +80,7 @@ volatile int minus_77 = -77, forty_one = 41;
 #define FIVE long a, long b, long c, long d, long e
 #define EIGHT_REALS double p, double q, double r, double s, double t, double u, double v, double w
 
+// NOLINTBEGIN(misc-unused-parameters): they only take up room
 CASE(floats, float a, double b, long double c, double complex d, vector e)
 CASE(pair, struct pair pair)
 CASE(mixed, struct mixed mixed)
@@ -94,6 +95,7 @@ CASE(seven_and_pair, FIVE, long f, long g, struct pair pair)
 CASE(stack, FIVE, long f, long g, long h, char i, long double j)
 CASE(spilled_reals, FIVE, long f, long g, long h, EIGHT_REALS, float ninth)
 CASE(spilled_mixed, EIGHT_REALS, struct mixed mixed)
+// NOLINTEND(misc-unused-parameters)
 
 PROBED struct large after_hidden_result(int last)
 {
@@ -153,8 +155,8 @@ PROBED __attribute__((ms_abi)) void foreign(long first, long wanted)
 #endif
 
 static struct node second = {.id = 2, .label = "second"};
-static struct node first = {1,     "first", &second, "tag", {{1, 2, 3}, {4, 5, -6}}, {0x04030201},
-                            {5, -9, true},  BELOW,   65535};
+static struct node first = {
+    1, "first", &second, "tag", {{1, 2, 3}, {4, 5, -6}}, {0x04030201}, {5, -9, true}, BELOW, 65535};
 
 static void call_cases(int last, struct pair pair, struct mixed mixed, struct large large)
 {

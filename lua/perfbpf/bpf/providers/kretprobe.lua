@@ -8,7 +8,7 @@ return {
   sections = { ["^kretprobe/(.+)"] = "kretprobe:%1" },
   program_type = "kprobe",
   context = function(contexts, spec, variant, peers)
-    return arguments.by_name(contexts.function_return(), spec, variant, peers)
+    return arguments.in_kernel(contexts.function_return(), spec, variant, peers)
   end,
   sees_every_task = true,
   attach = attach_traced.attach,

@@ -16,7 +16,7 @@ return {
   sections = { ["^uprobe/(.+)"] = "uprobe:%1", ["^uprobe%.s/(.+)"] = "uprobe:%1" },
   program_type = "kprobe",
   context = function(contexts, spec, variant, peers)
-    return arguments.by_name(contexts.function_entry("user", go_entry(variant)), spec, variant, peers)
+    return arguments.in_file(contexts.function_entry("user", go_entry(variant)), spec, variant, peers)
   end,
   program_key = function(variant)
     local go, skipped = go_entry(variant)

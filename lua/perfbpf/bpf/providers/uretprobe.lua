@@ -9,7 +9,7 @@ return {
   program_type = "kprobe",
   context = function(contexts, spec, variant, peers)
     local site = variant and variant.site or {}
-    return arguments.by_name(contexts.function_return(site.is_return, site.go), spec, variant, peers)
+    return arguments.in_file(contexts.function_return(site.is_return, site.go), spec, variant, peers)
   end,
   program_key = function(variant)
     local site = variant.site or {}

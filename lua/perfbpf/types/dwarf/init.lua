@@ -56,7 +56,7 @@ end
 
 local UNKNOWN = raw("<unknown type>", 0, "unknown")
 
----@type table<string, fun(self: perfbpf.types.DwarfTypes, entry: perfbpf.types.Entry, depth: integer): table>
+--- By tag. Each takes the types, an entry, and how deep that lies in the type that was asked for.
 local READERS = {}
 
 ---@param id integer|false|nil nil for void
@@ -112,31 +112,31 @@ function READERS.base(_, entry)
   }
 end
 
-function READERS.pointer(self, entry)
-  return c.pointer(function() return self:type(entry.type) end, self.word)
+function READERS.pointer(types, entry)
+  return c.pointer(function() return types:type(entry.type) end, types.word)
 end
 READERS.reference, READERS.rvalue_reference = READERS.pointer, READERS.pointer
 
-function READERS.unspecified(self, entry)
-  return entry.name == "decltype(nullptr)" and c.pointer(function() return nil end, self.word) or UNKNOWN
+function READERS.unspecified(types, entry)
+  return entry.name == "decltype(nullptr)" and c.pointer(function() return nil end, types.word) or UNKNOWN
 end
 
 -- An offset in the class; for a method, an address and an adjustment of `this`.
-function READERS.member_pointer(self, entry)
-  local offset = { kind = "int", size = self.word, align = self.word, signed = true, name = "ptrdiff_t" }
-  return self.tree:plain(entry.type).tag == "function_type" and c.array(offset, 2) or offset
+function READERS.member_pointer(types, entry)
+  local offset = { kind = "int", size = types.word, align = types.word, signed = true, name = "ptrdiff_t" }
+  return types.tree:plain(entry.type).tag == "function_type" and c.array(offset, 2) or offset
 end
 
-function READERS.typedef(self, entry, depth)
-  return c.typedef(self.tree:qualified_name(entry) or "", self:type(entry.type, depth))
+function READERS.typedef(types, entry, depth)
+  return c.typedef(types.tree:qualified_name(entry) or "", types:type(entry.type, depth))
 end
 
-function READERS.const(self, entry, depth)
-  return c.qualified("const", self:type(entry.type, depth))
+function READERS.const(types, entry, depth)
+  return c.qualified("const", types:type(entry.type, depth))
 end
 
-function READERS.qualifier(self, entry, depth)
-  return self:type(entry.type, depth)
+function READERS.qualifier(types, entry, depth)
+  return types:type(entry.type, depth)
 end
 
 ---@param subrange perfbpf.types.Entry
@@ -147,8 +147,8 @@ local function count_of(subrange)
   return count and math.ult(count, LARGEST_SIZE) and count or 0
 end
 
-function READERS.array(self, entry, depth)
-  local result, children = self:complete(entry.type, depth), self.tree:children(entry)
+function READERS.array(types, entry, depth)
+  local result, children = types:complete(entry.type, depth), types.tree:children(entry)
   for index = math.min(#children, DEEPEST_NESTING), 1, -1 do
     local count = count_of(children[index])
     if result.flexible or count > 0 and result.size > LARGEST_SIZE // count then
@@ -159,14 +159,14 @@ function READERS.array(self, entry, depth)
   return entry.is_vector and raw(entry.name, result.size, "vector") or result
 end
 
-function READERS.enum(self, entry, depth)
-  local base = self:type(entry.type, depth)
-  local size, name = entry.size or base.size, "enum " .. (self.tree:qualified_name(entry) or "")
+function READERS.enum(types, entry, depth)
+  local base = types:type(entry.type, depth)
+  local size, name = entry.size or base.size, "enum " .. (types.tree:qualified_name(entry) or "")
   if not INTEGER_SIZES[size] then
     return raw(name, size_of(entry), size == 16 and "integer" or "unknown")
   end
   local values, signed = {}, base.signed or ENCODINGS[entry.encoding] == "signed"
-  for _, child in ipairs(self.tree:children(entry)) do
+  for _, child in ipairs(types.tree:children(entry)) do
     if child.tag == "enumerator" and child.name and child.constant then
       values[child.name] = child.constant
       signed = signed or not entry.type and child.constant < 0
@@ -176,12 +176,11 @@ function READERS.enum(self, entry, depth)
 end
 
 --- What a struct works out on first use.
----@type table<string, fun(self: perfbpf.types.DwarfTypes, entry: perfbpf.types.Entry): any>
 local LAZY = { fields = members.of, passing = classes.passing }
 
-function LAZY.members_align(self, entry)
+function LAZY.members_align(types, entry)
   local align = 1
-  for _, child in ipairs(self.tree:children(entry)) do
+  for _, child in ipairs(types.tree:children(entry)) do
     if child.tag == "member" and not child.is_declaration then
       align = math.max(align, child.alignment or 1)
     end
@@ -189,12 +188,12 @@ function LAZY.members_align(self, entry)
   return align
 end
 
-function READERS.struct(self, entry)
-  local name = entry.name and entry.tag .. " " .. self.tree:qualified_name(entry) or nil
+function READERS.struct(types, entry)
+  local name = entry.name and entry.tag .. " " .. types.tree:qualified_name(entry) or nil
   if entry.is_declaration then
     return c.opaque(name or entry.tag, function()
-      local definition = self:definition(entry)
-      return definition ~= entry and self:type(definition.id) or nil
+      local definition = types:definition(entry)
+      return definition ~= entry and types:type(definition.id) or nil
     end)
   end
   local kind = entry.tag == "union" and "union" or "struct"
@@ -202,7 +201,7 @@ function READERS.struct(self, entry)
   return setmetatable(known, {
     __index = function(described, key)
       if LAZY[key] then
-        described[key] = LAZY[key](self, entry)
+        described[key] = LAZY[key](types, entry)
       end
       return rawget(described, key)
     end,
@@ -211,23 +210,23 @@ end
 READERS.class = READERS.struct
 
 -- gcc leaves out the members of a transparent union, which is a choice of pointers, as in `accept`.
-function READERS.union(self, entry, depth)
-  if entry.size == self.word and not entry.name and not self.tree:children(entry)[1] then
-    return c.pointer(function() return nil end, self.word)
+function READERS.union(types, entry, depth)
+  if entry.size == types.word and not entry.name and not types.tree:children(entry)[1] then
+    return c.pointer(function() return nil end, types.word)
   end
-  return READERS.struct(self, entry, depth)
+  return READERS.struct(types, entry, depth)
 end
 
-function READERS.function_type(self, entry, depth)
-  local entries, is_variadic = self.tree:parameters(entry)
+function READERS.function_type(types, entry, depth)
+  local entries, is_variadic = types.tree:parameters(entry)
   local parameters = {}
   for index, parameter in ipairs(entries) do
-    parameters[index] = { type = self:type(parameter.type, depth) }
+    parameters[index] = { type = types:type(parameter.type, depth) }
   end
-  local result = entry.type and self:type(entry.type, depth) or nil
+  local result = entry.type and types:type(entry.type, depth) or nil
   local callable = c.callable { parameters = parameters, result = result, is_variadic = is_variadic or nil }
   -- Go describes a pointer to a closure so.
-  return entry.size and c.pointer(function() return nil end, self.word) or callable
+  return entry.size and c.pointer(function() return nil end, types.word) or callable
 end
 
 --- A type by its name, as a cast spells it.
