@@ -111,8 +111,9 @@ local function open_maps(target, takes_children, guard)
     is_held = targets.is_held(target), takes_threads = takes_threads,
     takes_children = takes_threads and takes_children,
   }
-  if target.tid or target.pid then
-    local id, space = namespace.locate(target.tid or target.pid)
+  local root = target.tid or target.pid
+  if root then
+    local id, space = namespace.locate(root)
     state.id, state.dev, state.ino = id, space and space.dev, space and space.ino
   end
   local stored, reason, store_code = maps.state:set(0, state)
@@ -188,7 +189,8 @@ local function member_test(target, marks, roots)
   elseif roots then
     is_root = roots.in_process
   else
-    is_root = select(target.kind == "thread" and 2 or 1, family.id_tests(target.tid or target.pid))
+    local in_process, is_thread = family.id_tests(assert(target.tid or target.pid))
+    is_root = target.kind == "thread" and is_thread or in_process
   end
   return function() return hooks.is_member(marks, is_root) end
 end

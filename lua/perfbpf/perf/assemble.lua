@@ -141,8 +141,8 @@ end
 ---@return table<perfbpf.event.Spec, perfbpf.perf.Gauge>?, string?, integer?
 local function gauges_for(specs, settings, options, guard)
   if specs[1].kind == "tool" then
-    local gauge, message, code =
-      guard:hold(require("perfbpf.perf.tool_event").open(specs[1], settings.target, settings.strict))
+    local tool_event = require "perfbpf.perf.tool_event"
+    local gauge, message, code = guard:hold(tool_event.open(specs[1], settings.target))
     return gauge and { [specs[1]] = gauge }, message, code
   end
   local counter, message, code = guard:hold(options.probe_counter.open(specs, settings.target, options))

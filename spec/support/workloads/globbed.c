@@ -1,5 +1,6 @@
 // Calls functions whose names share a beginning, each a known number of times, among symbols that
 // only look like such functions. It exits with 1 if a probe has changed its table.
+// build: -idirafter "/usr/include/$(cc -dumpmachine)"
 #include <setjmp.h>
 #include <signal.h>
 #include <stdlib.h>

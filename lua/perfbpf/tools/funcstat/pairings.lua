@@ -154,7 +154,7 @@ end
 ---@param measured perfbpf.tools.Measured
 ---@return string
 local function place_of(measured)
-  local site = measured.entries.variants[1].site
+  local site = assert(measured.entries.variants[1].site)
   return ("%s %d %d"):format(site.path or site.symbol, site.offset, #measured.entries.variants)
 end
 
