@@ -19,13 +19,14 @@ include make/bench.mk
 include make/fuzz.mk
 include make/lint.mk
 
-# Loading BPF takes root, and sudo does not pass the search paths on.
-AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo LUA_PATH='$(LUA_PATH)' LUA_CPATH='$(LUA_CPATH)')
+# Loading BPF takes root.
+AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 
 demo:
 	@scripts/packages.sh build
 	@$(MAKE) $(AGAIN) --silent all
-	$(strip $(AS_ROOT) $(LUA)) examples/memory_regions.lua
+	$(strip $(AS_ROOT) $(BUILD)/bin/perfbpf) examples/memory_regions.lua -- \
+		sh -c 'seq 500000 | sort -r | gzip >/dev/null'
 
 clean:
 	rm -rf $(BUILD)

@@ -1,7 +1,5 @@
 -- Prints BPF programs as they load and unload, beginning with those that are loaded now. It runs
--- until Ctrl-C, or for as long as a command does: lua5.4 examples/bpf_programs.lua [command]
-local pb = require "perfbpf"
-
+-- until Ctrl-C, or for as long as a command does: perfbpf examples/bpf_programs.lua [-- COMMAND]
 local set <close> = assert(pb.open({ "dummy", bpf_event = true, ksymbol = true }, { cpu = "all" }))
 local reader <close> = assert(set:reader { existing = true, ordered = true })
 local names = {}
@@ -17,5 +15,5 @@ reader:on("bpf_event", function(record)
 end)
 
 print(("%-9s %-7s %-16s %s"):format("EVENT", "ID", "TAG", "NAME"))
-pb.run { reader, #arg > 0 and assert(pb.spawn { table.unpack(arg) }) or nil }
+assert(pb.run { reader, target })
 print(reader:stats())

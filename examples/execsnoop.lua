@@ -1,20 +1,12 @@
--- Shows each program that a command starts: lua5.4 examples/execsnoop.lua make
-local pb = require "perfbpf"
-local k = pb.kernel
+-- Each program that starts, with up to 1,000 bytes of arguments: perfbpf examples/execsnoop.lua -- make
+local ROW = "%-8s %-16s %s"
 
-local child <close> = assert(pb.spawn(#arg > 0 and { table.unpack(arg) } or { "env", "ls", "/" }))
-local execs = assert(pb.map { type = "ringbuf", size = 1 << 20, data = {
-  { "pid", "u32" }, { "path", "char[128]" },
-} })
+-- The arguments lie end to end with NULs between them, which a line shows as \x00.
+local function print_spaced(line) print((line:gsub("\\x00", " "))) end
 
-assert(pb.probe("sched:sched_process_exec", function(ctx)
-  execs:output { pid = k.pid(), path = ctx.filename }
-end, child))
-
-local reader <close> = assert(execs:reader())
-reader:on("sample", function(record)
-  print(("%-8d %s"):format(record.data.pid, record.data.path))
-end)
-print(("%-8s %s"):format("PID", "PROGRAM"))
-pb.run { reader, child }
-print(("%d programs, %d lost"):format(reader:stats().records, reader:stats().lost))
+print(ROW:format("PID", "PARENT", "COMMAND"))
+assert(pb.trace("rawtracepoint:sched_process_exec", function()
+  local task = k.current()
+  local length = math.min(task.mm.arg_end - task.mm.arg_start - 1, 1000)
+  print(ROW:format(k.pid(), task.real_parent.comm, k.user_bytes(task.mm.arg_start, length)))
+end, target, { output = print_spaced }))

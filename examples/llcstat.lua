@@ -1,39 +1,34 @@
--- Each thread's last-level cache references and misses: lua5.4 examples/llcstat.lua sort big.txt
-local pb = require "perfbpf"
-local k = pb.kernel
+-- Each thread's last-level cache references and misses: perfbpf examples/llcstat.lua -- sort big.txt
+local references, misses = pb.sum(), pb.sum()
 
-local child <close> = assert(pb.spawn(#arg > 0 and { table.unpack(arg) } or { "ls", "/" }))
-local threads = assert(pb.map {
-  type = "hash", max_entries = 16384, key = { { "tid", "u32" }, { "comm", "char[16]" } },
-  value = { { "references", "u64" }, { "misses", "u64" } },
-})
-
-local function count(event, field)
+local function count(event, sums)
   return pb.probe({ event, sample_period = event:find("faults") and 1 or 1009 }, function(ctx)
-    threads:add({ tid = k.tid(), comm = k.comm() }, { [field] = ctx.sample_period })
-  end, child)
+    sums:add(k.tid(), k.comm(), ctx.sample_period)
+  end, target)
 end
 
-local references, misses, refusal
+local first, second, refusal
 for _, choice in ipairs {
   { all = "LLC-loads", missed = "LLC-load-misses", are = "the last-level cache" },
   { all = "cache-references", missed = "cache-misses", are = "this CPU has no LLC events; L2 or L1D" },
   { all = "page-faults", missed = "major-faults", are = "page faults stand in for cache events" },
 } do
-  references, refusal = count(choice.all, "references")
-  if references then misses, refusal = count(choice.missed, "misses") end
-  if misses then
+  first, refusal = count(choice.all, references)
+  if first then second, refusal = count(choice.missed, misses) end
+  if second then
     print(("%s and %s: %s"):format(choice.all, choice.missed, choice.are))
     break
   end
-  if references then references:close() end
+  if first then first:close() end
 end
-assert(misses, refusal)
-child:wait()
+assert(second, refusal)
+assert(pb.run { target })
 
-print(("%-8s %-16s %12s %12s %7s"):format("TID", "COMM", "REFERENCES", "MISSES", "HIT%"))
-for thread, sum in pairs(threads) do
-  local hits = 100 * math.max(sum.references - sum.misses, 0) / math.max(sum.references, 1)
-  print(("%-8d %-16s %12d %12d %7.2f")
-    :format(thread.tid, thread.comm, sum.references, sum.misses, hits))
+misses = misses:drain()
+print(("%-8s %12s %12s %7s  %s"):format("TID", "REFERENCES", "MISSES", "HIT%", "COMM"))
+for _, row in ipairs(references:rows()) do
+  local tid, comm = row[1], row[2]
+  local missed = misses:get(tid, comm) or 0
+  local hits = 100 * math.max(row.value - missed, 0) / row.value
+  print(("%-8d %12d %12d %7.2f  %s"):format(tid, row.value, missed, hits, (comm:gsub("[^ -~]", "?"))))
 end

@@ -1,11 +1,6 @@
-#!/usr/bin/env lua5.4
 -- Counts page faults, or any sampled event, by 2 MiB region of memory, with the kernel side in C.
--- Usage: memory_regions_c.lua [-e EVENT] COMMAND [ARGUMENT...]
-local pb = require "perfbpf"
-
-local has_event = arg[1] == "-e"
-local event = has_event and arg[2] or "page-faults"
-local command = { table.unpack(arg, has_event and 3 or 1) }
+-- Usage: perfbpf examples/memory_regions_c.lua [EVENT] -- ls /
+local event = arg[1] or "page-faults"
 
 local object <close> = assert(pb.load { source = [[
 #include "vmlinux.h"
@@ -36,9 +31,8 @@ int on_sample(struct bpf_perf_event_data *ctx)
 }
 ]] })
 
-local child <close> = assert(pb.spawn(command[1] and command or { "ls", "/" }))
-assert(object.programs.on_sample:attach_perf_event(event, child))
-child:wait()
+assert(object.programs.on_sample:attach_perf_event(event, target))
+assert(pb.run { target })
 
 local rows = {}
 for region, count in object.maps.regions:sums() do

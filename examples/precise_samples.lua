@@ -1,9 +1,5 @@
 -- Filters precise samples in the kernel, and reads the fields that BPF cannot see. It shows the
--- first sample in each 2 MiB of a command's memory: lua5.4 examples/precise_samples.lua ls /tmp
-local pb = require "perfbpf"
-local k = pb.kernel
-
-local child <close> = assert(pb.spawn(#arg > 0 and { table.unpack(arg) } or { "ls", "/" }))
+-- first sample in each 2 MiB of memory: perfbpf examples/precise_samples.lua -- ls /tmp
 local seen = assert(pb.map {
   type = "hash", key = { { "pid", "u32" }, { "block", "u64" } }, value = "u8", max_entries = 65536,
 })
@@ -14,7 +10,7 @@ end
 
 local function attach(event, period)
   local fields = { "tid", "addr", "phys_addr", "weight", "data_src" }
-  return pb.probe({ event, sample_period = period, sample_type = fields }, is_first, child)
+  return pb.probe({ event, sample_period = period, sample_type = fields }, is_first, target)
 end
 
 local link = attach("mem-loads/ldlat=30/pp", 1009)
@@ -29,5 +25,5 @@ reader:on("sample", function(sample)
     :format(sample.pid, sample.addr, sample.phys_addr, sample.weight, sample.data_src.mem_lvl))
 end)
 print(("%-8s %16s %16s %8s %s"):format("PID", "ADDR", "PHYS_ADDR", "WEIGHT", "DATA_SRC"))
-pb.run { reader, child }
+assert(pb.run { reader, target })
 print(("%d samples passed the filter, %d lost"):format(reader:stats().records, reader:stats().lost))

@@ -1,7 +1,5 @@
 -- Starts a redis-server of its own, profiles it under redis-benchmark, and draws a flame graph.
--- Usage: lua5.4 examples/redis_flamegraph.lua [OUTPUT.svg [REQUESTS]]
-local pb = require "perfbpf"
-
+-- Usage: perfbpf examples/redis_flamegraph.lua [OUTPUT.svg [REQUESTS]]
 local socket = os.tmpname()
 local server <close> = assert(pb.spawn {
   "redis-server", "--port", "0", "--unixsocket", socket, "--save", "", stdout = "/dev/null",

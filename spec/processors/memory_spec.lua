@@ -27,8 +27,8 @@ local LEVELS = [[
 ]]
 
 local function example(model, name)
-  local output, status = support.shell(("%s %s examples/%s.lua %s anonymous 500")
-    :format(processors.prefix(model), support.LUA, name, support.workload("touched")))
+  local output, status = support.shell(("%s %s/bin/perfbpf examples/%s.lua -- %s anonymous 500")
+    :format(processors.prefix(model), support.BUILD, name, support.workload("touched")))
   assert.equal(0, status, output)
   return output
 end
