@@ -58,16 +58,20 @@ end
 ---@param settings perfbpf.tools.Settings
 ---@return string
 local function as_block(row, settings)
-  local heading, lines, plain = {}, {}, {}
+  local heading, lines, plain, has_stack = {}, {}, {}, false
   for index, key in ipairs(row) do
     if type(key) == "table" then
-      for _, frame in ipairs(key[1] and key or { "(no frames)" }) do
+      has_stack = true
+      for _, frame in ipairs(key) do
         lines[#lines + 1] = "    " .. text.printable(frame)
       end
     else
       local name = settings.keys and settings.keys[index]
       plain[#plain + 1] = text.printable((name and name .. " = " or "") .. spell_key(key))
     end
+  end
+  if has_stack and not lines[1] then
+    lines[1] = "    [no stack]"
   end
   if type(row.value) == "table" then
     lines[#lines + 1] = tostring(row.value)
