@@ -189,15 +189,17 @@ describe("a system call's exit", function()
   end)
 
   it("is not skipped if the finished function takes nothing from the entry", function()
-    local rows = collect("syscalls:sys_exit_clone", function(ctx)
+    -- The execve that starts a command is entered before the command is the target.
+    assert.equal(0, #collect("syscalls:sys_exit_execve", k.duration, paired("nothing")))
+    local rows = collect("syscalls:sys_exit_execve", function(ctx)
       for round = 1, 100 do
         if round > 200 then
           return k.duration()
         end
       end
       return ctx.ret
-    end, paired("abandon", 3))
-    assert.equal(8, #rows)
+    end, paired("nothing"))
+    assert.equal(1, #rows)
   end)
 
   it("is paired where exec gives a thread another id", function()
