@@ -8,7 +8,7 @@ local arguments = {}
 
 ---@return table
 local function signatures()
-  return require "perfbpf.bpf.signatures"
+  return (require "perfbpf.bpf.signatures")
 end
 
 ---@param context perfbpf.compiler.Context

@@ -62,7 +62,8 @@ end
 ---@return perfbpf.compiler.Signature?, string?
 function signatures.in_file(variant)
   return with_dwarf(variant, function(file, info, address)
-    return require("perfbpf.symbols.arguments").at(info, file, address, (variant.site or {}).go)
+    local go = variant.site and variant.site.go
+    return require("perfbpf.symbols.arguments").at(info, file, address, go and go.passes)
   end)
 end
 
@@ -117,7 +118,7 @@ end
 ---@class perfbpf.bpf.NamedSite
 ---@field spec? perfbpf.event.Spec
 ---@field variant? perfbpf.event.Variant
----@field peers? perfbpf.bpf.Site[]
+---@field peers? table the sites that are probed with it, as a provider is given them
 ---@field find perfbpf.bpf.SignatureFinder
 ---@field keys table<string, perfbpf.compiler.SiteKey> one for each name, however often that is lowered
 
@@ -144,8 +145,9 @@ function signatures.lower(lowering, site, name)
     return other and arguments.key(arguments.meaning(other, name, has_returned)) or "unknown"
   end
   lowering:depends_on(site.keys[name])
-  if site.peers and not arguments.meaning(signature, name, has_returned) then
-    for _, peer in ipairs(site.peers.all or site.peers) do
+  local peers = site.peers or {}
+  if not arguments.meaning(signature, name, has_returned) then
+    for _, peer in ipairs(peers.all or peers) do
       local other = signature_at(peer.spec, peer.variant)
       if other and arguments.meaning(other, name, has_returned) then
         return values.ABSENT

@@ -62,7 +62,7 @@ local function read(file)
       .. "expand it with objcopy --decompress-debug-sections"):format(file.path), errno.ENOEXEC
   end
   collectgarbage("step", size >> 10) -- Lua does not see that memory
-  return debug_info.new(native, file.path, file.bits // 8, file:static_tables()[1])
+  return (debug_info.new(native, file.path, file.bits // 8, file:static_tables()[1]))
 end
 
 --- A file is read once for as long as anything holds the result.
@@ -71,10 +71,11 @@ end
 function debug_info.of(file)
   local status = assert(file:status())
   local key = ("%d %d %d %d %s"):format(status.device, status.inode, status.changed, status.size, file.path)
-  local info, message, code = opened[key], nil, nil
-  if not info then
-    info, message, code = read(file)
+  local known = opened[key]
+  if known then
+    return known
   end
+  local info, message, code = read(file)
   opened[key] = info
   return info, message, code
 end

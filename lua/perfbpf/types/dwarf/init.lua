@@ -210,11 +210,11 @@ end
 READERS.class = READERS.struct
 
 -- gcc leaves out the members of a transparent union, which is a choice of pointers, as in `accept`.
-function READERS.union(types, entry, depth)
+function READERS.union(types, entry)
   if entry.size == types.word and not entry.name and not types.tree:children(entry)[1] then
     return c.pointer(function() return nil end, types.word)
   end
-  return READERS.struct(types, entry, depth)
+  return READERS.struct(types, entry)
 end
 
 function READERS.function_type(types, entry, depth)
