@@ -212,7 +212,7 @@ describe("a glob of kprobes", function()
   it("probes each of the functions that share a name, and those of a module", function()
     local shared = assert(event.parse "kprobe:type_sho?")[1]
     assert.is_true(#shared.variants > 1)
-    local counts = count("kprobe:type_sho?", { "cat", "/sys/bus/event_source/devices/software/type" })
+    local counts = count("kprobe:type_sho?", { "cat", "/sys/class/net/lo/type" })
     assert.same({ ["kprobe:type_show"] = 1 }, counts)
     needs.that(io.open("/sys/module/loop/initstate"), "the module loop")
     assert.same({ ["kprobe:loop:lo_ioctl"] = 0 }, (count("kprobe:loop:lo_ioct?", { PATH })))
