@@ -104,5 +104,6 @@ describe("the compiler refuses, with file, line and remedy,", function()
 
   it("a C function", function()
     support.contains(offline.refusal(print), "write it in Lua")
+    support.contains(offline.refusal(k.retval), "call it from a function")
   end)
 end)

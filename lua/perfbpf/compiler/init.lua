@@ -263,6 +263,8 @@ function compiler.compile(fn, options)
   local info = debug.getinfo(fn, "S")
   if info.what == "C" then
     return nil, { message = "a C function cannot run in the kernel; write it in Lua" }
+  elseif BUILTINS[fn] then
+    return nil, { message = "a builtin alone does nothing here; call it from a function, or give it to pb.count" }
   end
   local site = { source = info.source, line = info.linedefined }
   local lowering, succeeded, result = attempt_until_typed(fn, options, site)
