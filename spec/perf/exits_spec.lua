@@ -175,14 +175,12 @@ describe("a process that exits while its events are opened", function()
     support.shell(("cp %s %s/app"):format(support.workload("counted"), directory.path))
     local server <close> = counted.serve { directory.path .. "/app" }
     os.remove(directory.path .. "/app")
-    local perf_event_open = core.perf_event_open
-    finally(function() core.perf_event_open = perf_event_open end)
-    core.perf_event_open = function(attr, ...)
-      if attr.uprobe_path then
-        core.perf_event_open = perf_event_open
-        end_process(server)
-      end
-      return perf_event_open(attr, ...)
+    local map_probed_file = core.map_probed_file -- the last step before either way of attaching
+    finally(function() core.map_probed_file = map_probed_file end)
+    core.map_probed_file = function(path)
+      core.map_probed_file = map_probed_file
+      end_process(server)
+      return map_probed_file(path)
     end
     support.contains(support.refusal(pb.probe("uprobe:app:marked", function() end, { pid = server.pid })),
       "has exited")
