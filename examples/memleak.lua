@@ -5,32 +5,35 @@ local resizing = pb.table() -- by thread: the size of the block that realloc was
 
 local function key(address) return address ~ k.pid() << 42 end -- processes share addresses
 
-local function allocated(address, size)
-  if address ~= 0 then blocks[key(address)] = { size = size, stack = k.user_stack() } end
+-- Following children would put a breakpoint in the malloc of every process.
+local function on_libc(kind, names, fn)
+  local events = {}
+  for index, name in ipairs(names) do events[index] = kind .. ":libc:" .. name end
+  assert(pb.probe(events, fn, target, { inherit = false }))
 end
 
--- Following children would put a breakpoint in every process's malloc.
-local function on(events, fn) assert(pb.probe(events, fn, target, { inherit = false })) end
-
 -- A block is forgotten before it is freed, as another thread may be given its address at once.
-on("uprobe:libc:free", function() blocks[key(k.arg(1))] = nil end)
-on("uprobe:libc:realloc", function()
+on_libc("uprobe", { "free", "realloc" }, function()
   local block = blocks[key(k.arg(1))]
-  resizing[k.tid()] = block and block.size
+  if k.probe():find(":realloc") then resizing[k.tid()] = block and block.size end
   blocks[key(k.arg(1))] = nil
 end)
-on("uretprobe:libc:realloc", function()
-  local old_size, has_failed = resizing[k.tid()], k.retval() == 0 and k.arg(2) ~= 0
-  resizing[k.tid()] = nil
-  if has_failed and old_size then allocated(k.arg(1), old_size) else allocated(k.retval(), k.arg(2)) end
-end)
-on({ "uretprobe:libc:malloc", "uretprobe:libc:valloc" }, function() allocated(k.retval(), k.arg(1)) end)
-on("uretprobe:libc:calloc", function() allocated(k.retval(), k.arg(1) * k.arg(2)) end)
-on({ "uretprobe:libc:aligned_alloc", "uretprobe:libc:memalign" }, function()
-  allocated(k.retval(), k.arg(2))
-end)
-on("uretprobe:libc:posix_memalign", function()
-  if k.signed(k.retval()) == 0 then allocated(k.user_read("u64", k.arg(1)) or 0, k.arg(3)) end
+
+local ALLOCATORS = { "malloc", "calloc", "realloc", "posix_memalign", "aligned_alloc", "memalign", "valloc" }
+on_libc("uretprobe", ALLOCATORS, function()
+  local name, address, size = k.probe(), k.retval(), k.arg(1)
+  if name:find(":calloc") then
+    size = k.arg(1) * k.arg(2)
+  elseif name:find(":realloc") then
+    size = k.arg(2)
+    if address == 0 and size ~= 0 then address, size = k.arg(1), resizing[k.tid()] end -- it failed
+    resizing[k.tid()] = nil
+  elseif name:find(":posix_memalign") then
+    address, size = k.signed(address) == 0 and k.user_read("u64", k.arg(1)) or 0, k.arg(3)
+  elseif name:find("align") then
+    size = k.arg(2)
+  end
+  if address ~= 0 and size then blocks[key(address)] = { size = size, stack = k.user_stack() } end
 end)
 assert(pb.run { target })
 

@@ -2,12 +2,11 @@
 local since = pb.table { max_keys = 65536 } -- for the target's threads that are off the CPU
 local waits = pb.hist { unit = "ns" }
 
-assert(pb.probe("rawtracepoint:sched_wakeup_new", function(ctx) since[ctx.p] = k.time() end, target))
-
--- Other tasks wake the target's threads and hand them the CPU, so these two run for every task.
-assert(pb.probe("rawtracepoint:sched_wakeup", function(ctx)
-  if since[ctx.p] then since[ctx.p] = k.time() end -- until now it slept
-end))
+-- Other tasks wake the target's threads and hand them the CPU, so both functions run for every task.
+assert(pb.probe({ "rawtracepoint:sched_wakeup", "rawtracepoint:sched_wakeup_new" }, function(ctx)
+  local is_born = k.probe() == "rawtracepoint:sched_wakeup_new" and k.in_target()
+  if is_born or since[ctx.p] then since[ctx.p] = k.time() end -- its sleep is no wait
+end, target, { filter = false }))
 
 assert(pb.probe("rawtracepoint:sched_switch", function(ctx)
   local is_idle, has_exited = ctx.prev.pid == 0, ctx.prev.exit_state ~= 0

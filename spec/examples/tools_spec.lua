@@ -105,7 +105,7 @@ for _, way in ipairs { "command", "process" } do
       end
       assert.same({
         "leak_malloc 9,000", "leak_calloc 8,000", "leak_realloc 7,000", "leak_posix_memalign 6,000",
-        "leak_aligned_alloc 5,000", "leak_despite_realloc 4,000",
+        "leak_aligned_alloc 5,000", "leak_despite_realloc 4,000", "leak_memalign 3,000", "leak_valloc 2,000",
       }, found, output)
       assert.is_nil(output:find("tidy"), output)
     end)

@@ -177,6 +177,16 @@ NAMED void leak_despite_realloc(void)
     MUST(realloc(kept, PTRDIFF_MAX) == NULL);
 }
 
+NAMED void leak_memalign(void)
+{
+    kept = memalign(64, 3000);
+}
+
+NAMED void leak_valloc(void)
+{
+    kept = valloc(2000);
+}
+
 NAMED void tidy(void)
 {
     for (size_t index = 1; index <= 50; index++) {
@@ -195,6 +205,8 @@ static void leaks(const char *unused)
     leak_posix_memalign();
     leak_aligned_alloc();
     leak_despite_realloc();
+    leak_memalign();
+    leak_valloc();
     tidy();
 }
 
