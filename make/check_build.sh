@@ -15,4 +15,4 @@ require "the headers of libbpf 1.1 or later" '#include <bpf/libbpf_version.h>
 #if LIBBPF_MAJOR_VERSION * 100 + LIBBPF_MINOR_VERSION < 101\n#error\n#endif' "$@"
 
 case "$*" in *PERFBPF_WITH_LIBPFM*) ;; *) echo "Building without libpfm4: fewer vendor event names." ;; esac
-case "$*" in *PERFBPF_WITH_LIBDW*) ;; *) echo "Building without libdw: no source lines." ;; esac
+case "$*" in *PERFBPF_WITH_LIBDW*) ;; *) echo "Building without libdw: no source lines or arguments by name." ;; esac

@@ -264,7 +264,7 @@ function compiler.compile(fn, options)
   if info.what == "C" then
     return nil, { message = "a C function cannot run in the kernel; write it in Lua" }
   elseif BUILTINS[fn] then
-    return nil, { message = "a builtin alone does nothing here; call it from a function, or give it to pb.count" }
+    return nil, { message = "a builtin alone does nothing here; call it from a function" }
   end
   local site = { source = info.source, line = info.linedefined }
   local lowering, succeeded, result = attempt_until_typed(fn, options, site)
