@@ -70,6 +70,8 @@ describe("the command", function()
 
   it("lists events, and its options", function()
     assert.matches("^NAME.*\ncpu%-clock ", (perfbpf("-l cpu-clock")))
+    local listed = perfbpf("-l 'uprobe:counted:mark*' -- " .. support.workload("counted"))
+    support.contains(listed, "uprobe:counted:marked")
     support.contains(perfbpf("--help"), "usage: perfbpf", "-d SECONDS")
   end)
 

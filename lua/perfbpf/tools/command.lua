@@ -80,9 +80,10 @@ end
 
 ---@param pb perfbpf
 ---@param request perfbpf.tools.Request
-local function run(pb, request)
+---@param target perfbpf.RunTarget
+local function run(pb, request, target)
   if request.pattern then
-    call_and_print(pb.list, request.pattern)
+    call_and_print(pb.list, request.pattern, not target.cpu and target or nil)
   end
   for _, code in ipairs(request.codes) do
     call_and_print(load_code(code))
@@ -125,7 +126,7 @@ function command.main(words, interpreter)
   if has_prompt then
     print(("perfbpf %s: pb is the library, k is pb.kernel, and target is %s"):format(pb.VERSION, target))
   end
-  run(pb, request)
+  run(pb, request, target)
   if prompt.has_dropped_refusal and not has_prompt then
     os.exit(1, true)
   end
