@@ -17,7 +17,6 @@ local spans = {}
 ---@field is_text? boolean it cannot hold a NUL
 
 local alu, least, not_negative, range = integers.alu, integers.least, integers.not_negative, Graph.range
-local WORD, CHUNK = 8, 64
 --- No process has this much memory, and sums of such counts cannot overflow.
 local LARGEST_COUNT = (1 << 56) - 1
 --- Nothing larger is on the stack.
@@ -82,6 +81,7 @@ local function fetch(lowering, span, skipped, count, size)
   lowering:check(copy(graph, place, span, skipped, count, size), "==", 0, PARTLY_UNREAD)
   return place
 end
+spans.fetch = fetch
 
 --- `k.user_bytes`. Its first byte is tried now, so that a bad address gives "", as with `k.user_string`.
 ---@param lowering perfbpf.compiler.Lowering
@@ -189,68 +189,6 @@ function spans.lay_out(lowering, span, most, slack)
   place.base.indexed = true
   lowering:check(copy(lowering.graph, place, span, 0, span.count, most), "==", 0, PARTLY_UNREAD)
   return place
-end
-
----@param lowering perfbpf.compiler.Lowering
----@param span perfbpf.compiler.Span
----@param text string
----@return perfbpf.compiler.Operand difference 0 if they are equal
-local function compare_with_constant(lowering, span, text)
-  local graph = lowering.graph
-  local unlike = graph:assume(span.count, "==", #text)
-  local difference = 0 ---@type perfbpf.compiler.Operand
-  if text ~= "" and not graph.block.dead then
-    difference = strings.compare_bytes(graph, fetch(lowering, span, 0, #text, #text), text)
-  end
-  return graph:join({ unlike, graph.block }, { 1, difference })
-end
-
----@param lowering perfbpf.compiler.Lowering
----@param x perfbpf.compiler.Span
----@param y perfbpf.compiler.Span as long as the other
----@param skipped perfbpf.compiler.Operand
----@param size integer a multiple of 8
----@return perfbpf.compiler.Operand difference 0 if that many bytes, or else all the rest, are equal
-local function compare_chunk(lowering, x, y, skipped, size)
-  local rest = alu(lowering.graph, "sub", x.count, skipped)
-  local left, right = fetch(lowering, x, skipped, rest, size), fetch(lowering, y, skipped, rest, size)
-  return strings.compare_words(lowering.graph, left, right, size)
-end
-
----@param lowering perfbpf.compiler.Lowering
----@param x perfbpf.compiler.Value
----@param y perfbpf.compiler.Value
----@return perfbpf.compiler.Operand difference 0 if they are equal
-local function compare_variables(lowering, x, y)
-  local graph = lowering.graph
-  local limit = x.limit and y.limit and math.min(x.limit, y.limit) or x.limit or y.limit
-  local most = limit and limit - 1 or strings.LONGEST_WHOLE
-  x, y = spans.of(lowering, x, most), spans.of(lowering, y, most)
-  local unlike = graph:assume(least(graph, x.count, most + 1), "==", least(graph, y.count, most + 1))
-  if graph.block.dead then
-    return graph:join({ unlike }, { 1 })
-  elseif not limit then
-    lowering:check(x.count, "<=", most, strings.TOO_LONG)
-  end
-  if most <= CHUNK then
-    local difference = compare_chunk(lowering, x, y, 0, math.max((most + WORD - 1) // WORD, 1) * WORD)
-    return graph:join({ unlike, graph.block }, { 1, difference })
-  end
-  local skipped, go_round = strings.begin_loop(graph, CHUNK, most - 1)
-  local differ = graph:assume(compare_chunk(lowering, x, y, skipped, CHUNK), "==", 0)
-  local ended = graph:assume(alu(graph, "add", skipped, CHUNK), "<", x.count)
-  return graph:join({ unlike, differ, ended, go_round() }, { 1, 1, 0, 0 })
-end
-
----@param lowering perfbpf.compiler.Lowering
----@param x perfbpf.compiler.Value not a constant
----@param y perfbpf.compiler.Value
----@return perfbpf.compiler.Operand difference 0 if they are equal
-function spans.compare(lowering, x, y)
-  if type(y) == "string" then
-    return compare_with_constant(lowering, x, y)
-  end
-  return compare_variables(lowering, x, y)
 end
 
 --- Writes as much of a span as fits in `most` bytes. Bytes that cannot be read give "", and a note.

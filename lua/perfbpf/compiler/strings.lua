@@ -42,8 +42,7 @@ local LONGEST_WHOLE = 4096
 local TOO_LONG = ("the string is longer than %d bytes; read it with a size, as in k.user_string(p, %d), or "
   .. "take its start with s:sub(1, n)"):format(LONGEST_WHOLE, strings.LONGEST)
 strings.LONGEST_WHOLE, strings.TOO_LONG = LONGEST_WHOLE, TOO_LONG
---- Longer strings are compared in a loop, which takes a chunk each round.
-local LONGEST_UNROLLED, CHUNK, WORD = 256, 64, 8
+local WORD = 8
 local alu, least = integers.alu, integers.least
 
 local function spans() return require "perfbpf.compiler.spans" end
@@ -196,6 +195,9 @@ end
 local function copy(graph, place, size, value)
   return graph:call(COPY, graph:address(place), use(value, size), graph:address(value.place))
 end
+
+-- For string_equality.lua.
+strings.use, strings.copy, strings.test_for_failure = use, copy, test_for_failure
 
 --- What a copy has left out of a string.
 ---@class perfbpf.compiler.Rest
@@ -464,48 +466,6 @@ function strings.byte(lowering, value, position)
   return memory.load(graph, memory.element(graph, value.place, position, reach + 1, 1), 1)
 end
 
----@param graph perfbpf.compiler.Graph
----@param place perfbpf.compiler.Place
----@param bytes string
----@return perfbpf.compiler.Operand difference 0 if those are what is at the place
-function strings.compare_bytes(graph, place, bytes)
-  local difference = 0 ---@type perfbpf.compiler.Operand
-  for start, width in memory.pieces(#bytes, 0) do
-    local expected = ("<I" .. width):unpack(bytes, start + 1)
-    local piece = memory.load(graph, memory.at(place, start), width)
-    difference = alu(graph, "bor", difference, alu(graph, "xor", piece, expected))
-  end
-  return difference
-end
-
----@param lowering perfbpf.compiler.Lowering
----@param value perfbpf.compiler.String
----@param text string
----@return perfbpf.compiler.Operand difference 0 if they are equal
-local function compare_with_constant(lowering, value, text)
-  -- One more byte than the text and its NUL, or a longer string would be cut to the same.
-  if use(value, #text + 2) <= #text or text:find("\0") then
-    return 1
-  end
-  return strings.compare_bytes(lowering.graph, value.place, text .. "\0")
-end
-
----@param graph perfbpf.compiler.Graph
----@param x perfbpf.compiler.Place
----@param y perfbpf.compiler.Place
----@param size integer a multiple of 8
----@return perfbpf.compiler.Operand difference 0 if they are equal
-local function compare_words(graph, x, y, size)
-  local difference = 0 ---@type perfbpf.compiler.Operand
-  for start = 0, size - WORD, WORD do
-    local left = memory.load(graph, memory.at(x, start), WORD)
-    local right = memory.load(graph, memory.at(y, start), WORD)
-    difference = alu(graph, "bor", difference, alu(graph, "xor", left, right))
-  end
-  return difference
-end
-strings.compare_words = compare_words
-
 --- Starts a loop over a string, with a bound that the verifier can see.
 ---@param graph perfbpf.compiler.Graph
 ---@param step integer bytes in each round
@@ -527,59 +487,6 @@ function strings.begin_loop(graph, step, most)
   end
 end
 
----@param graph perfbpf.compiler.Graph
----@param operands perfbpf.compiler.String[] two
----@param limit integer of one of them
----@return perfbpf.compiler.Operand difference 0 if they are equal
-local function compare_short(graph, operands, limit)
-  local padded, size = {}, (limit + WORD) // WORD * WORD
-  for index, value in ipairs(operands) do
-    padded[index] = graph:buffer(size)
-    memory.zero(graph, padded[index], size)
-    value.stored = copy(graph, padded[index], size, value).definitions
-    test_for_failure(graph, value, value.stored[1])
-  end
-  return compare_words(graph, padded[1], padded[2], size)
-end
-
---- Compares strings of one length in their own buffers, as far as that length.
----@param lowering perfbpf.compiler.Lowering
----@param operands perfbpf.compiler.String[] two
----@param limit? integer of one of them
----@return perfbpf.compiler.Operand difference 0 if they are equal
-local function compare_long(lowering, operands, limit)
-  local graph, most = lowering.graph, limit or LONGEST_WHOLE + 1
-  local length = least(graph, measure(graph, operands[1], most), most)
-  local unlike = graph:assume(length, "==", least(graph, measure(graph, operands[2], most), most))
-  if not limit then
-    lowering:check(length, "<=", LONGEST_WHOLE, TOO_LONG)
-  end
-  local chunks = most // CHUNK + 1
-  for _, value in ipairs(operands) do
-    -- Zeros after the end let whole chunks be compared.
-    value.room = math.max(value.room or 0, (chunks + 1) * CHUNK)
-    memory.zero(graph, memory.element(graph, value.place, length, most + 1, 1), CHUNK)
-  end
-  local offset, go_round = strings.begin_loop(graph, CHUNK, most)
-  local difference = compare_words(graph, memory.element(graph, operands[1].place, offset, most + 1, 1),
-    memory.element(graph, operands[2].place, offset, most + 1, 1), CHUNK)
-  local differ = graph:assume(difference, "==", 0)
-  local ended = graph:assume(alu(graph, "add", offset, CHUNK), "<=", length)
-  return graph:join({ unlike, differ, ended, go_round() }, { 1, 1, 0, 0 })
-end
-
----@param lowering perfbpf.compiler.Lowering
----@param x perfbpf.compiler.String
----@param y perfbpf.compiler.String
----@return perfbpf.compiler.Operand difference 0 if they are equal
-local function compare_variables(lowering, x, y)
-  local limit = x.limit and y.limit and math.min(x.limit, y.limit) or x.limit or y.limit
-  if limit and limit <= LONGEST_UNROLLED then
-    return compare_short(lowering.graph, { x, y }, limit)
-  end
-  return compare_long(lowering, { x, y }, limit)
-end
-
 --- Goes on where two strings are equal, and gives the block where they are not.
 ---@param lowering perfbpf.compiler.Lowering
 ---@param x perfbpf.compiler.Value a string, constant or not
@@ -594,12 +501,8 @@ function strings.assume_equal(lowering, x, y)
     difference = 0
   elseif type(x) == "string" then
     difference = 1 -- both are constants
-  elseif is_span(x) or is_span(y) then
-    difference = spans().compare(lowering, x, y)
-  elseif type(y) == "string" then
-    difference = compare_with_constant(lowering, x, y)
   else
-    difference = compare_variables(lowering, x, y)
+    difference = require("perfbpf.compiler.string_equality").difference(lowering, x, y)
   end
   return lowering.graph:assume(difference, "==", 0)
 end
