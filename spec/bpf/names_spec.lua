@@ -148,7 +148,7 @@ describe("k.address", function()
   it("is the address of a variable", function()
     local address = listed_address("[BD] avenrun")
     assert.same({ address, "avenrun" },
-      keys_of(function() return k.address("avenrun"), k.name("symbol", k.address("avenrun")) end))
+      keys_of(function() return k.address("avenrun"), k.name("symbol", k.address("avenrun")) end, 0))
   end)
 
   it("refuses a symbol that is missing, and a kernel that hides its addresses", function()

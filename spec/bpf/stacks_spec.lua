@@ -1,3 +1,4 @@
+local mapping_records = require "perfbpf.bpf.decoders.mapping_records"
 local needs = require "spec.support.needs"
 local pb = require "perfbpf"
 local stack_store = require "perfbpf.bpf.decoders.stack_store"
@@ -44,10 +45,10 @@ local function renamed(directory, name)
   return path
 end
 
-local function with_setting(name, value)
-  local before = stack_store[name]
-  stack_store[name] = value
-  return setmetatable({}, { __close = function() stack_store[name] = before end })
+local function with_setting(module, name, value)
+  local before = module[name]
+  module[name] = value
+  return setmetatable({}, { __close = function() module[name] = before end })
 end
 
 describe("k.user_stack", function()
@@ -165,7 +166,7 @@ describe("k.user_stack", function()
   end)
 
   it("shows the stacks that found no room as lost, and takes new ones once it has been read", function()
-    local _ <close> = with_setting("ring_bytes", 1 << 16)
+    local _ <close> = with_setting(stack_store, "ring_bytes", 1 << 16)
     local counts <close> = pb.count()
     local _ <close> = assert(pb.probe(GETPPID, function()
       if k.comm() == "scatter" then
@@ -186,8 +187,35 @@ describe("k.user_stack", function()
     assert.equal(1, tally(counts)["inner main"])
   end)
 
+  it("names the stacks that are printed only as the script ends", function()
+    local output = support.lua(([[
+      local pb = require "perfbpf"
+      local child = assert(pb.spawn { %q, "thread" })
+      assert(pb.probe(%q, function() print(pb.kernel.user_stack(), pb.kernel.stack()) end, child))
+      child:start()
+      repeat until child:poll()
+    ]]):format(PROGRAM, GETPPID))
+    support.contains(output, "\ninner\nworker\n")
+    assert.is_nil(output:find("[lost]", 1, true))
+  end)
+
+  it("says so when mappings were lost, and follows the processes that come after", function()
+    local _ <close> = with_setting(mapping_records, "ring_bytes", 1 << 16)
+    local directory <close> = support.directory()
+    local copy, counts <close> = renamed(directory, "flooder"), pb.count()
+    local _ <close> = assert(pb.probe(GETPPID, function()
+      if k.comm() == "flooder" then
+        counts:add(k.user_stack())
+      end
+    end))
+    support.shell(("cd %s && %s map %s"):format(directory.path, copy, ("flooder "):rep(4000)))
+    support.contains(counts:drain(), "mappings were lost")
+    support.shell(copy .. " thread")
+    assert.same({ ["inner worker"] = 1 }, tally(counts))
+  end)
+
   it("forgets old stacks, but none that the kernel will not send again", function()
-    local _ <close> = with_setting("capacity", 16)
+    local _ <close> = with_setting(stack_store, "capacity", 16)
     local child <close> = assert(pb.spawn { PROGRAM, "calls", 1 })
     local old <close>, link = counting(child)
     assert(child:wait())
@@ -207,7 +235,7 @@ describe("k.stack", function()
     local events = { "sched:sched_process_fork", "rawtracepoint:sched_process_fork" }
     local counts <close> = assert(pb.count(events, k.stack, { command = { PROGRAM, "children", 3 } }))
     local rows = counts:rows()
-    assert.same({ 1, 6, "kernel_clone" }, { #rows, rows[1].value, rows[1][1][1] })
+    assert.same({ 1, 6, "kernel_clone" }, { #rows, rows[1].value, rows[1][1][1] }, tostring(counts))
     assert.equal(table.concat(rows[1][1], "\n"), tostring(rows[1][1]))
     support.contains(rows[1][1], "sys_clone\n")
   end)
@@ -220,6 +248,17 @@ describe("k.stack", function()
     assert.same({ 1, 2, "kernel_clone" }, { #rows, rows[1].value, rows[1][1][1] })
     assert.matches("^__do_sys_clone$", rows[1][1][2])
     assert.not_equal(rows[1][1][2], rows[1][1][3])
+  end)
+
+  it("begins in the function on fentry", function()
+    needs.pmu("kprobe")
+    needs.btf()
+    needs.kernel(5, 12)
+    needs.that(needs.is_x86() or needs.has_kernel(6, 4), "fentry, which arm64 has from Linux 6.4")
+    local target = { command = { PROGRAM, "children", 2 } }
+    local counts <close> = assert(pb.count("fentry:kernel_clone", k.stack, target))
+    local stack = counts:rows()[1][1]
+    assert.same({ "kernel_clone", "__do_sys_clone" }, { stack[1], stack[2] }, tostring(stack))
   end)
 
   it("is empty in user code", function()

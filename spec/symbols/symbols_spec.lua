@@ -165,6 +165,8 @@ describe("pb.symbols of the kernel", function()
     local symbols <close> = assert(pb.symbols("kernel"))
     local _, offset, owner = symbols:resolve(address)
     assert.same({ 0, module }, { offset, owner })
+    local size, base = file.read("/proc/modules"):match(module:sub(2, -2) .. " (%d+) .- 0x(%x+)")
+    assert.not_equal(module, (select(3, symbols:resolve(tonumber(base, 16) + tonumber(size)))))
   end)
 
   it("names a BPF program that is loaded later, up to its end", function()

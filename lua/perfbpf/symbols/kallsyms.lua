@@ -9,6 +9,7 @@ local PATH = "/proc/kallsyms"
 local HIDDEN = PATH .. " hides the kernel's addresses from this user; run as root or with "
   .. "CAP_SYSLOG, with kernel.kptr_restrict at 1 or less"
 local LONGEST_LINE, BLOCK_BYTES = 1024, 8192
+local MOST_REMEMBERED = 1 << 16
 local ADDRESS_AND_TYPE = #"ffffffff81000000 T"
 
 --- The kernel's own lines come first, in order of address. A profile needs few of them, so they are kept
@@ -19,6 +20,8 @@ local ADDRESS_AND_TYPE = #"ffffffff81000000 T"
 ---@field package starts integer[] the first address in each
 ---@field package rest perfbpf.core.SymbolTable from where the modules begin
 ---@field package rest_text string
+---@field package variables table<integer, string|false> by the addresses that were asked about
+---@field package asked integer
 local List = {}
 List.__index = List
 
@@ -68,6 +71,19 @@ end
 ---@param address integer
 ---@return string? name
 function List:variable_at(address)
+  if self.variables[address] == nil then
+    if self.asked == MOST_REMEMBERED then
+      self.variables, self.asked = {}, 0
+    end
+    self.variables[address], self.asked = self:find_variable(address) or false, self.asked + 1
+  end
+  return self.variables[address] or nil
+end
+
+---@private
+---@param address integer
+---@return string? name
+function List:find_variable(address)
   local line = ("%016x [bBdDrRvV] (%%S+)"):format(address)
   local name = (self.blocks[block_at(self.starts, address)] or ""):match(line)
   local in_rest = not name and self.rest_text:find(("%016x "):format(address), 1, true)
@@ -128,7 +144,7 @@ function kallsyms.read()
   end
   local rest_text = table.concat(rest)
   return setmetatable({
-    blocks = blocks, parsed = {}, starts = starts,
+    blocks = blocks, parsed = {}, starts = starts, variables = {}, asked = 0,
     rest = core.parse_kallsyms(rest_text), rest_text = rest_text,
   }, List)
 end

@@ -18,20 +18,21 @@ local END_MARKERS = { _etext = true, _einittext = true }
 
 ---@class perfbpf.symbols.Kernel
 ---@field symbols perfbpf.symbols.Kallsyms
----@field modules string? their names when `symbols` was read
+---@field modules string as `list_modules` gave them when `symbols` was read
 ---@field programs perfbpf.symbols.Range[]? nil if this user may not list them
 ---@field ration fun(work: function)
 local Kernel = {}
 Kernel.__index = Kernel
 
+--- A line for each: its name, size and address. One that is loaded again may lie elsewhere.
 ---@return string
-local function module_names()
-  return ((file.read("/proc/modules") or ""):gsub(" [^\n]*", ""))
+local function list_modules()
+  return ((file.read("/proc/modules") or ""):gsub("(%S+ %d+) [^\n]- 0x(%x+)[^\n]*", "%1 %2"))
 end
 
 ---@return perfbpf.symbols.Kernel?, string?, integer?
 function kernel.open()
-  local modules = module_names()
+  local modules = list_modules()
   local symbols, message, code = kallsyms.read()
   if not symbols then
     return nil, message, code
@@ -90,7 +91,7 @@ end
 
 --- Reads the symbols again if a module has come or gone.
 function Kernel:follow_modules()
-  local modules = module_names()
+  local modules = list_modules()
   if modules ~= self.modules then
     self.modules, self.symbols = modules, kallsyms.read() or self.symbols
   end
@@ -100,6 +101,19 @@ end
 function Kernel:refresh()
   self.programs = ranges_of_programs()
   self:follow_modules()
+end
+
+--- Symbols have no sizes, so a module's last one would seem to cover whatever lay after it, such as a BPF
+--- program that has gone.
+---@private
+---@param module string such as "[loop]"
+---@param address integer
+---@return boolean
+function Kernel:is_past_end(module, address)
+  local name = module:sub(2, -2):gsub("%p", "%%%0")
+  local size, start = ("\n" .. self.modules):match("\n" .. name .. " (%d+) (%x+)")
+  local base = start and tonumber(start, 16) or 0 -- which is also how a hidden one reads
+  return base ~= 0 and address - base >= tonumber(size, 10)
 end
 
 ---@param address integer
@@ -118,7 +132,7 @@ function Kernel:function_at(address)
   end
   name, start, module = self.symbols:at(address)
   local is_unloaded_program = self.programs and name and name:find("^bpf_prog_")
-  if not module or is_unloaded_program then
+  if not module or is_unloaded_program or self:is_past_end(module, address) then
     return nil
   end
   return name, start, module

@@ -119,6 +119,20 @@ function resolver.function_of(code)
   return nil
 end
 
+--- Code or data. Where a file begins with its code, as on arm64, a loader first maps all of it as code, and
+--- no record tells of the data that then covers the rest.
+---@param process perfbpf.symbols.Process
+---@param address integer
+---@return perfbpf.symbols.Code?
+function Resolver:anything_at(process, address)
+  local code = self:code_at(process, address)
+  if code and (code.perf_map or resolver.function_of(code)) then
+    return code
+  end
+  local data = self:data_at(process, address)
+  return data and (not code or data.module == code.module) and data or code
+end
+
 ---@param code perfbpf.symbols.Code
 ---@return string? name demangled
 ---@return integer? start to be compared with `code.address`

@@ -88,8 +88,7 @@ local function code_at(self, address, pid)
   elseif not processes.mapping_at(self.processes:get(pid), address) then
     self.processes.ration(function() refresh(self) end)
   end
-  local process = self.processes:get(pid)
-  return self.resolver:code_at(process, address) or self.resolver:data_at(process, address)
+  return self.resolver:anything_at(self.processes:get(pid), address)
 end
 
 --- Gives the function, or in a process the global variable, that holds an address, the offset into it,

@@ -33,7 +33,7 @@ local follower = {}
 ---@field private processes perfbpf.symbols.Processes
 ---@field private spots table<integer, perfbpf.bpf.Spot[]> by pid, those that a later hit may still mean
 ---@field private ended table<integer, "exited"|"gone"> by pid
----@field private hiding table<perfbpf.symbols.Location, boolean>
+---@field private classes table<perfbpf.symbols.Location, table>
 ---@field private with_generated_code table<perfbpf.symbols.Process, true>
 ---@field private batch_since integer when the batch before this one was read
 ---@field private batch_until integer
@@ -47,7 +47,7 @@ function follower.new(records, tells_programs)
   local namer = namers.new()
   return setmetatable({
     records = records, tells_programs = tells_programs, namer = namer, processes = namer.processes, users = 0,
-    spots = {}, ended = {}, hiding = {}, with_generated_code = {},
+    spots = {}, ended = {}, classes = {}, with_generated_code = {},
     batch_since = 0, batch_until = core.now(),
   }, Follower)
 end
@@ -193,6 +193,21 @@ function Follower:watch(process, spot)
   return spot
 end
 
+--- The metatable of a location's spots. There is a spot for each process, so they share all they can.
+---@param location perfbpf.symbols.Location
+---@return table
+local function class_of(location)
+  local shared = {
+    frame = location.frame, generated = location.process and location,
+    starts_thread = thread_starts.is_known(location),
+    hides_caller = core.has_libdw() and frame_rules.hides_caller(location),
+  }
+  if not shared.generated then
+    shared.cause, shared.place = nameless.cause_of(location, {})
+  end
+  return { __index = shared }
+end
+
 --- Gives nil where no code is mapped.
 ---@param process perfbpf.symbols.Process
 ---@param address integer
@@ -200,19 +215,11 @@ end
 function Follower:code_at(process, address)
   local location = not process.memo[address] and self.namer:user_location(process, address)
   if location then
-    if self.hiding[location] == nil then
-      self.hiding[location] = core.has_libdw() and frame_rules.hides_caller(location) or false
-    end
-    local spot = {
-      address = address, frame = location.frame, generated = location.process and location,
-      starts_thread = thread_starts.is_known(location), hides_caller = self.hiding[location],
-    }
-    if spot.generated then
+    self.classes[location] = self.classes[location] or class_of(location)
+    process.memo[address] = self:watch(process, setmetatable({ address = address }, self.classes[location]))
+    if location.process then
       self.with_generated_code[process] = true
-    else
-      spot.cause, spot.place = nameless.cause_of(location, {})
     end
-    process.memo[address] = self:watch(process, spot)
   end
   return process.memo[address]
 end

@@ -1,14 +1,21 @@
 -- The kernel's records of forks, execs, exits and mappings of code.
 local Set = require "perfbpf.perf.set"
 local accounts = require "perfbpf.records.accounts"
+local core = require "perfbpf.native"
+local cpus = require "perfbpf.system.cpus"
 local event = require "perfbpf.event"
 local handle = require "perfbpf.util.handle"
 local passes = require "perfbpf.records.passes"
 local readers = require "perfbpf.records.reader"
+local ring_size = require "perfbpf.records.ring_size"
 
 local mapping_records = {}
 
 local SIDE_BAND = { "dummy:u", mmap = true, mmap2 = true, comm = true, comm_exec = true, task = true }
+local ALL_RINGS_BYTES = 16 << 20
+
+--- The most for one CPU. A process takes about 1 KiB, and a script may be away for long, as at a prompt.
+mapping_records.ring_bytes = 2 << 20
 
 ---@class perfbpf.bpf.MappingRecords
 ---@field private set perfbpf.Set
@@ -18,12 +25,22 @@ local SIDE_BAND = { "dummy:u", mmap = true, mmap2 = true, comm = true, comm_exec
 local Records = {}
 Records.__index = Records
 
+--- Only root may lock more than the usual.
+---@return integer? pages
+local function pages()
+  local share = math.max(ALL_RINGS_BYTES // ring_size.round_up(#cpus.online()), ring_size.MODEST_BYTES)
+  return core.geteuid() == 0 and ring_size.pages_for(math.min(mapping_records.ring_bytes, share)) or nil
+end
+
 ---@param target perfbpf.system.Target
 ---@return perfbpf.bpf.MappingRecords?, string?, integer?
 function mapping_records.open(target)
   local specs = assert(event.parse(SIDE_BAND, { target = target }))
   local guard <close> = handle.guard()
-  local set, message, code = guard:hold(Set.open(specs, target, { only_throttles = true }))
+  local set, message, code = guard:hold(Set.open(specs, target, { only_throttles = true, pages = pages() }))
+  if not set and ring_size.was_too_large(message, code) then
+    set, message, code = guard:hold(Set.open(specs, target, { only_throttles = true }))
+  end
   local reader
   if set then
     reader, message, code = set:reader()

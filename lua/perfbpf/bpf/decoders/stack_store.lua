@@ -41,7 +41,7 @@ local WRITING_NS = 1000000
 ---@field [integer] perfbpf.bpf.Spot
 ---@field record perfbpf.bpf.StackRecord?
 ---@field names string[]?
----@field remarks { cause: string, place: string? }[]? why it is less than whole
+---@field remarks table<string, string>? the causes for which it is less than whole, and their places
 ---@field inlet perfbpf.bpf.StackInlet? by which a user stack came
 
 --- The maps, and all that reads them.
@@ -191,7 +191,8 @@ local function open_inlet()
   inlet.deepest = math.min(linux.sysctl("perf_event_max_stack") or math.maxinteger, stack_record.MOST_FRAMES)
   chores.add(inlet, catch_up)
   guard:release()
-  return inlet
+  -- Lines may still be printed as the script ends. The inlet is finalized before its ring, which is older.
+  return setmetatable(inlet, { __gc = catch_up })
 end
 
 ---@param inlet perfbpf.bpf.StackInlet

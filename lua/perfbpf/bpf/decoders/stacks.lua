@@ -30,7 +30,7 @@ local SENTENCES = {
   lost = "the frames of some stacks were lost, and show as [lost]: too many new stacks came before the "
     .. "script read them, or since; wait in pb.run or child:wait, and read the results more often",
   deep = "some stacks are cut short, and end in [truncated]: they have more frames than "
-    .. "kernel.perf_event_max_stack, or than 128",
+    .. "kernel.perf_event_max_stack or than 128, or code without frame pointers led in a circle",
   frameless = "some stacks are cut short or lack a caller, for want of frame pointers in code such as %s; "
     .. "build with -fno-omit-frame-pointer, or use pb.profile, which unwinds without them",
   trampoline = "some stacks have [uprobes] in place of a caller, as a return probe had replaced its address; "
@@ -78,19 +78,36 @@ local MACHINERY = {
   "^ftrace_regs_call", "^ftrace_call",
 }
 
----@param name string?
+---@param name string
 ---@return boolean
 local function is_machinery(name)
   for _, pattern in ipairs(MACHINERY) do
-    if name and name:find(pattern) then
+    if name:find(pattern) then
       return true
     end
   end
   return false
 end
 
+--- How many of the innermost frames are the tracing's own. Generated code that has been unloaded has no
+--- name, or seems to be part of a module that lay before it.
+---@param names (string|false)[]
+---@param modules (string?)[]
+---@return integer
+local function count_machinery(names, modules)
+  local count = 0
+  for depth, name in ipairs(names) do
+    if name and is_machinery(name) or not name and count == depth - 1 then
+      count = depth
+    elseif modules[depth] == "[kernel]" then
+      break
+    end
+  end
+  return count
+end
+
 ---@param record perfbpf.bpf.StackRecord
----@param function_at fun(address: integer): string?
+---@param function_at fun(address: integer): string?, string?
 ---@param has_names boolean
 ---@return string[]
 local function name_kernel_frames(record, function_at, has_names)
@@ -98,14 +115,15 @@ local function name_kernel_frames(record, function_at, has_names)
   if caller and not caller:find("trampoline") then
     table.insert(record, 2, record.caller)
   end
-  -- A sample may well interrupt some other tool's program. One that has been unloaded has no name.
-  local names, is_leading = {}, has_names and record.flags & stack_record.SAMPLED == 0
+  local found, modules, names = {}, {}, {}
   for depth, address in ipairs(record) do
-    local name = function_at(depth == 1 and address or address - 1)
-    is_leading = is_leading and (not name or is_machinery(name))
-    if not is_leading then
-      names[#names + 1] = name or "[kernel]"
-    end
+    local name, module = function_at(depth == 1 and address or address - 1)
+    found[depth], modules[depth] = name or false, module
+  end
+  -- A sample may well interrupt some other tool's program.
+  local is_traced = has_names and record.flags & stack_record.SAMPLED == 0
+  for depth = is_traced and count_machinery(found, modules) + 1 or 1, #found do
+    names[#names + 1] = found[depth] or "[kernel]"
   end
   names[#names + 1] = record.is_full and "[truncated]" or nil
   return names
@@ -119,7 +137,7 @@ local function kernel_names(stack, list)
     local kernel_symbols = require "perfbpf.bpf.decoders.kernel_symbols"
     local record, problem = assert(stack.record), kernel_symbols.problem()
     local names = name_kernel_frames(record, kernel_symbols.function_at, not problem)
-    stack.remarks = record.is_full and { { cause = "deep" } } or nil
+    stack.remarks = record.is_full and { deep = "" } or nil
     if problem then
       notes.add(list, problem)
       return names
@@ -169,8 +187,8 @@ local function names_of(hash, list)
   for depth, spot in ipairs(stack) do
     names[depth] = name_of(spot, stack, hash, list)
   end
-  for _, remark in ipairs(stack.remarks or {}) do
-    note(list, remark.cause, remark.place)
+  for cause, place in pairs(stack.remarks or {}) do
+    note(list, cause, place)
   end
   return names
 end

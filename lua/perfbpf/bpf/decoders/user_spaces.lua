@@ -72,7 +72,14 @@ function Spaces:follow(target, catch_up)
   end
   follower.users = follower.users + 1
   local guard <close> = handle.guard()
-  local lease = guard:hold { close = release }
+  -- At the end of the script the younger is finalized first, so this still finds the rings open.
+  local lease = guard:hold(setmetatable({ close = release }, {
+    __gc = function()
+      if not is_released then
+        catch_up()
+      end
+    end,
+  }))
   catch_up()
   follower.takes_all = follower.takes_all or is_held or not pids
   follower:include(is_held and {} or pids or proc.processes())
@@ -114,10 +121,11 @@ end
 ---@param surveyed table<integer, true> the pids that the outsider has asked about in this batch
 ---@return perfbpf.bpf.StoredStack
 function Spaces:locate(record, surveyed)
-  local pid, chosen = record.pid, nil
+  local pid, chosen, doubt = record.pid, nil, "unfollowed"
   for _, follower in pairs(self.followers) do
     local process, has_ended = follower:process(pid)
     chosen = process and not (chosen and has_ended) and follower or chosen
+    doubt = follower.has_lost and "overrun" or doubt
   end
   if chosen and pid ~= 0 then
     return user_stacks.locate(record, chosen, chosen.has_lost and "overrun" or nil)
@@ -127,8 +135,10 @@ function Spaces:locate(record, surveyed)
     surveyed[pid] = true
     self.outsider:survey(pid)
   end
-  local doubt = pid == 0 and "namespace" or pid ~= core.getpid() and "unfollowed" or nil
-  return user_stacks.locate(record, self.outsider, doubt)
+  if pid == core.getpid() then
+    return user_stacks.locate(record, self.outsider, nil)
+  end
+  return user_stacks.locate(record, self.outsider, pid == 0 and "namespace" or doubt)
 end
 
 --- The last to happen comes first. Where the clock is coarse, a mapping precedes a stack of the same time.

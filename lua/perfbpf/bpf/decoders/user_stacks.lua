@@ -60,7 +60,7 @@ function user_stacks.locate(record, follower, doubt)
   local stack, process = {}, assert(follower:process(record.pid))
   local function remark(cause, place)
     stack.remarks = stack.remarks or {}
-    table.insert(stack.remarks, { cause = cause, place = place })
+    stack.remarks[cause] = stack.remarks[cause] or place or ""
   end
   if doubt then
     remark(doubt)

@@ -17,7 +17,7 @@ local EXPECTED = 'a pid, a child, "self" or what pb.symbols gave'
 ---@return string? name
 ---@return string? problem why its file cannot be read
 function user_symbols.at(own, process, address)
-  local code = own:code_at(process, address) or own:data_at(process, address)
+  local code = own:anything_at(process, address)
   if not code then
     return nil
   end
