@@ -170,6 +170,17 @@ describe("unasked, a note", function()
     assert.is_true(link:stats().missed > 0)
   end)
 
+  it("expects no hits outside the target from a raw tracepoint that fires in its own task", function()
+    local _ <close>, count = probing.tally()
+    local idle <close> = probing.stopped("stop 1")
+    local busy <close> = producing.spawn("calls 1")
+    local exec <close> = assert(pb.probe("rawtracepoint:sched_process_exec", count, idle))
+    local call <close> = assert(pb.probe("rawtracepoint:sys_enter", count, idle))
+    local switch <close> = assert(pb.probe("rawtracepoint:sched_switch", count, idle))
+    pb.run { busy }
+    assert.same({ 0, 0, 1 }, { #exec.notes, #call.notes, #switch.notes })
+  end)
+
   it("tells when every hit came outside the target", function()
     needs.tracepoints()
     local hits <close>, count = probing.tally()

@@ -19,8 +19,10 @@ local companions = {}
 ---@alias perfbpf.bpf.Preparation
 ---| fun(target: perfbpf.system.Target, options: table, guard: perfbpf.Guard): any, string?, integer?
 
+---@alias perfbpf.bpf.Companions { [integer]: perfbpf.bpf.Companion, preparations: perfbpf.bpf.Preparation[] }
+
 ---@param compiled perfbpf.compiler.Compiled
----@return { [integer]: perfbpf.bpf.Companion, preparations: perfbpf.bpf.Preparation[] }
+---@return perfbpf.bpf.Companions
 function companions.of(compiled)
   local list = { preparations = {}, table.unpack(compiled.companions) }
   for _, described in ipairs(compiled.maps) do
@@ -39,7 +41,7 @@ end
 function companions.prepare(programs, target, options, guard)
   local is_done = {}
   for _, program in ipairs(programs) do
-    for _, prepare in ipairs(program.companions.preparations or {}) do
+    for _, prepare in ipairs(program.companions.preparations) do
       if not is_done[prepare] then
         is_done[prepare] = true
         local prepared, message, code = prepare(target, options, guard)

@@ -129,6 +129,9 @@ local TRACEPOINTS_IN_OWN_TASK = {
   "^syscalls:", "^raw_syscalls:", "^exceptions:", "^task:", "^mmap:", "^mmap_lock:",
   "^signal:signal_deliver$", "^sched:sched_process_fork$", "^sched:sched_process_ex",
   "^sched:sched_process_wait$",
+  "^rawtracepoint:sys_e", "^rawtracepoint:page_fault_", "^rawtracepoint:task_", "^rawtracepoint:mmap_lock_",
+  "^rawtracepoint:signal_deliver$", "^rawtracepoint:sched_process_fork$", "^rawtracepoint:sched_process_ex",
+  "^rawtracepoint:sched_process_wait$",
 }
 
 --- Whether an event may fire for a target while another task is running, as in an interrupt.
@@ -136,7 +139,7 @@ local TRACEPOINTS_IN_OWN_TASK = {
 ---@return boolean
 function losses.may_fire_elsewhere(spec)
   for _, pattern in ipairs(TRACEPOINTS_IN_OWN_TASK) do
-    if (spec.tracepoint or ""):find(pattern) then
+    if (spec.tracepoint or spec.probe_name or ""):find(pattern) then
       return false
     end
   end

@@ -43,7 +43,7 @@ local text = require "perfbpf.util.text"
 ---@field package note_losses (fun())?
 ---@field package is_all_turned_away (fun(): boolean)? whether it has had hits, and its filter passed none
 ---@field package quiet boolean? its links leave no notes on failed, dropped or missed runs
----@field package companions perfbpf.bpf.Companion[]?
+---@field package companions perfbpf.bpf.Companions?
 ---@field package script_maps table<perfbpf.Map, boolean>? as `maps_in_use` gives them
 local Program = {}
 local check_open = handle.define(Program, "program")

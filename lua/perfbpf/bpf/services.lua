@@ -7,7 +7,7 @@ local services = {}
 ---@return perfbpf.bpf.NameKind?
 ---@return string? problem
 function services.kind_of_name(name)
-  return require("perfbpf.bpf.decoders.kinds").find(name)
+  return require("perfbpf.bpf.decoders").find_kind(name)
 end
 
 ---@param symbol string
@@ -20,13 +20,13 @@ end
 --- Where programs keep their stacks: the module bpf/decoders/stack_store.lua.
 ---@return table
 function services.stack_store()
-  return require "perfbpf.bpf.decoders.stack_store"
+  return (require "perfbpf.bpf.decoders.stack_store")
 end
 
 --- The kernel's types and prototypes: the module types/kernel.lua.
 ---@return table
 function services.kernel_types()
-  return require "perfbpf.types.kernel"
+  return (require "perfbpf.types.kernel")
 end
 
 ---@return perfbpf.compiler.Printer

@@ -72,10 +72,9 @@ local function locate(key)
 end
 
 --- An operator has no way to return a refusal.
----@generic T
----@param result T
+---@param result any
 ---@param message string?
----@return T
+---@return any result
 local function raise_if_refused(result, message)
   return message and check.raise("%s", message) or result
 end
@@ -99,7 +98,7 @@ end
 local function assign(self, key, value)
   local backing, kind, raw = backing_of(self), locate(key)
   if not kind then
-    check.wrong_type(key, "a pb.table's key", VALID_KEYS)
+    return check.wrong_type(key, "a pb.table's key", VALID_KEYS)
   elseif value == nil then
     raise_if_refused(backing.maps[kind] and backing.maps[kind]:delete(raw))
     return

@@ -85,7 +85,7 @@ function MAKERS.coded(node, shared)
 end
 
 function MAKERS.format(node, shared)
-  local format, count, readers, parts = node.format, #node.parts, {}, {}
+  local format, count, readers, parts = assert(node.format), #node.parts, {}, {}
   for index, part in ipairs(node.parts) do
     local read = unpacking.reader(part, shared)
     -- Lua refuses a NUL where the format gives a width, and one such key must not make all unreadable.

@@ -16,6 +16,14 @@ local shapes = {}
 ---@field fields? table<string|integer, perfbpf.compiler.Shape>
 ---@field room? integer the bytes after its tag, once a map has it
 
+--- The struct that holds a value in a map.
+---@class perfbpf.compiler.ShapedType: perfbpf.Type
+---@field shape perfbpf.compiler.Shape
+---@field path (string|integer)[] the fields that lead to it
+---@field owner perfbpf.compiler.SharedTable
+---@field operations table as a boxed value's class has them
+---@field unknown? perfbpf.compiler.Boxed stands for its value while its kind is unknown
+
 shapes.NIL, shapes.FALSE, shapes.TRUE = 0, 1, 2
 --- The size of a key that is a string, of a value that is one, and of a field whose length has no limit.
 shapes.STRING_SIZE = 256
@@ -204,7 +212,7 @@ end
 ---@param shape perfbpf.compiler.Shape fixed
 ---@param path (string|integer)[] the fields that lead to it
 ---@param extras table fields for it and the types in it, besides their `shape` and `path`
----@return perfbpf.Type
+---@return perfbpf.compiler.ShapedType
 function shapes.type_of(shape, path, extras)
   local members = { { name = "tag", offset = 0, type = U64 } }
   for word = 1, shape.words or shape.kind == "integer" and 1 or 0 do
@@ -213,7 +221,7 @@ function shapes.type_of(shape, path, extras)
   if shape.size then
     members[2] = { name = "text", offset = WORD, type = { kind = "string", size = shape.size - 1 } }
   end
-  local offsets = shape.names and shapes.offsets(shape)
+  local offsets = shape.names and shapes.offsets(shape) or {}
   for index, name in ipairs(shape.names or {}) do
     local inner = table.move(path, 1, #path, 1, { [#path + 1] = name })
     local described = shapes.type_of(shape.fields[name], inner, extras)

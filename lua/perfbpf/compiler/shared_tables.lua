@@ -27,7 +27,7 @@ local views = require "perfbpf.compiler.views"
 ---@class perfbpf.compiler.SharedTable
 ---@field backing perfbpf.compiler.Backing
 ---@field draft? perfbpf.compiler.Shape
----@field type? perfbpf.Type of its entries, if it has a draft
+---@field type? perfbpf.compiler.ShapedType of its entries, if it has a draft
 ---@field maps table<string, perfbpf.compiler.Map> by the kind of key
 
 local WORD = 8
@@ -88,7 +88,7 @@ end
 ---@param view perfbpf.compiler.View|table
 ---@return perfbpf.compiler.Value
 local function load(lowering, view)
-  local graph, described = lowering.graph, view.type
+  local graph, described = lowering.graph, view.type --[[@as perfbpf.compiler.ShapedType]]
   local shape = described.shape
   if shape.kind == "table" then
     return view
@@ -163,7 +163,7 @@ local function path_to(lowering, view, name)
   if type(name) ~= "string" and type(name) ~= "number" then
     lowering:refuse("the fields of a pb.table's value go by constant names; put the variable in the key")
   end
-  local path = view.type.path
+  local path = (view.type --[[@as perfbpf.compiler.ShapedType]]).path
   return table.move(path, 1, #path, 1, { [#path + 1] = name })
 end
 

@@ -1,10 +1,10 @@
 -- Runs a kernel function on a target from start to end, for pb.trace and for the aggregations' one call.
+local BUILTINS = require "perfbpf.compiler.builtins"
 local Link = require "perfbpf.bpf.link"
 local Map = require "perfbpf.bpf.map"
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local handle = require "perfbpf.util.handle"
-local notes = require "perfbpf.util.notes"
 local probe = require "perfbpf.bpf.probe"
 local session = require "perfbpf.tools.session"
 
@@ -35,7 +35,7 @@ local WRAPPER = "local fn, aggregation, gate = ... "
 local function wrap(request, gate)
   local fn, body, caller = request.fn, "aggregation:add()", check.caller()
   if fn then
-    local call = require("perfbpf.compiler.builtins")[fn] and "fn()" or "fn(ctx)"
+    local call = BUILTINS[fn] and "fn()" or "fn(ctx)"
     body = request.aggregation and "pass(" .. call .. ")" or call
   end
   local code = ("\n"):rep(caller.currentline - 1) .. WRAPPER:format(body)
@@ -103,9 +103,9 @@ function probing.run(request)
   if not result then
     return nil, message, code
   end
-  result.stats, result.notes = stats, {}
-  notes.adopt_all(result.notes, link.notes)
-  return result --[[@as perfbpf.ProbingResult]]
+  ---@cast result perfbpf.ProbingResult
+  result.stats, result.notes = stats, link.notes
+  return result
 end
 
 return probing

@@ -2,7 +2,7 @@
 local check = require "perfbpf.util.check"
 local kinds = require "perfbpf.bpf.decoders.kinds"
 
-local decoders = {}
+local decoders = { find_kind = kinds.find }
 
 --- It needs no link, and works after the traced process has gone.
 ---@param code perfbpf.compiler.Code

@@ -118,6 +118,7 @@ end
 --- Stops the compilation with a message about the current line.
 ---@param format string
 ---@param ... any
+---@return any never
 function Lowering:refuse(format, ...)
   local sites = sites_of(self)
   local message = source.where(sites[1]) .. ": " .. format:format(...)

@@ -1,6 +1,7 @@
 -- `aggregation:add` in a kernel function.
 local Graph = require "perfbpf.compiler.graph"
 local Packing = require "perfbpf.compiler.packing"
+local boxed = require "perfbpf.compiler.boxed"
 local calls = require "perfbpf.compiler.front.calls"
 local memory = require "perfbpf.compiler.memory"
 local source = require "perfbpf.compiler.source"
@@ -122,13 +123,14 @@ end
 
 ---@type perfbpf.compiler.Builtin
 local function add(lowering, box, ...)
-  local aggregation = type(box) == "table" and box.kind == "boxed" and box.value
-  if not (aggregation and rawget(aggregation, "kept")) then
+  local aggregation = boxed.operation(box, "is_aggregation") and box.value
+  if not aggregation then
     lowering:refuse("call an aggregation's add with a colon, as in counts:add(key)")
   elseif aggregation.closed then
     lowering:refuse("the aggregation is closed; keep it open for as long as the program")
   end
-  local kept, keys, amount = aggregation.kept, { ... }, 1
+  local kept, keys = aggregation.kept, { ... }
+  local amount = 1 ---@type perfbpf.compiler.Operand
   local settings = kept.settings
   if settings.kind ~= "count" then
     amount = lowering:integer(values.or_nil(table.remove(keys)),
@@ -154,7 +156,7 @@ local ADD = { kind = "builtin", lower = add }
 
 ---@type perfbpf.compiler.Class
 return {
-  description = "an aggregation", lua_type = "table",
+  description = "an aggregation", lua_type = "table", is_aggregation = true,
   index = function(lowering, _, name)
     if name ~= "add" then
       lowering:refuse("in the kernel, an aggregation has only the method add; read it in the script, or keep "

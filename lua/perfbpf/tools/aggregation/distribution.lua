@@ -33,7 +33,7 @@ Distribution.__index = Distribution
 ---@field counts table<integer, integer> by `buckets.place`
 
 ---@class perfbpf.tools.Fine
----@field [integer] { least: integer, greatest: integer, count: integer } in order
+---@field [integer] { least: integer, greatest: integer, count: integer, place: integer } in order
 ---@field steps perfbpf.tools.Steps?
 ---@field unit string?
 
@@ -61,7 +61,7 @@ end
 ---@param unit string?
 ---@return perfbpf.Distribution
 function Distribution.new(tally, steps, unit)
-  local fine = { steps = steps, unit = unit }
+  local fine = { steps = steps, unit = unit } ---@type perfbpf.tools.Fine
   for place, count in pairs(tally.counts) do
     local least, greatest = buckets.range(place, steps)
     fine[#fine + 1] = { least = least, greatest = greatest, count = count, place = place }

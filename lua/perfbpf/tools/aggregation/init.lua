@@ -99,7 +99,7 @@ end
 local function make(kind, events, fn, target, options)
   local rules = KINDS[kind].rules
   if fn == nil and target == nil and options == nil and is_options(events) then
-    return Aggregation.new(Kept.new(settings_of(kind, check.options(events, kind, rules)), 2))
+    return (Aggregation.new(Kept.new(settings_of(kind, check.options(events, kind, rules)), 2)))
   elseif kind == "count" and type(fn) ~= "function" and fn ~= nil and options == nil then
     fn, target, options = nil, fn, target
   elseif kind ~= "count" or fn ~= nil then

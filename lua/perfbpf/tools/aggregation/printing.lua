@@ -8,7 +8,7 @@ local printing = {}
 --- No count or id is as low as this, but every address in the kernel is.
 local KERNEL_ADDRESSES = -(1 << 40)
 
----@param key integer|boolean|string
+---@param key any no stack
 ---@return string
 local function spell_key(key)
   if key == "" then
@@ -61,6 +61,9 @@ local function as_block(row, settings)
   local heading, lines, plain, has_stack = {}, {}, {}, false
   for index, key in ipairs(row) do
     if type(key) == "table" then
+      if lines[1] and key[1] then
+        lines[#lines + 1] = "    --"
+      end
       has_stack = true
       for _, frame in ipairs(key) do
         lines[#lines + 1] = "    " .. text.printable(frame)

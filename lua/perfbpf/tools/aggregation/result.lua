@@ -80,7 +80,10 @@ end
 ---@param value integer|perfbpf.tools.Tally
 ---@return integer|perfbpf.Distribution
 local function present(settings, value)
-  return type(value) == "table" and Distribution.new(value, settings.steps, settings.unit) or value
+  if type(value) == "table" then
+    return Distribution.new(value, settings.steps, settings.unit)
+  end
+  return value
 end
 
 --- The value of some keys; `nil` if nothing was added under them. A count or a sum with no keys starts at 0.
