@@ -82,7 +82,8 @@ function compile.translate(kind, fn, options)
   if provider.load_fields and not options.spec then
     return nil, { message = ("a %s program is loaded for one event"):format(kind), needs_event = true }
   end
-  local peers = options.peers or options.spec and { { spec = options.spec, variant = options.variant, index = 1 } }
+  local peers =
+    options.peers or options.spec and { { spec = options.spec, variant = options.variant, index = 1 } }
   local context, message, code = provider.context(contexts, options.spec, options.variant, peers)
   if not context then
     return nil, { message = message, errno = code }

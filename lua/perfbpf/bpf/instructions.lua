@@ -18,7 +18,8 @@ local instructions = {}
 
 local LOG_SIZES = { 1 << 18, (1 << 24) - 1 }
 local LARGEST_LINE, COLUMN_BITS = (1 << 22) - 1, 10
-local MODULE_REMEDIES = { [errno.EPERM] = "that takes CAP_SYS_ADMIN", [errno.ENOENT] = "it has been unloaded" }
+local MODULE_REMEDIES =
+  { [errno.EPERM] = "that takes CAP_SYS_ADMIN", [errno.ENOENT] = "it has been unloaded" }
 
 --- The kernel wants the first line at instruction 0, and the rest in rising order.
 ---@param request table
@@ -88,7 +89,8 @@ function instructions.load(code, name)
   local fields = code.load_fields or {}
   local module_btf <close>, _, module_code = open_module_btf(fields.module)
   if module_code then
-    return refusal.of(("cannot open the BTF of the module %s"):format(fields.module), module_code, MODULE_REMEDIES)
+    return refusal.of(("cannot open the BTF of the module %s"):format(fields.module), module_code,
+      MODULE_REMEDIES)
   end
   local request = {
     type = code.type, name = map_origin.kernel_name(name), instructions = code.instructions,
