@@ -33,7 +33,8 @@ local suggest = require "perfbpf.util.suggest"
 ---@field user_string fun(address: integer, size: integer?): string A string in user memory.
 ---@field read fun(type: perfbpf.TypeSpec, address: integer): any A value in kernel memory.
 ---@field user_read fun(type: perfbpf.TypeSpec, address: integer): any A value in user memory.
----@field user_bytes fun(address: integer, n: integer): string The n bytes there; n may be a variable.
+---@field bytes fun(address: integer, n: integer): string n bytes of kernel memory; n may be a variable.
+---@field user_bytes fun(address: integer, n: integer): string The same in user memory.
 ---@field current fun(): table The thread's `struct task_struct`.
 ---@field cast fun(type: string, address: integer, member: string?): any A pointer to a type of the kernel's.
 ---@field user_cast fun(type: string, address: integer, member: string?): any One to a type of the program's.
@@ -47,7 +48,7 @@ local k = {}
 local ONLY_IN_KERNEL = [[
   pid tid global_pid global_tid ids_in uid gid cpu comm time random task cgroup in_cgroup in_target
   arg retval ip sp register stack user_stack counter counter_times string user_string read user_read add
-  current cast user_cast user_bytes probe duration name address
+  current cast user_cast bytes user_bytes probe duration name address
 ]]
 
 for name in ONLY_IN_KERNEL:gmatch("%S+") do

@@ -1,5 +1,6 @@
--- Spans: strings that are an address and a count of bytes, with no NUL to end them. `k.user_bytes` gives one,
--- and so does a part of any string between variable positions. Each use reads only the bytes that it needs.
+-- Spans: strings that are an address and a count of bytes, with no NUL to end them. `k.bytes` and
+-- `k.user_bytes` give one, and so does a part of any string between variable positions. Each use reads only
+-- the bytes that it needs.
 local Graph = require "perfbpf.compiler.graph"
 local integers = require "perfbpf.compiler.integers"
 local memory = require "perfbpf.compiler.memory"
@@ -12,7 +13,8 @@ local spans = {}
 ---@field kind "string"
 ---@field count perfbpf.compiler.Operand its length
 ---@field limit? integer one more than the most that `count` can be, if that is known and small
----@field start perfbpf.compiler.Operand its address in user memory, or else its offset in `buffer`
+---@field start perfbpf.compiler.Operand its address, or else its offset in `buffer`
+---@field origin perfbpf.compiler.SpanOrigin
 ---@field buffer? perfbpf.compiler.Place
 ---@field is_text? boolean it cannot hold a NUL
 
@@ -22,11 +24,38 @@ local LARGEST_COUNT = (1 << 56) - 1
 --- Nothing larger is on the stack.
 local STACK_SIZE = 512
 
-local NOT_RESIDENT = "or a page of them is not resident and a program cannot wait for it; read them later, "
-  .. "as when the call returns"
-local UNREAD = 'k.user_bytes gave "" for bytes that it could not read: their address is bad, ' .. NOT_RESIDENT
-local PARTLY_UNREAD = "k.user_bytes could read only the start of its bytes: their count is wrong, "
-  .. NOT_RESIDENT
+--- The memory that a span's bytes are read from.
+---@class perfbpf.compiler.SpanOrigin
+---@field builtin string
+---@field helper string
+---@field other_cause string why a read may fail, and the remedy
+
+---@type table<"user"|"kernel", perfbpf.compiler.SpanOrigin>
+local ORIGINS = {
+  user = {
+    builtin = "k.user_bytes", helper = "probe_read_user",
+    other_cause = "a page of them is not resident and a program cannot wait for it; read them later, as when "
+      .. "the call returns",
+  },
+  kernel = {
+    builtin = "k.bytes", helper = "probe_read_kernel",
+    other_cause = "they are not in kernel memory; use k.user_bytes for a program's buffers",
+  },
+}
+
+---@param origin perfbpf.compiler.SpanOrigin
+---@return string
+local function unread(origin)
+  return ('%s gave "" for bytes that it could not read: their address is bad, or %s')
+    :format(origin.builtin, origin.other_cause)
+end
+
+---@param origin perfbpf.compiler.SpanOrigin
+---@return string
+local function partly_unread(origin)
+  return ("%s could read only the start of its bytes: their count is wrong, or %s")
+    :format(origin.builtin, origin.other_cause)
+end
 
 ---@param operand perfbpf.compiler.Operand
 ---@return integer
@@ -34,13 +63,14 @@ local function highest(operand)
   return (select(2, range(operand)))
 end
 
----@param within { buffer: perfbpf.compiler.Place?, is_text: boolean? }
+---@param within { buffer: perfbpf.compiler.Place?, is_text: boolean?, origin: perfbpf.compiler.SpanOrigin? }
 ---@param start perfbpf.compiler.Operand
 ---@param count perfbpf.compiler.Operand
 ---@return perfbpf.compiler.Span
 local function new(within, start, count)
   return {
     kind = "string", start = start, count = count, buffer = within.buffer, is_text = within.is_text,
+    origin = within.origin or ORIGINS.kernel,
     limit = highest(count) <= strings.LONGEST and highest(count) + 1 or nil,
   }
 end
@@ -64,7 +94,7 @@ local function copy(graph, place, span, skipped, count, most)
     graph:call("probe_read_kernel", destination, count, source)
     return 0
   end
-  return graph:call("probe_read_user", destination, count, source)
+  return graph:call(span.origin.helper, destination, count, source)
 end
 
 --- As `copy`, to a new buffer whose other bytes are zero. A run that cannot read them ends.
@@ -78,29 +108,30 @@ local function fetch(lowering, span, skipped, count, size)
   local graph = lowering.graph
   local place = graph:buffer(size)
   memory.zero(graph, place, count == size and 0 or size)
-  lowering:check(copy(graph, place, span, skipped, count, size), "==", 0, PARTLY_UNREAD)
+  lowering:check(copy(graph, place, span, skipped, count, size), "==", 0, partly_unread(span.origin))
   return place
 end
 spans.fetch = fetch
 
---- `k.user_bytes`. Its first byte is tried now, so that a bad address gives "", as with `k.user_string`.
+--- The bytes at an address. The first is tried now, so that a bad address gives "", as with `k.string`.
 ---@param lowering perfbpf.compiler.Lowering
+---@param where "user"|"kernel"
 ---@param address perfbpf.compiler.Operand
 ---@param count perfbpf.compiler.Operand
 ---@return perfbpf.compiler.Value
-function spans.of_user(lowering, address, count)
-  local graph = lowering.graph
-  lowering:check(count, "ult", LARGEST_COUNT + 1, "the count of k.user_bytes is negative, or larger than any "
-    .. "memory; test it first, as a system call's result is negative when it fails")
+function spans.at(lowering, where, address, count)
+  local graph, origin = lowering.graph, ORIGINS[where]
+  lowering:check(count, "ult", LARGEST_COUNT + 1, ("the count of %s is negative, or larger than any memory; "
+    .. "test it first, as a system call's result is negative when it fails"):format(origin.builtin))
   if count == 0 then
     return ""
   end
   count = integers.bounded(graph, count, 0, LARGEST_COUNT)
-  local status = graph:call("probe_read_user", graph:address(graph:buffer(1)), 1, address)
+  local status = graph:call(origin.helper, graph:address(graph:buffer(1)), 1, address)
   local readable = graph:assume(status, "~=", 0)
   local empty = graph:assume(count, "~=", 0)
-  lowering:counter_of_unread(UNREAD)()
-  return new({}, address, graph:join({ readable, empty, graph.block }, { count, 0, 0 }))
+  lowering:counter_of_unread(unread(origin))()
+  return new({ origin = origin }, address, graph:join({ readable, empty, graph.block }, { count, 0, 0 }))
 end
 
 --- Any string, as a span.
@@ -187,7 +218,7 @@ end
 function spans.lay_out(lowering, span, most, slack)
   local place = lowering.graph:buffer(most + slack)
   place.base.indexed = true
-  lowering:check(copy(lowering.graph, place, span, 0, span.count, most), "==", 0, PARTLY_UNREAD)
+  lowering:check(copy(lowering.graph, place, span, 0, span.count, most), "==", 0, partly_unread(span.origin))
   return place
 end
 
@@ -204,7 +235,7 @@ function spans.store(lowering, place, size, span, most, ragged)
   local graph = lowering.graph
   memory.zero(graph, place, ragged and size > STACK_SIZE and 0 or size)
   local read = graph:assume(most > 0 and copy(graph, place, span, 0, span.count, most) or 0, "~=", 0)
-  lowering:counter_of_unread(UNREAD)()
+  lowering:counter_of_unread(unread(span.origin))()
   local count = graph:join({ read, graph.block }, { span.count, 0 })
   return least(graph, count, most), alu(graph, "shr", alu(graph, "sub", most, count), 63)
 end
@@ -220,8 +251,8 @@ function spans.fit(lowering, span, size, is_text)
   local graph, kept = lowering.graph, is_text and size - 1 or size
   local fits = graph:assume(size, "<", span.count)
   if not span.is_text then
-    lowering:counter_of_unread(("bytes from k.user_bytes were cut to %d, to fit their field; make it larger, "
-      .. "or store s:sub(1, %d)"):format(kept, size))()
+    lowering:counter_of_unread(("bytes from %s were cut to %d, to fit their field; make it larger, "
+      .. "or store s:sub(1, %d)"):format(span.origin.builtin, kept, size))()
   end
   local count = integers.bounded(graph, graph:join({ fits, graph.block }, { span.count, kept }), 0, size)
   if span.is_text or not is_text then
@@ -229,8 +260,8 @@ function spans.fit(lowering, span, size, is_text)
   end
   local place = fetch(lowering, span, 0, count, size + 1)
   local with_nul = graph:call("probe_read_kernel_str", graph:address(place), size + 1, graph:address(place))
-  lowering:check(count, "<", with_nul, "bytes from k.user_bytes hold a NUL, which a char array cannot; store "
-    .. 'them in a field such as "byte[64]", with #s beside it')
+  lowering:check(count, "<", with_nul, ("bytes from %s hold a NUL, which a char array cannot; store "
+    .. 'them in a field such as "byte[64]", with #s beside it'):format(span.origin.builtin))
   return new({ buffer = place, is_text = true }, 0, count)
 end
 

@@ -27,7 +27,8 @@ local function place_variables(lowering, gate)
       .. "finish with some before you get the rest")
   elseif size > scratch.LARGEST then
     lowering:refuse("the function needs %d bytes at once, and the kernel allows %d; make its keys, "
-      .. "values and strings smaller", size, scratch.LARGEST)
+      .. "values and strings smaller, as s:sub(1, 255) does for a string of unknown length",
+      size, scratch.LARGEST)
   end
   slots.value = ("byte[%d]"):format(size)
   return blocks

@@ -38,13 +38,14 @@ return {
   [k.counter] = sampling.counter, [k.counter_times] = sampling.counter_times,
 
   [k.read] = reading.read, [k.user_read] = reading.user_read,
-  [k.string] = reading.string, [k.user_string] = reading.user_string, [k.user_bytes] = reading.user_bytes,
+  [k.string] = reading.string, [k.user_string] = reading.user_string,
+  [k.bytes] = reading.bytes, [k.user_bytes] = reading.user_bytes,
 
   [k.current] = deferred(pointers, "current"), [k.cast] = deferred(pointers, "cast"),
   [k.user_cast] = deferred(pointers, "user_cast"),
   [k.name] = deferred(names, "name"), [k.address] = deferred(names, "address"),
   [print] = deferred(texts, "print"), [tostring] = deferred(texts, "tostring"),
-  [string.format] = deferred(texts, "format"),
+  [string.format] = deferred(texts, "format"), [table.concat] = deferred(texts, "concat"),
 
   [k.add] = maps.add, [k.log2] = standard.log2, [k.signed] = standard.signed,
 

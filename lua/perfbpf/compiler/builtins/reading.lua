@@ -25,14 +25,21 @@ reading.user_string = string_reader("probe_read_user_str", 'k.user_string gave "
   .. "not read: its address is bad, or its page is not resident and a program cannot wait for it; "
   .. "read it later, as when the call returns")
 
-function reading.user_bytes(lowering, address, count)
-  address = lowering:address(address, "the bytes' address")
-  count = lowering:integer(count, "the count of bytes")
-  if type(count) == "number" and count < 0 then
-    lowering:refuse("the count of bytes must be 0 or more, and is %d", count)
+---@param where "user"|"kernel"
+---@return perfbpf.compiler.Builtin
+local function bytes_reader(where)
+  return function(lowering, address, count)
+    address = lowering:address(address, "the bytes' address")
+    count = lowering:integer(count, "the count of bytes")
+    if type(count) == "number" and count < 0 then
+      lowering:refuse("the count of bytes must be 0 or more, and is %d", count)
+    end
+    return require("perfbpf.compiler.spans").at(lowering, where, address, count)
   end
-  return require("perfbpf.compiler.spans").of_user(lowering, address, count)
 end
+
+reading.bytes = bytes_reader("kernel")
+reading.user_bytes = bytes_reader("user")
 
 ---@param helper "probe_read_kernel"|"probe_read_user"
 ---@return perfbpf.compiler.Builtin

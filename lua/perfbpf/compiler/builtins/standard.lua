@@ -161,13 +161,20 @@ function standard.error(lowering, message)
   lowering:abandon(with_message("it called error", message))
 end
 
-function standard.unpack(lowering, list, first, last)
+--- The items of a list between two constant indexes, which default to its ends.
+---@param lowering perfbpf.compiler.Lowering
+---@param caller string such as "table.unpack"
+---@param list? perfbpf.compiler.Value
+---@param first? perfbpf.compiler.Value
+---@param last? perfbpf.compiler.Value
+---@return perfbpf.compiler.Value[]
+function standard.items(lowering, caller, list, first, last)
   local kind = kind_of(values.or_nil(list))
   if kind == "memory" then
-    lowering:refuse("table.unpack cannot take %s that is in memory; index it, as in list[1], list[2]",
+    lowering:refuse("%s cannot take %s that is in memory; index it, as in list[1], list[2]", caller,
       values.describe(list))
   elseif kind ~= "table" and kind ~= "host" then
-    lowering:refuse("table.unpack needs a table")
+    lowering:refuse("%s needs a table", caller)
   end
   local items = {}
   first = lowering:constant(optional(first, 1), "the first index", -255, 255)
@@ -176,7 +183,11 @@ function standard.unpack(lowering, list, first, last)
   for index = first, last do
     items[#items + 1] = (kind == "table" and tables.field or access.index)(lowering, list, index)
   end
-  return table.unpack(items)
+  return items
+end
+
+function standard.unpack(lowering, list, first, last)
+  return table.unpack(standard.items(lowering, "table.unpack", list, first, last))
 end
 
 local NEXT_ITEM = { kind = "builtin" }

@@ -1,9 +1,10 @@
--- `print`, and the text that `string.format`, `tostring` and `..` make for it or for a key. The kernel sends
--- only the values, and the script puts them together.
+-- `print`, and the text that `string.format`, `table.concat`, `tostring` and `..` make for it or for a key.
+-- The kernel sends only the values, and the script puts them together.
 local Packing = require "perfbpf.compiler.packing"
 local boxed = require "perfbpf.compiler.boxed"
 local maps = require "perfbpf.compiler.maps"
 local metamethods = require "perfbpf.compiler.front.metamethods"
+local standard = require "perfbpf.compiler.builtins.standard"
 local values = require "perfbpf.compiler.values"
 
 local texts = {}
@@ -53,19 +54,33 @@ end
 
 ---@param lowering perfbpf.compiler.Lowering
 ---@param operands perfbpf.compiler.Value[]
+---@param joiner? string what joins them, for messages
 ---@return perfbpf.compiler.Value
-function texts.concatenate(lowering, operands)
+function texts.concatenate(lowering, operands, joiner)
   local parts = {}
+  joiner = joiner or ".."
   for index, operand in ipairs(operands) do
-    local part = lowering:definite(operand, "an operand of ..")
+    local part = lowering:definite(operand, "an operand of " .. joiner)
     local kind = kind_of(part)
     if kind ~= "int" and kind ~= "string" and kind ~= "boxed" then
-      lowering:refuse("%s is %s, which .. cannot join; use tostring", lowering:name(part, "an operand"),
-        values.describe(part))
+      lowering:refuse("%s is %s, which %s cannot join; use tostring", lowering:name(part, "an operand"),
+        values.describe(part), joiner)
     end
     parts[index] = shown(lowering, part)
   end
   return new_text(("%s"):rep(#parts), parts)
+end
+
+---@type perfbpf.compiler.Builtin
+function texts.concat(lowering, list, separator, first, last)
+  local has_separator, operands = kind_of(values.or_nil(separator)) ~= "nil", {}
+  for index, item in ipairs(standard.items(lowering, "table.concat", list, first, last)) do
+    if index > 1 and has_separator then
+      operands[#operands + 1] = separator
+    end
+    operands[#operands + 1] = item
+  end
+  return texts.concatenate(lowering, operands, "table.concat")
 end
 
 --- The argument for one conversion of a format, and a constant of its type on which Lua can try the format.
