@@ -20,7 +20,7 @@ declare -A DEBIAN_IF_OFFERED=(
     bpftool strace tmux locales"
   [guests]="g++-aarch64-linux-gnu"
   [extras]="chromium fonts-dejavu-core golang-go prometheus prometheus-node-exporter
-    python3 redis-server xz-utils dwz gdb"
+    python3 redis-server xz-utils dwz gdb bpftrace"
   [bench]="bpftrace linux-perf python3 redis-server xz-utils"
 )
 
