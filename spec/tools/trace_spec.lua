@@ -59,6 +59,24 @@ describe("print in the kernel", function()
     end)))
   end)
 
+  it("escapes what a format makes of traced values", function()
+    local name = "\tab"
+    local address = harness.address_of(name)
+    assert.same({ '\\x1b[31m \\x09a "\\9ab" 100%' }, (lines_of(function()
+      local text = k.user_string(address)
+      print(("%c[31m %.2s %q %d%%"):format(k.time() > 0 and 27 or 32, text, text, 100))
+    end)))
+  end)
+
+  it("needs no load, which a host may leave out", function()
+    local output = support.lua [[
+      local pb, gettid = require "perfbpf", require("perfbpf.native").gettid
+      load = nil
+      pb.trace("syscalls:sys_enter_gettid", function() print "hit" end, gettid)
+      print(pb.count("syscalls:sys_enter_gettid", nil, gettid))]]
+    assert.equal("hit\n1\n", output)
+  end)
+
   it("spells out names and pointers", function()
     needs.btf()
     local lines = lines_of(function()

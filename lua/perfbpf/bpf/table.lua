@@ -16,7 +16,7 @@ local shared_table = {}
 ---@field max_keys? integer The room for keys: 16,384 by default.
 
 local DEFAULT_KEYS, MOST_KEYS = 16384, 1 << 24
-local STRING_KEY = ("c%dj"):format(shapes.STRING_SIZE) -- the text, and its length
+local STRING_KEY = shapes.STRING_KEY
 local KEY_TYPES = { int = "s64", string = ("byte[%d]"):format(STRING_KEY:packsize()) }
 local FULL = "the pb.table made at %s is full, so assignments to further keys are lost; raise max_keys, "
   .. "which is %d, or assign nil to the keys that are done with"

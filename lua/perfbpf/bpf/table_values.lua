@@ -6,7 +6,7 @@ local unpacking = require "perfbpf.bpf.unpacking"
 
 local table_values = {}
 
-local WORD, DEEPEST = 8, 8
+local WORD = 8
 local LONGEST_STRING, SHORTEST_ROOM = 4096, 64
 
 ---@param a string|integer
@@ -33,8 +33,8 @@ function table_values.shape_of(value, where, depth)
     return { kind = "string", size = math.max(#value + 1, SHORTEST_ROOM), where = where }
   elseif kind ~= "table" then
     check.wrong_type(value, what, "an integer, a boolean, a string or a table of those")
-  elseif (depth or 1) > DEEPEST then
-    check.raise("%s nests at most %d deep, and cannot contain itself", what, DEEPEST)
+  elseif (depth or 1) > shapes.DEEPEST then
+    check.raise("%s", shapes.TOO_DEEP)
   end
   local shape = { kind = "table", where = where, names = {}, fields = {} }
   for name, field in next, value do

@@ -84,19 +84,41 @@ function MAKERS.coded(node, shared)
   end
 end
 
-function MAKERS.format(node, shared)
-  local format, count, readers, parts = assert(node.format), #node.parts, {}, {}
-  for index, part in ipairs(node.parts) do
-    local read = unpacking.reader(part, shared)
-    -- Lua refuses a NUL where the format gives a width, and one such key must not make all unreadable.
-    local has_nuls = part.length_offset and not shared.escapes and format:find("%%[-%d.]+s")
-    readers[index] = has_nuls and function(bytes) return (read(bytes):gsub("\0", "\\x00")) end or read
-  end
+--- Gives the text of one conversion of a format.
+---@param conversion string such as "%-8s"
+---@param part perfbpf.compiler.Node
+---@param shared perfbpf.bpf.Unpacking
+---@return perfbpf.bpf.Unpacker
+local function converter(conversion, part, shared)
+  local read = unpacking.reader(part, shared)
+  local is_name = part.code ~= nil and part.code.category == "name"
+  local is_traced = part.kind == "string" or is_name or part.kind == "integer" and conversion:find("c$")
+  local escapes = shared.escapes and is_traced
+  -- Lua refuses a NUL where there is a width, and one such string must not make the rest unreadable.
+  local spells_nuls = conversion:find("^%%.+s$") and (part.length_offset or part.kind == "format")
   return function(bytes)
-    for index = 1, count do
-      parts[index] = readers[index](bytes)
+    local value = read(bytes)
+    local converted = conversion:format(spells_nuls and value:gsub("\0", "\\x00") or value)
+    return escapes and text.printable(converted) or converted
+  end
+end
+
+function MAKERS.format(node, shared)
+  local pieces, converters, count = {}, {}, 0
+  for literal, conversion in (node.format .. "%%"):gmatch("([^%%]*)(%%[-+ #%d.]*.)") do
+    pieces[#pieces + 1] = literal
+    pieces[#pieces + 1] = "%"
+    if conversion ~= "%%" then
+      count = count + 1
+      converters[#pieces] = converter(conversion, node.parts[count], shared)
     end
-    return format:format(table.unpack(parts, 1, count))
+  end
+  pieces[#pieces] = nil -- the "%%" that was added, so that the last literal matched too
+  return function(bytes)
+    for position, convert in pairs(converters) do
+      pieces[position] = convert(bytes)
+    end
+    return table.concat(pieces)
   end
 end
 
@@ -104,12 +126,7 @@ end
 ---@param shared perfbpf.bpf.Unpacking
 ---@return perfbpf.bpf.Unpacker
 function unpacking.reader(node, shared)
-  local read = MAKERS[node.kind](node, shared)
-  local is_traced_text = node.kind == "string" or node.code ~= nil and node.code.category == "name"
-  if shared.escapes and is_traced_text then
-    return function(bytes) return text.printable(read(bytes)) end
-  end
-  return read
+  return MAKERS[node.kind](node, shared)
 end
 
 return unpacking

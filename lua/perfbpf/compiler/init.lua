@@ -10,6 +10,7 @@ local isa = require "perfbpf.compiler.back.isa"
 local listing = require "perfbpf.compiler.back.listing"
 local memory = require "perfbpf.compiler.memory"
 local settle = require "perfbpf.compiler.objects.settle"
+local source = require "perfbpf.compiler.source"
 local strings = require "perfbpf.compiler.strings"
 
 local compiler = {}
@@ -237,19 +238,20 @@ end
 ---@return boolean succeeded
 ---@return any result or the error
 local function attempt_until_typed(fn, options, site)
-  local drafts = {}
+  local drafts = { shapes = {}, are_final = false }
   while true do
     local lowering, succeeded, result = attempt(fn, options, site, 0, drafts)
     -- Tables that may grow make more paths. If that is too much, the runs that would grow one end instead.
     if not succeeded and lowering.graph.additions > 0 then
       lowering, succeeded, result = attempt(fn, options, site, false, drafts)
     end
-    local uses_agree, outcome = pcall(review_uses, lowering)
+    local uses_agree, learnt_or_refusal = pcall(review_uses, lowering)
+    local is_settled = not learnt_or_refusal
     if not uses_agree then
-      return lowering, false, outcome
-    elseif not outcome and succeeded and lowering.is_provisional then
+      return lowering, false, learnt_or_refusal
+    elseif is_settled and succeeded and lowering.is_provisional then
       drafts.are_final = true
-    elseif not outcome then
+    elseif is_settled then
       return lowering, succeeded, result
     end
   end
@@ -260,14 +262,12 @@ end
 ---@return perfbpf.compiler.Compiled? compiled
 ---@return perfbpf.compiler.Refusal? refusal
 function compiler.compile(fn, options)
-  local info = debug.getinfo(fn, "S")
-  if info.what == "C" then
+  if debug.getinfo(fn, "S").what == "C" then
     return nil, { message = "a C function cannot run in the kernel; write it in Lua" }
   elseif BUILTINS[fn] then
     return nil, { message = "a builtin alone does nothing here; call it from a function" }
   end
-  local site = { source = info.source, line = info.linedefined }
-  local lowering, succeeded, result = attempt_until_typed(fn, options, site)
+  local lowering, succeeded, result = attempt_until_typed(fn, options, source.site_of(fn))
   if succeeded then
     return result
   elseif type(result) ~= "table" then

@@ -54,7 +54,7 @@ local ONLY_IN_KERNEL = [[
 for name in ONLY_IN_KERNEL:gmatch("%S+") do
   k[name] = function()
     check.raise("k.%s runs only in the kernel: call it from a function that you give to pb.probe or "
-      .. "pb.program", name)
+      .. "pb.program; pb.count takes k.%s itself, without the parentheses", name, name)
   end
 end
 

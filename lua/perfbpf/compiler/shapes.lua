@@ -27,6 +27,11 @@ local shapes = {}
 shapes.NIL, shapes.FALSE, shapes.TRUE = 0, 1, 2
 --- The size of a key that is a string, of a value that is one, and of a field whose length has no limit.
 shapes.STRING_SIZE = 256
+--- Such a key, for `string.pack`: its text, and its length.
+shapes.STRING_KEY = ("c%dj"):format(shapes.STRING_SIZE)
+shapes.DEEPEST = 8
+shapes.TOO_DEEP =
+  ("a pb.table's value nests at most %d deep, and cannot contain itself"):format(shapes.DEEPEST)
 
 local WORD = 8
 local U64 = types.parse("u64", "tag")
@@ -102,6 +107,17 @@ local function identity_of(class)
   return class and (class.code or class.space .. class.description)
 end
 
+---@param known perfbpf.compiler.Shape with which a use disagrees
+---@return string
+local function remedy_for(known)
+  if known.is_guess then
+    return STORE_FIRST
+  elseif known.class then
+    return "only a kernel function can store that, and nothing else can take its place"
+  end
+  return "give it one type, or make two tables"
+end
+
 local merge
 
 ---@param known perfbpf.compiler.Shape
@@ -144,8 +160,7 @@ function merge(known, shown, what)
     return known -- the next attempt, which knows better, refuses that use in its own words
   elseif not is_alike then
     return nil, ("%s is %s here, but %s%s at %s; %s"):format(what, describe(shown),
-      known.is_guess and "was taken for " or "", describe(known), known.where,
-      known.is_guess and STORE_FIRST or "give it one type, or make two tables")
+      known.is_guess and "was taken for " or "", describe(known), known.where, remedy_for(known))
   elseif known.kind == "table" then
     merged, problem = merge_fields(known, shown, what)
   elseif known.kind == "string" and not known.room and shown.size > known.size then

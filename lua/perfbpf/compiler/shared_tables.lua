@@ -31,7 +31,7 @@ local views = require "perfbpf.compiler.views"
 ---@field maps table<string, perfbpf.compiler.Map> by the kind of key
 
 local WORD = 8
-local KEY_TYPES = { int = types.parse("s64", "key"), string = types.bytes(shapes.STRING_SIZE + WORD) }
+local KEY_TYPES = { int = types.parse("s64", "key"), string = types.bytes(shapes.STRING_KEY:packsize()) }
 local LONG_KEY = ("a pb.table's key has at most %d bytes"):format(shapes.STRING_SIZE - 1)
 --- How many items a list that is only read may be taken to have.
 local LONGEST_GUESSED_LIST = 8
@@ -47,9 +47,9 @@ local function show(lowering, shared, path, shape)
   shape.where = shape.where or source.where(lowering.graph.site)
   local backing, shown = shared.backing, shapes.within(path, shape)
   lowering:add_use(function()
-    local known = lowering.drafts[backing] or backing.shape
+    local known = lowering.drafts.shapes[backing] or backing.shape
     local merged, problem = shapes.merge(known, shown)
-    lowering.drafts[backing] = merged or lowering:refuse("%s", problem)
+    lowering.drafts.shapes[backing] = merged or lowering:refuse("%s", problem)
     return merged ~= known
   end)
   return shared.draft ~= nil and shapes.merge(shared.draft, shown) == shared.draft
@@ -217,7 +217,7 @@ local function shared_of(lowering, box)
     if backing.closed then
       lowering:refuse("the pb.table is closed; keep it open for as long as the program")
     end
-    local draft = lowering.drafts[backing] or backing.shape
+    local draft = lowering.drafts.shapes[backing] or backing.shape
     box.shared = { backing = backing, draft = draft, maps = {} }
     if draft then
       local fixed = draft == backing.shape and draft or shapes.fixed(draft)

@@ -20,6 +20,32 @@ function source.where(site)
   return ("%s:%s"):format(source.file(site.source), site.line > 0 and site.line or "?")
 end
 
+---@type table<function, perfbpf.compiler.Site>
+local attributed = setmetatable({}, { __mode = "k" })
+
+--- Has all of a library function's code count as one line of the script's, on whose behalf it runs.
+---@param fn function
+---@param site perfbpf.compiler.Site
+---@return function fn
+function source.attribute(fn, site)
+  attributed[fn] = site
+  return fn
+end
+
+---@param fn function?
+---@return perfbpf.compiler.Site? site what `attribute` gave it
+function source.attributed(fn)
+  return attributed[fn]
+end
+
+--- Where a function counts as defined.
+---@param fn function
+---@return perfbpf.compiler.Site
+function source.site_of(fn)
+  local info = debug.getinfo(fn, "S")
+  return attributed[fn] or { source = info.source, line = info.linedefined }
+end
+
 --- A script may have been read from a pipe, which must not be read again.
 ---@param path string
 ---@return string?

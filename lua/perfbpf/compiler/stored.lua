@@ -15,7 +15,7 @@ local values = require "perfbpf.compiler.values"
 
 local stored = {}
 
-local WORD, DEEPEST = 8, 8
+local WORD = 8
 local CUT = "a string was cut short at the %d bytes that the pb.table has for it; the first function that "
   .. "stores there sets that size"
 local kind_of = values.kind
@@ -43,8 +43,8 @@ local examine
 ---@param item perfbpf.compiler.Stored of a table
 ---@param depth integer
 local function examine_fields(lowering, item, depth)
-  if depth > DEEPEST then
-    lowering:refuse("a pb.table's value nests at most %d deep, and cannot contain itself", DEEPEST)
+  if depth > shapes.DEEPEST then
+    lowering:refuse("%s", shapes.TOO_DEEP)
   end
   local names, fields = encode.entries(lowering, item.value)
   item.fields, item.shape.names, item.shape.fields = {}, {}, {}

@@ -5,8 +5,10 @@ local Map = require "perfbpf.bpf.map"
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local handle = require "perfbpf.util.handle"
+local notes = require "perfbpf.util.notes"
 local probe = require "perfbpf.bpf.probe"
 local session = require "perfbpf.tools.session"
+local source = require "perfbpf.compiler.source"
 
 local probing = {}
 
@@ -24,22 +26,32 @@ probing.OPTIONS.count, probing.OPTIONS.pages = nil, nil -- these are for a link 
 
 local MMAPABLE = 1 << 10
 
--- The function that is attached. It is compiled on the line of the script's call, which messages then name.
-local WRAPPER = "local fn, aggregation, gate = ... "
-  .. "local function pass(_, ...) if _ ~= nil then aggregation:add(_, ...) end end "
-  .. "return function(ctx) if not gate or gate:get(0) ~= 0 then %s end end"
+local NEVER_ADDS = "the function gives nil for every hit, so nothing can be added; have it return the keys, "
+  .. "as in 'return k.comm()'"
 
+--- The function that is attached. Messages about it name the line of the script's call.
 ---@param request perfbpf.tools.Probing
----@param gate perfbpf.Map?
+---@param gate any a map, or nil
 ---@return function
 local function wrap(request, gate)
-  local fn, body, caller = request.fn, "aggregation:add()", check.caller()
-  if fn then
-    local call = BUILTINS[fn] and "fn()" or "fn(ctx)"
-    body = request.aggregation and "pass(" .. call .. ")" or call
-  end
-  local code = ("\n"):rep(caller.currentline - 1) .. WRAPPER:format(body)
-  return assert(load(code, caller.source, "t", {}))(fn, request.aggregation, gate)
+  local fn, aggregation, caller = request.fn, request.aggregation, check.caller()
+  local site, takes_ctx = { source = caller.source, line = caller.currentline }, not BUILTINS[fn]
+  local pass = source.attribute(function(first, ...)
+    if aggregation and first ~= nil then
+      aggregation:add(first, ...)
+    end
+  end, site)
+  return source.attribute(function(ctx)
+    if gate and gate:get(0) == 0 then
+      return
+    elseif not fn then
+      assert(aggregation):add()
+    elseif takes_ctx then
+      pass(fn(ctx))
+    else
+      pass(fn())
+    end
+  end, site)
 end
 
 --- A function of the script's runs on the thread that attaches and detaches, whose own events must not count.
@@ -96,6 +108,9 @@ function probing.run(request)
       guard:hold(Link.publish(probe.attach_events(request.events, fn, target, options)))
     loan = link and not request.aggregation and guard:hold(require("perfbpf.bpf.printer").lend()) or nil
     hooks.items = loan and { loan.reader }
+    if link and request.aggregation and not request.aggregation.kept.key_types then
+      notes.add(link.notes, NEVER_ADDS)
+    end
     return link and hooks, reason, attach_code
   end
   local result

@@ -70,6 +70,9 @@ end
 ---@type perfbpf.compiler.Builtin
 function ctx.arg(lowering, number)
   local most = lowering.context.most_arguments or MOST_ARGUMENTS
+  if number == 0 then
+    lowering:refuse("k.arg's number must be a constant from 1 to %d: the first argument is k.arg(1)", most)
+  end
   return lowering.context.argument(lowering, lowering:constant(number, "k.arg's number", 1, most))
 end
 

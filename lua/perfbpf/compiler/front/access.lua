@@ -90,7 +90,7 @@ function access.assign(lowering, object, key, value)
     views.assign(lowering, object, key, value)
   elseif kind == "host" then
     lowering:refuse("the kernel cannot assign to %s, which is read once, when compiling; "
-      .. "use a local, or keep it in a map, as in counts:add(0, 1)",
+      .. "use a local, or keep it in a pb.table() or a map",
       object.value == _G and ("the global '%s'"):format(key) or "a table of the script's")
   elseif kind == "map" then
     lowering:refuse("a map is not a table; write map:set(key, value)")

@@ -6,6 +6,7 @@ local liveness = require "perfbpf.compiler.front.liveness"
 local loops = require "perfbpf.compiler.front.loops"
 local operations = require "perfbpf.compiler.front.operations"
 local paths = require "perfbpf.compiler.front.paths"
+local source = require "perfbpf.compiler.source"
 local undump = require "perfbpf.compiler.front.undump"
 local values = require "perfbpf.compiler.values"
 
@@ -92,7 +93,7 @@ function interpret.run(lowering, frame, stop)
     end
     local arrived, operation = frame.waiting[pc], prototype.code[pc]
     frame.waiting[pc] = nil
-    local site = { source = prototype.source, line = operation.line }
+    local site = source.attributed(frame.callee.value) or { source = prototype.source, line = operation.line }
     graph.site = site
     local most_apart = PASSED_APART[operation.name] and MOST_APART or 1
     if #arrived > most_apart then

@@ -56,7 +56,7 @@ local values = require "perfbpf.compiler.values"
 ---@field site_keys table<perfbpf.compiler.SiteKey, true> as in the result
 ---@field companions function[] as in the result
 ---@field uses perfbpf.compiler.Use[] none is left of a loop's abandoned attempts
----@field drafts table what the reviews of uses have learnt, by the script's object, and `are_final`
+---@field drafts { shapes: table, are_final: boolean } what the reviews have learnt of each pb.table
 ---@field is_provisional? boolean the code leaves something out until the drafts are final
 ---@field first_uses table<table, any> for the reviews of this attempt, by the script's object
 ---@field printer? perfbpf.compiler.Printer
@@ -76,7 +76,7 @@ local kind_of = values.kind
 
 ---@param options perfbpf.compiler.Options
 ---@param site perfbpf.compiler.Site
----@param drafts table<table, any>
+---@param drafts table
 ---@return perfbpf.compiler.Lowering
 function Lowering.new(options, site, drafts)
   local graph = Graph.new(site)
@@ -331,13 +331,14 @@ end
 ---@return string
 function Lowering:name(value, what)
   local step = self.step
-  for register = 0, 255 do
+  -- The variables of a function that runs on the script's behalf would mean nothing to its author.
+  for register = 0, source.attributed(step.frame.callee.value) and -1 or 255 do
     local holds_value = step.path.registers[register] ~= nil and self:read(register) == value
     -- A constant is not named: an unrelated variable may hold an equal one.
     if holds_value and type(value) == "table" then
       local name = undump.local_name(step.frame.prototype, step.pc, register)
       -- Lua's hidden variables have names such as "(for state)".
-      if name and name:find("^[%a_]") and name ~= "_" then
+      if name and name:find("^[%a_]") then
         return ("%s ('%s')"):format(what, name)
       end
     end

@@ -128,7 +128,7 @@ function operations.set_upvalue(lowering, op)
   local cell = frame.callee.upvalues and frame.callee.upvalues[op.index]
   if not cell or cell.kind ~= "cell" then
     lowering:refuse("the kernel cannot assign to the upvalue '%s', which is read once, when "
-      .. "compiling; keep it in a map, as in counts:add(0, 1)",
+      .. "compiling; keep it in a pb.table() or a map, or count with a pb.count()",
       frame.prototype.upvalues[op.index].name or "?")
   end
   paths.set_field(lowering.step.path, cell, 1, lowering:read(op.x))

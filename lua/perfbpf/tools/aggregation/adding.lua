@@ -35,9 +35,9 @@ local function review_later(lowering, kept, use)
   lowering:add_use(function()
     local first = kept.key_types or lowering.first_uses[kept] or use
     lowering.first_uses[kept] = first
-    local disagreement = kept.disagreement(first, use)
-    if disagreement then
-      lowering:refuse("%s", disagreement)
+    local problem = kept:find_fault(first, use)
+    if problem then
+      lowering:refuse("%s", problem)
     end
   end)
 end
@@ -157,6 +157,7 @@ local ADD = { kind = "builtin", lower = add }
 ---@type perfbpf.compiler.Class
 return {
   description = "an aggregation", lua_type = "table", is_aggregation = true,
+  assign = function(lowering) lowering:refuse("an aggregation is no table; write counts:add(key)") end,
   index = function(lowering, _, name)
     if name ~= "add" then
       lowering:refuse("in the kernel, an aggregation has only the method add; read it in the script, or keep "

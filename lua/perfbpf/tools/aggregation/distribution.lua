@@ -5,6 +5,7 @@ local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
 local histogram = require "perfbpf.report.histogram"
 local numbers = require "perfbpf.util.numbers"
+local pretty = require "perfbpf.util.pretty"
 local text = require "perfbpf.util.text"
 
 --- The values from `low` up to but not including `high`. An open end is `math.mininteger` or
@@ -67,11 +68,12 @@ function Distribution.new(tally, steps, unit)
     fine[#fine + 1] = { least = least, greatest = greatest, count = count, place = place }
   end
   table.sort(fine, function(a, b) return a.least < b.least end)
-  local self, last = { count = 0, sum = tally.sum, min = tally.min, max = tally.max, buckets = {} }, nil
+  local self, last =
+    { count = 0, sum = tally.sum, min = tally.min, max = tally.max, buckets = pretty {} }, nil
   for _, each in ipairs(fine) do
     local low, high = buckets.shown(each.place, steps)
     if not last or last.low ~= low then
-      last = { low = low, high = high, count = 0 }
+      last = pretty { low = low, high = high, count = 0 }
       table.insert(self.buckets, last)
     end
     last.count, self.count = last.count + each.count, self.count + each.count

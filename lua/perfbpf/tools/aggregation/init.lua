@@ -9,7 +9,7 @@ local probing = require "perfbpf.tools.probing"
 
 local aggregation = {}
 
---- The options of an aggregation. With events, it takes those of a `perfbpf.ProbingOptions` too.
+--- The options of an aggregation. With events, it takes those of `pb.trace` too, but for `output`.
 ---@class perfbpf.AggregationOptions
 ---@field max_keys? integer The room for keys: 16,384 by default, and 2,048 for a histogram.
 ---@field keys? string[] A name for each key, which heads its column and is its label in `pb.metrics`.
@@ -18,11 +18,25 @@ local aggregation = {}
 ---@field max? integer Where they end. Values outside have a bucket at each end.
 ---@field step? integer The width of each (1).
 
+---@param given any
+---@param what string
+---@return string[]
+local function check_names(given, what)
+  local names, is_taken = check.texts(given, what, "a name"), {}
+  for _, name in ipairs(names) do
+    if is_taken[name] then
+      check.raise("%s has the name %s twice", what, check.describe(name))
+    end
+    is_taken[name] = true
+  end
+  return names
+end
+
 local MOST_KEYS, MOST_HISTOGRAMS, MOST_LINEAR_BUCKETS = 1 << 24, 1 << 18, 4096
 local BOUND = check.range(-(1 << 61), 1 << 61)
 local SHARED_RULES = {
   max_keys = check.range(1, MOST_KEYS), unit = check.text,
-  keys = function(names, what) return check.texts(names, what, "a name") end,
+  keys = check_names,
 }
 local KINDS = {
   count = { rules = SHARED_RULES, max_keys = 16384 },
@@ -81,7 +95,7 @@ local function fill(kind, request)
   if not result then
     return nil, message, code
   end
-  kept.settled = kept:read()
+  kept:settle()
   notes.adopt_all(kept.notes, result.notes)
   result.notes = nil
   for name, value in pairs(result) do

@@ -7,6 +7,7 @@ local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
 local map_entries = require "perfbpf.bpf.map_entries"
 local notes = require "perfbpf.util.notes"
+local pretty = require "perfbpf.util.pretty"
 local stores = require "perfbpf.tools.aggregation.stores"
 local totals = require "perfbpf.tools.aggregation.totals"
 local unpacking = require "perfbpf.bpf.unpacking"
@@ -54,7 +55,8 @@ local BUSY = "hits are missing from the aggregation, as they interrupted another
 ---@return perfbpf.tools.Kept
 function Kept.new(settings, side_count)
   local self = {
-    settings = settings, notes = {}, settled = {}, parts = {}, labels = {}, side_count = side_count, side = 1,
+    settings = settings, notes = pretty {}, settled = {}, parts = {}, labels = {}, side_count = side_count,
+    side = 1,
     owned = {},
   }
   function self.note_refusal(code, is_new)
@@ -74,16 +76,25 @@ local function spell_types(names)
   return names[1] and ("the keys (%s)"):format(table.concat(names, ", ")) or "no keys"
 end
 
---- Why two uses cannot share an aggregation; nil if they can.
+--- Why a use does not suit the aggregation's options or its first use; nil if it does.
 ---@param first perfbpf.tools.KeyTypes
----@param later perfbpf.tools.KeyTypes
+---@param use perfbpf.tools.KeyTypes
 ---@return string?
-function Kept.disagreement(first, later)
-  if spell_types(first.names) == spell_types(later.names) then
-    return nil
+function Kept:find_fault(first, use)
+  local given, expected = spell_types(use.names), spell_types(first.names)
+  if given == expected then
+    local named = #(self.settings.keys or {})
+    return named > #use.names
+      and ("the aggregation gets %s, but its option keys names %d"):format(given, named)
+      or nil
+  elseif use.where ~= first.where then
+    return ("the aggregation gets %s here, but %s at %s; its keys must have the same types everywhere")
+      :format(given, expected, first.where)
   end
-  return ("the aggregation gets %s here, but %s at %s; give it the same types in both, or make two")
-    :format(spell_types(later.names), spell_types(first.names), first.where)
+  local may_be_false = use.names[1] == "boolean" or first.names[1] == "boolean"
+  return ("the aggregation gets %s in some runs, and %s in others; %s"):format(expected, given,
+    may_be_false and "false is a key, so to skip a hit write 'test and key or nil'"
+    or "give a key one type, as with tostring(key)")
 end
 
 ---@param text string
@@ -194,11 +205,18 @@ function Kept:take()
   return taken
 end
 
---- Closes the maps. What they hold is gone, unless it has been taken.
+--- Closes the maps. What they hold is gone.
 function Kept:close()
   local owned = self.owned
-  self.owned, self.parts, self.switch, self.side, self.side_count = {}, {}, nil, 1, 2
+  self.owned, self.parts, self.switch, self.side = {}, {}, nil, 1
   handle.close_all(owned)
+end
+
+--- Moves all that its stopped programs added into the script. Any later ones get maps with two sides.
+function Kept:settle()
+  self.settled = self:read()
+  self:close()
+  self.side_count = 2
 end
 
 return Kept

@@ -16,7 +16,7 @@ local totals = require "perfbpf.tools.aggregation.totals"
 ---@field value integer|perfbpf.Distribution
 
 --- Counts, sums or histograms by key. It prints them all, the largest first. One that a run has filled also
---- has the fields of a `perfbpf.ProbingResult`.
+--- has the fields of what `pb.trace` gives.
 ---@class perfbpf.Aggregation: perfbpf.Handle
 ---@field kind "count"|"sum"|"hist"
 ---@field keys string[]? The names of its keys, if it was given any.
@@ -49,13 +49,13 @@ local function check_keys(kept, method, keys)
     if type(key) == "number" then
       keys[index] = check.integer(key, what)
     elseif type(key) == "table" then
-      keys[index] = check.texts(key, what, "a frame")
+      keys[index] = setmetatable(check.texts(key, what, "a frame"), getmetatable(key))
     end
   end
   local use = { names = names, where = check.where() }
-  local disagreement = kept.key_types and Kept.disagreement(kept.key_types, use)
-  if disagreement then
-    check.raise("%s: %s", method, disagreement)
+  local problem = kept:find_fault(kept.key_types or use, use)
+  if problem and (kept.key_types or method == "add") then
+    check.raise("%s: %s", method, problem)
   end
   return use
 end
@@ -158,6 +158,10 @@ function Aggregation:top(n)
   end
   lines[#lines + 1] = session.failure_of(self --[[@as perfbpf.RunResult]])
   return table.concat(lines, "\n") .. notes.render(self.notes)
+end
+
+function Aggregation.__pairs()
+  check.raise("an aggregation is no table; walk ipairs(aggregation:rows())")
 end
 
 ---@return string

@@ -31,7 +31,7 @@ local KEY = "thread" -- the kind of frame that is no function
 local function each_frame(row, visit)
   for _, kind in ipairs { KEY, "user", "kernel" } do
     for _, key in ipairs(row) do
-      local space = stacks.space_of(key)
+      local space = type(key) == "table" and (stacks.space_of(key) or "user")
       if space == kind then
         for depth = #key, 1, -1 do
           visit(kind, key[depth])
