@@ -86,6 +86,21 @@ describe("print in the kernel", function()
     assert.matches("^SIGKILL\tnil\t(0x%x+)\t%1$", lines[1])
   end)
 
+  it("prints many strings of unknown length, each read more than once", function()
+    local word = "word"
+    local address = harness.address_of(word)
+    for count = 1, 8 do
+      assert.same({ word:rep(count, "\t") }, (lines_of(function()
+        local words = {}
+        for index = 1, count do
+          words[index] = k.user_string(address)
+          assert(words[index] ~= "")
+        end
+        print(table.unpack(words))
+      end)))
+    end
+  end)
+
   it("notes a string that it cuts short", function()
     local long = ("x"):rep(5000)
     local address = harness.address_of(long)

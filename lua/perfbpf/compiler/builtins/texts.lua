@@ -10,8 +10,9 @@ local values = require "perfbpf.compiler.values"
 local texts = {}
 
 local kind_of = values.kind
---- Every path fits. The long strings of one line share the room, as scratch space is limited.
-local LONGEST_STRING, ROOM_FOR_STRINGS = 4097, 16384
+--- Every path fits. The long strings of one line share the room, as each may be in scratch space twice.
+local LONGEST_STRING = 4097
+local ROOM_FOR_STRINGS = 3 * LONGEST_STRING
 local CUT = "print cut a string short at %d bytes; give it a size, as in s:sub(1, 8192)"
 local CONVERSION = "%%[-+ #0]*%d*%.?%d*(.?)"
 
