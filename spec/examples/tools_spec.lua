@@ -1,4 +1,5 @@
 local examples = require "spec.support.examples"
+local loop_device = require "spec.support.loop_device"
 local needs = require "spec.support.needs"
 local probing = require "spec.support.probing"
 local support = require "spec.support"
@@ -9,15 +10,6 @@ local function needs_tracing()
   probing.needs_uprobes()
   needs.tracepoints()
   needs.btf()
-end
-
-local function loop_device(directory)
-  needs.program("losetup")
-  local output, status = support.shell(("cd %s && truncate -s 1M disk && device=$(losetup -f) "
-    .. "&& losetup $device disk && echo $device"):format(directory))
-  needs.that(status == 0, "a loop device")
-  local path = output:match("[^\n]+")
-  return setmetatable({ path = path }, { __close = function() support.shell("losetup -d " .. path) end })
 end
 
 --- Checks tcplife's line for one end of each of the workload's connections.
@@ -66,7 +58,8 @@ for _, way in ipairs { "command", "process" } do
       local output = trace("runqlat", "sleeps")
       local before, after = output:match("switches (%d+) to (%d+)")
       local waits, short = tonumber(output:match("\ncount (%d+);")), 0
-      assert.is_true(waits >= after - before and waits <= after + 20, output)
+      -- Some kernels fire no sched_switch for a few switches, for perf either.
+      assert.is_true(waits >= (after - before) * 0.75 and waits <= after + 20, output)
       for count in output:gmatch("[%dK]%) +(%d+) |") do -- below half a millisecond
         short = short + count
       end

@@ -5,7 +5,7 @@ local support = require "spec.support"
 
 local examples = { COMMAND = support.BUILD .. "/bin/perfbpf", DAILY = support.workload("daily") }
 
-local PATIENCE = 120 -- seconds, for an emulated CPU
+local PATIENCE = 60 -- seconds, for an emulated CPU
 
 local function read(path)
   local stream <close> = assert(io.open(path))
@@ -18,6 +18,12 @@ local function await(condition, what)
     assert(os.time() < deadline, "waited in vain for " .. what)
     pb.run { timeout = 0.002 }
   end
+end
+
+--- A tool polls only once all of its probes are attached.
+local function is_polling(pid)
+  local number = tonumber(read(("/proc/%d/syscall"):format(pid)):match("^%d+") or "")
+  return number and pb.name("syscall", number):find("poll")
 end
 
 --- What an example prints, on standard error too. It must succeed.
@@ -44,7 +50,7 @@ function examples.on_stopped(name, steps, arguments, stranger)
   local tool <close> = assert(pb.spawn(probing.command(words, examples.COMMAND),
     { stdout = printed, stderr = printed }))
   assert(tool:start())
-  await(function() return tool:poll() or read(("/proc/%d/wchan"):format(tool.pid)):find("poll") end, name)
+  await(function() return tool:poll() or is_polling(tool.pid) end, name)
   assert(not tool:poll(), read(printed))
   assert(select(2, support.shell(stranger or "true")) == 0, "the stranger failed")
   assert(workload:kill("CONT"))
