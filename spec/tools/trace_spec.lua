@@ -94,7 +94,7 @@ describe("print in the kernel", function()
         local words = {}
         for index = 1, count do
           words[index] = k.user_string(address)
-          assert(words[index] ~= "")
+          local _ = words[index] == "" and error "empty"
         end
         print(table.unpack(words))
       end)))
