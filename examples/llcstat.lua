@@ -30,5 +30,5 @@ for _, row in ipairs(references:rows()) do
   local tid, comm = row[1], row[2]
   local missed = misses:get(tid, comm) or 0
   local hits = 100 * math.max(row.value - missed, 0) / row.value
-  print(("%-8d %12d %12d %7.2f  %s"):format(tid, row.value, missed, hits, (comm:gsub("[^ -~]", "?"))))
+  print(("%-8d %12d %12d %7.2f  %s"):format(tid, row.value, missed, hits, pb.printable(comm)))
 end

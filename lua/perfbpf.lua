@@ -37,6 +37,7 @@ local PARTS = {
   symbols = { "perfbpf.tools.symbols", "open" },
   histogram = { "perfbpf.report.histogram", "histogram" },
   metrics = { "perfbpf.report.metrics", "metrics" },
+  printable = { "perfbpf.tools.printable", "printable" },
   on_note = { "perfbpf.util.notes", "print_once" },
 }
 
@@ -96,9 +97,14 @@ function meta.__index(_, name)
   core = core or set_up()
   local value = require(part[1])
   if part[2] then
-    local watch = require("perfbpf.util.handle").watch_function
-    value = watch and watch(value[part[2]]) or value[part[2]]
-    value = part.loops and value or core.enclose(value, part.runs)
+    local watch = require("perfbpf.util.hooks").watch_function
+    value = value[part[2]]
+    if watch then
+      value = watch(value)
+    end
+    if not part.loops then
+      value = core.enclose(value, part.runs)
+    end
   end
   rawset(pb, name, value)
   return value

@@ -9,6 +9,8 @@ require() {
 }
 
 require "a C compiler that accepts: $*" '#include <stdio.h>' "$@"
+require "glibc 2.32 or later, for the names of errors and signals" '#include <string.h>
+#if __GLIBC__ * 100 + __GLIBC_MINOR__ < 232\n#error\n#endif' "$@"
 require "the headers of Lua 5.4" '#include <lua.h>\n#if LUA_VERSION_NUM != 504\n#error\n#endif' "$@"
 require "the headers of libelf and zlib" '#include <gelf.h>\n#include <zlib.h>' "$@"
 require "the headers of libbpf 1.1 or later" '#include <bpf/libbpf_version.h>

@@ -19,7 +19,6 @@ void pb_open_attr(lua_State *L);
 void pb_open_names(lua_State *L);
 void pb_open_event(lua_State *L);
 void pb_open_bpf(lua_State *L);
-void pb_open_sync(lua_State *L);
 void pb_open_ring(lua_State *L);
 void pb_open_stack(lua_State *L);
 void pb_open_sym(lua_State *L);
@@ -27,6 +26,7 @@ void pb_open_gzip(lua_State *L);
 void pb_open_replace(lua_State *L);
 void pb_open_lua_watch(lua_State *L);
 void pb_open_precompiled(lua_State *L);
+void pb_open_close_together(lua_State *L);
 void pb_open_spell(lua_State *L);
 
 #endif

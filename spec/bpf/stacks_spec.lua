@@ -1,6 +1,7 @@
 local mapping_records = require "perfbpf.bpf.decoders.mapping_records"
 local needs = require "spec.support.needs"
 local pb = require "perfbpf"
+local stack_cache = require "perfbpf.bpf.decoders.stack_cache"
 local stack_store = require "perfbpf.bpf.decoders.stack_store"
 local support = require "spec.support"
 
@@ -215,7 +216,7 @@ describe("k.user_stack", function()
   end)
 
   it("forgets old stacks, but none that the kernel will not send again", function()
-    local _ <close> = with_setting(stack_store, "capacity", 16)
+    local _ <close> = with_setting(stack_cache, "capacity", 16)
     local child <close> = assert(pb.spawn { PROGRAM, "calls", 1 })
     local old <close>, link = counting(child)
     assert(child:wait())

@@ -33,8 +33,10 @@ end
 
 --- How many of this process's descriptors are perf events or BPF links.
 function many.attachments()
-  local _, count = support.shell("ls -l /proc/$PPID/fd"):gsub("anon_inode:%[?[pb][ep]r?f[_%-][el]", "")
-  return count
+  local listing = support.shell("ls -l /proc/$PPID/fd")
+  local _, events = listing:gsub("anon_inode:%[perf_event%]", "")
+  local _, links = listing:gsub("anon_inode:bpf[_-]link", "")
+  return events + links
 end
 
 return many

@@ -28,7 +28,6 @@ describe("the command", function()
     ["-e 'for i = 1, 2 do io.write(i) end return 3'"] = "123\n",
     ["-e 'setmetatable({}, { __shown = true })'"] = "",
     ["-e 'pb.spawn { \"false\" }:wait()'"] = "nil\texit\t1\n",
-    ["-e 'local _, message = pb.spawn { \"/none\" } return #message > 0'"] = "true\n",
     ["-e target.cpu -e target"] = "all\nall CPUs\n",
     ["-p 41 -d 0.5 -e 'target.pid, target.duration, target'"] = "41\t0.5\tprocess 41, for 0.5 s\n",
     ["-p41,42 -p 43 -etarget"] = "processes 41, 42, 43\n",
@@ -56,6 +55,7 @@ describe("the command", function()
     ["-p 99999999999999999999"] = "-p needs process ids",
     ["-d -1"] = "-d needs a number of seconds",
     ["-d 5s"] = "got '5s'",
+    ["-c ls"] = "a command to measure goes after --",
     ["-e 1 --"] = "-- needs a command",
     ["-l '%'"] = "malformed pattern",
   } do
@@ -67,6 +67,41 @@ describe("the command", function()
       assert.is_nil(errors:find("%.lua:%d"), errors)
     end)
   end
+
+  it("exits with 1, and says why once, however the code takes a refusal", function()
+    for _, code in ipairs {
+      "local spawn = pb.spawn; child = spawn { '/none' }", "_, message = pb.spawn { '/none' }",
+      "child = pb.spawn { '/none' }; _, message = pb.spawn { '/none' }", "assert(pb.spawn { '/none' })",
+      "pb.spawn { '/none' }", "local function f() _ = pb.spawn { '/none' } end f()",
+    } do
+      assert.same({ "", "perfbpf: cannot run '/none': no such file\n", 1 },
+        { perfbpf("-e " .. support.quote(code)) })
+    end
+  end)
+
+  it("leaves a script's refusals to the script", function()
+    local file <close> = script("print((pb.spawn { '/none' }))")
+    assert.same({ "nil\n", "", 0 }, { perfbpf("-e 'x = 1' " .. file.script) })
+  end)
+
+  it("notes a command that has a link or a set, and was never run", function()
+    needs.bpf()
+    for _, code in ipairs { "pb.probe('faults', function() end, target)", "pb.open('faults', target)" } do
+      local _, errors, status = perfbpf(("-e %s -- true"):format(support.quote("held = " .. code)))
+      support.contains(errors, "'true' has not been started", "pb.run { target }")
+      assert.equal(0, status)
+    end
+    assert.equal("", select(2, perfbpf("-e '#pb.list(\"cs\", target)' -- true")))
+  end)
+
+  it("shows a note once in each place that it writes to", function()
+    needs.root()
+    local words = "-e 'set = pb.open(\"cs\", target) pb.run { timeout = 0 } return set' -- true"
+    local output, errors = perfbpf(words)
+    for _, shown in ipairs { output, errors, (support.shell(COMMAND .. " " .. words .. " 2>&1")) } do
+      assert.equal(1, select(2, shown:gsub("has not been started", "")), shown)
+    end
+  end)
 
   it("lists events, and its options", function()
     assert.matches("^NAME.*\ncpu%-clock ", (perfbpf("-l cpu-clock")))
@@ -131,6 +166,27 @@ describe("pb.target", function()
     end
   end)
 
+  it("notes the links and sets of an earlier run, and no others", function()
+    local target, default = pb.target { command = { "true" } }, pb.on_note
+    pb.on_note = false
+    finally(function() pb.on_note = default end)
+    local link <close> = assert(pb.probe("page-faults", function() end, target))
+    local set <close> = assert(pb.open("page-faults", target))
+    assert(pb.run { target })
+    local fresh <close> = assert(pb.open("page-faults", target))
+    assert.same({ {}, {} }, { link.notes, set.notes })
+    assert(pb.stat("cs", target))
+    support.contains(link.notes[1], "'true' runs anew", "make them again")
+    assert.same({ link.notes, {} }, { set.notes, fresh.notes })
+  end)
+
+  it("runs the command that it has now, though another was waiting", function()
+    local target = pb.target { command = { "true" } }
+    assert(pb.open("page-faults", target)):close()
+    target.command = { "false" }
+    assert.equal(1, assert(pb.stat("cs", target)).exit_code)
+  end)
+
   it("has a call that runs to the end run that same process", function()
     local target = pb.target { command = { "true" } }
     local set <close> = assert(pb.open("page-faults", target))
@@ -173,6 +229,8 @@ describe("pb.target", function()
     support.raises(function() pb.target { "ls" } end, "{ command = { ... } }")
     support.raises(function() pb.target {} end, "empty")
     support.raises(function() pb.run { pb.target { cpu = 0 }, pb.target { cpu = 0 } } end, "both targets")
+    support.raises(function() pb.run { pb.target { cpu = 0 }, 5 } end, "item 2")
+    support.raises(function() pb.timer(pb.target { cpu = 0 }) end, "got perfbpf.shared_target")
     local missing = pb.target { command = { "/none" } }
     support.contains(support.refusal(pb.open("cs", missing)), "cannot run '/none'")
     support.contains(support.refusal(pb.run { missing }), "cannot run '/none'")

@@ -10,6 +10,8 @@ void pb_open_program(lua_State *L);
 void pb_open_probe_link(lua_State *L);
 void pb_open_probed_file(lua_State *L);
 void pb_open_object(lua_State *L);
+void pb_open_flag(lua_State *L);
+void pb_open_await_runs(lua_State *L);
 
 // These set a field of the table on top of the stack.
 void pb_bpf_set_integer(lua_State *L, const char *name, lua_Integer value);

@@ -122,9 +122,7 @@ void pb_open_probe_link(lua_State *L)
         {"bpf_attach_perf_event", core_attach_perf_event},
         {"bpf_attach_uprobes", core_attach_uprobes},
         {"bpf_attach_kprobes", core_attach_kprobes},
-        {"close_together", pb_close_together},
         {NULL, NULL},
     };
     luaL_setfuncs(L, FUNCTIONS, 0);
-    pb_open_probed_file(L);
 }

@@ -125,5 +125,8 @@ void pb_open_bpf(lua_State *L)
     pb_open_map(L);
     pb_open_program(L);
     pb_open_probe_link(L);
+    pb_open_probed_file(L);
     pb_open_object(L);
+    pb_open_flag(L);
+    pb_open_await_runs(L);
 }

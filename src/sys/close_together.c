@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/check.h"
+#include "module.h"
 #include "sys/descriptor.h"
 
 enum { MOST_THREADS = 256, THREAD_STACK_BYTES = 1 << 17 };
@@ -38,7 +39,7 @@ static void close_at_once(int *fds, int count)
 }
 
 // Nothing here allocates or raises while it holds bare descriptors.
-int pb_close_together(lua_State *L)
+static int core_close_together(lua_State *L)
 {
     pb_check_table(L, 1, "descriptors");
     int fds[MOST_THREADS];
@@ -54,4 +55,10 @@ int pb_close_together(lua_State *L)
     }
     close_at_once(fds, count);
     return 0;
+}
+
+void pb_open_close_together(lua_State *L)
+{
+    static const luaL_Reg FUNCTIONS[] = {{"close_together", core_close_together}, {NULL, NULL}};
+    luaL_setfuncs(L, FUNCTIONS, 0);
 }

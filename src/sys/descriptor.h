@@ -22,9 +22,6 @@ int pb_take_descriptor(lua_State *L, int index);
 
 bool pb_is_open_descriptor(lua_State *L, int index);
 
-// A Lua function: closes all the open descriptors of a list, side by side.
-int pb_close_together(lua_State *L);
-
 void pb_define_descriptor(lua_State *L);
 
 #endif

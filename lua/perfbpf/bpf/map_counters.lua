@@ -69,7 +69,7 @@ function map_counters.open(given, target, options)
   end
   options.rings, options.inherit, options.user_reads = false, false, false
   local set
-  set, message, code = Set.open({ spec }, place, options)
+  set, message, code = targets.bind(place, Set.open({ spec }, place, options))
   if not set then
     return nil, message, code
   end

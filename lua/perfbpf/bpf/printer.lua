@@ -28,15 +28,14 @@ local LOST = "printed lines were lost, as they came faster than the script took 
 ---@field ring perfbpf.Map
 ---@field reader perfbpf.Reader
 ---@field lines table<integer, perfbpf.bpf.Line> by the first word of their records
----@field users integer
 ---@field is_busy? boolean its lines are being delivered
 ---@field is_unflushed? boolean
 ---@field closed? boolean
 local Channel = {}
 Channel.__index = Channel
 
----@type perfbpf.bpf.Channel?
-local shared
+---@type perfbpf.Share
+local channels
 local lines_numbered = 0
 
 ---@param outlet perfbpf.bpf.Outlet
@@ -45,12 +44,17 @@ local lines_numbered = 0
 function Channel:write(outlet, line)
   if not outlet.output then
     self.is_unflushed = true
-    return not io.stdout:write(line, "\n") and STOP or nil
+    if not io.stdout:write(line, "\n") then
+      return STOP
+    end
   elseif not outlet.has_stopped then
     outlet.has_stopped = true -- which stays if it raises
     outlet.has_stopped = core.call_script(outlet.output, line) == STOP
-    return outlet.has_stopped and STOP or nil
+    if outlet.has_stopped then
+      return STOP
+    end
   end
+  return nil
 end
 
 ---@param bytes string
@@ -72,8 +76,9 @@ function Channel:catch_up()
   if self.is_busy or self.closed then
     return
   end
-  self.is_busy = true
   local _ <close> = handle.finally(function() self.is_busy = false end)
+  self.is_busy = true
+  local _ <close> = channels.subject and channels.lease()
   self.reader:poll()
   self:flush()
 end
@@ -90,38 +95,26 @@ local function open_channel()
     return nil, reason, reader_code
   end
   guard:release()
-  local self = setmetatable({ ring = ring, reader = reader, lines = {}, users = 0 }, Channel)
+  local self = setmetatable({ ring = ring, reader = reader, lines = {} }, Channel)
   reader:on("sample", function(record) return self:deliver(record.raw) end)
   reader.state.on_pass = function() self:flush() end
-  chores.add(self, Channel.catch_up)
+  chores.enrol(self, Channel.catch_up)
   reviews.enrol(self, Channel.catch_up)
   return self
 end
 
---- A program's share of the channel.
-local Lease = {}
-
----@param lease { channel: perfbpf.bpf.Channel? }
-local function give_back(lease)
-  local channel = lease.channel
-  if not channel then
-    return
-  end
-  lease.channel, channel.users = nil, channel.users - 1
-  local _ <close> = handle.finally(function()
-    if channel.users == 0 then
-      shared, channel.closed = nil, true
-      channel.ring:close()
-    end
-  end)
-  channel:catch_up()
+---@param channel perfbpf.bpf.Channel
+local function close_channel(channel)
+  channel.closed = true
+  channel.ring:close()
 end
-Lease.__index, Lease.__gc = { close = give_back }, give_back
+
+channels = handle.shared(open_channel, close_channel, Channel.catch_up)
 
 --- Lends the reader to a run, which can then keep up with a flood, and be stopped by an `output`.
 ---@return { reader: perfbpf.Reader, close: function }? loan nil if no program prints, or a run has it already
 function printer.lend()
-  local channel = shared
+  local channel = channels.subject
   if not channel or channel.is_busy then
     return nil
   end
@@ -142,19 +135,14 @@ function printer.new()
   local ring = { type = "ringbuf", name = "pb_print", max_entries = RING_SIZE }
 
   function ring.open(guard)
-    if not shared then
-      local opened, message, code = open_channel()
-      if not opened then
-        return nil, message, code
-      end
-      shared = opened
+    local lease, message, code = guard:hold(channels.lease())
+    if not lease then
+      return nil, message, code
     end
-    shared.users = shared.users + 1
-    guard:hold(setmetatable({ channel = shared }, Lease))
     for number, line in pairs(lines) do
-      shared.lines[number] = line
+      lease.subject.lines[number] = line
     end
-    return shared.ring
+    return lease.subject.ring
   end
 
   function ring.companion(attachment)

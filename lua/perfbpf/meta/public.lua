@@ -41,6 +41,7 @@ pb.memory = require("perfbpf.tools.memory").memory
 pb.symbols = require("perfbpf.tools.symbols").open
 pb.histogram = require("perfbpf.report.histogram").histogram
 pb.metrics = require("perfbpf.report.metrics").metrics
+pb.printable = require("perfbpf.tools.printable").printable
 pb.features = require("perfbpf.tools.features").features
 pb.cpus = require("perfbpf.system.cpus").online
 pb.on_note = require("perfbpf.util.notes").print_once

@@ -17,10 +17,17 @@ local run = {}
 ---@field [integer] perfbpf.Reader|perfbpf.Timer|perfbpf.Child
 ---@field timeout? number The most seconds to run for.
 
+--- What a run starts, and lasts for. A child is one.
+---@class perfbpf.records.Awaited
+---@field start fun(self): true?, string?, integer?
+---@field poll fun(self): boolean whether it has ended
+---@field pollfd fun(self): integer readable by then; -1 if `poll` must be asked at each turn
+---@field closed? boolean
+
 ---@class perfbpf.records.Loop
 ---@field readers perfbpf.records.State[]
 ---@field timers perfbpf.Timer[]
----@field children perfbpf.Child[]
+---@field children perfbpf.records.Awaited[]
 ---@field fds integer[]
 ---@field deadline integer
 ---@field inflows table<perfbpf.records.State, perfbpf.records.Inflow>
@@ -210,15 +217,20 @@ end
 
 ---@param items perfbpf.RunOptions
 ---@param reads_on boolean
+---@param target? { index: integer, awaited: perfbpf.records.Awaited? } what an item stands for
 ---@return string?, string?, integer?
-local function run_loop(items, reads_on)
+local function run_loop(items, reads_on, target)
   local options = check.options(check.type(items, "run: items", "table"), "run",
     { "any", timeout = check.seconds })
   local timeout = clock.nanoseconds(options.timeout or math.huge)
   options.timeout = nil
   local loop = { readers = {}, timers = {}, children = {}, fds = {}, inflows = {}, reads_on = reads_on }
   for index, item in ipairs(check.list(options, "run: items")) do
-    add(loop, item, index)
+    if target and index == target.index then
+      loop.children[#loop.children + 1] = target.awaited
+    else
+      add(loop, item, index)
+    end
   end
   note_missing_callbacks(loop)
   local watch <close> = core.watch_interrupt()
@@ -244,6 +256,15 @@ end
 ---@return integer? errno
 function run.run(items)
   return run_loop(items, false)
+end
+
+--- `pb.run` with an item that is a target.
+---@param items perfbpf.RunOptions
+---@param index integer of that item
+---@param awaited perfbpf.records.Awaited? its processes, if it has any
+---@return string?, string?, integer?
+function run.with_target(items, index, awaited)
+  return run_loop(items, false, { index = index, awaited = awaited })
 end
 
 --- `pb.run` for a tool, which goes on to read all that is left in its readers.

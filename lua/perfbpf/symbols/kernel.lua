@@ -97,6 +97,23 @@ function Kernel:follow_modules()
   end
 end
 
+---@param address integer
+---@return string? name of the variable that begins there
+function Kernel:variable_at(address)
+  return self.symbols:variable_at(address)
+end
+
+--- The symbols that have a name now.
+---@param name string
+---@return { address: integer, is_global: boolean }[]
+function Kernel:named(name)
+  if not name:find("^%S+$") then
+    return {}
+  end
+  self:follow_modules()
+  return self.symbols:named(name)
+end
+
 ---@private
 function Kernel:refresh()
   self.programs = ranges_of_programs()

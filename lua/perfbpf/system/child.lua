@@ -5,7 +5,6 @@ local command = require "perfbpf.system.command"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
-local notes = require "perfbpf.util.notes"
 local reviews = require "perfbpf.util.reviews"
 local text = require "perfbpf.util.text"
 
@@ -29,7 +28,6 @@ local child = {}
 ---@field package state "held"|"running"|"ended"
 ---@field package options perfbpf.system.Command
 ---@field package waits_for_pipe boolean
----@field package is_reserved boolean? it waits for a run of its target
 ---@field package tether perfbpf.core.Tether? kills it when this process ends
 ---@field package tie perfbpf.system.Tie?
 ---@field package failure { message: string, errno: integer }?
@@ -40,13 +38,23 @@ local check_open = handle.define(Child, "child")
 local WAIT_MILLISECONDS = 200
 local GRACE_NS = 1000000000
 
-local SIGNALS = {}
-for name in ([[HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT
-  STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS]]):gmatch("%w+") do
-  SIGNALS[#SIGNALS + 1] = name
-  SIGNALS[name] = #SIGNALS
-end
 local LAST_SIGNAL = 64
+
+---@param number integer
+---@return string? name without its "SIG"
+local function signal_name(number)
+  local name = core.signal_name(number)
+  return name and name:sub(#"SIG" + 1)
+end
+
+local SIGNALS = {}
+for number = 1, LAST_SIGNAL do
+  local name = signal_name(number)
+  if name then
+    SIGNALS[name] = number
+  end
+end
+SIGNALS.IO = SIGNALS.POLL -- libc gives only one of its names
 
 local EXEC_HINTS = {
   [errno.ENOEXEC] = "; a script needs a #! line, and a binary must be built for this machine",
@@ -195,7 +203,7 @@ function Child:describe()
   if self.exit_code then
     state = "exited with " .. self.exit_code
   elseif self.signal then
-    state = "killed by signal " .. (SIGNALS[self.signal] or self.signal)
+    state = "killed by signal " .. (signal_name(self.signal) or self.signal)
   end
   return ("child %d (%s): %s"):format(self.pid, state, text.message(table.concat(self.command, " ")))
 end
@@ -253,54 +261,13 @@ function child.spawn(arguments, options)
   return fork(command.check(arguments, options))
 end
 
---- The held child that `child.reserve` has made for each list of arguments.
----@type table<table, perfbpf.Child>
-local reserved = setmetatable({}, { __mode = "k" })
-
----@param arguments any
----@return perfbpf.Child?
-local function take_reserved(arguments)
-  local self = reserved[arguments]
-  if not self then
-    return nil
-  end
-  reserved[arguments], self.is_reserved = nil, false
-  return not self.closed and self:is_held() and self or nil
-end
-
----@param self perfbpf.Child
-local function note_forgotten(self)
-  if self.is_reserved and self:is_held() then
-    self.notes = self.notes or {}
-    notes.add(self.notes, ("'%s' has not been started; give its target to pb.run, as in pb.run { target }")
-      :format(table.concat(self.command, " ")))
-  end
-end
-
 --- As `spawn`, for a child that the library runs for one call, and that must never outlive the script.
 ---@param arguments any
 ---@param options any
 ---@param tie? perfbpf.system.Tie by default "process", which leaves it the terminal
 ---@return perfbpf.Child?, string?, integer?
 function child.spawn_tied(arguments, options, tie)
-  local self = take_reserved(arguments)
-  if self then
-    return self
-  end
   return fork(command.check(arguments, options), tie or "process")
-end
-
---- The child that the next `spawn_tied` of this very list will give, so that events can be opened on it now.
----@param arguments table
----@param options any
----@return perfbpf.Child?, string?, integer?
-function child.reserve(arguments, options)
-  local self, message, code = child.spawn_tied(arguments, options)
-  if self then
-    reserved[arguments], self.is_reserved = self, true
-    reviews.enrol(self, note_forgotten)
-  end
-  return self, message, code
 end
 
 --- Asks a command to end, as `perf stat --timeout` does, and kills it if it will not.

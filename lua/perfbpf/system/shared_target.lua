@@ -4,6 +4,8 @@ local check = require "perfbpf.util.check"
 local children = require "perfbpf.system.child"
 local command = require "perfbpf.system.command"
 local cpus = require "perfbpf.system.cpus"
+local notes = require "perfbpf.util.notes"
+local reviews = require "perfbpf.util.reviews"
 local targets = require "perfbpf.system.target"
 local text = require "perfbpf.util.text"
 
@@ -11,8 +13,26 @@ local shared_target = {}
 
 local RULES = check.join_rules(targets.RULES, command.OPTIONS, { command = "any", duration = check.seconds })
 
--- Its metatable is hidden, so that the calls that run to the end take it for the plain table that it is.
-local Shared = { __metatable = false }
+local NOT_STARTED = "'%s' has not been started, so its links and sets have seen nothing; give its target to "
+  .. "pb.run, as in pb.run { target }"
+local SUPERSEDED = "'%s' runs anew, in a process that the links and sets of its earlier run do not see; "
+  .. "close them, and make them again before each run"
+
+local WEAK = { __mode = "k" }
+
+local Shared = { __name = "perfbpf.shared_target" }
+
+--- A command's process that was made before its run, so that events could be opened on it.
+---@class perfbpf.system.Reservation
+---@field arguments table the target's `command` at that time
+---@field child perfbpf.Child
+---@field dependents table<table, true> the handles that were opened on it; weak
+---@field earlier table<table, true> those that were opened on the processes before it; weak
+---@field is_taken boolean? by its run
+
+--- The latest of each target. It is kept apart, as the script may read and set all of a target's fields.
+---@type table<perfbpf.RunTarget, perfbpf.system.Reservation>
+local reservations = setmetatable({}, WEAK)
 
 ---@param self table
 ---@param names table<string, any>
@@ -48,12 +68,6 @@ function Shared:__tostring()
   return text.message((phrase or "the default target") .. lasting)
 end
 
----@param value any
----@return boolean
-function shared_target.is_shared(value)
-  return debug.getmetatable(value) == Shared
-end
-
 --- Makes a target that every call takes, even with `command` or `duration`. It is a copy of the table.
 --- Calls that open or attach hold its command before exec, all the same process. `pb.run { target }`, or
 --- a call that runs to the end, then starts that process and lasts as long as the target does.
@@ -79,6 +93,63 @@ function shared_target.new(options)
   return setmetatable(self, Shared)
 end
 
+---@param dependents table<table, true>
+---@param child perfbpf.Child
+---@param sentence string with a place for its command
+local function tell(dependents, child, sentence)
+  local open = {} -- a copy, as pb.on_note may open more
+  for dependent in pairs(dependents) do
+    if not dependent.closed then
+      open[#open + 1] = dependent
+    end
+  end
+  for _, dependent in ipairs(open) do
+    notes.add(dependent.notes, sentence:format(table.concat(child.command, " ")))
+  end
+end
+
+---@param reservation perfbpf.system.Reservation
+---@return boolean
+local function is_waiting(reservation)
+  return not reservation.is_taken and not reservation.child.closed and reservation.child:is_held()
+end
+
+---@param reservation perfbpf.system.Reservation
+local function note_forgotten(reservation)
+  if is_waiting(reservation) then
+    tell(reservation.dependents, reservation.child, NOT_STARTED)
+  end
+end
+
+--- The reservation for the next run, which is made if need be.
+---@param self perfbpf.RunTarget
+---@return perfbpf.system.Reservation?, string?, integer?
+local function reserve(self)
+  local last = reservations[self]
+  if last and is_waiting(last) and last.arguments == self.command then
+    return last
+  end
+  local child, message, code = children.spawn_tied(self.command, pick(self, command.OPTIONS))
+  if not child then
+    return nil, message, code
+  end
+  local reservation = {
+    arguments = self.command, child = child, dependents = setmetatable({}, WEAK),
+    earlier = last and last.earlier or setmetatable({}, WEAK),
+  }
+  if last then
+    for dependent in pairs(last.dependents) do
+      reservation.earlier[dependent] = true
+    end
+    if not last.is_taken then
+      last.child:close()
+    end
+  end
+  reservations[self] = reservation
+  reviews.enrol(reservation, note_forgotten)
+  return reservation
+end
+
 --- What to open events on.
 ---@param self perfbpf.RunTarget
 ---@param default? "self"|"cpus" what one with only a duration means
@@ -88,18 +159,30 @@ function shared_target.resolve(self, default)
   if subject or not self.command then
     return targets.resolve(subject, default)
   end
-  local child, message, code = children.reserve(self.command, pick(self, command.OPTIONS))
-  if not child then
+  local reservation, message, code = reserve(self)
+  if not reservation then
     return nil, message, code
   end
-  return targets.resolve(child)
+  local resolved, reason, child_code = targets.resolve(reservation.child)
+  if not resolved then
+    return nil, reason, child_code
+  end
+  resolved.dependents = reservation.dependents
+  return resolved
 end
 
---- Its command, held, for the caller to start and to close.
+--- Its command, held, for the caller to start and to close. All that was opened on the target since its
+--- last run is on this process.
 ---@param self perfbpf.RunTarget
 ---@return perfbpf.Child?, string?, integer?
-function shared_target.spawn(self)
-  return children.spawn_tied(self.command, pick(self, command.OPTIONS))
+function shared_target.take_child(self)
+  local reservation, message, code = reserve(self)
+  if not reservation then
+    return nil, message, code
+  end
+  tell(reservation.earlier, reservation.child, SUPERSEDED)
+  reservation.is_taken = true
+  return reservation.child
 end
 
 return shared_target

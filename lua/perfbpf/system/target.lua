@@ -26,6 +26,7 @@ local target = {}
 ---@field child perfbpf.Child?
 ---@field command perfbpf.system.Command? one that has yet to be spawned; no event opens on it
 ---@field cgroup string? a directory
+---@field dependents table<table, true>? the handles that were opened on the command of a `pb.target`
 local Target = { __name = "perfbpf.target" }
 
 local LARGEST_ID = (1 << 31) - 1
@@ -245,6 +246,31 @@ function target.is_target(value)
   return getmetatable(value) == Target
 end
 
+--- Whether it is from `pb.target`. This loads no module.
+---@param value any
+---@return boolean
+function target.is_shared(value)
+  local meta = type(value) == "table" and getmetatable(value)
+  return type(meta) == "table" and rawget(meta, "__name") == "perfbpf.shared_target"
+end
+
+--- Records that the script has opened a handle on a target, which then tells if that handle can see nothing.
+--- A refusal passes through.
+---@generic T
+---@param t perfbpf.system.Target
+---@param opened T
+---@param ... any
+---@return T, any ...
+function target.bind(t, opened, ...)
+  if opened and t.dependents then
+    t.dependents[opened] = true
+    for index = 1, rawlen(opened) do -- the parts of a gathered link outlive it
+      t.dependents[opened[index]] = true
+    end
+  end
+  return opened, ...
+end
+
 --- Checks a target. Raises for a malformed one, and refuses one that does not exist.
 ---@param value any
 ---@param default? "self"|"cpus" what nil means: the calling thread unless given, or all CPUs
@@ -269,10 +295,10 @@ function target.resolve(value, default)
       return nil, message:format(value.pid, value.command[1]), errno.ESRCH
     end
     return setmetatable({ kind = "child", pid = value.pid, pids = { value.pid }, child = value }, Target)
+  elseif target.is_shared(value) then
+    return require("perfbpf.system.shared_target").resolve(value, default)
   elseif type(meta) == "table" and meta.__name then
     check.wrong_type(value, "the target", EXPECTED)
-  elseif meta == false and require("perfbpf.system.shared_target").is_shared(value) then
-    return require("perfbpf.system.shared_target").resolve(value, default)
   end
   return from_table(value)
 end

@@ -1,7 +1,9 @@
 -- The perfbpf command: defines three globals, and runs what it is given as Lua's interpreter would.
 local command_line = require "perfbpf.tools.command_line"
 local core = require "perfbpf.native"
+local notes = require "perfbpf.util.notes"
 local prompt = require "perfbpf.tools.prompt"
+local reviews = require "perfbpf.util.reviews"
 local text = require "perfbpf.util.text"
 local traceback = require "perfbpf.tools.traceback"
 
@@ -10,8 +12,10 @@ local command = {}
 ---@param message string
 ---@param frames? string
 local function fail(message, frames)
-  io.stdout:flush()
-  io.stderr:write("perfbpf: ", text.message(message), frames or "", "\n")
+  local unplaced = message:match("^%(command line%):%d+: (.*)") -- `assert` adds the place
+  if not prompt.refusals[unplaced or message] then
+    prompt.complain(text.message(message) .. (frames or ""))
+  end
   os.exit(1, true)
 end
 
@@ -33,6 +37,16 @@ local function call(fn, ...)
   return table.pack(table.unpack(results, 2, results.n))
 end
 
+--- Prints results. A report repeats its notes only if it goes elsewhere than they went, as to a file.
+---@param first any
+---@param ... any
+local function print_results(first, ...)
+  if type(first) == "table" and core.read_link("/proc/self/fd/1") == core.read_link("/proc/self/fd/2") then
+    first = notes.without_printed(tostring(first))
+  end
+  print(first, ...)
+end
+
 ---@param fn function
 ---@param ... any
 local function call_and_print(fn, ...)
@@ -40,7 +54,7 @@ local function call_and_print(fn, ...)
   local meta = debug.getmetatable(results[1])
   -- A trace has printed its lines, and its summary would spoil a pipe.
   if results.n > 0 and not (meta and meta.__shown) then
-    call(print, table.unpack(results, 1, results.n))
+    call(print_results, table.unpack(results, 1, results.n))
   end
 end
 
@@ -127,9 +141,12 @@ function command.main(words, interpreter)
     print(("perfbpf %s: pb is the library, k is pb.kernel, and target is %s"):format(pb.VERSION, target))
   end
   run(pb, request, target)
-  if prompt.has_dropped_refusal and not has_prompt then
+  if has_prompt then
+    return
+  elseif next(prompt.refusals) then
     os.exit(1, true)
   end
+  call(reviews.run) -- which tells of a command that has links, and was never run
 end
 
 return command

@@ -75,6 +75,9 @@ local function flag(name)
   return { read = function(request) request[name] = true end }
 end
 
+-- Options of other tracers.
+local INSTEAD = { ["-c"] = "; a command to measure goes after --, as in -- ls /" }
+
 ---@type table<string, perfbpf.tools.Option>
 local OPTIONS = {
   ["-e"] = { takes = "Lua code", read = function(request, code) table.insert(request.codes, code) end },
@@ -102,7 +105,8 @@ local function read_option(request, words, index)
   end
   local option = OPTIONS[name]
   if not option then
-    return nil, "unknown option " .. check.describe(name) .. suggest.hint(name, suggest.keys(OPTIONS))
+    local hint = INSTEAD[name] or suggest.hint(name, suggest.keys(OPTIONS))
+    return nil, "unknown option " .. check.describe(name) .. hint
   elseif option.takes and not value then
     local following = words[index + 1]
     if option.is_optional and (following or "-"):find("^%-") then

@@ -46,7 +46,7 @@ function open.open(events, target, options)
     end
   end
   checked.probe_counter = probe_counter
-  return Set.open(specs, resolved, checked)
+  return targets.bind(resolved, Set.open(specs, resolved, checked))
 end
 
 return open

@@ -1,18 +1,20 @@
 -- pb.run, whose items may include a target from pb.target.
 local check = require "perfbpf.util.check"
 local loop = require "perfbpf.records.run"
+local targets = require "perfbpf.system.target"
 
 local run = {}
 
---- Processes that the script did not start. The loop waits for them as it does for a child.
-local Others = { __name = "perfbpf.child" }
-Others.__index = Others
-
----@return true
-function Others.start() return true end
-
----@return integer fd none; the loop asks `poll` at each turn
-function Others.pollfd() return -1 end
+--- Processes that the script did not start.
+---@param ids integer[]
+---@return perfbpf.records.Awaited
+local function others(ids)
+  return {
+    start = function() return true end,
+    poll = require("perfbpf.system.lineage").watch(ids),
+    pollfd = function() return -1 end,
+  }
+end
 
 --- What tells the loop that the target has gone; nothing for CPUs and cgroups, which stay.
 ---@param target perfbpf.RunTarget
@@ -20,7 +22,7 @@ function Others.pollfd() return -1 end
 local function ending_of(target)
   local shared_target = require "perfbpf.system.shared_target"
   if target.command then
-    return shared_target.spawn(target)
+    return shared_target.take_child(target)
   elseif not (target.pid or target.process or target.tid) then
     return nil
   end
@@ -28,8 +30,7 @@ local function ending_of(target)
   if not resolved then
     return nil, message, code
   end
-  local ids = resolved.tid and { resolved.tid } or require("perfbpf.system.target").processes(resolved)
-  return setmetatable({ poll = require("perfbpf.system.lineage").watch(ids) }, Others)
+  return others(resolved.tid and { resolved.tid } or targets.processes(resolved))
 end
 
 ---@param items perfbpf.RunOptions
@@ -37,7 +38,7 @@ end
 ---@return string?, string?, integer?
 local function run_with_target(items, index)
   local list = check.options(items, "run", { "any", timeout = check.seconds })
-  local target = table.remove(list, index)
+  local target = list[index]
   if target.duration then
     list.timeout = math.min(check.seconds(target.duration, "target: duration"), list.timeout or math.huge)
   end
@@ -46,10 +47,7 @@ local function run_with_target(items, index)
     return nil, message, code
   end
   local child <close> = target.command and awaited
-  if awaited then
-    table.insert(list, index, awaited)
-  end
-  local ending, reason, run_code = loop.run(list)
+  local ending, reason, run_code = loop.with_target(list, index, awaited)
   if child then
     require("perfbpf.system.child").finish(child)
   end
@@ -69,7 +67,7 @@ end
 function run.run(items)
   local found
   for index, item in ipairs(check.type(items, "run: items", "table")) do
-    if getmetatable(item) == false and require("perfbpf.system.shared_target").is_shared(item) then
+    if targets.is_shared(item) then
       if found then
         check.raise("run: items %d and %d are both targets; give one, and any children", found, index)
       end

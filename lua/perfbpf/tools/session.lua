@@ -39,6 +39,7 @@ local session = {}
 ---@field fn function?
 ---@field command any
 ---@field spawn_options table?
+---@field shared perfbpf.RunTarget? the `pb.target` that holds the command
 ---@field child perfbpf.Child? the run ends when it does
 ---@field duration number?
 
@@ -92,6 +93,9 @@ function session.plan(value, duration, default)
     run.child = value
   elseif type(value) == "table" and not targets.is_target(value) then
     measured = read_table(value, run)
+    if targets.is_shared(value) then
+      run.shared = value
+    end
   end
   if run.command ~= nil and not measured then
     run.subject = targets.of_command(command.check(run.command, run.spawn_options))
@@ -273,7 +277,7 @@ end
 ---@param is_last boolean no argument follows it
 ---@return boolean
 local function is_target(value, is_last)
-  if type(value) == "function" or value == "self" or children.is_child(value) then
+  if type(value) == "function" or value == "self" or children.is_child(value) or targets.is_shared(value) then
     return true
   elseif type(value) ~= "table" or getmetatable(value) or value[1] or value.type or value.config then
     return false
@@ -304,7 +308,11 @@ end
 ---@return integer? errno
 local function spawn_command(run, guard)
   local message, code
-  run.child, message, code = guard:hold(children.spawn_tied(run.command, run.spawn_options))
+  if run.shared then
+    run.child, message, code = guard:hold(require("perfbpf.system.shared_target").take_child(run.shared))
+  else
+    run.child, message, code = guard:hold(children.spawn_tied(run.command, run.spawn_options))
+  end
   if not run.child or run.target then
     return run.child, message, code
   end

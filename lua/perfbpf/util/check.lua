@@ -1,4 +1,5 @@
 -- Mistakes in a call. Each check raises at the script's own line, and returns the checked value.
+local hooks = require "perfbpf.util.hooks"
 local suggest = require "perfbpf.util.suggest"
 local text = require "perfbpf.util.text"
 
@@ -38,19 +39,15 @@ function check.where()
   return ("%s:%d"):format(frame.source:match("^@(.*)") or frame.short_src, frame.currentline)
 end
 
---- What turns a mistake's message into the value to raise, which is set only at the interpreter's prompt.
----@type (fun(message: string): any)?
-check.to_raise = nil
-
 --- Raises at the first line outside the library.
 ---@param format string
 ---@param ... any
 ---@return any never
 function check.raise(format, ...)
   local message = text.message(format:format(...))
-  if check.to_raise then
+  if hooks.to_raise then
     local is_located = check.caller().source ~= NO_CALLER.source -- a typed expression is a tail call
-    error(check.to_raise(is_located and check.where() .. ": " .. message or message), 0)
+    error(hooks.to_raise(is_located and check.where() .. ": " .. message or message), 0)
   end
   error(message, (select(2, check.caller())))
 end

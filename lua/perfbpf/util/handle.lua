@@ -1,5 +1,6 @@
 -- The behaviour that all handles written in Lua share.
 local check = require "perfbpf.util.check"
+local hooks = require "perfbpf.util.hooks"
 local notes = require "perfbpf.util.notes"
 local suggest = require "perfbpf.util.suggest"
 local text = require "perfbpf.util.text"
@@ -15,19 +16,11 @@ local handle = {}
 ---@type fun(fn: function): function
 handle.enclose_function = function(fn) return fn end
 
---- What is to wrap each function of `pb`, which is set only for code that is typed.
----@type (fun(fn: function): function)?
-handle.watch_function = nil
-
---- What is to wrap each method of every handle, which is set only at the interpreter's prompt.
----@type (fun(method: function): function)?
-handle.watch_method = nil
-
 ---@param class table
 ---@param name any
 ---@param value any
 local function watch_new_method(class, name, value)
-  rawset(class, name, type(value) == "function" and handle.watch_method(value) or value)
+  rawset(class, name, type(value) == "function" and hooks.watch_method(value) or value)
 end
 
 --- Puts methods of any class inside the boundary that the functions of `pb` have. That suits all that
@@ -57,7 +50,7 @@ local function forbid_indexing(class, noun)
     rawset(self, key, value)
   end
   class.closed = false -- which every call looks for
-  setmetatable(class, { __index = check_name, __newindex = handle.watch_method and watch_new_method })
+  setmetatable(class, { __index = check_name, __newindex = hooks.watch_method and watch_new_method })
 end
 
 --- Makes `class` a metatable with close, __close and __tostring. The class supplies `release(self)`
@@ -141,6 +134,68 @@ function handle.close_all(handles)
   for index = #handles, 1, -1 do
     handles[index]:close()
   end
+end
+
+--- One user's share of something. It ends when it is closed or collected.
+---@class perfbpf.Lease
+---@field subject any nil once it has ended
+---@field package give_back fun(subject: any)
+local Lease = {}
+Lease.__index = Lease
+
+function Lease:close()
+  local subject = self.subject
+  if subject then
+    self.subject = nil
+    self.give_back(subject)
+  end
+end
+Lease.__close, Lease.__gc = Lease.close, Lease.close
+
+--- Something that is opened for its first lease, and closed after its last.
+---@class perfbpf.Share
+---@field subject any nil while it is not open
+---@field lease fun(): perfbpf.Lease?, string?, integer?
+
+--- The collector may end a lease at any allocation, so code that needs the subject to stay open holds one.
+--- As the script ends, a lease is collected before all that `open` made, which is older.
+---@param open fun(): table?, string?, integer?
+---@param close fun(subject: any)
+---@param settle? fun(subject: any) runs as each lease ends, while the subject is open
+---@return perfbpf.Share
+function handle.shared(open, close, settle)
+  local share, users = {}, {}
+
+  local function give_back(subject)
+    local _ <close> = handle.finally(function()
+      users[subject] = users[subject] - 1
+      if users[subject] == 0 then
+        users[subject] = nil
+        if share.subject == subject then
+          share.subject = nil
+        end
+        close(subject)
+      end
+    end)
+    if settle then
+      settle(subject)
+    end
+  end
+
+  function share.lease()
+    local lease = { give_back = give_back } -- first, as making it may collect the last of the others
+    if not share.subject then
+      local opened, message, code = open()
+      if not opened then
+        return nil, message, code
+      end
+      share.subject = opened
+    end
+    lease.subject, users[share.subject] = share.subject, (users[share.subject] or 0) + 1
+    return setmetatable(lease, Lease)
+  end
+
+  return share
 end
 
 return handle

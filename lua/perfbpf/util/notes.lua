@@ -104,4 +104,11 @@ function notes.render(list)
   return list and #list > 0 and text.lines("\nnote: " .. table.concat(list, "\nnote: ")) or ""
 end
 
+--- A report without the lines of those notes that `print_once` has written.
+---@param report string
+---@return string
+function notes.without_printed(report)
+  return (report:gsub("\nnote: ([^\n]*)", function(sentence) return printed[sentence] and "" end))
+end
+
 return notes

@@ -27,7 +27,7 @@ local follower = {}
 ---@field takes_all boolean? every process that a record tells of
 ---@field has_lost boolean? records are missing, until `start_over`
 ---@field has_rivals boolean?
----@field users integer
+---@field closed boolean?
 ---@field private tells_programs boolean the stacks of two programs under one pid never share a value
 ---@field private namer perfbpf.symbols.Namer
 ---@field private processes perfbpf.symbols.Processes
@@ -46,7 +46,7 @@ Follower.__index = Follower
 function follower.new(records, tells_programs)
   local namer = namers.new()
   return setmetatable({
-    records = records, tells_programs = tells_programs, namer = namer, processes = namer.processes, users = 0,
+    records = records, tells_programs = tells_programs, namer = namer, processes = namer.processes,
     spots = {}, ended = {}, classes = {}, with_generated_code = {},
     batch_since = 0, batch_until = core.now(),
   }, Follower)
@@ -56,7 +56,10 @@ end
 ---@param pid integer
 function Follower:survey(pid)
   self.processes:begin(pid)
-  self.spots[pid], self.ended[pid] = nil, not self.processes:read_maps(pid) and "exited" or nil
+  self.spots[pid], self.ended[pid] = nil, nil
+  if not self.processes:read_maps(pid) then
+    self.ended[pid] = "exited"
+  end
 end
 
 ---@param pids integer[]
@@ -139,7 +142,10 @@ function Follower:apply(record, time)
     self.ended[pid] = "exited"
   else
     self.processes:apply(record)
-    self.ended[pid], self.spots[pid] = nil, not self.tells_programs and self.spots[pid] or nil
+    self.ended[pid] = nil
+    if self.tells_programs then
+      self.spots[pid] = nil
+    end
   end
 end
 
@@ -248,6 +254,10 @@ function Follower:bytes_at(process, address, size)
 end
 
 function Follower:close()
+  if self.closed then
+    return
+  end
+  self.closed = true
   local _ <close> = handle.finally(function() handle.close_all { self.namer, self.records } end)
   self.namer:finish()
 end

@@ -62,7 +62,7 @@ function kernel_symbols.name(address)
   if not symbols then
     return nil, message, code
   end
-  local variable = address < 0 and not known[address] and symbols.symbols:variable_at(address)
+  local variable = address < 0 and not known[address] and symbols:variable_at(address)
   return variable or kernel_symbols.function_at(address) or ("0x%x"):format(address)
 end
 
@@ -95,10 +95,11 @@ function kernel_symbols.address_of(symbol)
   if not symbols then
     return nil, message, code
   end
-  symbols:follow_modules()
-  local all, globals = symbol:find("^%S+$") and symbols.symbols:named(symbol) or {}, {}
+  local all, globals = symbols:named(symbol), {}
   for _, each in ipairs(all) do
-    globals[#globals + 1] = each.is_global and each or nil
+    if each.is_global then
+      globals[#globals + 1] = each
+    end
   end
   local chosen = globals[1] and globals or all
   if not chosen[1] then

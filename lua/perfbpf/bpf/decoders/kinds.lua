@@ -9,6 +9,7 @@ local kinds = {}
 ---@class perfbpf.bpf.NameKind
 ---@field spell fun(words: integer[], notes: string[]): string
 ---@field name? fun(value: any, process: any): string?, string?, integer? `pb.name`, unless `spell` serves
+---@field lower? fun(lowering: table, value: any): any lowers `k.name`, unless the one word is the integer
 ---@field qualify? fun(lowering: table): any lowers a second word, on which the name of a variable depends
 
 -- The kernel's own, which no header gives to programs. Tracepoints see them, as when a signal ends a call.
@@ -62,6 +63,9 @@ local KINDS = {
     qualify = function(lowering) return require("perfbpf.bpf.syscall_registers").in_compat_call(lowering) end,
   },
   ip = {
+    lower = function(lowering, value)
+      return require("perfbpf.compiler.ip_addresses").name(lowering, value)
+    end,
     spell = function(words) return core.ip_text(("=i8i8"):pack(words[2], words[3]):sub(1, words[1])) end,
     name = function(value) return core.ip_text(bytes_of_address(value, "pb.name: an IP address")) end,
   },
@@ -70,6 +74,10 @@ local KINDS = {
     name = function(value) return kernel_symbols().name(check.integer(value, "pb.name: the address")) end,
   },
   user_symbol = {
+    lower = function(lowering, value)
+      local address = lowering:integer(value, "k.name's value")
+      return require("perfbpf.compiler.stacks").user_symbol(lowering, address)
+    end,
     spell = function(words, notes)
       return require("perfbpf.bpf.decoders.stacks").decode_symbol(words[1], words[2], notes)
     end,
@@ -94,7 +102,9 @@ local function of_enum(described)
     -- Of several names, those such as __NR_STATES mark limits, and the shortest is likeliest to be meant.
     local other = by_value[value]
     local is_better = not other or other:find("^__") or #name < #other and not name:find("^__")
-    by_value[value] = is_better and name or other
+    if is_better then
+      by_value[value] = name
+    end
   end
   return numbered(function(number)
     local fits = number >> bits == 0 or ~number >> bits - 1 == 0

@@ -1,5 +1,5 @@
--- Keeps the stacks that programs send, by their hashes (compiler/stack_record.lua). The maps are shared, and
--- last as long as a program uses them. The stacks last longer.
+-- Receives the stacks that programs send, by their hashes (compiler/stack_record.lua). The maps are shared,
+-- and last as long as a program uses them. The stacks last longer, in stack_cache.lua.
 local Map = require "perfbpf.bpf.map"
 local chores = require "perfbpf.util.chores"
 local core = require "perfbpf.native"
@@ -7,14 +7,12 @@ local handle = require "perfbpf.util.handle"
 local linux = require "perfbpf.system.linux"
 local passes = require "perfbpf.records.passes"
 local readers = require "perfbpf.records.reader"
+local stack_cache = require "perfbpf.bpf.decoders.stack_cache"
 local stack_record = require "perfbpf.compiler.stack_record"
 local targets = require "perfbpf.system.target"
 local types = require "perfbpf.types"
 
 local stack_store = {}
-
---- At least so many stacks are kept: those that came or were asked for last.
-stack_store.capacity = 1 << 17
 
 --- It holds the new stacks until the script next waits or reads one.
 stack_store.ring_bytes = 2 << 20
@@ -47,7 +45,6 @@ local WRITING_NS = 1000000
 --- The maps, and all that reads them.
 ---@class perfbpf.bpf.StackInlet
 ---@field closed boolean?
----@field users integer
 ---@field ring perfbpf.Map
 ---@field seen perfbpf.Map
 ---@field state perfbpf.records.State
@@ -58,15 +55,17 @@ local WRITING_NS = 1000000
 ---@field spaces perfbpf.bpf.UserSpaces?
 ---@field last_hits table<integer, integer>? what `seen` held in the end, if that can matter
 
----@type perfbpf.bpf.StackInlet?
-local current
+---@type perfbpf.Share
+local inlets
 
 -- A process can load other code while no inlet watches it, so the user stacks of each have other hashes.
 local inlets_closed = 0
 
---- Two generations. When the newer is full, the older is dropped.
----@type table<integer, perfbpf.bpf.StoredStack>, table<integer, perfbpf.bpf.StoredStack>, integer
-local newer, older, newer_count = {}, {}, 0
+--- Keeps the collector from closing the inlet while it is read.
+---@return perfbpf.Lease?
+local function hold_open()
+  return inlets.subject and inlets.lease()
+end
 
 ---@param bytes string a set
 ---@param last_hits table<integer, integer> gains its hashes
@@ -89,19 +88,14 @@ local function read_seen(inlet)
   return last_hits
 end
 
+---@param inlet perfbpf.bpf.StackInlet
 ---@param hash integer
 ---@param stack perfbpf.bpf.StoredStack
-local function keep(hash, stack)
-  if newer_count >= stack_store.capacity then
-    -- What the kernel remembers, it will not send again.
-    for seen in pairs(current and read_seen(current) or {}) do
-      newer[seen] = newer[seen] or older[seen]
-    end
-    newer, older, newer_count = {}, newer, 0
+local function keep(inlet, hash, stack)
+  if stack_cache.is_full() then
+    stack_cache.age(read_seen(inlet)) -- what the kernel remembers, it will not send again
   end
-  if not newer[hash] then
-    newer[hash], newer_count = older[hash] or stack, newer_count + 1
-  end
+  stack_cache.put(hash, stack)
 end
 
 ---@return boolean
@@ -120,15 +114,16 @@ end
 ---@param bytes string
 local function receive(inlet, bytes)
   local hash, time, caller, next_caller, pid, flags, size, at = stack_record.HEADER:unpack(bytes)
-  if newer[hash] or older[hash] then
-    return keep(hash, newer[hash] or older[hash])
+  local known = stack_cache.get(hash)
+  if known then
+    return keep(inlet, hash, known)
   end
   local record = { ("=" .. ("i8"):rep(size // WORD)):unpack(bytes, at) }
   record[#record] = nil -- the position that follows
   record.hash, record.caller, record.next_caller, record.pid = hash, caller, next_caller, pid
   record.flags, record.is_full = flags, #record >= inlet.deepest
   if flags & stack_record.USER == 0 then
-    keep(hash, { record = record })
+    keep(inlet, hash, { record = record })
   else
     spaces_of(inlet):add(record, time)
   end
@@ -156,6 +151,7 @@ end
 --- A second round cannot.
 ---@param inlet perfbpf.bpf.StackInlet
 local function catch_up(inlet)
+  local _ <close> = hold_open()
   if inlet.is_reading or inlet.closed then
     return
   end
@@ -166,7 +162,7 @@ local function catch_up(inlet)
     read_rings(inlet)
     inlet.spaces:advance(horizon, function(hash, stack)
       stack.inlet = inlet
-      keep(hash, stack)
+      keep(inlet, hash, stack)
     end)
   end
 end
@@ -187,19 +183,18 @@ local function open_inlet()
     return nil, message, code
   end
   ---@cast inlet table
-  inlet.reader, inlet.state, inlet.users, inlet.read_at = reader, readers.state_of(reader), 0, 0
+  inlet.reader, inlet.state, inlet.read_at = reader, readers.state_of(reader), 0
   inlet.deepest = math.min(linux.sysctl("perf_event_max_stack") or math.maxinteger, stack_record.MOST_FRAMES)
-  chores.add(inlet, catch_up)
+  chores.enrol(inlet, catch_up)
   guard:release()
-  -- Lines may still be printed as the script ends. The inlet is finalized before its ring, which is older.
-  return setmetatable(inlet, { __gc = catch_up })
+  return inlet
 end
 
 ---@param inlet perfbpf.bpf.StackInlet
 local function close_inlet(inlet)
   local _ <close> = handle.finally(function()
     local parts = { inlet.ring, inlet.seen, inlet.spaces }
-    current, inlets_closed, inlet.closed = nil, inlets_closed + 1, true
+    inlets_closed, inlet.closed = inlets_closed + 1, true
     inlet.ring, inlet.seen, inlet.spaces, inlet.reader, inlet.state = nil, nil, nil, nil, nil
     handle.close_all(parts)
   end)
@@ -209,28 +204,14 @@ local function close_inlet(inlet)
   end
 end
 
+inlets = handle.shared(open_inlet, close_inlet)
+
 --- Keeps the maps open for as long as what the guard holds.
 ---@param guard perfbpf.Guard
 ---@return perfbpf.bpf.StackInlet?, string?, integer?
 local function lease(guard)
-  local inlet, message, code = current, nil, nil
-  if not inlet then
-    inlet, message, code = open_inlet()
-  end
-  if not inlet then
-    return nil, message, code
-  end
-  local is_released = false
-  current, inlet.users = inlet, inlet.users + 1
-  guard:hold { close = function()
-    if not is_released then
-      is_released, inlet.users = true, inlet.users - 1
-      if inlet.users == 0 then
-        close_inlet(inlet)
-      end
-    end
-  end }
-  return inlet
+  local held, message, code = guard:hold(inlets.lease())
+  return held and held.subject, message, code
 end
 
 ---@param name "ring"|"seen"
@@ -248,8 +229,10 @@ local function follow_mappings(target, options, guard)
   if not inlet then
     return nil, message, code
   end
-  return guard:hold(spaces_of(inlet):follow(options.filter == false and targets.everything() or target,
-    function() catch_up(inlet) end))
+  if options.filter == false then
+    target = targets.everything()
+  end
+  return guard:hold(spaces_of(inlet):follow(target, function() catch_up(inlet) end))
 end
 
 local SEEN = {
@@ -284,27 +267,39 @@ end
 ---@param hash integer
 ---@return integer?
 function stack_store.last_hit(inlet, hash)
+  local _ <close> = hold_open()
   if inlet.closed or inlet.seen.native:is_closed() then
     return inlet.last_hits and inlet.last_hits[hash]
   end
   return read_set(assert(inlet.seen:get(hash & stack_record.SETS - 1)), {})[hash]
 end
 
+--- Reads what has come, for a stack that is missing or whose names may be out of date.
+---@param hash integer
+local function update(hash)
+  local held <close> = hold_open()
+  local inlet = held and held.subject
+  if not inlet or stack_cache.get(hash) and not is_behind(inlet) then
+    return
+  end
+  catch_up(inlet)
+  -- A record that another CPU is still writing holds up those behind it.
+  if not stack_cache.get(hash) and has_stacks(inlet) then
+    core.wait({}, WRITING_NS)
+    catch_up(inlet)
+  end
+end
+
 ---@param hash integer
 ---@return perfbpf.bpf.StoredStack? stack nil if it was lost
 function stack_store.find(hash)
-  local stack, inlet = newer[hash] or older[hash], current
-  if inlet and (not stack or stack.inlet and is_behind(inlet)) then
-    catch_up(inlet)
-    -- A record that another CPU is still writing holds up those behind it.
-    if not (newer[hash] or older[hash]) and has_stacks(inlet) then
-      core.wait({}, WRITING_NS)
-      catch_up(inlet)
-    end
-    stack = newer[hash] or older[hash]
+  local stack = stack_cache.get(hash)
+  if not stack or stack.inlet then
+    update(hash)
+    stack = stack_cache.get(hash)
   end
-  if stack and not newer[hash] then -- not by `keep`, which could drop the next row's stack
-    newer[hash], newer_count = stack, newer_count + 1
+  if stack then
+    stack_cache.put(hash, stack) -- not by `keep`, which could drop the next row's stack
   end
   return stack
 end

@@ -56,7 +56,8 @@ for cause, sentence in pairs(SENTENCES) do
   OPENINGS[cause] = sentence:match("^[^%%]*")
 end
 
---- A list gets one note for each cause, however many files it lies in.
+--- A list gets one note for each cause, however many files it lies in. Lists take over each other's notes,
+--- so only the sentences can tell which causes one has.
 ---@param list string[] notes
 ---@param cause string
 ---@param place string?
@@ -125,7 +126,9 @@ local function name_kernel_frames(record, function_at, has_names)
   for depth = is_traced and count_machinery(found, modules) + 1 or 1, #found do
     names[#names + 1] = found[depth] or "[kernel]"
   end
-  names[#names + 1] = record.is_full and "[truncated]" or nil
+  if record.is_full then
+    names[#names + 1] = "[truncated]"
+  end
   return names
 end
 
@@ -137,7 +140,9 @@ local function kernel_names(stack, list)
     local kernel_symbols = require "perfbpf.bpf.decoders.kernel_symbols"
     local record, problem = assert(stack.record), kernel_symbols.problem()
     local names = name_kernel_frames(record, kernel_symbols.function_at, not problem)
-    stack.remarks = record.is_full and { deep = "" } or nil
+    if record.is_full then
+      stack.remarks = { deep = "" }
+    end
     if problem then
       notes.add(list, problem)
       return names
@@ -165,7 +170,9 @@ local function name_of(spot, stack, hash, list)
   end
   local candidates, last_hit = { name }, stack_store.last_hit(assert(stack.inlet), hash) or math.maxinteger
   for _, rival in ipairs(suggest.keys(spot.rivals)) do
-    candidates[#candidates + 1] = spot.rivals[rival] <= last_hit and rival ~= name and rival or nil
+    if spot.rivals[rival] <= last_hit and rival ~= name then
+      candidates[#candidates + 1] = rival
+    end
   end
   if not candidates[2] then
     return name

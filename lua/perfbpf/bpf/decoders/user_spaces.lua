@@ -18,6 +18,7 @@ local EVERYTHING = "everything"
 ---@class perfbpf.bpf.UserSpaces
 ---@field has_rivals boolean? an address has come to mean other code
 ---@field private followers table<table|string, perfbpf.bpf.Follower> by held child, and one for all else
+---@field private shares table<table|string, perfbpf.Share> of those
 ---@field private outsider perfbpf.bpf.Follower? asks /proc about the processes that none follows
 ---@field private queue perfbpf.bpf.Happening[]
 ---@field private serial integer
@@ -29,8 +30,9 @@ Spaces.__index = Spaces
 ---@param tells_programs boolean
 ---@return perfbpf.bpf.UserSpaces
 function user_spaces.new(tells_programs)
-  return setmetatable({ followers = {}, queue = {}, serial = 0, newest = 0, tells_programs = tells_programs },
-    Spaces)
+  return setmetatable({
+    followers = {}, shares = {}, queue = {}, serial = 0, newest = 0, tells_programs = tells_programs,
+  }, Spaces)
 end
 
 ---@param target perfbpf.system.Target
@@ -43,46 +45,49 @@ local function processes_of(target)
   return target.pids and targets.processes(target)
 end
 
+---@private
+---@param key table|string
+---@param followed perfbpf.system.Target
+---@param catch_up fun()
+---@return perfbpf.Share
+function Spaces:share(key, followed, catch_up)
+  local function open()
+    local records, message, code = mapping_records.open(followed)
+    self.followers[key] = records and followers.new(records, self.tells_programs)
+    if not records then
+      self.shares[key] = nil
+    end
+    return self.followers[key], message, code
+  end
+  local function close(follower)
+    self.followers[key], self.shares[key] = nil, nil
+    follower:close()
+  end
+  self.shares[key] = self.shares[key] or handle.shared(open, close, catch_up)
+  return self.shares[key]
+end
+
 --- Follows a target until the result is closed. A held child gets events of its own. For what already
 --- runs, one event on each CPU costs less than one for each thread and CPU, and misses no new thread.
 ---@param target perfbpf.system.Target
 ---@param catch_up fun()
----@return { close: fun() }?, string?, integer?
+---@return perfbpf.Lease?, string?, integer?
 function Spaces:follow(target, catch_up)
   local is_held = targets.is_held(target)
-  local key, pids = is_held and target.child or EVERYTHING, processes_of(target)
-  if not self.followers[key] then
-    local records, message, code =
-      mapping_records.open(is_held and targets.on_any_cpu(target) or targets.everything())
-    if not records then
-      return nil, message, code
-    end
-    self.followers[key] = followers.new(records, self.tells_programs)
+  ---@type table|string, perfbpf.system.Target, integer[]?
+  local key, followed, pids = EVERYTHING, targets.everything(), processes_of(target)
+  if is_held then
+    key, followed, pids = target.child, targets.on_any_cpu(target), {}
   end
-  local follower, is_released = self.followers[key], false
-  local function release()
-    local _ <close> = handle.finally(function()
-      follower.users, is_released = follower.users - (is_released and 0 or 1), true
-      if follower.users == 0 and self.followers[key] == follower then
-        self.followers[key] = nil
-        follower:close()
-      end
-    end)
-    catch_up()
-  end
-  follower.users = follower.users + 1
   local guard <close> = handle.guard()
-  -- At the end of the script the younger is finalized first, so this still finds the rings open.
-  local lease = guard:hold(setmetatable({ close = release }, {
-    __gc = function()
-      if not is_released then
-        catch_up()
-      end
-    end,
-  }))
+  local lease, message, code = guard:hold(self:share(key, followed, catch_up).lease())
+  if not lease then
+    return nil, message, code
+  end
   catch_up()
+  local follower = lease.subject
   follower.takes_all = follower.takes_all or is_held or not pids
-  follower:include(is_held and {} or pids or proc.processes())
+  follower:include(pids or proc.processes())
   guard:release()
   return lease
 end
@@ -124,8 +129,12 @@ function Spaces:locate(record, surveyed)
   local pid, chosen, doubt = record.pid, nil, "unfollowed"
   for _, follower in pairs(self.followers) do
     local process, has_ended = follower:process(pid)
-    chosen = process and not (chosen and has_ended) and follower or chosen
-    doubt = follower.has_lost and "overrun" or doubt
+    if process and not (chosen and has_ended) then
+      chosen = follower
+    end
+    if follower.has_lost then
+      doubt = "overrun"
+    end
   end
   if chosen and pid ~= 0 then
     return user_stacks.locate(record, chosen, chosen.has_lost and "overrun" or nil)
@@ -167,7 +176,7 @@ function Spaces:advance(horizon, keep)
     local next_one = queue[#queue]
     if not next_one.follower then
       keep(next_one.record.hash, self:locate(next_one.record, surveyed))
-    elseif next_one.follower.users > 0 then
+    elseif not next_one.follower.closed then
       next_one.follower:apply(next_one.record, next_one.time)
     end
     queue[#queue] = nil
@@ -180,7 +189,9 @@ function Spaces:advance(horizon, keep)
     follower:end_batch()
     if follower.has_lost then
       follower:start_over()
-      follower:include(key == EVERYTHING and follower.takes_all and proc.processes() or {})
+      if key == EVERYTHING and follower.takes_all then
+        follower:include(proc.processes())
+      end
     end
   end
 end
@@ -190,7 +201,7 @@ function Spaces:close()
   for _, follower in pairs(self.followers) do
     all[#all + 1] = follower
   end
-  self.followers, self.outsider, self.queue = {}, nil, {}
+  self.followers, self.shares, self.outsider, self.queue = {}, {}, nil, {}
   handle.close_all(all)
 end
 

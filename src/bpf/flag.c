@@ -1,16 +1,13 @@
-// Two ways for the script to keep in step with programs that are running.
-#include <bpf/bpf.h>
+// The first word of a mapped array. Setting it takes no system call, which a probe would see.
 #include <errno.h>
 #include <stdint.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "base/check.h"
 #include "base/error.h"
 #include "base/handle.h"
-#include "module.h"
+#include "bpf/parts.h"
 
-// The first word of a mapped array. Setting it takes no system call, which a probe would see.
 struct flag {
     struct pb_handle handle;
     uint64_t *word;
@@ -52,35 +49,9 @@ static int core_map_flag(lua_State *L)
     return 1;
 }
 
-// Filling a slot of a map of maps returns only when every run that had begun has ended.
-static int fill_slot(int inner)
+void pb_open_flag(lua_State *L)
 {
-    LIBBPF_OPTS(bpf_map_create_opts, options, .inner_map_fd = (__u32)inner);
-    int outer = bpf_map_create(BPF_MAP_TYPE_ARRAY_OF_MAPS, NULL, 4, 4, 1, &options);
-    if (outer < 0)
-        return errno;
-    __u32 slot = 0;
-    int code = bpf_map_update_elem(outer, &slot, &inner, BPF_ANY) == 0 ? 0 : errno;
-    close(outer);
-    return code;
-}
-
-static int core_await_runs(lua_State *L)
-{
-    int inner = bpf_map_create(BPF_MAP_TYPE_ARRAY, NULL, 4, 4, 1, NULL);
-    int code = inner < 0 ? errno : fill_slot(inner);
-    if (inner >= 0)
-        close(inner);
-    return code == 0 ? pb_succeed(L) : pb_refuse(L, code, "cannot wait for running BPF programs");
-}
-
-void pb_open_sync(lua_State *L)
-{
-    static const luaL_Reg FUNCTIONS[] = {
-        {"bpf_map_flag", core_map_flag},
-        {"bpf_await_runs", core_await_runs},
-        {NULL, NULL},
-    };
+    static const luaL_Reg FUNCTIONS[] = {{"bpf_map_flag", core_map_flag}, {NULL, NULL}};
     pb_define_class(L, &FLAG);
     luaL_setfuncs(L, FUNCTIONS, 0);
 }
