@@ -11,6 +11,9 @@ describe("the compiler refuses, with file, line and remedy,", function()
     ["a for without a bound"] = { "for i = 1, x do map:add(i, 1) end", "bound", "math.min(n, 100)" },
     ["recursion"] = { "local function f(n) return n > 0 and f(n - 1) end f(x)", "recursion", "for loop" },
     ["arithmetic on what may be nil"] = { "map:set(0, map:get(x) + 1)", "may be nil", "or 0" },
+    ["one of two variables that are nil"] = {
+      "local first, second map:set(0, second + 1) return first", "may be nil", lacks = "'first'",
+    },
     ["an assignment to an upvalue"] = { "total = total + 1", "upvalue 'total'", "map" },
     ["an assignment to a global"] = { "hits = 1", "global 'hits'", "map" },
     ["io.write"] = { "io.write(x)", "io.write cannot run in the kernel", "use print" },
@@ -45,7 +48,9 @@ describe("the compiler refuses, with file, line and remedy,", function()
         "local map, names, k, total, proxy = ... return function(ctx)", "local x = k.time()", case[1], "end",
       }, "\n"), "@script.lua"))(map, offline.map { type = "hash", key = "char[16]", value = "u64" }, k, 0,
         setmetatable({}, { __call = print, __pairs = print }))
-      support.contains(offline.refusal(fn, case.kind), "script.lua:3: ", table.unpack(case, 2))
+      local message = offline.refusal(fn, case.kind)
+      support.contains(message, "script.lua:3: ", table.unpack(case, 2))
+      assert.falsy(case.lacks and message:find(case.lacks, 1, true), message)
     end)
   end
 

@@ -330,7 +330,7 @@ end
 ---@param what string
 ---@return string
 function Lowering:name(value, what)
-  local step = self.step
+  local step, names = self.step, {}
   -- The variables of a function that runs on the script's behalf would mean nothing to its author.
   for register = 0, source.attributed(step.frame.callee.value) and -1 or 255 do
     local holds_value = step.path.registers[register] ~= nil and self:read(register) == value
@@ -339,11 +339,14 @@ function Lowering:name(value, what)
       local name = undump.local_name(step.frame.prototype, step.pc, register)
       -- Lua's hidden variables have names such as "(for state)".
       if name and name:find("^[%a_]") then
-        return ("%s ('%s')"):format(what, name)
+        names[#names + 1] = name
       end
     end
   end
-  if type(value) == "table" and value.name then
+  -- Unrelated variables share a nil, so it is any of them.
+  if #names == 1 or names[1] and kind_of(value) ~= "nil" then
+    return ("%s ('%s')"):format(what, names[1])
+  elseif type(value) == "table" and value.name then
     return ("%s ('%s')"):format(what, value.name)
   end
   return what
