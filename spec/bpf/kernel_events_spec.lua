@@ -137,6 +137,12 @@ describe("fentry and fexit", function()
       assert.is_true(rows[1][2] > NAP * 9 and rows[2][2] > rows[1][2])
     end)
 
+    it("give nil for an argument that only others of the list have", function()
+      local rows = collect({ "fentry:hrtimer_nanosleep", "fentry:do_nanosleep" },
+        function(ctx) return ctx.rqtp or 0 end, paired("nap", 1))
+      assert.same({ NAP * 10, 0 }, column(rows, 1))
+    end)
+
     it("reach the functions of modules", function()
       needs.that(core.stat("/sys/kernel/btf/loop") and core.stat("/dev/loop0"), "the module loop, with BTF")
       local seen <close> = assert(pb.map { type = "array", value = "s64", max_entries = 1 })

@@ -11,6 +11,7 @@ local ENTRY, RETURN = "uprobe:" .. many.PATH .. ":", "uretprobe:" .. many.PATH .
 -- Without uprobe_multi each site takes a tenth of a second to close, so fewer are used.
 local HAS_MULTI = needs.has_kernel(6, 6)
 local STEPS, LAST = HAS_MULTI and "step_[1-4]?" or "step_1[0-4]", HAS_MULTI and 49 or 14
+local WITH_ATOMIC = HAS_MULTI and "step_[1-4a]*" or "step_[1a][0-4t]*"
 
 local function by_step(prefix, value_of)
   local expected = {}
@@ -36,7 +37,7 @@ describe("pb.probe on many functions", function()
 
   it("takes one program and, where the kernel can, one link", function()
     local before = many.attachments()
-    local link <close> = assert(pb.probe({ ENTRY .. STEPS, ENTRY .. "step_a*" }, many.one))
+    local link <close> = assert(pb.probe(ENTRY .. WITH_ATOMIC, many.one))
     assert.same({ 1, HAS_MULTI and 1 or LAST - 9 }, { #link.programs, many.attachments() - before })
   end)
 
@@ -54,18 +55,18 @@ describe("pb.probe on many functions", function()
   end)
 
   it("leaves out a glob's site that the kernel refuses, though nothing runs the file yet", function()
-    local events = { ENTRY .. STEPS, ENTRY .. "step_a*" }
-    local sums, link = many.sums(events, many.one, "steps", { count = true })
+    local sums, link = many.sums(ENTRY .. WITH_ATOMIC, many.one, "steps", { count = true })
     assert.same(by_step(ENTRY, calls), sums)
     assert.same(sums, link.counts)
-    support.contains(link.notes, "left out, as the kernel cannot probe there: " .. ENTRY .. "step_atomic")
+    support.contains(link.notes, WITH_ATOMIC .. " leaves out step_atomic (the kernel cannot probe there)")
   end)
 
   it("refuses such a site if it is named, if it is all there is, and under strict", function()
     support.contains(support.refusal(pb.probe(ENTRY .. "step_atomic", many.one)), "step_atomic")
     support.contains(support.refusal(pb.probe(ENTRY .. "step_a*", many.one)), "step_atomic")
-    support.contains(
-      support.refusal(pb.probe({ ENTRY .. "step_a*", ENTRY .. "step_10" }, many.one, nil, { strict = true })),
+    support.contains(support.refusal(pb.probe({ ENTRY .. "step_a*", ENTRY .. "step_10" }, many.one)),
+      "step_atomic")
+    support.contains(support.refusal(pb.probe(ENTRY .. "step_[1a][0t]*", many.one, nil, { strict = true })),
       "strict = true", "step_atomic")
   end)
 

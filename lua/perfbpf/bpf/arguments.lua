@@ -1,5 +1,5 @@
--- Gives a context `ctx.NAME`, `ctx.retval` and the probed file's types. Each function here changes a context
--- in place, and returns it. Nothing is read, and nothing more is loaded, until a function asks for a name.
+-- Gives a context `ctx.NAME`, `ctx.retval` and the probed file's types. The context is changed in place, and
+-- returned. Nothing is read, and nothing more is loaded, until a function asks for a name.
 local arguments = {}
 
 --- Gives the signature at a site, or why there is none.
@@ -11,11 +11,26 @@ local function signatures()
   return (require "perfbpf.bpf.signatures")
 end
 
+---@type perfbpf.bpf.SignatureFinder
+function arguments.in_file(_, variant)
+  return signatures().in_file(variant)
+end
+
+---@type perfbpf.bpf.SignatureFinder
+function arguments.in_kernel(_, variant)
+  return signatures().in_kernel(variant)
+end
+
+--- For `ctx.NAME`; and for `ctx.retval` at a return, whose context has `result` and `replay`.
 ---@param context perfbpf.compiler.Context
----@param site perfbpf.bpf.NamedSite
+---@param find perfbpf.bpf.SignatureFinder
+---@param spec? perfbpf.event.Spec
+---@param variant? perfbpf.event.Variant
+---@param peers? perfbpf.bpf.Peer[]
 ---@return perfbpf.compiler.Context
-local function with_names(context, site)
+function arguments.with_names(context, find, spec, variant, peers)
   local plain_field = context.field
+  local site = { spec = spec, variant = variant, peers = peers, find = find, keys = {} }
   function context.field(lowering, name)
     if type(name) ~= "string" or name == "ip" and context.has_registers then
       return plain_field(lowering, name)
@@ -35,49 +50,6 @@ function arguments.with_user_types(context, spec, variant)
     return signatures().user_type(lowering, spec, variant, text)
   end
   return context
-end
-
---- For a uprobe; or for its return, whose context has `result` and `replay`.
----@param context perfbpf.compiler.Context
----@param spec? perfbpf.event.Spec
----@param variant? perfbpf.event.Variant
----@param peers? perfbpf.bpf.Site[]
----@return perfbpf.compiler.Context
-function arguments.in_file(context, spec, variant, peers)
-  local function find(_, other)
-    return signatures().in_file(other)
-  end
-  arguments.with_user_types(context, spec, variant)
-  return with_names(context, { spec = spec, variant = variant, peers = peers, find = find, keys = {} })
-end
-
---- For a kprobe; or for its return, whose context has `result` and `replay`.
----@param context perfbpf.compiler.Context
----@param spec? perfbpf.event.Spec
----@param variant? perfbpf.event.Variant
----@param peers? perfbpf.bpf.Site[]
----@return perfbpf.compiler.Context
-function arguments.in_kernel(context, spec, variant, peers)
-  local function find(_, other)
-    return signatures().in_kernel(other)
-  end
-  return with_names(context, { spec = spec, variant = variant, peers = peers, find = find, keys = {} })
-end
-
---- For a context whose arguments are a list of 64-bit words.
----@param context perfbpf.compiler.Context
----@param prototype_of fun(spec: perfbpf.event.Spec): perfbpf.Prototype?, string?
----@param spec? perfbpf.event.Spec
----@param variant? perfbpf.event.Variant
----@param peers? perfbpf.bpf.Site[]
----@return perfbpf.compiler.Context
-function arguments.in_words(context, prototype_of, spec, variant, peers)
-  local function find(other)
-    local prototype, message = prototype_of(other)
-    local is_trampoline = other.kind == "fentry" or other.kind == "fexit"
-    return prototype and signatures().in_words(prototype, is_trampoline), message
-  end
-  return with_names(context, { spec = spec, variant = variant, peers = peers, find = find, keys = {} })
 end
 
 return arguments

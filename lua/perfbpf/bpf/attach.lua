@@ -36,6 +36,7 @@ attach.OPTIONS = {
 ---@field is_filtered? boolean the programs turn other tasks' hits away by themselves
 ---@field provider_of? table<perfbpf.event.Spec, perfbpf.bpf.Provider> in place of each kind's own
 ---@field cookie_of? table<perfbpf.event.Spec, integer> for the programs to tell which event fired
+---@field is_counted? boolean `link:read()` is to give the counts of tracepoints and probes
 ---@field hits? perfbpf.bpf.HitCounts the programs count those of tracepoints and probes themselves
 
 --- What a provider's `attach` is given: all the sites of all its events at once.
@@ -48,10 +49,26 @@ attach.OPTIONS = {
 --- What a provider's `attach` gives.
 ---@class perfbpf.bpf.Attached
 ---@field set? perfbpf.Set what `link:read()` reads
----@field uncounted? string the remedy when there is no set
 ---@field left_out? table<perfbpf.event.Spec, true> the events of globs that the kernel refused
 ---@field checks? fun()[] each leaves a note if something has gone wrong so far
 ---@field has_records? boolean the set has something for `link:reader()`
+
+--- Whether a link on these events counts their hits. By default it does, unless all are probes.
+---@param list perfbpf.event.Spec[]
+---@param options perfbpf.AttachOptions
+---@return boolean
+function attach.is_counted(list, options)
+  if options.count ~= nil then
+    return options.count
+  end
+  for _, spec in ipairs(list) do
+    local provider = providers.of(spec)
+    if spec.kind == "tracepoint" or provider and not provider.sees_every_task then
+      return true
+    end
+  end
+  return false
+end
 
 --- Refuses what cannot work on one event, and finds the tasks that it is to be bound to.
 ---@param job perfbpf.bpf.AttachJob
@@ -144,7 +161,6 @@ local function take_in(fields, attached)
   if attached.set and (attached.has_records or attached.set.rings or not fields.set) then
     fields.set, fields.has_records = attached.set, attached.has_records
   end
-  fields.uncounted = fields.uncounted or attached.uncounted
   for _, review in ipairs(attached.checks or {}) do
     table.insert(fields.checks, review)
   end
@@ -174,7 +190,12 @@ function attach.link(request)
     take_in(fields, attached)
   end
   for _, spec in ipairs(request.specs) do
-    fields.specs[#fields.specs + 1] = not fields.left_out[spec] and spec or nil
+    if not fields.left_out[spec] then
+      table.insert(fields.specs, spec)
+    end
+  end
+  if not request.is_counted then
+    fields.uncounted = "attach it with count = true"
   end
   fields.name = ("%s, for %s"):format(rules.brief_names(request.specs), targets.describe(request.target))
   fields.programs, fields.hits, fields.owned = programs_of(request), request.hits, guard:release()
@@ -194,7 +215,10 @@ function attach.program(program, list, target, options)
       program_of[variant] = program
     end
   end
-  return attach.link { specs = list, program_of = program_of, target = target, options = options }
+  return attach.link {
+    specs = list, program_of = program_of, target = target, options = options,
+    is_counted = attach.is_counted(list, options),
+  }
 end
 
 --- `program:attach_perf_event`.
@@ -225,8 +249,11 @@ end
 ---@param name string
 ---@return perfbpf.Link?, string?, integer?
 function attach.to_raw_tracepoint(program, name)
+  local spec = specs.without_attr("rawtracepoint", "rawtracepoint:" .. name)
+  if not program.fd then
+    return program:attach_spec(spec, targets.everything(), {})
+  end
   local guard <close> = handle.guard()
-  local spec = specs.without_attr("raw_tracepoint", name)
   local request = {
     specs = { spec }, program_of = { [spec.variants[1]] = program }, options = {},
     target = targets.everything(),

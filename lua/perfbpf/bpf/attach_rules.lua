@@ -31,8 +31,10 @@ function attach_rules.brief_names(specs)
   local names, is_listed = {}, {}
   for _, spec in ipairs(specs) do
     local name = specs[2] and spec.glob or spec.name
-    names[#names + 1] = not is_listed[name] and name or nil
-    is_listed[name] = true
+    if not is_listed[name] then
+      is_listed[name] = true
+      names[#names + 1] = name
+    end
   end
   if #names > MOST_NAMED then
     return ("%s and %d more"):format(table.concat(names, ",", 1, MOST_NAMED - 1), #names - MOST_NAMED + 1)

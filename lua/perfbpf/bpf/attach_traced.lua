@@ -3,6 +3,7 @@
 local abi = require "perfbpf.event.abi"
 local core = require "perfbpf.native"
 local cpus = require "perfbpf.system.cpus"
+local events = require "perfbpf.event"
 local notes = require "perfbpf.util.notes"
 local probe_counter = require "perfbpf.bpf.probe_counter"
 local refused_sites = require "perfbpf.bpf.refused_sites"
@@ -61,7 +62,8 @@ local function attach_sites(job)
         if refused and not refused_sites.can_be_left_out(refused) then
           return nil, refused.explain(), refused.errno
         end
-        left_out[#left_out + 1], count = refused, count + 1
+        left_out[#left_out + 1] = refused
+        count = count + 1
       end
     end
   end
@@ -77,10 +79,10 @@ end
 ---@return perfbpf.event.Spec[]
 local function events_to_count(job, left_out)
   local list, covered = {}, job.hits and job.hits.covers or {}
-  local is_default = job.options.count == nil and job.specs[1].kind == "tracepoint"
-  local is_wanted = job.hits or job.options.count or is_default
-  for _, spec in ipairs(job.specs) do
-    list[#list + 1] = is_wanted and not (covered[spec] or left_out[spec]) and spec or nil
+  for _, spec in ipairs(job.is_counted and job.specs or {}) do
+    if not (covered[spec] or left_out[spec]) then
+      list[#list + 1] = spec
+    end
   end
   return list
 end
@@ -107,7 +109,9 @@ end
 local function bound_part(job)
   local bound = {}
   for _, spec in ipairs(job.specs) do
-    bound[#bound + 1] = job.tasks_of[spec][1] ~= -1 and spec or nil
+    if job.tasks_of[spec][1] ~= -1 then
+      bound[#bound + 1] = spec
+    end
   end
   return bound[1] and setmetatable({ specs = bound }, { __index = job })
 end
@@ -146,7 +150,6 @@ function attach_traced.finish(job, refused)
   end
   local counted = events_to_count(job, attached.left_out)
   if not counted[1] then
-    attached.uncounted = "attach it with count = true"
     return attached
   end
   attached.set, message, code = job.guard:hold(require("perfbpf.perf.set").open(counted, job.target, {
@@ -158,7 +161,11 @@ end
 ---@param job perfbpf.bpf.AttachJob
 ---@return perfbpf.bpf.Attached?, string?, integer?
 function attach_traced.attach(job)
-  local refused, message, code = attach_sites(job)
+  local has_ids, message, code = events.read_ids(job.specs)
+  local refused
+  if has_ids then
+    refused, message, code = attach_sites(job)
+  end
   if not refused then
     return nil, message, code
   end

@@ -13,6 +13,7 @@ local namespace = require "perfbpf.system.namespace"
 local providers = require "perfbpf.bpf.providers"
 local returns = require "perfbpf.bpf.returns"
 local services = require "perfbpf.bpf.services"
+local source = require "perfbpf.compiler.source"
 
 local compile = {}
 
@@ -20,16 +21,21 @@ local compile = {}
 ---@field name? string after the script and the line unless given
 ---@field spec? perfbpf.event.Spec the event, if it is known
 ---@field variant? perfbpf.event.Variant and its site
----@field peers? perfbpf.bpf.Site[] all the sites that the program may come to serve, that one first
----@field shared? perfbpf.bpf.Shared
+---@field peers? perfbpf.bpf.Peer[] all the sites that the program may come to serve, that one first
+---@field shared? perfbpf.bpf.LinkState
 ---@field provider? perfbpf.bpf.Provider in place of the kind's own
 ---@field filter? function as for the compiler
 ---@field in_target? function
 
---- Common to all the programs of one link. A context may keep in it what they share.
----@class perfbpf.bpf.Shared
+--- Common to all the programs of one link.
+---@class perfbpf.bpf.LinkState
 ---@field guard perfbpf.Guard what it holds closes with the link
 ---@field options perfbpf.bpf.ProbeOptions
+---@field pairings? table<string, perfbpf.compiler.Pairing> of returns with their entries, by name
+---@field call_tables? table<string, perfbpf.compiler.CallTable> by what their plans save
+
+---@class perfbpf.compiler.Compiled
+---@field registers_read? table<integer, true> by their offsets in ctx
 
 ---@class perfbpf.bpf.CompileFailure: perfbpf.compiler.Refusal
 ---@field errno? integer
@@ -41,9 +47,9 @@ local INSTRUCTION_SIZE, IMMEDIATE_OFFSET = 8, 4
 ---@param fn function
 ---@return string
 function compile.name_of(fn)
-  local info = debug.getinfo(fn, "S")
-  local script = info.source:match("^@.-([%w_]+)%.lua$") or "lua"
-  local line = "_" .. info.linedefined
+  local site = source.site_of(fn)
+  local script = site.source:match("^@.-([%w_]+)%.lua$") or "lua"
+  local line = "_" .. site.line
   return script:sub(1, LONGEST_NAME - #line) .. line
 end
 
@@ -60,7 +66,7 @@ local function describe_map(value)
   }
 end
 
----@param peers perfbpf.bpf.Site[]
+---@param peers perfbpf.bpf.Peer[]
 ---@return boolean
 local function may_fire_elsewhere(peers)
   for _, site in ipairs(peers) do
@@ -91,11 +97,15 @@ function compile.translate(kind, fn, options)
     fired.describe(context, peers, provider.has_cookies)
   end
   returns.extend(context, provider, options)
+  context.registers_read = {}
   local compiled, refusal = compiler.compile(fn, {
     kind = kind, context = context, arch = linux.architecture(), pid_namespace = namespace.own(),
     describe_map = describe_map, services = services, filter = options.filter, in_target = options.in_target,
     marks_verdicts = peers and may_fire_elsewhere(peers), variant = options.variant,
   })
+  if compiled then
+    compiled.registers_read = context.registers_read
+  end
   return compiled, refusal --[[@as perfbpf.bpf.CompileFailure?]]
 end
 

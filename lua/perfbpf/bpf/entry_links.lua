@@ -16,12 +16,6 @@ local LRU_BATCH = 128 -- how many of an LRU map's free entries each CPU may hold
 -- Their entries would only take up room.
 local NEVER_RETURN = { ["syscalls:sys_exit_exit"] = true, ["syscalls:sys_exit_exit_group"] = true }
 
----@class perfbpf.Program
----@field package keep table<perfbpf.compiler.Map, perfbpf.Map> a compiled program's maps, by description
-
----@class perfbpf.bpf.Shared
----@field call_tables? table<string, perfbpf.compiler.CallTable> by what their plans save
-
 -- Builtins of the entries' function.
 ---@type fun(calls: perfbpf.compiler.CallTable, number: integer): integer
 local read = function() error("read runs only in the kernel") end
@@ -73,9 +67,13 @@ local function sites_using(attachment, calls)
   for _, spec in ipairs(attachment.specs) do
     local sites = { spec = spec }
     for _, variant in ipairs(spec.variants) do
-      sites[#sites + 1] = attachment.program_of[variant].keep[calls.calls] and variant or nil
+      if attachment.program_of[variant]:map_for(calls.calls) then
+        sites[#sites + 1] = variant
+      end
     end
-    list[#list + 1] = sites[1] and not NEVER_RETURN[spec.tracepoint] and sites or nil
+    if sites[1] and not NEVER_RETURN[spec.tracepoint] then
+      list[#list + 1] = sites
+    end
   end
   return list
 end
@@ -108,7 +106,6 @@ local function attach_entries(calls, attachment)
   if not entries then
     return nil, refusal, attach_code
   end
-  attachment.link:own(entries)
   entry_losses.watch(attachment.link, entries, calls)
   return true
 end
@@ -128,7 +125,7 @@ local function describe(options)
   return { type = options.type, name = options.name, max_entries = options.max_entries, open = open }
 end
 
----@param shared perfbpf.bpf.Shared
+---@param shared perfbpf.bpf.LinkState
 ---@param plan perfbpf.compiler.EntryPlan
 ---@return perfbpf.compiler.CallTable
 local function new_table(shared, plan)

@@ -32,7 +32,8 @@ end
 local function watch_unreturned(link, calls)
   local maps, plan = {}, calls.plan
   for _, program in ipairs(link.programs) do
-    maps[1], maps[2] = maps[1] or program.keep[calls.calls], maps[2] or program.keep[calls.spare]
+    maps[1] = maps[1] or program:map_for(calls.calls)
+    maps[2] = maps[2] or program:map_for(calls.spare)
   end
   local function count()
     local lost = count_unreturned(maps)
@@ -47,22 +48,10 @@ local function watch_unreturned(link, calls)
 end
 
 ---@param link perfbpf.Link
----@param entries perfbpf.Link which shares its notes
+---@param entries perfbpf.Link which shares its notes, and is to close with it
 ---@param calls perfbpf.compiler.CallTable
 function entry_losses.watch(link, entries, calls)
-  local own_statistics = assert(link.statistics)
-  local unreturned = calls.plan.pairing.unreturned and watch_unreturned(link, calls)
-  for _, program in ipairs(entries.programs) do
-    program.is_all_turned_away = nil -- the link says that itself
-  end
-  function link.statistics()
-    local totals, lost = own_statistics(), entries:stats()
-    for _, name in ipairs { "errors", "dropped", "missed" } do
-      totals[name] = (totals[name] or 0) + lost[name]
-    end
-    totals.dropped = totals.dropped + (unreturned and unreturned() or 0)
-    return totals
-  end
+  link:include_losses(entries, calls.plan.pairing.unreturned and watch_unreturned(link, calls))
 end
 
 return entry_losses

@@ -4,26 +4,27 @@ local notes = require "perfbpf.util.notes"
 local pairings = require "perfbpf.compiler.pairings"
 local returns = require "perfbpf.bpf.returns"
 local services = require "perfbpf.bpf.services"
+local text = require "perfbpf.util.text"
 
 local entry_pairing = {}
-
----@class perfbpf.bpf.Shared
----@field pairings? table<string, perfbpf.compiler.Pairing> by name
 
 local IN_USER_SPACE = { uretprobe = true, in_place = true, go = true }
 local DEPTH_UNKNOWN = ("this kernel has no BTF, so nothing counts the returns that it drops past %d calls "
   .. 'deep; give returns = "in_place" for deep recursion'):format(pairings.DEEPEST)
 
---- Go's assembly need not keep its goroutine in a register, and seldom calls what could move its stack.
----@type perfbpf.compiler.SiteKey
+---@param spec perfbpf.event.Spec
+---@param variant perfbpf.event.Variant
+---@return string name of a pairing
+---@return string? problem if there is none
 local function name_of(spec, variant)
-  local site = variant.site or {}
-  if not site.is_return then
+  if not (variant.site and variant.site.is_return) then
     return returns.kind_of(spec) or ""
-  elseif not site.go or site.go.is_compiled == false then
-    return "in_place"
   end
-  return site.go.is_compiled and site.go.passes == "registers" and "go" or ""
+  local stacks, problem = require("perfbpf.event.sites.returns").stacks_at(variant.site)
+  if problem then
+    return "", problem
+  end
+  return stacks == "go" and "go" or "in_place"
 end
 
 ---@param lowering perfbpf.compiler.Lowering
@@ -51,13 +52,12 @@ end
 ---@param lowering perfbpf.compiler.Lowering
 ---@param spec perfbpf.event.Spec
 ---@param variant perfbpf.event.Variant
----@param shared perfbpf.bpf.Shared
+---@param shared perfbpf.bpf.LinkState
 ---@return perfbpf.compiler.Pairing
 function entry_pairing.choose(lowering, spec, variant, shared)
-  local name = name_of(spec, variant)
+  local name, problem = name_of(spec, variant)
   if not pairings[name] then
-    lowering:refuse("this Go function's calls cannot be followed while their stacks move, as it has no "
-      .. "register for its goroutine; build it with Go 1.18 or later")
+    lowering:refuse("%s: %s", text.printable(spec.name), problem or "its returns cannot be paired with calls")
   end
   lowering:depends_on(name_of)
   shared.pairings = shared.pairings or {}

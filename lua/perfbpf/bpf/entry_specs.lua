@@ -1,14 +1,13 @@
 -- From the events of returns to the events of their entries.
 local abi = require "perfbpf.event.abi"
 local event = require "perfbpf.event"
+local providers = require "perfbpf.bpf.providers"
 local specs = require "perfbpf.event.spec"
 
 local entry_specs = {}
 
 --- Some of one event's sites.
 ---@alias perfbpf.bpf.ReturnSites { spec: perfbpf.event.Spec, [integer]: perfbpf.event.Variant }
-
-local ENTRY_KINDS = { uretprobe = "uprobe", kretprobe = "kprobe", fexit = "fentry" }
 
 ---@generic T: table
 ---@param original T
@@ -39,12 +38,14 @@ local function of_function(returning)
   for _, variant in ipairs(returning) do
     local site = variant.site or {}
     local place = site.is_return and ("%s %d"):format(site.path, site.start) or variant
-    variants[#variants + 1] = not is_listed[place] and at_start(variant) or nil
-    is_listed[place] = true
+    if not is_listed[place] then
+      is_listed[place] = true
+      variants[#variants + 1] = at_start(variant)
+    end
   end
-  local spec = specs.new(ENTRY_KINDS[original.kind], variants)
+  local spec = specs.new(assert(providers.of(original)).entry_kind, variants)
   spec.name = (original.probe_name or original.name):gsub("^" .. original.kind, spec.kind)
-  spec.probe_name, spec.glob = spec.name, original.glob
+  spec.probe_name, spec.glob, spec.is_glob_shared = spec.name, original.glob, original.is_glob_shared
   if original.probe then
     spec.probe = copy_of(original.probe)
     spec.probe.returns = false
@@ -57,12 +58,12 @@ end
 local function of_system_calls(list)
   local entries, parsed, by_name = {}, {}, {}
   for index, returning in ipairs(list) do
-    local name = returning.spec.tracepoint:gsub(":sys_exit", ":sys_enter")
+    local name = require("perfbpf.bpf.syscall_arguments").entry_name(returning.spec)
     -- A glob spares the reading of each one's id.
     local written = returning.spec.glob and name:find("^syscalls:") and "syscalls:sys_enter_*" or name
     if not parsed[written] then
       local message, code
-      parsed[written], message, code = event.parse(written)
+      parsed[written], message, code = event.parse(written, { defers_ids = true })
       if message then
         return nil, message, code
       end

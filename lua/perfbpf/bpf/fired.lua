@@ -8,7 +8,7 @@ local fired = {}
 local UNKNOWN_EVENT = "the kernel did not tell which event had fired"
 
 --- One place where a program is to run.
----@class perfbpf.bpf.Site
+---@class perfbpf.bpf.Peer
 ---@field spec perfbpf.event.Spec
 ---@field variant perfbpf.event.Variant
 ---@field index integer the event's place in the list that is attached, from 1
@@ -73,7 +73,7 @@ local function own_event(spec)
 end
 
 --- The lowest and the highest index.
----@param sites perfbpf.bpf.Site[]
+---@param sites perfbpf.bpf.Peer[]
 ---@return integer, integer
 function fired.range_of(sites)
   local lowest, highest = math.maxinteger, 0
@@ -83,7 +83,7 @@ function fired.range_of(sites)
   return lowest, highest
 end
 
----@param peers perfbpf.bpf.Site[]
+---@param peers perfbpf.bpf.Peer[]
 ---@param has_cookies boolean?
 ---@return fun(lowering: perfbpf.compiler.Lowering): perfbpf.compiler.Operand
 local function index_from_link(peers, has_cookies)
@@ -103,7 +103,7 @@ end
 
 --- Gives a context its `event_index` and `probe`.
 ---@param context perfbpf.compiler.Context
----@param peers perfbpf.bpf.Site[] all that the program may come to serve; it is compiled for the first
+---@param peers perfbpf.bpf.Peer[] all that the program may come to serve; it is compiled for the first
 ---@param has_cookies boolean?
 function fired.describe(context, peers, has_cookies)
   local names

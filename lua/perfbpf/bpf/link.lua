@@ -26,6 +26,8 @@ local reviews = require "perfbpf.util.reviews"
 ---@field package uncounted string? the remedy when there is no set
 ---@field package has_records boolean? whether `reader` has anything to read
 ---@field package statistics (fun(): table)?
+---@field package included { link: perfbpf.Link, count_dropped: (fun(): integer)? }[] their losses are its own
+---@field package is_included boolean? another link answers for it
 local Link = {}
 local check_open = handle.define(Link, "link")
 
@@ -101,6 +103,7 @@ end
 function Link.new(fields)
   local self = setmetatable(fields, Link)
   self.notes, self.sets, self.served_by = self.notes or {}, self.sets or { self.set }, {}
+  self.included = {}
   adopt_notes(self)
   links_made = links_made + 1
   attached[self] = links_made
@@ -173,7 +176,9 @@ end
 function Link.list()
   local links = {}
   for link in pairs(attached) do
-    links[#links + 1] = link.is_public and link or nil
+    if link.is_public then
+      links[#links + 1] = link
+    end
   end
   table.sort(links, function(a, b) return attached[a] < attached[b] end)
   return setmetatable(links, { __tostring = handle.enclose_function(tabulate) })
@@ -260,6 +265,15 @@ function Link:stats()
   local first = self.programs[1]
   local statistics = self.statistics or first and first.statistics
   local stats = statistics and statistics() or {}
+  for _, included in ipairs(self.included) do
+    local lost = included.link:stats()
+    for _, name in ipairs { "errors", "dropped", "missed" } do
+      stats[name] = (stats[name] or 0) + lost[name]
+    end
+    if included.count_dropped then
+      stats.dropped = stats.dropped + included.count_dropped()
+    end
+  end
   local missed, throttled = review(self, true)
   stats.missed, stats.throttled = (stats.missed or 0) + missed, throttled
   return (pretty(stats))
@@ -270,6 +284,16 @@ end
 function Link:own(held)
   -- What a link is given serves its programs, so it must outlast the attachment.
   table.insert(check_open(self).served_by, 1, held)
+end
+
+--- Owns a link that works for this one, and counts its losses in `stats`.
+---@package
+---@param other perfbpf.Link
+---@param count_dropped? fun(): integer the runs that are lost between the two
+function Link:include_losses(other, count_dropped)
+  self:own(other)
+  other.is_included = true
+  table.insert(self.included, { link = other, count_dropped = count_dropped })
 end
 
 ---@package
@@ -289,7 +313,7 @@ end
 ---@package
 ---@return string
 function Link:describe()
-  local names = {}
+  local names, is_named = {}, {}
   for _, part in ipairs(self[1] and self or { self }) do
     part:note_losses()
     notes.adopt_all(self.notes, part.notes)
@@ -298,7 +322,10 @@ function Link:describe()
     return ("%d links: %s"):format(#self, self.name)
   end
   for _, program in ipairs(self.programs) do
-    notes.adopt(names, "'" .. program.name .. "'")
+    if not is_named[program.name] then
+      is_named[program.name] = true
+      names[#names + 1] = "'" .. program.name .. "'"
+    end
   end
   return ("link: program %s on %s"):format(table.concat(names, ", "), self.name)
 end

@@ -62,7 +62,7 @@ function link_review.programs(link, has_run_ended)
       notes.add(link.notes, MISSED:format(link.name:match("^(.-), for ") or link.name))
     end
   end
-  if is_all_turned_away then
+  if is_all_turned_away and not link.is_included then
     notes.add(link.notes, TURNED_AWAY:format(link.name))
   end
   if link.filter and not link.filter.closed and link.filter:untracked() > 0 then

@@ -11,9 +11,9 @@ local program = {}
 
 --- What a Lua function is compiled for. Any event that is sampled takes "perf_event".
 ---@alias perfbpf.ProgramKind
----| "perf_event" | "tracepoint" | "raw_tracepoint"
+---| "perf_event" | "tracepoint" | "rawtracepoint" | "raw_tracepoint"
 ---| "uprobe" | "uretprobe" | "usdt" | "kprobe" | "kretprobe"
----| "fentry" | "fexit" | "rawtracepoint"
+---| "fentry" | "fexit"
 
 --- The loaded code serves where it can. A tracepoint's fields, where a site keeps its arguments, and a
 --- target's filter are known only now, and take another compilation.
@@ -37,12 +37,7 @@ local function attacher(own, fn, compiled)
     if is_reusable and providers.has_plain_sites(provider, spec) then
       return attach.program(self, { spec }, target, options)
     end
-    local link, refusal, attach_code, log = probe.attach({ spec }, fn, target, options)
-    if link then
-      self:own(link)
-      self.listing = self.listing or link.program.listing
-    end
-    return link, refusal, attach_code, log
+    return probe.attach_again(self, fn, spec, target, options)
   end
 end
 

@@ -4,6 +4,7 @@ local ARCHITECTURES = require "perfbpf.compiler.registers"
 local PROBE_KINDS = require "perfbpf.event.probe_kinds"
 local attach_multi = require "perfbpf.bpf.attach_multi"
 local core = require "perfbpf.native"
+local empty_program = require "perfbpf.bpf.empty_program"
 local errno = require "perfbpf.util.errno"
 local linux = require "perfbpf.system.linux"
 local proc = require "perfbpf.system.proc"
@@ -12,14 +13,11 @@ local rules = require "perfbpf.bpf.attach_rules"
 local multi_shortcut = {}
 
 local KPROBE_MULTI, UPROBE_MULTI = 42, 48
-local RETURN_ZERO = ("<I8I8"):pack(0xb7, 0x95)
 
 --- Whether the kernel was built with CONFIG_FPROBE. Only then does it find fault with an empty list.
 ---@return boolean
 local function has_kprobe_multi()
-  local program <close> = not linux.is_older_than("5.18") and core.bpf_load_program {
-    type = "kprobe", name = "pb_trial", instructions = RETURN_ZERO, expected_attach_type = KPROBE_MULTI,
-  }
+  local program <close> = not linux.is_older_than("5.18") and empty_program.load("kprobe", KPROBE_MULTI)
   return program and select(3, core.bpf_attach_kprobes(program, {}, false, false)) == errno.EINVAL or false
 end
 
@@ -49,17 +47,19 @@ end
 
 local SUITS = { uprobe = suits_uprobes, kprobe = suits_kprobes }
 
----@param provider perfbpf.bpf.Provider
-local function serve_uprobes(provider)
-  local make_context = provider.context
-  provider.attach, provider.attach_type, provider.has_cookies = attach_multi.uprobes, UPROBE_MULTI, true
-  function provider.context(...)
-    local context, message, code = make_context(...)
+---@type perfbpf.bpf.Overrider
+local function serve_uprobes(original)
+  local function make_context(...)
+    local context, message, code = original.context(...)
     if context then
       context.default_result = 0 -- until Linux 6.13 any other result removes the breakpoint
     end
     return context, message, code
   end
+  return {
+    attach = attach_multi.uprobes, attach_type = UPROBE_MULTI, has_cookies = true,
+    context = make_context,
+  }
 end
 
 --- The offsets of the registers that ftrace gives a program just as a kprobe would. Its ip is never the
@@ -83,26 +83,25 @@ local function faithful_registers(is_return)
   return faithful
 end
 
----@param provider perfbpf.bpf.Provider
-local function serve_kprobes(provider)
-  local faithful = faithful_registers(PROBE_KINDS[provider.kind].returns)
-  provider.attach, provider.attach_type, provider.has_cookies = attach_multi.kprobes, KPROBE_MULTI, true
-  local make_context, is_misled = provider.context, false
-  function provider.context(...)
-    local context, message, code = make_context(...)
-    if context then
-      function context.on_register(offset) is_misled = is_misled or not faithful[offset] end
+---@type perfbpf.bpf.Overrider
+local function serve_kprobes(original)
+  local faithful = faithful_registers(PROBE_KINDS[original.kind].returns)
+  local function can_run(compiled)
+    for offset in pairs(compiled.registers_read) do
+      if not faithful[offset] then
+        return false
+      end
     end
-    return context, message, code
+    return true
   end
-  function provider.is_unfit() return is_misled end
+  return { attach = attach_multi.kprobes, attach_type = KPROBE_MULTI, has_cookies = true, can_run = can_run }
 end
 
 --- The name of the shortcut that can serve a probe, and the function that makes its provider.
 ---@param spec perfbpf.event.Spec
 ---@param situation perfbpf.bpf.Situation|{ suits: table<string, boolean>? } remembers what has been found
 ---@return string? name
----@return (fun(provider: perfbpf.bpf.Provider))? change turns a copy of the kind's provider into it
+---@return perfbpf.bpf.Overrider?
 function multi_shortcut.find(spec, situation)
   local pmu = PROBE_KINDS[spec.kind].pmu
   -- Only a glob is sure to name functions that ftrace can reach, and at their first instructions.

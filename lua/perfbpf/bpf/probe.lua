@@ -29,6 +29,7 @@ local probe = {}
 ---@field unfiltered? boolean the function may run for other tasks too
 ---@field quiet? boolean no notes on what `link:stats()` counts, as the caller words its own
 ---@field notes? string[] the list for the link's notes, if it shares one
+---@field output? fun(line: string): any takes the lines that the function prints
 ---@field index_of? table<perfbpf.event.Spec, integer> from 1, in place of each event's place in the list
 
 ---@class perfbpf.bpf.Attachment
@@ -44,6 +45,7 @@ probe.OPTIONS = check.join_rules(attach.OPTIONS, { filter = "boolean", max_calls
 ---@field index_of table<perfbpf.event.Spec, integer>
 ---@field choose function picks a provider, as in bpf/shortcuts.lua
 ---@field traced perfbpf.event.Spec[] those whose programs the kernel runs for every task
+---@field is_counted boolean
 
 ---@param specs perfbpf.event.Spec[]
 ---@param target perfbpf.system.Target
@@ -52,6 +54,7 @@ probe.OPTIONS = check.join_rules(attach.OPTIONS, { filter = "boolean", max_calls
 local function plan_for(specs, target, options)
   local choose = shortcuts.chooser { specs = specs, target = target, options = options }
   local plan = { choose = choose, provider_of = {}, index_of = {}, traced = {} }
+  plan.is_counted = attach.is_counted(specs, options)
   for index, spec in ipairs(specs) do
     local provider, message, code = providers.of(spec)
     if not provider then
@@ -59,30 +62,14 @@ local function plan_for(specs, target, options)
     end
     plan.provider_of[spec] = choose(spec, provider)
     plan.index_of[spec] = (options.index_of or {})[spec] or index
-    plan.traced[#plan.traced + 1] = provider.sees_every_task and spec or nil
+    if provider.sees_every_task then
+      table.insert(plan.traced, spec)
+    end
   end
   return plan
 end
 
---- Whether `link:read()` is to give the counts of tracepoints and probes.
----@param specs perfbpf.event.Spec[]
----@param plan perfbpf.bpf.ProbePlan
----@param options perfbpf.bpf.ProbeOptions
----@return boolean
-local function is_counted(specs, plan, options)
-  if options.count ~= nil then
-    return options.count
-  end
-  for _, spec in ipairs(plan.traced) do
-    if spec.kind == "tracepoint" then
-      return true
-    end
-  end
-  return #plan.traced < #specs
-end
-
 --- Opens what the programs test before the function runs: the target's filter, and the counts.
----@param specs perfbpf.event.Spec[]
 ---@param plan perfbpf.bpf.ProbePlan
 ---@param target perfbpf.system.Target
 ---@param options perfbpf.bpf.ProbeOptions
@@ -90,7 +77,7 @@ end
 ---@return { filter: perfbpf.bpf.Filter?, passes: function?, in_target: function?, hits: table? }?
 ---@return string? message
 ---@return integer? errno
-local function open_tests(specs, plan, target, options, guard)
+local function open_tests(plan, target, options, guard)
   local tests, runs_for_all = {}, options.filter == false
   local message, code
   if (plan.traced[1] or runs_for_all) and not options.unfiltered then
@@ -100,7 +87,7 @@ local function open_tests(specs, plan, target, options, guard)
     end
     tests[runs_for_all and "in_target" or "passes"] = tests.filter.test
   end
-  if plan.traced[1] and is_counted(specs, plan, options) then
+  if plan.traced[1] and plan.is_counted then
     tests.hits, message, code = hit_counts.open(plan.traced, plan.index_of, guard)
     if not tests.hits then
       return nil, message, code
@@ -109,17 +96,29 @@ local function open_tests(specs, plan, target, options, guard)
   return tests
 end
 
---- A shortcut's program suits no perf event, so `attach_perf_event` compiles the function again.
+--- Compiles a program's function again, for one event. The link closes with the program.
+---@param program perfbpf.Program
 ---@param fn function
----@return function
-local function attacher(fn)
-  return function(program, spec, target, options)
-    local link, message, code, log = probe.attach({ spec }, fn, target, options)
-    if link then
-      program:own(link)
-    end
-    return link, message, code, log
+---@param spec perfbpf.event.Spec
+---@param target perfbpf.system.Target
+---@param options perfbpf.AttachOptions
+---@return perfbpf.Link?, string?, integer?, string? log
+function probe.attach_again(program, fn, spec, target, options)
+  local link, message, code, log = probe.attach({ spec }, fn, target, options --[[@as table]])
+  if link then
+    program:own(link)
+    program.listing = program.listing or link.program.listing
   end
+  return link, message, code, log
+end
+
+--- Whether a program was loaded for a shortcut, and so suits no perf event.
+---@param program perfbpf.Program
+---@param provider perfbpf.bpf.Provider that it was compiled for
+---@return boolean
+local function is_for_shortcut(program, provider)
+  local original = provider.original
+  return original ~= nil and (program.attach_type ~= nil or program.type ~= original.program_type)
 end
 
 --- `pb.probe`, for arguments that are already checked. `pb.links` does not list the link.
@@ -136,7 +135,7 @@ function probe.attach(specs, fn, target, options)
   end
   local guard <close> = handle.guard()
   local tests
-  tests, message, code = open_tests(specs, plan, target, options, guard)
+  tests, message, code = open_tests(plan, target, options, guard)
   if not tests then
     return nil, message, code
   end
@@ -156,6 +155,7 @@ function probe.attach(specs, fn, target, options)
   link, message, code = attach.link {
     specs = specs, program_of = programs.by_variant, provider_of = plan.provider_of,
     cookie_of = plan.index_of, options = options, target = link_target, is_filtered = true, hits = tests.hits,
+    is_counted = plan.is_counted,
   }
   if not link then
     return nil, message, code
@@ -165,9 +165,8 @@ function probe.attach(specs, fn, target, options)
     link:own(held[index])
   end
   link.program = programs.list[1]
-  local own_provider = plan.provider_of[specs[1]].original
-  if own_provider and (link.program.attach_type or link.program.type ~= own_provider.program_type) then
-    link.program.attach_spec = attacher(fn)
+  if is_for_shortcut(link.program, plan.provider_of[specs[1]]) then
+    link.program.attach_spec = function(program, ...) return probe.attach_again(program, fn, ...) end
   end
   losses.watch(link, { programs = programs.list, filter = tests.filter, quiet = options.quiet })
   notes.add_all(link.notes, tests.filter and tests.filter.notes or {})
@@ -177,22 +176,6 @@ function probe.attach(specs, fn, target, options)
   })
 end
 
---- Globs may overlap, and the function is to run once for each hit.
----@param list perfbpf.event.Spec[]
----@return perfbpf.event.Spec[]
-local function without_repeats(list)
-  local kept, is_listed = {}, {}
-  for _, spec in ipairs(list) do
-    local name = spec.name:gsub("#%d+$", "")
-    local is_plain = name == (spec.tracepoint or spec.probe_name) and not next(spec.given)
-    if not (is_plain and is_listed[name]) then
-      kept[#kept + 1] = spec
-      is_listed[name] = is_listed[name] or is_plain
-    end
-  end
-  return kept
-end
-
 --- As `attach`, for events as the script wrote them.
 ---@param events perfbpf.Events
 ---@param fn function
@@ -200,12 +183,13 @@ end
 ---@param options perfbpf.bpf.ProbeOptions
 ---@return perfbpf.Link?, string?, integer?, string? log
 function probe.attach_events(events, fn, target, options)
-  local list, message, code =
-    event.parse(events, { target = target, parsers = providers.PARSERS, returns = options.returns })
+  local list, message, code = event.parse(events, {
+    target = target, parsers = providers.PARSERS, returns = options.returns, defers_ids = true,
+  })
   if not list then
     return nil, message, code
   end
-  return probe.attach(without_repeats(list), fn, target, options)
+  return probe.attach(list, fn, target, options)
 end
 
 --- Compiles a Lua function to BPF and runs it in the kernel each time that the target causes one of the

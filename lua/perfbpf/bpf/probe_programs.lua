@@ -17,28 +17,35 @@ local probe_programs = {}
 ---@field count? function runs in those programs for each hit that passes
 ---@field choose function picks a provider, as in bpf/shortcuts.lua
 ---@field in_target? function
----@field shared perfbpf.bpf.Shared its guard takes the programs
+---@field shared perfbpf.bpf.LinkState its guard takes the programs
 
 --- Sites that could share a program, as far as their provider can tell.
 ---@class perfbpf.bpf.Peers
----@field [integer] perfbpf.bpf.Site
+---@field [integer] perfbpf.bpf.Peer
 ---@field provider perfbpf.bpf.Provider
 ---@field all? perfbpf.bpf.Peers what these were split from, whose fields the function may name
 
 ---@param request perfbpf.bpf.ProgramsRequest
 ---@return perfbpf.bpf.Peers[]
 local function find_peers(request)
-  local list, by_key = {}, {}
+  local list, by_key, loaded_apart = {}, {}, {}
   for _, spec in ipairs(request.specs) do
     local provider = request.provider_of[spec]
+    if provider.load_fields and not loaded_apart[provider] then
+      loaded_apart[provider] = { provider = provider }
+    end
     for _, variant in ipairs(spec.variants) do
       local key = ("%p %p %s"):format(provider, provider.load_fields and spec,
         provider.program_key and provider.program_key(variant) or "")
       if not by_key[key] then
-        by_key[key] = { provider = provider }
+        by_key[key] = { provider = provider, all = loaded_apart[provider] }
         list[#list + 1] = by_key[key]
       end
-      table.insert(by_key[key], { spec = spec, variant = variant, index = request.index_of[spec] })
+      local peer = { spec = spec, variant = variant, index = request.index_of[spec] }
+      table.insert(by_key[key], peer)
+      if loaded_apart[provider] then
+        table.insert(loaded_apart[provider], peer)
+      end
     end
   end
   return list
@@ -77,7 +84,11 @@ local function filter_for(request, provider)
     return passes
   end
   return function(ctx)
-    if picks and not test("before") or passes and not passes(ctx) or picks and not test("after") then
+    if picks and not test("before") then
+      return false
+    elseif passes and not passes(ctx) then
+      return false
+    elseif picks and not test("after") then
       return false
     elseif count then
       count()
@@ -111,7 +122,7 @@ end
 ---@return string? log
 local function load_first(request, peers, programs)
   local compiled, failure = translate(request, peers)
-  if peers.provider.is_unfit and peers.provider.is_unfit() then
+  if compiled and peers.provider.can_run and not peers.provider.can_run(compiled) then
     peers.provider = request.choose(peers[1].spec, peers.provider.original, true)
     for _, site in ipairs(peers) do
       request.provider_of[site.spec] = peers.provider

@@ -31,6 +31,7 @@ local text = require "perfbpf.util.text"
 ---@field notes string[]
 ---@field package fd perfbpf.core.Fd? nil if its code depends on the event, and is compiled on attaching
 ---@field package owned table[]
+---@field package keep table<perfbpf.compiler.Map, perfbpf.Map>? a compiled program's maps, by description
 ---@field package object perfbpf.Object?
 ---@field package position integer? in its object
 ---@field package loaded_for string? the name of the probe that it was loaded for
@@ -66,6 +67,14 @@ function Program.from_instructions(code)
     return nil, message, failure, log
   end
   return (Program.new { fd = fd, name = name, type = code.type, keep = code.keep })
+end
+
+--- The map that the compiled code has for a description, if it uses that.
+---@package
+---@param described perfbpf.compiler.Map
+---@return perfbpf.Map?
+function Program:map_for(described)
+  return self.keep[described]
 end
 
 --- Raises unless the program is open and has code.
@@ -114,7 +123,9 @@ end
 ---@return string? message
 ---@return integer? errno
 function Program:attach_raw_tracepoint(name)
-  check_loaded(self)
+  if check_open(self).type ~= "raw_tracepoint" then
+    check_loaded(self)
+  end
   return Link.publish(attach.to_raw_tracepoint(self, check.text(name, "name")))
 end
 

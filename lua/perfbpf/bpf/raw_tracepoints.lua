@@ -1,11 +1,9 @@
 -- The events "rawtracepoint:NAME". Only a glob, a misspelling and an argument's name need the kernel's BTF.
-local arguments = require "perfbpf.bpf.arguments"
 local attach_each = require "perfbpf.bpf.attach_each"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local glob = require "perfbpf.event.glob"
 local matches = require "perfbpf.event.sites.matches"
-local raw_tracepoint = require "perfbpf.bpf.providers.raw_tracepoint"
 local refusal = require "perfbpf.bpf.refusal"
 local services = require "perfbpf.bpf.services"
 local specs = require "perfbpf.event.spec"
@@ -51,22 +49,20 @@ function raw_tracepoints.parse(written)
   return specs.without_attr(KIND, written)
 end
 
----@type table<perfbpf.event.Spec, perfbpf.Prototype>
-local prototypes = setmetatable({}, { __mode = "k" })
-
----@param spec perfbpf.event.Spec
----@return perfbpf.Prototype?, string?
-local function prototype_of(spec)
-  local message
-  if not prototypes[spec] then
-    prototypes[spec], message = services.kernel_types().tracepoint(name_of(spec))
-  end
-  return prototypes[spec], message
+---@type perfbpf.bpf.SignatureFinder
+function raw_tracepoints.signature_of(spec)
+  local prototype, message = services.kernel_types().tracepoint(name_of(spec))
+  return prototype and require("perfbpf.bpf.signatures").in_words(prototype, false), message
 end
 
----@type perfbpf.bpf.ContextMaker
-function raw_tracepoints.context(contexts, spec, variant)
-  return arguments.in_words(assert(raw_tracepoint.context(contexts)), prototype_of, spec, variant)
+--- What to try in place of a name that the kernel does not know.
+---@param name string
+---@return string
+local function hint_for(name)
+  if name:find("[:/]") then
+    return "; give its name without the group"
+  end
+  return suggest.hint(name, services.kernel_types().names("tracepoint") or {})
 end
 
 ---@type perfbpf.bpf.AttachOne
@@ -75,10 +71,12 @@ local function attach_one(program, spec)
   if link then
     return link
   elseif code == errno.ENOENT then
-    local hint = suggest.hint(name_of(spec), services.kernel_types().names("tracepoint") or {})
-    return nil, "this kernel has no such raw tracepoint" .. hint, code
+    return nil, "this kernel has no such tracepoint" .. hint_for(name_of(spec)), code
+  elseif code == errno.EINVAL and program.type ~= "raw_tracepoint" then
+    return nil, ("it takes a raw_tracepoint program, and '%s' is a %s program")
+      :format(program.name, program.type), code
   elseif code == errno.EINVAL then
-    return nil, "the function reads an argument that this tracepoint does not have", code
+    return nil, "the program reads an argument that this tracepoint does not have", code
   end
   return refusal.of("cannot attach to it", code)
 end

@@ -1,18 +1,15 @@
 -- Words the refusals that any bpf(2) command may give. It names only a cause that a setting, a
 -- capability or a trial bears out.
 local core = require "perfbpf.native"
+local empty_program = require "perfbpf.bpf.empty_program"
 local errno = require "perfbpf.util.errno"
 local linux = require "perfbpf.system.linux"
 
 local refusal = {}
 
-local RETURN_ZERO = string.pack("<i8i8", 0xb7, 0x95)
-
 ---@return boolean
 local function loads_plainest_program()
-  local program <close> = core.bpf_load_program {
-    type = "perf_event", name = "pb_trial", instructions = RETURN_ZERO,
-  }
+  local program <close> = empty_program.load("perf_event")
   return program ~= nil
 end
 

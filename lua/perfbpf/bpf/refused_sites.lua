@@ -2,8 +2,8 @@
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
+local matches = require "perfbpf.event.sites.matches"
 local notes = require "perfbpf.util.notes"
-local rules = require "perfbpf.bpf.attach_rules"
 
 local refused_sites = {}
 
@@ -12,6 +12,7 @@ local refused_sites = {}
 ---@field spec perfbpf.event.Spec
 ---@field variant perfbpf.event.Variant
 ---@field errno integer
+---@field reason? string in a few words, if more is known than that it cannot be probed
 ---@field explain fun(): string the whole refusal, which may take a while to work out
 
 ---@param ... integer
@@ -26,7 +27,7 @@ end
 
 local IN_FILE = set_of(errno.ENOTSUPP, errno.EOPNOTSUPP, errno.ENOEXEC, errno.EINVAL, errno.EILSEQ)
 local IN_KERNEL = set_of(errno.ENOTSUPP, errno.EOPNOTSUPP, errno.EINVAL, errno.EILSEQ, errno.ENOENT,
-  errno.ESRCH, errno.EADDRNOTAVAIL, errno.EBUSY)
+  errno.ESRCH, errno.EADDRNOTAVAIL, errno.EBUSY, errno.E2BIG)
 
 --- Has the kernel tell at once of an instruction that it cannot probe, until the guard is closed. In a file
 --- that nothing runs yet, the probe would be accepted and never fire.
@@ -62,36 +63,70 @@ function refused_sites.can_be_left_out(refused)
   return refused.spec.glob ~= nil and refused_sites.is_about_site(refused.variant, refused.errno)
 end
 
---- Leaves the note, or refuses under `strict` and if nothing is left.
+--- What the kernel has refused of one glob.
+---@class perfbpf.bpf.RefusedGlob
+---@field pattern string
+---@field omissions perfbpf.event.Omission[]
+---@field first? perfbpf.bpf.Refused
+---@field has_any? boolean some site of it is probed
+
+--- Adds one of its matches to what is known of a glob.
+---@param glob perfbpf.bpf.RefusedGlob
+---@param spec perfbpf.event.Spec
+---@param refused_at table<perfbpf.event.Variant, perfbpf.bpf.Refused>
+---@return boolean has_sites some of them are left
+local function add_match(glob, spec, refused_at)
+  local count, first = 0, nil
+  for _, variant in ipairs(spec.variants) do
+    if refused_at[variant] then
+      count, first = count + 1, first or refused_at[variant]
+    end
+  end
+  local has_sites = count < #spec.variants
+  glob.has_any = glob.has_any or has_sites or spec.is_glob_shared
+  if first then
+    local name = spec.probe and spec.probe.name or spec.name:match(":(.*)") or spec.name
+    if has_sites then
+      name = ("%d of the %d sites of %s"):format(count, #spec.variants, name)
+    end
+    glob.first = glob.first or first
+    table.insert(glob.omissions, { name = name, reason = first.reason or "the kernel cannot probe there" })
+  end
+  return has_sites
+end
+
+--- Leaves a note for each glob, or refuses under `strict` and if nothing is left of one.
 ---@param job perfbpf.bpf.AttachJob
 ---@param list perfbpf.bpf.Refused[] each of which can be left out
 ---@return table<perfbpf.event.Spec, true>? left_out the events that have no site left
 ---@return string? message
 ---@return integer? errno
 function refused_sites.conclude(job, list)
-  local is_refused, left_out, affected, has_any = {}, {}, {}, false
+  local refused_at, globs, by_pattern, left_out = {}, {}, {}, {}
   for _, refused in ipairs(list) do
-    is_refused[refused.variant] = true
-  end
-  for _, spec in ipairs(list[1] and job.specs or {}) do
-    local count = 0
-    for _, variant in ipairs(spec.variants) do
-      count = count + (is_refused[variant] and 1 or 0)
-    end
-    left_out[spec], has_any = count == #spec.variants or nil, has_any or count < #spec.variants
-    if count > 0 then
-      local part = left_out[spec] and "" or (" (at %d of its %d sites)"):format(count, #spec.variants)
-      affected[#affected + 1] = { name = spec.name .. part }
+    local pattern = assert(refused.spec.glob)
+    refused_at[refused.variant] = refused
+    if not by_pattern[pattern] then
+      by_pattern[pattern] = { pattern = pattern, omissions = {} }
+      table.insert(globs, by_pattern[pattern])
     end
   end
-  if not list[1] then
-    return left_out
-  elseif not has_any then
-    return nil, list[1].explain(), list[1].errno
+  for _, spec in ipairs(job.specs) do
+    if by_pattern[spec.glob] and not add_match(by_pattern[spec.glob], spec, refused_at) then
+      left_out[spec] = true
+    end
   end
-  local allowed, message, code = notes.fallback(job.notes, job.options.strict,
-    ("left out, as the kernel cannot probe there: %s"):format(rules.brief_names(affected)))
-  return allowed and left_out, message, code
+  for _, glob in ipairs(globs) do
+    if not glob.has_any then
+      return nil, glob.first.explain(), glob.first.errno
+    end
+    local sentence = matches.note(glob.pattern, glob.omissions)
+    local allowed, message, code = notes.fallback(job.notes, job.options.strict, assert(sentence))
+    if not allowed then
+      return nil, message, code
+    end
+  end
+  return left_out
 end
 
 return refused_sites

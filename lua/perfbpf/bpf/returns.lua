@@ -1,16 +1,22 @@
 -- Gives a return's context what needs the call's entry: k.duration, k.arg and the entry's named fields.
 -- The rest of that loads only once a function uses one.
 local contexts = require "perfbpf.compiler.contexts"
+local providers = require "perfbpf.bpf.providers"
 
 local returns = {}
 
 --- The kinds of event whose calls are paired alike.
 ---@alias perfbpf.bpf.ReturnKind "uretprobe"|"kretprobe"|"fexit"|"system_call"|"any_system_call"
 
-local OF_FUNCTIONS = { uretprobe = "uretprobe", kretprobe = "kretprobe", fexit = "fexit" }
 local OWN_FIELDS = {
   system_call = { ret = true, __syscall_nr = true }, any_system_call = { ret = true, id = true },
 }
+
+---@param provider perfbpf.bpf.Provider
+---@return perfbpf.bpf.ReturnKind? nil unless it serves the returns of functions
+local function kind_of_function(provider)
+  return provider.entry_kind and provider.kind
+end
 
 ---@param spec perfbpf.event.Spec
 ---@return perfbpf.bpf.ReturnKind?
@@ -20,7 +26,7 @@ function returns.kind_of(spec)
   elseif spec.tracepoint and spec.tracepoint:find("^syscalls:sys_exit_") then
     return "system_call"
   end
-  return OF_FUNCTIONS[spec.kind]
+  return kind_of_function(assert(providers.of(spec)))
 end
 
 ---@type perfbpf.compiler.SiteKey
@@ -47,7 +53,7 @@ end
 
 ---@param context perfbpf.compiler.Context
 ---@param kind perfbpf.bpf.ReturnKind
----@param peers perfbpf.bpf.Site[]
+---@param peers perfbpf.bpf.Peer[]
 ---@param is_alone boolean no other tracepoint may share the program
 local function add_call_arguments(context, kind, peers, is_alone)
   local own_field, own_argument, arguments = context.field, context.argument, nil
@@ -82,14 +88,16 @@ end
 ---@param options perfbpf.bpf.CompileOptions
 function returns.extend(context, provider, options)
   local is_tracepoint = provider.kind == "tracepoint"
-  local kind = OF_FUNCTIONS[provider.kind] or options.spec and returns.kind_of(options.spec)
+  local kind = kind_of_function(provider) or options.spec and returns.kind_of(options.spec)
   if kind or is_tracepoint and not options.spec then
     add_replay(context, options)
   end
   if is_tracepoint and options.peers then
     local alike = {}
     for _, site in ipairs(options.peers) do
-      alike[#alike + 1] = returns.kind_of(site.spec) == kind and site or nil
+      if returns.kind_of(site.spec) == kind then
+        alike[#alike + 1] = site
+      end
     end
     if kind then
       add_call_arguments(context, kind, alike, #alike == #options.peers)

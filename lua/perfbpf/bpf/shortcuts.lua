@@ -8,7 +8,11 @@ local shortcuts = {}
 
 ---@class perfbpf.bpf.Provider
 ---@field original? perfbpf.bpf.Provider the one that a shortcut stands in for
----@field is_unfit? fun(): boolean what has been compiled reads something that the shortcut lacks
+---@field can_run? fun(compiled: perfbpf.compiler.Compiled): boolean it reads nothing that the shortcut lacks
+
+--- The fields in which a shortcut differs from the kind's provider.
+---@alias perfbpf.bpf.Overrides table<string, any>
+---@alias perfbpf.bpf.Overrider fun(original: perfbpf.bpf.Provider): perfbpf.bpf.Overrides
 
 --- What is being attached.
 ---@class perfbpf.bpf.Situation
@@ -16,9 +20,9 @@ local shortcuts = {}
 ---@field target perfbpf.system.Target
 ---@field options perfbpf.bpf.ProbeOptions
 
----@param provider perfbpf.bpf.Provider
-local function give_cookies(provider)
-  provider.has_cookies = not linux.is_older_than("5.15")
+---@type perfbpf.bpf.Overrider
+local function give_cookies()
+  return { has_cookies = not linux.is_older_than("5.15") }
 end
 
 --- Gives the function that picks a provider for each of a link's events. Events with the same one may share
@@ -29,7 +33,7 @@ function shortcuts.chooser(situation)
   local made, is_taken = {}, {}
 
   ---@return string? name
-  ---@return function? change
+  ---@return perfbpf.bpf.Overrider?
   local function find(spec)
     local name = spec.tracepoint
     if next(spec.given) then -- it asks for something of a perf event's
@@ -47,15 +51,14 @@ function shortcuts.chooser(situation)
     if provider.attach ~= attach_traced.attach then
       return provider
     end
-    local name, change
+    local name, override
     if not plainly then
-      name, change = find(spec)
+      name, override = find(spec)
     end
     local key = ("%s %s"):format(provider.kind, name)
     if not made[key] then
-      made[key] = setmetatable({ original = provider }, { __index = provider })
-      change = change or give_cookies
-      change(made[key])
+      made[key] = setmetatable((override or give_cookies)(provider), { __index = provider })
+      made[key].original = provider
     end
     return made[key]
   end

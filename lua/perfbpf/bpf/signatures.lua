@@ -150,6 +150,7 @@ function signatures.lower(lowering, site, name)
     for _, peer in ipairs(peers.all or peers) do
       local other = signature_at(peer.spec, peer.variant)
       if other and arguments.meaning(other, name, has_returned) then
+        lowering.absence_hint = ", or from an argument that this event lacks"
         return values.ABSENT
       end
     end

@@ -4,9 +4,16 @@ local call_strings = require "perfbpf.compiler.call_strings"
 local fields = require "perfbpf.bpf.tracepoint_fields"
 local fired = require "perfbpf.bpf.fired"
 local integers = require "perfbpf.compiler.integers"
+local memory = require "perfbpf.compiler.memory"
 local values = require "perfbpf.compiler.values"
 
 local syscall_arguments = {}
+
+local WORD, MOST_ARGUMENTS = 8, 6
+local ALL_ARGUMENTS = {
+  kind = "array", count = MOST_ARGUMENTS, size = MOST_ARGUMENTS * WORD, align = WORD,
+  element = { kind = "int", name = "u64", size = WORD, align = WORD, signed = false },
+}
 
 --- Lowers the nth argument, from 1 to 6, as its whole register.
 ---@alias perfbpf.bpf.WordReader
@@ -37,13 +44,32 @@ local function by_number(entry, number)
   return field and { number = number, type = field.type }
 end
 
----@param peers perfbpf.bpf.Site[] of sys_enter or sys_exit tracepoints
----@return perfbpf.bpf.Site[]
+--- `ctx.args` of raw_syscalls:sys_enter.
+---@param lowering perfbpf.compiler.Lowering
+---@param read_word perfbpf.bpf.WordReader
+---@return perfbpf.compiler.View
+function syscall_arguments.all(lowering, read_word)
+  local place = lowering.graph:buffer(ALL_ARGUMENTS.size)
+  for number = 1, MOST_ARGUMENTS do
+    memory.store(lowering.graph, memory.at(place, (number - 1) * WORD), WORD, read_word(lowering, number))
+  end
+  return { kind = "memory", type = ALL_ARGUMENTS, base = place.base, offset = 0, in_context = true }
+end
+
+--- The tracepoint at the entry of a call.
+---@param spec perfbpf.event.Spec of its entry or its exit
+---@return string
+function syscall_arguments.entry_name(spec)
+  return (assert(spec.tracepoint):gsub(":sys_exit", ":sys_enter"))
+end
+
+---@param peers perfbpf.bpf.Peer[] of sys_enter or sys_exit tracepoints
+---@return perfbpf.bpf.Peer[]
 local function entries_of(peers)
   local entries = {}
   for position, site in ipairs(peers) do
-    local name = assert(site.spec.tracepoint):gsub(":sys_exit_", ":sys_enter_")
-    entries[position] = { spec = { tracepoint = name, given = {} }, index = site.index }
+    local name = syscall_arguments.entry_name(site.spec)
+    entries[position] = { spec = { tracepoint = name }, index = site.index }
   end
   return entries
 end
@@ -63,23 +89,23 @@ local function lower_one(lowering, argument, read_word)
 end
 
 --- The distinct ways in which the calls keep something.
----@param entries perfbpf.bpf.Site[]
+---@param entries perfbpf.bpf.Peer[]
 ---@param find fun(entry: perfbpf.event.Spec, key: any): perfbpf.bpf.Argument?
 ---@param key any
 ---@return perfbpf.bpf.Argument[] ways
 ---@return table<integer, integer> way_of each event's place among them; none if it lacks the argument
 ---@return boolean is_uniform all the calls have the first
 local function find_ways(entries, find, key)
-  local ways, way_of, by_shape, is_uniform = {}, {}, {}, true
+  local ways, way_of, by_layout, is_uniform = {}, {}, {}, true
   for _, site in ipairs(entries) do
     local argument = find(site.spec, key)
     if argument then
-      local shape = fields.shape { offset = argument.number, type = argument.type }
-      if not by_shape[shape] then
+      local layout = fields.key { offset = argument.number, type = argument.type }
+      if not by_layout[layout] then
         ways[#ways + 1] = argument
-        by_shape[shape] = #ways
+        by_layout[layout] = #ways
       end
-      way_of[site.index] = by_shape[shape]
+      way_of[site.index] = by_layout[layout]
     end
     is_uniform = is_uniform and way_of[site.index] == 1
   end
@@ -90,9 +116,9 @@ end
 ---@class perfbpf.bpf.SyscallArguments
 ---@field field fun(lowering: perfbpf.compiler.Lowering, name: any): perfbpf.compiler.Value
 ---@field argument fun(lowering: perfbpf.compiler.Lowering, number: integer): perfbpf.compiler.Value
----@field has fun(lowering: perfbpf.compiler.Lowering, name: any): boolean whether any call has the field
+---@field names fun(lowering: perfbpf.compiler.Lowering): string[] of the fields of all the entries
 
----@param peers perfbpf.bpf.Site[]|perfbpf.bpf.Peers of sys_enter or sys_exit tracepoints
+---@param peers perfbpf.bpf.Peer[]|perfbpf.bpf.Peers of sys_enter or sys_exit tracepoints
 ---@param read_word perfbpf.bpf.WordReader
 ---@return perfbpf.bpf.SyscallArguments
 function syscall_arguments.new(peers, read_word)
@@ -113,15 +139,22 @@ function syscall_arguments.new(peers, read_word)
       local value = lower_one(lowering, ways[number], read_word)
       lowering:also(graph.block, value)
     end)
+    lowering.absence_hint = ", or from an argument that this event lacks"
     return values.ABSENT
   end
 
   return {
     field = function(lowering, name) return lower(lowering, by_name, name) end,
     argument = function(lowering, number) return lower(lowering, by_number, number) end,
-    has = function(lowering, name)
+    names = function(lowering)
       fields.read(lowering, entries)
-      return find_ways(entries, by_name, name)[1] ~= nil
+      local names = {}
+      for _, site in ipairs(entries) do
+        for _, field in ipairs(fields.payload(site.spec).fields) do
+          names[#names + 1] = field.name
+        end
+      end
+      return names
     end,
   }
 end

@@ -5,6 +5,7 @@ local ctx = require "perfbpf.compiler.builtins.ctx"
 local integers = require "perfbpf.compiler.integers"
 local linux = require "perfbpf.system.linux"
 local memory = require "perfbpf.compiler.memory"
+local services = require "perfbpf.bpf.services"
 local task = require "perfbpf.compiler.builtins.task"
 
 local syscall_registers = {}
@@ -22,9 +23,7 @@ local TS_COMPAT, PSR_MODE32_BIT, TIF_32BIT = 0x2, 0x10, 1 << 22
 ---@return perfbpf.compiler.Operand
 local function read(lowering, base, offset, size)
   local graph = lowering.graph
-  local address, place = integers.alu(graph, "add", base, offset), graph:buffer(size)
-  graph:call("probe_read_kernel", graph:address(place), size, address)
-  return memory.load(graph, place, size)
+  return (memory.peek(graph, "probe_read_kernel", integers.alu(graph, "add", base, offset), size))
 end
 
 ---@param lowering perfbpf.compiler.Lowering
@@ -33,6 +32,24 @@ end
 ---@return perfbpf.compiler.Operand
 local function saved(lowering, offset, size)
   return read(lowering, ctx.word(lowering, 0), offset, size)
+end
+
+--- Where x86-64 has `status` in the thread_info that starts every task_struct. BTF takes milliseconds to
+--- read, so this rests on the version: Linux 5.11 put `syscall_work` before it, and nothing has moved since.
+--- An older kernel may have been given that change, so there BTF decides.
+---@return integer
+function syscall_registers.status_offset()
+  if not linux.is_older_than("5.11") then
+    return 2 * WORD
+  end
+  local described = services.kernel_types().task()
+  local thread_info = described and described.fields[1].type
+  for _, field in ipairs(thread_info and thread_info.fields or {}) do
+    if field.name == "status" then
+      return field.offset
+    end
+  end
+  return WORD
 end
 
 --- Where an architecture keeps a call.
@@ -48,10 +65,9 @@ local LAYOUTS = {
     number = X86.orig_rax,
     arguments = { X86.rdi, X86.rsi, X86.rdx, X86.r10, X86.r8, X86.r9 },
     compat_arguments = { X86.rbx, X86.rcx, X86.rdx, X86.rsi, X86.rdi, X86.rbp },
-    -- The registers do not tell, as 64-bit code can make a 32-bit call. `status` does, in the thread_info
-    -- that starts every task_struct.
+    -- The registers do not tell, as 64-bit code can make a 32-bit call. The thread's `status` does.
     compat_flag = function(lowering)
-      local status = read(lowering, task.task(lowering), linux.is_older_than("5.11") and WORD or 2 * WORD, 4)
+      local status = read(lowering, task.task(lowering), syscall_registers.status_offset(), 4)
       return integers.alu(lowering.graph, "band", status, TS_COMPAT)
     end,
   },

@@ -4,14 +4,13 @@ local core = require "perfbpf.native"
 local fired = require "perfbpf.bpf.fired"
 local integers = require "perfbpf.compiler.integers"
 local linux = require "perfbpf.system.linux"
-local memory = require "perfbpf.compiler.memory"
 local refusal = require "perfbpf.bpf.refusal"
 local registers = require "perfbpf.bpf.syscall_registers"
 local syscalls = require "perfbpf.system.syscalls"
 
 local syscall_shortcut = {}
 
-local ARGUMENTS, WORD = 6, 8
+local ARGUMENTS = 6
 
 ---@alias perfbpf.bpf.Side "enter"|"exit"
 
@@ -23,39 +22,26 @@ local function number_of(spec)
   return syscalls.number(assert(spec.tracepoint):match("^syscalls:sys_%l+_(.*)$") or "")
 end
 
---- Whatever the registers do not hold is left to the tracepoint's own context, which needs no record for it:
---- the common fields, and refusals.
+--- Whatever the registers do not hold is left to the tracepoint's own context, which refuses it.
 ---@param contexts table
----@param peers perfbpf.bpf.Site[]
+---@param peers perfbpf.bpf.Peer[]
 ---@param field fun(lowering: perfbpf.compiler.Lowering, name: any): any nil for what it does not know
 ---@param argument fun(lowering: perfbpf.compiler.Lowering, number: integer): any likewise
 ---@return perfbpf.compiler.Context
 local function new_context(contexts, peers, field, argument)
-  local context = contexts.tracepoint(nil)
-  local common_field = context.field
   local function with_format(lowering)
     local fields = require "perfbpf.bpf.tracepoint_fields"
     fields.read(lowering, { peers[1] })
     return contexts.tracepoint(fields.payload(peers[1].spec))
   end
-  function context.field(lowering, name)
-    if type(name) == "string" and name:find("^common_") then
-      return common_field(lowering, name)
-    end
-    return field(lowering, name) or with_format(lowering).field(lowering, name)
-  end
-  function context.argument(lowering, number)
-    return argument(lowering, number) or with_format(lowering).argument(lowering, number)
-  end
-  function context.result(lowering)
-    return context.field(lowering, "ret")
-  end
-  return context
+  return contexts.tracepoints(
+    function(lowering, name) return field(lowering, name) or with_format(lowering).field(lowering, name) end,
+    function(lowering, n) return argument(lowering, n) or with_format(lowering).argument(lowering, n) end)
 end
 
 --- Gives the function that lowers the `index` of the call's event, or 0 if it has none.
 ---@param side perfbpf.bpf.Side
----@param peers perfbpf.bpf.Site[]
+---@param peers perfbpf.bpf.Peer[]
 ---@return fun(lowering: perfbpf.compiler.Lowering): perfbpf.compiler.Operand
 local function index_finder(side, peers)
   local index_of, highest = {}, 0
@@ -77,7 +63,7 @@ end
 --- The context of syscalls:sys_enter_* or syscalls:sys_exit_*.
 ---@param side perfbpf.bpf.Side
 ---@param contexts table
----@param peers perfbpf.bpf.Site[]
+---@param peers perfbpf.bpf.Peer[]
 ---@return perfbpf.compiler.Context
 local function context_of_calls(side, contexts, peers)
   local arguments
@@ -101,10 +87,9 @@ local function context_of_calls(side, contexts, peers)
 end
 
 ---@param side perfbpf.bpf.Side
----@param provider perfbpf.bpf.Provider
-local function serve_calls(side, provider)
-  provider.picks_events = true
-  function provider.context(contexts, _, _, peers)
+---@return perfbpf.bpf.Overrides
+local function serve_calls(side)
+  local function make_context(contexts, _, _, peers)
     local context, number = context_of_calls(side, contexts, peers), assert(number_of(peers[1].spec))
     context.tests = {
       before = function(lowering) return lowering.graph:assume(NUMBER_ON[side](lowering), "==", number) end,
@@ -121,26 +106,20 @@ local function serve_calls(side, provider)
     end
     return context
   end
+  return { picks_events = true, context = make_context }
 end
 
 --- `ctx.args` of raw_syscalls:sys_enter.
 ---@param lowering perfbpf.compiler.Lowering
 ---@return perfbpf.compiler.View
 local function all_arguments(lowering)
-  local place = lowering.graph:buffer(ARGUMENTS * WORD)
-  for number = 1, ARGUMENTS do
-    local argument = registers.any_argument(lowering, number)
-    memory.store(lowering.graph, memory.at(place, (number - 1) * WORD), WORD, argument)
-  end
-  local word = { kind = "int", name = "u64", size = WORD, align = WORD, signed = false }
-  local array = { kind = "array", element = word, count = ARGUMENTS, size = ARGUMENTS * WORD, align = WORD }
-  return { kind = "memory", type = array, base = place.base, offset = 0, in_context = true }
+  return require("perfbpf.bpf.syscall_arguments").all(lowering, registers.any_argument)
 end
 
 --- raw_syscalls:sys_enter and raw_syscalls:sys_exit see every call, whatever its width.
 ---@param side perfbpf.bpf.Side
----@param provider perfbpf.bpf.Provider
-local function serve_all(side, provider)
+---@return perfbpf.bpf.Overrides
+local function serve_all(side)
   local fields = {
     id = NUMBER_ON[side], args = side == "enter" and all_arguments or nil,
     ret = side == "exit" and registers.second_word or nil,
@@ -151,9 +130,9 @@ local function serve_all(side, provider)
   local function argument(lowering, number)
     return fields.args and number <= ARGUMENTS and registers.any_argument(lowering, number) or nil
   end
-  function provider.context(contexts, _, _, peers)
-    return new_context(contexts, peers, field, argument)
-  end
+  return {
+    context = function(contexts, _, _, peers) return new_context(contexts, peers, field, argument) end,
+  }
 end
 
 ---@param side perfbpf.bpf.Side
@@ -171,7 +150,7 @@ local function attach(side, job)
       is_attached[program] = true
     end
   end
-  return { uncounted = "attach it with count = true" }
+  return {}
 end
 
 local SERVE = { syscalls = serve_calls, raw_syscalls = serve_all }
@@ -179,17 +158,18 @@ local SERVE = { syscalls = serve_calls, raw_syscalls = serve_all }
 --- The name of the shortcut that can serve a tracepoint, and the function that makes its provider.
 ---@param spec perfbpf.event.Spec
 ---@return string? name
----@return (fun(provider: perfbpf.bpf.Provider))? change turns a copy of the tracepoint's provider into it
+---@return perfbpf.bpf.Overrider?
 function syscall_shortcut.find(spec)
   local system, side = assert(spec.tracepoint):match("^([%l_]+):sys_(%l+)")
   local is_known = system == "raw_syscalls" or number_of(spec)
   if not (is_known and NUMBER_ON[side] and registers.are_known(linux.architecture())) then
     return nil
   end
-  return system .. side, function(provider)
-    provider.program_type = "raw_tracepoint"
-    function provider.attach(job) return attach(side, job) end
-    SERVE[system](side, provider)
+  return system .. side, function()
+    local overrides = SERVE[system](side)
+    overrides.program_type = "raw_tracepoint"
+    overrides.attach = function(job) return attach(side, job) end
+    return overrides
   end
 end
 

@@ -7,15 +7,15 @@ local tracepoint_fields = {}
 ---@type table<perfbpf.event.Spec, perfbpf.Type>
 local payloads = setmetatable({}, { __mode = "k" })
 
---- Reads the formats of all the sites, or refuses the function.
+--- Reads the formats of all the sites, or refuses the function. Of a site's spec, `tracepoint` is enough.
 ---@param lowering perfbpf.compiler.Lowering
----@param peers perfbpf.bpf.Site[]
+---@param peers perfbpf.bpf.Peer[]
 function tracepoint_fields.read(lowering, peers)
   local context <close> = Context.new()
   for _, site in ipairs(peers) do
     local spec = site.spec
     local payload, message = payloads[spec], nil ---@type perfbpf.Type?, string?
-    if not payload and spec.tracepoint and not spec.given.config then
+    if not payload and spec.tracepoint and not (spec.given and spec.given.config) then
       payload, message = tracepoint.payload_named(spec.tracepoint, context)
     elseif not payload then
       payload, message = tracepoint.payload(spec.attr.config, context)
@@ -58,18 +58,18 @@ end
 
 ---@param described perfbpf.Type
 ---@return string
-local function shape_of_type(described)
-  local element = described.element and shape_of_type(described.element)
+local function key_of_type(described)
+  local element = described.element and key_of_type(described.element)
   local copied = described.copy and ("%d %s"):format(described.copy.argument.offset, described.copy.is_sized)
   return ("%s %d %s %s (%s) (%s)")
     :format(described.kind, described.size, described.signed, described.relative, element, copied)
 end
 
---- Fields with the same shape are read by the same instructions.
+--- Fields with the same key are read by the same instructions.
 ---@param field perfbpf.Field?
 ---@return string
-function tracepoint_fields.shape(field)
-  return field and ("%d %s"):format(field.offset, shape_of_type(field.type)) or ""
+function tracepoint_fields.key(field)
+  return field and ("%d %s"):format(field.offset, key_of_type(field.type)) or ""
 end
 
 return tracepoint_fields

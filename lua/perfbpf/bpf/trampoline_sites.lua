@@ -1,4 +1,5 @@
 -- From "fentry:FUNCTION" or "fexit:FUNCTION" to the functions that the kernel will take a program for.
+local empty_program = require "perfbpf.bpf.empty_program"
 local errno = require "perfbpf.util.errno"
 local glob = require "perfbpf.event.glob"
 local instructions = require "perfbpf.bpf.instructions"
@@ -18,7 +19,6 @@ local trampoline_sites = {}
 local ATTACH_TYPES = { fentry = 24, fexit = 25 } -- BPF_TRACE_FENTRY and BPF_TRACE_FEXIT
 local INSTEAD = { fentry = "kprobe", fexit = "kretprobe" }
 local MOST_FUNCTIONS = 500
-local RETURN_ZERO = string.pack("<i8i8", 0xb7, 0x95)
 local FORBIDDEN = "this kernel or its security policy forbids such programs, although others load"
 local MAY_RECURSE = "before Linux 5.12 the kernel overflows its stack if such a program comes to call the "
   .. "function that it is on"
@@ -51,13 +51,12 @@ end
 ---@return integer? errno
 local function find_objection(spec)
   local fields = trampoline_sites.load_fields(spec)
-  local program <close>, message, code, log =
-    instructions.load({ type = "tracing", load_fields = fields, instructions = RETURN_ZERO }, spec.kind)
+  local empty = { type = "tracing", load_fields = fields, instructions = empty_program.INSTRUCTIONS }
+  local program <close>, message, code, log = instructions.load(empty, spec.kind)
   if program then
     return nil
   elseif code == errno.EPERM and not fields.module then
-    local other <close> =
-      instructions.load({ type = "raw_tracepoint", instructions = RETURN_ZERO }, spec.kind)
+    local other <close> = empty_program.load("raw_tracepoint")
     return other and FORBIDDEN or message, code
   end
   local complaint = log and log:gsub("processed %d+ insns.*", ""):match("([^\n]+)\n*$")

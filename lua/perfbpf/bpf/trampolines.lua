@@ -22,6 +22,11 @@ local function prototype_of(spec)
   return spec.variants[1].prototype
 end
 
+---@type perfbpf.bpf.SignatureFinder
+local function find_signature(spec)
+  return require("perfbpf.bpf.signatures").in_words(prototype_of(spec), true)
+end
+
 --- One of the words that the trampoline has saved. The verifier would know a pointer for one, and then
 --- forbid arithmetic on it and drop tests for null, so that is copied by a helper.
 ---@param lowering perfbpf.compiler.Lowering
@@ -34,14 +39,12 @@ local function saved_word(lowering, number, described)
     return memory.load(graph, place, WORD)
   end
   return graph:once("saved word " .. number, function()
-    local copy = graph:buffer(WORD)
-    graph:call("probe_read_kernel", graph:address(copy), WORD, graph:address(place))
-    return memory.load(graph, copy, WORD)
+    return (memory.peek(graph, "probe_read_kernel", graph:address(place), WORD))
   end)
 end
 
 ---@type perfbpf.bpf.ContextMaker
-function trampolines.context(contexts, spec, variant)
+function trampolines.context(contexts, spec, variant, peers)
   local prototype, words = prototype_of(assert(spec)), {}
   for _, parameter in ipairs(prototype.parameters) do
     for _ = 1, (parameter.type.size + WORD - 1) // WORD do
@@ -61,7 +64,7 @@ function trampolines.context(contexts, spec, variant)
       return saved_word(lowering, #words + 1, result)
     end
   end
-  return arguments.in_words(context, prototype_of, spec, variant)
+  return arguments.with_names(context, find_signature, spec, variant, peers)
 end
 
 ---@type perfbpf.bpf.AttachOne

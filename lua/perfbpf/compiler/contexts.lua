@@ -265,4 +265,24 @@ function contexts.tracepoint(payload)
   }
 end
 
+--- For a program that may serve several tracepoints. It needs no record for the fields that all have.
+---@param field fun(lowering: perfbpf.compiler.Lowering, name: any): any lowers any other
+---@param argument fun(lowering: perfbpf.compiler.Lowering, number: integer): any
+---@return perfbpf.compiler.Context
+function contexts.tracepoints(field, argument)
+  local context = contexts.tracepoint(nil)
+  local common_field = context.field
+  context.argument = argument
+  function context.field(lowering, name)
+    if type(name) == "string" and name:find("^common_") then
+      return common_field(lowering, name)
+    end
+    return field(lowering, name)
+  end
+  function context.result(lowering)
+    return context.field(lowering, "ret")
+  end
+  return context
+end
+
 return contexts

@@ -50,6 +50,19 @@ function memory.load(graph, place, size, signed)
   return signed and integers.extend(graph, result, size * 8, true) or result
 end
 
+--- The integer at an address that only a helper may read, or 0 if that fails.
+---@param graph perfbpf.compiler.Graph
+---@param helper "probe_read_kernel"|"probe_read_user"
+---@param address perfbpf.compiler.Operand
+---@param size integer up to 8
+---@return perfbpf.compiler.Operand value
+---@return perfbpf.compiler.Operand status 0, or minus the errno
+function memory.peek(graph, helper, address, size)
+  local place = graph:buffer(size)
+  local status = graph:call(helper, graph:address(place), size, address)
+  return memory.load(graph, place, size), status
+end
+
 ---@param graph perfbpf.compiler.Graph
 ---@param place perfbpf.compiler.Place
 ---@param size integer up to 8

@@ -47,7 +47,7 @@ function pairings.drop(lowering, block, reason)
   graph.block = current
 end
 
---- The integer at an address, or 0 if it cannot be read.
+--- A field of a struct, which is a word unless its size is given.
 ---@param graph perfbpf.compiler.Graph
 ---@param helper "probe_read_kernel"|"probe_read_user"
 ---@param base perfbpf.compiler.Operand
@@ -55,9 +55,7 @@ end
 ---@param size? integer
 ---@return perfbpf.compiler.Operand
 local function peek(graph, helper, base, offset, size)
-  local place = graph:buffer(WORD)
-  graph:call(helper, graph:address(place), size or WORD, alu(graph, "add", base, offset))
-  return memory.load(graph, place, size or WORD)
+  return (memory.peek(graph, helper, alu(graph, "add", base, offset), size or WORD))
 end
 
 ---@param lowering perfbpf.compiler.Lowering

@@ -10,6 +10,7 @@ local MOST_EVENTS = 100000
 ---@class perfbpf.event.Options: perfbpf.event.SiteOptions
 ---@field keep_going? boolean a member that fails stays in the list, as `{ name, error, errno }`
 ---@field quiet? boolean an unknown name is expected, so no time is spent on suggestions
+---@field defers_ids? boolean a glob of system calls leaves its ids to `event.read_ids`
 ---@field parsers? table<string, perfbpf.event.Parser> for kinds of probe that are not perf events
 
 ---@class perfbpf.event.Context

@@ -58,45 +58,6 @@ local function make_names_unique(list)
   end
 end
 
---- Where a probe fires. One that has settings of its own is like no other.
----@param spec perfbpf.event.Spec
----@return string?
-local function place_of(spec)
-  if not spec.probe_name or spec.group then
-    return nil
-  end
-  local parts = { spec.kind, spec.attr and tostring(spec.attr) or spec.probe_name }
-  for _, site in ipairs(spec.probe and spec.probe.sites or {}) do
-    parts[#parts + 1] = ("%s %d"):format(site.path or site.symbol, site.offset)
-  end
-  return table.concat(parts, "\n")
-end
-
---- Drops the matches of globs of probes that the list has already, so that no call counts twice.
----@param list perfbpf.event.Spec[]
----@return perfbpf.event.Spec[]
-local function without_overlaps(list)
-  local origins, count = {}, 0
-  for _, spec in ipairs(list) do
-    local origin = spec.probe_name and spec.glob or ""
-    count, origins[origin] = count + (origins[origin] and 0 or 1), true
-  end
-  if count == 1 then
-    return list
-  end
-  local kept, is_taken = {}, {}
-  for _, spec in ipairs(list) do
-    is_taken[not spec.glob and place_of(spec) or ""] = true
-  end
-  for _, spec in ipairs(list) do
-    local place = spec.glob and place_of(spec)
-    if not (place and is_taken[place]) then
-      kept[#kept + 1], is_taken[place or ""] = spec, true
-    end
-  end
-  return kept
-end
-
 ---@param spec perfbpf.event.Spec
 ---@param context perfbpf.event.Context
 ---@return perfbpf.event.Spec
@@ -167,7 +128,7 @@ function event.parse(events, options)
       return nil, refusal, vet_code
     end
   end
-  list = without_overlaps(list)
+  list = specs.without_overlaps(list)
   make_names_unique(list)
   return list
 end
@@ -224,15 +185,20 @@ function event.payload_of_id(id)
   return require("perfbpf.event.tracepoint").payload(id, context)
 end
 
---- Likewise for a tracepoint's spec, whose id may not have been read.
----@param spec perfbpf.event.Spec
----@return perfbpf.Type?, string?, integer?
-function event.payload_of(spec)
-  if not spec.tracepoint or spec.given.config then
-    return event.payload_of_id(spec.attr.config)
-  end
+--- Completes what was parsed with `defers_ids`, before perf events are opened for it.
+---@param list perfbpf.event.Spec[]
+---@return true?, string?, integer?
+function event.read_ids(list)
   local context <close> = Context.new()
-  return require("perfbpf.event.tracepoint").payload_named(spec.tracepoint, context)
+  for _, spec in ipairs(list) do
+    if spec.lacks_id then
+      local is_read, message, code = require("perfbpf.event.tracepoint").read_id(spec, context)
+      if not is_read then
+        return nil, message, code
+      end
+    end
+  end
+  return true
 end
 
 return event

@@ -20,6 +20,7 @@ local specs = {}
 ---@field name string the key of its result
 ---@field probe_name? string a probe's name, even if the script has labelled it with another
 ---@field glob? string the pattern that it is a match of; nil if it was named outright
+---@field is_glob_shared? boolean some of that glob's matches are in the list for another reason
 ---@field kind perfbpf.event.Kind
 ---@field variants perfbpf.event.Variant[]
 ---@field attr perfbpf.Attr the first variant's; a tool event has none
@@ -37,6 +38,7 @@ local specs = {}
 ---@field snapshot? boolean the value is a level, such as a temperature, and not a running total
 ---@field tool? "duration_time"|"user_time"|"system_time"
 ---@field tracepoint? string its own spelling, as "system:name"
+---@field lacks_id? boolean its attr's config waits for `event.read_ids`
 ---@field probe? perfbpf.event.Request
 ---@field notes? string[]
 ---@field fallbacks? string[] notes that `strict` refuses
@@ -126,6 +128,76 @@ end
 function specs.note(spec, sentence)
   spec.notes = spec.notes or {}
   table.insert(spec.notes, sentence)
+end
+
+--- The keys by which a tracepoint or a probe is known for a repeat: its name, and a probe's places. A member
+--- of a group, and one with settings of its own, is like no other.
+---@param spec perfbpf.event.Spec
+---@return string[]
+local function identities_of(spec)
+  local own_name, keys = spec.tracepoint or spec.probe_name or spec.probe and spec.name, {}
+  if not own_name or spec.group or spec.cpus then
+    return keys
+  elseif spec.name == own_name and not next(spec.given) then
+    keys[1] = own_name
+  end
+  if not spec.tracepoint then
+    local parts = { spec.kind, spec.attr and tostring(spec.attr) or own_name }
+    for _, site in ipairs(spec.probe and spec.probe.sites or {}) do
+      parts[#parts + 1] = ("%s %d"):format(site.path or site.symbol, site.offset)
+    end
+    keys[#keys + 1] = table.concat(parts, "\n")
+  end
+  return keys
+end
+
+--- One glob's matches all differ, so there is nothing to compare unless something else is listed too.
+---@param list perfbpf.event.Spec[]
+---@return boolean
+local function may_overlap(list)
+  local has_name = {}
+  for _, spec in ipairs(list) do
+    if spec.glob ~= list[1].glob or spec.glob and has_name[spec.name] then
+      return true
+    end
+    has_name[spec.name] = true
+  end
+  return false
+end
+
+--- Drops the matches of globs that the list has already, so that no hit counts twice. What is named outright
+--- stays, however often.
+---@param list perfbpf.event.Spec[]
+---@return perfbpf.event.Spec[]
+function specs.without_overlaps(list)
+  if not may_overlap(list) then
+    return list
+  end
+  local kept, is_taken, is_shared = {}, {}, {}
+  local function take(spec)
+    local is_new = true
+    for _, key in ipairs(identities_of(spec)) do
+      is_new = is_new and not is_taken[key]
+      is_taken[key] = true
+    end
+    return is_new
+  end
+  for _, spec in ipairs(list) do
+    if not spec.glob then
+      take(spec)
+    end
+  end
+  for _, spec in ipairs(list) do
+    if not spec.glob or take(spec) then
+      kept[#kept + 1] = spec
+    else
+      is_shared[spec.glob] = true
+    end
+  end
+  for _, spec in ipairs(kept) do
+    spec.is_glob_shared = is_shared[spec.glob]
+  end
+  return kept
 end
 
 return specs

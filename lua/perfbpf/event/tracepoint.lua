@@ -1,7 +1,5 @@
 -- Tracepoints: "system:name", with globs in either part.
-local Context = require "perfbpf.event.context"
 local abi = require "perfbpf.event.abi"
-local check = require "perfbpf.util.check"
 local errno = require "perfbpf.util.errno"
 local format = require "perfbpf.event.format"
 local glob = require "perfbpf.event.glob"
@@ -10,6 +8,8 @@ local specs = require "perfbpf.event.spec"
 local tracefs = require "perfbpf.event.tracefs"
 
 local tracepoint = {}
+
+local NO_ID = 0 -- which the kernel gives to no tracepoint
 
 -- Finding a name from its id reads thousands of files, so the names met so far are kept. An id may
 -- be reused once a module or a dynamic event is gone, so each is checked before it is believed.
@@ -62,32 +62,42 @@ function tracepoint.is_system(name, context)
   return false
 end
 
---- Specs that read their ids when the attr of one is first asked for. That takes three times as long as
---- the rest of a glob, and a program that serves them from a raw tracepoint needs none.
+---@param name string
+---@param id integer
+---@return perfbpf.event.Spec
+local function new_spec(name, id)
+  local spec = specs.new("tracepoint", { { attr = specs.attr(abi.TYPE.tracepoint, id) } })
+  spec.tracepoint = name
+  return spec
+end
+
+--- Reading the ids takes three times as long as the rest of a glob, and a program that serves system calls
+--- from a raw tracepoint needs none.
 ---@param names string[]
 ---@return perfbpf.event.Spec[]
 local function without_ids(names)
-  local list, LAZY = {}, {}
-  function LAZY.__index(holder, field)
-    if field ~= "attr" then
-      return nil
-    end
-    local context <close> = Context.new()
-    for _, spec in ipairs(list) do
-      local id = id_of(spec.tracepoint, context)
-        or check.raise("%s", select(2, tracefs.read(context, spec.tracepoint, "id")))
-      spec.attr = rawget(spec, "attr") or specs.attr(abi.TYPE.tracepoint, id)
-      spec.variants[1].attr = spec.attr
-    end
-    return rawget(holder, "attr")
-  end
+  local list = {}
   for index, name in ipairs(names) do
-    local variants = { setmetatable({}, LAZY) }
-    list[index] = setmetatable({
-      name = "", kind = "tracepoint", tracepoint = name, variants = variants, given = {},
-    }, LAZY)
+    list[index] = new_spec(name, NO_ID)
+    list[index].lacks_id = true
   end
   return list
+end
+
+--- Gives its id to a spec that lacks it.
+---@param spec perfbpf.event.Spec
+---@param context perfbpf.event.Context
+---@return true?, string?, integer?
+function tracepoint.read_id(spec, context)
+  if not spec.given.config then
+    local id, code = id_of(spec.tracepoint, context)
+    if not id then
+      return nil, select(2, tracefs.read(context, spec.tracepoint, "id")), code or errno.EIO
+    end
+    spec.attr.config = id
+  end
+  spec.lacks_id = false
+  return true
 end
 
 --- Gives an empty list if nothing matches, and a refusal if tracefs cannot tell.
@@ -106,15 +116,14 @@ function tracepoint.find(system, name, context)
   local is_exact = written:find("^[%w_-]+:[%w_-]+$") and id_of(written, context)
   local names = is_exact and { written }
     or context:once("glob " .. written, tracepoint.match, system, name, context)
-  if system == "syscalls" and names[2] and id_of(names[1], context) then -- which shows that they can be read
+  local can_defer = context.options.defers_ids and system == "syscalls" and names[2]
+  if can_defer and id_of(names[1], context) then -- which shows that they can be read
     return without_ids(names)
   end
   for _, match in ipairs(names) do
     local id, reason = id_of(match, context)
     if id then
-      local spec = specs.new("tracepoint", { { attr = specs.attr(abi.TYPE.tracepoint, id) } })
-      spec.tracepoint = match
-      list[#list + 1] = spec
+      list[#list + 1] = new_spec(match, id)
     elseif reason == errno.EACCES or reason == errno.EPERM then
       return nil, tracefs.denied(), reason
     elseif reason ~= errno.ENOENT then -- some of ftrace's own records have no id

@@ -2,4 +2,4 @@
 local fentry = require "perfbpf.bpf.providers.fentry"
 
 ---@type perfbpf.bpf.Provider
-return setmetatable({ kind = "fexit" }, { __index = fentry })
+return setmetatable({ kind = "fexit", entry_kind = "fentry" }, { __index = fentry })

@@ -8,6 +8,8 @@ local providers = {}
 --- One kind of probe.
 ---@class perfbpf.bpf.Provider
 ---@field kind string as `pb.program` takes it
+---@field alias? string another spelling that it takes
+---@field entry_kind? string for a function's return: the kind of event that is its entry
 ---@field events? string[] the kinds of event that it serves; only its own kind unless given
 ---@field parse? perfbpf.event.Parser reads "KIND:...", for a kind that is no perf event
 ---@field sections? table<string, string> from a pattern of SEC() names to the event that they name
@@ -44,6 +46,9 @@ providers.PARSERS = {}
 ---@param provider perfbpf.bpf.Provider
 function providers.add(provider)
   by_kind[provider.kind], providers.PARSERS[provider.kind] = provider, provider.parse
+  if provider.alias then
+    by_kind[provider.alias] = provider
+  end
   for _, kind in ipairs(provider.events or { provider.kind }) do
     by_event[kind] = provider
   end
@@ -59,7 +64,6 @@ providers.add(require "perfbpf.bpf.providers.kprobe")
 providers.add(require "perfbpf.bpf.providers.kretprobe")
 providers.add(require "perfbpf.bpf.providers.fentry")
 providers.add(require "perfbpf.bpf.providers.fexit")
-providers.add(require "perfbpf.bpf.providers.rawtracepoint")
 
 --- Raises for an unknown kind.
 ---@param kind any

@@ -8,7 +8,7 @@ return {
   sections = { ["^kprobe/(.+)"] = "kprobe:%1" },
   program_type = "kprobe",
   context = function(contexts, spec, variant, peers)
-    return arguments.in_kernel(contexts.function_entry("kernel"), spec, variant, peers)
+    return arguments.with_names(contexts.function_entry("kernel"), arguments.in_kernel, spec, variant, peers)
   end,
   sees_every_task = true,
   attach = attach_traced.attach,

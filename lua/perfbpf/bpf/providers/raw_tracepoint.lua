@@ -1,35 +1,23 @@
 -- A tracepoint's own arguments, with no perf event between. It detaches at once, where closing a
 -- tracepoint event takes a tenth of a second.
-local core = require "perfbpf.native"
-local errno = require "perfbpf.util.errno"
-local refusal = require "perfbpf.bpf.refusal"
+local arguments = require "perfbpf.bpf.arguments"
 
 local MOST_ARGUMENTS = 12
 
-local REMEDIES = {
-  [errno.ENOENT] = "this kernel has no such tracepoint; give its name without the group",
-  [errno.EINVAL] = "it takes a raw_tracepoint program that reads only the arguments it has",
-}
+local function raw_tracepoints() return require "perfbpf.bpf.raw_tracepoints" end
 
----@param job perfbpf.bpf.AttachJob
----@return perfbpf.bpf.Attached?, string?, integer?
-local function attach(job)
-  for _, spec in ipairs(job.specs) do
-    local program, name = job.program_of[spec.variants[1]], spec.probe_name
-    local attachment, _, code = job.guard:hold(core.bpf_attach_raw_tracepoint(program.fd, name))
-    if not attachment then
-      local subject = ("cannot attach program '%s' to raw tracepoint %s"):format(program.name, name)
-      return refusal.of(subject, code, REMEDIES)
-    end
-  end
-  return {}
-end
+---@type perfbpf.bpf.SignatureFinder
+local function find_signature(spec) return raw_tracepoints().signature_of(spec) end
 
 ---@type perfbpf.bpf.Provider
 return {
-  kind = "raw_tracepoint",
+  kind = "rawtracepoint",
+  alias = "raw_tracepoint",
+  parse = function(text) return raw_tracepoints().parse(text) end,
   program_type = "raw_tracepoint",
-  context = function(contexts) return contexts.words(MOST_ARGUMENTS) end,
+  context = function(contexts, spec, variant, peers)
+    return arguments.with_names(contexts.words(MOST_ARGUMENTS), find_signature, spec, variant, peers)
+  end,
   sees_every_task = true,
-  attach = attach,
+  attach = function(job) return raw_tracepoints().attach(job) end,
 }

@@ -11,17 +11,17 @@ local values = require "perfbpf.compiler.values"
 ---@param peers perfbpf.bpf.Peers
 ---@return perfbpf.compiler.Context
 local function context_for(contexts, peers)
-  local context, spec = contexts.tracepoint(nil), peers[1].spec
-  local without_format, all = context.field, peers.all or peers
+  local spec, all = peers[1].spec, peers.all or peers
 
   ---@param find fun(fields: table, spec: perfbpf.event.Spec): perfbpf.Field?
   local function lower(lowering, find, part, key)
     local fields = require "perfbpf.bpf.tracepoint_fields"
     fields.read(lowering, all)
-    lowering:depends_on(function(other) return fields.shape((find(fields, other))) end)
+    lowering:depends_on(function(other) return fields.key((find(fields, other))) end)
     if not find(fields, spec) then
       for _, site in ipairs(all) do
         if find(fields, site.spec) then
+          lowering.absence_hint = ", or from a field that this event lacks"
           return values.ABSENT
         end
       end
@@ -29,29 +29,23 @@ local function context_for(contexts, peers)
     return contexts.tracepoint(fields.payload(spec))[part](lowering, key)
   end
 
-  function context.field(lowering, name)
-    if type(name) == "string" and name:find("^common_") then
-      return without_format(lowering, name)
-    end
+  local function named(lowering, name)
     return lower(lowering, function(fields, other) return fields.named(other, name) end, "field", name)
   end
 
-  function context.argument(lowering, number)
+  local function argument(lowering, number)
     return lower(lowering, function(fields, other)
       return fields.argument(other, number) or fields.named(other, "args")
     end, "argument", number)
   end
 
+  local context = contexts.tracepoints(named, argument)
   function context.raw_argument(lowering, number)
     local fields = require "perfbpf.bpf.tracepoint_fields"
     fields.read(lowering, peers)
-    lowering:depends_on(function(other) return fields.shape(fields.argument(other, number)) end)
+    lowering:depends_on(function(other) return fields.key(fields.argument(other, number)) end)
     local field = fields.argument(spec, number)
     return field and require("perfbpf.compiler.builtins.ctx").word(lowering, field.offset) or 0
-  end
-
-  function context.result(lowering)
-    return context.field(lowering, "ret")
   end
   return context
 end

@@ -16,7 +16,9 @@ return {
   sections = { ["^uprobe/(.+)"] = "uprobe:%1", ["^uprobe%.s/(.+)"] = "uprobe:%1" },
   program_type = "kprobe",
   context = function(contexts, spec, variant, peers)
-    return arguments.in_file(contexts.function_entry("user", go_entry(variant)), spec, variant, peers)
+    local context = contexts.function_entry("user", go_entry(variant))
+    arguments.with_user_types(context, spec, variant)
+    return arguments.with_names(context, arguments.in_file, spec, variant, peers)
   end,
   program_key = function(variant)
     local go, skipped = go_entry(variant)

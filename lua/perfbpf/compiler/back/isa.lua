@@ -24,7 +24,7 @@ return {
     perf_event_read_value = 55, get_stack = 67, get_current_cgroup_id = 80, map_push_elem = 87,
     map_pop_elem = 88, map_peek_elem = 89, probe_read_user = 112, probe_read_kernel = 113,
     probe_read_user_str = 114, probe_read_kernel_str = 115, get_ns_current_pid_tgid = 120,
-    ringbuf_output = 130, ringbuf_reserve = 131, ringbuf_submit = 132, get_func_ip = 173,
+    ringbuf_output = 130, ringbuf_reserve = 131, ringbuf_submit = 132,
     get_attach_cookie = 174,
   },
 }

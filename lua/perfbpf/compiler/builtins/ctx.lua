@@ -6,7 +6,7 @@ local suggest = require "perfbpf.util.suggest"
 local ctx = {}
 
 ---@class perfbpf.compiler.Context
----@field on_register? fun(offset: integer) is told of each saved register that the function reads
+---@field registers_read? table<integer, true> takes the offset of each saved register that the function reads
 
 local MOST_ARGUMENTS = 32
 
@@ -36,8 +36,8 @@ end
 ---@return perfbpf.compiler.Operand
 function ctx.saved(lowering, name)
   local offset = ctx.architecture(lowering).offsets[name]
-  if lowering.context.on_register then
-    lowering.context.on_register(offset)
+  if lowering.context.registers_read then
+    lowering.context.registers_read[offset] = true
   end
   return ctx.word(lowering, offset)
 end

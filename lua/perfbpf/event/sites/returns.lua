@@ -141,4 +141,27 @@ function returns.find(elf, entries, request)
   return all
 end
 
+--- What a thread's calls lie on: its one stack, any of several, or a goroutine's, which moves.
+---@alias perfbpf.event.Stacks "one"|"many"|"go"
+
+--- What decides how a return that is probed in place is paired with its entry. Go's assembly need not keep
+--- its goroutine in a register, and seldom calls what could move its stack.
+---@param site perfbpf.event.Site a return's
+---@return perfbpf.event.Stacks? stacks nil for the kernel's probe, and with a problem
+---@return string? problem why it cannot be paired
+function returns.stacks_at(site)
+  local go = site.go
+  if not site.is_return then
+    return nil
+  elseif not go then
+    return site.has_many_stacks and "many" or "one"
+  elseif go.is_compiled == false then
+    return "many"
+  elseif go.is_compiled and go.passes == "registers" then
+    return "go"
+  end
+  return nil, "its calls cannot be followed while their stacks move, as it has no register for its "
+    .. "goroutine; build it with Go 1.18 or later"
+end
+
 return returns

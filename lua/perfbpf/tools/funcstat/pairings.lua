@@ -2,7 +2,9 @@
 local errno = require "perfbpf.util.errno"
 local glob = require "perfbpf.event.glob"
 local library = require "perfbpf.event.sites.library"
+local return_sites = require "perfbpf.event.sites.returns"
 local sites = require "perfbpf.event.sites"
+local specs = require "perfbpf.event.spec"
 local text = require "perfbpf.util.text"
 
 local pairings = {}
@@ -11,7 +13,7 @@ local pairings = {}
 ---@class perfbpf.tools.Pairing
 ---@field entries perfbpf.event.Spec
 ---@field returns perfbpf.event.Spec
----@field stacks? "one"|"many"|"go" for returns that are probed in place: what each thread runs on
+---@field stacks? perfbpf.event.Stacks for returns that are probed in place
 ---@field size integer of the largest function
 
 --- A name that was given, or one match of a glob.
@@ -29,7 +31,7 @@ local pairings = {}
 ---@field returns perfbpf.event.Spec[]
 ---@field index_of table<perfbpf.event.Spec, integer> its function's place in the list, from 1
 ---@field sizes integer[] by that place
----@field stacks? "one"|"many"|"go"
+---@field stacks? perfbpf.event.Stacks
 ---@field in_kernel boolean
 
 ---@param target perfbpf.system.Target
@@ -37,7 +39,9 @@ local pairings = {}
 local function programs_of(target)
   local programs = {}
   for _, file in ipairs(library.files_of(target)) do
-    programs[#programs + 1] = file.is_program and file or nil
+    if file.is_program then
+      programs[#programs + 1] = file
+    end
   end
   return programs
 end
@@ -70,18 +74,6 @@ local function parse(name, options)
   return returns and { entries = entries, returns = returns, pattern = pattern }, reason, returns_code
 end
 
---- Go's assembly need not keep its goroutine in a register, and seldom calls what could move its stack.
----@param site perfbpf.event.Site a return's
----@return "one"|"many"|"go"|nil
-local function stacks_at(site)
-  if not site.is_return then
-    return nil
-  elseif site.go then
-    return site.go.is_compiled and site.go.passes == "registers" and "go" or "many"
-  end
-  return site.has_many_stacks and "many" or "one"
-end
-
 ---@param spec perfbpf.event.Spec
 ---@return perfbpf.event.Spec
 local function without_sites(spec)
@@ -107,10 +99,9 @@ end
 local function pair(name, entries, returns)
   local list, by_stacks, by_function = {}, {}, {}
   for _, variant in ipairs(returns.variants) do
-    local stacks, go = stacks_at(variant.site), variant.site.go
-    if go and stacks ~= "go" and go.is_compiled ~= false then
-      return nil, ("%s: its calls cannot be followed while their stacks move, as it has no register for its "
-        .. "goroutine; build it with Go 1.18 or later"):format(text.printable(name)), errno.EOPNOTSUPP
+    local stacks, problem = return_sites.stacks_at(variant.site)
+    if problem then
+      return nil, ("%s: %s"):format(text.printable(name), problem), errno.EOPNOTSUPP
     end
     local pairing = by_stacks[stacks or false]
     if not pairing then
@@ -151,27 +142,17 @@ local function matches_of(name, parsed)
   return list
 end
 
----@param measured perfbpf.tools.Measured
----@return string
-local function place_of(measured)
-  local site = assert(measured.entries.variants[1].site)
-  return ("%s %d %d"):format(site.path or site.symbol, site.offset, #measured.entries.variants)
-end
-
 --- Drops the matches of globs that are measured already, under any name.
 ---@param list perfbpf.tools.Measured[]
 ---@return perfbpf.tools.Measured[]
 local function without_overlaps(list)
-  local kept, is_taken = {}, {}
-  for _, measured in ipairs(list) do
-    if not measured.glob then
-      is_taken[measured.name], is_taken[place_of(measured)] = true, true
-    end
+  local entries, by_entries, kept = {}, {}, {}
+  for index, measured in ipairs(list) do
+    entries[index], by_entries[measured.entries] = measured.entries, measured
   end
-  for _, measured in ipairs(list) do
-    if not (measured.glob and (is_taken[measured.name] or is_taken[place_of(measured)])) then
-      kept[#kept + 1], is_taken[measured.name], is_taken[place_of(measured)] = measured, true, true
-    end
+  for index, spec in ipairs(specs.without_overlaps(entries)) do
+    kept[index] = by_entries[spec]
+    kept[index].returns.is_glob_shared = spec.is_glob_shared
   end
   return kept
 end
@@ -242,7 +223,9 @@ function pairings.entries_among(batch, attached)
     is_attached[batch.index_of[spec]] = true
   end
   for _, spec in ipairs(batch.entries) do
-    entries[#entries + 1] = is_attached[batch.index_of[spec]] and spec or nil
+    if is_attached[batch.index_of[spec]] then
+      entries[#entries + 1] = spec
+    end
   end
   return entries
 end
