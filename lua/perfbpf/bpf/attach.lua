@@ -239,9 +239,10 @@ function attach.to_events(program, events, where, given)
   if not list then
     return nil, message, code
   elseif not program.attach_spec then
-    return attach.program(program, list, target, options)
+    return targets.bind(target, attach.program(program, list, target, options))
   end
-  return Link.gather(list, function(spec) return program:attach_spec(spec, target, options) end)
+  local function attach_one(spec) return program:attach_spec(spec, target, options) end
+  return targets.bind(target, Link.gather(list, attach_one))
 end
 
 --- `program:attach_raw_tracepoint`. It takes no target, and the kernel checks the program's type.

@@ -209,7 +209,7 @@ function probe.probe(events, fn, target, options)
   if not resolved then
     return nil, message, code
   end
-  return Link.publish(probe.attach_events(events, fn, resolved, checked))
+  return targets.bind(resolved, Link.publish(probe.attach_events(events, fn, resolved, checked)))
 end
 
 return probe
