@@ -1,8 +1,8 @@
 // A sample's data_src word, as named parts.
 #include <lauxlib.h>
 
-#include "ring/decode.h"
 #include "base/printable.h"
+#include "ring/decode.h"
 
 // The bit fields of perf_mem_data_src, lowest first.
 static const struct part {

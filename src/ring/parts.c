@@ -1,6 +1,6 @@
 // The parts of a sample that are more than one integer.
-#include "ring/decode.h"
 #include "base/printable.h"
+#include "ring/decode.h"
 
 #define COUNT(array) (sizeof(array) / sizeof(array)[0])
 

@@ -1,6 +1,6 @@
 // The kinds of record. One table gives each kind's name and fields.
-#include "ring/decode.h"
 #include "base/printable.h"
+#include "ring/decode.h"
 
 enum { MISC_MMAP_BUILD_ID = 1 << 14, LONGEST_BUILD_ID = 20, BPF_TAG_BYTES = 8 };
 

@@ -1,6 +1,6 @@
 // Samples, and the sample_id that ends the other kinds of record.
-#include "ring/decode.h"
 #include "base/printable.h"
+#include "ring/decode.h"
 
 enum { DECODER_SLOTS = 10 };
 

@@ -1,8 +1,8 @@
 // Bytes to Lua values.
 #include <string.h>
 
-#include "types/types.h"
 #include "base/printable.h"
+#include "types/types.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the codec is little-endian");
 

@@ -3,6 +3,7 @@
 local abi = require "perfbpf.event.abi"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
+local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
 local notes = require "perfbpf.util.notes"
 local ring_size = require "perfbpf.records.ring_size"
@@ -39,9 +40,7 @@ local function name_of(descriptors)
       names[#names + 1] = name
     end
   end
-  local more = #names - MOST_NAMES_SHOWN
-  return table.concat(names, ", ", 1, math.min(#names, MOST_NAMES_SHOWN))
-    .. (more > 0 and (" and %d more"):format(more) or "")
+  return format.some_of(names, MOST_NAMES_SHOWN)
 end
 
 --- Descriptors with equal keys can share a ring.

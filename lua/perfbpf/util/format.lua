@@ -57,6 +57,17 @@ function format.bytes(bytes)
   return in_units(bytes, 1024, { "B", "KiB", "MiB", "GiB", "TiB" })
 end
 
+--- The first few of a list, and how many more it has, as in "a, b and 3 more".
+---@param names (string|integer)[]
+---@param most integer
+---@return string
+function format.some_of(names, most)
+  if #names <= most then
+    return table.concat(names, ", ")
+  end
+  return ("%s and %d more"):format(table.concat(names, ", ", 1, most), #names - most)
+end
+
 --- A rate such as "1.25 K/sec".
 ---@param per_second number
 ---@return string

@@ -103,6 +103,13 @@ function suggest.nearest(name, candidates, count)
   return table.move(near, 1, math.min(#near, count or 3), 1, {})
 end
 
+--- Offers some names, as in "did you mean 'a' or 'b'?".
+---@param names string[]
+---@return string? question nil if there are none
+function suggest.phrase(names)
+  return names[1] and ("did you mean '%s'?"):format(table.concat(names, "' or '"))
+end
+
 --- The end of an error message: the nearest names, or else all of them when they are few.
 ---@param name any
 ---@param candidates string[]
@@ -110,7 +117,7 @@ end
 function suggest.hint(name, candidates)
   local near = suggest.nearest(tostring(name), candidates)
   if #near > 0 then
-    return ("; did you mean '%s'?"):format(table.concat(near, "' or '"))
+    return "; " .. suggest.phrase(near)
   elseif #candidates > 0 and #candidates <= 24 then
     return "; expected one of: " .. table.concat(candidates, ", ")
   end

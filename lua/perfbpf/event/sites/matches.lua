@@ -1,6 +1,7 @@
 -- What all globs of probes share: their limit, the refusal of one that matches nothing, and the note on
 -- what one leaves out.
 local errno = require "perfbpf.util.errno"
+local format = require "perfbpf.util.format"
 local glob = require "perfbpf.event.glob"
 local suggest = require "perfbpf.util.suggest"
 local text = require "perfbpf.util.text"
@@ -32,15 +33,13 @@ end
 ---@param names string[]
 ---@return string hint starts with "; ", or is empty
 function matches.hint(pattern, names)
-  local spelt, is_like, near = pattern:gsub("[*?]", ""), glob.compile("*" .. pattern .. "*"), {}
+  local spelt, is_like = pattern:gsub("[*?]", ""), glob.compile("*" .. pattern .. "*")
   for _, name in ipairs(names) do
-    if #near < 3 and near[#near] ~= name and is_like(name) then
-      near[#near + 1] = name
+    if is_like(name) then
+      return "; " .. suggest.phrase { name }
     end
   end
-  if near[1] then
-    return suggest.hint(near[1], { near[1] })
-  elseif pattern:find("^[^*]+%*$") then -- a misspelt beginning is far from any whole name
+  if pattern:find("^[^*]+%*$") then -- a misspelt beginning is far from any whole name
     local beginnings = {}
     for _, name in ipairs(names) do
       beginnings[name:sub(1, #spelt) .. "*"] = true
@@ -48,6 +47,14 @@ function matches.hint(pattern, names)
     return suggest.hint(pattern, suggest.keys(beginnings))
   end
   return suggest.hint(spelt, names)
+end
+
+---@param pattern string
+---@param names string[] of which it matches none
+---@param what string such as "raw tracepoint"
+---@return nil, string, integer
+function matches.refuse_none(pattern, names, what)
+  return nil, ("no %s matches '%s'%s"):format(what, pattern, matches.hint(pattern, names)), errno.ENOENT
 end
 
 --- The names that a pattern matches, sorted, and each once.
@@ -58,23 +65,17 @@ end
 function matches.select(pattern, names, what)
   local is_match, found = glob.compile_symbol(pattern), {}
   for _, name in ipairs(names) do
-    found[name] = is_match(name) or nil
+    if is_match(name) then
+      found[name] = true
+    end
   end
   local sorted = suggest.keys(found)
   if not sorted[1] then
-    return nil, ("no %s matches '%s'%s"):format(what, pattern, matches.hint(pattern, names)), errno.ENOENT
+    return matches.refuse_none(pattern, names, what)
   elseif #sorted > matches.MOST_SITES then
     return matches.refuse_many(#sorted)
   end
   return sorted
-end
-
---- The first few names, and how many more there are.
----@param names string[]
----@return string
-function matches.some_of(names)
-  local shown = table.concat(names, ", ", 1, math.min(#names, MOST_NAMED))
-  return #names > MOST_NAMED and ("%s and %d more"):format(shown, #names - MOST_NAMED) or shown
 end
 
 --- The names, by their reasons.
@@ -91,9 +92,11 @@ function matches.describe(omissions)
   end
   local parts = {}
   for index, reason in ipairs(reasons) do
-    parts[index] = ("%s (%s)"):format(matches.some_of(names_of[reason]), reason)
+    parts[index] = ("%s (%s)"):format(format.some_of(names_of[reason], MOST_NAMED), reason)
   end
-  parts[#parts + 1] = others[1] and matches.some_of(others) .. " (probe one by its name to see why)"
+  if others[1] then
+    parts[#parts + 1] = format.some_of(others, MOST_NAMED) .. " (probe one by its name to see why)"
+  end
   return table.concat(parts, "; ")
 end
 

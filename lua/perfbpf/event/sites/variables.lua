@@ -71,7 +71,7 @@ local function refuse_missing(search, where)
     names[#names + 1] = symbol.type == "object" and written_name(symbol) or nil
   end
   local near = suggest.nearest(search.name, names)
-  local remedy = near[1] and ("did you mean '%s'?"):format(table.concat(near, "' or '"))
+  local remedy = suggest.phrase(near)
     or program and program:is_stripped() and (program.debug_problem or "the program is stripped")
       .. ", so install its debug symbols or give an address"
     or "it may be thread-local, or optimised away"

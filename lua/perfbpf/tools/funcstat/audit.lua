@@ -3,10 +3,11 @@ local cpus = require "perfbpf.system.cpus"
 local format = require "perfbpf.util.format"
 local funcstat_result = require "perfbpf.tools.funcstat.result"
 local notes = require "perfbpf.util.notes"
-local some_of = require("perfbpf.event.sites.matches").some_of
 local traits = require "perfbpf.event.traits"
 
 local audit = {}
+
+local MOST_NAMED = 8
 
 ---@param run perfbpf.tools.FuncstatRun
 ---@param details perfbpf.Detail[]
@@ -43,7 +44,7 @@ local function unfinished_calls(result)
       matches[#matches + 1], count = part.name, count + part.unfinished
     end
   end
-  list[#list + 1] = { count = count, names = some_of(matches) }
+  list[#list + 1] = { count = count, names = format.some_of(matches, MOST_NAMED) }
   return list
 end
 
