@@ -31,8 +31,9 @@ local core = {}
 
 ---@param path string
 ---@param base? perfbpf.core.BtfFile the kernel's, for a module's split BTF
+---@param in_pieces? boolean read the kernel's as where it cannot be mapped
 ---@return perfbpf.core.BtfFile?, string?, integer?
-function core.btf_file(path, base) end
+function core.btf_file(path, base, in_pieces) end
 
 ---@param described perfbpf.Type
 ---@return perfbpf.core.Layout
