@@ -70,7 +70,7 @@ describe("a new kind of probe", function()
     add_from_manual("typed")
     local link, message = pb.probe("typed:no_such_thing", function() end)
     assert.is_nil(link)
-    support.contains(message, "BTF has no typed:no_such_thing")
+    support.contains(message, "no raw tracepoint 'no_such_thing'")
   end)
 
   it("refuses a program that was loaded for another event", function()

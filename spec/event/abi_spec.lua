@@ -1,5 +1,5 @@
 local abi = require "perfbpf.event.abi"
-local btf = require "perfbpf.types.btf"
+local kernel = require "perfbpf.types.kernel"
 local needs = require "spec.support.needs"
 
 describe("perf's numbers", function()
@@ -14,7 +14,7 @@ describe("perf's numbers", function()
     local numbers, enum, prefix = table.unpack(row)
     it("are those of the kernel's enum " .. enum, function()
       needs.btf()
-      local described = assert(btf.kernel()):find("enum " .. enum)
+      local described = kernel.type("enum " .. enum)
       needs.that(described, "a kernel whose BTF has " .. enum)
       for name, number in pairs(numbers) do
         local since = row.newer and row.newer[name]

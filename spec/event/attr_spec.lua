@@ -34,7 +34,7 @@ end
 describe("pb.attr", function()
   it("puts every field where the running kernel has it", function()
     needs.btf()
-    local struct = assert(require("perfbpf.types.btf").kernel()):find("struct perf_event_attr")
+    local struct = assert(require("perfbpf.types.kernel").type("struct perf_event_attr"))
     local fields, checked = members(struct, 0, {}), 0
     fields.size = nil
     for name, place in pairs(fields) do

@@ -72,6 +72,15 @@ describe("a program's types", function()
     assert.same({ 16, 8, "const char *" }, { layout.size, layout.fields.name.offset, layout.fields[3].type })
     support.contains(support.refusal(pb.type("struct piar", path)), "pair")
   end)
+
+  it("are in the file that a probe would take its name for", function()
+    needs.libdw()
+    local directory, name = core.real_path(support.workload("passing")):match("^(.*)/(.*)$")
+    local script = ('print(require("perfbpf").type("struct pair", %q).size)'):format(name)
+    assert.equal("16\n", (support.lua(script, ("PATH=%s:$PATH"):format(directory))))
+    local _, in_probe = pb.list "uprobe:no-such-program:*"
+    support.contains(in_probe, (support.refusal(pb.type("struct pair", "no-such-program"))))
+  end)
 end)
 
 describe("BTF", function()

@@ -1,5 +1,4 @@
 -- Compiles C to a BPF object with the clang that is installed.
-local btf = require "perfbpf.types.btf"
 local check = require "perfbpf.util.check"
 local children = require "perfbpf.system.child"
 local command = require "perfbpf.system.command"
@@ -55,11 +54,12 @@ end
 ---@param directory string
 ---@return true?, string?, integer?
 local function write_vmlinux_h(directory)
-  local kernel, message, code = btf.kernel()
-  local written = kernel and true
-  if kernel then
-    written, message, code = kernel.native:write_c(directory .. "/vmlinux_types.h")
+  local kernel <close> = core.btf()
+  if not kernel then
+    return nil, "cannot produce vmlinux.h: cannot read the kernel's types from /sys/kernel/btf/vmlinux: "
+      .. "use a kernel built with CONFIG_DEBUG_INFO_BTF=y", errno.ENOENT
   end
+  local written, message, code = kernel:write_c(directory .. "/vmlinux_types.h")
   if not written then
     return nil, "cannot produce vmlinux.h: " .. message, code
   end

@@ -4,6 +4,7 @@ local check = require "perfbpf.util.check"
 local errno = require "perfbpf.util.errno"
 local format = require "perfbpf.util.format"
 local kernel = require "perfbpf.types.kernel"
+local notes = require "perfbpf.util.notes"
 local suggest = require "perfbpf.util.suggest"
 local text = require "perfbpf.util.text"
 
@@ -104,10 +105,17 @@ local function layout_of(described)
 end
 
 ---@param name string
----@param path string
+---@param file_name string
 ---@return perfbpf.Type?, string?, integer?
-local function type_in_file(name, path)
-  local info, message, code = require("perfbpf.symbols.debug_info").open(path)
+local function type_in_file(name, file_name)
+  local remarks = {}
+  local files, message, code = require("perfbpf.event.sites.library").find(file_name, nil, remarks)
+  if not files then
+    return nil, message, code
+  end
+  notes.add_all({}, remarks)
+  local info
+  info, message, code = require("perfbpf.symbols.debug_info").open(files[1].path)
   if not info then
     return nil, message, code
   end
@@ -117,7 +125,7 @@ end
 --- The layout of a C type: one of the kernel's or its modules', or else one in a file's debug information.
 --- A type that is not there is a refusal, which names the nearest.
 ---@param name string such as "struct sock", "enum pid_type" or "pid_t"
----@param path? string a program or a library
+---@param path? string a program or a library, named as in a probe: "./app" or "libc"
 ---@return perfbpf.Layout? layout
 ---@return string? message
 ---@return integer? errno

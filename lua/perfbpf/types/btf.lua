@@ -1,20 +1,21 @@
 -- Reads BTF into type descriptions.
 local c = require "perfbpf.types.c"
 local core = require "perfbpf.native"
-local errno = require "perfbpf.util.errno"
 local types = require "perfbpf.types"
 
 local btf = {}
 
-local INT, POINTER, ARRAY, STRUCT, UNION, ENUM, TYPEDEF = 1, 2, 3, 4, 5, 6, 8
-local VOLATILE, CONST, RESTRICT, VARIABLE, SECTION, FLOAT = 9, 10, 11, 14, 15, 16
-local TYPE_TAG, ENUM64 = 18, 19
+local KINDS = {
+  INT = 1, POINTER = 2, ARRAY = 3, STRUCT = 4, UNION = 5, ENUM = 6, FORWARD = 7, TYPEDEF = 8, VOLATILE = 9,
+  CONST = 10, RESTRICT = 11, FUNCTION = 12, PROTOTYPE = 13, VARIABLE = 14, SECTION = 15, FLOAT = 16,
+  TYPE_TAG = 18, ENUM64 = 19,
+}
 local TRAILER = 13 -- where the bytes after `struct btf_type` start
 local DEEPEST_NESTING = 64
 
 local KINDS_BY_KEYWORD = {
-  struct = { STRUCT }, union = { UNION }, enum = { ENUM, ENUM64 },
-  [""] = { TYPEDEF, STRUCT, UNION, ENUM, ENUM64, INT, FLOAT },
+  struct = { KINDS.STRUCT }, union = { KINDS.UNION }, enum = { KINDS.ENUM, KINDS.ENUM64 },
+  [""] = { KINDS.TYPEDEF, KINDS.STRUCT, KINDS.UNION, KINDS.ENUM, KINDS.ENUM64, KINDS.INT, KINDS.FLOAT },
 }
 
 ---@class perfbpf.types.Record
@@ -31,7 +32,7 @@ local KINDS_BY_KEYWORD = {
 ---@field has_signed_enum boolean?
 local Btf = {}
 Btf.__index = Btf
-btf.Btf, btf.TRAILER = Btf, TRAILER
+btf.Btf, btf.KINDS, btf.TRAILER = Btf, KINDS, TRAILER
 
 ---@param id integer
 ---@return perfbpf.types.Record
@@ -64,7 +65,7 @@ end
 
 local INTEGER_SIZES = { [1] = true, [2] = true, [4] = true, [8] = true }
 
-READERS[INT] = function(_, record)
+READERS[KINDS.INT] = function(_, record)
   if not INTEGER_SIZES[record.size] then
     return types.bytes(record.size)
   end
@@ -75,11 +76,11 @@ READERS[INT] = function(_, record)
   }
 end
 
-READERS[POINTER] = function(self, record)
+READERS[KINDS.POINTER] = function(self, record)
   return c.pointer(function() return record.size == 0 and c.VOID or self:type(record.size) end)
 end
 
-READERS[FLOAT] = function(_, record)
+READERS[KINDS.FLOAT] = function(_, record)
   if record.size ~= 4 and record.size ~= 8 then
     return types.bytes(record.size)
   end
@@ -88,7 +89,7 @@ end
 
 local TEXT_KINDS = { char = "string", byte = "bytes" }
 
-READERS[ARRAY] = function(self, record, depth)
+READERS[KINDS.ARRAY] = function(self, record, depth)
   local element_id, _, count = ("I4I4I4"):unpack(record.bytes, TRAILER)
   local element = self:type(element_id, depth)
   local text_kind = element.size == 1 and TEXT_KINDS[element.name]
@@ -109,7 +110,7 @@ end
 ---@return integer bit_size 0 for a whole integer
 function Btf:bits_of_integer(id)
   local record = self:record(id)
-  local encoding = record.kind == INT and ("I4"):unpack(record.bytes, TRAILER) or 0
+  local encoding = record.kind == KINDS.INT and ("I4"):unpack(record.bytes, TRAILER) or 0
   local bits = encoding & 0xff
   return encoding >> 16 & 0xff, bits ~= record.size * 8 and bits or 0
 end
@@ -133,7 +134,7 @@ function Btf:member(record, index)
   return field, id
 end
 
-READERS[STRUCT] = function(self, record, depth)
+READERS[KINDS.STRUCT] = function(self, record, depth)
   local fields, align = {}, 1
   for index = 0, record.count - 1 do
     local field, id = self:member(record, index)
@@ -147,20 +148,20 @@ READERS[STRUCT] = function(self, record, depth)
       align = math.max(align, field.type.align or 1)
     end
   end
-  local kind = record.kind == STRUCT and "struct" or "union"
+  local kind = record.kind == KINDS.STRUCT and "struct" or "union"
   return {
     kind = kind, fields = fields, size = record.size, align = align,
     name = record.name and kind .. " " .. record.name,
   }
 end
-READERS[UNION] = READERS[STRUCT]
+READERS[KINDS.UNION] = READERS[KINDS.STRUCT]
 
 --- Compilers before clang 15 mark no enum as signed. There a small negative value means signed,
 --- while a value such as 1 << 31 is taken for a flag.
 ---@param record perfbpf.types.Record
 ---@return boolean
 function Btf:is_signed_enum(record)
-  if record.flag or record.kind == ENUM64 then
+  if record.flag or record.kind == KINDS.ENUM64 then
     return record.flag
   end
   for index = 0, record.count - 1 do
@@ -180,13 +181,13 @@ function Btf:marks_signed_enums()
   return self.has_signed_enum
 end
 
-READERS[ENUM] = function(self, record)
+READERS[KINDS.ENUM] = function(self, record)
   if not INTEGER_SIZES[record.size] then
     return types.bytes(record.size)
   end
   local signed = self:is_signed_enum(record)
   local format = signed and "I4i4" or "I4I4"
-  if record.kind == ENUM64 then
+  if record.kind == KINDS.ENUM64 then
     format = "I4i8"
   end
   local values, position = {}, TRAILER
@@ -200,16 +201,16 @@ READERS[ENUM] = function(self, record)
     name = "enum " .. (record.name or ""),
   }
 end
-READERS[ENUM64] = READERS[ENUM]
+READERS[KINDS.ENUM64] = READERS[KINDS.ENUM]
 
-for _, kind in ipairs { TYPEDEF, VOLATILE, CONST, RESTRICT, TYPE_TAG, VARIABLE } do
-  READERS[kind] = function(self, record, depth)
+for _, kind in ipairs { "TYPEDEF", "VOLATILE", "CONST", "RESTRICT", "TYPE_TAG", "VARIABLE" } do
+  READERS[KINDS[kind]] = function(self, record, depth)
     return self:type(record.size, depth)
   end
 end
 
 -- A data section reads as a struct of its variables.
-READERS[SECTION] = function(self, record, depth)
+READERS[KINDS.SECTION] = function(self, record, depth)
   local fields = {}
   for index = 0, record.count - 1 do
     local id, offset = ("I4I4"):unpack(record.bytes, TRAILER + index * 12)
@@ -247,14 +248,14 @@ function Btf:names()
   local names = {}
   for id = 1, self.native:count() do
     local record = self:record(id)
-    if record.name and (record.kind == STRUCT or record.kind == UNION) then
-      names[#names + 1] = (record.kind == STRUCT and "struct " or "union ") .. record.name
+    if record.name and (record.kind == KINDS.STRUCT or record.kind == KINDS.UNION) then
+      names[#names + 1] = (record.kind == KINDS.STRUCT and "struct " or "union ") .. record.name
     end
   end
   return names
 end
 
----@param bytes_or_id? string|integer raw BTF, or the id of BTF in the kernel
+---@param bytes_or_id string|integer raw BTF, or the id of BTF in the kernel
 ---@return perfbpf.types.Btf?, string?, integer?
 function btf.open(bytes_or_id)
   local native, message, code = core.btf(bytes_or_id)
@@ -262,21 +263,6 @@ function btf.open(bytes_or_id)
     return nil, message, code
   end
   return setmetatable({ native = native, known = {} }, Btf)
-end
-
--- Weak, as the kernel's types take megabytes.
-local cache = setmetatable({}, { __mode = "v" })
-
---- The running kernel's own types, all loaded by libbpf. To look a few up, use types/kernel.lua.
----@return perfbpf.types.Btf?, string?, integer?
-function btf.kernel()
-  local kernel = cache.kernel or btf.open()
-  if not kernel then
-    return nil, "cannot read the kernel's types from /sys/kernel/btf/vmlinux: "
-      .. "use a kernel built with CONFIG_DEBUG_INFO_BTF=y", errno.ENOENT
-  end
-  cache.kernel = kernel
-  return kernel
 end
 
 return btf

@@ -1,5 +1,7 @@
 -- What C's declarations add to the type description: pointers, typedefs, qualifiers and prototypes, and
 -- their spelling. BTF and DWARF both build their descriptions with this. It needs no C core.
+local errno = require "perfbpf.util.errno"
+
 local c = {}
 
 -- Far more than any program nests. Damaged debug information can make a type contain itself.
@@ -22,6 +24,24 @@ function c.pointer(find_target, size)
   return {
     kind = "int", size = size or 8, align = size or 8, signed = false, name = "pointer", target = target,
   }
+end
+
+--- Lets a table work out some of its fields on first use.
+---@generic T: table
+---@param described T
+---@param makers table<string, fun(source: any, item: any): any> by field
+---@param source any the makers' first argument
+---@param item any their second
+---@return T
+function c.lazy(described, makers, source, item)
+  return setmetatable(described, {
+    __index = function(_, key)
+      if makers[key] then
+        described[key] = makers[key](source, item)
+      end
+      return rawget(described, key)
+    end,
+  })
 end
 
 --- The codec reads descriptions raw, so what is there already is copied. What is lazy stays so.
@@ -300,6 +320,42 @@ local function built_in(name)
     return integer(name, size, unsigned == 0)
   end
   return name == "void" and c.VOID or nil
+end
+
+--- The parts of a name such as "struct cache#2".
+---@class perfbpf.types.Name
+---@field spelling string "struct cache"
+---@field keyword? string "struct"
+---@field bare string "cache"
+---@field choice? number 2
+
+---@param text string
+---@param keywords table<string, any> those that may come first
+---@return perfbpf.types.Name
+function c.split_name(text, keywords)
+  local spelling, digits = text:match("^(.-) ?#(%d+)$")
+  spelling = spelling or text
+  local keyword, bare = spelling:match("^(%l+) (.+)$")
+  if not keywords[keyword] then
+    keyword, bare = nil, spelling
+  end
+  return { spelling = spelling, keyword = keyword, bare = bare, choice = tonumber(digits) }
+end
+
+--- Which of the different types of one name is meant.
+---@generic T
+---@param found T[] at least one
+---@param name perfbpf.types.Name
+---@param owner string such as "the kernel"
+---@return T?, string?, integer?
+function c.choose(found, name, owner)
+  local is_ambiguous = found[2] and not name.choice
+  local chosen, spelling = found[name.choice or 1], name.spelling
+  if is_ambiguous or not chosen then
+    return nil, ("%s has %d of '%s'; choose one, from '%s#1' to '%s#%d', which pb.type shows")
+      :format(owner, #found, spelling, spelling, spelling, #found), errno.EINVAL
+  end
+  return chosen
 end
 
 local QUALIFIERS = { const = true, volatile = true, __user = true }

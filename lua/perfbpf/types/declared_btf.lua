@@ -6,13 +6,7 @@ local core = require "perfbpf.native"
 
 local declared = {}
 
-local KINDS = {
-  INT = 1, ARRAY = 3, STRUCT = 4, UNION = 5, ENUM = 6, FORWARD = 7, TYPEDEF = 8, VOLATILE = 9, CONST = 10,
-  FUNCTION = 12, PROTOTYPE = 13, FLOAT = 16, TYPE_TAG = 18, ENUM64 = 19,
-}
-declared.KINDS = KINDS
-
-local Btf, TRAILER = btf.Btf, btf.TRAILER
+local Btf, KINDS, TRAILER = btf.Btf, btf.KINDS, btf.TRAILER
 
 ---@class perfbpf.types.DeclaredBtf: perfbpf.types.Btf
 ---@field native perfbpf.core.BtfFile
@@ -40,23 +34,17 @@ function Declared:type(id, depth)
   return id == 0 and c.VOID or Btf.type(id < self.first_id and self.base or self, id, depth)
 end
 
+local LAZY_IN_FIELD = { type = Declared.type }
+
 ---@param record perfbpf.types.Record
 ---@return perfbpf.Field[]
 function Declared:fields(record)
-  local fields, type_ids = {}, {}
-  local lazy_type = {
-    __index = function(field, key)
-      if key == "type" then
-        field.type = self:type(type_ids[field])
-        return field.type
-      end
-    end,
-  }
+  local fields = {}
   for index = 0, record.count - 1 do
     local field, id = self:member(record, index)
     -- A nameless bit field is only padding.
     if field.name or not field.bit_size then
-      fields[#fields + 1], type_ids[field] = setmetatable(field, lazy_type), id
+      fields[#fields + 1] = c.lazy(field, LAZY_IN_FIELD, self, id)
     end
   end
   return fields
@@ -78,18 +66,12 @@ function Declared:prototype(record, depth)
   return prototype
 end
 
+local LAZY_IN_STRUCT = { fields = Declared.fields }
+
 READERS[KINDS.STRUCT] = function(self, record)
-  ---@cast self perfbpf.types.DeclaredBtf
   local kind = record.kind == KINDS.STRUCT and "struct" or "union"
   local name = record.name and kind .. " " .. record.name
-  return setmetatable({ kind = kind, size = record.size, name = name }, {
-    __index = function(described, key)
-      if key == "fields" then
-        described.fields = self:fields(record)
-        return described.fields
-      end
-    end,
-  })
+  return c.lazy({ kind = kind, size = record.size, name = name }, LAZY_IN_STRUCT, self, record)
 end
 READERS[KINDS.UNION] = READERS[KINDS.STRUCT]
 

@@ -1,4 +1,5 @@
 -- The types and functions of the running kernel and of its modules, from their BTF.
+local btf = require "perfbpf.types.btf"
 local c = require "perfbpf.types.c"
 local core = require "perfbpf.native"
 local declared = require "perfbpf.types.declared_btf"
@@ -10,7 +11,7 @@ local kernel = {}
 --- Where the kernel publishes its BTF.
 kernel.directory = "/sys/kernel/btf"
 
-local KINDS = declared.KINDS
+local KINDS = btf.KINDS
 local FUNCTIONS, TYPEDEFS = 1 << KINDS.FUNCTION, 1 << KINDS.TYPEDEF
 local TAGGED = {
   struct = 1 << KINDS.STRUCT, union = 1 << KINDS.UNION, enum = 1 << KINDS.ENUM | 1 << KINDS.ENUM64,
@@ -18,7 +19,7 @@ local TAGGED = {
 local UNTAGGED = TYPEDEFS | 1 << KINDS.INT | 1 << KINDS.FLOAT
 local TRACEPOINT_PREFIX = "btf_trace_"
 
--- Weak, as a kernel that cannot map its BTF has megabytes of it read. A type keeps its file alive.
+-- Weak, as many searches leave megabytes of a file in memory. A type keeps its file alive.
 ---@type table<string, perfbpf.types.DeclaredBtf?>
 local opened = setmetatable({}, { __mode = "v" })
 
@@ -207,30 +208,20 @@ end
 ---@param text string such as "struct sock", "pid_t" or "struct cache#2"
 ---@return perfbpf.Type?, string?, integer?
 local function find_type(text)
-  local spelling, choice = text:match("^(.-) ?#(%d+)$")
-  spelling = spelling or text
-  local keyword, name = spelling:match("^(%l+) (.+)$")
-  if not TAGGED[keyword] then
-    keyword, name = nil, spelling
-  end
-  local found, message, code = candidates(name, TAGGED[keyword] or UNTAGGED)
+  local name = c.split_name(text, TAGGED)
+  local found, message, code = candidates(name.bare, TAGGED[name.keyword] or UNTAGGED)
   if not found then
     return nil, message, code
-  elseif #found == 0 then
-    for _, other in ipairs(suggest.keys(TAGGED)) do
-      if (candidates(name, TAGGED[other]) or {})[1] then
-        return nil, ("the kernel has no type '%s'; did you mean '%s %s'?"):format(spelling, other, name),
-          errno.ENOENT
-      end
+  elseif found[1] then
+    return c.choose(found, name, "the kernel")
+  end
+  for _, other in ipairs(suggest.keys(TAGGED)) do
+    if (candidates(name.bare, TAGGED[other]) or {})[1] then
+      local question = suggest.phrase { other .. " " .. name.bare }
+      return nil, ("the kernel has no type '%s'; %s"):format(name.spelling, question), errno.ENOENT
     end
-    return unknown(keyword or "type", name, keyword or "typedef")
   end
-  local chosen = found[tonumber(choice) or #found == 1 and 1]
-  if not chosen then
-    return nil, ("the kernel has %d of '%s'; choose one, from '%s#1' to '%s#%d', which pb.type shows")
-      :format(#found, spelling, spelling, spelling, #found), errno.EINVAL
-  end
-  return chosen
+  return unknown(name.keyword or "type", name.bare, name.keyword or "typedef")
 end
 
 --- A type by its C name, such as "struct sock", "pid_t", "struct sock *" or "u8[6]".

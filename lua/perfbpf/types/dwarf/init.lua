@@ -198,14 +198,7 @@ function READERS.struct(types, entry)
   end
   local kind = entry.tag == "union" and "union" or "struct"
   local known = { kind = kind, size = size_of(entry), name = name, stated_align = entry.alignment or nil }
-  return setmetatable(known, {
-    __index = function(described, key)
-      if LAZY[key] then
-        described[key] = LAZY[key](types, entry)
-      end
-      return rawget(described, key)
-    end,
-  })
+  return c.lazy(known, LAZY, types, entry)
 end
 READERS.class = READERS.struct
 

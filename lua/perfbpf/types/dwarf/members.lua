@@ -1,8 +1,12 @@
 -- The members of a struct, a union or a class, from DWARF.
+local c = require "perfbpf.types.c"
+
 local members = {}
 
 -- With those of its bases. Damaged DWARF can make a class its own base.
 local DEEPEST, MOST_MEMBERS = 32, 1 << 16
+
+local LAZY = { type = function(types, id) return types:complete(id) end }
 
 ---@param types perfbpf.types.DwarfTypes
 ---@param member perfbpf.types.Entry
@@ -19,14 +23,7 @@ local function field_of(types, member, start)
     end
     field.offset, field.bit_offset, field.bit_size = start + bit // 8, bit % 8, member.bit_size
   end
-  return setmetatable(field, {
-    __index = function(_, key)
-      if key == "type" then
-        field.type = types:complete(member.type)
-        return field.type
-      end
-    end,
-  })
+  return c.lazy(field, LAZY, types, member.type)
 end
 
 --- A static member is only declared, and a virtual base lies wherever the object's own class puts it.
@@ -72,7 +69,9 @@ local function list(listing, entry, start, depth, base)
   end
   for index = first, #fields do
     local own = own_names[fields[index].name]
-    listing.hidden[fields[index]] = listing.hidden[fields[index]] or own and own ~= fields[index] or nil
+    if own and own ~= fields[index] then
+      listing.hidden[fields[index]] = true
+    end
   end
 end
 

@@ -1,5 +1,6 @@
 -- Finds a type in DWARF by its name. Each unit that uses a type describes it anew, and in C two units may
 -- mean different types by one name.
+local c = require "perfbpf.types.c"
 local errno = require "perfbpf.util.errno"
 local suggest = require "perfbpf.util.suggest"
 
@@ -98,7 +99,9 @@ local function within(tree, entries, unit)
   end
   local kept = {}
   for _, entry in ipairs(entries) do
-    kept[#kept + 1] = is_included[entry.unit] and entry or nil
+    if is_included[entry.unit] then
+      kept[#kept + 1] = entry
+    end
   end
   return kept
 end
@@ -113,8 +116,7 @@ local function hint_for(tree, name)
     local keyword = keywords[near] ~= "" and keywords[near] .. " " or ""
     spellings[#spellings + 1] = keyword .. (tree:qualified_name(entry) or near)
   end
-  return spellings[1] and ("; did you mean '%s'?"):format(table.concat(spellings, "' or '"))
-    or "; a compiler describes only the types that the program uses"
+  return suggest.phrase(spellings) or "a compiler describes only the types that the program uses"
 end
 
 ---@param tree perfbpf.types.DwarfTree
@@ -123,24 +125,19 @@ end
 ---@param unit? integer
 ---@return perfbpf.types.Entry?, string?, integer?
 function search.named(tree, text, what, unit)
-  local spelling, choice = text:match("^(.-) ?#(%d+)$")
-  spelling = spelling or text
-  local keyword, name = spelling:match("^(%l+) (.+)$")
-  if not KEYWORDS[keyword] then
-    name = spelling
-  end
-  local all = candidates(tree, name, KEYWORDS[keyword])
+  local name = c.split_name(text, KEYWORDS)
+  local all = candidates(tree, name.bare, KEYWORDS[name.keyword])
   if #all == 0 then
-    return nil, ("%s has no type '%s'%s"):format(what, spelling, hint_for(tree, name)), errno.ENOENT
+    return nil, ("%s has no type '%s'; %s"):format(what, name.spelling, hint_for(tree, name.bare)),
+      errno.ENOENT
   end
-  local own = unit and not choice and distinct(tree, within(tree, all, unit)) or {}
-  local found = #own == 1 and own or distinct(tree, all)
-  local chosen = found[tonumber(choice) or #found == 1 and 1]
-  if not chosen then
-    return nil, ("%s has %d of '%s'; choose one, from '%s#1' to '%s#%d', which pb.type shows")
-      :format(what, #found, spelling, spelling, spelling, #found), errno.EINVAL
+  if unit and not name.choice then
+    local own = distinct(tree, within(tree, all, unit))
+    if #own == 1 then
+      return own[1]
+    end
   end
-  return chosen
+  return c.choose(distinct(tree, all), name, what)
 end
 
 return search
