@@ -149,6 +149,13 @@ describe("arguments by name", function()
       assert.same({ wanted = 41 }, told_by(path, {
         ["uprobe:stepped+" .. offset] = function(ctx, tell) tell("wanted", ctx.wanted) end,
       }))
+      local function is_noted(places)
+        local link <close> = assert(pb.probe(places, function(ctx) return ctx.wanted end, "self"))
+        return table.concat(link.notes):find("inside optimised code") ~= nil
+      end
+      local start = ("uprobe:%s:stepped"):format(path)
+      assert.equal(path == PASSING, is_noted { start, start .. "+" .. offset })
+      assert.is_false(is_noted { start })
     end
   end)
 

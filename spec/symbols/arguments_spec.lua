@@ -24,7 +24,8 @@ end
 
 local function last_place(path, name, offset)
   local places = signature_of(path, name, offset).places
-  return spell(places[#places])
+  local last = places[#places]
+  return last.remedy and last.problem .. "; " .. last.remedy or spell(last)
 end
 
 local function build(dir, command, source)

@@ -16,11 +16,9 @@ enum {
     STEPS_FOR_AN_ADDRESS = 16 * DEEPEST_ENTRY,
 };
 
-// The Lua stack, after the arguments.
+// The Lua stack. The first two arguments name the DWARF.
 enum {
-    FILE_ARGUMENT = 1,
-    SHARED_ARGUMENT,
-    ADDRESSES_ARGUMENT,
+    ADDRESSES_ARGUMENT = 3,
     INLINE_ARGUMENT,
     SEARCH,
     TARGETS,

@@ -4,6 +4,7 @@ local by_value = require "perfbpf.compiler.by_value"
 local ctx = require "perfbpf.compiler.builtins.ctx"
 local integers = require "perfbpf.compiler.integers"
 local memory = require "perfbpf.compiler.memory"
+local notes = require "perfbpf.util.notes"
 local pointers = require "perfbpf.compiler.pointers"
 local suggest = require "perfbpf.util.suggest"
 local text = require "perfbpf.util.text"
@@ -78,8 +79,9 @@ function arguments.key(meaning)
   elseif meaning.where.problem then
     return "unknown"
   end
-  local parts = { key_of_type(meaning.type), tostring(meaning.where.is_indirect) }
-  for _, part in ipairs(meaning.where) do
+  local where = meaning.where
+  local parts = { key_of_type(meaning.type), tostring(where.is_indirect), where.is_doubtful and "?" or "" }
+  for _, part in ipairs(where) do
     parts[#parts + 1] = ("%d:%d:%s"):format(part.offset, part.size, key_of_part(part))
   end
   return table.concat(parts, ", ")
@@ -133,23 +135,24 @@ local function is_scalar(described)
   return described.kind == "int" or described.kind == "bool"
 end
 
---- Why a value cannot be read, as a clause.
+--- Why a value cannot be read, and what to do instead, as clauses.
 ---@param meaning perfbpf.compiler.Meaning
 ---@param has_returned boolean
----@return string?
+---@return string? problem
+---@return string|false|nil remedy false where the bare registers are no help either
 local function problem_of(meaning, has_returned)
   local described, where = meaning.type, meaning.where
   local lies_in_memory = where.is_indirect or #where == 1 and where[1].in_memory
   if described.kind == "float" or described.machine_kind and described.machine_kind ~= "integer" then
-    return ("it is a %s, and the kernel has no floats"):format(described.name or "vector")
+    return ("it is a %s, and the kernel has no floats"):format(described.name or "vector"), false
   elseif described.kind == "bytes" then
     return ("it has %d bytes, and an integer has 8"):format(described.size)
   elseif where.problem then
-    return where.problem
+    return where.problem, where.remedy
   elseif not where[1] then
     return described.size > 0 and "none of it is in a register that a probe can read" or "it is empty"
   elseif has_returned and lies_in_memory and not meaning.is_result and not is_scalar(described) then
-    return "it is passed in memory, which the function may have changed; read it at the function's entry"
+    return "it is passed in memory, which the function may have changed", "read it at the function's entry"
   end
   return nil
 end
@@ -171,10 +174,13 @@ local function refuse_unknown(lowering, signature, name, has_returned)
     lowering:refuse(has_returned and "ctx.retval: %s returns nothing"
       or "ctx.retval: %s has not returned yet; use a uretprobe, a kretprobe or an fexit", spelt)
   end
-  names[#names + 1] = has_returned and prototype.result and "retval" or nil
-  local near = suggest.nearest(name, names)
-  local hint = near[1] and ("; did you mean '%s'?"):format(table.concat(near, "' or '")) or ""
-  if not near[1] and HAS_BUILTIN[name] then
+  if has_returned and prototype.result then
+    names[#names + 1] = "retval"
+  end
+  local question, hint = suggest.phrase(suggest.nearest(name, names)), ""
+  if question then
+    hint = "; " .. question
+  elseif HAS_BUILTIN[name] then
     hint = ("; use k.%s()"):format(name)
   end
   lowering:refuse("%s has no argument '%s'%s", spelt, name, text.printable(hint))
@@ -184,14 +190,24 @@ end
 ---@param signature perfbpf.compiler.Signature
 ---@param name string
 ---@param problem string
-local function refuse_unreadable(lowering, signature, name, problem)
-  local has_remedy = problem:find(";") or problem:find("floats")
-  if not has_remedy then
-    problem = ("%s; %s and k.register(name) give the bare registers")
-      :format(problem, name == "retval" and "k.retval()" or "k.arg(n)")
+---@param remedy string|false|nil
+local function refuse_unreadable(lowering, signature, name, problem, remedy)
+  if remedy == nil then
+    local builtin = name == "retval" and "k.retval()" or "k.arg(n)"
+    remedy = builtin .. " and k.register(name) give the bare registers"
+  end
+  if remedy then
+    problem = problem .. "; " .. remedy
   end
   lowering:refuse("ctx.%s of %s cannot be read: %s", name, text.printable(signature.prototype.name or "?"),
     text.printable(problem))
+end
+
+---@type perfbpf.bpf.Companion
+local function note_doubt(attachment)
+  notes.add(attachment.link.notes, "an argument is read by name inside optimised code, where only DWARF "
+    .. "tells its place, and compilers make rare mistakes in that; to be sure, probe the function's start")
+  return true
 end
 
 ---@param lowering perfbpf.compiler.Lowering
@@ -205,9 +221,11 @@ function arguments.lower(lowering, signature, name)
     return refuse_unknown(lowering, signature, name, has_returned)
   end
   local described, where = meaning.type, meaning.where
-  local problem = problem_of(meaning, has_returned)
+  local problem, remedy = problem_of(meaning, has_returned)
   if problem then
-    refuse_unreadable(lowering, signature, name, problem)
+    refuse_unreadable(lowering, signature, name, problem, remedy)
+  elseif where.is_doubtful then
+    table.insert(lowering.companions, note_doubt)
   end
   local read, first = reader(lowering, meaning, space), where[1]
   if where.is_indirect then

@@ -46,9 +46,6 @@ end
 
 local value_of
 
----@type table<perfbpf.compiler.Lowering, table<string, perfbpf.compiler.Class>>
-local classes = setmetatable({}, { __mode = "k" })
-
 ---@param scattered perfbpf.compiler.Scattered
 ---@param field perfbpf.Field
 ---@param offset integer
@@ -87,8 +84,7 @@ end
 function value_of(lowering, scattered, words)
   local described, offset = scattered.type, scattered.offset or 0
   if described.fields then
-    classes[lowering] = classes[lowering] or {}
-    local known = classes[lowering]
+    local known = lowering:cache(new_class)
     known[scattered.name] = known[scattered.name] or new_class(scattered)
     return boxed.new(known[scattered.name], table.unpack(words))
   elseif described.kind == "int" or described.kind == "bool" then

@@ -18,6 +18,8 @@ local conventions = {}
 ---@field [integer] perfbpf.compiler.Part
 ---@field is_indirect? boolean the parts hold its address
 ---@field problem? string why it cannot be read, as a clause
+---@field remedy? string for that, likewise
+---@field is_doubtful? boolean it lies inside optimised code, where nothing confirms what DWARF says
 
 local WORD, VECTOR = 8, 16
 local FLOAT_REGISTERS = 8
@@ -250,12 +252,6 @@ local function in_registers(passage, size, registers, used)
   return where, used
 end
 
----@param arch string
----@return string
-local function canonical(arch)
-  return arch == "arm64" and "aarch64" or arch
-end
-
 local RESULT_REGISTERS = { x86_64 = { "rax", "rdx" }, aarch64 = { "x0", "x1" } }
 
 --- Where a function's result is as it returns.
@@ -263,7 +259,6 @@ local RESULT_REGISTERS = { x86_64 = { "rax", "rdx" }, aarch64 = { "x0", "x1" } }
 ---@param arch string
 ---@return perfbpf.compiler.Whereabouts
 function conventions.result(result, arch)
-  arch = canonical(arch)
   local passage = classify(result, arch)
   if not passage then
     return { problem = "its type does not tell how it is returned" }
@@ -319,7 +314,6 @@ end
 ---@param is_llvm? boolean before version 18, it puts an __int128 on x86-64's stack in its own way
 ---@return perfbpf.compiler.Whereabouts[]
 function conventions.arguments(prototype, arch, is_llvm)
-  arch = canonical(arch)
   local allotment, places, problem = { arch = arch, integers = 0, floats = 0, stack = 0 }, {}, nil
   if prototype.result and arch == "x86_64" then
     local passage = classify(prototype.result, arch)

@@ -3,15 +3,13 @@
 local boxed = require "perfbpf.compiler.boxed"
 local c = require "perfbpf.types.c"
 local integers = require "perfbpf.compiler.integers"
+local locations = require "perfbpf.compiler.locations"
 local memory = require "perfbpf.compiler.memory"
-local strings = require "perfbpf.compiler.strings"
 local suggest = require "perfbpf.util.suggest"
 local values = require "perfbpf.compiler.values"
 local views = require "perfbpf.compiler.views"
 
 local pointers = {}
-
----@alias perfbpf.compiler.Space "kernel"|"user"
 
 ---@class perfbpf.compiler.PointerClass: perfbpf.compiler.Class
 ---@field target perfbpf.Type what lies at the address
@@ -23,107 +21,10 @@ local pointers = {}
 ---@field class perfbpf.compiler.PointerClass
 ---@field may_be_user? boolean as in a location
 
----@class perfbpf.compiler.PointedString: perfbpf.compiler.String
----@field address perfbpf.compiler.Operand see Lowering:address
-
---- Where some data is.
----@class perfbpf.compiler.Location
----@field address perfbpf.compiler.Operand
----@field space perfbpf.compiler.Space
----@field may_be_user? boolean Most kernels' BTF lacks `__user`, so the address decides: see `pointers.value`.
----@field whole string what it is a part of, for the note on reads that fail
-
 local alu = integers.alu
 local BYTE = { kind = "int", size = 1, name = "u8" }
 local WORD = 8
 local MOST_LISTED_FIELDS = 6
-local WHY_UNREAD = {
-  kernel = "its address is not in kernel memory; if it is a __user pointer, pass it through k.cast",
-  user = "its address is bad, or its page is not resident and a program cannot wait for it",
-}
-
----@param place perfbpf.compiler.Location
----@param what string
----@return string
-local function unread(place, what)
-  return ("%s could not be read: %s"):format(what, WHY_UNREAD[place.may_be_user and "user" or place.space])
-end
-
---- Negative if an address is the kernel's. On x86-64 the highest bit tells; arm64 may have a tag in the
---- highest byte, and there the next bit does.
----@param lowering perfbpf.compiler.Lowering
----@param address perfbpf.compiler.Operand
----@return perfbpf.compiler.Operand
-local function kernel_sign(lowering, address)
-  return alu(lowering.graph, "shl", address, lowering.options.arch == "aarch64" and 8 or 0)
-end
-
---- The address for a helper. Some arm64 processors let those for kernel memory read the current process's
---- too, although the address may be another's: it becomes 0, so that the read fails as it does elsewhere.
----@param lowering perfbpf.compiler.Lowering
----@param place perfbpf.compiler.Location
----@return perfbpf.compiler.Operand
-local function source_of(lowering, place)
-  if lowering.options.arch ~= "aarch64" or place.space ~= "kernel" or place.may_be_user then
-    return place.address
-  end
-  local graph = lowering.graph
-  return alu(graph, "band", place.address, alu(graph, "sar", kernel_sign(lowering, place.address), 63))
-end
-
---- Copies some bytes to a buffer. The run ends if that fails.
----@param lowering perfbpf.compiler.Lowering
----@param place perfbpf.compiler.Location
----@param size integer
----@return perfbpf.compiler.Place
-local function fetch(lowering, place, size)
-  local graph = lowering.graph
-  local source, buffer = source_of(lowering, place), graph:buffer(size)
-  local function try(space)
-    local status = graph:call("probe_read_" .. space, graph:address(buffer), size, source)
-    return graph:assume(status, "==", 0)
-  end
-  local failed = try(place.space)
-  if place.may_be_user then
-    local succeeded = graph.block
-    graph.block, failed.rare = failed, true
-    failed = try("user")
-    graph:join { succeeded, graph.block }
-  end
-  lowering:fail_at(failed, unread(place, place.whole))
-  return buffer
-end
-
----@param lowering perfbpf.compiler.Lowering
----@param place perfbpf.compiler.Location
----@param space perfbpf.compiler.Space
----@param limit? integer
----@return perfbpf.compiler.String
-local function fetch_string(lowering, place, space, limit)
-  local graph = lowering.graph
-  local text = strings.read(lowering, ("probe_read_%s_str"):format(space), source_of(lowering, place), limit)
-  ---@cast text perfbpf.compiler.PointedString
-  lowering:fail_at(graph:assume(0, "<=", text.read.to), unread(place, "a string"))
-  -- Being unstable, it is read here and not where it is stored, which is too late to end the run.
-  text.tested, text.unstable, text.address = { [text.read] = graph.block }, true, place.address
-  return text
-end
-
----@param lowering perfbpf.compiler.Lowering
----@param place perfbpf.compiler.Location
----@param described perfbpf.Type an array of characters, or the first of them
----@return perfbpf.compiler.String
-local function read_string(lowering, place, described)
-  local graph = lowering.graph
-  local limit = described.kind == "string" and not described.flexible and described.size + 1 or nil
-  if place.may_be_user then
-    local in_kernel = graph:assume(0, "<=", kernel_sign(lowering, place.address))
-    local text = fetch_string(lowering, place, "user", limit)
-    lowering:also(graph.block, text)
-    graph.block = in_kernel
-  end
-  return fetch_string(lowering, place, place.space, limit)
-end
 
 --- Where a struct has a field of that name one level down, as `struct sock` has in `__sk_common`.
 ---@param described perfbpf.Type
@@ -159,7 +60,7 @@ function pointers.member(lowering, described, spelling, name)
   local field, offset = c.member(described, name)
   if not field then
     local path = nested_path(described, name)
-    local hint = path and ("; did you mean '%s'?"):format(path) or suggest.hint(name, member_names(described))
+    local hint = path and "; " .. suggest.phrase { path } or suggest.hint(name, member_names(described))
     lowering:refuse("%s has no field '%s'%s", spelling, name, hint ~= "" and hint or "; pb.type shows them")
   end
   return field --[[@as perfbpf.Field]], offset
@@ -323,23 +224,18 @@ local function copy(lowering, pointer, described)
     lowering:refuse("%s is stored only as its bytes, as in byte[%d]; or else store its %s one by one",
       class.description, class.target.size, class.target.fields and "fields" or "items")
   end
-  local buffer = fetch(lowering, follow(lowering, pointer, 0), described.size)
+  local buffer = locations.fetch(lowering, follow(lowering, pointer, 0), described.size)
   return views.read_buffer(lowering, described, buffer.base)
 end
 
---- Each compilation's classes, by target and then by space and form. A struct that is only declared shares
---- those of its definition.
----@type table<perfbpf.compiler.Lowering, table<perfbpf.Type, { target: perfbpf.Type, forms: table }>>
-local classes = setmetatable({}, { __mode = "k" })
-
+--- One class for each target, space and form. A struct that is only declared shares its definition's.
 ---@param lowering perfbpf.compiler.Lowering
 ---@param declared perfbpf.Type the target, with its typedefs
 ---@param space perfbpf.compiler.Space|"percpu"
 ---@param is_pointer boolean or else it is the struct or the array itself
 ---@return perfbpf.compiler.PointerClass
 local function class_of(lowering, declared, space, is_pointer)
-  classes[lowering] = classes[lowering] or {}
-  local known, plain = classes[lowering], c.plain(declared)
+  local known, plain = lowering:cache(class_of), c.plain(declared)
   if not known[plain] then
     local target = c.defined(plain)
     known[target] = known[target] or { target = target, forms = {} }
@@ -371,7 +267,7 @@ local function point(lowering, target, address, space, may_be_user)
     lowering:also(lowering.graph:assume(address, "~=", 0), values.ABSENT)
     lowering.absence_hint = lowering.absence_hint or ", or from a null pointer"
     local place = { address = address, space = space, may_be_user = may_be_user, whole = "a string" }
-    return read_string(lowering, place, target)
+    return locations.read_string(lowering, place, target)
   end
   local class = class_of(lowering, target, c.has_qualifier(target, "__percpu") and "percpu" or space, true)
   local pointer = boxed.new(class, address) --[[@as perfbpf.compiler.Pointer]]
@@ -396,7 +292,7 @@ end
 function read(lowering, described, place, field, leads_to_user)
   refuse_float(lowering, described)
   if described.kind == "string" then
-    return read_string(lowering, place, described)
+    return locations.read_string(lowering, place, described)
   elseif described.kind ~= "int" and described.kind ~= "bool" then
     local class = class_of(lowering, described, place.space, false)
     local whole = boxed.new(class, place.address) --[[@as perfbpf.compiler.Pointer]]
@@ -409,7 +305,7 @@ function read(lowering, described, place, field, leads_to_user)
     view.bit_offset, view.bit_size = field.bit_offset, field.bit_size
     size = (field.bit_offset + field.bit_size + 7) // 8
   end
-  view.base = fetch(lowering, place, size).base
+  view.base = locations.fetch(lowering, place, size).base
   local value = views.read(lowering, view)
   return described.target and point(lowering, described.target(), value, place.space, leads_to_user) or value
 end
@@ -477,7 +373,8 @@ end
 ---@param size integer
 ---@return perfbpf.compiler.Operand
 function pointers.load(lowering, value, offset, size)
-  return memory.load(lowering.graph, fetch(lowering, follow(lowering, value, offset), size), size)
+  local buffer = locations.fetch(lowering, follow(lowering, value, offset), size)
+  return memory.load(lowering.graph, buffer, size)
 end
 
 return pointers

@@ -47,4 +47,4 @@ for number = 0, 30 do
   aarch64.offsets["x" .. number] = number * 8
 end
 
-return { x86_64 = x86_64, aarch64 = aarch64, arm64 = aarch64 }
+return { x86_64 = x86_64, aarch64 = aarch64 }

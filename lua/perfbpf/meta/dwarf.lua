@@ -26,7 +26,6 @@ local core = {}
 ---@field producer? string|false
 ---@field convention? integer|false
 ---@field language? integer|false
----@field line? integer|false
 ---@field size? integer|false
 ---@field alignment? integer|false
 ---@field encoding? integer|false

@@ -33,23 +33,18 @@ local function task_type(lowering)
   return kernel_types(lowering).task()
 end
 
---- The types that each compilation has looked up. That takes a millisecond, and a call is lowered once for
---- each path and round.
----@type table<perfbpf.compiler.Lowering, table<string, perfbpf.Type>>
-local looked_up = setmetatable({}, { __mode = "k" })
-
+--- Once for each name: it takes a millisecond, and a call is lowered for each path and round.
 ---@param lowering perfbpf.compiler.Lowering
 ---@param find perfbpf.compiler.FindType
 ---@param name string
 ---@return perfbpf.Type
 local function look_up(lowering, find, name)
-  looked_up[lowering] = looked_up[lowering] or {}
-  local known, key = looked_up[lowering], ("%p %s"):format(find, name)
-  if not known[key] then
+  local known = lowering:cache(find)
+  if not known[name] then
     local found, message = find(lowering, name)
-    known[key] = found or lowering:refuse("%s", message)
+    known[name] = found or lowering:refuse("%s", message)
   end
-  return known[key]
+  return known[name]
 end
 
 function builtins.current(lowering)

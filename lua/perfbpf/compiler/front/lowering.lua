@@ -60,6 +60,7 @@ local values = require "perfbpf.compiler.values"
 ---@field is_provisional? boolean the code leaves something out until the drafts are final
 ---@field first_uses table<table, any> for the reviews of this attempt, by the script's object
 ---@field printer? perfbpf.compiler.Printer
+---@field private caches table<any, table>
 ---@field prologue? fun(lowering: perfbpf.compiler.Lowering) lowered last, but runs first after the filter
 ---@field needs_event? boolean the refusal would go if the event were known
 ---@field failures table<perfbpf.compiler.Cause, perfbpf.compiler.Block> where the runs that fail end
@@ -84,9 +85,17 @@ function Lowering.new(options, site, drafts)
     graph = graph, options = options, context = options.context, ctx = graph:pointer { op = "context" },
     steps = 0, imported = {}, strings = {}, drop_counters = {}, causes = Causes.new(), failures = {},
     lengths = {}, searched_keys = 0, site_keys = {}, companions = {}, uses = {},
-    drafts = drafts, first_uses = {},
+    drafts = drafts, first_uses = {}, caches = {},
     constants = { size = 0, tables = {}, map = { type = "array", name = "constants", max_entries = 1 } },
   }, Lowering)
+end
+
+--- A table that lasts as long as this attempt at compiling.
+---@param owner any tells it from those of others
+---@return table
+function Lowering:cache(owner)
+  self.caches[owner] = self.caches[owner] or {}
+  return self.caches[owner]
 end
 
 --- Says that the code is right only at sites for which `key` gives what it gives for this one.

@@ -54,8 +54,8 @@ local function not_stored_yet(inquiry, doubt)
     return { problem = doubt .. ", and DWARF does not tell where it arrives" }
   end
   return {
-    problem = ("%s, and DWARF tells its place only after the prologue; probe the function at +%d")
-      :format(doubt, body - inquiry.found.start),
+    problem = doubt .. ", and DWARF tells its place only after the prologue",
+    remedy = ("probe the function at +%d"):format(body - inquiry.found.start),
   }
 end
 

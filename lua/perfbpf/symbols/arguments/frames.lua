@@ -35,7 +35,7 @@ end
 ---@param distance integer
 ---@return perfbpf.compiler.Whereabouts
 local function rebased(told, register, distance)
-  local where = { is_indirect = told.is_indirect, problem = told.problem }
+  local where = { is_indirect = told.is_indirect, problem = told.problem, remedy = told.remedy }
   for index, part in ipairs(told) do
     where[index] = part.register ~= "cfa" and part or {
       offset = part.offset, size = part.size, in_memory = part.in_memory, register = register,
@@ -116,6 +116,7 @@ end
 ---@param inquiry perfbpf.symbols.Inquiry
 ---@param told perfbpf.symbols.Told
 ---@return string? problem
+---@return string? remedy
 local function check_stored(inquiry, told)
   local part = told[1]
   if not inquiry.is_optimised then
@@ -123,13 +124,13 @@ local function check_stored(inquiry, told)
     if not body then
       return "DWARF does not tell where the prologue ends, which stores it"
     elseif inquiry.address < body then
-      return ("the prologue may not have stored it yet; probe the function's start, or +%d")
-        :format(body - inquiry.found.start)
+      return "the prologue may not have stored it yet",
+        ("probe the function's start, or +%d"):format(body - inquiry.found.start)
     end
   elseif part and part.in_memory or not inquiry.tracks_variables then
     local is_passed_there = inquiry.compiler == "gcc" and part and part.register == "cfa" and part.addend >= 0
     if not is_passed_there then
-      return "DWARF does not tell from where on it is in its place; probe the function's start"
+      return "DWARF does not tell from where on it is in its place", "probe the function's start"
     end
   end
   return nil
@@ -140,9 +141,11 @@ end
 ---@param told perfbpf.symbols.Told
 ---@return perfbpf.compiler.Whereabouts
 function frames.inside(inquiry, told)
-  local problem = not told.is_listed and check_stored(inquiry, told)
-  if problem then
-    return { problem = problem }
+  if not told.is_listed then
+    local problem, remedy = check_stored(inquiry, told)
+    if problem then
+      return { problem = problem, remedy = remedy }
+    end
   end
   local base, distance = cfa_at(inquiry, inquiry.address)
   local is_exact = told.is_listed and inquiry.compiler == "gcc"
@@ -158,7 +161,9 @@ function frames.inside(inquiry, told)
       return { problem = "it is in the function's frame, which may not be in place here" }
     end
   end
-  return rebased(told, base or "", distance or 0)
+  local where = rebased(told, base or "", distance or 0)
+  where.is_doubtful = inquiry.is_optimised
+  return where
 end
 
 return frames
