@@ -72,7 +72,19 @@ describe("pb.list", function()
     assert.same({
       name = "sched:sched_process_exec", kind = "tracepoint",
       description = "Fields: filename, pid, old_pid",
+      arguments = { "char filename[]", "pid_t pid", "pid_t old_pid" },
     }, pb.list("sched:*_process_exec")[1])
+  end)
+
+  it("shows what a system call's exit has of its entry", function()
+    needs.tracepoints()
+    local rows = pb.list "syscalls:sys_exit_fchdir"
+    assert.equal("Fields: __syscall_nr, ret", rows[1].description)
+    assert.same({ "unsigned int fd" }, rows[1].entry_arguments)
+    support.contains(rows, "long ret; for pb.probe, also the entry's: unsigned int fd")
+    assert.same({ "unsigned long args[6]" }, pb.list("raw_syscalls:sys_exit")[1].entry_arguments)
+    assert.is_nil(tostring(pb.list "syscalls:sys_exit_getppid"):find("entry"))
+    assert.is_nil(pb.list("syscalls:sys_enter_fchdir")[1].entry_arguments)
   end)
 
   it("prints as a table", function()

@@ -45,6 +45,17 @@ describe("pb.funcstat on globs", function()
     end
   end)
 
+  it("says how many matches it leaves out, and how to get them", function()
+    returning.needs_probes()
+    local glob, target = returning.SWITCHING .. ":yielding*", { command = { "true" } }
+    local result = assert(pb.funcstat(glob, target))
+    assert.same({ [glob] = 1 }, result.left_out)
+    support.contains(result, "0 of 1 function called; 1 more left out", "yielding_by_jump")
+    local whole = assert(pb.funcstat(glob, target, { returns = "kernel" }))
+    assert.same({ 2, 0 }, { #whole.functions, whole.left_out[glob] })
+    assert.is_nil(tostring(whole):find("left out"))
+  end)
+
   it("follows Go's functions", function()
     returning.needs_probes()
     local result = assert(pb.funcstat(returning.growing() .. ":main.[bd]*",

@@ -18,6 +18,7 @@ local catalog = {}
 --- or a kind of probe
 ---@field description string for a function, its prototype
 ---@field arguments? string[] a probe's arguments or a tracepoint's fields, as C declares them
+---@field entry_arguments? string[] of a system call's exit: the fields of its entry, which `ctx` has too
 
 ---@alias perfbpf.event.Add fun(name: string, description: string)
 

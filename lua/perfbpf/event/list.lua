@@ -1,5 +1,7 @@
 -- pb.list: the events of this machine.
 local Context = require "perfbpf.event.context"
+local PROBE_KINDS = require "perfbpf.event.probe_kinds"
+local PROGRAM_KINDS = require "perfbpf.event.program_kinds"
 local catalog = require "perfbpf.event.catalog"
 local check = require "perfbpf.util.check"
 local format = require "perfbpf.util.format"
@@ -19,10 +21,6 @@ local list = {}
 
 local NEEDS_COUNTERS = { hardware = true, cache = true }
 local SHORT_KINDS = { hw = "hardware", sw = "software", hwcache = "cache" }
-local PROBES = {
-  uprobe = true, uretprobe = true, usdt = true, kprobe = true, kretprobe = true, fentry = true, fexit = true,
-  rawtracepoint = true,
-}
 
 -- The events that are listed only when a pattern asks for them, or never.
 local FORMS = {
@@ -36,15 +34,27 @@ local FORMS = {
   { "rawtracepoint:NAME", "probe", "For pb.probe: a tracepoint's own arguments" },
 }
 
+--- A tracepoint's fields print with their types.
+---@param row perfbpf.ListedEvent
+---@return string
+local function shown_description(row)
+  if row.kind ~= "tracepoint" or not (row.arguments and row.arguments[1]) then
+    return row.description
+  end
+  local shown = "Fields: " .. table.concat(row.arguments, ", ")
+  if row.entry_arguments and row.entry_arguments[1] then
+    return ("%s; for pb.probe, also the entry's: %s"):format(shown, table.concat(row.entry_arguments, ", "))
+  end
+  return shown
+end
+
 ---@param rows perfbpf.EventList
 ---@param footer string[][]
 ---@return string
 local function render(rows, footer)
   local lines = { { "NAME", "KIND", "DESCRIPTION" } }
   for _, row in ipairs(rows) do
-    local fields = row.kind == "tracepoint" and row.arguments or {}
-    local description = fields[1] and "Fields: " .. table.concat(fields, ", ") or row.description
-    lines[#lines + 1] = { row.name, row.kind, description }
+    lines[#lines + 1] = { row.name, row.kind, shown_description(row) }
   end
   table.move(footer, 1, #footer, #lines + 1, lines)
   local text = lines[2] and format.table(lines) or "no event matches"
@@ -70,6 +80,45 @@ local function matcher(pattern)
   end
 end
 
+--- A tracepoint's fields, without those that all have.
+---@param name string
+---@param context perfbpf.event.Context
+---@return string[] names
+---@return string[] declarations
+local function own_fields(name, context)
+  local text, names, declared = tracefs.read(context, name, "format") or "", {}, {}
+  local payload, declarations = payload_format.parse(text, name), payload_format.declarations(text)
+  for index, field in ipairs(payload and payload.fields or {}) do
+    if not field.name:find("^common_") then
+      names[#names + 1], declared[#declared + 1] = field.name, declarations[index]
+    end
+  end
+  return names, declared
+end
+
+--- What `ctx` has of a system call's entry at its exit. The exit's own fields hide their namesakes.
+---@param name string of a tracepoint
+---@param hiding string[] the names of its fields
+---@param context perfbpf.event.Context
+---@return string[]? declarations nil if it is no such exit
+local function entry_fields(name, hiding, context)
+  local system, call = name:match("^([%l_]*syscalls):sys_exit(.*)$")
+  if not system then
+    return nil
+  end
+  local is_hidden, visible = {}, {}
+  for _, field in ipairs(hiding) do
+    is_hidden[field] = true
+  end
+  local names, declared = own_fields(system .. ":sys_enter" .. call, context)
+  for index, field in ipairs(names) do
+    if not is_hidden[field] then
+      visible[#visible + 1] = declared[index]
+    end
+  end
+  return visible
+end
+
 --- Gives false for the few entries of tracefs that perf cannot open.
 ---@param row perfbpf.ListedEvent
 ---@param context perfbpf.event.Context
@@ -78,16 +127,9 @@ local function describe_tracepoint(row, context)
   if not tracefs.read(context, row.name, "id") then
     return false
   end
-  local text, names, declared = tracefs.read(context, row.name, "format") or "", {}, {}
-  local payload, declarations = payload_format.parse(text, row.name), payload_format.declarations(text)
-  for index, field in ipairs(payload and payload.fields or {}) do
-    if not field.name:find("^common_") then
-      names[#names + 1], declared[#declared + 1] = field.name, declarations[index]
-    end
-  end
+  local names, declared = own_fields(row.name, context)
   row.description = names[1] and "Fields: " .. table.concat(names, ", ") or "No fields"
-  -- Scripts compare such a row with a table of its three fields, so the fourth is not among its keys.
-  setmetatable(row, { __index = { arguments = declared } })
+  row.arguments, row.entry_arguments = declared, entry_fields(row.name, names, context)
   return true
 end
 
@@ -152,8 +194,9 @@ end
 function list.list(pattern, target)
   local written = pattern == nil and "" or check.text(pattern, "pb.list: pattern")
   local probe_kind, rest = written:match("^%s*(%a+):(.*)$")
-  if probe_kind and PROBES[probe_kind:lower()] then
-    return list_probes(probe_kind:lower(), rest, target)
+  probe_kind = probe_kind and probe_kind:lower()
+  if PROBE_KINDS[probe_kind] or PROGRAM_KINDS[probe_kind] then
+    return list_probes(probe_kind, rest, target)
   end
   local wanted = written:gsub("%s", "")
   local context <close> = Context.new()

@@ -1,5 +1,6 @@
 -- pb.list for probes: the functions and static probes that a pattern matches, with their arguments.
-local KINDS = require "perfbpf.event.probe_kinds"
+local PROBE_KINDS = require "perfbpf.event.probe_kinds"
+local PROGRAM_KINDS = require "perfbpf.event.program_kinds"
 local c = require "perfbpf.types.c"
 local errno = require "perfbpf.util.errno"
 local glob = require "perfbpf.event.glob"
@@ -43,7 +44,9 @@ local function add_function(listing, match, prototypes, remark)
   local remarks, is_said, arguments = {}, {}, prototypes[1] and {}
   for _, prototype in ipairs(prototypes) do
     local spelt = c.spell_prototype(prototype)
-    remarks[#remarks + 1], is_said[spelt] = not is_said[spelt] and spelt or nil, true
+    if not is_said[spelt] then
+      remarks[#remarks + 1], is_said[spelt] = spelt, true
+    end
   end
   for index, parameter in ipairs(prototypes[1] and prototypes[1].parameters or {}) do
     arguments[index] = c.spell(parameter.type, parameter.name)
@@ -91,7 +94,9 @@ local function add_usdt(_, listing, found)
       arguments[index] = usdt_type(spec)
     end
     local remarks = { arguments[1] and "Arguments: " .. table.concat(arguments, ", ") or "No arguments" }
-    remarks[2] = match.markers[2] and ("%d sites"):format(#match.markers)
+    if match.markers[2] then
+      remarks[2] = ("%d sites"):format(#match.markers)
+    end
     add_row(listing, match, remarks, arguments)
   end
 end
@@ -100,7 +105,7 @@ end
 ---@param listing perfbpf.event.Listing
 ---@return true
 local function add_file(elf, listing)
-  local matcher = require("perfbpf.event.sites.globs").matcher_of(KINDS[listing.kind])
+  local matcher = require("perfbpf.event.sites.globs").matcher_of(PROBE_KINDS[listing.kind])
   local found = matcher.find(elf, listing.pattern)
   if not found[1] then
     listing.miss = listing.miss or select(2, matcher.refuse(elf, listing.pattern))
@@ -122,13 +127,10 @@ local function list_in_files(listing)
   end
   listing.prefix, listing.pattern = listing.prefix .. file_name .. ":", pattern == "" and "*" or pattern
   local files, message, code = library.find(file_name, listing.target, listing.notes)
-  for _, file in ipairs(files or {}) do
-    local added, reason, open_code = sites.find_in_file(add_file, listing, file)
-    if not added and not file.is_spare then
-      return nil, sites.with_name(assert(reason), file), open_code
-    end
+  if not files then
+    return nil, message, code
   end
-  return files and true, message, code
+  return sites.each_file(files, function(elf) return add_file(elf, listing) end, listing.notes, "listed")
 end
 
 ---@param listing perfbpf.event.Listing
@@ -146,7 +148,9 @@ local function list_kprobes(listing)
     names[index] = match.name:match("[^:]*$")
   end
   local prototypes, reason = require("perfbpf.types.kernel").prototypes(names)
-  listing.notes[#listing.notes + 1] = reason and "the functions' types are not shown: " .. reason
+  if reason then
+    table.insert(listing.notes, "the functions' types are not shown: " .. reason)
+  end
   for index, match in ipairs(found) do
     if not match.obstacle then
       add_function(listing, match, { prototypes and prototypes[names[index]] },
@@ -160,7 +164,9 @@ local function list_kprobes(listing)
   return true
 end
 
---- The names in the kernel's BTF that match.
+local DESCRIBED = { ["function"] = "function of the kernel", tracepoint = "raw tracepoint" }
+
+--- The names in the kernel's BTF that match. Unlike a probe, a list may have any number.
 ---@param listing perfbpf.event.Listing
 ---@param kind "function"|"tracepoint"
 ---@return string[]?, string?, integer?
@@ -172,11 +178,12 @@ local function described_names(listing, kind)
   end
   local names = {}
   for _, name in ipairs(candidates) do
-    names[#names + 1] = is_match(name) and name or nil
+    if is_match(name) then
+      names[#names + 1] = name
+    end
   end
   if not names[1] then
-    listing.miss = ("no %s of the kernel matches '%s'%s")
-      :format(kind, listing.pattern, matches.hint(listing.pattern, kernel.names(kind) or {}))
+    listing.miss = select(2, matches.refuse_none(listing.pattern, kernel.names(kind) or {}, DESCRIBED[kind]))
   end
   return names
 end
@@ -202,10 +209,10 @@ local function list_raw_tracepoints(listing)
   return names and true, message, code
 end
 
+-- By the `sites` of a kind.
 local LISTERS = {
-  uprobe = list_in_files, uretprobe = list_in_files, usdt = list_in_files,
-  kprobe = list_kprobes, kretprobe = list_kprobes,
-  fentry = list_fentries, fexit = list_fentries, rawtracepoint = list_raw_tracepoints,
+  functions = list_in_files, usdt = list_in_files, kernel_functions = list_kprobes,
+  described_functions = list_fentries, raw_tracepoints = list_raw_tracepoints,
 }
 
 --- Sorted rows, with notes.
@@ -217,10 +224,11 @@ function list_probes.rows(kind, rest, target)
   local listing = {
     kind = kind, prefix = kind .. ":", pattern = rest, target = target, rows = {}, notes = {},
   }
-  if rest == "" and LISTERS[kind] ~= list_in_files then
+  local lister = LISTERS[(PROBE_KINDS[kind] or PROGRAM_KINDS[kind]).sites]
+  if rest == "" and lister ~= list_in_files then
     listing.pattern = "*"
   end
-  local listed, message, code = LISTERS[kind](listing)
+  local listed, message, code = lister(listing)
   if not listed then
     return nil, ("%s:%s: %s"):format(kind, rest, message), code
   end
@@ -228,7 +236,9 @@ function list_probes.rows(kind, rest, target)
   for index, name in ipairs(suggest.keys(listing.rows)) do
     rows[index] = listing.rows[name]
   end
-  listing.notes[#listing.notes + 1] = not rows[1] and listing.miss or nil
+  if not rows[1] then
+    listing.notes[#listing.notes + 1] = listing.miss
+  end
   rows.notes = listing.notes[1] and listing.notes
   return rows
 end

@@ -1,4 +1,5 @@
 -- What to say about a name that nothing knows: the nearest names, and what this machine lacks.
+local PROGRAM_KINDS = require "perfbpf.event.program_kinds"
 local catalog = require "perfbpf.event.catalog"
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
@@ -13,7 +14,6 @@ local vendor = require "perfbpf.event.vendor"
 
 local unknown = {}
 
-local ONLY_FOR_PROGRAMS = { fentry = true, fexit = true, rawtracepoint = true }
 -- A search takes tens of milliseconds, which a long list of wrong names must not multiply.
 local MOST_SEARCHES = 8
 local LONGEST_SEARCHED = 256
@@ -27,12 +27,6 @@ local HABITS = {
   { "^hardware:([%a-]+):?%d*$", "%1" }, { "^software:([%a-]+):?%d*$", "%1" },
   { "^offcpu%-?time$", "off-cpu" }, { "^wall[_-]?clock$", "wall" }, { "^wall[_-]?time$", "wall" },
 }
-
----@param names string[]
----@return string?
-local function did_you_mean(names)
-  return names[1] and ("did you mean '%s'?"):format(table.concat(names, "' or '"))
-end
 
 --- The ways to write a row: "msr/tsc/" is also "tsc", and a tracepoint is often typed without its
 --- system.
@@ -81,7 +75,7 @@ local function near_names(name, context)
   local kinds = { "hardware", "software", "tool", "profile", "cache", "pmu", "vendor" }
   local names = name:find("[:._]") and {} or nearest(name, kinds, context)
   kinds[#kinds + 1] = "tracepoint"
-  return did_you_mean(names[1] and names or nearest(name, kinds, context))
+  return suggest.phrase(names[1] and names or nearest(name, kinds, context))
 end
 
 --- What precedes "/terms/" may be meant as a PMU or as an event.
@@ -151,7 +145,7 @@ local function as_habit(name)
   for _, habit in ipairs(HABITS) do
     local meant, count = name:gsub(habit[1], habit[2])
     if count > 0 then
-      return did_you_mean { meant }
+      return suggest.phrase { meant }
     end
   end
   local first = name:match("^([^%s;]+)[%s;]+%a")
@@ -208,7 +202,7 @@ function unknown.explain(member, doubt, context)
   if generic.PROFILES[folded] then
     return ('%s is a kind of profile, and no event: give it alone, as in pb.profile("%s", target). To count, '
       .. "use duration_time, task-clock and context-switches"):format(check.describe(member.text), folded)
-  elseif ONLY_FOR_PROGRAMS[member.head:match("^(%l+):")] then
+  elseif PROGRAM_KINDS[member.head:match("^(%l+):")] then
     return ("%s is no perf event, and only a BPF program can run on it: use pb.count or pb.probe")
       :format(check.describe(member.text))
   end

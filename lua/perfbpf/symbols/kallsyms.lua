@@ -2,6 +2,7 @@
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local file = require "perfbpf.system.file"
+local lines = require "perfbpf.util.lines"
 
 local kallsyms = {}
 
@@ -170,6 +171,51 @@ function kallsyms.names()
     names[index] = symbol.name
   end
   return names
+end
+
+--- The names of one address are on neighbouring lines.
+---@param text string
+---@param position integer of a line
+---@return string
+local function first_name_at(text, position)
+  local digits, name = text:match("^(%x+) . (%S+)", position)
+  while position > 1 and digits:find("[^0]") do
+    position = lines.start_at(text, position - 1)
+    if text:sub(position, position + #digits - 1) ~= digits then
+      break
+    end
+    name = text:match("^%x+ . (%S+)", position)
+  end
+  return name
+end
+
+---@class perfbpf.symbols.ListedFunction
+---@field name string
+---@field address integer 0 where the kernel hides it
+---@field module? string
+---@field first_name string of all the names of that address
+
+--- Some of the functions, in the list's order. Even a user who may not see their addresses gets them.
+---@param part string only lines that hold this text are looked at
+---@param is_wanted fun(name: string, module: string?): boolean
+---@return perfbpf.symbols.ListedFunction[]?, string?, integer?
+function kallsyms.functions_with(part, is_wanted)
+  local text, message, code = file.read(PATH)
+  if not text then
+    return nil, "cannot read the kernel's symbols: " .. message, code
+  end
+  local found = {}
+  for line, position in lines.with(text, part) do
+    local digits, name, rest = line:match("^(%x+) [tTwW] (%S+)(.*)")
+    local module = rest and rest:match("%[(.*)%]")
+    if name and is_wanted(name, module) then
+      found[#found + 1] = {
+        name = name, address = tonumber(digits, 16), module = module,
+        first_name = first_name_at(text, position),
+      }
+    end
+  end
+  return found
 end
 
 --- The name of a BPF program's code at an address. The list has names that are longer than a program's

@@ -202,7 +202,9 @@ function function_matches.sites(elf, match, request, taken)
   end
   local own = {}
   for _, offset in ipairs(offsets) do
-    own[#own + 1], taken[offset] = not taken[offset] and offset or nil, true
+    if not taken[offset] then
+      own[#own + 1], taken[offset] = offset, true
+    end
   end
   if not own[1] then
     return {}

@@ -30,7 +30,6 @@ local globs = {}
 ---@field omissions perfbpf.event.Omission[]
 ---@field notes string[] for all of the matches
 ---@field fallbacks string[] likewise
----@field file? perfbpf.system.CodeFile the one being searched
 ---@field is_name? boolean a file has a function of that very name
 
 ---@param kind perfbpf.event.ProbeKind one whose sites are in files
@@ -44,19 +43,21 @@ end
 
 ---@param expansion perfbpf.event.Expansion
 ---@param name string
+---@param path? string
 ---@return perfbpf.event.Request
-local function new_request(expansion, name)
+local function new_request(expansion, name, path)
   return {
     name = name, glob = expansion.written, returns = expansion.kind.returns, options = expansion.options,
-    notes = {}, fallbacks = {}, sites = {}, path = expansion.file and expansion.file.path,
+    notes = {}, fallbacks = {}, sites = {}, path = path,
   }
 end
 
----@param elf perfbpf.symbols.Elf
 ---@param expansion perfbpf.event.Expansion
+---@param elf perfbpf.symbols.Elf
+---@param file perfbpf.system.CodeFile
 ---@return true?, string?, integer?
-local function add_file(elf, expansion)
-  local matcher, file = globs.matcher_of(expansion.kind), assert(expansion.file)
+local function add_file(expansion, elf, file)
+  local matcher = globs.matcher_of(expansion.kind)
   if matcher.is_name(elf, expansion.pattern) then
     expansion.is_name = true
     return true
@@ -68,7 +69,7 @@ local function add_file(elf, expansion)
     return matches.refuse_many(expansion.count + #found)
   end
   for _, match in ipairs(found) do
-    local request = expansion.requests[match.name] or new_request(expansion, match.name)
+    local request = expansion.requests[match.name] or new_request(expansion, match.name, file.path)
     local list, reason = matcher.sites(elf, match, request, taken)
     if not list then
       table.insert(expansion.omissions, { name = match.name, reason = sites.with_name(assert(reason), file) })
@@ -79,30 +80,6 @@ local function add_file(elf, expansion)
     if expansion.count > matches.MOST_SITES then
       return matches.refuse_many(expansion.count)
     end
-  end
-  return true
-end
-
---- A copy of the file that has no match is left out with a note, unless all are.
----@param expansion perfbpf.event.Expansion
----@param files perfbpf.system.CodeFile[]
----@return true?, string?, integer?
-local function add_files(expansion, files)
-  local has_any, first_message, first_code = false, nil, nil
-  for _, file in ipairs(files) do
-    expansion.file = file
-    local added, message, code = sites.find_in_file(add_file, expansion, file)
-    if code == errno.E2BIG then
-      return nil, message, code
-    elseif not added and not (file.is_spare and (has_any or first_message)) then
-      message = sites.with_name(assert(message), file)
-      first_message, first_code = first_message or message, first_code or code
-      table.insert(expansion.fallbacks, text.printable(("%s is not probed: %s"):format(file.name, message)))
-    end
-    has_any = has_any or added == true
-  end
-  if not has_any then
-    return nil, first_message, first_code
   end
   return true
 end
@@ -141,7 +118,8 @@ local function add_named_files(expansion, file_name)
   if not files then
     return nil, message, code
   end
-  return add_files(expansion, files)
+  return sites.each_file(files, function(elf, file) return add_file(expansion, elf, file) end,
+    expansion.fallbacks)
 end
 
 ---@param expansion perfbpf.event.Expansion
@@ -152,11 +130,14 @@ local function specs_of(expansion, kind_name, pmu_type)
   local prefix, list = expansion.written:sub(1, -#expansion.pattern - 1), {}
   table.sort(expansion.omissions, function(a, b) return a.name < b.name end)
   local omitted = matches.note(expansion.written, expansion.omissions)
-  notes.adopt_all(expansion.fallbacks, { omitted })
+  if omitted and not expansion.options.omits_quietly then
+    notes.adopt(expansion.fallbacks, omitted)
+  end
   for index, name in ipairs(suggest.keys(expansion.requests)) do
     local spec = sites.spec_of(kind_name, pmu_type, expansion.requests[name])
     spec.name, spec.probe_name, spec.glob = prefix .. name, prefix .. name, expansion.written
     spec.probe.omitted = omitted
+    spec.probe.left_out = #expansion.omissions
     notes.adopt_all(spec.notes, expansion.notes)
     notes.adopt_all(spec.fallbacks, expansion.fallbacks)
     list[index] = spec

@@ -39,6 +39,7 @@ local sites = {}
 ---@field target? perfbpf.system.Target whose files the name means
 ---@field files? perfbpf.system.CodeFile[] to search in place of those that it names
 ---@field returns? perfbpf.Returns
+---@field omits_quietly? boolean the caller has its own word on what a glob leaves out
 
 --- What a finder of sites is asked for. It ends up as the spec's `probe`.
 ---@class perfbpf.event.Request
@@ -46,6 +47,7 @@ local sites = {}
 ---@field returns? boolean
 ---@field glob? string the probe's name as written, if this is one of its matches
 ---@field omitted? string the note on what that glob leaves out
+---@field left_out? integer how many matches that glob leaves out
 ---@field is_attr? boolean the script chose the place and the kind of probe itself
 ---@field options perfbpf.event.SiteOptions
 ---@field notes string[]
@@ -105,34 +107,56 @@ function sites.add(request, found, file, name)
   end
 end
 
---- A copy of the file that lacks the sites is left out with a note, unless all do.
+--- Calls `visit` with each copy of a file. One for which it fails is left out with a note, unless all are.
+--- Too many sites (E2BIG) fail the whole.
+---@param files perfbpf.system.CodeFile[]
+---@param visit fun(elf: perfbpf.symbols.Elf, file: perfbpf.system.CodeFile): any, string?, integer?
+---@param fallbacks string[] gains the notes
+---@param verb? string what is not done to a copy that is left out; by default "probed"
+---@return true?, string?, integer?
+function sites.each_file(files, visit, fallbacks, verb)
+  local has_any, first_message, first_code = false, nil, nil
+  for _, file in ipairs(files) do
+    local is_done, message, code = sites.find_in_file(visit, file, file)
+    if is_done then
+      has_any = true
+    elseif code == errno.E2BIG then
+      return nil, message, code
+    elseif not (file.is_spare and (has_any or first_message)) then
+      message = sites.with_name(assert(message), file)
+      first_message, first_code = first_message or message, first_code or code
+      local sentence = ("%s is not %s: %s"):format(file.name, verb or "probed", message)
+      table.insert(fallbacks, text.printable(sentence))
+    end
+  end
+  if not has_any then
+    return nil, first_message, first_code
+  end
+  return true
+end
+
 ---@param kind perfbpf.event.ProbeKind
 ---@param request perfbpf.event.Request
 ---@param files perfbpf.system.CodeFile[]
 ---@return perfbpf.event.Site[]?, string?, integer?
 local function find_in_files(kind, request, files)
-  local all, name, first_message, first_code = {}, request.name, nil, nil
+  local all, name = {}, request.name
   request.sites = all
-  for _, file in ipairs(files) do
+  local function add_file(opened, file)
     local own = {
       name = name, returns = request.returns, options = request.options, notes = {},
       fallbacks = request.fallbacks, path = file.path,
     }
-    local found, message, code = sites.find_in_file(IN_FILES[kind.sites], own, file)
+    local found, message, code = IN_FILES[kind.sites](opened, own)
     if found and not all[1] then
       request.path, request.name, request.provider = own.path, own.name, own.provider
-    elseif not found and not (file.is_spare and (all[1] or first_message)) then
-      message = sites.with_name(message --[[@as string]], file)
-      first_message, first_code = first_message or message, first_code or code
-      table.insert(request.fallbacks, ("%s is not probed: %s"):format(file.name, message))
     end
     sites.add(request, found or {}, file, name)
     notes.adopt_all(request.notes, own.notes)
+    return found, message, code
   end
-  if not all[1] then
-    return nil, first_message, first_code
-  end
-  return all
+  local has_any, message, code = sites.each_file(files, add_file, request.fallbacks)
+  return has_any and all, message, code
 end
 
 ---@param site perfbpf.event.Site

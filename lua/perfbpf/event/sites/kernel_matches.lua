@@ -4,50 +4,21 @@ local errno = require "perfbpf.util.errno"
 local file = require "perfbpf.system.file"
 local glob = require "perfbpf.event.glob"
 local kallsyms = require "perfbpf.symbols.kallsyms"
+local lines = require "perfbpf.util.lines"
 local matches = require "perfbpf.event.sites.matches"
 local tracefs = require "perfbpf.event.tracefs"
 
 local kernel_matches = {}
 
-local KALLSYMS, BLACKLIST = "/proc/kallsyms", "/sys/kernel/debug/kprobes/blacklist"
-local NEWLINE = 10
+local BLACKLIST = "/sys/kernel/debug/kprobes/blacklist"
 -- Padding before a function, the pieces that it jumps to, and trampolines that are patched as it runs.
 local NO_FUNCTIONS = { "^__pfx_", "^__cfi_", "%.cold", "%.part%.", "^__SCT__", "^[^%a_]" }
 
 ---@class perfbpf.event.KernelMatch: perfbpf.event.Match
 ---@field addresses integer[] of each function of that name; 0 where the kernel hides them
 ---@field module? string
----@field position integer of its first line in kallsyms
+---@field first_name string of all those of its address, which is the one that the kernel's other lists have
 ---@field obstacle? string why it cannot be probed
-
----@param listing string
----@param position integer
----@return integer start of the line that holds the position
-local function line_start(listing, position)
-  while position > 1 and listing:byte(position - 1) ~= NEWLINE do
-    position = position - 1
-  end
-  return position
-end
-
---- The lines that hold some text, and where they start.
---- Searching is much quicker than reading each of 100,000 lines.
----@param listing string
----@param part string
----@return fun(): string?, integer?
-local function lines_with(listing, part)
-  local position = 1
-  return function()
-    local found = position <= #listing and listing:find(part, position, true)
-    if not found then
-      return nil
-    end
-    found = line_start(listing, found)
-    local line = listing:match("^[^\n]*", found)
-    position = found + #line + 1
-    return line, found
-  end
-end
 
 --- Gives a test of whether a file has a line for a function; nil if it is empty or cannot be read.
 ---@param path string
@@ -57,7 +28,7 @@ end
 local function test_of_file(path, part, name_pattern)
   local listing, is_listed = file.read(path) or "", {}
   local function add_lines(text)
-    for line in lines_with(listing, text) do
+    for line in lines.with(listing, text) do
       is_listed[line:match(name_pattern) or ""] = true
     end
   end
@@ -68,22 +39,6 @@ local function test_of_file(path, part, name_pattern)
     end
     return is_listed[name] == true
   end or nil
-end
-
---- The names of one address are on neighbouring lines, and the kernel's other lists have only the first.
----@param listing string kallsyms
----@param position integer of a line
----@return string
-local function first_name_at(listing, position)
-  local digits, name = listing:match("^(%x+) . (%S+)", position)
-  while position > 1 and digits:find("[^0]") do
-    position = line_start(listing, position - 1)
-    if listing:sub(position, position + #digits - 1) ~= digits then
-      break
-    end
-    name = listing:match("^%x+ . (%S+)", position)
-  end
-  return name
 end
 
 ---@param name string
@@ -101,24 +56,24 @@ end
 local function all_names()
   local names = {}
   for _, name in ipairs(kallsyms.names() or {}) do
-    names[#names + 1] = is_function(name) and name or nil
+    if is_function(name) then
+      names[#names + 1] = name
+    end
   end
   return names
 end
 
 --- Where there is ftrace, the kernel refuses probes on the functions that it does not trace.
 ---@param list perfbpf.event.KernelMatch[]
----@param listing string kallsyms
 ---@param part string
-local function mark_obstacles(list, listing, part)
+local function mark_obstacles(list, part)
   local context <close> = Context.new()
   local events = tracefs.events(context)
   local is_traced = events and test_of_file(events .. "../available_filter_functions", part, "^%S+")
   local is_forbidden = test_of_file(BLACKLIST, part, "^%S+%s+(%S+)")
   for _, match in ipairs(list) do
     local name = match.name:match("[^:]*$")
-    local is_untraced = is_traced and not is_traced(name)
-      and not is_traced(first_name_at(listing, match.position))
+    local is_untraced = is_traced and not is_traced(name) and not is_traced(match.first_name)
     if is_untraced or is_forbidden and is_forbidden(name) then
       match.obstacle = "the kernel allows no probe there"
     elseif match.addresses[2] and match.addresses[1] == 0 then
@@ -145,7 +100,9 @@ local function without_aliases(list)
     else
       kept[#kept + 1] = match
       for _, address in ipairs(match.addresses) do
-        owners[address] = address ~= 0 and match or nil
+        if address ~= 0 then
+          owners[address] = match
+        end
       end
     end
   end
@@ -155,35 +112,35 @@ end
 ---@param written string a pattern, which may begin with a pattern of modules and a colon
 ---@return perfbpf.event.KernelMatch[]?, string?, integer?
 function kernel_matches.find(written)
-  local listing, message, code = file.read(KALLSYMS)
-  if not listing then
-    return nil, "cannot read the kernel's symbols: " .. message, code
-  end
   local modules, pattern = written:match("^([^:]+):(.+)$")
   pattern = pattern or written
   local is_match, is_module = glob.compile_symbol(pattern), modules and glob.compile(modules)
-  local part, list, by_name = glob.longest_text(pattern), {}, {}
-  for line, position in lines_with(listing, part) do
-    local digits, name, module = line:match("^(%x+) [tTwW] (%S+)%s*%[?([^%]]*)")
-    if name and module ~= "bpf" and (is_match(name) or is_match(name:match("^[^.]*"))) and is_function(name)
-      and (not modules or module ~= "" and is_module(module)) then
-      local address = tonumber(digits, 16)
-      name = modules and module .. ":" .. name or name
-      if not by_name[name] then
-        by_name[name] = {
-          name = name, addresses = {}, aliases = {}, module = module ~= "" and module or nil,
-          position = position,
-        }
-        list[#list + 1] = by_name[name]
-      end
-      table.insert(by_name[name].addresses, address)
+  local function is_wanted(name, module)
+    if module == "bpf" or modules and not (module and is_module(module)) then
+      return false
     end
+    return (is_match(name) or is_match(name:match("^[^.]*"))) and is_function(name)
+  end
+  local part, list, by_name = glob.longest_text(pattern), {}, {}
+  local found, message, code = kallsyms.functions_with(part, is_wanted)
+  if not found then
+    return nil, message, code
+  end
+  for _, listed in ipairs(found) do
+    local name = modules and listed.module .. ":" .. listed.name or listed.name
+    if not by_name[name] then
+      by_name[name] = {
+        name = name, addresses = {}, aliases = {}, module = listed.module, first_name = listed.first_name,
+      }
+      list[#list + 1] = by_name[name]
+    end
+    table.insert(by_name[name].addresses, listed.address)
   end
   if not list[1] then
     return nil, ("no function of the kernel matches '%s'%s")
       :format(written, matches.hint(pattern, all_names())), errno.ENOENT
   end
-  mark_obstacles(list, listing, part)
+  mark_obstacles(list, part)
   return without_aliases(list)
 end
 

@@ -42,6 +42,7 @@ local SUMMED = { "calls", "wall_time", "recursive_calls", "unfinished" }
 ---@field signal integer? that ended a command
 ---@field ended string why the run ended
 ---@field notes string[]
+---@field left_out table<string, integer> by glob: its matches that are not measured; the notes say why
 ---@field package target string
 ---@field package columns perfbpf.tools.FuncstatColumn[]
 local Result = { __name = "perfbpf.funcstat" }
@@ -156,6 +157,20 @@ local function add_histograms(result, parts, map)
   end
 end
 
+--- Some matches are left out as a glob is expanded, and the kernel may refuse others.
+---@param functions perfbpf.tools.Measured[]
+---@return table<string, integer>
+local function count_left_out(functions)
+  local counts = {}
+  for _, measured in ipairs(functions) do
+    local glob = measured.glob
+    if glob then
+      counts[glob] = (counts[glob] or measured.returns.probe.left_out) + (measured.is_probed and 0 or 1)
+    end
+  end
+  return counts
+end
+
 --- Reads the maps.
 ---@param functions perfbpf.tools.Measured[]
 ---@param columns perfbpf.tools.FuncstatColumn[]
@@ -166,6 +181,7 @@ end
 function funcstat_result.read(functions, columns, maps, target)
   local result = new_totals(columns, {
     functions = {}, events = {}, threads = {}, histograms = {}, columns = columns, target = target,
+    left_out = count_left_out(functions),
   })
   for index, column in ipairs(columns) do
     result.events[index] = column.name
@@ -255,13 +271,18 @@ end
 local function render_matches(result, glob, matches)
   local called = {}
   for _, part in ipairs(matches) do
-    called[#called + 1] = (part.calls > 0 or part.unfinished > 0) and part or nil
+    if part.calls > 0 or part.unfinished > 0 then
+      called[#called + 1] = part
+    end
   end
   table.sort(called, function(a, b)
     return a.wall_time > b.wall_time or a.wall_time == b.wall_time and a.name < b.name
   end)
   local heading = ("%s: %s of %s function%s called"):format(text.printable(glob), format.number(#called),
     format.number(#matches), #matches == 1 and "" or "s")
+  if result.left_out[glob] > 0 then
+    heading = ("%s; %s more left out, as a note says"):format(heading, format.number(result.left_out[glob]))
+  end
   if not called[1] then
     return heading
   end
