@@ -11,7 +11,9 @@ assert(pb.probe({
   local file = fd and ctx.ret > 0 and k.current().files.fdt.fd[fd + 1]
   if file and file.f_inode.i_mode & S_IFMT == S_IFREG then
     local entry = file.f_path.dentry
-    local name = k.string(entry.d_parent.d_name.name, 64) .. "/" .. k.string(entry.d_name.name, 128)
+    local directory = k.string(entry.d_parent.d_name.name, 64)
+    local name = ".../" .. k.string(entry.d_name.name, 128) -- only the end of the path is known
+    if directory ~= "/" then name = ".../" .. directory .. "/" .. k.string(entry.d_name.name, 128) end
     bytes:add(k.comm(), file.f_inode.i_ino, name, ctx.ret)
   end
 end, target))

@@ -85,10 +85,15 @@ for _, way in ipairs { "command", "process" } do
 
     it("filetop adds up every way of reading a file, and leaves out pipes", function()
       local scratch <close> = support.directory()
-      local output, directory = trace("filetop", "files " .. scratch.path), scratch.path:match("[^/]+$")
+      local output, directory = trace("filetop", "files " .. scratch.path), scratch.path:match("/[^/]+$")
+      directory = "%.%.%." .. directory
       assert.matches("^comm +inode +file +bytes\ndaily +%d+ +" .. directory .. "/big +154,432 ", output)
       assert.matches("\ndaily +%d+ +" .. directory .. "/small +70 ", output)
       assert.equal(2, occurrences(output, "\ndaily") - occurrences(output, "%.so"), output)
+    end)
+
+    it("filetop shows no directory for a file at the root of its file system", function()
+      assert.matches(" %.%.%./filesystems ", examples.run("filetop", "-- grep -q proc /proc/filesystems"))
     end)
 
     it("memleak finds what each allocator leaks, and nothing that was freed", function()

@@ -5,6 +5,7 @@ local core = require "perfbpf.native"
 local pb = require "perfbpf"
 local property = require "spec.support.property"
 local subjects = require "spec.robust.subjects"
+local system_target = require "perfbpf.system.target"
 
 local pick, chance = property.pick, property.chance
 local first_seed, rounds, reference = tonumber(arg[1]), tonumber(arg[2]), io.open(arg[3]):read("a")
@@ -12,7 +13,13 @@ local CALLS_EACH, PATIENCE, GAVE_UP = 6, 3000000, {}
 assert(core.getpid() == 1, "run this in a pid namespace")
 local print = print
 function pb.on_note() end
+require "perfbpf.compiler.builtins" -- which must know the real `print`
 _G.print = pb.on_note
+rawset(io, "stdout", assert(io.open("/dev/null", "w")))
+
+-- A target that is left out would often be the whole machine.
+local resolve = system_target.resolve
+function system_target.resolve(value) return resolve(value, "self") end
 
 -- A wait that would be long ends with an error, as it would on Ctrl-C.
 local deadline = math.maxinteger

@@ -2,6 +2,8 @@
 local core = require "perfbpf.native"
 local pb = require "perfbpf"
 
+local k, print = pb.kernel, print
+
 local subjects = { meanwhile = function() end }
 
 local function meanwhile()
@@ -9,13 +11,15 @@ local function meanwhile()
 end
 
 local OBJECT = os.getenv("PERFBPF_BUILD") .. "/bpf/regions.bpf.o"
+local WITH_DWARF = os.getenv("PERFBPF_BUILD") .. "/workloads/stacked"
+local MMAPABLE, BTF_STRUCTS = 1 << 10, 1 << 4
 local SAMPLED = { "page-faults", sample_period = 1, sample_type = { "tid", "addr" }, comm = true }
 local FIELDS = { { "n", "u32" }, { "text", "char[8]" } }
 
 -- These act on the whole process, or on other programs' objects.
 local SPARED = {
   set_descriptor_limit = true, set_up_errors = true, bpf_map_by_id = true, bpf_program_by_id = true,
-  use_precompiled = true,
+  use_precompiled = true, set_up_printing = true, exec = true,
 }
 
 local function make_handles()
@@ -40,8 +44,39 @@ local function make_handles()
   it["map#queue"] = assert(pb.map { type = "queue", value = "u64", max_entries = 4 })
   it["map#ring"] = assert(pb.map { type = "ringbuf", size = 4096, data = FIELDS })
   it["map#events"] = assert(pb.map { type = "perf_event_array" })
+  it["map#flag"] = assert(pb.map { type = "array", value = "u64", max_entries = 1, flags = MMAPABLE })
+  it.target = pb.target { command = { "true" }, duration = 0.001 }
+  it["target#process"] = pb.target { pid = core.getpid(), duration = 0 }
+  local counts, sizes, since = pb.count { max_keys = 8 }, pb.hist { max_keys = 2 }, pb.table { max_keys = 8 }
+  it.aggregation, it["aggregation#hist"], it.table = counts, sizes, since
+  it["program#filler"] = assert(pb.program("raw_tracepoint", function()
+    counts:add(k.comm(), k.stack(), k.user_stack())
+    sizes:add(1, k.cpu())
+    since[1] = { n = 1, text = k.comm() }
+    print(k.stack(), k.name("errno", k.cpu()))
+  end))
+  assert(it["program#filler"]:run())
+  it.distribution = assert(sizes:get(1))
+  it["aggregation#snapshot"] = assert(pb.sum("page-faults", k.cpu, function() return ("x"):rep(1 << 20) end))
   return it
 end
+
+--- The C handles that no public handle shows. Some need what a build or a kernel may lack.
+local function make_private_handles(it)
+  local program <close> = assert(io.open(WITH_DWARF, "rb"))
+  return {
+    flag = assert(core.bpf_map_flag(it["map#flag"]:fileno())),
+    btf_file = core.btf_file("/sys/kernel/btf/vmlinux"),
+    dwarf_entries = core.has_libdw() and assert(core.dwarf_entries(program:read("a"))) or nil,
+  }
+end
+
+local PRIVATE_ARGUMENTS = {
+  set = { true }, record = { 1 }, text = { 1 }, find = { "list_head", BTF_STRUCTS, 0 },
+  find_part = { "list", BTF_STRUCTS, 0 }, find_enumerator = { "TCP_CLOSE" },
+  read = { 1 }, children = { 1 }, location = { 1, 4096, true }, function_at = { 4096 },
+  types_named = { "int" }, scopes = { 1 }, body_start = { 1 },
+}
 
 local function right_arguments(it)
   local brief = { tid = core.gettid(), duration = 0 }
@@ -66,6 +101,17 @@ local function right_arguments(it)
     ["pb.symbols"] = { it.child, { debug_directories = { "." } } },
     ["pb.histogram"] = { { 1, 2 }, { print = false, unit = "s" } },
     ["pb.metrics"] = { { prefix = "a", labels = { b = 1 } } },
+    ["pb.target"] = { { command = { "true" }, duration = 0.001, env = { A = "b" } } },
+    ["pb.count"] = { "page-faults", k.comm, meanwhile, { keys = { "comm" }, max_keys = 4 } },
+    ["pb.sum"] = { "page-faults", k.cpu, it.target, { unit = "ns" } },
+    ["pb.hist"] = { "page-faults", k.cpu, brief, { min = 0, max = 8, step = 2 } },
+    ["pb.table"] = { { max_keys = 4 } },
+    ["pb.trace"] = { "page-faults", function() print(k.user_stack()) end, it.target, { output = meanwhile } },
+    ["pb.name"] = { "user_symbol", 4096, it.symbols },
+    ["pb.printable"] = { "a\n" },
+    ["aggregation:add"] = { "a", { "f" }, { "g" } }, ["aggregation:get"] = { "a", { "f" }, { "g" } },
+    ["aggregation#hist:add"] = { 1, 5 }, ["aggregation#snapshot:add"] = { 5 },
+    ["aggregation#snapshot:get"] = {}, percentile = { 50 },
     ["pb.on_note"] = { "a note" },
     kill = { "CONT" }, measure = { meanwhile }, reader = { { ordered = true } },
     on = { "sample", meanwhile }, fields = { "tid", "addr" }, wait = { 0 }, refresh = { 1 },
@@ -86,7 +132,9 @@ end
 local function sorted_pairs(object)
   local names, index = {}, 0
   for name in next, object do
-    names[#names + 1] = type(name) == "string" and name or nil
+    if type(name) == "string" then
+      names[#names + 1] = name
+    end
   end
   table.sort(names)
   return function()
@@ -125,13 +173,26 @@ function subjects.make(reference)
     end
   end
   add("k.log2", pb.kernel.log2, 1, 8)
+  add("k.ntohs", pb.kernel.ntohs, 1, 80)
   add("k.signed", pb.kernel.signed, 1, 8, 4)
+  add("pb.run", pb.run, 1, { it.target, it.reader, timeout = 0.002 })
+  add("pb.name", pb.name, 1, "ip", { 192, 0, 2, 1 })
+  add("pb.open", pb.open, 1, "page-faults", it.target)
+  add("indexing", function(subject, key) return subject[key] end, 2, it.table, 1)
+  add("assigning", function(key, value) it.table[key] = value end, 1, 2, { n = 2, text = "a" })
+  add("setting a field", function(key, value) it.target[key] = value end, 1, "duration", 0.001)
+  for _, part in sorted_pairs(make_private_handles(it)) do
+    handles[#handles + 1] = part
+    for name, method in sorted_pairs(methods_of(part)) do
+      add("private " .. name, method, 2, part, table.unpack(PRIVATE_ARGUMENTS[name] or {}))
+    end
+  end
   for key, value in sorted_pairs(it) do
     local class = key:match("[^#]*")
     handles[#handles + 1] = value
     for name, method in sorted_pairs(methods_of(value)) do
       if is_public(class, name, reference) then
-        add(class .. ":" .. name, method, 2, value, table.unpack(right[name] or {}))
+        add(class .. ":" .. name, method, 2, value, table.unpack(right[key .. ":" .. name] or right[name] or {}))
       end
     end
     -- The C handles inside are private, but must not crash either.
@@ -146,12 +207,15 @@ function subjects.make(reference)
       add("private " .. name, fn, 1)
     end
   end
-  for _, iterate in ipairs { pairs, it.map.drain, it.reader.records } do
+  for _, loop in ipairs {
+    { pairs, it.map }, { pairs, it.table }, { pairs, it.aggregation }, { it.map.drain, it.map },
+    { it.reader.records, it.reader },
+  } do
     add("a loop", function(subject)
-      for _ in iterate(subject) do
+      for _ in loop[1](subject) do
         meanwhile()
       end
-    end, 2, iterate == it.reader.records and it.reader or it.map)
+    end, 2, loop[2])
   end
   return handles, targets
 end

@@ -55,6 +55,8 @@ describe("the command", function()
     ["-p 99999999999999999999"] = "-p needs process ids",
     ["-d -1"] = "-d needs a number of seconds",
     ["-d 5s"] = "got '5s'",
+    ["-e 'print(1)' ls"] = "a command to measure after --",
+    ["-e 'print(1)' >/dev/full"] = "standard output did not take",
     ["-c ls"] = "a command to measure goes after --",
     ["-e 1 --"] = "-- needs a command",
     ["-l '%'"] = "malformed pattern",
@@ -101,6 +103,26 @@ describe("the command", function()
     for _, shown in ipairs { output, errors, (support.shell(COMMAND .. " " .. words .. " 2>&1")) } do
       assert.equal(1, select(2, shown:gsub("has not been started", "")), shown)
     end
+  end)
+
+  it("tells of printed lines that standard output does not take, be they few or many", function()
+    needs.bpf()
+    for _, width in ipairs { 1, 99 } do
+      local code = ("pb.trace('faults', function() print(('%%%dd%%%dd'):format(k.pid(), 0)) end, target)")
+        :format(width, width)
+      local _, errors, status = perfbpf(("-e %s -- true >/dev/full"):format(support.quote(code)))
+      support.contains(errors, "printed lines were lost", "No space left on device")
+      assert.equal(1, status)
+    end
+  end)
+
+  it("advises a remedy that suits bytes when they are too many to search", function()
+    needs.bpf()
+    needs.btf()
+    local code = "pb.count('faults', function() "
+      .. "return k.bytes(k.current(), k.time()):find('absent', 1, true) end, target)"
+    local _, errors = perfbpf(("-e %s -- true"):format(support.quote(code)))
+    support.contains(errors, "k.bytes was given more than 4096 bytes", "s:sub(1, n)")
   end)
 
   it("lists events, and its options", function()

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -138,6 +139,13 @@ static int core_is_terminal(lua_State *L)
     return 1;
 }
 
+// Lua's `print` ignores a failure, which only the stream remembers.
+static int core_has_output_failed(lua_State *L)
+{
+    lua_pushboolean(L, fflush(stdout) != 0 || ferror(stdout));
+    return 1;
+}
+
 void pb_open_files(lua_State *L)
 {
     static const luaL_Reg FUNCTIONS[] = {
@@ -149,6 +157,7 @@ void pb_open_files(lua_State *L)
         {"stat", core_stat},
         {"wall_time", core_wall_time},
         {"is_terminal", core_is_terminal},
+        {"has_output_failed", core_has_output_failed},
         {NULL, NULL},
     };
     pb_define_class(L, &DIRECTORY);

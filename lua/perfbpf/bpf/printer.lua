@@ -14,12 +14,13 @@ local printer = {}
 local RING_SIZE = 8 << 20
 local LOST = "printed lines were lost, as they came faster than the script took them (stats().dropped counts "
   .. "them); print less, use an aggregation, or let pb.run or pb.trace wait for the target"
+local UNWRITTEN = "printed lines were lost, as standard output did not take them: %s"
 
 --- Where the lines of one compiled function go.
 ---@class perfbpf.bpf.Outlet
 ---@field output? fun(line: string): any in place of standard output
 ---@field notes string[]
----@field has_stopped? boolean `output` has raised, or given pb.STOP
+---@field has_stopped? boolean `output` has raised or given pb.STOP, or standard output has failed
 
 --- One call of `print`.
 ---@alias perfbpf.bpf.Line { outlet: perfbpf.bpf.Outlet, read: perfbpf.bpf.Unpacker }
@@ -29,7 +30,7 @@ local LOST = "printed lines were lost, as they came faster than the script took 
 ---@field reader perfbpf.Reader
 ---@field lines table<integer, perfbpf.bpf.Line> by the first word of their records
 ---@field is_busy? boolean its lines are being delivered
----@field is_unflushed? boolean
+---@field unflushed table<perfbpf.bpf.Outlet, true> those with lines in the buffer of standard output
 ---@field closed? boolean
 local Channel = {}
 Channel.__index = Channel
@@ -39,20 +40,30 @@ local channels
 local lines_numbered = 0
 
 ---@param outlet perfbpf.bpf.Outlet
+---@param problem string
+local function give_up(outlet, problem)
+  outlet.has_stopped = true
+  notes.add(outlet.notes, UNWRITTEN:format(problem))
+end
+
+---@param outlet perfbpf.bpf.Outlet
 ---@param line string
 ---@return any stop
 function Channel:write(outlet, line)
-  if not outlet.output then
-    self.is_unflushed = true
-    if not io.stdout:write(line, "\n") then
-      return STOP
-    end
-  elseif not outlet.has_stopped then
+  if outlet.output and outlet.has_stopped then
+    return nil
+  elseif outlet.output then
     outlet.has_stopped = true -- which stays if it raises
     outlet.has_stopped = core.call_script(outlet.output, line) == STOP
-    if outlet.has_stopped then
-      return STOP
+  elseif not outlet.has_stopped then
+    self.unflushed[outlet] = true
+    local written, problem = io.stdout:write(line, "\n")
+    if not written then
+      give_up(outlet, problem --[[@as string]])
     end
+  end
+  if outlet.has_stopped then
+    return STOP
   end
   return nil
 end
@@ -65,9 +76,16 @@ function Channel:deliver(bytes)
 end
 
 function Channel:flush()
-  if self.is_unflushed then
-    self.is_unflushed = false
-    io.stdout:flush()
+  local outlets = self.unflushed
+  if not next(outlets) then
+    return
+  end
+  self.unflushed = {}
+  local flushed, problem = io.stdout:flush()
+  if not flushed then
+    for outlet in pairs(outlets) do
+      give_up(outlet, problem --[[@as string]])
+    end
   end
 end
 
@@ -95,7 +113,7 @@ local function open_channel()
     return nil, reason, reader_code
   end
   guard:release()
-  local self = setmetatable({ ring = ring, reader = reader, lines = {} }, Channel)
+  local self = setmetatable({ ring = ring, reader = reader, lines = {}, unflushed = {} }, Channel)
   reader:on("sample", function(record) return self:deliver(record.raw) end)
   reader.state.on_pass = function() self:flush() end
   chores.enrol(self, Channel.catch_up)

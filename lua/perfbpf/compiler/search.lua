@@ -89,7 +89,7 @@ local function locate(lowering, value, text)
   local found = graph.block
   graph:join { too_short, table.unpack(missed) }
   if not value.limit then
-    lowering:fail_at(graph:assume(span.count, "<=", most), strings.TOO_LONG)
+    lowering:fail_at(graph:assume(span.count, "<=", most), spans.too_long(span))
   end
   lowering:also(graph.block, values.NIL)
   graph.block = found

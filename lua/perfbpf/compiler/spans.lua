@@ -134,6 +134,17 @@ function spans.at(lowering, where, address, count)
   return new({ origin = origin }, address, graph:join({ readable, empty, graph.block }, { count, 0, 0 }))
 end
 
+--- Why a run fails that needs all of a span with no limit.
+---@param span perfbpf.compiler.Span
+---@return string
+function spans.too_long(span)
+  if span.buffer then
+    return strings.TOO_LONG
+  end
+  return ("%s was given more than %d bytes; take their start with s:sub(1, n), for a constant n of up to %d")
+    :format(span.origin.builtin, strings.LONGEST_WHOLE, strings.LONGEST)
+end
+
 --- Any string, as a span.
 ---@param lowering perfbpf.compiler.Lowering
 ---@param value perfbpf.compiler.Value

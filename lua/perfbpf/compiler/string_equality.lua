@@ -146,7 +146,7 @@ local function compare_spans(lowering, x, y)
   if graph.block.dead then
     return graph:join({ unlike }, { 1 })
   elseif not limit then
-    lowering:check(x.count, "<=", most, TOO_LONG)
+    lowering:check(x.count, "<=", most, spans().too_long(x))
   end
   if most <= CHUNK then
     local difference = compare_chunk(lowering, x, y, 0, math.max((most + WORD - 1) // WORD, 1) * WORD)

@@ -85,6 +85,10 @@ function core.stat(path) end
 ---@return boolean
 function core.is_terminal(fd) end
 
+--- Flushes standard output, and tells whether any write to it has ever failed.
+---@return boolean
+function core.has_output_failed() end
+
 --- Replaces this process with the program at the path `words[1]`. It returns only if that fails.
 ---@param words string[]
 ---@return nil, string, integer

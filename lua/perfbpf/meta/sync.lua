@@ -1,5 +1,5 @@
 ---@meta
--- src/bpf/sync.c
+-- src/bpf/flag.c and await_runs.c
 
 ---@class perfbpf.core
 local core = {}

@@ -70,13 +70,14 @@ local function load_code(code)
 end
 
 ---@param request perfbpf.tools.Request
-local function run_script(request)
+---@return function
+local function load_script(request)
   local chunk, message = loadfile(request.script ~= "-" and request.script or nil)
   if not chunk then
     local is_missing = request.script ~= "-" and not core.stat(request.script)
     fail(message .. (is_missing and "; code goes after -e, and a command to measure after --" or ""))
   end
-  call(chunk --[[@as function]], table.unpack(request.arguments))
+  return chunk --[[@as function]]
 end
 
 --- The script's `arg`: its own words, with the interpreter's and the command's before them.
@@ -96,6 +97,8 @@ end
 ---@param request perfbpf.tools.Request
 ---@param target perfbpf.RunTarget
 local function run(pb, request, target)
+  -- First, as a "script" may be a command whose -- was forgotten, and the code would measure all CPUs.
+  local script = request.script and request.script ~= "-" and load_script(request)
   if request.pattern then
     call_and_print(pb.list, request.pattern, not target.cpu and target or nil)
   end
@@ -103,7 +106,7 @@ local function run(pb, request, target)
     call_and_print(load_code(code))
   end
   if request.script then
-    run_script(request)
+    call(script or load_script(request), table.unpack(request.arguments))
   end
 end
 
@@ -147,6 +150,9 @@ function command.main(words, interpreter)
     os.exit(1, true)
   end
   call(reviews.run) -- which tells of a command that has links, and was never run
+  if core.has_output_failed() then
+    fail("standard output did not take all that was written to it; its disk may be full")
+  end
 end
 
 return command
