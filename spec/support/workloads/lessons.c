@@ -2,6 +2,7 @@
 // lessons of docs/coming-from.md ask about. It is static, so no loader opens or reads anything.
 // build: -static
 #include <fcntl.h>
+#include <linux/aio_abi.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -57,11 +58,23 @@ static void spin(void)
         must(syscall(SYS_getrandom, buffer, sizeof buffer, 0));
 }
 
+// Linux 6.1 leaves the request of a plain write to a worker, but io_submit issues its own.
 static void write_blocks(const char *device)
 {
     int disk = open_file(device, O_WRONLY | O_DIRECT);
-    for (int i = 0; i < 5; i++)
-        must(write(disk, buffer, i < 3 ? 4096 : sizeof buffer));
+    aio_context_t context = 0;
+    must(syscall(SYS_io_setup, 1, &context));
+    for (int i = 0; i < 5; i++) {
+        struct iocb request = {.aio_lio_opcode = IOCB_CMD_PWRITE,
+                               .aio_fildes = (unsigned)disk,
+                               .aio_buf = (unsigned long)buffer,
+                               .aio_nbytes = i < 3 ? 4096 : sizeof buffer};
+        struct iocb *requests[] = {&request};
+        struct io_event done;
+        must(syscall(SYS_io_submit, context, 1L, requests));
+        must(syscall(SYS_io_getevents, context, 1L, 1L, &done, NULL));
+        must(done.res);
+    }
 }
 
 int main(int argc, char **argv)
