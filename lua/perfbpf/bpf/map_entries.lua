@@ -38,7 +38,7 @@ end
 ---@param deleting boolean
 ---@return function?
 local function in_batches(map, deleting)
-  if not map.kind.batched then
+  if not map.kind.batched or map.max_entries == 1 then
     return nil
   end
   local iterator, _, code = map.native:entries(deleting)
