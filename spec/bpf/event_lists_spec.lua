@@ -77,8 +77,8 @@ describe("raw tracepoints", function()
   end)
 
   it("refuse a glob whole when the descriptors run out", function()
-    local output = support.shell(([[ulimit -n 24; lua5.4 -e 'local pb = require "perfbpf"
-      print(select(3, pb.probe("rawtracepoint:sched_*", function() end)))']]))
+    local output = support.lua([[
+      print(select(3, require("perfbpf").probe("rawtracepoint:sched_*", function() end)))]], "ulimit -n 24;")
     assert.equal(errno.EMFILE .. "\n", output)
   end)
 

@@ -43,6 +43,7 @@ attach.OPTIONS = {
 ---@class perfbpf.bpf.AttachJob: perfbpf.bpf.AttachRequest
 ---@field tasks_of table<perfbpf.event.Spec, integer[]> those to bind a probe to; -1 stands for none
 ---@field bound_tasks? integer[] those of a filtered uprobe, once they are known
+---@field is_refused table<perfbpf.event.Variant, true> the sites that are not to be tried again
 ---@field notes string[] the link's
 ---@field guard perfbpf.Guard what it holds closes with the link, or after a refusal
 
@@ -102,7 +103,7 @@ end
 ---@param guard perfbpf.Guard
 ---@return perfbpf.bpf.AttachJob
 local function new_job(request, own_specs, list, guard)
-  local job = { specs = own_specs, tasks_of = {}, notes = list, guard = guard }
+  local job = { specs = own_specs, tasks_of = {}, is_refused = {}, notes = list, guard = guard }
   return setmetatable(job, { __index = request }) --[[@as perfbpf.bpf.AttachJob]]
 end
 

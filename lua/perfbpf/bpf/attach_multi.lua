@@ -96,33 +96,18 @@ local function attach_batch(batch, parts, refused)
   return link, code and refusal_of(batch, search.accepted[1], code)
 end
 
----@param job perfbpf.bpf.AttachJob
----@param batches perfbpf.bpf.Batch[]
----@param parts integer into which a refused link is split
----@return perfbpf.bpf.Attached?, string?, integer?
-local function attach_batches(job, batches, parts)
-  local _ <close> = refused_sites.expose(job)
-  local links, refused = job.guard:hold { close = core.close_together }, {}
-  for _, batch in ipairs(batches) do
-    local link, fatal = attach_batch(batch, parts, refused)
-    if fatal then
-      return nil, fatal.explain(), fatal.errno
-    end
-    links[#links + 1] = link
-  end
-  setmetatable(links, Links) -- only now, so that it is finalized before the links in it
-  return attach_traced.finish(job, refused)
-end
+--- Completes a site. Gives what the sites of its batch have in common, and the batch's `link`.
+---@alias perfbpf.bpf.SiteDescriber fun(site: table, program: perfbpf.core.Fd, tid: integer): string, function
 
 --- Sorts the job's sites into batches.
 ---@param job perfbpf.bpf.AttachJob
----@param describe fun(site: table, program: perfbpf.core.Fd, tid: integer): string, function
+---@param describe perfbpf.bpf.SiteDescriber
 ---@return perfbpf.bpf.Batch[]
 local function batches_of(job, describe)
   local batches, by_key = {}, {}
   for _, spec in ipairs(job.specs) do
     for _, variant in ipairs(spec.variants) do
-      for _, tid in ipairs(job.tasks_of[spec]) do
+      for _, tid in ipairs(job.is_refused[variant] and {} or job.tasks_of[spec]) do
         local program = job.program_of[variant]
         local site = { spec = spec, variant = variant, cookie = job.cookie_of[spec] }
         local place, link = describe(site, program.fd, tid)
@@ -138,13 +123,35 @@ local function batches_of(job, describe)
   return batches
 end
 
+---@param job perfbpf.bpf.AttachJob
+---@param describe perfbpf.bpf.SiteDescriber
+---@param parts integer into which a refused link is split
+---@return perfbpf.bpf.Attached?, string?, integer?
+local function attach_batches(job, describe, parts)
+  local _ <close> = refused_sites.expose(job)
+  local refused, message, code = refused_sites.foresee(job)
+  if not refused then
+    return nil, message, code
+  end
+  local links = job.guard:hold { close = core.close_together }
+  for _, batch in ipairs(batches_of(job, describe)) do
+    local link, fatal = attach_batch(batch, parts, refused)
+    if fatal then
+      return nil, fatal.explain(), fatal.errno
+    end
+    links[#links + 1] = link
+  end
+  setmetatable(links, Links) -- only now, so that it is finalized before the links in it
+  return attach_traced.finish(job, refused)
+end
+
 -- A link of uprobes costs a wait if it is refused, and next to nothing if it is not. For kprobes each costs.
 local UPROBE_PARTS, KPROBE_PARTS = 16, 2
 
 ---@param job perfbpf.bpf.AttachJob
 ---@return perfbpf.bpf.Attached?, string?, integer?
 function attach_multi.uprobes(job)
-  return attach_batches(job, batches_of(job, function(site, program, tid)
+  return attach_batches(job, function(site, program, tid)
     local attr = site.variant.attr
     local path, on_return = attr.uprobe_path, attr.config & abi.RETURN_PROBE ~= 0
     site.offset, site.semaphore = attr.probe_offset, attr.config >> abi.SEMAPHORE_SHIFT
@@ -152,20 +159,20 @@ function attach_multi.uprobes(job)
       local pid = tid == -1 and 0 or (proc.status(tid) or { pid = tid }).pid
       return core.bpf_attach_uprobes(program, sites, on_return, path, pid)
     end
-  end), UPROBE_PARTS)
+  end, UPROBE_PARTS)
 end
 
 ---@param job perfbpf.bpf.AttachJob
 ---@return perfbpf.bpf.Attached?, string?, integer?
 function attach_multi.kprobes(job)
-  return attach_batches(job, batches_of(job, function(site, program)
+  return attach_batches(job, function(site, program)
     local place, on_return = site.variant.site, site.variant.attr.config & abi.RETURN_PROBE ~= 0
     local by_symbol = place.symbol ~= nil and not place.address
     site.symbol, site.offset = place.symbol, place.address or place.offset
     return ("%s %s"):format(on_return, by_symbol), function(sites)
       return core.bpf_attach_kprobes(program, sites, on_return, by_symbol)
     end
-  end), KPROBE_PARTS)
+  end, KPROBE_PARTS)
 end
 
 return attach_multi

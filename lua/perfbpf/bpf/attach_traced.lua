@@ -54,21 +54,27 @@ end
 ---@return integer? errno
 local function attach_sites(job)
   local _ <close> = refused_sites.expose(job)
-  local left_out, count = {}, 0
+  local left_out, message, code = refused_sites.foresee(job)
+  if not left_out then
+    return nil, message, code
+  end
+  local count = 0
   for _, spec in ipairs(job.specs) do
     for _, variant in ipairs(spec.variants) do
-      for _, pid in ipairs(job.tasks_of[spec]) do
+      for _, pid in ipairs(job.is_refused[variant] and {} or job.tasks_of[spec]) do
         local refused = attach_site(job, spec, variant, pid)
-        if refused and not refused_sites.can_be_left_out(refused) then
+        if not refused then
+          count = count + 1
+        elseif refused_sites.can_be_left_out(refused) then
+          left_out[#left_out + 1] = refused
+        else
           return nil, refused.explain(), refused.errno
         end
-        left_out[#left_out + 1] = refused
-        count = count + 1
       end
     end
   end
-  if count - #left_out >= MANY_SITES then
-    notes.add(job.notes, SLOW_TO_CLOSE:format(rules.brief_names(job.specs), count - #left_out))
+  if count >= MANY_SITES then
+    notes.add(job.notes, SLOW_TO_CLOSE:format(rules.brief_names(job.specs), count))
   end
   return left_out
 end

@@ -26,7 +26,7 @@ local function at_start(variant)
   local attr, site = variant.attr:clone(), copy_of(variant.site or {})
   attr.config = attr.config & ~abi.RETURN_PROBE
   if site.is_return then
-    attr.probe_offset, site.offset, site.is_return = site.start, site.start, false
+    attr.probe_offset, site.offset, site.is_return = site.entry, site.entry, false
   end
   return { attr = attr, site = site }
 end

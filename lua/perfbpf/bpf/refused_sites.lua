@@ -37,8 +37,8 @@ function refused_sites.expose(job)
   local guard, is_mapped = handle.guard(), {}
   for _, spec in ipairs(job.specs) do
     for _, variant in ipairs(spec.variants) do
-      local path = spec.kind ~= "usdt" and variant.site and variant.site.path
-      if path and not is_mapped[path] then
+      local path = (spec.kind == "uprobe" or spec.kind == "uretprobe") and variant.attr.uprobe_path
+      if type(path) == "string" and not is_mapped[path] then
         is_mapped[path] = true
         guard:hold(core.map_probed_file(path)) -- if it cannot be mapped, it cannot be probed either
       end
@@ -61,6 +61,27 @@ end
 ---@return boolean
 function refused_sites.can_be_left_out(refused)
   return refused.spec.glob ~= nil and refused_sites.is_about_site(refused.variant, refused.errno)
+end
+
+--- The sites that are known to be refused before anything is attached, which are put in the job's
+--- `is_refused`. `expose` must hold meanwhile.
+---@param job perfbpf.bpf.AttachJob
+---@return perfbpf.bpf.Refused[]? list each of which can be left out
+---@return string? message
+---@return integer? errno
+function refused_sites.foresee(job)
+  local is_bound = false
+  for _, spec in ipairs(job.specs) do
+    is_bound = is_bound or job.tasks_of[spec][1] ~= -1
+  end
+  local list = is_bound and require("perfbpf.bpf.site_trials").find_refused(job) or {}
+  for _, refused in ipairs(list) do
+    if not refused_sites.can_be_left_out(refused) then
+      return nil, refused.explain(), refused.errno
+    end
+    job.is_refused[refused.variant] = true
+  end
+  return list
 end
 
 --- What the kernel has refused of one glob.

@@ -284,18 +284,15 @@ end
 ---@param request perfbpf.event.Request
 ---@return perfbpf.event.Site[]?, string?, integer?
 function functions.sites_at(elf, offsets, request)
-  local safe, message, code = vector.safe_offsets(elf, offsets, request)
-  if not safe then
+  local sites, message, code = vector.safe_sites(elf, offsets, request)
+  if not sites then
     return nil, message, code
   end
-  local sites, go_sites = {}, elf:has_go() and require "perfbpf.event.sites.go"
-  for index, offset in ipairs(safe) do
-    sites[index] = { offset = offset, start = offset }
-    if go_sites then
-      go_sites.describe(elf, sites[index])
-      if sites[index].go and not request.returns then
-        go_sites.skip_stack_check(elf, sites[index], request)
-      end
+  local go_sites = elf:has_go() and require "perfbpf.event.sites.go"
+  for _, site in ipairs(go_sites and sites or {}) do
+    go_sites.describe(elf, site)
+    if site.go and not request.returns then
+      go_sites.skip_stack_check(elf, site, request)
     end
   end
   if request.returns then
@@ -309,7 +306,14 @@ end
 ---@param request perfbpf.event.Request
 ---@return perfbpf.event.Site[]?, string?, integer?
 function functions.vet(elf, request)
-  local offsets, message, code = checked(elf, select(2, place.split(request.name)), request)
+  local _, offset = place.split(request.name)
+  local offsets, message, code
+  if functions.is_code(elf, offset) then
+    offset, message, code = vector.place_meant(elf, offset)
+  end
+  if offset then
+    offsets, message, code = checked(elf, offset, request)
+  end
   if not offsets then
     return nil, message, code
   end

@@ -32,7 +32,7 @@ local function in_place(elf, entry, request)
     if instruction.flow == "return" then
       sites[#sites + 1] = {
         offset = elf:offset_of(instruction.address), start = entry.start, size = entry.size, go = entry.go,
-        is_return = true,
+        is_return = true, entry = entry.offset,
       }
     end
   end
@@ -93,8 +93,8 @@ local function sites_of(elf, entry, request, habits)
   if sites and (sites[1] or habits and habits.throws) then
     return sites -- a function that never returns may be one that always throws
   elseif habits and request.glob then
-    return nil, "it cannot be probed in place, and with the kernel's return probe " .. habits.warning,
-      errno.EOPNOTSUPP
+    return nil, ("it cannot be probed in place, and with the kernel's return probe %s; give its name, or "
+      .. 'returns = "kernel", to take that risk'):format(habits.warning), errno.EOPNOTSUPP
   end
   local sentence = ("%s cannot be probed in place, as %s, so it gets the kernel's return probe")
     :format(name_of(elf, start), problem or "it never returns")
