@@ -59,8 +59,8 @@ describe("a uprobe on a function that starts with AVX", function()
 
   it("has its caller in the stack", function()
     local counts = assert(pb.count(ENTRY .. "moved_once", k.user_stack, { command = { PATH, "avx" } }))
-    local stack, count = table.unpack(counts:top(1)[1])
-    assert.same({ "moved_once", "doubles_rightly", 3 }, { stack[1], stack[2], count })
+    local row = counts:rows()[1]
+    assert.same({ "moved_once", "doubles_rightly", 3 }, { row[1][1], row[1][2], row.value })
   end)
 
   it("pairs its returns with their entries, in either way", function()
@@ -69,6 +69,11 @@ describe("a uprobe on a function that starts with AVX", function()
       local sums = sums_of(RETURN .. "moved_once", value, "avx", { returns = returns })
       assert.same({ moved_once = 612 }, sums)
     end
+  end)
+
+  it("has its calls timed by funcstat", function()
+    local result = assert(pb.funcstat(PATH .. ":moved_twice", { command = { PATH, "avx" } }))
+    assert.equal(3, result.calls)
   end)
 
   it("takes an attr that was made from its name, and refuses one that names the instruction", function()
@@ -111,6 +116,14 @@ describe("an instruction that the kernel cannot probe, in a file that the target
       "odd_locked", "cannot probe the instruction")
     support.contains(support.refusal(pb.probe(RETURN .. "odd_locked", many.one, { tid = child.pid })),
       "odd_locked", "cannot probe the instruction")
+  end)
+
+  it("leaves a note on a plain count, which strict refuses", function()
+    local events, command = { ENTRY .. "odd_locked", ENTRY .. "odd_rare" }, { command = { PATH } }
+    local result = assert(pb.stat(events, command, { inherit = false }))
+    support.contains(result.notes[1], "odd_locked' never fires")
+    assert.same({ 1, 1 }, { #result.notes, result.counts[events[2]] })
+    support.contains(support.refusal(pb.open(events[1], "self", { strict = true })), "never fires")
   end)
 
   it("is left out of a glob with a note", function()

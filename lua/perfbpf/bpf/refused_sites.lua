@@ -63,18 +63,20 @@ function refused_sites.can_be_left_out(refused)
   return refused.spec.glob ~= nil and refused_sites.is_about_site(refused.variant, refused.errno)
 end
 
---- The sites that are known to be refused before anything is attached, which are put in the job's
---- `is_refused`. `expose` must hold meanwhile.
+--- `expose` does nothing for a probe that is bound to another process, so such sites are tried beforehand.
+--- Those that fail are put in the job's `is_refused`.
 ---@param job perfbpf.bpf.AttachJob
 ---@return perfbpf.bpf.Refused[]? list each of which can be left out
 ---@return string? message
 ---@return integer? errno
 function refused_sites.foresee(job)
-  local is_bound = false
+  local bound = {}
   for _, spec in ipairs(job.specs) do
-    is_bound = is_bound or job.tasks_of[spec][1] ~= -1
+    if job.tasks_of[spec][1] ~= -1 then
+      bound[#bound + 1] = spec
+    end
   end
-  local list = is_bound and require("perfbpf.bpf.site_trials").find_refused(job) or {}
+  local list = bound[1] and require("perfbpf.bpf.site_trials").find_refused(job, bound) or {}
   for _, refused in ipairs(list) do
     if not refused_sites.can_be_left_out(refused) then
       return nil, refused.explain(), refused.errno

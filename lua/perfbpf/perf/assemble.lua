@@ -192,6 +192,20 @@ local function note_target(settings)
   end
 end
 
+--- The kernel accepts any uprobe on a file that the target has yet to map.
+---@param specs perfbpf.event.Spec[]
+---@param settings perfbpf.perf.Settings
+---@return string[] notes on those that can never fire
+local function find_dead_probes(specs, settings)
+  local opened = {}
+  for _, spec in ipairs(specs) do
+    if PROBE_KINDS[spec.kind] and not (settings.failed and settings.failed[spec]) then
+      opened[#opened + 1] = spec
+    end
+  end
+  return opened[1] and require("perfbpf.perf.probe_trials").notes_on(opened) or {}
+end
+
 ---@param assembly perfbpf.perf.Assembly
 ---@param specs perfbpf.event.Spec[]
 ---@param guard perfbpf.Guard
@@ -214,6 +228,7 @@ local function open_descriptors(assembly, specs, guard)
   if not all then
     return nil, message, code
   end
+  notes.adopt_all(fallbacks, find_dead_probes(specs, settings))
   for _, descriptor in ipairs(all) do
     if not descriptor.spec.serves then
       table.insert(assembly.descriptors, descriptor)

@@ -4,14 +4,16 @@ local file = require "perfbpf.system.file"
 
 local linux = {}
 
+local RELEASE, ARCHITECTURE = core.uname()
+
 ---@return string release such as "6.1.0-18-amd64"
 function linux.release()
-  return (core.uname())
+  return RELEASE
 end
 
 ---@return string architecture "x86_64" or "aarch64"
 function linux.architecture()
-  return (select(2, core.uname()))
+  return ARCHITECTURE
 end
 
 ---@param version string

@@ -1,4 +1,4 @@
-// Functions whose first instructions are hard to probe. It exits with 1 if one gives a wrong result.
+// Functions whose first instructions are hard to probe. It exits with 1 after a wrong result.
 // build: -fno-omit-frame-pointer -fno-optimize-sibling-calls -no-pie
 #include <string.h>
 

@@ -118,7 +118,7 @@ local function refuse_missing(elf, name)
   end
   local near = suggest.nearest(name, names)
   if #near > 0 then
-    message = ("%s; did you mean '%s'?"):format(message, table.concat(near, "' or '"))
+    message = message .. "; " .. suggest.phrase(near)
   elseif not lacks_names then
     message = message .. "; it may be inlined, or belong to a library"
   end
