@@ -133,10 +133,10 @@ local function find_or_create(described, guard)
 end
 
 --- The instructions, with each map's file descriptor in its places.
----@param compiled perfbpf.compiler.Compiled
----@param maps table<perfbpf.compiler.Map, perfbpf.Map>
+---@param compiled { instructions: string, relocations: { instruction: integer, map: any }[] }
+---@param maps table<any, perfbpf.Map> by what the relocations call them
 ---@return string
-local function relocate(compiled, maps)
+function compile.relocate(compiled, maps)
   local pieces, copied = {}, 0
   for _, relocation in ipairs(compiled.relocations) do
     local immediate = relocation.instruction * INSTRUCTION_SIZE + IMMEDIATE_OFFSET
@@ -174,7 +174,7 @@ function compile.load(kind, compiled, name, spec, provider)
   local program, refusal, load_code, log = Program.from_instructions {
     type = provider.program_type, name = name,
     load_fields = fields or { expected_attach_type = provider.attach_type },
-    instructions = relocate(compiled, maps), lines = compiled.lines, keep = maps,
+    instructions = compile.relocate(compiled, maps), lines = compiled.lines, keep = maps,
   }
   if not program then
     return nil, refusal, load_code, log

@@ -16,7 +16,6 @@ local family = {}
 
 local SPARE_ROOTS = 1024
 local NO_PREALLOC = 1
-local INSTRUCTION_SIZE, IMMEDIATE_OFFSET = 8, 4
 
 --- Kernel-side tests of the current task.
 ---@param id integer
@@ -128,7 +127,7 @@ end
 ---@return string? message
 ---@return integer? errno
 local function attach_compiled(tracepoint, maps, guard)
-  local hook, bytes = family_code[tracepoint], family_code[tracepoint].instructions
+  local hook = family_code[tracepoint]
   local counters, message, code
   if hook.counters then
     counters, message, code =
@@ -137,11 +136,7 @@ local function attach_compiled(tracepoint, maps, guard)
       return nil, message, code
     end
   end
-  for _, relocation in ipairs(hook.relocations) do
-    local at, map = relocation.instruction * INSTRUCTION_SIZE, maps[relocation.map] or counters
-    bytes = bytes:sub(1, at + IMMEDIATE_OFFSET) .. ("<i4"):pack(map:fileno())
-      .. bytes:sub(at + INSTRUCTION_SIZE + 1)
-  end
+  local bytes = compile.relocate(hook, { marks = maps.marks, state = maps.state, counters = counters })
   local program, refusal, load_code = guard:hold(Program.from_instructions {
     type = "raw_tracepoint", name = "pb_" .. tracepoint, instructions = bytes,
   })

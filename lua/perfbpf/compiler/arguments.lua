@@ -24,7 +24,6 @@ local arguments = {}
 ---@field where perfbpf.compiler.Whereabouts
 ---@field is_result? boolean
 
-local WORD = 8
 local READ_HELPERS = { kernel = "probe_read_kernel", user = "probe_read_user" }
 local DEEPEST_POINTER = 8
 local HAS_BUILTIN = { pid = true, tid = true, cpu = true, time = true, comm = true }
@@ -103,11 +102,9 @@ local function read_part(lowering, part, space)
   if not part.in_memory then
     return sum_of(lowering, part)
   end
-  local graph = lowering.graph
-  local place = graph:buffer(WORD)
-  local status = graph:call(READ_HELPERS[space], graph:address(place), part.size, sum_of(lowering, part))
+  local value, status = memory.peek(lowering.graph, READ_HELPERS[space], sum_of(lowering, part), part.size)
   lowering:check(status, "==", 0, "an argument in memory could not be read")
-  return memory.load(graph, place, part.size)
+  return value
 end
 
 --- Gives a function that reads a part. Once the function has returned, an argument is what its entry saved.

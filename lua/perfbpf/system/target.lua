@@ -376,8 +376,7 @@ end
 ---@param ids integer[]
 ---@return string
 local function list_ids(ids)
-  local shown = table.concat(ids, ", ", 1, math.min(#ids, MOST_IDS_SHOWN))
-  return #ids > MOST_IDS_SHOWN and ("%s and %d more"):format(shown, #ids - MOST_IDS_SHOWN) or shown
+  return require("perfbpf.util.format").some_of(ids, MOST_IDS_SHOWN)
 end
 
 --- What whoever starts to measure it must note: that it leaves out children which already run.
