@@ -136,7 +136,6 @@ local function specs_of(expansion, kind_name, pmu_type)
   for index, name in ipairs(suggest.keys(expansion.requests)) do
     local spec = sites.spec_of(kind_name, pmu_type, expansion.requests[name])
     spec.name, spec.probe_name, spec.glob = prefix .. name, prefix .. name, expansion.written
-    spec.probe.omitted = omitted
     spec.probe.left_out = #expansion.omissions
     notes.adopt_all(spec.notes, expansion.notes)
     notes.adopt_all(spec.fallbacks, expansion.fallbacks)

@@ -28,6 +28,7 @@ local sites = {}
 ---@field start? integer the offset that was named, which for a return is its function's
 ---@field is_inner? boolean it lies inside a function, and not at its entry
 ---@field is_return? boolean it is a return instruction, probed in place
+---@field entry? integer for a return in place: the offset of the breakpoint for its function's entry
 ---@field size? integer of a return's function, if that is known
 ---@field has_many_stacks? boolean for a return: one thread may have calls under way on several stacks
 ---@field go? perfbpf.symbols.GoFunction|{} if it is in Go code; empty if no more is known
@@ -46,7 +47,6 @@ local sites = {}
 ---@field name string what follows the file, or all that follows the kind for the kernel
 ---@field returns? boolean
 ---@field glob? string the probe's name as written, if this is one of its matches
----@field omitted? string the note on what that glob leaves out
 ---@field left_out? integer how many matches that glob leaves out
 ---@field is_attr? boolean the script chose the place and the kind of probe itself
 ---@field options perfbpf.event.SiteOptions

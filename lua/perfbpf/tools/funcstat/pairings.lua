@@ -66,7 +66,11 @@ local function parse(name, options)
     pattern = select(2, library.split(place))
   end
   local parser = glob.is_pattern(place) and require("perfbpf.event.sites.globs") or sites
-  local entries, message, code = parser.parse(space .. "probe:" .. place, options)
+  -- The note on what a glob leaves out comes with its returns, which have more to leave out.
+  local quiet = {
+    target = options.target, files = options.files, returns = options.returns, omits_quietly = true,
+  }
+  local entries, message, code = parser.parse(space .. "probe:" .. place, quiet)
   if not entries then
     return nil, message, code
   end
@@ -121,7 +125,7 @@ local function pair(name, entries, returns)
   return list
 end
 
---- A glob's matches are those whose returns can be probed. The note on the rest comes with the returns.
+--- A glob's matches are those whose returns can be probed.
 ---@param name string
 ---@param parsed { entries: perfbpf.event.Spec[], returns: perfbpf.event.Spec[], pattern: string }
 ---@return perfbpf.tools.Measured[]
@@ -129,11 +133,6 @@ local function matches_of(name, parsed)
   local prefix, entries_of, list = name:sub(1, -#parsed.pattern - 1), {}, {}
   for _, spec in ipairs(parsed.entries) do
     entries_of[spec.probe.name] = spec
-    for index = #spec.fallbacks, 1, -1 do
-      if spec.fallbacks[index] == spec.probe.omitted then
-        table.remove(spec.fallbacks, index)
-      end
-    end
   end
   for index, spec in ipairs(parsed.returns) do
     local match = spec.probe.name
