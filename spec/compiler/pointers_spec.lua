@@ -82,6 +82,19 @@ describe("the kernel's structs", function()
     assert.same({ "error", false }, { size(fd), is_open(fd) })
   end)
 
+  it("give no number through a __percpu pointer that BTF does not mark", function()
+    local declared = assert(pb.type "struct netns_mib").fields.ip_statistics.type
+    needs.that(not declared:find("__percpu"), "BTF without type tags")
+    local notes = {}
+    pb.on_note = function(note) notes[#notes + 1] = note end
+    local function statistics() return k.current().nsproxy.net_ns.mib.ip_statistics end
+    local function readers() return k.current().fs.root.mnt.mnt_sb.s_writers.rw_sem[1].read_count end
+    assert.is_true(run(function() return statistics() ~= nil and readers() ~= nil end))
+    assert.equal("error", run(function() return statistics().mibs[2] end))
+    assert.equal("error", run(function() return readers()[1] end))
+    support.contains(table.concat(notes), "__percpu")
+  end)
+
   it("can be walked in a loop that stays a loop", function()
     local directory <close> = support.directory()
     local deep = directory.path .. ("/ab"):rep(200)

@@ -50,7 +50,8 @@ describe("pb.funcstat on globs", function()
     local glob, target = returning.SWITCHING .. ":yielding*", { command = { "true" } }
     local result = assert(pb.funcstat(glob, target))
     assert.same({ [glob] = 1 }, result.left_out)
-    support.contains(result, "0 of 1 function called; 1 more left out", "yielding_by_jump")
+    support.contains(result, "0 of 1 function called; 1 more left out", "yielding_by_jump",
+      'returns = "kernel"')
     local whole = assert(pb.funcstat(glob, target, { returns = "kernel" }))
     assert.same({ 2, 0 }, { #whole.functions, whole.left_out[glob] })
     assert.is_nil(tostring(whole):find("left out"))

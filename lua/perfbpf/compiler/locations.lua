@@ -18,7 +18,8 @@ local locations = {}
 
 local alu = integers.alu
 local WHY_UNREAD = {
-  kernel = "its address is not in kernel memory; if it is a __user pointer, pass it through k.cast",
+  kernel = "its address is not in kernel memory; if it is a __user pointer, pass it through k.cast, "
+    .. "and if a __percpu one, add a CPU's offset first",
   user = "its address is bad, or its page is not resident and a program cannot wait for it",
 }
 

@@ -31,7 +31,9 @@ local function among_go(elf, go_table, symbols)
     local is_wrapper = symbol.name:find("%.abi0$") and symbol.is_go
       or (assembly_at[symbol.name] or symbol.address) ~= symbol.address
     local is_marker = symbol.size == 0 or not symbol.is_go and symbol.name:find("^go[:.]")
-    kept[#kept + 1] = not (is_wrapper or is_marker) and symbol or nil
+    if not (is_wrapper or is_marker) then
+      kept[#kept + 1] = symbol
+    end
   end
   for _, symbol in ipairs(has_symbols and {} or go_table:symbols()) do
     symbol.is_go, kept[#kept + 1] = true, symbol

@@ -41,7 +41,9 @@ end
 local function symbols_named(file, name)
   local symbols, word = file:symbols(name), name:match("[^:]*$")
   for _, symbol in ipairs(symbols[1] and {} or file:symbols()) do
-    symbols[#symbols + 1] = symbol.name:find(word, 1, true) and written_name(symbol) == name and symbol or nil
+    if symbol.name:find(word, 1, true) and written_name(symbol) == name then
+      symbols[#symbols + 1] = symbol
+    end
   end
   return symbols
 end
@@ -68,7 +70,9 @@ end
 local function refuse_missing(search, where)
   local names, program = {}, search.program
   for _, symbol in ipairs(program and program:symbols() or {}) do
-    names[#names + 1] = symbol.type == "object" and written_name(symbol) or nil
+    if symbol.type == "object" then
+      names[#names + 1] = written_name(symbol)
+    end
   end
   local near = suggest.nearest(search.name, names)
   local remedy = suggest.phrase(near)
