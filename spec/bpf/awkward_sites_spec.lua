@@ -54,7 +54,7 @@ describe("a uprobe on a function that starts with AVX", function()
   it("has the function's own arguments and address", function()
     local address = require("perfbpf.symbols.elf").open(PATH):symbols("moved_once")[1].address
     local function value() return k.arg(1) + (k.ip() == address and 1000 or 0) end
-    assert.same({ moved_once = 3006, moved_twice = 60 }, (sums_of(ENTRY .. "moved_*", value, "avx")))
+    assert.same({ moved_once = 3006, moved_far = 60 }, (sums_of(ENTRY .. "moved_*", value, "avx")))
   end)
 
   it("has its caller in the stack", function()
@@ -72,7 +72,7 @@ describe("a uprobe on a function that starts with AVX", function()
   end)
 
   it("has its calls timed by funcstat", function()
-    local result = assert(pb.funcstat(PATH .. ":moved_twice", { command = { PATH, "avx" } }))
+    local result = assert(pb.funcstat(PATH .. ":moved_far", { command = { PATH, "avx" } }))
     assert.equal(3, result.calls)
   end)
 
@@ -84,7 +84,7 @@ describe("a uprobe on a function that starts with AVX", function()
   end)
 
   it("is refused if the next instruction would see other values, or other hits", function()
-    for _, place in ipairs { "stuck_in_register+0", "stuck_in_loop+0", "stuck_shared+0", "moved_twice+4" } do
+    for _, place in ipairs { "stuck_in_register+0", "stuck_in_loop+0", "stuck_shared+0", "moved_far+4" } do
       local message, code = support.refusal(event.parse(ENTRY .. place))
       support.contains(message, "AVX instruction at " .. place)
       assert.equal(errno.EOPNOTSUPP, code)

@@ -12,7 +12,7 @@
 #define ALL_ONES "vpcmpeqb %xmm0, %xmm0, %xmm0\n"
 #define PLAIN "mov %rdi, %rax\n"
 FUNCTION(moved_once, ALL_ONES PLAIN DOUBLES);
-FUNCTION(moved_twice, ALL_ONES "vpshufd $0, -24(%rsp), %xmm2\n" PLAIN DOUBLES);
+FUNCTION(moved_far, ALL_ONES "vpshufd $0, -24(%rsp), %xmm2\nvmovd %edi, %xmm3\n" PLAIN DOUBLES);
 FUNCTION(stuck_in_register, "vmovq %xmm0, %rdi\n" PLAIN);
 FUNCTION(stuck_in_loop, ALL_ONES "1: dec %rdi\njg 1b");
 FUNCTION(stuck_shared, ALL_ONES ".Lshared: " PLAIN);
@@ -22,12 +22,12 @@ FUNCTION(odd_locked, "lock incl (%rdi)");
 FUNCTION(odd_rare, "bswap %eax");
 #else
 FUNCTION(moved_once, "add x0, x0, x0");
-FUNCTION(moved_twice, "add x0, x0, x0");
+FUNCTION(moved_far, "add x0, x0, x0");
 FUNCTION(odd_locked, "ldxr w1, [x0]\nclrex");
 FUNCTION(odd_rare, "rev w0, w0");
 #endif
 long moved_once(long value, double zero);
-long moved_twice(long value, double zero);
+long moved_far(long value, double zero);
 void odd_locked(int *counter);
 void odd_rare(void);
 
@@ -35,7 +35,7 @@ __attribute__((noinline, noipa)) static int doubles_rightly(void)
 {
     int wrong = 0;
     for (long value = 1; value <= 3; value++)
-        wrong |= moved_once(value, 0) != 2 * value || moved_twice(10 * value, 0) != 20 * value;
+        wrong |= moved_once(value, 0) != 2 * value || moved_far(10 * value, 0) != 20 * value;
     return !wrong;
 }
 

@@ -6,24 +6,38 @@ local errno = require "perfbpf.util.errno"
 local vector = {}
 
 local MISTAKEN = "[\x70-\x7f\x90\x9a\x9d\xc2\xc3\xca\xcb\xe8-\xeb\xff]"
--- By map, those of them that write only vector and mask registers. The rest may write memory, flags or a
--- general register: 0F 78 and 79 convert into one, 7E and 7F store, and 0F 38 E8 to EB are CMPccXADD.
-local HARMLESS = { "[\x70-\x77\x7a-\x7d\x90\xc2\xe8-\xeb]", "[\x70-\x7f\x90\x9a\x9d]", "[\x70-\x73\xc2]" }
+local REFUSED = "[\x6c-\x6f]" -- it takes these, such as vmovd, for port I/O, which it will not probe
+-- By map, those of either sort that write only vector and mask registers. The rest may write memory, flags or
+-- a general register: 0F 78 and 79 convert into one, 7E and 7F store, and 0F 38 E8 to EB are CMPccXADD.
+local HARMLESS = {
+  "[\x6c-\x77\x7a-\x7d\x90\xc2\xe8-\xeb]", "[\x70-\x7f\x90\x9a\x9d]", "[\x70-\x73\xc2]",
+}
 
 local PROBLEM = "the kernel would skip the AVX instruction at %s, and so corrupt the program"
 
 ---@param elf perfbpf.symbols.Elf
 ---@param offset integer
----@return perfbpf.symbols.AvxInstruction? the one there, if the kernel would skip it
-local function mistaken_at(elf, offset)
+---@return perfbpf.symbols.AvxInstruction? the one there, if the kernel would skip it or refuse it
+local function obstacle_at(elf, offset)
   local instruction = elf.machine == "x86_64" and avx.decode(elf:read(offset, avx.LONGEST) or "")
-  return instruction and instruction.opcode:find(MISTAKEN) and instruction or nil
+  if instruction and (instruction.opcode:find(MISTAKEN) or instruction.opcode:find(REFUSED)) then
+    return instruction
+  end
+  return nil
+end
+
+---@param elf perfbpf.symbols.Elf
+---@param offset integer
+---@return boolean
+local function is_mistaken(elf, offset)
+  local instruction = obstacle_at(elf, offset)
+  return instruction ~= nil and instruction.opcode:find(MISTAKEN) ~= nil
 end
 
 --- The first instruction of a function that can take a breakpoint, if a probe there would see what one at
 --- the start would: the same registers and memory, and one hit for each call.
 ---@param elf perfbpf.symbols.Elf
----@param start integer an offset at which the kernel would skip the instruction
+---@param start integer an offset that holds an obstacle
 ---@return integer? offset
 local function stand_in_for(elf, start)
   local address = elf:address_of(start) --[[@as integer]]
@@ -31,7 +45,7 @@ local function stand_in_for(elf, start)
   if not (range and range.start == address) then
     return nil
   end
-  local skipped, instruction = 0, mistaken_at(elf, start)
+  local skipped, instruction = 0, obstacle_at(elf, start)
   while instruction do
     if not (instruction.size and instruction.opcode:find(HARMLESS[instruction.map])) then
       return nil
@@ -41,7 +55,7 @@ local function stand_in_for(elf, start)
     if not is_own or require("perfbpf.symbols.jumps").may_lead_to(elf, address + skipped) then
       return nil
     end
-    instruction = mistaken_at(elf, start + skipped)
+    instruction = obstacle_at(elf, start + skipped)
   end
   return start + skipped
 end
@@ -65,12 +79,9 @@ end
 function vector.safe_sites(elf, offsets, request)
   local sites, problems = {}, {}
   for _, start in ipairs(offsets) do
-    local offset = start ---@type integer?
-    if mistaken_at(elf, start) then
-      offset = stand_in_for(elf, start)
-    end
-    if offset then
-      sites[#sites + 1] = { offset = offset, start = start }
+    local stand_in = obstacle_at(elf, start) and stand_in_for(elf, start)
+    if stand_in or not is_mistaken(elf, start) then
+      sites[#sites + 1] = { offset = stand_in or start, start = start }
     else
       problems[#problems + 1] = request.glob and PROBLEM:format("its start") or problem_at(elf, start)
     end
@@ -89,12 +100,12 @@ end
 ---@param offset integer in code
 ---@return integer?, string?, integer?
 function vector.place_meant(elf, offset)
-  if mistaken_at(elf, offset) then
+  if is_mistaken(elf, offset) then
     return nil, problem_at(elf, offset), errno.EOPNOTSUPP
   end
   local range = require("perfbpf.symbols.outline").range_at(elf, elf:address_of(offset) --[[@as integer]])
   local start = range and elf:offset_of(range.start)
-  if start and mistaken_at(elf, start) and stand_in_for(elf, start) == offset then
+  if start and obstacle_at(elf, start) and stand_in_for(elf, start) == offset then
     return start
   end
   return offset
