@@ -126,9 +126,12 @@ const char *pb_paged_fetch_text(struct pb_paged_file *file, size_t offset)
 
 void pb_paged_trim(struct pb_paged_file *file)
 {
-    if (file->is_complete || file->present <= MOST_PRESENT ||
-        file->pages_read > MOST_PASSES * page_count(file))
+    if (file->is_complete || file->present <= MOST_PRESENT)
         return;
+    if (file->pages_read > MOST_PASSES * page_count(file)) {
+        pb_paged_fetch(file, 0, file->size);
+        return;
+    }
     madvise(file->bytes, file->size, MADV_DONTNEED);
     memset(file->is_present, 0, page_count(file) * sizeof *file->is_present);
     file->present = 0;

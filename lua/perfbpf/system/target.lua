@@ -3,6 +3,7 @@ local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local cpus = require "perfbpf.system.cpus"
 local errno = require "perfbpf.util.errno"
+local format = require "perfbpf.util.format"
 
 local target = {}
 
@@ -376,7 +377,7 @@ end
 ---@param ids integer[]
 ---@return string
 local function list_ids(ids)
-  return require("perfbpf.util.format").some_of(ids, MOST_IDS_SHOWN)
+  return format.some_of(ids, MOST_IDS_SHOWN)
 end
 
 --- What whoever starts to measure it must note: that it leaves out children which already run.
