@@ -137,7 +137,7 @@ describe("the compiler", function()
   it("has a builtin for each function of k", function()
     local builtins = require "perfbpf.compiler.builtins"
     for name, fn in pairs(k) do
-      assert.is_function(name == "ntohs" and fn or builtins[fn], name) -- which is plain Lua
+      assert.is_function(builtins[fn], name)
     end
   end)
 end)

@@ -192,7 +192,8 @@ function subjects.make(reference)
     handles[#handles + 1] = value
     for name, method in sorted_pairs(methods_of(value)) do
       if is_public(class, name, reference) then
-        add(class .. ":" .. name, method, 2, value, table.unpack(right[key .. ":" .. name] or right[name] or {}))
+        local arguments = right[key .. ":" .. name] or right[name] or {}
+        add(class .. ":" .. name, method, 2, value, table.unpack(arguments))
       end
     end
     -- The C handles inside are private, but must not crash either.

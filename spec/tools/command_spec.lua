@@ -253,6 +253,9 @@ describe("pb.target", function()
     support.raises(function() pb.run { pb.target { cpu = 0 }, pb.target { cpu = 0 } } end, "both targets")
     support.raises(function() pb.run { pb.target { cpu = 0 }, 5 } end, "item 2")
     support.raises(function() pb.timer(pb.target { cpu = 0 }) end, "got perfbpf.shared_target")
+    local looped = pb.target { cpu = 0 }
+    looped[looped] = true
+    support.raises(function() return tostring(looped) end, "unknown target option")
     local missing = pb.target { command = { "/none" } }
     support.contains(support.refusal(pb.open("cs", missing)), "cannot run '/none'")
     support.contains(support.refusal(pb.run { missing }), "cannot run '/none'")

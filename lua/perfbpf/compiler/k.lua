@@ -80,6 +80,7 @@ end
 ---@param n integer
 ---@return integer
 function k.ntohs(n)
+  n = check.integer(n, "k.ntohs: n")
   return (n & 0xff) << 8 | n >> 8 & 0xff
 end
 

@@ -115,7 +115,10 @@ end
 ---@param candidates string[]
 ---@return string hint starts with "; ", or is empty
 function suggest.hint(name, candidates)
-  local near = suggest.nearest(tostring(name), candidates)
+  local near = {}
+  if type(name) == "string" or type(name) == "number" then -- an object's __tostring may lead back here
+    near = suggest.nearest(tostring(name), candidates)
+  end
   if #near > 0 then
     return "; " .. suggest.phrase(near)
   elseif #candidates > 0 and #candidates <= 24 then

@@ -47,7 +47,7 @@ return {
   [print] = deferred(texts, "print"), [tostring] = deferred(texts, "tostring"),
   [string.format] = deferred(texts, "format"), [table.concat] = deferred(texts, "concat"),
 
-  [k.add] = maps.add, [k.log2] = standard.log2, [k.signed] = standard.signed,
+  [k.add] = maps.add, [k.log2] = standard.log2, [k.signed] = standard.signed, [k.ntohs] = standard.ntohs,
 
   [math.min] = standard.min, [math.max] = standard.max, [math.abs] = standard.abs,
   [math.ult] = standard.ult, [math.floor] = standard.floor, [math.ceil] = standard.ceil,

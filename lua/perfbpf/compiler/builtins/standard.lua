@@ -86,6 +86,13 @@ function standard.signed(lowering, x, bits)
   return integers.extend(lowering.graph, x, lowering:constant(bits or 32, "the bits", 1, 64), true)
 end
 
+function standard.ntohs(lowering, x)
+  local graph, alu = lowering.graph, integers.alu
+  x = lowering:integer(x, "the argument of k.ntohs")
+  local low, high = alu(graph, "band", x, 0xff), alu(graph, "band", alu(graph, "shr", x, 8), 0xff)
+  return alu(graph, "bor", alu(graph, "shl", low, 8), high)
+end
+
 local TYPE_NAMES = {
   ["nil"] = "nil", int = "number", bool = "boolean", string = "string", closure = "function",
   builtin = "function",
