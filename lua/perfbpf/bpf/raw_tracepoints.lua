@@ -49,7 +49,8 @@ function raw_tracepoints.parse(written)
   return specs.without_attr(KIND, written)
 end
 
----@type perfbpf.bpf.SignatureFinder
+---@param spec perfbpf.event.Spec
+---@return perfbpf.compiler.Signature?, string?
 function raw_tracepoints.signature_of(spec)
   local prototype, message = services.kernel_types().tracepoint(name_of(spec))
   return prototype and require("perfbpf.bpf.signatures").in_words(prototype, false), message

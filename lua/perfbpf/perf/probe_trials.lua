@@ -62,7 +62,7 @@ function probe_trials.find_refused(specs, guard, try)
   local list, files, mappings = {}, {}, {}
   for _, spec in ipairs(specs) do
     for _, variant in ipairs(IS_TRIED[spec.kind] and spec.variants or {}) do
-      local path = variant.attr.uprobe_path
+      local path = variant.attr.uprobe_path --[[@as string]]
       if type(path) == "string" then
         files[path] = files[path] or guard:hold(elf.open(path))
       end

@@ -288,8 +288,8 @@ function functions.sites_at(elf, offsets, request)
   if not sites then
     return nil, message, code
   end
-  local go_sites = elf:has_go() and require "perfbpf.event.sites.go"
-  for _, site in ipairs(go_sites and sites or {}) do
+  for _, site in ipairs(elf:has_go() and sites or {}) do
+    local go_sites = require "perfbpf.event.sites.go"
     go_sites.describe(elf, site)
     if site.go and not request.returns then
       go_sites.skip_stack_check(elf, site, request)
@@ -306,9 +306,9 @@ end
 ---@param request perfbpf.event.Request
 ---@return perfbpf.event.Site[]?, string?, integer?
 function functions.vet(elf, request)
-  local _, offset = place.split(request.name)
+  local offset = select(2, place.split(request.name)) ---@type integer?
   local offsets, message, code
-  if functions.is_code(elf, offset) then
+  if offset and functions.is_code(elf, offset) then
     offset, message, code = vector.place_meant(elf, offset)
   end
   if offset then
