@@ -77,7 +77,7 @@ function Spaces:follow(target, catch_up)
   ---@type table|string, perfbpf.system.Target, integer[]?
   local key, followed, pids = EVERYTHING, targets.everything(), processes_of(target)
   if is_held then
-    key, followed, pids = target.child, targets.on_any_cpu(target), {}
+    key, followed, pids = assert(target.child), targets.on_any_cpu(target), {}
   end
   local guard <close> = handle.guard()
   local lease, message, code = guard:hold(self:share(key, followed, catch_up).lease())

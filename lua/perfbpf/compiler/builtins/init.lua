@@ -2,6 +2,7 @@
 local ctx = require "perfbpf.compiler.builtins.ctx"
 local k = require "perfbpf.compiler.k"
 local maps = require "perfbpf.compiler.maps"
+local names = require "perfbpf.compiler.builtins.names"
 local reading = require "perfbpf.compiler.builtins.reading"
 local sampling = require "perfbpf.compiler.builtins.sampling"
 local standard = require "perfbpf.compiler.builtins.standard"
@@ -19,7 +20,6 @@ local function deferred(load, name)
 end
 
 local function pointers() return require "perfbpf.compiler.builtins.pointers" end
-local function names() return require "perfbpf.compiler.builtins.names" end
 local function texts() return require "perfbpf.compiler.builtins.texts" end
 
 ---@type table<function, perfbpf.compiler.Builtin>
@@ -43,7 +43,7 @@ return {
 
   [k.current] = deferred(pointers, "current"), [k.cast] = deferred(pointers, "cast"),
   [k.user_cast] = deferred(pointers, "user_cast"),
-  [k.name] = deferred(names, "name"), [k.address] = deferred(names, "address"),
+  [k.name] = names.name, [k.address] = names.address,
   [print] = deferred(texts, "print"), [tostring] = deferred(texts, "tostring"),
   [string.format] = deferred(texts, "format"), [table.concat] = deferred(texts, "concat"),
 
