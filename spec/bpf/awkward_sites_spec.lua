@@ -114,7 +114,9 @@ describe("an instruction that the kernel cannot probe, in a file that the target
     local child <close> = assert(pb.spawn { PATH })
     support.contains(support.refusal(pb.probe(ENTRY .. "odd_locked", many.one, child, { inherit = false })),
       "odd_locked", "cannot probe the instruction")
-    support.contains(support.refusal(pb.probe(RETURN .. "odd_locked", many.one, { tid = child.pid })),
+    -- Until its exec the child has this process's libraries, which may call for probes in place.
+    local thread, options = { tid = child.pid }, { returns = "kernel" }
+    support.contains(support.refusal(pb.probe(RETURN .. "odd_locked", many.one, thread, options)),
       "odd_locked", "cannot probe the instruction")
   end)
 
