@@ -80,7 +80,7 @@ function Spaces:follow(target, catch_up)
     key, followed, pids = assert(target.child), targets.on_any_cpu(target), {}
   end
   local guard <close> = handle.guard()
-  local lease, message, code = guard:hold(self:share(key, followed, catch_up).lease())
+  local lease, message, code = guard:hold(self:share(assert(key), followed, catch_up).lease())
   if not lease then
     return nil, message, code
   end

@@ -63,7 +63,8 @@ function access.index(lowering, object, key)
       lowering:name(object, "the value"), values.describe(object))
   elseif not index then
     lowering:refuse("%s is %s, which cannot be indexed; to follow a pointer, use k.cast, k.user_cast "
-      .. "or k.read(type, p), or k.user_string(p) for a string", lowering:name(object, "the value"), values.describe(object))
+      .. "or k.read(type, p), or k.user_string(p) for a string",
+      lowering:name(object, "the value"), values.describe(object))
   end
   -- Reading a table at nil gives nil.
   if key == values.ABSENT and kind_of(object) ~= "context" then

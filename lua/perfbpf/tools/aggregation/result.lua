@@ -83,7 +83,7 @@ local function present(settings, value)
   if type(value) == "table" then
     return Distribution.new(value, settings.steps, settings.unit)
   end
-  return value
+  return value --[[@as integer]]
 end
 
 --- The value of some keys; `nil` if nothing was added under them. A count or a sum with no keys starts at 0.
