@@ -111,7 +111,7 @@ describe("a new kind of probe", function()
     needs.btf()
     needs.pmu("kprobe") -- the sign of a kernel that lets its own functions be probed
     needs.that(linux.architecture() == "x86_64", "x86-64, as arm64 has fentry only from Linux 6.4")
-    add_from_manual("entered", { btf_trace_ = "", ["= 23"] = "= 24", ["= 8"] = "= 12" })
+    add_from_manual("entered", { ["kernel%.tracepoint"] = "kernel.prototype", ["= 23"] = "= 24" })
     assert.equal(9, probing.hits("entered:__x64_sys_sched_setaffinity", "migrate 9"))
   end)
 

@@ -92,27 +92,30 @@ describe("pb.profile, unwinding", function()
     assert.matches(";_start;[^\n]*;main;outer;middle;touch 40\n", profiles.read_late(script))
   end)
 
-  it("is the default on a clock, and passes through stubs and the vdso", function()
+  it("is the default on a clock, and passes through the vdso", function()
     needs.root()
     needs.libdw()
     local profile = assert(pb.profile("cpu-clock:u", { command = { PROGRAM, "clock", "200" } },
       { frequency = os.getenv("PERFBPF_EMULATED") and 999 or 4000, inline = false }))
-    local below_main = { vdso = 0, stub = 0 }
+    local in_vdso = 0
     for _, stack in ipairs(profile.stacks) do
-      local leaf = stack.frames[#stack.frames]
-      local place = leaf.module == "[vdso]" and "vdso"
-        or (leaf.name == "clock_gettime@plt" or leaf.name == "sched_getcpu@plt") and "stub"
-      if place then
-        assert.equal("_start", stack.frames[2].name)
-        assert.equal("read_clock", stack.frames[6].name)
-        below_main[place] = below_main[place] + stack.samples
+      if stack.frames[#stack.frames].module == "[vdso]" then
+        assert.same({ "_start", "read_clock" }, { stack.frames[2].name, stack.frames[6].name })
+        in_vdso = in_vdso + stack.samples
       end
     end
-    for offset in profile:top(1000, { by = "address" }):gmatch("@plt(%S*)\n") do
-      assert.matches("^%+0x%x$", offset)
-    end
-    assert.is_true(below_main.vdso > 0)
-    assert.is_true(below_main.stub > 0 or os.getenv("PERFBPF_EMULATED") ~= nil)
+    assert.is_true(in_vdso > 0)
+  end)
+
+  -- On some processors a clock hardly ever interrupts a stub, so a probe takes these samples.
+  it("passes through a stub", function()
+    needs.bpf()
+    needs.libdw()
+    needs.real_speed()
+    local profile = assert(pb.profile("uprobe:" .. PROGRAM .. ":sched_getcpu@plt",
+      { command = { PROGRAM, "clock", "10" } }, { unwind = "dwarf", inline = false }))
+    assert.matches("^unwound;_start;[^\n]*;main;read_clock;sched_getcpu@plt %d+\n$", profile:folded())
+    assert.matches("sched_getcpu@plt%+0x0\n", profile:top(1, { by = "address" }))
   end)
 
   it("has 99% of a program's stacks whole, in the right shares", function()

@@ -17,6 +17,11 @@ function services.kernel_address(symbol)
   return require("perfbpf.bpf.decoders.kernel_symbols").address_of(symbol)
 end
 
+---@return perfbpf.AddressRange?
+function services.percpu_lookalikes()
+  return require("perfbpf.system.kernel_image").percpu_lookalikes()
+end
+
 --- Where programs keep their stacks: the module bpf/decoders/stack_store.lua.
 ---@return table
 function services.stack_store()

@@ -66,6 +66,20 @@ function pointers.member(lowering, described, spelling, name)
   return field --[[@as perfbpf.Field]], offset
 end
 
+--- Most kernels' BTF lacks `__percpu`. Reading through such a pointer fails, except where its value happens
+--- to be an address too.
+---@param lowering perfbpf.compiler.Lowering
+---@param pointer perfbpf.compiler.Pointer
+local function fail_if_percpu(lowering, pointer)
+  local graph, services = lowering.graph, lowering.options.services
+  local range = services and services.percpu_lookalikes()
+  if range then
+    lowering:fail_at(graph:assume(range.size, "ult", alu(graph, "sub", pointer[1], range.start)),
+      ("a pointer to %s looks like a __percpu one; add a CPU's offset first, or if it is not, pass it "
+        .. "through k.cast"):format(pointer.class.spelling))
+  end
+end
+
 --- Where a pointer leads. The run ends if it is null.
 ---@param lowering perfbpf.compiler.Lowering
 ---@param pointer perfbpf.compiler.Pointer
@@ -80,6 +94,9 @@ local function follow(lowering, pointer, offset)
   ---@cast space perfbpf.compiler.Space
   local reason = ("it indexed nil, a null pointer to %s"):format(class.spelling)
   lowering:fail_at(boxed.assume_present(lowering.graph, pointer), reason)
+  if space == "kernel" and class.zero_is_nil and not pointer.may_be_user then
+    fail_if_percpu(lowering, pointer)
+  end
   return {
     address = alu(lowering.graph, "add", pointer[1], offset), space = space,
     may_be_user = pointer.may_be_user, whole = class.spelling,
