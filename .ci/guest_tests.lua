@@ -1,4 +1,5 @@
 -- guest_tests.lua RESULTS: of a run on the host, prints the tests that CI repeats in its guests.
+-- With --skipped after it: of a run in a guest, those that are left for a newer kernel.
 local results = require "spec.support.results"
 
 local ALWAYS = {
@@ -7,9 +8,13 @@ local ALWAYS = {
   "^spec/bpf/returns", "^spec/tools/funcstat_returns", "^spec/symbols/mapped_file",
   "^spec/tools/unprivileged", "^spec/compiler/values", "^spec/tools/profile_unwinding",
   "^spec/compiler/pointers", "^spec/bpf/entries", "^spec/bpf/kernel_events",
+  "^spec/tools/aggregation", "^spec/tools/trace",
 }
 
 local function is_wanted(result)
+  if arg[2] == "--skipped" then
+    return result.status == "skipped"
+  end
   for _, pattern in ipairs(ALWAYS) do
     if result.file:find(pattern) then
       return true

@@ -98,10 +98,16 @@ function results.explain(list)
   end
 end
 
+local HARDWARE = { "hardware counters", "the kprobe PMU", "a kernel that allows fentry" }
+
 --- Whether a test asked for what only some machines and guests have.
 function results.is_hardware_test(result)
-  local needs = "; " .. result.needs
-  return needs:find("; hardware counters", 1, true) ~= nil or needs:find("; the kprobe PMU", 1, true) ~= nil
+  for _, need in ipairs(HARDWARE) do
+    if ("; " .. result.needs):find("; " .. need, 1, true) then
+      return true
+    end
+  end
+  return false
 end
 
 return results
