@@ -235,9 +235,18 @@ local function by_event(call)
   end
 end
 
+--- Where x86-64 refuses an instruction with ENOTSUPP, arm64 gives the errno of most other faults.
+---@type perfbpf.perf.Rule
+local function by_arm_instruction(call)
+  if call.pmu == "uprobe" and call.spec.probe and call.errno == errno.EINVAL
+    and linux.architecture() == "aarch64" then
+    return require("perfbpf.event.sites").explain(call.spec, errno.ENOTSUPP)
+  end
+end
+
 local RULES = {
   by_errno, by_probe, by_place, by_frequency, by_missing_pmu, by_socket, by_companion, by_ibs,
-  by_group, by_cgroup, by_field, by_breakpoint, by_event,
+  by_group, by_cgroup, by_field, by_breakpoint, by_event, by_arm_instruction,
 }
 
 ---@param call perfbpf.perf.Call
