@@ -62,7 +62,7 @@ local SHAPES = {
 
 harness.module("program_times").enable()
 -- Holds the tracepoint, whose last close takes a tenth of a second.
-local _ <close> = assert(pb.open(calls.TRACEPOINT))
+local held <close> = assert(pb.open(calls.TRACEPOINT))
 
 --- The first program after the id `known` that has run.
 local function running_program(known)
@@ -94,32 +94,68 @@ local function per_run(attach)
   end
 end
 
+local function in_lua(shape, event)
+  return function(pid)
+    return assert(pb.probe(event, function(ctx)
+      if k.pid() == pid then
+        shape.lua(ctx)
+      end
+    end, nil, { count = false }))
+  end
+end
+
+local function in_c(shape)
+  return function(pid)
+    local object = assert(pb.load { path = harness.peer("shapes.bpf.o"), constants = { traced_pid = pid } })
+    assert(object.programs[shape.name]:attach())
+    return object
+  end
+end
+
+local function in_bpftrace(shape)
+  return function(pid)
+    local script = ("tracepoint:%s /pid == %d/ { %s }"):format(calls.TRACEPOINT, pid, shape.bpftrace)
+    local tool =
+      assert(pb.spawn({ "bpftrace", "-e", script }, { stdout = "/dev/null", stderr = "/dev/null" }))
+    assert(tool:start())
+    return tool
+  end
+end
+
+-- By default a Lua function runs from the raw tracepoint, where it copies the call's arguments itself. For
+-- clang's program the kernel does that, outside the time that it measures. An attr field asks for the same.
+local PERF_EVENT = { calls.TRACEPOINT, sample_period = 1 }
+
 for _, shape in ipairs(SHAPES) do
+  local has_c = not shape.name:find("^pb%.")
   local got = harness.sample({
-    lua = per_run(function(pid)
-      return assert(pb.probe(calls.TRACEPOINT, function(ctx)
-        if k.pid() == pid then
-          shape.lua(ctx)
-        end
-      end, nil, { count = false }))
-    end),
-    clang = not shape.name:find("^pb%.") and per_run(function(pid)
-      local object =
-        assert(pb.load { path = harness.peer("shapes.bpf.o"), constants = { traced_pid = pid } })
-      assert(object.programs[shape.name]:attach())
-      return object
-    end) or nil,
-    bpftrace = per_run(function(pid)
-      local script = ("tracepoint:%s /pid == %d/ { %s }"):format(calls.TRACEPOINT, pid, shape.bpftrace)
-      local tool =
-        assert(pb.spawn({ "bpftrace", "-e", script }, { stdout = "/dev/null", stderr = "/dev/null" }))
-      assert(tool:start())
-      return tool
-    end),
+    lua = per_run(in_lua(shape, calls.TRACEPOINT)),
+    bpftrace = per_run(in_bpftrace(shape)),
+    lua_on_event = has_c and per_run(in_lua(shape, PERF_EVENT)) or nil,
+    clang = has_c and per_run(in_c(shape)) or nil,
   }, RUNS)
   local name = "kernel time, " .. shape.name
-  if got.clang then
-    harness.report { name = name, ours = got.lua, peer = got.clang, peer_name = "clang -O2", at_most = 1.1 }
+  if has_c then
+    harness.report {
+      name = name, ours = got.lua_on_event, peer = got.clang, peer_name = "clang -O2", at_most = 1.1,
+    }
   end
   harness.report { name = name, ours = got.lua, peer = got.bpftrace, peer_name = "bpftrace", at_most = 1 }
 end
+
+held:close() -- or the raw tracepoint's side would pay for both
+
+local function per_call(attach)
+  return function()
+    local child <close>, finish = calls.spawn(COUNT)
+    local _ <close> = attach(child.pid)
+    return finish()
+  end
+end
+
+local got = harness.sample({
+  raw = per_call(in_lua(SHAPES[1], calls.TRACEPOINT)), event = per_call(in_lua(SHAPES[1], PERF_EVENT)),
+}, RUNS)
+harness.report {
+  name = "a counted call, on the raw tracepoint", ours = got.raw, peer = got.event, peer_name = "perf event",
+}
