@@ -16,15 +16,18 @@ local pointers = {}
 ---@field spelling string of the target
 ---@field space perfbpf.compiler.Space|"percpu"
 
---- Paths that join drop the two flags, which is always safe.
+--- Paths that join drop the flags, which is always safe.
 ---@class perfbpf.compiler.Pointer: perfbpf.compiler.Boxed
 ---@field class perfbpf.compiler.PointerClass
 ---@field may_be_user? boolean as in a location
+---@field is_address? boolean it is certainly no `__percpu` offset
 
 local alu = integers.alu
 local BYTE = { kind = "int", size = 1, name = "u8" }
 local WORD = 8
 local MOST_LISTED_FIELDS = 6
+local LIKE_PERCPU = "it indexed what looks like a __percpu pointer; add a CPU's offset first, or if it is "
+  .. "none, pass it through k.cast"
 
 --- Where a struct has a field of that name one level down, as `struct sock` has in `__sk_common`.
 ---@param described perfbpf.Type
@@ -74,9 +77,8 @@ local function fail_if_percpu(lowering, pointer)
   local graph, services = lowering.graph, lowering.options.services
   local range = services and services.percpu_lookalikes()
   if range then
-    lowering:fail_at(graph:assume(range.size, "ult", alu(graph, "sub", pointer[1], range.start)),
-      ("a pointer to %s looks like a __percpu one; add a CPU's offset first, or if it is not, pass it "
-        .. "through k.cast"):format(pointer.class.spelling))
+    local within = graph:assume(range.size, "ult", alu(graph, "sub", pointer[1], range.start))
+    lowering:fail_at(within, LIKE_PERCPU)
   end
 end
 
@@ -94,7 +96,7 @@ local function follow(lowering, pointer, offset)
   ---@cast space perfbpf.compiler.Space
   local reason = ("it indexed nil, a null pointer to %s"):format(class.spelling)
   lowering:fail_at(boxed.assume_present(lowering.graph, pointer), reason)
-  if space == "kernel" and class.zero_is_nil and not pointer.may_be_user then
+  if space == "kernel" and class.zero_is_nil and not (pointer.may_be_user or pointer.is_address) then
     fail_if_percpu(lowering, pointer)
   end
   return {
@@ -368,7 +370,7 @@ end
 ---@return perfbpf.compiler.Pointer
 function pointers.present(lowering, target, address)
   local pointer = point(lowering, target, address, "kernel")
-  pointer.is_present = true
+  pointer.is_present, pointer.is_address = true, true
   return pointer
 end
 

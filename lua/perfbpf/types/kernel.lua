@@ -235,7 +235,7 @@ function kernel.type(text)
   return found
 end
 
---- `struct task_struct`, which lies early in the file: this spares the search for others of its name.
+--- `struct task_struct`. There is only one, so this spares the search for others of its name.
 ---@return perfbpf.Type?, string?, integer?
 function kernel.task()
   local found, message, code = search(function(file)
