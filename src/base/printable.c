@@ -6,16 +6,16 @@
 // Its address is the metatable's key in the registry, which is quicker to look up than a name.
 static const char KEY;
 
-void pb_make_printable(lua_State *L)
+void pb_push_printable_metatable(lua_State *L)
 {
     lua_rawgetp(L, LUA_REGISTRYINDEX, &KEY);
-    lua_setmetatable(L, -2);
 }
 
 void pb_new_printable(lua_State *L, int items, int fields)
 {
     lua_createtable(L, items, fields);
-    pb_make_printable(L);
+    pb_push_printable_metatable(L);
+    lua_setmetatable(L, -2);
 }
 
 static int core_set_up_printing(lua_State *L)

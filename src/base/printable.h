@@ -4,11 +4,10 @@
 
 #include <lua.h>
 
-// Gives that metatable to the table on top of the stack. It takes one more slot, and never
-// allocates.
-void pb_make_printable(lua_State *L);
+// Pushes nil until the Lua layer has given it.
+void pb_push_printable_metatable(lua_State *L);
 
-// As lua_createtable, with that metatable.
+// As lua_createtable, with that metatable. It takes one more slot.
 void pb_new_printable(lua_State *L, int items, int fields);
 
 #endif

@@ -138,8 +138,9 @@ const char *pb_cpumode(const struct pb_record *record);
 bool pb_push_sample(lua_State *L, const struct pb_record *record, const struct pb_offsets *offsets);
 
 // Calls the builder on top of the stack with a sample's values, which leaves its table there. Gives
-// false, having popped the builder, if the sample is one that builders do not cover.
-bool pb_build_sample(lua_State *L, const struct pb_record *record);
+// false, having popped the builder, if the sample is one that builders do not cover. `metatable`
+// is a pseudo-index.
+bool pb_build_sample(lua_State *L, const struct pb_record *record, int metatable);
 void pb_push_sample_id(lua_State *L, const struct pb_record *record);
 
 // parts.c and data_source.c: each takes a part whose size has been checked.

@@ -2,9 +2,12 @@
 #include <time.h>
 
 #include "base/check.h"
+#include "base/printable.h"
 #include "ring/cursor.h"
 
-enum { CURSOR_UPVALUE = 1, BUILDERS_UPVALUE, AT_END_UPVALUE, CALLBACKS_UPVALUE = AT_END_UPVALUE };
+// The records' metatable is among them because finding it in the registry takes 20 ns.
+enum { CURSOR_UPVALUE = 1, BUILDERS_UPVALUE, AT_END_UPVALUE, METATABLE_UPVALUE };
+enum { CALLBACKS_UPVALUE = AT_END_UPVALUE };
 
 // Larger records are copied into a userdata rather than onto the C stack.
 enum { SMALL_RECORD = 4096 };
@@ -106,7 +109,7 @@ static void push_built(lua_State *L, struct pb_cursor *cursor, const struct pb_p
     if (place->record.type == PERF_RECORD_SAMPLE) {
         if (lua_rawgeti(L, lua_upvalueindex(BUILDERS_UPVALUE), place->stream + 1) != LUA_TFUNCTION)
             lua_pop(L, 1);
-        else if (pb_build_sample(L, &place->record))
+        else if (pb_build_sample(L, &place->record, lua_upvalueindex(METATABLE_UPVALUE)))
             return;
     }
     pb_push_table(L, cursor, place, context);
@@ -137,7 +140,8 @@ int pb_cursor_records(lua_State *L)
     pb_check_cursor(L, 1);
     pb_check_table(L, 2, "builders");
     lua_settop(L, 3);
-    lua_pushcclosure(L, next_record, 3);
+    pb_push_printable_metatable(L);
+    lua_pushcclosure(L, next_record, 4);
     return 1;
 }
 
@@ -184,6 +188,7 @@ int pb_cursor_handled(lua_State *L)
     pb_check_table(L, 2, "builders");
     pb_check_table(L, 3, "callbacks");
     lua_settop(L, 3);
-    lua_pushcclosure(L, next_handled, 3);
+    pb_push_printable_metatable(L);
+    lua_pushcclosure(L, next_handled, 4);
     return 1;
 }

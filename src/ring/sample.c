@@ -107,7 +107,7 @@ static void push_payload_values(lua_State *L, const struct pb_layout *layout,
 }
 
 // The values are: the ring's CPU, the stream's fields, cpumode if there is an ip, and the payload.
-bool pb_build_sample(lua_State *L, const struct pb_record *record)
+bool pb_build_sample(lua_State *L, const struct pb_record *record, int metatable)
 {
     const struct pb_stream *stream = record->stream;
     const struct pb_format *format = &stream->format;
@@ -136,10 +136,12 @@ bool pb_build_sample(lua_State *L, const struct pb_record *record)
     if (payload.bytes)
         push_payload_values(L, layout, payload);
     lua_call(L, lua_gettop(L) - builder, 2); // the record, and its `data` if that was built too
-    if (!lua_isnil(L, -1))
-        pb_make_printable(L);
-    lua_pop(L, 1);
-    pb_make_printable(L);
+    if (!lua_isnil(L, -1)) {
+        lua_pushvalue(L, metatable);
+        lua_setmetatable(L, -2);
+    }
+    lua_copy(L, metatable, -1);
+    lua_setmetatable(L, -2);
     if (has_ip && pb_record_misc(record) & PERF_RECORD_MISC_EXACT_IP)
         pb_set_boolean(L, "exact_ip", true);
     return true;
