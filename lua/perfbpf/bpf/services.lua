@@ -1,7 +1,8 @@
--- What the compiler asks of this machine. Few functions need any of it, so each part loads on first use.
+-- What the compiler asks of this machine. Few functions need any of it, so large parts load on first use.
+local kernel_image = require "perfbpf.system.kernel_image"
 
 ---@class perfbpf.compiler.Services
-local services = {}
+local services = { percpu_lookalikes = kernel_image.percpu_lookalikes }
 
 ---@param name string such as "errno"
 ---@return perfbpf.bpf.NameKind?
@@ -15,11 +16,6 @@ end
 ---@return string? problem
 function services.kernel_address(symbol)
   return require("perfbpf.bpf.decoders.kernel_symbols").address_of(symbol)
-end
-
----@return perfbpf.AddressRange?
-function services.percpu_lookalikes()
-  return require("perfbpf.system.kernel_image").percpu_lookalikes()
 end
 
 --- Where programs keep their stacks: the module bpf/decoders/stack_store.lua.
