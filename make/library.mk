@@ -25,6 +25,7 @@ FEATURES := $(if $(call with,LIBPFM),-DPERFBPF_WITH_LIBPFM) $(if $(call with,LIB
 # libdw is not among them: it is opened when first needed.
 LIBRARIES := -lbpf -lelf -lz -ldl -lpthread
 DIALECT := -std=gnu11 -D_GNU_SOURCE -Wall -Wextra
+# Without stubs (-fno-plt), the many calls of Lua's API for each record are a few percent quicker.
 OWN_CFLAGS := $(DIALECT) $(FEATURES) -fPIC -fno-plt -fvisibility=hidden -Isrc $(LUA_CFLAGS)
 COMPILE := $(CC) $(OWN_CFLAGS) $(CPPFLAGS) $(CFLAGS)
 

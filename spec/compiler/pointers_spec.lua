@@ -95,6 +95,18 @@ describe("the kernel's structs", function()
     support.contains(table.concat(notes), "__percpu")
   end)
 
+  it("are read where a __percpu pointer may also point only after a cast", function()
+    needs.that(needs.is_x86(), "x86-64")
+    needs.kernel(6, 15)
+    local range = assert(require("perfbpf.system.kernel_image").percpu_lookalikes())
+    local listed = ("jjj"):pack(range.start - 8, range.start + range.size - 8, range.start + range.size + 8)
+    local function plain(list, index) return k.cast("u64 **", list)[index][1] & 0 end
+    local function cast(list, index) return k.cast("u64", k.cast("u64 **", list)[index])[1] & 0 end
+    local list = address_of(listed)
+    assert.same({ 0, "error", 0 }, { run(plain, list, 1), run(plain, list, 2), run(plain, list, 3) })
+    assert.equal(0, run(cast, list, 2))
+  end)
+
   it("can be walked in a loop that stays a loop", function()
     local directory <close> = support.directory()
     local deep = directory.path .. ("/ab"):rep(200)

@@ -4,7 +4,7 @@
 
 #include <lua.h>
 
-// Pushes nil until the Lua layer has given it.
+// Pushes that metatable, or nil until the Lua layer has given it.
 void pb_push_printable_metatable(lua_State *L);
 
 // As lua_createtable, with that metatable. It takes one more slot.

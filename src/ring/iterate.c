@@ -5,7 +5,7 @@
 #include "base/printable.h"
 #include "ring/cursor.h"
 
-// The records' metatable is among them because finding it in the registry takes 20 ns.
+// The records' metatable is an upvalue because finding it in the registry takes 20 ns.
 enum { CURSOR_UPVALUE = 1, BUILDERS_UPVALUE, AT_END_UPVALUE, METATABLE_UPVALUE };
 enum { CALLBACKS_UPVALUE = AT_END_UPVALUE };
 

@@ -16,18 +16,18 @@ local pointers = {}
 ---@field spelling string of the target
 ---@field space perfbpf.compiler.Space|"percpu"
 
---- Paths that join drop the flags, which is always safe.
+--- Paths that join drop the flags. That can end a run with a note, but never gives a wrong number.
 ---@class perfbpf.compiler.Pointer: perfbpf.compiler.Boxed
 ---@field class perfbpf.compiler.PointerClass
 ---@field may_be_user? boolean as in a location
----@field is_address? boolean it is certainly no `__percpu` offset
+---@field is_address? boolean it is the current task, or comes from a cast, and so is no `__percpu` offset
 
 local alu = integers.alu
 local BYTE = { kind = "int", size = 1, name = "u8" }
 local WORD = 8
 local MOST_LISTED_FIELDS = 6
 local LIKE_PERCPU = "it indexed what looks like a __percpu pointer; add a CPU's offset first, or if it is "
-  .. "none, pass it through k.cast"
+  .. "none, index what k.cast gives for it"
 
 --- Where a struct has a field of that name one level down, as `struct sock` has in `__sk_common`.
 ---@param described perfbpf.Type
@@ -96,7 +96,7 @@ local function follow(lowering, pointer, offset)
   ---@cast space perfbpf.compiler.Space
   local reason = ("it indexed nil, a null pointer to %s"):format(class.spelling)
   lowering:fail_at(boxed.assume_present(lowering.graph, pointer), reason)
-  if space == "kernel" and class.zero_is_nil and not (pointer.may_be_user or pointer.is_address) then
+  if space == "kernel" and class.zero_is_nil and not pointer.is_address then
     fail_if_percpu(lowering, pointer)
   end
   return {

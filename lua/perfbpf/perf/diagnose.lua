@@ -235,10 +235,12 @@ local function by_event(call)
   end
 end
 
---- Where x86-64 refuses an instruction with ENOTSUPP, arm64 gives the errno of most other faults.
+--- Where x86-64 refuses an instruction with ENOTSUPP, arm64 gives the errno of most other faults. So this
+--- comes after the trials of the attr's fields.
 ---@type perfbpf.perf.Rule
 local function by_arm_instruction(call)
-  if call.pmu == "uprobe" and call.spec.probe and call.errno == errno.EINVAL
+  local kind = call.spec.probe and call.spec.kind
+  if (kind == "uprobe" or kind == "uretprobe") and call.errno == errno.EINVAL
     and linux.architecture() == "aarch64" then
     return require("perfbpf.event.sites").explain(call.spec, errno.ENOTSUPP)
   end

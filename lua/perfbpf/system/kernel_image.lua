@@ -25,7 +25,7 @@ local function find_percpu_lookalikes()
   local function physical(pattern) return tonumber(memory:match(pattern) or "0", 16) end
   local code, data_end = physical "(%x+)%-%x+ : Kernel code", physical "(%x+) : Kernel data"
   local bss, address = physical "(%x+)%-%x+ : Kernel bss", code_address()
-  if bss == 0 or address == 0 then
+  if code == 0 or data_end == 0 or bss == 0 or address == 0 then
     return nil
   end
   return { start = address + data_end + 1 - code, size = bss + EARLY_PERCPU_BYTES - (data_end + 1) }

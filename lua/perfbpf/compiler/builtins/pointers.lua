@@ -90,7 +90,11 @@ local function cast(lowering, find, space, name, source, member)
     local offset = offset_of(lowering, pointer.target(), member)
     address = alu(graph, "sub", address, alu(graph, "band", unless_null, offset))
   end
-  return pointers.value(lowering, pointer, address, space)
+  local value = pointers.value(lowering, pointer, address, space)
+  if pointers.extent(value) then
+    value.is_address = true
+  end
+  return value
 end
 
 function builtins.cast(lowering, ...)
