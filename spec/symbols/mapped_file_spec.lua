@@ -52,7 +52,7 @@ describe("names, when a program's file", function()
     local printed = profiles.read_late(
       ("local found = memory(%q) print(found:top(50, 'function'), found:top(0, 'symbol'))"):format(script))
     assert.matches("\n +30 [^\n]*touch_most", printed)
-    assert.is_nil(printed:find("300 [^\n]*touch_most"))
+    assert.is_nil(printed:find("\n +300 [^\n]*touch_most"))
     support.contains(printed, "have no function name", "variables whose names are unknown")
   end)
 
