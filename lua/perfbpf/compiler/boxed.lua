@@ -40,7 +40,7 @@ function boxed.new(class, ...)
   return { kind = "boxed", class = class, ... }
 end
 
---- Graph:choose for boxed values of one class.
+--- Graph:choose for boxed values of one class. It keeps the flags that they all have.
 ---@param graph perfbpf.compiler.Graph
 ---@param blocks perfbpf.compiler.Block[]
 ---@param choices perfbpf.compiler.Boxed[]
@@ -53,6 +53,13 @@ function boxed.choose(graph, blocks, choices)
       words[index] = choice[position]
     end
     chosen[position] = graph:choose(blocks, words)
+  end
+  for flag in pairs(choices[1]) do
+    local is_shared = true
+    for _, choice in ipairs(choices) do
+      is_shared = is_shared and choice[flag] == true
+    end
+    chosen[flag] = is_shared or chosen[flag]
   end
   return chosen
 end

@@ -16,7 +16,7 @@ local pointers = {}
 ---@field spelling string of the target
 ---@field space perfbpf.compiler.Space|"percpu"
 
---- Paths that join drop the flags. That can end a run with a note, but never gives a wrong number.
+--- Loops, and joins with a pointer that lacks it, drop a flag. That can only end a run with a note.
 ---@class perfbpf.compiler.Pointer: perfbpf.compiler.Boxed
 ---@field class perfbpf.compiler.PointerClass
 ---@field may_be_user? boolean as in a location
