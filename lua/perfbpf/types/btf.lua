@@ -35,15 +35,9 @@ Btf.__index = Btf
 btf.Btf, btf.KINDS, btf.TRAILER = Btf, KINDS, TRAILER
 
 ---@param id integer
----@return string bytes of the type's record
-function Btf:bytes(id)
-  return self.native:record(id) or ("\0"):rep(TRAILER - 1)
-end
-
----@param id integer
 ---@return perfbpf.types.Record
 function Btf:record(id)
-  local bytes = self:bytes(id)
+  local bytes = self.native:record(id) or ("\0"):rep(TRAILER - 1)
   local name, info, size = ("I4I4I4"):unpack(bytes)
   return {
     name = self.native:text(name), kind = info >> 24 & 0x1f, count = info & 0xffff,
@@ -115,11 +109,10 @@ end
 ---@return integer extra_offset
 ---@return integer bit_size 0 for a whole integer
 function Btf:bits_of_integer(id)
-  local bytes = self:bytes(id)
-  local _, info, size = ("I4I4I4"):unpack(bytes)
-  local encoding = info >> 24 & 0x1f == KINDS.INT and ("I4"):unpack(bytes, TRAILER) or 0
+  local record = self:record(id)
+  local encoding = record.kind == KINDS.INT and ("I4"):unpack(record.bytes, TRAILER) or 0
   local bits = encoding & 0xff
-  return encoding >> 16 & 0xff, bits ~= size * 8 and bits or 0
+  return encoding >> 16 & 0xff, bits ~= record.size * 8 and bits or 0
 end
 
 --- A member of a struct or a union.

@@ -22,9 +22,9 @@ local READERS = setmetatable({}, { __index = Btf.readers })
 Declared.readers = READERS
 
 ---@param id integer
----@return string
-function Declared:bytes(id)
-  return Btf.bytes(id < self.first_id and self.base or self, id)
+---@return perfbpf.types.Record
+function Declared:record(id)
+  return Btf.record(id < self.first_id and self.base or self, id)
 end
 
 ---@param id integer
