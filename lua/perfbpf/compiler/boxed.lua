@@ -40,6 +40,18 @@ function boxed.new(class, ...)
   return { kind = "boxed", class = class, ... }
 end
 
+---@param choices perfbpf.compiler.Boxed[]
+---@param key any
+---@return boolean
+local function all_have_flag(choices, key)
+  for _, choice in ipairs(choices) do
+    if choice[key] ~= true then
+      return false
+    end
+  end
+  return true
+end
+
 --- Graph:choose for boxed values of one class. It keeps the flags that they all have.
 ---@param graph perfbpf.compiler.Graph
 ---@param blocks perfbpf.compiler.Block[]
@@ -54,12 +66,10 @@ function boxed.choose(graph, blocks, choices)
     end
     chosen[position] = graph:choose(blocks, words)
   end
-  for flag in pairs(choices[1]) do
-    local is_shared = true
-    for _, choice in ipairs(choices) do
-      is_shared = is_shared and choice[flag] == true
+  for key in pairs(choices[1]) do
+    if all_have_flag(choices, key) then
+      chosen[key] = true
     end
-    chosen[flag] = is_shared or chosen[flag]
   end
   return chosen
 end
