@@ -3,6 +3,7 @@
 // build: -static
 #include <fcntl.h>
 #include <linux/aio_abi.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -81,6 +82,10 @@ int main(int argc, char **argv)
 {
     if (argc < 2)
         return 2;
+    // An ordinary task can lose the CPU again as it wakes, in a switch that has its sleep's stack.
+    // Where a real-time priority is refused, that rare switch is all that is at stake.
+    if (argc == 2)
+        (void)sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 1});
     must(prctl(PR_SET_NAME, argv[1]));
     if (argc == 2)
         do_chores();
