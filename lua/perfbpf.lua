@@ -13,6 +13,8 @@ local PARTS = {
   open = { "perfbpf.tools.open", "open" },
   spawn = { "perfbpf.system.child", "spawn" },
   target = { "perfbpf.system.shared_target", "new" },
+  read = { "perfbpf.recording", "read" },
+  record = { "perfbpf.tools.record", "record", runs = true },
   run = { "perfbpf.tools.run", "run", loops = true },
   STOP = { "perfbpf.records.stop" },
   timer = { "perfbpf.records.timer", "timer" },

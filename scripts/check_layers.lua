@@ -2,8 +2,8 @@
 -- names its module by anything but a literal, or is lazy without saving time.
 -- docs/architecture.md gives the reasons.
 local LAYERS = {
-  "util", "core", "native", "system", "types", "compiler", "symbols", "event", "records", "perf", "bpf",
-  "report", "tools",
+  "util", "core", "native", "system", "types", "compiler", "symbols", "event", "records", "recording",
+  "perf", "bpf", "report", "tools",
 }
 
 -- Loading this much source takes about 0.1 ms.

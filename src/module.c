@@ -10,7 +10,7 @@ static void (*const PARTS[])(lua_State *) = {
     pb_open_ring,           pb_open_sym,      pb_open_tether,
     pb_open_gzip,           pb_open_replace,  pb_open_lua_watch,
     pb_open_precompiled,    pb_open_stack,    pb_open_spell,
-    pb_open_close_together,
+    pb_open_close_together, pb_open_replay,   pb_open_writer,
 };
 
 int luaopen_perfbpf_core(lua_State *L)

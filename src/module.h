@@ -21,6 +21,8 @@ void pb_open_event(lua_State *L);
 void pb_open_bpf(lua_State *L);
 void pb_open_ring(lua_State *L);
 void pb_open_stack(lua_State *L);
+void pb_open_replay(lua_State *L);
+void pb_open_writer(lua_State *L);
 void pb_open_sym(lua_State *L);
 void pb_open_gzip(lua_State *L);
 void pb_open_replace(lua_State *L);

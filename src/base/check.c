@@ -68,6 +68,23 @@ void pb_check_table(lua_State *L, int index, const char *what)
         pb_raise_type(L, index, what, "a table");
 }
 
+int pb_check_list(lua_State *L, int index, const char *what)
+{
+    enum { MOST_ITEMS = 1 << 24 };
+    pb_check_table(L, index, what);
+    if (lua_rawlen(L, index) > MOST_ITEMS)
+        pb_raise(L, "too many %s", what);
+    return (int)lua_rawlen(L, index);
+}
+
+lua_Integer pb_check_item(lua_State *L, int list, int item, lua_Integer min, lua_Integer max)
+{
+    lua_rawgeti(L, list, item + 1);
+    lua_Integer value = pb_check_range(L, -1, "item", min, max);
+    lua_pop(L, 1);
+    return value;
+}
+
 const char *pb_check_bytes(lua_State *L, int index, const char *what, size_t *size)
 {
     if (lua_type(L, index) != LUA_TSTRING)

@@ -19,6 +19,11 @@ int pb_check_int(lua_State *L, int index, const char *what);
 int pb_opt_int(lua_State *L, int index, const char *what, int fallback);
 bool pb_check_boolean(lua_State *L, int index, const char *what);
 void pb_check_table(lua_State *L, int index, const char *what);
+
+// The length of a list, and its integer items, from 0.
+int pb_check_list(lua_State *L, int index, const char *what);
+lua_Integer pb_check_item(lua_State *L, int list, int item, lua_Integer min, lua_Integer max);
+
 const char *pb_check_bytes(lua_State *L, int index, const char *what, size_t *size);
 
 // A string without NUL bytes, which C would cut short.

@@ -157,9 +157,14 @@ static int attr_tostring(lua_State *L)
     return 1;
 }
 
+// core.attr(bytes): blank, or with those of the bytes that it has fields for.
 static int core_attr(lua_State *L)
 {
-    pb_new_attr(L);
+    size_t size = 0;
+    const char *bytes = lua_isnoneornil(L, 1) ? "" : pb_check_bytes(L, 1, "bytes", &size);
+    struct perf_event_attr *attr = pb_new_attr(L);
+    memcpy(attr, bytes, size < PB_ATTR_SIZE ? size : PB_ATTR_SIZE);
+    attr->size = PB_ATTR_SIZE;
     return 1;
 }
 

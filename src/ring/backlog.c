@@ -68,7 +68,7 @@ static size_t index_records(struct pb_backlog *backlog, size_t size,
         const struct pb_format *format = formats->of(formats->context, record, length);
         const uint8_t *time = pb_find_part(format, record, length, PB_PART_TIME);
         backlog->entries[backlog->count++] =
-            (struct pb_entry){time ? pb_u64(time) : 0, (uint32_t)offset, length};
+            (struct pb_entry){{time ? pb_u64(time) : 0}, (uint32_t)offset, length};
         offset += length;
     }
     backlog->used = offset;
@@ -150,4 +150,17 @@ bool pb_backlog_fill(struct pb_ring *ring, const struct pb_formats *formats)
         reverse(backlog->entries + first, backlog->count - first);
     sort_from(backlog, first);
     return true;
+}
+
+uint8_t *pb_feed(struct pb_ring *ring, uint32_t size, int stream)
+{
+    struct pb_backlog *backlog = &ring->backlog;
+    ring->version++;
+    drop_delivered(backlog);
+    if (!reserve_bytes(backlog, size) || !reserve_entries(backlog, 1))
+        return NULL;
+    backlog->entries[backlog->count++] =
+        (struct pb_entry){.stream = stream, .offset = (uint32_t)backlog->used, .size = size};
+    backlog->used += size;
+    return backlog->bytes + backlog->used - size;
 }

@@ -1,21 +1,18 @@
 // Making a cursor, and the start and end of its passes.
 #include "ring/cursor.h"
 
-#include <stdlib.h>
 #include <time.h>
 
 #include "base/check.h"
 #include "base/error.h"
 #include "module.h"
 
-enum { LARGEST_PERF_RECORD = 65536, MOST_ITEMS = 1 << 24 };
-
 // Relieving touches memory that every CPU writes, so it is done less often the more rings there
 // are.
 enum { RELIEFS_IN_A_RING = 16, RELIEF_BYTES_FOR_EACH_RING = 32768 };
 
 // What the cursor's pointers lead into.
-enum { ANCHORS_VALUE = 1, SINK_VALUE };
+enum { ANCHORS_VALUE = 1, SINK_VALUE, TAP_VALUE };
 
 static const struct pb_stream NO_STREAM = {.format.fixed_size = PB_HEADER_SIZE};
 
@@ -37,6 +34,15 @@ void pb_set_sample_sink(lua_State *L, int cursor_index, pb_sample_sink *sink, in
     lua_setiuservalue(L, cursor_index, SINK_VALUE);
 }
 
+void pb_set_record_tap(lua_State *L, int cursor_index, pb_record_tap *tap, int context_index)
+{
+    struct pb_cursor *cursor = pb_check_cursor(L, cursor_index);
+    cursor->tap = tap;
+    cursor->tap_context = lua_touserdata(L, context_index);
+    lua_pushvalue(L, context_index);
+    lua_setiuservalue(L, cursor_index, TAP_VALUE);
+}
+
 void pb_check_still_open(lua_State *L, const struct pb_cursor *cursor)
 {
     if (!cursor->handle.open)
@@ -50,13 +56,6 @@ int64_t pb_nanoseconds(int clock)
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-static int compare_identities(const void *left, const void *right)
-{
-    uint64_t a = ((const struct pb_identity *)left)->id;
-    uint64_t b = ((const struct pb_identity *)right)->id;
-    return (a > b) - (a < b);
-}
-
 // The identifier is a sample's first word, and any other record's last.
 int pb_identify(const struct pb_cursor *cursor, const uint8_t *record, uint32_t size)
 {
@@ -64,17 +63,7 @@ int pb_identify(const struct pb_cursor *cursor, const uint8_t *record, uint32_t 
         return cursor->stream_count;
     bool is_sample = pb_u32(record) == PERF_RECORD_SAMPLE;
     uint64_t id = pb_u64(record + (is_sample ? PB_HEADER_SIZE : size - PB_WORD));
-    int low = 0, high = cursor->identity_count;
-    while (low < high) {
-        int middle = (low + high) / 2;
-        if (cursor->identities[middle].id == id)
-            return cursor->identities[middle].stream;
-        if (cursor->identities[middle].id < id)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return cursor->stream_count;
+    return pb_stream_of_id(cursor->identities, id);
 }
 
 // Pops a value into the anchors, which lie below it.
@@ -90,25 +79,9 @@ static void *new_array(lua_State *L, int count, size_t item_size)
     return array;
 }
 
-static int list_length(lua_State *L, int index, const char *what)
-{
-    pb_check_table(L, index, what);
-    if (lua_rawlen(L, index) > MOST_ITEMS)
-        pb_raise(L, "too many %s", what);
-    return (int)lua_rawlen(L, index);
-}
-
-static lua_Integer integer_item(lua_State *L, int list, int item, lua_Integer min, lua_Integer max)
-{
-    lua_rawgeti(L, list, item + 1);
-    lua_Integer value = pb_check_range(L, -1, "item", min, max);
-    lua_pop(L, 1);
-    return value;
-}
-
 static void add_streams(lua_State *L, struct pb_cursor *cursor, int streams)
 {
-    cursor->stream_count = list_length(L, streams, "streams");
+    cursor->stream_count = pb_check_list(L, streams, "streams");
     cursor->streams = new_array(L, cursor->stream_count + 1, sizeof(void *));
     for (int i = 0; i < cursor->stream_count; i++) {
         lua_rawgeti(L, streams, i + 1);
@@ -121,12 +94,12 @@ static void add_streams(lua_State *L, struct pb_cursor *cursor, int streams)
 
 static void add_sources(lua_State *L, struct pb_cursor *cursor, int rings, int ring_streams)
 {
-    cursor->source_count = cursor->current = list_length(L, rings, "rings");
+    cursor->source_count = cursor->current = pb_check_list(L, rings, "rings");
     pb_check_table(L, ring_streams, "the rings' streams");
     cursor->sources = new_array(L, cursor->source_count, sizeof *cursor->sources);
     cursor->order.heap = new_array(L, cursor->source_count, sizeof(void *));
     for (int i = 0; i < cursor->source_count; i++) {
-        int stream = (int)integer_item(L, ring_streams, i, 0, cursor->stream_count) - 1;
+        int stream = (int)pb_check_item(L, ring_streams, i, 0, cursor->stream_count) - 1;
         lua_rawgeti(L, rings, i + 1);
         struct pb_ring *ring = pb_check_ring(L, -1);
         anchor(L);
@@ -134,28 +107,16 @@ static void add_sources(lua_State *L, struct pb_cursor *cursor, int rings, int r
         bool is_bpf = ring->kind == PB_BPF_RING;
         if (is_bpf && (cursor->order.enabled || stream < 0 || !cursor->streams[stream]->bare))
             pb_raise(L, "a BPF ring buffer takes one bare stream, and no ordering");
+        if (ring->kind == PB_FED_RING && cursor->order.enabled)
+            pb_raise(L, "a fed ring is in order already");
         if (!is_bpf && !cursor->scratch)
-            cursor->scratch = new_array(L, LARGEST_PERF_RECORD, 1);
+            cursor->scratch = new_array(L, PB_LARGEST_RECORD, 1);
         cursor->sources[i] = (struct pb_source){ring, cursor, stream, 0};
         pb_spill_allow(ring, cursor->source_count);
         uint64_t step = (uint64_t)cursor->source_count * RELIEF_BYTES_FOR_EACH_RING;
         cursor->relief_step =
             step < ring->size / RELIEFS_IN_A_RING ? step : ring->size / RELIEFS_IN_A_RING;
     }
-}
-
-static void add_identities(lua_State *L, struct pb_cursor *cursor, int ids, int id_streams)
-{
-    cursor->identity_count = list_length(L, ids, "ids");
-    pb_check_table(L, id_streams, "the ids' streams");
-    cursor->identities = new_array(L, cursor->identity_count, sizeof *cursor->identities);
-    for (int i = 0; i < cursor->identity_count; i++)
-        cursor->identities[i] = (struct pb_identity){
-            .id = (uint64_t)integer_item(L, ids, i, LUA_MININTEGER, LUA_MAXINTEGER),
-            .stream = (int)integer_item(L, id_streams, i, 1, cursor->stream_count) - 1,
-        };
-    qsort(cursor->identities, (size_t)cursor->identity_count, sizeof *cursor->identities,
-          compare_identities);
 }
 
 // core.ring_cursor(streams, rings, ring_streams, ids, id_streams, ordered, settled)
@@ -168,7 +129,8 @@ static int core_ring_cursor(lua_State *L)
     lua_newtable(L);
     add_streams(L, cursor, 1);
     add_sources(L, cursor, 2, 3);
-    add_identities(L, cursor, 4, 5);
+    cursor->identities = pb_push_identities(L, 4, 5, cursor->stream_count);
+    anchor(L);
     lua_setiuservalue(L, -2, ANCHORS_VALUE);
     cursor->handle.open = true;
     return 1;
@@ -304,7 +266,7 @@ static const luaL_Reg METHODS[] = {
 static const struct pb_class CURSOR = {
     .name = "perfbpf.cursor",
     .size = sizeof(struct pb_cursor),
-    .user_values = SINK_VALUE,
+    .user_values = TAP_VALUE,
     .methods = METHODS,
     .release = cursor_release,
 };

@@ -9,6 +9,7 @@
 #include <linux/bpf.h>
 
 #include "ring/decode.h"
+#include "ring/identities.h"
 #include "ring/ring.h"
 
 #define PB_ALWAYS_INLINE __attribute__((always_inline)) static inline
@@ -22,11 +23,6 @@ struct pb_source {
     struct pb_cursor *cursor;
     int stream;         // the index of its only stream, or -1 if records name theirs
     uint64_t next_time; // of its first record, while it is in the merge
-};
-
-struct pb_identity {
-    uint64_t id;
-    int stream;
 };
 
 // The state of merging by time.
@@ -54,16 +50,19 @@ enum pb_uptake {
 // Takes samples in C, in the place of their callback. It must not call Lua.
 typedef enum pb_uptake pb_sample_sink(void *context, const struct pb_record *record, int stream);
 
+// Sees the records that have no callback. It must not call Lua.
+typedef void pb_record_tap(void *context, const struct pb_record *record);
+
 struct pb_cursor {
     struct pb_handle handle;
-    int source_count, stream_count, identity_count;
+    int source_count, stream_count;
     int current;
     bool must_scan; // once what an interrupted pass left has been delivered
     struct pb_source *sources;
     const struct pb_stream **streams; // with one more at the end, for records of no known event
-    struct pb_identity *identities;   // sorted by id
-    uint8_t *scratch;                 // holds a record that wraps round its ring's end
-    uint32_t handled;                 // a bit for each record type that has a callback
+    const struct pb_identities *identities;
+    uint8_t *scratch; // holds a record that wraps round its ring's end
+    uint32_t handled; // a bit for each record type that has a callback
     unsigned news;
     uint64_t taken_bytes, taken_before_pass, unhandled;
     uint64_t next_relief, relief_step; // in taken bytes
@@ -72,6 +71,8 @@ struct pb_cursor {
     bool has_stacks; // some samples have a copy of the user stack
     pb_sample_sink *sink;
     void *sink_context;
+    pb_record_tap *tap;
+    void *tap_context;
     struct pb_keeper *keeper;
 };
 
@@ -90,8 +91,9 @@ bool pb_next_source(struct pb_cursor *cursor);
 void pb_relieve_rings(struct pb_cursor *cursor);
 int64_t pb_nanoseconds(int clock);
 
-// The userdata at `context_index` is the sink's context, and lives as long as the cursor.
+// The userdata at `context_index` is the context, and lives as long as the cursor.
 void pb_set_sample_sink(lua_State *L, int cursor_index, pb_sample_sink *sink, int context_index);
+void pb_set_record_tap(lua_State *L, int cursor_index, pb_record_tap *tap, int context_index);
 
 // keeper.c
 bool pb_start_keeper(struct pb_cursor *cursor);
@@ -108,6 +110,14 @@ int pb_cursor_fields(lua_State *L);
 
 // Raises, as `pb_check_handle` does, if the reader was closed between two steps of a loop.
 void pb_check_still_open(lua_State *L, const struct pb_cursor *cursor);
+
+// An iterator's `at_end` gives true if it has begun another pass. That result is then popped.
+static inline bool pb_has_pass_begun(lua_State *L)
+{
+    bool has_begun = lua_isboolean(L, -1) && lua_toboolean(L, -1);
+    lua_pop(L, has_begun);
+    return has_begun;
+}
 
 // Takes a record that is not a sample.
 void pb_take_side_band(struct pb_cursor *cursor, const struct pb_place *place);
@@ -177,9 +187,12 @@ PB_ALWAYS_INLINE bool pb_peek_source(struct pb_cursor *cursor, const struct pb_s
     // The records lie in another CPU's cache, and the hardware does not prefetch across pages.
     __builtin_prefetch(place->record.bytes + PB_PREFETCH_BYTES);
     place->ring = ring;
-    place->stream = source->stream >= 0
-                        ? source->stream
-                        : pb_identify(cursor, place->record.bytes, place->record.size);
+    if (source->stream >= 0)
+        place->stream = source->stream;
+    else if (ring->kind == PB_FED_RING)
+        place->stream = pb_fed_stream(ring, cursor->stream_count);
+    else
+        place->stream = pb_identify(cursor, place->record.bytes, place->record.size);
     place->record.stream = cursor->streams[place->stream];
     place->record.cpu = ring->cpu;
     if (place->stream == cursor->stream_count)

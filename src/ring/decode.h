@@ -123,6 +123,12 @@ static inline void pb_push_located_field(lua_State *L, const struct pb_sample_fi
 void pb_open_streams(lua_State *L);
 const struct pb_stream *pb_check_stream(lua_State *L, int index);
 
+// From an attr, or a table with some of its fields, at an absolute index.
+struct pb_format pb_format_of_attr(lua_State *L, int attr);
+
+// registers.c. The machine is named as by uname.
+const pb_register_names *pb_registers_of(const char *machine);
+
 // record.c
 const char *pb_record_kind(uint32_t type);
 
@@ -151,6 +157,7 @@ void pb_push_regs_user(lua_State *L, const struct pb_format *format, const uint8
 void pb_push_regs_intr(lua_State *L, const struct pb_format *format, const uint8_t *at);
 void pb_push_stack_user(lua_State *L, const struct pb_format *format, const uint8_t *at);
 void pb_push_weight_struct(lua_State *L, const struct pb_format *format, const uint8_t *at);
+void pb_push_first_weight(lua_State *L, const struct pb_format *format, const uint8_t *at);
 void pb_push_aux(lua_State *L, const struct pb_format *format, const uint8_t *at);
 void pb_push_data_source(lua_State *L, const struct pb_format *format, const uint8_t *at);
 

@@ -210,8 +210,8 @@ static int after_passing_on(lua_State *L, int status, lua_KContext context)
 
 static int after_end(lua_State *L, int status, lua_KContext context)
 {
-    (void)L, (void)status, (void)context;
-    return 0;
+    (void)status, (void)context;
+    return pb_has_pass_begun(L) ? next_fields(L) : 0;
 }
 
 // Gives a record that is no sample to its callback, if it has one. True means stop.
@@ -241,9 +241,12 @@ static int next_fields(lua_State *L)
     for (;;) {
         if (!cursor->handle.open)
             pb_check_still_open(L, cursor);
-        if (!pb_peek(L, cursor, &place))
-            break;
-        if (place.record.type != PERF_RECORD_SAMPLE) {
+        if (!pb_peek(L, cursor, &place)) {
+            lua_pushvalue(L, lua_upvalueindex(AT_END_UPVALUE));
+            lua_callk(L, 0, 1, 0, after_end);
+            if (!pb_has_pass_begun(L))
+                return 0;
+        } else if (place.record.type != PERF_RECORD_SAMPLE) {
             if (pass_on(L, cursor, &place))
                 return 0;
         } else if (!plan->recipes[place.stream].allocates) {
@@ -254,9 +257,6 @@ static int next_fields(lua_State *L)
             return plan->count;
         }
     }
-    lua_pushvalue(L, lua_upvalueindex(AT_END_UPVALUE));
-    lua_callk(L, 0, 0, 0, after_end);
-    return 0;
 }
 
 // Resolves the name at `index` for every stream. Gives false if none has it.

@@ -48,12 +48,18 @@ enum {
 
 enum { PB_WORD = 8, PB_HEADER_SIZE = sizeof(struct perf_event_header) };
 
+// A record's size has 16 bits.
+enum { PB_LARGEST_RECORD = 65536 };
+
+typedef const char *pb_register_names[64];
+
 struct pb_format {
     uint64_t sample_type;
     uint64_t read_format;
     uint64_t branch_sample_type;
     uint64_t regs_user;
     uint64_t regs_intr;
+    const pb_register_names *registers; // NULL for a machine that is not known
     bool sample_id_all;
     // pb_format_compile works out the rest.
     bool ends_in_raw; // and has no other part of varying size

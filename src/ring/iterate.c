@@ -60,6 +60,8 @@ void pb_take_side_band(struct pb_cursor *cursor, const struct pb_place *place)
 void pb_skip(struct pb_cursor *cursor, struct pb_place *place)
 {
     uint64_t before = place->ring->tally.records;
+    if (cursor->tap)
+        cursor->tap(cursor->tap_context, &place->record);
     pb_take(cursor, place);
     cursor->unhandled += place->ring->tally.records - before;
 }
@@ -122,19 +124,21 @@ static int next_record(lua_State *L)
     for (;;) {
         if (!cursor->handle.open)
             pb_check_still_open(L, cursor);
-        if (!pb_peek(L, cursor, &place))
-            break;
-        if (pb_is_old_news(&place))
+        if (!pb_peek(L, cursor, &place)) {
+            lua_pushvalue(L, lua_upvalueindex(AT_END_UPVALUE));
+            lua_call(L, 0, 1);
+            if (!pb_has_pass_begun(L))
+                return 1;
+        } else if (pb_is_old_news(&place)) {
             pb_take(cursor, &place);
-        else if (pb_push_and_take(L, cursor, &place, push_built, NULL))
+        } else if (pb_push_and_take(L, cursor, &place, push_built, NULL)) {
             return 1;
+        }
     }
-    lua_pushvalue(L, lua_upvalueindex(AT_END_UPVALUE));
-    lua_call(L, 0, 1);
-    return 1;
 }
 
-// cursor:records(builders, at_end): an iterator that ends with whatever `at_end` gives.
+// cursor:records(builders, at_end): an iterator that ends with whatever `at_end` gives, unless that
+// has begun another pass.
 int pb_cursor_records(lua_State *L)
 {
     pb_check_cursor(L, 1);

@@ -4,20 +4,6 @@
 
 #define COUNT(array) (sizeof(array) / sizeof(array)[0])
 
-// By their bit in sample_regs_user and sample_regs_intr.
-static const char *const REGISTERS[64] = {
-#if defined(__x86_64__)
-    "ax", "bx", "cx", "dx", "si", "di", "bp",  "sp",  "ip",  "flags", "cs",  "ss",
-    "ds", "es", "fs", "gs", "r8", "r9", "r10", "r11", "r12", "r13",   "r14", "r15",
-#elif defined(__aarch64__)
-    "x0",  "x1",  "x2",  "x3",  "x4",  "x5",  "x6",  "x7",  "x8",  "x9",  "x10",
-    "x11", "x12", "x13", "x14", "x15", "x16", "x17", "x18", "x19", "x20", "x21",
-    "x22", "x23", "x24", "x25", "x26", "x27", "x28", "x29", "lr",  "sp",  "pc",
-#else
-    NULL,
-#endif
-};
-
 // The bit fields of a perf_branch_entry's third word, lowest first. One-bit fields are booleans.
 static const struct {
     const char *name;
@@ -105,7 +91,8 @@ void pb_push_branch_stack(lua_State *L, const struct pb_format *format, const ui
 }
 
 // Each register is there by its name, and by its place among those that the mask asked for.
-static void push_registers(lua_State *L, uint64_t mask, const uint8_t *at)
+static void push_registers(lua_State *L, const pb_register_names *names, uint64_t mask,
+                           const uint8_t *at)
 {
     if (pb_u64(at) == PERF_SAMPLE_REGS_ABI_NONE)
         mask = 0;
@@ -113,7 +100,7 @@ static void push_registers(lua_State *L, uint64_t mask, const uint8_t *at)
     pb_new_printable(L, count, count + 1);
     at = take(L, true, "abi", at);
     for (int place = 1; mask; mask &= mask - 1, place++, at += PB_WORD) {
-        const char *name = REGISTERS[__builtin_ctzll(mask)];
+        const char *name = names ? (*names)[__builtin_ctzll(mask)] : NULL;
         take(L, name != NULL, name, at);
         lua_pushinteger(L, (lua_Integer)pb_u64(at));
         lua_rawseti(L, -2, place);
@@ -122,12 +109,12 @@ static void push_registers(lua_State *L, uint64_t mask, const uint8_t *at)
 
 void pb_push_regs_user(lua_State *L, const struct pb_format *format, const uint8_t *at)
 {
-    push_registers(L, format->regs_user, at);
+    push_registers(L, format->registers, format->regs_user, at);
 }
 
 void pb_push_regs_intr(lua_State *L, const struct pb_format *format, const uint8_t *at)
 {
-    push_registers(L, format->regs_intr, at);
+    push_registers(L, format->registers, format->regs_intr, at);
 }
 
 // The kernel reserves the size that was asked for, and then says how much of it is real.
@@ -145,6 +132,13 @@ void pb_push_weight_struct(lua_State *L, const struct pb_format *format, const u
     pb_set_integer(L, "var1_dw", (uint32_t)word);
     pb_set_integer(L, "var2_w", (uint16_t)(word >> 32));
     pb_set_integer(L, "var3_w", word >> 48);
+}
+
+// The first part of a weight_struct is what a plain weight would be.
+void pb_push_first_weight(lua_State *L, const struct pb_format *format, const uint8_t *at)
+{
+    (void)format;
+    lua_pushinteger(L, (uint32_t)pb_u64(at));
 }
 
 void pb_push_aux(lua_State *L, const struct pb_format *format, const uint8_t *at)

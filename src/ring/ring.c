@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "ring/decode.h"
 
-enum { LARGEST_RECORD = 65536, LARGEST_RING = 1 << 30 };
+enum { LARGEST_RING = 1 << 30 };
 
 // A forked copy of the process has no mappings, so there every ring is empty. Only a child that has
 // just been forked, and so has one thread, writes this.
@@ -39,7 +39,7 @@ uint64_t pb_ring_head(const struct pb_ring *ring)
 // not fit, and that one's size is unknown.
 static void check_fullness(struct pb_ring *ring, uint64_t head)
 {
-    uint64_t margin = ring->size / 4 < LARGEST_RECORD ? ring->size / 4 : LARGEST_RECORD;
+    uint64_t margin = ring->size / 4 < PB_LARGEST_RECORD ? ring->size / 4 : PB_LARGEST_RECORD;
     if (head - ring->published + margin >= ring->size && ring->kind != PB_OVERWRITE_RING) {
         ring->full_at = head;
         ring->has_filled = true;
@@ -172,11 +172,16 @@ static size_t page_size(void)
     return (size_t)sysconf(_SC_PAGESIZE);
 }
 
-static struct pb_ring *new_ring(lua_State *L, enum pb_ring_kind kind, lua_Integer largest)
+static uint64_t check_size(lua_State *L, lua_Integer largest)
 {
     uint64_t size = (uint64_t)pb_check_range(L, 2, "ring size", (lua_Integer)page_size(), largest);
     if (size & (size - 1))
         pb_raise(L, "a ring's size must be a power of two");
+    return size;
+}
+
+static struct pb_ring *new_ring(lua_State *L, enum pb_ring_kind kind, uint64_t size)
+{
     struct pb_ring *ring = pb_new_handle(L, &RING);
     pthread_once(&counts_forks, start_counting_forks);
     ring->forks = forks;
@@ -212,7 +217,8 @@ static int core_map_perf_ring(lua_State *L)
     int fd = pb_check_int(L, 1, "fd");
     int cpu = pb_check_int(L, 3, "cpu");
     bool overwrite = lua_toboolean(L, 4);
-    struct pb_ring *ring = new_ring(L, overwrite ? PB_OVERWRITE_RING : PB_PERF_RING, LARGEST_RING);
+    struct pb_ring *ring =
+        new_ring(L, overwrite ? PB_OVERWRITE_RING : PB_PERF_RING, check_size(L, LARGEST_RING));
     // A mapping that cannot be written is what tells the kernel to overwrite.
     int protection = overwrite ? PROT_READ : PROT_READ | PROT_WRITE;
     struct perf_event_mmap_page *control =
@@ -233,7 +239,7 @@ static int core_map_perf_ring(lua_State *L)
 static int core_map_bpf_ring(lua_State *L)
 {
     int fd = pb_check_int(L, 1, "fd");
-    struct pb_ring *ring = new_ring(L, PB_BPF_RING, UINT32_MAX);
+    struct pb_ring *ring = new_ring(L, PB_BPF_RING, check_size(L, UINT32_MAX));
     uint64_t *consumer = add_mapping(ring, fd, 0, page_size(), PROT_READ | PROT_WRITE);
     const uint64_t *producer =
         consumer ? add_mapping(ring, fd, page_size(), page_size() + 2 * ring->size, PROT_READ)
@@ -249,11 +255,21 @@ static int core_map_bpf_ring(lua_State *L)
     return start_at(ring, __atomic_load_n(consumer, __ATOMIC_ACQUIRE));
 }
 
+// Its head never moves, so nothing ever looks for its data.
+static int core_fed_ring(lua_State *L)
+{
+    struct pb_ring *ring = new_ring(L, PB_FED_RING, page_size());
+    ring->shared_head = &ring->position;
+    ring->handle.open = true;
+    return 1;
+}
+
 void pb_open_rings(lua_State *L)
 {
     static const luaL_Reg FUNCTIONS[] = {
         {"map_perf_ring", core_map_perf_ring},
         {"map_bpf_ring", core_map_bpf_ring},
+        {"fed_ring", core_fed_ring},
         {NULL, NULL},
     };
     pb_define_class(L, &RING);

@@ -1,4 +1,5 @@
-// A mapped ring: a perf event's, or a BPF ring buffer. Positions count bytes since it was made.
+// A ring: a perf event's, a BPF ring buffer, or one that is fed from a recording. Positions count
+// bytes since it was made.
 #ifndef PERFBPF_RING_RING_H
 #define PERFBPF_RING_RING_H
 
@@ -9,6 +10,7 @@ enum pb_ring_kind {
     PB_PERF_RING,
     PB_OVERWRITE_RING, // the kernel writes it backwards, over the oldest records
     PB_BPF_RING,
+    PB_FED_RING, // has no mapping: its backlog is filled with records that are in order
 };
 
 // What a reader should tell its user about, or look into.
@@ -21,7 +23,10 @@ enum pb_news {
 };
 
 struct pb_entry {
-    uint64_t time;
+    union {
+        uint64_t time;
+        int stream; // in a fed ring
+    };
     uint32_t offset;
     uint32_t size;
 };
@@ -150,6 +155,16 @@ static inline bool pb_has_backlog(const struct pb_ring *ring)
 {
     return ring->backlog.next < ring->backlog.count;
 }
+
+// The stream of a fed ring's next record.
+static inline int pb_fed_stream(const struct pb_ring *ring, int stream_count)
+{
+    int stream = ring->backlog.entries[ring->backlog.next].stream;
+    return stream < stream_count ? stream : stream_count;
+}
+
+// Adds a record to a fed ring, and gives the place for its bytes; NULL if memory runs out.
+uint8_t *pb_feed(struct pb_ring *ring, uint32_t size, int stream);
 
 // How to tell the format of a ring's records.
 struct pb_formats {

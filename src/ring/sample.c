@@ -21,6 +21,7 @@ const struct pb_sample_field PB_SAMPLE_FIELDS[] = {
     {"regs_user", PB_PART_REGS_USER, 0, 0, pb_push_regs_user},
     {"stack_user", PB_PART_STACK_USER, 0, 0, pb_push_stack_user},
     {"weight", PB_PART_WEIGHT, 0, 8, NULL},
+    {"weight", PB_PART_WEIGHT_STRUCT, 0, 0, pb_push_first_weight},
     {"weight_struct", PB_PART_WEIGHT_STRUCT, 0, 0, pb_push_weight_struct},
     {"data_src", PB_PART_DATA_SRC, 0, 0, pb_push_data_source},
     {"transaction", PB_PART_TRANSACTION, 0, 8, NULL},

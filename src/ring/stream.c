@@ -1,5 +1,6 @@
 // Streams: the description of one event's records, as Lua makes it.
 #include <lauxlib.h>
+#include <sys/utsname.h>
 
 #include "base/check.h"
 #include "base/error.h"
@@ -25,30 +26,37 @@ static uint64_t attr_integer(lua_State *L, int attr, const char *name)
     return value;
 }
 
-static void read_format(lua_State *L, int attr, struct pb_format *format)
+struct pb_format pb_format_of_attr(lua_State *L, int attr)
 {
-    format->sample_type = attr_integer(L, attr, "sample_type");
-    format->read_format = attr_integer(L, attr, "read_format");
-    format->branch_sample_type = attr_integer(L, attr, "branch_sample_type");
-    format->regs_user = attr_integer(L, attr, "sample_regs_user");
-    format->regs_intr = attr_integer(L, attr, "sample_regs_intr");
+    struct pb_format format = {
+        .sample_type = attr_integer(L, attr, "sample_type"),
+        .read_format = attr_integer(L, attr, "read_format"),
+        .branch_sample_type = attr_integer(L, attr, "branch_sample_type"),
+        .regs_user = attr_integer(L, attr, "sample_regs_user"),
+        .regs_intr = attr_integer(L, attr, "sample_regs_intr"),
+    };
     lua_getfield(L, attr, "sample_id_all");
-    format->sample_id_all = lua_toboolean(L, -1);
+    format.sample_id_all = lua_toboolean(L, -1);
     lua_pop(L, 1);
-    pb_format_compile(format);
+    pb_format_compile(&format);
+    return format;
 }
 
-// core.record_stream(name, attr, layout); without an attr it describes a BPF ring buffer.
+// core.record_stream(name, attr, layout, machine); without an attr it describes a BPF ring buffer.
 static int core_record_stream(lua_State *L)
 {
-    lua_settop(L, 3);
+    lua_settop(L, 4);
+    struct utsname own = {0};
+    uname(&own);
+    const char *machine = pb_opt_cstring(L, 4, "machine");
     struct pb_stream described = {
         .name = pb_opt_cstring(L, 1, "name"),
         .bare = lua_isnil(L, 2),
         .layout = lua_isnil(L, 3) ? NULL : pb_check_layout(L, 3),
     };
     if (!described.bare)
-        read_format(L, 2, &described.format);
+        described.format = pb_format_of_attr(L, 2);
+    described.format.registers = pb_registers_of(machine ? machine : own.machine);
     for (const struct pb_sample_field *field = PB_SAMPLE_FIELDS; field->name; field++)
         if (pb_format_has(&described.format, field->part))
             described.fields[described.field_count++] = field;

@@ -92,7 +92,7 @@ static uint64_t word_of(const struct pb_record *record, enum pb_part part, uint6
 bool pb_fold(struct pb_folder *folder, const struct pb_record *record, int stream, bool hand_over)
 {
     struct pb_offsets offsets;
-    if (record->stream->bare || record->size > PB_LARGEST_SAMPLE ||
+    if (record->stream->bare || record->size > PB_LARGEST_RECORD ||
         !pb_locate_sample(record, &offsets))
         return false;
     uint64_t ids = word_of(record, PB_PART_TID, UINT64_MAX);

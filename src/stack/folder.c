@@ -134,7 +134,7 @@ static int folder_take(lua_State *L)
     struct pb_record record = {.stream = pb_check_stream(L, 2), .type = PERF_RECORD_SAMPLE};
     size_t size;
     record.bytes = (const uint8_t *)pb_check_bytes(L, 3, "sample", &size);
-    record.size = size <= PB_LARGEST_SAMPLE ? (uint32_t)size : 0;
+    record.size = size <= PB_LARGEST_RECORD ? (uint32_t)size : 0;
     if (!pb_fold(check_folder(L), &record, 0, true))
         pb_raise(L, "the sample is not whole");
     return folder_pending(L);

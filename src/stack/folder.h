@@ -8,8 +8,6 @@
 #include "stack/tree.h"
 #include "stack/walk.h"
 
-enum { PB_LARGEST_SAMPLE = 65536 };
-
 // A thread under one of its names.
 struct pb_thread {
     int32_t pid, tid;
@@ -54,7 +52,7 @@ struct pb_folder {
     enum pb_progress progress;
     struct pb_folded_sample sample;
     struct pb_walk walk;
-    uint8_t kept[PB_LARGEST_SAMPLE];
+    uint8_t kept[PB_LARGEST_RECORD];
 };
 
 static inline struct pb_spot *pb_spot_of(const struct pb_folder *folder, uint32_t number)

@@ -3,7 +3,7 @@
 #ifndef PERFBPF_STACK_TREE_H
 #define PERFBPF_STACK_TREE_H
 
-#include "stack/index.h"
+#include "base/index.h"
 
 struct pb_tree_node {
     uint32_t parent, spot;

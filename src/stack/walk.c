@@ -11,6 +11,26 @@ static uint64_t chain_at(const struct pb_walk *walk, uint32_t index)
     return pb_u64(walk->record + walk->chain_offset + (size_t)index * PB_WORD);
 }
 
+// With LBR call stacks, each branch is a call that has yet to return. The newest led into the
+// innermost function. A caller's address is given as if it lay just past the call's start.
+static uint64_t call_at(const struct pb_walk *walk, uint32_t index)
+{
+    const uint8_t *calls = walk->record + walk->calls_offset;
+    if (index == 0)
+        return pb_u64(calls + offsetof(struct perf_branch_entry, to));
+    return pb_u64(calls + (size_t)(index - 1) * sizeof(struct perf_branch_entry)) + 1;
+}
+
+static void take_calls(struct pb_walk *walk, const struct pb_format *format, uint32_t offset)
+{
+    uint32_t count = (uint32_t)pb_u64(walk->record + offset);
+    if (count == 0)
+        return;
+    walk->calls_offset =
+        offset + (format->branch_sample_type & PB_BRANCH_HW_INDEX ? 2 : 1) * PB_WORD;
+    walk->user = (struct pb_span){0, 0, count + 1};
+}
+
 static void split_chain(struct pb_walk *walk, uint32_t offset)
 {
     uint32_t length = (uint32_t)pb_u64(walk->record + offset), addresses = 0;
@@ -76,7 +96,8 @@ static bool offer_from_chain(struct pb_walk *walk, enum pb_phase phase, struct p
 {
     if (span->next >= span->end)
         return false;
-    offer(walk, phase, chain_at(walk, span->next), span->next > span->first);
+    bool is_call = phase == PB_WALK_CHAIN && walk->calls_offset;
+    offer(walk, phase, (is_call ? call_at : chain_at)(walk, span->next), span->next > span->first);
     span->next++;
     return true;
 }
@@ -118,7 +139,7 @@ void pb_walk_begin(struct pb_walk *walk, const struct pb_record *record,
     const struct pb_format *format = &record->stream->format;
     walk->record = record->bytes;
     walk->kernel = walk->user = (struct pb_span){0};
-    walk->count = walk->first_gap = walk->first_caller = 0;
+    walk->count = walk->calls_offset = walk->first_gap = walk->first_caller = 0;
     walk->is_chain_full = walk->is_hidden = walk->is_whole = walk->has_sure_gap = false;
     if (format->sample_type & PERF_SAMPLE_CALLCHAIN)
         split_chain(walk, offsets->of[PB_PART_CALLCHAIN]);
@@ -128,6 +149,9 @@ void pb_walk_begin(struct pb_walk *walk, const struct pb_record *record,
         take_registers(walk, format->regs_user, record->bytes + offsets->of[PB_PART_REGS_USER]);
     if (walk->has_copy)
         take_copy(walk, offsets->of[PB_PART_STACK_USER]);
+    else if (format->sample_type & PERF_SAMPLE_BRANCH_STACK &&
+             format->branch_sample_type & PERF_SAMPLE_BRANCH_CALL_STACK)
+        take_calls(walk, format, offsets->of[PB_PART_BRANCH_STACK]);
 
     unsigned mode = pb_record_misc(record) & PERF_RECORD_MISC_CPUMODE_MASK;
     bool is_in_kernel = mode == PERF_RECORD_MISC_KERNEL;

@@ -48,6 +48,7 @@ struct pb_walk {
 
     const uint8_t *record;
     uint32_t chain_offset, copy_offset;
+    uint32_t calls_offset; // of the branches that take the place of the chain's user frames, or 0
     struct pb_span kernel, user;
     bool is_chain_full, has_copy, is_copy_full;
     bool is_hidden; // `ip` has taken the place of this frame

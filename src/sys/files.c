@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -69,6 +70,27 @@ static int core_make_temporary_directory(lua_State *L)
         return pb_refuse(L, errno, "%s", template);
     lua_pushstring(L, path);
     return 1;
+}
+
+static int core_make_directories(lua_State *L)
+{
+    const char *path = pb_check_cstring(L, 1, "path");
+    char above[PATH_MAX];
+    for (const char *end = path; *end;) {
+        end = strchrnul(end + 1, '/');
+        (void)snprintf(above, sizeof above, "%.*s", (int)(end - path), path);
+        if (mkdir(above, 0700) != 0 && errno != EEXIST)
+            return pb_refuse(L, errno, "%s", above);
+    }
+    return pb_succeed(L);
+}
+
+static int core_make_link(lua_State *L)
+{
+    const char *path = pb_check_cstring(L, 2, "path");
+    if (symlink(pb_check_cstring(L, 1, "target"), path) != 0)
+        return pb_refuse(L, errno, "%s", path);
+    return pb_succeed(L);
 }
 
 static int core_read_link(lua_State *L)
@@ -152,6 +174,8 @@ void pb_open_files(lua_State *L)
         {"list_directory", core_list_directory},
         {"open_path", core_open_path},
         {"make_temporary_directory", core_make_temporary_directory},
+        {"make_directories", core_make_directories},
+        {"make_link", core_make_link},
         {"read_link", core_read_link},
         {"real_path", core_real_path},
         {"stat", core_stat},

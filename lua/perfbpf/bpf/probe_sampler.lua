@@ -44,11 +44,12 @@ local function kernel_side(maps, period)
 end
 
 ---@param spec perfbpf.event.Spec
+---@param output perfbpf.event.Spec that takes its samples
 ---@param target perfbpf.system.Target
----@param outputs perfbpf.Set it gets the notes
+---@param outputs perfbpf.Set which has that event, and gets the notes
 ---@param strict boolean?
 ---@return perfbpf.Link?, string?, integer?
-local function attach(spec, target, outputs, strict)
+local function attach(spec, output, target, outputs, strict)
   local guard <close> = handle.guard()
   local maps, message, code = Map.open_all({
     outputs = { type = "perf_event_array", name = "pb_samples", data = { { "unused", "u32" } } },
@@ -58,9 +59,11 @@ local function attach(spec, target, outputs, strict)
     return nil, message, code
   end
   for _, descriptor in ipairs(outputs.descriptors) do
-    local stored, reason, store_code = map_slots.put(maps.outputs, descriptor.cpu, descriptor.event)
-    if not stored then
-      return nil, reason, store_code
+    if descriptor.spec == output then
+      local stored, reason, store_code = map_slots.put(maps.outputs, descriptor.cpu, descriptor.event)
+      if not stored then
+        return nil, reason, store_code
+      end
     end
   end
   -- A sample that finds its ring full is counted there, so the program need not tell of it.
@@ -76,28 +79,35 @@ local function attach(spec, target, outputs, strict)
 end
 
 --- The target's hits are sampled whenever the pair is enabled; a held child's, from its exec.
----@alias perfbpf.bpf.SampledProbe { pair: perfbpf.perf.SampledPair, link: perfbpf.Link }
+---@alias perfbpf.bpf.SampledProbe { pair: perfbpf.perf.SampledPair, links: perfbpf.Link[] }
 
 --- Gives a function that opens it all, and may be tried with several sizes of ring.
----@param spec perfbpf.event.Spec a probe, with a fixed period
----@param output perfbpf.event.Spec from `output_of`
+---@param probes perfbpf.event.Spec[] each with a fixed period
+---@param outputs perfbpf.event.Spec[] for each, from `output_of`
 ---@param target perfbpf.system.Target
+---@param others perfbpf.event.Spec[] events that open on the target itself, and are read with them
 ---@return fun(options: perfbpf.perf.SetOptions): perfbpf.bpf.SampledProbe?, string?, integer?
-function probe_sampler.opener(spec, output, target)
-  local side_band = { specs = { sampled_pair.take_side_band { output } }, target = target }
+function probe_sampler.opener(probes, outputs, target, others)
+  local side_band = { specs = { table.unpack(others) }, target = target }
+  table.insert(side_band.specs, sampled_pair.take_side_band(outputs))
   return function(options)
     local guard <close> = handle.guard()
-    local samples = { specs = { output }, target = targets.of(nil, target.cpus), pages = options.pages }
+    local samples = { specs = outputs, target = targets.of(nil, target.cpus), pages = options.pages }
+    side_band.pages = others[1] and options.pages
     local pair, message, code = guard:hold(sampled_pair.open(options, samples, side_band))
     if not pair then
       return nil, message, code
     end
-    local link, refusal, attach_code = attach(spec, target, pair.samples, options.strict)
-    if not link then
-      return nil, refusal, attach_code
+    local links = {}
+    for index, spec in ipairs(probes) do
+      links[index], message, code =
+        guard:hold(attach(spec, outputs[index], target, pair.samples, options.strict))
+      if not links[index] then
+        return nil, message, code
+      end
     end
     guard:release()
-    return { pair = pair, link = link }
+    return { pair = pair, links = links }
   end
 end
 

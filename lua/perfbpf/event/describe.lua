@@ -30,19 +30,32 @@ local function generic_name(attr)
   return nil
 end
 
----@type table<integer, fun(attr: perfbpf.Attr, context: perfbpf.event.Context): string?>
+---@type table<integer, fun(attr: perfbpf.Attr): string?>
 local NAMERS = {
   [TYPE.hardware] = generic_name,
   [TYPE.software] = generic_name,
   [TYPE.hw_cache] = generic_name,
   [TYPE.raw] = function(attr) return ("r%x"):format(attr.config) end,
-  [TYPE.tracepoint] = function(attr, context)
-    return require("perfbpf.event.tracepoint").name_of(attr.config, context)
-  end,
   [TYPE.breakpoint] = function(attr)
     return ("mem:0x%x/%d:%s"):format(attr.bp_addr, attr.bp_len, ACCESS[attr.bp_type] or "?")
   end,
 }
+
+--- The name that an attr has on every machine, if it has one.
+---@param attr perfbpf.Attr
+---@return string?
+function describe.portable_name(attr)
+  return NAMERS[attr.type] and NAMERS[attr.type](attr)
+end
+
+--- What stands for the name of an attr that has none.
+---@param attr perfbpf.Attr
+---@param pmu_name string?
+---@return string
+function describe.by_numbers(attr, pmu_name)
+  return pmu_name and ("%s/config=0x%x/"):format(pmu_name, attr.config)
+    or ("type=%d,config=0x%x"):format(attr.type, attr.config)
+end
 
 --- The PMU in sysfs that takes this attr, where that says more than its type does.
 ---@param attr perfbpf.Attr
@@ -100,10 +113,11 @@ function describe.spec_of(attr, context)
     kind = assert(PROBE_KINDS[kind].on_return)
   end
   local variant = pmu and sysfs.variant(pmu, attr) or { attr = attr }
-  local spec, namer = specs.new(kind, { variant }), NAMERS[attr.type]
-  local name = namer and namer(attr, context) or probe_name(attr, kind)
-  spec.name = name or pmu and ("%s/config=0x%x/"):format(pmu.name, attr.config)
-    or ("type=%d,config=0x%x"):format(attr.type, attr.config)
+  local spec, name = specs.new(kind, { variant }), describe.portable_name(attr) or probe_name(attr, kind)
+  if attr.type == TYPE.tracepoint then
+    name = require("perfbpf.event.tracepoint").name_of(attr.config, context)
+  end
+  spec.name = name or describe.by_numbers(attr, pmu and pmu.name)
   spec.given, spec.tracepoint = given_fields(attr), kind == "tracepoint" and name or nil
   local names_no_core = KINDS[attr.type] == "hardware"
     and (attr.type == TYPE.raw or attr.config >> abi.PMU_SHIFT == 0)

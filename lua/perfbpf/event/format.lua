@@ -11,9 +11,9 @@ local IS_INTEGER_SIZE = { [1] = true, [2] = true, [4] = true, [8] = true }
 
 -- A dynamic array's line gives the size of its locator, so the element's must come from its name.
 local ELEMENT_SIZES = {
-  char = 1, bool = 1, short = 2, int = 4, unsigned = 4, long = 8, ["long long"] = 8,
-  ["long int"] = 8, pid_t = 4, dev_t = 4, size_t = 8, cpumask_t = 8, dma_addr_t = 8,
+  char = 1, bool = 1, short = 2, int = 4, unsigned = 4, ["long long"] = 8, pid_t = 4, dev_t = 4,
 }
+local LONGS = { long = true, ["long int"] = true, size_t = true, cpumask_t = true, dma_addr_t = true }
 
 -- A system call's tracepoint keeps each argument as its whole register, and calls that unsigned.
 -- The call itself sees only the low half of these types; the value says whether that is signed.
@@ -29,6 +29,7 @@ local HALF_REGISTERS = {
 ---@field is_array boolean
 ---@field count integer 0 if the brackets are empty or hold an expression
 ---@field locator? "data"|"rel"
+---@field base_size? integer nil for a struct, or a typedef that is not known here
 
 ---@param size integer
 ---@param signed boolean
@@ -64,26 +65,26 @@ local function read_declaration(text)
   return { name = name, base = base, is_array = is_array, count = count, locator = locator }
 end
 
---- Nil for a struct, or a typedef that is not known here.
 ---@param base string
+---@param long_size integer
 ---@return integer? size
-local function size_by_name(base)
-  if base:find("%*$") then
-    return 8 -- a pointer
-  end
+local function size_by_name(base, long_size)
   local bits = base:match("^_*[us](%d+)$") or base:match("^u?int(%d+)_t$")
     or base:match("^__[bl]e(%d+)$")
   local plain = base:gsub("^unsigned ", ""):gsub("^signed ", "")
+  if LONGS[plain] or base:find("%*$") then
+    return long_size
+  end
   local size = bits and tonumber(bits) // 8 or ELEMENT_SIZES[plain]
   return IS_INTEGER_SIZE[size] and math.tointeger(size) or nil
 end
 
 --- The element of an array whose length varies; bytes when its size is unknown.
----@param base string
+---@param declared perfbpf.event.Declaration
 ---@param signed boolean
 ---@return perfbpf.Type
-local function open_element(base, signed)
-  local size = size_by_name(base)
+local function open_element(declared, signed)
+  local size = declared.base_size
   return integer(size or 1, size ~= nil and signed)
 end
 
@@ -103,7 +104,7 @@ end
 ---@return perfbpf.Type
 local function fixed_array(declared, size, signed)
   local is_struct = declared.base:find("^struct [^*]*$")
-  local element_size = size_by_name(declared.base) or 0
+  local element_size = declared.base_size or 0
   if element_size == 0 and declared.count > 0 then
     element_size = size // declared.count
   end
@@ -120,7 +121,7 @@ local function dynamic(declared, signed)
   local text = { kind = "string", size = 1, align = 1 }
   return {
     kind = "dynamic", size = 4, align = 4, relative = declared.locator == "rel" or nil,
-    element = declared.base == "char" and text or open_element(declared.base, signed),
+    element = declared.base == "char" and text or open_element(declared, signed),
   }
 end
 
@@ -135,7 +136,7 @@ local function type_of(declared, size, signed)
   elseif base == "char" and (declared.is_array or size == 0) then
     return { kind = "string", size = size, align = 1, flexible = size == 0 or nil }
   elseif size == 0 then
-    return array_of(open_element(base, signed), 0)
+    return array_of(open_element(declared, signed), 0)
   elseif declared.is_array then
     return fixed_array(declared, size, signed)
   elseif base == "bool" and size == 1 then
@@ -147,13 +148,15 @@ local function type_of(declared, size, signed)
 end
 
 ---@param line string
+---@param long_size integer
 ---@return perfbpf.Field?
-local function read_field(line)
+local function read_field(line, long_size)
   local text, offset, size = line:match("^%s*field:([^;]*);%s*offset:(%d+);%s*size:(%d+);")
   local declared = text and #line <= LONGEST_LINE and read_declaration(text)
   if not declared or tonumber(offset) + 0.0 + tonumber(size) > LARGEST_RECORD then
     return nil
   end
+  declared.base_size = size_by_name(declared.base, long_size)
   local described = type_of(declared, tonumber(size, 10), line:find(";%s*signed:1;") ~= nil)
   return { name = declared.name, offset = tonumber(offset, 10), type = described }
 end
@@ -176,15 +179,16 @@ end
 
 ---@param text string
 ---@param name string the tracepoint's
+---@param long_size integer? on the machine that it comes from; 8 unless given
 ---@return perfbpf.Type? payload
 ---@return string? problem
-function format.parse(text, name)
+function format.parse(text, name, long_size)
   local fields, taken, size = {}, {}, 0
   for line in text:gmatch("[^\n]+") do
     if line:find("^print fmt:") then
       break
     elseif line:find("^%s*field:") then
-      local field = read_field(line)
+      local field = read_field(line, long_size or 8)
       if not field then
         return nil, "unexpected line " .. check.describe(line)
       end

@@ -1,4 +1,5 @@
 -- How often an event is sampled.
+local format = require "perfbpf.util.format"
 local specs = require "perfbpf.event.spec"
 local traits = require "perfbpf.event.traits"
 
@@ -28,6 +29,29 @@ function rate.set(spec, attr, options)
   elseif attr.sample_period == 0 then
     attr.sample_period = 1
   end
+end
+
+--- Whether its samples may have their period. With a fixed one above 1, asking for it makes a software event
+--- sample every hit.
+---@param attr perfbpf.Attr
+---@return boolean
+function rate.can_show_period(attr)
+  return attr.freq or attr.sample_period == 1
+end
+
+--- A phrase such as "at 999 Hz".
+---@param attr perfbpf.Attr
+---@return string
+function rate.phrase(attr)
+  local period = attr.sample_period
+  if attr.freq then
+    return ("at %s Hz"):format(format.number(attr.sample_freq))
+  elseif period == 0 then
+    return "(read by its group's leader)"
+  elseif traits.is_clock(attr) then
+    return "every " .. format.duration(period)
+  end
+  return period == 1 and "(every one)" or ("(one in %s)"):format(format.number(period))
 end
 
 return rate

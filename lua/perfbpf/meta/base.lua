@@ -69,6 +69,16 @@ function core.open_path(path) end
 ---@return string?, string?, integer?
 function core.make_temporary_directory(template) end
 
+--- Makes a private directory, and those above it, unless they are there.
+---@param path string
+---@return true?, string?, integer?
+function core.make_directories(path) end
+
+---@param target string
+---@param path string of the symbolic link
+---@return true?, string?, integer?
+function core.make_link(target, path) end
+
 ---@param path string
 ---@return string?, string?, integer?
 function core.read_link(path) end

@@ -95,8 +95,9 @@ function Attr:bytes() end
 ---@return table<string, integer|boolean>
 function Attr:fields() end
 
----@return perfbpf.Attr blank
-function core.attr() end
+---@param bytes string? of any size; blank without
+---@return perfbpf.Attr
+function core.attr(bytes) end
 
 --- The names that a field such as "sample_type" takes, with their values.
 ---@param field string

@@ -45,8 +45,9 @@ local core = {}
 ---@param name string?
 ---@param attr table|perfbpf.Attr|nil nil for a BPF ring buffer
 ---@param layout userdata|table|nil
+---@param machine string? whose registers the samples have; this one unless given
 ---@return perfbpf.core.Stream
-function core.record_stream(name, attr, layout) end
+function core.record_stream(name, attr, layout, machine) end
 
 ---@return table<string, integer> types by kind
 function core.record_types() end
@@ -67,6 +68,10 @@ function core.map_perf_ring(fd, size, cpu, overwrite) end
 ---@param size integer
 ---@return perfbpf.core.Ring?, string?, integer?
 function core.map_bpf_ring(fd, size) end
+
+--- A ring that a replay feeds.
+---@return perfbpf.core.Ring
+function core.fed_ring() end
 
 ---@param streams perfbpf.core.Stream[]
 ---@param rings perfbpf.core.Ring[]

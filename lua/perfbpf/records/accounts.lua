@@ -67,7 +67,8 @@ local SENTENCES = {
 local function note(state, key, detail)
   if not state.noted[key] then
     state.noted[key] = true
-    notes.add(state.notes, SENTENCES[key]:format(state.name, detail))
+    local sentence = state.recorded and state.recorded.sentences[key] or SENTENCES[key]
+    notes.add(state.notes, sentence:format(state.name, detail))
   end
 end
 
@@ -79,7 +80,7 @@ end
 --- The kernel's own count of an event's losses; nil if it keeps none.
 ---@param member table
 ---@return integer?
-local function lost_by(member)
+function accounts.lost_by(member)
   if member.attr.read_format & abi.FORMAT.lost == 0 or member.event:is_closed() then
     return nil
   end
@@ -113,6 +114,15 @@ function accounts.note_throttling(rings, name, list)
   notes.add(list, first.note_on_throttling)
 end
 
+---@param state perfbpf.records.State
+local function note_throttled(state)
+  if state.recorded then
+    note(state, "throttled")
+  else
+    accounts.note_throttling(state.rings, state.name, state.notes)
+  end
+end
+
 ---@param ring perfbpf.records.Ring
 ---@return boolean
 local function samples_every_hit(ring)
@@ -136,7 +146,7 @@ function accounts.throttles(rings, get_no_samples)
     seen = seen + here
     if get_no_samples and here > 0 then
       for _, member in ipairs(ring.members) do
-        lost = lost + (lost_by(member) or 0)
+        lost = lost + (accounts.lost_by(member) or 0)
       end
     end
   end
@@ -175,7 +185,7 @@ local function lost_in(state, ring, tally)
   end
   local total, is_complete = 0, true
   for _, member in ipairs(ring.members) do
-    local lost = lost_by(member)
+    local lost = accounts.lost_by(member)
     if lost then
       total = total + lost
     else
@@ -198,7 +208,7 @@ local function note_loss(state)
     state.noted.lost = true
     return notes.adopt_all(state.notes, overflows)
   end
-  local was_full = state.lost ~= nil
+  local was_full = state.lost ~= nil and not (state.recorded and state.lost() == 0)
   for _, ring in ipairs(state.rings) do
     if not was_full and not ring.native:is_closed() then
       was_full = ring.native:tally().was_full
@@ -225,6 +235,9 @@ function accounts.stats(state)
     end
   end
   stats.unhandled, stats.late = state.cursor:tally()
+  if state.recorded then
+    stats.late = state.recorded.replay:tally().late
+  end
   for _, rare in ipairs(RARE) do
     if stats[rare.field] <= 0 then
       stats[rare.field] = nil
@@ -241,7 +254,7 @@ end
 --- Adds a "lost" record for each ring that has losses of which the script has not heard.
 ---@param state perfbpf.records.State
 ---@param pending perfbpf.Record[]
-local function announce_losses(state, pending)
+function accounts.announce_losses(state, pending)
   for _, ring in ipairs(state.rings) do
     if state.cursor:is_closed() then
       return
@@ -273,13 +286,13 @@ end
 ---@param pending perfbpf.Record[]
 function accounts.review(state, news, pending)
   if news & FILLED ~= 0 then
-    announce_losses(state, pending)
+    accounts.announce_losses(state, pending)
   end
   if news & LOST ~= 0 and not state.overwrite then
     note_loss(state)
   end
   if news & THROTTLED ~= 0 then
-    accounts.note_throttling(state.rings, state.name, state.notes)
+    note_throttled(state)
   end
   if news & UNDECODED ~= 0 then
     note(state, "undecoded")
@@ -298,7 +311,7 @@ function accounts.settle(state)
   local is_throttled = accounts.throttles(state.rings, false) > 0
   accounts.stats(state)
   if is_throttled then
-    accounts.note_throttling(state.rings, state.name, state.notes)
+    note_throttled(state)
   end
 end
 

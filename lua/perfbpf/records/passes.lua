@@ -17,6 +17,7 @@ local passes = {}
 ---@field lost? fun(): integer? a ring buffer's drops
 ---@field overflows? fun(): string[] the notes that programs have left on finding the rings full
 ---@field stream_name? string a ring buffer's
+---@field recorded? perfbpf.records.Recorded
 ---@field existing? perfbpf.Record[]
 ---@field owned? table[] closed with the reader
 ---@field waker perfbpf.records.Waker
@@ -31,6 +32,13 @@ local passes = {}
 ---@field on_pass? fun(has_caught_up: boolean) hears that a pass has begun, and whether the last was finished
 ---@field is_behind? boolean
 ---@field closed? boolean
+
+--- What is particular to the reader of a recording.
+---@class perfbpf.records.Recorded
+---@field is_file boolean and no pipe
+---@field replay perfbpf.core.Replay
+---@field sentences table<string, string> in the place of those in accounts.lua
+---@field waits? boolean a loop over it waits for a pipe's writer
 
 --- How many bytes the rings had been given when the last two windows began.
 ---@alias perfbpf.records.Inflow { earlier: integer, latest: integer, latest_at: integer }
@@ -121,7 +129,7 @@ function passes.await(state, deadline)
   while true do
     local has_records, fullest = passes.has_records(state)
     local now = core.now()
-    local has_lost_targets = waker.live == 0 and (was_live or deadline >= clock.NEVER)
+    local has_lost_targets = waker.live == 0 and (was_live or deadline >= clock.NEVER or state.recorded)
     if has_records and (woken or now >= state.rested_at or waker:is_urgent(fullest)) then
       return true
     elseif now >= deadline or has_lost_targets then
@@ -134,6 +142,20 @@ function passes.await(state, deadline)
       woken = core.wait(state.fds, deadline - now)
     end
   end
+end
+
+--- A recording comes in batches, with a pass for each. One loop takes them all, unless it must leave
+--- an event loop its turn.
+---@param state perfbpf.records.State
+---@return true? has_begun
+function passes.begin_next_batch(state)
+  local recorded = state.recorded
+  if not recorded or state.closed or state.in_event_loop
+    or not passes.await(state, recorded.waits and clock.NEVER or 0) then
+    return nil
+  end
+  passes.begin(state, false)
+  return true
 end
 
 ---@param state perfbpf.records.State

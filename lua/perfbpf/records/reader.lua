@@ -1,10 +1,11 @@
--- The one reader for sampled events, perf event arrays and BPF ring buffers.
+-- The one reader for sampled events, perf event arrays, BPF ring buffers and recordings.
 local STOP = require "perfbpf.records.stop"
 local Waker = require "perfbpf.records.waker"
 local accounts = require "perfbpf.records.accounts"
 local check = require "perfbpf.util.check"
 local clock = require "perfbpf.records.clock"
 local core = require "perfbpf.native"
+local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
 local passes = require "perfbpf.records.passes"
 local reviews = require "perfbpf.util.reviews"
@@ -13,9 +14,12 @@ local suggest = require "perfbpf.util.suggest"
 
 local reader = {}
 
---- Gives the records of sampled events, of a perf event array or of a BPF ring buffer. Closing what
---- it reads from closes it too.
+local MOST_NAMED = 4
+
+--- Gives the records of sampled events, of a perf event array, of a BPF ring buffer or of a recording.
+--- Closing what it reads from closes it too.
 ---@class perfbpf.Reader: perfbpf.Handle
+---@field recording perfbpf.Recording? what `pb.read` has opened
 ---@field package state perfbpf.records.State
 ---@field package next_record function
 ---@field package iterators table the `fields` iterators, in a tree of their names
@@ -56,23 +60,29 @@ end
 ---@return integer count How many records went to a callback.
 function Reader:poll(timeout)
   local state = check_open(self).state
-  local deadline = deadline_of(timeout)
+  local deadline, count = deadline_of(timeout), 0
+  local takes_all = state.recorded and state.recorded.is_file and not state.in_event_loop
   while true do
     local may_have_more = passes.await(state, deadline)
-    local count = passes.drain(state, deadline, not state.in_event_loop)
-    if count > 0 or not may_have_more or state.closed or state.waker.live == 0
-      or core.now() >= deadline then
+    local delivered, outcome = passes.drain(state, deadline, not state.in_event_loop)
+    count = count + delivered
+    local has_enough = outcome == "stop" or not takes_all and (count > 0 or core.now() >= deadline)
+    if has_enough or not may_have_more or state.closed or state.waker.live == 0 then
       return count
     end
   end
 end
 
 --- Iterates over the records that are ready, of every kind. After `break` the rest are still there.
+--- Of a recording it gives all, and without a timeout it waits for a pipe to end.
 ---@param timeout? number The most seconds to wait for the first; 0 unless given.
 ---@return fun(): perfbpf.Record?
 function Reader:records(timeout)
   local state, next_record = check_open(self).state, self.next_record
   passes.await(state, deadline_of(timeout))
+  if state.recorded then
+    state.recorded.waits = timeout == nil
+  end
   passes.begin(state, not state.in_event_loop)
   if not state.pending[1] then
     return next_record
@@ -90,7 +100,8 @@ local ITERATOR = {}
 local function new_iterator(state, ...)
   local iterator, unknown = state.cursor:fields(function()
     passes.finish(state)
-    passes.deliver_pending(state)
+    local _, outcome = passes.deliver_pending(state)
+    return not outcome and passes.begin_next_batch(state)
   end, function(record)
     local callback = state.callbacks[passes.TYPES[record.kind]]
     return callback ~= nil and callback(record) == STOP
@@ -120,6 +131,9 @@ function Reader:fields(...)
   local _, outcome = passes.deliver_pending(state)
   if outcome then
     return nothing
+  end
+  if state.recorded then
+    state.recorded.waits = true
   end
   passes.begin(check_open(self).state, not state.in_event_loop)
   return node[ITERATOR]
@@ -184,6 +198,10 @@ end
 ---@return string
 function Reader:describe()
   local rings = self.state.rings
+  if self.recording then
+    local events = format.some_of(self.recording.events, MOST_NAMED)
+    return ("reader of %s (%s): %s"):format(self.state.name, events, self:stats())
+  end
   return ("reader of %s (%d ring%s of %d KiB): %s"):format(self.state.name, #rings,
     #rings == 1 and "" or "s", rings[1].size // 1024, self:stats())
 end
@@ -227,9 +245,12 @@ function reader.new(state)
   local self = setmetatable({ state = state, notes = state.notes, iterators = {} }, Reader)
   self.next_record = state.cursor:records(state.streams.builders, function()
     passes.finish(state)
-    return passes.take_pending(state)
+    return passes.take_pending(state) or passes.begin_next_batch(state)
   end)
-  local waker, message, code = Waker.new(state.rings)
+  local waker, message, code = state.waker, nil, nil
+  if not waker then
+    waker, message, code = Waker.new(state.rings)
+  end
   if not waker then
     return nil, message, code
   end

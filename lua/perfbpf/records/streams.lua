@@ -7,6 +7,7 @@ local traits = require "perfbpf.event.traits"
 ---@field list perfbpf.core.Stream[]
 ---@field builders table<integer, function>
 ---@field index table<table, integer> by the event's variant
+---@field private machine string?
 ---@field private payloads table<integer, perfbpf.Type>
 local Streams = {}
 Streams.__index = Streams
@@ -14,9 +15,10 @@ Streams.__index = Streams
 -- A Lua function has at most 200 locals.
 local MOST_MEMBERS = 150
 
+---@param machine string? whose registers the samples have, as uname names it; this one unless given
 ---@return perfbpf.records.Streams
-function Streams.new()
-  return setmetatable({ list = {}, builders = {}, payloads = {}, index = {} }, Streams)
+function Streams.new(machine)
+  return setmetatable({ list = {}, builders = {}, payloads = {}, index = {}, machine = machine }, Streams)
 end
 
 --- The names of a struct's members, if a builder can take each as an argument.
@@ -70,7 +72,7 @@ end
 ---@return integer index
 function Streams:add(name, attr, payload)
   local index = #self.list + 1
-  self.list[index] = core.record_stream(name, attr, payload and core.layout(payload))
+  self.list[index] = core.record_stream(name, attr, payload and core.layout(payload), self.machine)
   self.payloads[index] = payload
   local keys = self.list[index]:field_names()
   local is_struct = payload and payload.kind == "struct"

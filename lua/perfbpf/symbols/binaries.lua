@@ -37,6 +37,9 @@ local OVERWRITTEN = ": the file was changed or replaced before its symbols could
 local Binaries = {}
 Binaries.__index = Binaries
 
+--- For a recording, which finds its files in another way.
+binaries.Binaries = Binaries
+
 --- The rule for the option `debug_directories`.
 ---@param value any
 ---@param what string
@@ -86,7 +89,7 @@ end
 ---@return perfbpf.symbols.Elf?
 local function reopen(binary)
   local options = binary.elf.options
-  if binary.path == "[vdso]" then
+  if not binary.reached_by then
     return (elf.from_bytes(vdso.image() or "", binary.path, options))
   end
   for _, path in ipairs { binary.reached_by, binary.path } do
@@ -181,6 +184,19 @@ local function serves(binary, mapping)
     and not binaries.is_overwritten(binary)
 end
 
+--- Remembers a binary, and sees to the closing of its file.
+---@param key string
+---@param binary perfbpf.symbols.Binary
+function Binaries:keep(key, binary)
+  self.known[key], binary.shelf = binary, self.shelf
+  if #self.kept < MOST_KEPT_OPEN then
+    self.kept[#self.kept + 1] = binary.elf
+  elseif binary.elf then
+    binaries.read_symbols(binary)
+    binary.elf:close()
+  end
+end
+
 --- The file behind a mapping. One that cannot be read is tried again for the next process.
 ---@param mapping perfbpf.symbols.Mapping
 ---@param process perfbpf.symbols.Process
@@ -195,13 +211,7 @@ function Binaries:get(mapping, process)
   local binary = known and serves(known, mapping) and known or self:open(mapping, process, known)
   mapping.binary = binary
   if binary ~= known and binary.elf then
-    self.known[key], binary.shelf = binary, self.shelf
-    if #self.kept < MOST_KEPT_OPEN then
-      self.kept[#self.kept + 1] = binary.elf
-    else
-      binaries.read_symbols(binary)
-      binary.elf:close()
-    end
+    self:keep(key, binary)
   end
   return binary
 end

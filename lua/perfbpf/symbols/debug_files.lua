@@ -1,4 +1,5 @@
 -- Finds a file's separate debug file, wherever gdb would. No server is ever asked.
+local build_id_cache = require "perfbpf.symbols.build_id_cache"
 local core = require "perfbpf.native"
 local text = require "perfbpf.util.text"
 
@@ -52,11 +53,17 @@ local function directories_of(options)
   return directories
 end
 
----@param directory string
+--- Where a debug file lies by its build id, and last where perf keeps one.
 ---@param id string
----@return string
-local function place_by_id(directory, id)
-  return ("%s/.build-id/%s/%s.debug"):format(directory, id:sub(1, 2), id:sub(3))
+---@param options perfbpf.symbols.ElfOptions
+---@return string[]
+function debug_files.places_by_id(id, options)
+  local places = {}
+  for index, directory in ipairs(directories_of(options)) do
+    places[index] = build_id_cache.link_in(directory, id) .. ".debug"
+  end
+  local cached = options.uses_cache and build_id_cache.places(id, "debug", options.debug_directories) or {}
+  return table.move(cached, 1, #cached, #places + 1, places)
 end
 
 --- The places to try, in order, each once.
@@ -70,8 +77,8 @@ local function places_of(file, options, link)
     places[#places + 1], seen[path] = not seen[path] and path or nil, true
   end
   if file.build_id then
-    for _, directory in ipairs(directories) do
-      add(place_by_id(directory, file.build_id))
+    for _, place in ipairs(debug_files.places_by_id(file.build_id, options)) do
+      add(place)
     end
   end
   if not link then
@@ -100,9 +107,8 @@ end
 ---@param id string
 ---@return string[]
 local function shared_places_of(holder, options, link, id)
-  local places = {}
+  local places = debug_files.places_by_id(id, options)
   for _, directory in ipairs(directories_of(options)) do
-    places[#places + 1] = place_by_id(directory, id)
     places[#places + 1] = directory .. (link:match("/%.dwz/.*") or ("/" .. text.base_name(link)))
   end
   local path = link:find("^/") and link or ((holder:real_path() or ""):match("^.*/") or "") .. link

@@ -18,6 +18,7 @@ local KINDS = { "relocatable", "executable", "shared", "core" }
 ---@field name string? what messages call it, and where its .gnu_debuglink is looked for
 ---@field root string? a second place for debug files, such as /proc/PID/root
 ---@field debug_directories string[]? searched before /usr/lib/debug
+---@field uses_cache boolean? perf's build-id cache is searched after it
 
 ---@class perfbpf.symbols.Elf: perfbpf.Handle
 ---@field path string

@@ -17,15 +17,15 @@ local NOTE_HEADER_SIZE = 12
 ---@field semaphore_offset integer?
 
 --- The bodies of the notes of one owner and type. A note that overruns ends the list.
----@param elf perfbpf.symbols.Elf
----@param area perfbpf.symbols.Section|perfbpf.symbols.Segment
+---@param bytes string
+---@param order string their byte order, for string.unpack
 ---@param owner string
 ---@param wanted integer
 ---@return string[]
-local function bodies(elf, area, owner, wanted)
-  local bytes, found, at = elf:read(area.offset, area.size) or "", {}, 1
+local function bodies(bytes, order, owner, wanted)
+  local found, at = {}, 1
   while at + NOTE_HEADER_SIZE <= #bytes do
-    local name_size, size, kind, name_at = (elf.order .. "I4I4I4"):unpack(bytes, at)
+    local name_size, size, kind, name_at = (order .. "I4I4I4"):unpack(bytes, at)
     local body_at = name_at + (name_size + 3 & ~3)
     if body_at + size - 1 > #bytes then
       break
@@ -35,6 +35,14 @@ local function bodies(elf, area, owner, wanted)
     at = body_at + (size + 3 & ~3)
   end
   return found
+end
+
+---@param bytes string some notes
+---@param order string their byte order, for string.unpack
+---@return string? hexadecimal
+function elf_notes.build_id_in(bytes, order)
+  local id = bodies(bytes, order, "GNU", NT_GNU_BUILD_ID)[1]
+  return id and #id >= 2 and #id <= 64 and text.hex(id) or nil
 end
 
 ---@param elf perfbpf.symbols.Elf
@@ -48,9 +56,9 @@ function elf_notes.build_id(elf)
     end
   end
   for _, area in ipairs(areas) do
-    local id = bodies(elf, area, "GNU", NT_GNU_BUILD_ID)[1]
-    if id and #id >= 2 and #id <= 64 then
-      return text.hex(id)
+    local id = elf_notes.build_id_in(elf:read(area.offset, area.size) or "", elf.order)
+    if id then
+      return id
     end
   end
   return nil
@@ -65,7 +73,8 @@ function elf_notes.usdt(elf)
   end
   local format = elf.order .. ("I" .. elf.bits // 8):rep(3) .. "zzz"
   local probes = {}
-  for _, body in ipairs(bodies(elf, section, "stapsdt", NT_STAPSDT)) do
+  local bytes = elf:read(section.offset, section.size) or ""
+  for _, body in ipairs(bodies(bytes, elf.order, "stapsdt", NT_STAPSDT)) do
     local whole, address, linked_base, semaphore, provider, name, arguments =
       pcall(string.unpack, format, body)
     if whole then

@@ -122,10 +122,17 @@ function List:count()
   return count
 end
 
+--- As it was read.
+---@return string
+function List:text()
+  return table.concat(self.blocks) .. self.rest_text
+end
+
 --- All of the functions, by address.
+---@param path string? of a copy of the list; the running kernel's unless given
 ---@return perfbpf.symbols.Kallsyms?, string?, integer?
-function kallsyms.read()
-  local stream <close>, message, code = io.open(PATH, "rb")
+function kallsyms.read(path)
+  local stream <close>, message, code = io.open(path or PATH, "rb")
   if not stream then
     return nil, "cannot read the kernel's symbols: " .. message, code
   end
@@ -137,7 +144,7 @@ function kallsyms.read()
     elseif rest[1] or block:find("\t", 1, true) then
       rest[#rest + 1] = block
     else
-      blocks[#blocks + 1], starts[#starts + 1] = block, tonumber(block:match("^%x+"), 16)
+      blocks[#blocks + 1], starts[#starts + 1] = block, tonumber(block:match("^%x+") or "0", 16)
     end
   end
   if not (blocks[1] or rest[1]) then -- as in a container that masks the file

@@ -7,7 +7,8 @@ local kallsyms = require "perfbpf.symbols.kallsyms"
 
 local kernel = {}
 
-local END_MARKERS = { _etext = true, _einittext = true }
+--- Symbols that no code follows.
+kernel.END_MARKERS = { _etext = true, _einittext = true }
 
 --- Code that the kernel generated.
 ---@class perfbpf.symbols.Range
@@ -26,13 +27,13 @@ Kernel.__index = Kernel
 
 --- A line for each: its name, size and address. One that is loaded again may lie elsewhere.
 ---@return string
-local function list_modules()
+function kernel.list_modules()
   return ((file.read("/proc/modules") or ""):gsub("(%S+ %d+) [^\n]- 0x(%x+)[^\n]*", "%1 %2"))
 end
 
 ---@return perfbpf.symbols.Kernel?, string?, integer?
 function kernel.open()
-  local modules = list_modules()
+  local modules = kernel.list_modules()
   local symbols, message, code = kallsyms.read()
   if not symbols then
     return nil, message, code
@@ -91,7 +92,7 @@ end
 
 --- Reads the symbols again if a module has come or gone.
 function Kernel:follow_modules()
-  local modules = list_modules()
+  local modules = kernel.list_modules()
   if modules ~= self.modules then
     self.modules, self.symbols = modules, kallsyms.read() or self.symbols
   end
@@ -139,7 +140,7 @@ end
 ---@return string? module
 function Kernel:function_at(address)
   local name, start, module = self.symbols:at(address)
-  if name and not module and not END_MARKERS[name] then
+  if name and not module and not kernel.END_MARKERS[name] then
     return name, start, "[kernel]"
   end
   self.ration(function() self:refresh() end)

@@ -60,6 +60,8 @@ local function jit_remedy(process)
     return ("%s, and is not used (%s)"):format(file.problem, remedy)
   elseif file.status then
     return ("%s does not list it (%s)"):format(file.name, remedy)
+  elseif process.is_recorded then
+    return ("put the JIT's perf-PID.map in one of debug_directories (to get one, %s)"):format(remedy)
   end
   return ("have the JIT write /tmp/perf-PID.map (%s)"):format(remedy)
 end

@@ -47,12 +47,13 @@ Namer.__index = Namer
 
 ---@param debug_directories string[]?
 ---@param on_mapping perfbpf.symbols.MappingListener?
+---@param recorded perfbpf.symbols.Recorded? for the addresses in a recording
 ---@return perfbpf.symbols.Namer
-function namer.new(debug_directories, on_mapping)
-  local own, now = resolver.new(debug_directories, on_mapping), core.now()
+function namer.new(debug_directories, on_mapping, recorded)
+  local own, now = resolver.new(debug_directories, on_mapping, recorded), core.now()
   return setmetatable({
     resolver = own, processes = own.processes, frames = {}, places = {}, in_binaries = {}, in_kernel = {},
-    in_jits = {}, watched = {}, refreshed_at = now, delivered_until = now,
+    in_jits = {}, watched = {}, refreshed_at = now, delivered_until = recorded and math.mininteger or now,
   }, Namer)
 end
 
@@ -184,7 +185,9 @@ end
 --- Follows the perf maps. It is to be called before each batch of samples, once the batch is fixed.
 ---@param has_caught_up boolean whether all of the last batch was seen
 function Namer:refresh(has_caught_up)
-  if has_caught_up then
+  if self.processes.recorded then -- whose maps do not change, and say nothing of when a line came
+    return
+  elseif has_caught_up then
     self.delivered_until = math.max(self.delivered_until, self.refreshed_at - HELD_BACK_NS)
   end
   self.refreshed_at = core.now()

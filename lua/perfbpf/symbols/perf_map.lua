@@ -42,6 +42,14 @@ function perf_map.new(pid, forked_at)
   }, PerfMap)
 end
 
+--- The map of a process in a recording.
+---@param pid integer
+---@param path string? of its copy, if there is one
+---@return perfbpf.symbols.PerfMap
+function perf_map.of_recording(pid, path)
+  return setmetatable({ pid = pid, file = perf_map_file.at(path), index = core.perf_map_index() }, PerfMap)
+end
+
 --- Opens the file at the first call, in case the process deletes it.
 function PerfMap:find()
   if not self.has_looked then

@@ -66,6 +66,13 @@ function perf_map_file.new(pid, is_alive, born)
   return self
 end
 
+--- A file that the script has pointed to, and so vouches for.
+---@param path string? nil for none
+---@return perfbpf.symbols.PerfMapFile
+function perf_map_file.at(path)
+  return setmetatable({ name = path, paths = { path }, born = 0, chunks = {}, offset = 0, tail = "" }, File)
+end
+
 --- Anyone can write to /tmp, and nothing clears it when a process ends.
 ---@private
 ---@param status perfbpf.core.FileStatus

@@ -17,6 +17,7 @@ local ANONYMOUS = { "^$", "^//anon", "^%[anon", "^%[heap", "^%[stack", "^/dev/ze
 ---@class perfbpf.symbols.Mapping: perfbpf.system.Mapping
 ---@field path? string "[jit]" for memory that is in no file; `Processes:map` sets it
 ---@field mapped_at? integer nanoseconds since 1970; `Processes:map` takes the present if no record tells
+---@field build_id? string
 ---@field is_code boolean
 ---@field is_reserved boolean? it may not be accessed at all
 ---@field binary perfbpf.symbols.Binary?
@@ -27,6 +28,7 @@ local ANONYMOUS = { "^$", "^//anon", "^%[anon", "^%[heap", "^%[stack", "^/dev/ze
 ---@field forked_at integer? nanoseconds since 1970, if a record has told
 ---@field is_fork boolean? a record has told that it runs its parent's program
 ---@field is_in_exec boolean? a record has told of its exec, and none of its new code has been met yet
+---@field is_recorded boolean? it is not the process that has its pid here
 ---@field name string? of its main thread
 ---@field space perfbpf.symbols.Space
 ---@field first_file perfbpf.symbols.Mapping? the first code that it mapped from a file, which exec loaded
@@ -41,10 +43,11 @@ local ANONYMOUS = { "^$", "^//anon", "^%[anon", "^%[heap", "^%[stack", "^/dev/ze
 ---@field thread_names table<integer, string>
 ---@field tasks_started integer how many forks the records have told of
 ---@field binaries perfbpf.symbols.Binaries
----@field ration fun(work: function)
+---@field ration fun(work: function) for all that asks /proc about an address
 ---@field perf_maps perfbpf.symbols.PerfMap[]
 ---@field on_new_addresses fun(pid: integer) hears that a process's addresses have changed their meaning
 ---@field on_new_name fun(tid: integer)
+---@field recorded perfbpf.symbols.Recorded? takes the place of /proc and of this machine's files
 ---@field private on_mapping perfbpf.symbols.MappingListener?
 local Processes = {}
 Processes.__index = Processes
@@ -53,11 +56,13 @@ local function ignore() end
 
 ---@param debug_directories string[]?
 ---@param on_mapping perfbpf.symbols.MappingListener? only with it are mappings of data kept too
+---@param recorded perfbpf.symbols.Recorded? for the processes of a recording
 ---@return perfbpf.symbols.Processes
-function processes.new(debug_directories, on_mapping)
+function processes.new(debug_directories, on_mapping, recorded)
   return setmetatable({
-    by_pid = {}, thread_names = {}, perf_maps = {}, binaries = binaries.new(debug_directories),
-    tasks_started = 0, ration = budget(), on_mapping = on_mapping,
+    by_pid = {}, thread_names = {}, perf_maps = {}, recorded = recorded,
+    binaries = recorded and recorded.binaries or binaries.new(debug_directories),
+    tasks_started = 0, ration = recorded and ignore or budget(), on_mapping = on_mapping,
     on_new_addresses = ignore, on_new_name = ignore,
   }, Processes)
 end
@@ -70,6 +75,7 @@ end
 function Processes:begin(pid, parent, space)
   self.by_pid[pid] = {
     pid = pid, parent = parent, name = self.thread_names[pid], space = space or Space.new(), memo = {},
+    is_recorded = self.recorded and true,
   }
   self.on_new_addresses(pid)
   return self.by_pid[pid]
@@ -119,7 +125,7 @@ end
 local function is_known_code(process, new)
   local old, _, stop = process.space:at(new.start)
   return old ~= nil and old.is_code and new.start + new.size <= stop
-    and old.path == new.path and old.inode == new.inode
+    and old.path == new.path and old.inode == new.inode and old.build_id == new.build_id
     and (new.path == "[jit]" or old.start - old.offset == new.start - new.offset and not new.mapped_at
       and not (old.binary and binaries.is_overwritten(old.binary)))
 end
@@ -148,7 +154,8 @@ function Processes:map(process, mapping, always_hold)
   elseif self.on_mapping then
     self.on_mapping(process, mapping)
   end
-  if mapping.is_code and not (mapping.mapped_at or process.is_surveyed) and remapped.may_be_copy(mapping) then
+  local needs_survey = not (mapping.mapped_at or process.is_surveyed or process.is_recorded)
+  if mapping.is_code and needs_survey and remapped.may_be_copy(mapping) then
     self:survey(process)
   end
   mapping.mapped_at = mapping.mapped_at or mapping.is_code and core.wall_time() or nil
@@ -203,7 +210,7 @@ end
 ---@param tid integer
 function Processes:name_thread(tid)
   local unknown = tid == 0 and "swapper" or "[unknown]"
-  self:set_name(tid, proc.comm(tid) or self.thread_names[tid] or unknown)
+  self:set_name(tid, not self.recorded and proc.comm(tid) or self.thread_names[tid] or unknown)
 end
 
 --- A thread's name, from /proc if no record has given it.
@@ -238,6 +245,7 @@ function processes.mapping_in(record)
   local mapping = classified {
     start = record.addr, size = record.len, offset = record.pgoff, inode = record.ino or 0,
     major = record.maj, minor = record.min, name = record.filename, prot = record.prot,
+    build_id = record.build_id,
   }
   if mapping.is_code and not record.existing then
     mapping.mapped_at = wall_time_of(record)
@@ -283,12 +291,15 @@ function HANDLERS.exit(known, record)
   end
 end
 
---- The kinds of record that `apply` takes.
-processes.KINDS = { "mmap2", "comm", "fork", "exit" }
+--- The kinds of record that `apply` takes. Only a recording has the first.
+processes.KINDS = { "mmap", "mmap2", "comm", "fork", "exit" }
 
 ---@param record table records must come in order
 function Processes:apply(record)
-  HANDLERS[record.kind](self, record)
+  local adapted = not self.recorded and record or self.recorded:adapt(record)
+  if adapted then
+    HANDLERS[adapted.kind](self, adapted)
+  end
 end
 
 --- Keeps up with an ordered reader's records.
@@ -326,7 +337,8 @@ end
 ---@return perfbpf.symbols.PerfMap
 function Processes:perf_map(process)
   if not process.perf_map then
-    local map = perf_map.new(process.pid, process.forked_at)
+    local map = self.recorded and perf_map.of_recording(process.pid, self.recorded:perf_map_of(process.pid))
+      or perf_map.new(process.pid, process.forked_at)
     process.perf_map, self.perf_maps[#self.perf_maps + 1] = map, map
     local parent = process.is_fork and process.parent or map.forked_from and self:get(map.forked_from)
     map.parent = parent and self:perf_map(parent) or nil

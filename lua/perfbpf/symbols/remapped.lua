@@ -121,7 +121,7 @@ end
 ---@return boolean?
 local function has_same_bytes(process, original, file, address)
   address = address - address % COMPARED_BYTES
-  local theirs = proc.memory(process.pid, address, COMPARED_BYTES)
+  local theirs = process.is_recorded and "" or proc.memory(process.pid, address, COMPARED_BYTES)
   local ours = file and file:read(address - original.start + original.offset, COMPARED_BYTES)
   if not (ours and theirs:find("[^%z]")) then
     return nil

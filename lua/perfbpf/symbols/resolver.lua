@@ -27,9 +27,11 @@ Resolver.__index = Resolver
 
 ---@param debug_directories string[]?
 ---@param on_mapping perfbpf.symbols.MappingListener?
+---@param recorded perfbpf.symbols.Recorded?
 ---@return perfbpf.symbols.Resolver
-function resolver.new(debug_directories, on_mapping)
-  return setmetatable({ processes = processes.new(debug_directories, on_mapping), generated = {} }, Resolver)
+function resolver.new(debug_directories, on_mapping, recorded)
+  local known = processes.new(debug_directories, on_mapping, recorded)
+  return setmetatable({ processes = known, generated = {} }, Resolver)
 end
 
 --- Whether a mapping's names, if any, are in a perf map. Some JITs put their code in a memfd.
@@ -147,7 +149,10 @@ end
 --- Reads the kernel's symbols, unless that has been tried.
 ---@return perfbpf.symbols.Kernel?, string?, integer?
 function Resolver:load_kernel()
-  if not self.kernel and not self.kernel_problem then
+  local recorded = self.processes.recorded
+  if recorded and not self.kernel then
+    self.kernel, self.kernel_problem = recorded.kernel --[[@as any]], recorded.kernel:load()
+  elseif not self.kernel and not self.kernel_problem then
     self.kernel, self.kernel_problem, self.kernel_errno = kernel.open()
   end
   return self.kernel, self.kernel_problem, self.kernel_errno

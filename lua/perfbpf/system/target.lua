@@ -100,9 +100,13 @@ local function check_name(value, what)
   return value
 end
 
+local function refuse_recording()
+  check.raise("a recording is a target only for pb.profile and pb.memory; pb.read gives its records")
+end
+
 target.RULES = {
   pid = check_pids, process = check_name, children = "boolean", tid = check.range(1, LARGEST_ID),
-  cpu = check_cpus, cgroup = check.text,
+  cpu = check_cpus, cgroup = check.text, file = refuse_recording,
 }
 
 ---@param list integer[]

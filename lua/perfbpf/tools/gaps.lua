@@ -13,12 +13,13 @@ local gaps = {}
 -- Every task leaves part of a period unsampled, which is worth a note only above both of these.
 local NOTABLE_SHARE, NOTABLE_PERIODS = 0.1, 10
 
---- Opens a tool's ordered reader. The tool tells of its losses, since the script has no reader to mend.
+--- Opens a tool's reader. The tool tells of its losses, since the script has no reader to mend.
 ---@param events perfbpf.Set|perfbpf.perf.SampledPair
 ---@param is_new boolean whether the target has no mappings and threads yet that need reporting
+---@param is_unordered boolean? whether the tool takes the records as they lie in the rings
 ---@return perfbpf.Reader?, string?, integer?
-function gaps.open_reader(events, is_new)
-  local reader, message, code = events:reader { ordered = true, existing = not is_new }
+function gaps.open_reader(events, is_new, is_unordered)
+  local reader, message, code = events:reader { ordered = not is_unordered, existing = not is_new }
   if reader then
     accounts.leave_losses_unsaid(assert(readers.state_of(reader)))
   end
@@ -58,6 +59,18 @@ function gaps.note_losses(list, set, reader)
   if lost > 0 then
     notes.add(list, ("%s lost, so the shares may be off; %s"):format(
       lost == 1 and "1 record was" or format.number(lost) .. " records were", remedy_for_losses(set.rings)))
+  end
+end
+
+---@param list string[]
+---@param links perfbpf.Link[] that have the samples of probes taken
+---@param name string of those probes
+function gaps.note_missed_hits(list, links, name)
+  for _, link in ipairs(links) do
+    if link:stats().missed > 0 then
+      notes.add(list, ("the kernel skipped hits of %s that came while a BPF program was running on their "
+        .. "CPU, and some may have been the target's"):format(name))
+    end
   end
 end
 

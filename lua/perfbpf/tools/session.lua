@@ -16,11 +16,12 @@ local session = {}
 ---@class perfbpf.RunTarget: perfbpf.TargetOptions, perfbpf.SpawnOptions
 ---@field command? string[] the program and its arguments
 ---@field duration? number seconds, after which a command is ended
+---@field file? string a recording, for `pb.profile` and `pb.memory`; it goes with no other key
 
 --- How a run went.
 ---@class perfbpf.RunResult
 ---@field elapsed number seconds
----@field ended "exit"|"return"|"timeout"|"interrupt"|"stop" why it ended
+---@field ended "exit"|"return"|"timeout"|"interrupt"|"stop"|"end" why it ended; "end" is a recording's
 ---@field exit_code integer? of the command or the child
 ---@field signal integer? that killed the command or the child
 ---@field user_time number? seconds of CPU that the command spent in user space
@@ -284,6 +285,12 @@ local function is_target(value, is_last)
   end
   -- With a misspelt key it is still meant as a target, and gets the message for one.
   return is_last or pick(value, RULES) ~= nil
+end
+
+---@param value any a target
+---@return boolean
+function session.is_recording(value)
+  return type(value) == "table" and rawget(value, "file") ~= nil
 end
 
 --- The events may be left out, and are then nil.

@@ -22,6 +22,7 @@ local choice = {}
 ---@field subject string what its samples are; empty where its name says that
 ---@field precise boolean
 ---@field has_levels boolean its samples say where the data was found
+---@field lacks_latency boolean? they do not say how long that took
 ---@field only_misses boolean? those that were found in a cache are to be left out
 ---@field is_ibs boolean
 ---@field shortfalls string[] why it is not something better

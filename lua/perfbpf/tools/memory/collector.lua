@@ -101,7 +101,7 @@ end
 ---@param record table of a change to a process or its mappings
 ---@return any
 function Collector:add_change(record)
-  local time = record.sample_id.time
+  local time = record.sample_id and record.sample_id.time or 0 -- an old recording may not say
   if time > self.horizon then
     self.held_back = function() self:add_change(record) end
     return STOP
@@ -143,6 +143,15 @@ end
 
 local FIELDS = { "time", "pid", "tid", "ip", "addr", "data_src.val", "weight" }
 
+---@param chosen perfbpf.memory.Choice
+---@return string ...
+local function fields_of(chosen)
+  if not chosen.has_levels then
+    return table.unpack(FIELDS, 1, #FIELDS - 2)
+  end
+  return table.unpack(FIELDS, 1, chosen.lacks_latency and #FIELDS - 1 or #FIELDS)
+end
+
 ---@private
 function Collector:read_ring()
   local held_back, horizon = self.held_back, self.horizon
@@ -150,7 +159,7 @@ function Collector:read_ring()
   if held_back then
     held_back()
   end
-  local samples = self.reader:fields(table.unpack(FIELDS, 1, self.chosen.has_levels and 7 or 5))
+  local samples = self.reader:fields(fields_of(self.chosen))
   for time, pid, tid, ip, address, source, cycles in samples do
     if time > horizon then
       self.held_back = function() self:add_sample(time, pid, tid, ip, address, source, cycles) end

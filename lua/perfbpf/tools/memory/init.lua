@@ -10,6 +10,7 @@ local handle = require "perfbpf.util.handle"
 local namers = require "perfbpf.symbols.namer"
 local notes = require "perfbpf.util.notes"
 local progress = require "perfbpf.report.progress"
+local rate = require "perfbpf.event.rate"
 local regions = require "perfbpf.tools.memory.regions"
 local result = require "perfbpf.tools.memory.result"
 local ring_size = require "perfbpf.records.ring_size"
@@ -56,7 +57,7 @@ local NOTABLE_SHARE = 0.01
 ---@field target perfbpf.system.Target
 ---@field sampler perfbpf.memory.Sampler
 ---@field collector perfbpf.memory.Collector
----@field ended integer
+---@field duration integer nanoseconds
 
 ---@param run perfbpf.memory.Run
 local function collect(run)
@@ -84,7 +85,7 @@ local function hooks_of(run)
       return set:enable()
     end,
     stop = function()
-      run.ended = core.now()
+      run.duration = core.now() - run.tally.began
       line:close()
       return set:disable()
     end,
@@ -133,8 +134,15 @@ local function count_unknown(run)
 end
 
 ---@param run perfbpf.memory.Run
-local function add_notes(run)
-  local opened, unknown = run.sampler, count_unknown(run)
+---@param sentence string
+---@param count integer
+local function add_note(run, sentence, count)
+  notes.add(run.notes, sentence:format(format.number(count)))
+end
+
+---@param run perfbpf.memory.Run
+local function note_live_gaps(run)
+  local opened = run.sampler
   local unfollowed = opened.changes and opened.changes.dropped() or 0
   gaps.note_losses(run.notes, opened.set, opened.reader)
   -- An event with levels counts more than the samples that are kept.
@@ -143,42 +151,87 @@ local function add_notes(run)
     local sampled = { samples = samples, events = samples * run.chosen.spec.attr.sample_period }
     gaps.note_short_tasks(run.notes, opened.set, sampled, run.namer.processes.tasks_started)
   end
-  local function add(sentence, count)
-    notes.add(run.notes, sentence:format(format.number(count)))
-  end
-  -- IBS samples every kind of instruction.
-  if run.collector.unaddressed > 0 and not run.chosen.is_ibs then
-    add("%s samples had no data address, and are left out", run.collector.unaddressed)
-  end
-  if unknown > run.tally.samples * NOTABLE_SHARE then
-    add("%s samples are in no known mapping: it was not mapped, or another thread or CPU than the "
-      .. "target's mapped it, or mremap moved it unseen", unknown)
-  end
   if unfollowed > 0 then
-    add("%s calls to mmap or mremap came too fast to be followed, so some regions may be wrong", unfollowed)
+    add_note(run, "%s calls to mmap or mremap came too fast to be followed, so some regions may be wrong",
+      unfollowed)
   end
 end
 
 ---@param run perfbpf.memory.Run
----@param fields table how the run went
+---@param fields table how the run went, with `lost`, `target` and `in_kernel`
 ---@return perfbpf.Memory
 local function conclude(run, fields)
-  collect(run)
   run.namer:finish()
-  local chosen = run.chosen
-  fields.event, fields.period = chosen.spec.name, chosen.spec.attr.sample_period
-  fields.precise = chosen.precise
-  fields.target = fields.ended == "return" and "a Lua function" or tostring(run.target)
-  fields.subject, fields.in_kernel = chosen.subject, run.sampler.counter ~= nil
-  fields.lost, fields.notes = run.sampler.reader:stats().lost or 0, run.notes
-  add_notes(run)
-  return result.new(fields, rows.new(
-    run.tally, run.namer, run.ended - run.tally.began, chosen.has_levels))
+  local chosen, unknown, attr = run.chosen, count_unknown(run), run.chosen.spec.attr
+  fields.event, fields.rate = chosen.spec.name, rate.phrase(attr)
+  fields.period = not attr.freq and attr.sample_period or nil
+  fields.precise, fields.subject, fields.notes = chosen.precise, chosen.subject, run.notes
+  -- IBS samples every kind of instruction.
+  if run.collector.unaddressed > 0 and not chosen.is_ibs then
+    add_note(run, "%s samples had no data address, and are left out", run.collector.unaddressed)
+  end
+  if unknown > run.tally.samples * NOTABLE_SHARE then
+    add_note(run, "%s samples are in no known mapping: it was not mapped, or another thread or CPU than the "
+      .. "target's mapped it, or mremap moved it unseen", unknown)
+  end
+  return result.new(fields, rows.new(run.tally, run.namer, run.duration, chosen.has_levels))
+end
+
+---@param run perfbpf.memory.Run
+---@param recorded perfbpf.symbols.Recorded?
+local function begin_tally(run, recorded)
+  run.namer = run.guard:hold(namers.new(run.options.debug_directories, regions.assign, recorded))
+  run.tally = tally.new(run.namer, run.options.granularity or DEFAULT_GRANULARITY)
+end
+
+---@param run perfbpf.memory.Run
+---@param target any
+---@return table? outcome
+---@return string? message
+---@return integer? errno
+local function run_live(run, target)
+  local plan, message, code = session.plan(target, run.options.duration)
+  if not plan then
+    return nil, message, code
+  end
+  begin_tally(run)
+  local outcome, refusal, refusal_code = session.run(plan, function(resolved) return open(run, resolved) end)
+  if not outcome then
+    return nil, refusal, refusal_code
+  end
+  collect(run)
+  note_live_gaps(run)
+  local fields = outcome --[[@as table]]
+  fields.target = outcome.ended == "return" and "a Lua function" or tostring(run.target)
+  fields.lost, fields.in_kernel = run.sampler.reader:stats().lost or 0, run.sampler.counter ~= nil
+  return fields
+end
+
+---@param run perfbpf.memory.Run
+---@param target table with `file`
+---@return table? outcome
+---@return string? message
+---@return integer? errno
+local function run_recorded(run, target)
+  local played, chosen, code = require("perfbpf.tools.memory.recorded").open(target, run)
+  if not played then
+    return nil, chosen --[[@as string]], code
+  end
+  begin_tally(run, played.symbols)
+  run.chosen = chosen --[[@as perfbpf.memory.Choice]]
+  run.collector = collector.new({ reader = played.reader }, run.chosen, run.tally, run.namer.processes)
+  local fields, refusal, refusal_code = played:run(function() collect(run) end)
+  if fields then
+    fields.target, fields.in_kernel, fields.started = played.name, false, nil
+    run.duration = math.floor(fields.elapsed * 1e9)
+  end
+  return fields, refusal, refusal_code
 end
 
 --- Finds which memory misses the cache, until the command exits, the function returns, the duration
---- passes or Ctrl-C is pressed.
----@param event? perfbpf.OneEvent may be left out, for the best that the processor has
+--- passes or Ctrl-C is pressed. With the target `{ file = path }` it takes the samples of a recording.
+---@param event? perfbpf.OneEvent may be left out, for the best that the processor has; in a recording, for
+--- the first that has samples with data addresses
 ---@param target perfbpf.RunTarget|perfbpf.Child|function
 ---@param options? perfbpf.MemoryOptions
 ---@return perfbpf.Memory? memory
@@ -187,21 +240,11 @@ end
 function memory.memory(event, target, options)
   event, target, options = session.arguments(event, target, options)
   options = check.options(options, "memory", RULES)
-  local plan, message, code = session.plan(target, options.duration)
-  if not plan then
-    return nil, message, code
-  end
   local guard <close> = handle.guard()
-  local namer = guard:hold(namers.new(options.debug_directories, regions.assign))
-  local run = {
-    event = event, options = options, guard = guard, notes = {}, namer = namer,
-    tally = tally.new(namer, options.granularity or DEFAULT_GRANULARITY),
-  }
-  local outcome, refusal, refusal_code = session.run(plan, function(resolved)
-    return open(run, resolved)
-  end)
+  local run = { event = event, options = options, guard = guard, notes = {} }
+  local outcome, message, code = (session.is_recording(target) and run_recorded or run_live)(run, target)
   if not outcome then
-    return nil, refusal, refusal_code
+    return nil, message, code
   end
   return (conclude(run, outcome))
 end

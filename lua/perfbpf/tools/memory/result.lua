@@ -15,7 +15,7 @@ local result = {}
 ---@class perfbpf.Memory: perfbpf.RunResult
 ---@field event string the one that was sampled; where core types differ, one for each, with commas
 ---@field precise boolean false for page faults
----@field period integer events between samples
+---@field period integer? events between samples; nil in a recording that was sampled at a frequency
 ---@field in_kernel boolean whether BPF counted the samples, rather than the script
 ---@field target string a description of it
 ---@field samples integer in each kind of rows
@@ -23,6 +23,8 @@ local result = {}
 ---@field granularity integer
 ---@field notes string[] those on missing names are added when such rows are asked for
 ---@field package run_notes string[] those that hold for every kind of rows
+---@field recording perfbpf.Recording? that it was made from
+---@field package rate string
 ---@field package subject string
 ---@field package table perfbpf.memory.Rows
 local Memory = { __name = "perfbpf.memory" }
@@ -90,12 +92,15 @@ end
 ---@param by perfbpf.MemoryBy
 ---@return string? reason
 local function why_no_rows(self, by)
-  if by == "level" and not self.table.has_levels then
-    return ("the samples of '%s' do not say where their data was found; %s"):format(self.event,
-      self.precise and "give pb.memory the option levels = true, and no event"
-      or "that takes a precise event, on Intel or AMD")
+  if by ~= "level" or self.table.has_levels then
+    return nil
   end
-  return nil
+  local remedy = "that takes a precise event, on Intel or AMD"
+  if self.precise then
+    remedy = self.recording and "record with perf mem record"
+      or "give pb.memory the option levels = true, and no event"
+  end
+  return ("the samples of '%s' do not say where their data was found; %s"):format(self.event, remedy)
 end
 
 ---@param self perfbpf.Memory
@@ -133,10 +138,9 @@ end
 ---@param self perfbpf.Memory
 ---@return string
 local function summary(self)
-  local rate = self.period == 1 and "every one" or "one in " .. format.number(self.period)
-  return ("%s sample%s of %s (%s) in %s, %s lost"):format(format.number(self.samples),
-    self.samples == 1 and "" or "s", text.printable(self.event), rate, format.duration(self.elapsed * 1e9),
-    format.number(self.lost))
+  return ("%s sample%s of %s %s in %s, %s lost"):format(format.number(self.samples),
+    self.samples == 1 and "" or "s", text.printable(self.event), self.rate,
+    format.duration(self.elapsed * 1e9), format.number(self.lost))
 end
 
 --- The text that printing shows, with as many rows as asked for.

@@ -33,7 +33,7 @@ local tally = {}
 ---@class perfbpf.memory.Tally
 ---@field samples integer
 ---@field granularity integer
----@field began integer
+---@field began integer? the time of the first sample, unless it is set
 ---@field totals table<perfbpf.symbols.Process, perfbpf.memory.Totals>
 ---@field levels table<string, { samples: integer, timed: integer, cycles: integer }> by name
 ---@field private namer perfbpf.symbols.Namer
@@ -50,7 +50,7 @@ local NOWHERE = { start = 0, stop = 0 }
 ---@return perfbpf.memory.Tally
 function tally.new(namer, granularity)
   return setmetatable({
-    namer = namer, granularity = granularity, samples = 0, began = 0, totals = {}, levels = {},
+    namer = namer, granularity = granularity, samples = 0, totals = {}, levels = {},
     level_of = {}, slice = 0, slice_end = 0,
   }, Tally)
 end
@@ -60,6 +60,7 @@ end
 ---@param time integer
 ---@return perfbpf.memory.Totals
 function Tally:enter(pid, time)
+  self.began = self.began or time
   local elapsed = time - self.began
   if elapsed < self.slice or elapsed >= self.slice_end then
     self.slice = timeline.slice_of(math.max(elapsed, 0))

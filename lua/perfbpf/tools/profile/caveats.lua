@@ -43,6 +43,8 @@ local function state_below(above, location, collector)
     return TRUNCATED
   elseif above == WHOLE or collector.entries[location] or frame.kind == "lua" then
     return WHOLE
+  elseif location.problem and collector.unwinding.is_recorded and not collector.unwinding.stack_size then
+    return WHOLE -- for all that is known, as without the file no start of a thread has its name
   elseif above == IN_THREAD and location == collector.unknown then
     return IN_GAP
   elseif frame.kind == "kernel" or not frame.module then
@@ -113,20 +115,29 @@ local function on_cut_stacks(found, counted, chosen)
     local sentence = CUT_UNWOUND .. chief_cause(found)
     return (counted.is_timed or found.cut_samples >= FEWEST_CUT_UNWOUND)
       and nameless.summarise(sentence, found.cut, found.total, CUT_SHARE_UNWOUND) or nil
+  elseif chosen.is_without_pointers then
+    return nil
   end
   -- Those that the kernel's limit cut have a note of their own.
   local share = CUT_SHARE_BY_FRAME_POINTERS + counted.full_chains / math.max(counted.samples, 1)
   local note = nameless.summarise(CUT_BY_FRAME_POINTERS, found.cut, found.total, share)
+  if note and chosen.is_recorded then
+    return note .. 'record with unwind = "dwarf" (perf record --call-graph dwarf)'
+  end
   return note and note .. (chosen.why_not and "unwind them: " .. chosen.why_not or 'give unwind = "dwarf"')
 end
 
 ---@param truncated integer
 ---@param total integer
----@param stack_size integer
+---@param chosen perfbpf.tools.Unwinding
 ---@return string
-local function on_truncated_stacks(truncated, total, stack_size)
-  local remedy = stack_size < unwinding.LARGEST_STACK_SIZE and "raise stack_size, up to 65536"
-    or "stack_size can be no larger, so only frame pointers reach further"
+local function on_truncated_stacks(truncated, total, chosen)
+  local stack_size, remedy = chosen.stack_size --[[@as integer]], "raise stack_size, up to 65536"
+  if stack_size >= unwinding.LARGEST_STACK_SIZE then
+    remedy = "stack_size can be no larger, so only frame pointers reach further"
+  elseif chosen.is_recorded then
+    remedy = "record with a larger stack_size (perf record --call-graph dwarf,65528)"
+  end
   return ("%s of the stacks are deeper than the %s bytes that were copied, and have [truncated] in place "
     .. "of their outer callers; %s")
     :format(format.percent(truncated, total), format.number(stack_size), remedy)
@@ -139,7 +150,7 @@ function caveats.find(counted, collector)
   local found, chosen = survey(counted, collector), collector.unwinding
   local sentences = { on_cut_stacks(found, counted, chosen) }
   if found.truncated > 0 and chosen.stack_size then
-    sentences[#sentences + 1] = on_truncated_stacks(found.truncated, found.total, chosen.stack_size)
+    sentences[#sentences + 1] = on_truncated_stacks(found.truncated, found.total, chosen)
   end
   for _, sentence in ipairs(nameless.functions(found.innermost, found.total, collector.namer)) do
     sentences[#sentences + 1] = sentence

@@ -37,7 +37,7 @@ Collector.__index = Collector
 ---@return perfbpf.tools.Collector
 function collector.new(namer, unwinding, deepest, fixed_period)
   local unknown, truncated = namer:place("user"), namer:place("user", nil, "[truncated]")
-  local folder = core.stack_folder(linux.architecture(), deepest, fixed_period)
+  local folder = core.stack_folder(unwinding.machine or linux.architecture(), deepest, fixed_period)
   namer.processes.on_new_addresses = function(pid) folder:forget_addresses(pid) end
   namer.processes.on_new_name = function(tid) folder:forget_thread(tid) end
   return setmetatable({

@@ -1,9 +1,8 @@
 -- The source of a profile of one event, in which each sample weighs its period.
-local PROBE_KINDS = require "perfbpf.event.probe_kinds"
 local Set = require "perfbpf.perf.set"
 local gaps = require "perfbpf.tools.gaps"
 local notes = require "perfbpf.util.notes"
-local processor = require "perfbpf.event.processor"
+local rate = require "perfbpf.event.rate"
 local sampler = require "perfbpf.tools.profile.sampler"
 local traits = require "perfbpf.event.traits"
 local unwinding = require "perfbpf.tools.profile.unwinding"
@@ -50,13 +49,10 @@ end
 ---@return perfbpf.tools.Counted
 function Source:conclude(fields)
   local counted = self.collector:counted()
-  fields.event, fields.rate = self.spec.name, sampler.rate(self.spec)
+  fields.event, fields.rate = self.spec.name, rate.phrase(self.spec.attr)
   fields.unit = counted.period_varies and "events" or "samples"
   fields.is_clock = traits.is_clock(self.spec.attr)
-  if self.link and self.link:stats().missed > 0 then
-    notes.add(self.notes, ("the kernel skipped hits of %s that came while a BPF program was running on their "
-      .. "CPU, and some may have been the target's"):format(self.spec.name))
-  end
+  gaps.note_missed_hits(self.notes, { self.link }, self.spec.name)
   gaps.note_losses(self.notes, self.set, self.reader)
   gaps.note_short_tasks(self.notes, self.set, counted, self.collector.namer.processes.tasks_started)
   return counted
@@ -103,12 +99,12 @@ local function open_followed_probe(source, request)
   end
   local probe_sampler = require "perfbpf.bpf.probe_sampler"
   local output = probe_sampler.output_of(source.spec)
-  local open = probe_sampler.opener(source.spec, output, request.target)
+  local open = probe_sampler.opener({ source.spec }, { output }, request.target, {})
   local opened, cause = sampler.open({ output }, request, source.unwinding, open)
   if not opened then
     return open_without_following(source, request, cause)
   end
-  source.events, source.link = request.guard:hold(opened.pair), request.guard:hold(opened.link)
+  source.events, source.link = request.guard:hold(opened.pair), request.guard:hold(opened.links[1])
   source.set = opened.pair.samples
   return source
 end
@@ -127,31 +123,10 @@ local function open_event(given, request)
     return nil, reason, choice_code
   end
   local source = setmetatable({ spec = spec, unwinding = chosen, notes = request.notes }, Source)
-  local follows = options.inherit ~= false and (target.kind == "process" or target.kind == "child")
-  if follows and PROBE_KINDS[spec.kind] then
+  if sampler.must_follow(spec, request) then
     return open_followed_probe(source, request)
   end
   return open_plainly(source, request, options.inherit)
-end
-
---- Cycles, or the clock where they cannot be sampled.
----@param request perfbpf.tools.SourceRequest
----@return perfbpf.tools.EventSource?, string?, integer?
-local function open_default_event(request)
-  local cycles, reason = open_event("cycles", request)
-  if cycles then
-    return cycles
-  end
-  local clock, message, code = open_event("cpu-clock", request)
-  if not clock then
-    return nil, message, code
-  end
-  if not processor.of().cores[1] then
-    reason = "this machine has no hardware PMU"
-  end
-  local allowed, refusal, refusal_code =
-    notes.fallback(request.notes, request.options.strict, "cpu-clock stands in for cycles: " .. reason)
-  return allowed and clock, refusal, refusal_code
 end
 
 --- Opens the event, disabled unless it waits for a child's exec.
@@ -159,10 +134,7 @@ end
 ---@param request perfbpf.tools.SourceRequest
 ---@return perfbpf.tools.EventSource?, string?, integer?
 function event_source.open(given, request)
-  if given == nil then
-    return open_default_event(request)
-  end
-  return open_event(given, request)
+  return sampler.open_or_default(given, request, open_event)
 end
 
 return event_source

@@ -186,13 +186,9 @@ local function open(run, target)
 end
 
 ---@param run perfbpf.tools.Run
----@param fields table how the run went
+---@param fields table how the run went, with `lost`, `target` and `started`
 ---@return perfbpf.Profile
 local function conclude(run, fields)
-  run.collector:drain(run.reader)
-  if run.priority then
-    run.priority:close()
-  end
   local counted = run.source:conclude(fields)
   run.namer:finish()
   if run.lua then
@@ -200,18 +196,66 @@ local function conclude(run, fields)
     fields.method = run.lua.METHOD
   end
   fields.tree, fields.threads, fields.samples = counted.tree, counted.threads, counted.samples
-  fields.processes, fields.inline = run.namer.processes, run.options.inline
-  fields.lost, fields.notes = run.reader:stats().lost or 0, run.notes
-  fields.target = run.is_function and "a Lua function" or tostring(run.target)
-  fields.started = os.time() - math.floor(fields.elapsed)
+  fields.processes, fields.inline, fields.notes = run.namer.processes, run.options.inline, run.notes
   notes.add_all(run.notes, caveats.find(counted, run.collector))
   return result.new(fields)
+end
+
+---@param run perfbpf.tools.Run
+---@param target any
+---@return table? outcome
+---@return string? message
+---@return integer? errno
+local function run_live(run, target)
+  local kind = type(run.event) == "string" and specs.fold(run.event --[[@as string]])
+  run.event = generic.PROFILES[kind] and kind or run.event
+  if run.event == "off-cpu" and (run.options.frequency or run.options.period) then
+    check.raise('profile: "off-cpu" takes every switch, and so no frequency or period; "wall" takes one')
+  end
+  run.namer = run.guard:hold(namer.new(run.options.debug_directories))
+  if run.is_function then
+    target = require("perfbpf.tools.profile.lua_stacks").enclose(target)
+  end
+  local plan, message, code = session.plan(target, run.options.duration)
+  if not plan then
+    return nil, message, code
+  end
+  local outcome, refusal, refusal_code = session.run(plan, function(resolved) return open(run, resolved) end)
+  if not outcome then
+    return nil, refusal, refusal_code
+  end
+  run.collector:drain(run.reader)
+  if run.priority then
+    run.priority:close()
+  end
+  local fields = outcome --[[@as table]]
+  fields.lost, fields.started = run.reader:stats().lost or 0, os.time() - math.floor(outcome.elapsed)
+  fields.target = run.is_function and "a Lua function" or tostring(run.target)
+  return fields
+end
+
+---@param run perfbpf.tools.Run
+---@param target table with `file`
+---@return table? outcome
+---@return string? message
+---@return integer? errno
+local function run_recorded(run, target)
+  local source, message, code = require("perfbpf.tools.profile.recorded_source").open(run.event, target, run)
+  if not source then
+    return nil, message, code
+  end
+  run.source = source --[[@as any]]
+  run.namer = run.guard:hold(namer.new(run.options.debug_directories, nil, source.playback.symbols))
+  run.collector = run.guard:hold(collector.new(run.namer, source.unwinding, source.deepest, 0))
+  return source:run(run.collector)
 end
 
 --- Samples the stacks of a target on one event, until the command exits, the function returns, the
 --- duration passes or Ctrl-C is pressed. Given a Lua function, it shows Lua functions too. In the place of
 --- the event, "off-cpu" weighs stacks by the time that they were blocked, and "wall" by all their time.
----@param event? perfbpf.OneEvent may be left out, for cycles, or the clock where there are none
+--- With the target `{ file = path }` it takes the samples of a recording.
+---@param event? perfbpf.OneEvent may be left out, for cycles, or the clock where there are none; in a
+--- recording, for the first that has samples
 ---@param target perfbpf.RunTarget|perfbpf.Child|function
 ---@param options? perfbpf.ProfileOptions
 ---@return perfbpf.Profile? profile
@@ -223,25 +267,11 @@ function profile.profile(event, target, options)
   if options.frequency and options.period then
     check.raise("profile: give frequency or period, not both")
   end
-  local kind = type(event) == "string" and specs.fold(event)
-  event = generic.PROFILES[kind] and kind or event
-  if event == "off-cpu" and (options.frequency or options.period) then
-    check.raise('profile: "off-cpu" takes every switch, and so no frequency or period; "wall" takes one')
-  end
   local guard <close> = handle.guard()
   local run = {
-    event = event, options = options, is_function = type(target) == "function", guard = guard,
-    namer = guard:hold(namer.new(options.debug_directories)), notes = {},
+    event = event, options = options, is_function = type(target) == "function", guard = guard, notes = {},
   }
-  if run.is_function then
-    target = require("perfbpf.tools.profile.lua_stacks").enclose(target --[[@as function]])
-  end
-  local plan, message, code = session.plan(target, options.duration)
-  if not plan then
-    return nil, message, code
-  end
-  local outcome
-  outcome, message, code = session.run(plan, function(resolved) return open(run, resolved) end)
+  local outcome, message, code = (session.is_recording(target) and run_recorded or run_live)(run, target)
   if not outcome then
     return nil, message, code
   end

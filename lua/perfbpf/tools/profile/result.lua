@@ -72,6 +72,7 @@ local result = {}
 ---@field time { running: integer, blocked: integer, preempted: integer, lost: integer }? the threads'
 --- nanoseconds, in "off-cpu" and "wall" profiles; preempted is waiting for a CPU
 ---@field method string? how Lua functions were found, if they were
+---@field recording perfbpf.Recording? that it was made from
 ---@field notes string[]
 ---@field package measured perfbpf.tools.Measured
 ---@field package rate string

@@ -4,9 +4,10 @@ local core = require "perfbpf.native"
 local cpus = require "perfbpf.system.cpus"
 local errno = require "perfbpf.util.errno"
 local event = require "perfbpf.event"
-local format = require "perfbpf.util.format"
 local machine = require "perfbpf.system.machine"
+local notes = require "perfbpf.util.notes"
 local proc = require "perfbpf.system.proc"
+local processor = require "perfbpf.event.processor"
 local rate = require "perfbpf.event.rate"
 local ring_size = require "perfbpf.records.ring_size"
 local specs = require "perfbpf.event.spec"
@@ -25,20 +26,66 @@ local FAST_FREQUENCY, FAST_BYTES, FUNCTION_BYTES = 2000, 4 << 20, 16 << 20
 -- Threads that hit a probe in a loop write gigabytes a second, and keep the reader from the CPUs meanwhile.
 local PROBE_BYTES, ALL_PROBE_BYTES, PROBE_MEMORY_DIVISOR = 128 << 20, 256 << 20, 16
 
----@param spec perfbpf.event.Spec
+--- Has an event report the mappings and the names that give samples their meaning.
 ---@param attr perfbpf.Attr
----@param options perfbpf.ProfileOptions
-local function configure(spec, attr, options)
-  rate.set(spec, attr, options)
-  -- With any other fixed period, asking for it makes a software event sample every hit.
-  local has_period = attr.freq or attr.sample_period == 1
-  local fields = "tid|callchain" .. (has_period and "|period" or "")
-  attr.sample_type = fields .. (specs.needs_counter(spec) and "|ip" or "") --[[@as integer]]
+function sampler.ask_for_side_band(attr)
   for _, bit in ipairs(SIDE_BAND) do
     attr[bit] = true
   end
   attr.ksymbol = not attr.exclude_kernel and machine.may_watch_kernel()
   attr.build_id = false -- it takes the place of the inode, by which files are recognised
+end
+
+---@param spec perfbpf.event.Spec
+---@param attr perfbpf.Attr
+---@param options perfbpf.ProfileOptions
+local function configure(spec, attr, options)
+  rate.set(spec, attr, options)
+  local fields = "tid|callchain" .. (rate.can_show_period(attr) and "|period" or "")
+  attr.sample_type = fields .. (specs.needs_counter(spec) and "|ip" or "") --[[@as integer]]
+  sampler.ask_for_side_band(attr)
+end
+
+---@param spec perfbpf.event.Spec of the kind "tool"
+---@return string
+function sampler.why_not_sampled(spec)
+  return ("'%s' cannot be sampled, as it is no kernel event; use cpu-clock"):format(spec.name)
+end
+
+--- Whether it is a probe that is to cover later threads and children, which takes BPF.
+---@param spec perfbpf.event.Spec
+---@param request perfbpf.tools.SourceRequest
+---@return boolean
+function sampler.must_follow(spec, request)
+  local kind = request.target.kind
+  return PROBE_KINDS[spec.kind] ~= nil and request.options.inherit ~= false
+    and (kind == "process" or kind == "child")
+end
+
+--- Calls `open` with the events. Without any it takes cycles, or the clock where those cannot be sampled.
+---@generic T
+---@param given any
+---@param request perfbpf.tools.SourceRequest
+---@param open fun(given: any, request: any): T?, string?, integer?
+---@return T?, string?, integer?
+function sampler.open_or_default(given, request, open)
+  if given ~= nil then
+    return open(given, request)
+  end
+  local cycles, reason = open("cycles", request)
+  if cycles then
+    return cycles
+  end
+  local clock, message, code = open("cpu-clock", request)
+  if not clock then
+    return nil, message, code
+  end
+  if not processor.of().cores[1] then
+    reason = "this machine has no hardware PMU"
+  end
+  local allowed, refusal, refusal_code =
+    notes.fallback(request.notes, request.options.strict, "cpu-clock stands in for cycles: " .. reason)
+  return allowed and clock, refusal, refusal_code
 end
 
 --- Resolves the event, and sets its rate and what it records.
@@ -51,26 +98,12 @@ function sampler.spec(given, options, target)
   if not spec then
     return nil, message, code
   elseif spec.kind == "tool" then
-    return nil, ("'%s' cannot be sampled, as it is no kernel event; use cpu-clock"):format(spec.name),
-      errno.EINVAL
+    return nil, sampler.why_not_sampled(spec), errno.EINVAL
   end
   for _, variant in ipairs(spec.variants) do
     configure(spec, variant.attr, options)
   end
   return spec
-end
-
---- A phrase such as "at 999 Hz".
----@param spec perfbpf.event.Spec
----@return string
-function sampler.rate(spec)
-  local period = spec.attr.sample_period
-  if spec.attr.freq then
-    return ("at %s Hz"):format(format.number(spec.attr.sample_freq))
-  elseif traits.is_clock(spec.attr) then
-    return "every " .. format.duration(period)
-  end
-  return period == 1 and "(every one)" or ("(one in %s)"):format(format.number(period))
 end
 
 --- Whether it is worth copying the stack at each of its samples, unless the script says otherwise.

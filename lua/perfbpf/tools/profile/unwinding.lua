@@ -14,13 +14,14 @@ local USUAL_STACK_SIZE = 32 * KIB
 --- A record's size has 16 bits.
 unwinding.LARGEST_STACK_SIZE = 64 * KIB - WORD
 
---- This machine's bits of sample_regs_user. Any general register may hold a frame's address. The pointers
+--- Each machine's bits of sample_regs_user. Any general register may hold a frame's address. The pointers
 --- are those of the frame, the stack and the instruction.
----@type { general: integer, pointers: integer }?
-unwinding.REGISTERS = ({
+---@type table<string, { general: integer, pointers: integer }?>
+unwinding.REGISTERS_BY_MACHINE = {
   x86_64 = { general = 0xff01ff, pointers = 1 << 6 | 1 << 7 | 1 << 8 },
   aarch64 = { general = (1 << 33) - 1, pointers = 1 << 29 | 1 << 31 | 1 << 32 },
-})[linux.architecture()]
+}
+unwinding.REGISTERS = unwinding.REGISTERS_BY_MACHINE[linux.architecture()]
 
 -- What the kernel lets any user lock holds this many samples of the usual size.
 local FEWEST_IN_A_RING = 16
@@ -40,6 +41,9 @@ unwinding.RULES = {
 ---@class perfbpf.tools.Unwinding
 ---@field stack_size integer? nil if the kernel's chain of frame pointers is all there is
 ---@field why_not string? what keeps stacks from being unwound, if it is not for want of asking
+---@field is_recorded boolean? so that other stacks take another recording
+---@field machine string? whose copies of the stack are unwound; this one's unless given, and none if ""
+---@field is_without_pointers boolean? the samples have no user frames by frame pointers either
 
 ---@return string? why_not
 local function why_not_possible()
@@ -50,13 +54,13 @@ local function why_not_possible()
 end
 
 --- Settles the options `unwind` and `stack_size`.
----@param options perfbpf.ProfileOptions
+---@param options { unwind: string?, stack_size: integer?, pages: integer? }
 ---@param is_worthwhile boolean whether "auto" copies stacks for this event
 ---@return perfbpf.tools.Unwinding?, string?, integer?
 function unwinding.choose(options, is_worthwhile)
   if options.unwind == "fp" then
     if options.stack_size then
-      check.raise('profile: unwind = "fp" copies no stack, and so takes no stack_size')
+      check.raise('unwind = "fp" copies no stack, and so takes no stack_size')
     end
     return {}
   end

@@ -9,6 +9,7 @@ local gaps = require "perfbpf.tools.gaps"
 local ledger = require "perfbpf.tools.profile.time.ledger"
 local machine = require "perfbpf.system.machine"
 local notes = require "perfbpf.util.notes"
+local rate = require "perfbpf.event.rate"
 local ring_size = require "perfbpf.records.ring_size"
 local sampled_pair = require "perfbpf.perf.sampled_pair"
 local sampler = require "perfbpf.tools.profile.sampler"
@@ -162,7 +163,7 @@ end
 ---@return perfbpf.tools.Counted
 function Source:conclude(fields)
   self.timeline:finish()
-  fields.event, fields.rate = self.kind, self.clock and sampler.rate(self.clock) or "(every switch)"
+  fields.event, fields.rate = self.kind, self.clock and rate.phrase(self.clock.attr) or "(every switch)"
   fields.unit, fields.is_clock, fields.time = "nanoseconds", false, self.ledger.time
   notes.adopt_all(self.notes, self.set.notes)
   notes.adopt_all(self.notes, self.reader.notes)

@@ -1,6 +1,6 @@
-// The two containers that folding needs: a hash from words to numbers, and arrays that grow.
-#ifndef PERFBPF_STACK_INDEX_H
-#define PERFBPF_STACK_INDEX_H
+// Two containers: a hash from words to numbers, and arrays that grow.
+#ifndef PERFBPF_BASE_INDEX_H
+#define PERFBPF_BASE_INDEX_H
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,0 +1,56 @@
+-- What a script is told about a recording.
+local format = require "perfbpf.util.format"
+local pretty = require "perfbpf.util.pretty"
+
+local description = {}
+
+--- Where and how a recording was made. What the file does not say is nil.
+---@class perfbpf.Recording
+---@field path string
+---@field events string[] their names, as in `record.event`
+---@field attrs perfbpf.Attr[] one for each of `events`
+---@field arch string? as `uname -m` gives it
+---@field cpu string? the processor's model
+---@field cpu_id string? such as "GenuineIntel,6,85,4"
+---@field cpus integer? how many were online
+---@field memory integer? bytes
+---@field host string?
+---@field kernel string? its release
+---@field version string? of the perf that wrote it
+---@field command string[]? perf's own command line, or the command that `pb.record` ran
+---@field build_ids table<string, string> in hexadecimal, by path; a mapping may have its own
+local Recording = { __name = "perfbpf.recording" }
+
+local SHOWN = { "events", "command", "host", "arch", "cpu", "cpus", "kernel", "version" }
+local SEPARATORS = { events = ", ", command = " " }
+
+---@return string
+function Recording:__tostring()
+  local rows = { { "recording", self.path } }
+  for _, key in ipairs(SHOWN) do
+    local value = SEPARATORS[key] and self[key] and table.concat(self[key], SEPARATORS[key]) or self[key]
+    rows[#rows + 1] = value and { key, value }
+  end
+  return format.table(rows)
+end
+
+---@param path string
+---@param header perfbpf.recording.Header
+---@return perfbpf.Recording
+function description.of(path, header)
+  local facts = header.facts
+  facts.build_ids = pretty(facts.build_ids or {})
+  local recording = {
+    path = path, events = pretty {}, attrs = {}, cpus = facts.cpus and facts.cpus.online,
+    memory = facts.memory, command = pretty(facts.command), build_ids = facts.build_ids,
+  }
+  for _, key in ipairs { "arch", "cpu", "cpu_id", "host", "kernel", "version" } do
+    recording[key] = facts[key] ~= "" and facts[key] or nil
+  end
+  for index, event in ipairs(header.events) do
+    recording.events[index], recording.attrs[index] = event.name, event.attr
+  end
+  return setmetatable(recording, Recording)
+end
+
+return description

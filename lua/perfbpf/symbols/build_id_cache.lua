@@ -1,0 +1,70 @@
+-- perf's cache of the files that its recordings name. DIR/NAME/ID is a directory with the file in it, and
+-- DIR/.build-id/ links to that by the id.
+local core = require "perfbpf.native"
+
+local build_id_cache = {}
+
+--- What the cache calls the kernel, as its mapping does too.
+build_id_cache.KERNEL = "[kernel.kallsyms]"
+
+---@alias perfbpf.symbols.CachedKind "elf"|"debug"|"vdso"|"kallsyms"
+
+---@return string? directory nil for a user who has no home
+function build_id_cache.directory()
+  local home = os.getenv("HOME")
+  return os.getenv("PERF_BUILDID_DIR") or home and home .. "/.debug"
+end
+
+---@param directory string
+---@param id string
+---@return string
+function build_id_cache.link_in(directory, id)
+  return ("%s/.build-id/%s/%s"):format(directory, id:sub(1, 2), id:sub(3))
+end
+
+--- Where a file may be: in the cache, or in a directory that is a copy of one.
+---@param id string
+---@param kind perfbpf.symbols.CachedKind
+---@param directories string[]?
+---@return string[] paths
+function build_id_cache.places(id, kind, directories)
+  local all, paths = { table.unpack(directories or {}) }, {}
+  all[#all + 1] = build_id_cache.directory()
+  for _, directory in ipairs(all) do
+    local link = build_id_cache.link_in(directory, id)
+    paths[#paths + 1] = link .. "/" .. kind
+    paths[#paths + 1] = link -- which led to the file itself before perf 4.8
+  end
+  return paths
+end
+
+--- Keeps something that is in no file, unless the cache has it.
+---@param name string
+---@param id string
+---@param kind perfbpf.symbols.CachedKind
+---@param contents_of fun(): string?
+---@return string? problem
+function build_id_cache.add(name, id, kind, contents_of)
+  local directory = build_id_cache.directory()
+  if not directory then
+    return "HOME is not set"
+  end
+  local link, entry = build_id_cache.link_in(directory, id), name .. "/" .. id
+  local contents = not core.stat(link .. "/" .. kind) and contents_of()
+  if not contents then
+    return nil
+  end
+  local done, problem = core.make_directories(directory .. "/" .. entry)
+  if done then
+    done, problem = core.replace_file(("%s/%s/%s"):format(directory, entry, kind), contents)
+  end
+  if done then
+    done, problem = core.make_directories(link:match("^(.*)/"))
+  end
+  if done and not core.read_link(link) then
+    problem = select(2, core.make_link("../../" .. entry, link))
+  end
+  return problem
+end
+
+return build_id_cache
