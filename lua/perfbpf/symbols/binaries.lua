@@ -27,6 +27,7 @@ local OVERWRITTEN = ": the file was changed or replaced before its symbols could
 ---@field lookup perfbpf.symbols.Lookup? once its symbols have been read
 ---@field stripped boolean? it has lost all or some of its symbols
 ---@field problem string? why it cannot be read
+---@field remedy string? for that, where many files share one
 
 ---@class perfbpf.symbols.Binaries
 ---@field known table<string, perfbpf.symbols.Binary> for each inode, the contents that were opened last

@@ -3,6 +3,7 @@ local demangle = require "perfbpf.symbols.demangle"
 local format = require "perfbpf.util.format"
 local notes = require "perfbpf.util.notes"
 local runtimes = require "perfbpf.symbols.runtimes"
+local suggest = require "perfbpf.util.suggest"
 local text = require "perfbpf.util.text"
 
 local nameless = {}
@@ -43,6 +44,20 @@ function nameless.summarise(sentence, samples_by_place, total, share)
   local listed = text.printable(table.concat(places, ", ", 1, math.min(#places, MOST_NAMED)))
     .. (#places > MOST_NAMED and " and others" or "")
   return sum > total * share and sentence:format(format.percent(sum, total), listed) or nil
+end
+
+--- Ends a sentence on unreadable files with each of their remedies, once.
+---@param sentence string?
+---@param samples_of table<{ remedy: string? }, integer>
+---@return string?
+local function with_remedies(sentence, samples_of)
+  local remedies = {}
+  for place, samples in pairs(samples_of) do
+    if place.remedy and samples > 0 then
+      remedies[place.remedy] = true
+    end
+  end
+  return sentence and table.concat({ sentence, table.unpack(suggest.keys(remedies)) }, "; ")
 end
 
 ---@param binary perfbpf.symbols.Binary
@@ -115,7 +130,8 @@ function nameless.functions(samples_at, total, namer)
     end
   end
   for _, cause in ipairs(CAUSES) do
-    sentences[#sentences + 1] = nameless.summarise(cause.sentence, found[cause.name], total, cause.share)
+    local sentence = nameless.summarise(cause.sentence, found[cause.name], total, cause.share)
+    sentences[#sentences + 1] = cause.name == "unreadable" and with_remedies(sentence, samples_at) or sentence
   end
   if namer.resolver.kernel_problem then
     sentences[#sentences + 1] = "kernel functions have no names: " .. namer.resolver.kernel_problem
@@ -140,7 +156,8 @@ function nameless.variables(samples_in, total, variables)
     end
   end
   sentences[1] = nameless.summarise(STRIPPED:format("variable"), stripped, total, SHARE_WORTH_A_NOTE)
-  sentences[#sentences + 1] = nameless.summarise(UNREAD_VARIABLES, unread, total, 0)
+  sentences[#sentences + 1] =
+    with_remedies(nameless.summarise(UNREAD_VARIABLES, unread, total, 0), samples_in)
   add_mangled_names(variables, sentences)
   return sentences
 end

@@ -27,6 +27,7 @@ local HELD_BACK_NS = 10000000
 ---@field binary perfbpf.symbols.Binary?
 ---@field start integer? of its function, in `binary`
 ---@field problem string? why its file cannot be read
+---@field remedy string?
 ---@field process perfbpf.symbols.Process? whose generated code it is
 ---@field frame_size integer? of generated code that is known to keep no frame pointer
 ---@field doubt perfbpf.symbols.Doubt?
@@ -166,7 +167,7 @@ function Namer:user_location(process, address)
     location = self:jit_of(process, code.perf_map):at(address)
   else
     location = self:place("user", code.module)
-    location.problem = code.problem
+    location.problem, location.remedy = code.problem, code.remedy
   end
   process.is_in_exec = nil
   return location

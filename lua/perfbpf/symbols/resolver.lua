@@ -15,6 +15,7 @@ local resolver = {}
 ---@field binary? perfbpf.symbols.Binary
 ---@field perf_map? perfbpf.symbols.PerfMap
 ---@field problem? string why its file cannot be read
+---@field remedy? string
 
 ---@class perfbpf.symbols.Resolver
 ---@field processes perfbpf.symbols.Processes
@@ -67,7 +68,7 @@ function Resolver:code_in(process, mapping, address)
   elseif is_jit(mapping, binary) then
     code.perf_map = self.processes:perf_map(process)
   elseif binary then
-    code.problem = binary.problem
+    code.problem, code.remedy = binary.problem, binary.remedy
   end
   return code
 end

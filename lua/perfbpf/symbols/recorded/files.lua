@@ -13,8 +13,8 @@ local PAGE_SIZES = { 4 << 10, 16 << 10, 64 << 10 }
 -- A recording has room for 20 bytes of an id.
 local ID_DIGITS = 40
 
-local NO_ID = "%s: the recording has no build id for it; record with perf record --buildid-mmap"
-local NOT_FOUND = "%s: %s; unpack perf archive's file into ~/.debug, or set debug_directories"
+files.REMEDY = "unpack perf archive's file into ~/.debug, or set debug_directories"
+local REMEDY_FOR_IDS = "record with perf record --buildid-mmap"
 
 ---@class perfbpf.symbols.RecordedFiles: perfbpf.symbols.Binaries
 ---@field private build_ids table<string, string> by path
@@ -28,6 +28,14 @@ function files.new(build_ids, debug_directories)
   local self = binaries.new(debug_directories) --[[@as table]]
   self.build_ids = build_ids
   return setmetatable(self, Files)
+end
+
+---@param path string
+---@param cause string
+---@param remedy string
+---@return perfbpf.symbols.Binary
+local function missing(path, cause, remedy)
+  return { path = path, problem = path .. ": " .. cause, remedy = remedy }
 end
 
 --- A debug file alone, which gives names and no unwind tables, comes last.
@@ -69,7 +77,7 @@ function Files:find(id, path, others)
       file:close()
     end
   end
-  return { path = path, problem = NOT_FOUND:format(path, why_not) }
+  return missing(path, why_not, files.REMEDY)
 end
 
 --- A debug file has its segments' addresses, and not where their bytes lay. But the one segment of code
@@ -97,12 +105,12 @@ end
 function Files:open_by_id(id, mapping)
   local path = mapping.path --[[@as string]]
   if not id then
-    return { path = path, problem = NO_ID:format(path) }
+    return missing(path, "the recording has no build id for it", REMEDY_FOR_IDS)
   end
   local binary = self:find(id, path)
   if binary.elf and binary.elf:is_debug_file() and not place_code(binary.elf, mapping) then
     binary.elf:close()
-    return { path = path, problem = NOT_FOUND:format(path, "only its debug file is here") }
+    return missing(path, "only its debug file is here", files.REMEDY)
   end
   return binary
 end

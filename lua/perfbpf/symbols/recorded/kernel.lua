@@ -3,6 +3,7 @@
 local binaries = require "perfbpf.symbols.binaries"
 local build_id_cache = require "perfbpf.symbols.build_id_cache"
 local core = require "perfbpf.native"
+local files = require "perfbpf.symbols.recorded.files"
 local kallsyms = require "perfbpf.symbols.kallsyms"
 local live_kernel = require "perfbpf.symbols.kernel"
 local text = require "perfbpf.util.text"
@@ -25,10 +26,10 @@ local Kernel = {}
 Kernel.__index = Kernel
 
 ---@param recording { build_ids: table<string, string>, kernel: string? }
----@param files perfbpf.symbols.RecordedFiles
+---@param finder perfbpf.symbols.RecordedFiles
 ---@return perfbpf.symbols.RecordedKernel
-function kernel.new(recording, files)
-  return setmetatable({ recording = recording, files = files, modules = {}, shift = 0 }, Kernel)
+function kernel.new(recording, finder)
+  return setmetatable({ recording = recording, files = finder, modules = {}, shift = 0 }, Kernel)
 end
 
 --- Takes the record of the kernel's own mapping, or of a module's.
@@ -88,8 +89,7 @@ function Kernel:load()
   local anchor = image.filename:sub(#NAME + 1)
   local address = self:load_list(id, anchor) or self:load_vmlinux(id, anchor)
   if not address then
-    return ("no kallsyms or vmlinux here has the kernel's build id, %s; unpack perf archive's file into "
-      .. "~/.debug, or set debug_directories"):format(id)
+    return ("no kallsyms or vmlinux here has the kernel's build id, %s; %s"):format(id, files.REMEDY)
   end
   self.shift = image.pgoff - address
   return nil

@@ -31,8 +31,7 @@ local SAMPLE = abi.SAMPLE
 local function configure(spec, attr, request)
   rate.set(spec, attr, request.options)
   local has_stacks = request.options.stacks or request.options.unwind or request.unwinding.stack_size
-  attr.sample_type = attr.sample_type | SAMPLE.ip | SAMPLE.tid
-    | (rate.can_show_period(attr) and SAMPLE.period or 0)
+  attr.sample_type = attr.sample_type | SAMPLE.ip | (rate.can_show_period(attr) and SAMPLE.period or 0)
     | (attr.type == abi.TYPE.tracepoint and SAMPLE.raw or 0) | (has_stacks and SAMPLE.callchain or 0)
   -- perf would show the frames that it unwinds after those of the chain.
   attr.exclude_callchain_user = attr.exclude_callchain_user or request.unwinding.stack_size ~= nil
@@ -126,6 +125,10 @@ function events.open(given, request)
   for _, spec in ipairs(specs) do
     if spec.kind == "tool" then
       return nil, sampler.why_not_sampled(spec), errno.EINVAL
+    end
+    -- The kernel wants this of an inherited event with `:S`, even of one that takes no samples.
+    for _, variant in ipairs(spec.variants) do
+      variant.attr.sample_type = variant.attr.sample_type | SAMPLE.tid
     end
   end
   for _, spec in ipairs(sampled) do
