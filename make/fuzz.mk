@@ -19,7 +19,7 @@ $(FUZZ_BUILD)/%_fuzzer: spec/fuzz/%.c $(FUZZ_OBJECTS) $(wildcard spec/fuzz/*.h)
 
 fuzz:
 	@scripts/packages.sh build test fuzz
-	@$(MAKE) $(AGAIN) --silent fuzzers workloads
+	@$(MAKE) $(AGAIN) --silent all fuzzers workloads
 	@set -e; for name in $(FUZZ); do make/fuzz.sh $$name $(SECONDS); done
 
 -include $(FUZZ_OBJECTS:.o=.d)

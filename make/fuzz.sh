@@ -11,7 +11,7 @@ directive() {
 
 mkdir -p "$work/corpus"
 seeds=$(directive "$1" seeds)
-[ -z "$seeds" ] || eval "cp $seeds \"\$work/corpus\""
+[ -z "$seeds" ] || eval "cp -f $seeds \"\$work/corpus\""
 # shellcheck disable=SC2046
 exec "$BUILD/fuzz/$1_fuzzer" -max_total_time="$2" -timeout=10 -artifact_prefix="$work/" \
   -verbosity=0 -print_final_stats=1 $(directive "$1" run) "$work/corpus"

@@ -15,7 +15,7 @@ declare -A DEBIAN=(
 # Without these, the tests that compare with them or use them are skipped. `make test` leaves out
 # the extras, which are large or start a service.
 declare -A DEBIAN_IF_OFFERED=(
-  [build]="libcapstone4 libcapstone5"
+  [build]="libcapstone4 libcapstone5 libzstd1"
   [test]="g++ git curl zip unzip luarocks lua-cqueues lua-luv libc6-dbg libxml2-utils linux-perf
     bpftool strace tmux locales"
   [guests]="g++-aarch64-linux-gnu"

@@ -121,9 +121,9 @@ function needs.module(name)
   return module
 end
 
---- Gives the path of a file or directory of the reference data.
-function needs.shared_data(name)
-  local path = "../shared/data/" .. name
+--- Gives the path of a file or directory of the reference data, by default in its folder "data".
+function needs.shared_data(name, folder)
+  local path = ("../shared/%s/%s"):format(folder or "data", name)
   needs.that(exists(path), path)
   return path
 end

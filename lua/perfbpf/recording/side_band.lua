@@ -16,17 +16,27 @@ local KSYMBOL_TYPES = { unknown = 0, bpf = 1, ool = 2 }
 ---@type table<string, fun(record: table): integer, string>
 local ENCODERS = {}
 
+---@param record table
+---@return string
+local function extent_of(record)
+  return ("=i4i4i8i8i8"):pack(record.pid, record.tid, record.addr, record.len, record.pgoff)
+end
+
+--- For the kernel's own mappings, which perf 5.10 takes in no other form.
+function ENCODERS.mmap(record)
+  return MISC.kernel, extent_of(record) .. padded(record.filename)
+end
+
 function ENCODERS.mmap2(record)
-  local misc = (record.pid == perf_data.KERNEL_PID and MISC.kernel or MISC.user)
-    | (record.mmap_data and BIT_13 or 0)
+  local misc = MISC.user | (record.mmap_data and BIT_13 or 0)
   local identity =
     ("=I4I4i8i8"):pack(record.maj or 0, record.min or 0, record.ino or 0, record.ino_generation or 0)
   if record.build_id then
     local id = features.id_bytes(record.build_id)
     misc, identity = misc | MISC.has_build_id, ("=Bxxxc20"):pack(#id, id)
   end
-  return misc, ("=i4i4i8i8i8"):pack(record.pid, record.tid, record.addr, record.len, record.pgoff) .. identity
-    .. ("=I4I4"):pack(record.prot, record.flags) .. padded(record.filename)
+  return misc,
+    extent_of(record) .. identity .. ("=I4I4"):pack(record.prot, record.flags) .. padded(record.filename)
 end
 
 function ENCODERS.comm(record)

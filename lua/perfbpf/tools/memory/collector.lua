@@ -161,11 +161,12 @@ function Collector:read_ring()
   end
   local samples = self.reader:fields(fields_of(self.chosen))
   for time, pid, tid, ip, address, source, cycles in samples do
-    if time > horizon then
+    if time and time > horizon then
       self.held_back = function() self:add_sample(time, pid, tid, ip, address, source, cycles) end
       break
+    elseif time then -- a damaged sample has no fields, and the reader tells of it
+      self:add_sample(time, pid, tid, ip, address, source, cycles)
     end
-    self:add_sample(time, pid, tid, ip, address, source, cycles)
   end
 end
 

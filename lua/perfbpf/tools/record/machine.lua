@@ -18,7 +18,7 @@ local traits = require "perfbpf.event.traits"
 
 local machine = {}
 
-local ANCHORS, CLOCK_VERSION, MAP_PRIVATE = { "_text", "_stext" }, 1, 2
+local ANCHORS, CLOCK_VERSION = { "_text", "_stext" }, 1
 
 ---@param events perfbpf.recording.Event[]
 ---@param context perfbpf.event.Context
@@ -70,8 +70,7 @@ end
 ---@return table
 local function kernel_mapping(name, address, size)
   return {
-    kind = "mmap2", pid = perf_data.KERNEL_PID, tid = 0, addr = address, len = size, pgoff = 0,
-    filename = name, prot = proc.PROT.read | proc.PROT.exec, flags = MAP_PRIVATE,
+    kind = "mmap", pid = perf_data.KERNEL_PID, tid = 0, addr = address, len = size, pgoff = 0, filename = name,
   }
 end
 
