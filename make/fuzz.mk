@@ -20,6 +20,6 @@ $(FUZZ_BUILD)/%_fuzzer: spec/fuzz/%.c $(FUZZ_OBJECTS) $(wildcard spec/fuzz/*.h)
 fuzz:
 	@scripts/packages.sh build test fuzz
 	@$(MAKE) $(AGAIN) --silent all fuzzers workloads
-	@set -e; for name in $(FUZZ); do make/fuzz.sh $$name $(SECONDS); done
+	@set -e; for name in $(FUZZ); do LUA=$(LUA) make/fuzz.sh $$name $(SECONDS); done
 
 -include $(FUZZ_OBJECTS:.o=.d)

@@ -1,6 +1,6 @@
 #!/bin/sh
 # fuzz.sh NAME SECONDS: runs one fuzzer, keeping its corpus and its findings in the build directory.
-# In spec/fuzz/NAME.c, `// seeds: GLOBS` names first inputs ($BUILD is the build directory), and
+# In spec/fuzz/NAME.c, `// seeds: GLOBS` names first inputs ($BUILD is the build directory, $work its own), and
 # `// run: FLAGS` gives libFuzzer flags.
 set -eu
 BUILD=$PERFBPF_BUILD

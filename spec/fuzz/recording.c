@@ -1,5 +1,5 @@
 // Reads any bytes as a perf.data file, and gives them to the tools; recording.lua does the work.
-// seeds: $($PERFBPF_LUA spec/fuzz/recording_seeds.lua $work)
+// seeds: $($LUA spec/fuzz/recording_seeds.lua $work)
 // run: -max_len=32768
 #include <stdint.h>
 #include <stdlib.h>

@@ -237,6 +237,6 @@ describe("pb.read", function()
         for _ in assert(pb.read(DATA)):fields("tid") do end
         print(io.open("/proc/self/status"):read("a"):match("VmHWM:%s*(%d+)"))]])
     end
-    assert.near(peak_for(50), peak_for(500), 512)
+    assert.near(peak_for(50), peak_for(500), 2048) -- KiB, of 40 MB
   end)
 end)

@@ -160,7 +160,7 @@ function recordings.compare(scratch, perf, path)
   end
   for line in script("--ns -G -F " .. names):gmatch("[^\n]+") do
     -- Without the words for a data source, and what later versions add to a branch.
-    theirs[#theirs + 1] = line:gsub("[|N][^:]*|LCK %S+", ""):gsub("|BLK +%S+", "")
+    theirs[#theirs + 1] = line:gsub("[|N][^:]*|LCK [%w/]+", ""):gsub("|BLK +%S+", "")
       :gsub("(0x%x+/0x%x+/%S+/./%d+)/%S*", "%1"):gsub("%s+", " "):match("^ ?(.-) ?$")
   end
   assert_same_lines(theirs, ours)
