@@ -48,10 +48,15 @@ end
 
 local function compare(name, script, path, peer_name, peer)
   local got = h.sample {
-    ours = ours(script, path, COUNT), peer = at_home("sh", "-c", ("exec %s -i %s >/dev/null"):format(peer, path)),
+    ours = ours(script, path, COUNT),
+    peer = at_home("sh", "-c", ("exec %s -i %s >/dev/null"):format(peer, path)),
   }
-  h.report { name = name, ours = got.ours.seconds, peer = got.peer.seconds, peer_name = peer_name, at_most = 1 / 3 }
-  h.report { name = name .. ", memory", ours = got.ours.peak, peer = got.peer.peak, unit = "B", at_most = 1 / 4 }
+  h.report {
+    name = name, ours = got.ours.seconds, peer = got.peer.seconds, peer_name = peer_name, at_most = 1 / 3,
+  }
+  h.report {
+    name = name .. ", memory", ours = got.ours.peak, peer = got.peer.peak, unit = "B", at_most = 1 / 4,
+  }
 end
 
 local hits = record_calls(COUNT)
@@ -64,8 +69,8 @@ local many_hits = record_calls(10 * COUNT)
 for name, script in pairs { ["count by thread"] = BY_THREAD, profile = PROFILE } do
   local got = h.sample { few = ours(script, hits, COUNT), many = ours(script, many_hits, 10 * COUNT) }
   h.report {
-    name = ("file: %s, memory, 10M"):format(name), peer_name = "1M", ours = got.many.peak, peer = got.few.peak,
-    unit = "B", at_most = 1.1,
+    name = ("file: %s, memory, 10M"):format(name), peer_name = "1M", ours = got.many.peak,
+    peer = got.few.peak, unit = "B", at_most = 1.1,
   }
 end
 os.remove(many_hits)
@@ -87,10 +92,12 @@ end
 
 for _, has_stacks in ipairs { false, true } do
   h.compare {
-    name = "record, added to a hit" .. (has_stacks and ", stacks" or ""), peer_name = "perf record", at_most = 1,
+    name = "record, added to a hit" .. (has_stacks and ", stacks" or ""), peer_name = "perf record",
+    at_most = 1,
     ours = added_by(function()
       return h.command(at_home(h.LUA, "-e",
-        RECORD:format(calls.TRACEPOINT, h.workload("producer"), COUNT, directory.path .. "/new", has_stacks, COUNT)))
+        RECORD:format(calls.TRACEPOINT, h.workload("producer"), COUNT, directory.path .. "/new", has_stacks,
+          COUNT)))
     end),
     peer = added_by(function()
       return select(2, perf_record("new", has_stacks and "-ge" or "-e", calls.TRACEPOINT,

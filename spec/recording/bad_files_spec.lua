@@ -6,7 +6,8 @@ local property = require "spec.support.property"
 local recordings = require "spec.support.recordings"
 local support = require "spec.support"
 
-local PARTS = { records = made.samples(20), features = { [3] = made.text("shop"), [6] = made.text("x86_64") } }
+local PARTS =
+  { records = made.samples(20), features = { [3] = made.text("shop"), [6] = made.text("x86_64") } }
 local FILE, PIPE = made.file(PARTS), made.pipe(PARTS)
 local SAMPLE_SIZE, DATA_AT = #PARTS.records[1], ("<i8"):unpack(FILE, 41)
 
@@ -56,7 +57,8 @@ describe("a file that is no recording", function()
 
   it("is refused in a pipe when it was written as a file", function()
     local scratch <close> = recordings.scratch()
-    local output = scratch:lua('print(pb.read "-")', ("sh -c 'cat %s | \"$@\"' sh"):format(scratch:save(FILE)))
+    local output =
+      scratch:lua('print(pb.read "-")', ("sh -c 'cat %s | \"$@\"' sh"):format(scratch:save(FILE)))
     support.contains(output, "give the file's path, or record with -o -")
   end)
 end)
@@ -117,6 +119,17 @@ describe("a damaged recording", function()
     support.contains(got.notes, "is damaged at byte " .. at)
   end)
 
+  it("gives a record that is too short for its type to no callback but that of unknown ones", function()
+    local scratch <close> = recordings.scratch()
+    local records = { made.record(made.MMAP2, made.words(1)), made.record(made.SAMPLE, made.words(1)) }
+    local reader <close> = assert(pb.read(scratch:save(made.file { records = records })))
+    local types = {}
+    reader:on("mmap2", error):on("sample", error)
+    reader:on("unknown", function(record) types[#types + 1] = record.type end):poll()
+    assert.same({ made.MMAP2, made.SAMPLE }, types)
+    assert.same({ 0, 1 }, { assert(pb.profile { file = scratch.data }).samples, #reader.notes })
+  end)
+
   it("is refused or noted, within 64 MiB, whichever size in it is absurd", function()
     needs.no_sanitizers()
     local scratch <close> = recordings.scratch()
@@ -141,7 +154,8 @@ describe("a damaged recording", function()
     local events = { { attr = made.attr { more = "addr|period|callchain" }, ids = { 1 } } }
     local records = { made.mapping { addr = 0x1000, len = 0x1000, path = "/no/such", build_id = "abcdef01" } }
     for time = 1, 5 do
-      records[#records + 1] = made.record(made.SAMPLE, made.words(0x1100, 7, time, 0x5000, 1, 3, 2, -512, 0x1100), 2)
+      records[#records + 1] =
+        made.record(made.SAMPLE, made.words(0x1100, 7, time, 0x5000, 1, 3, 2, -512, 0x1100), 2)
     end
     local parts = { events = events, records = records, features = PARTS.features }
     local whole = { made.file(parts), made.pipe(parts) }

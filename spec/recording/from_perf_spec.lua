@@ -23,7 +23,8 @@ end
 for _, perf in ipairs(recordings.perfs()) do
   local function record(scratch, arguments, output)
     needs.root()
-    scratch:run(("%s record -q --no-bpf-event -o %s %s"):format(perf.command(), output or scratch.data, arguments))
+    scratch:run(("%s record -q --no-bpf-event -o %s %s")
+      :format(perf.command(), output or scratch.data, arguments))
     return scratch.data
   end
 
@@ -32,7 +33,8 @@ for _, perf in ipairs(recordings.perfs()) do
       it("has every call of each thread, in order, " .. form, function()
         needs.tracepoints()
         local scratch <close> = recordings.scratch()
-        needs.that(arguments == "" or scratch:run(perf.command() .. " -vv"):find("zstd: %[ on"), "perf with zstd")
+        needs.that(arguments == "" or scratch:run(perf.command() .. " -vv"):find("zstd: %[ on"),
+          "perf with zstd")
         local read = recordings.read(record(scratch, arguments .. CALLS .. " threads 2 calls 10000"))
         assert_calls(read.samples, 2, 10000)
         assert.same({ "syscalls:sys_enter_getpgid", "" }, { read.samples[1].event, read.notes })
@@ -43,7 +45,8 @@ for _, perf in ipairs(recordings.perfs()) do
       needs.tracepoints()
       local scratch <close> = recordings.scratch()
       scratch:run("mkfifo " .. scratch.data)
-      local recorder <close> = assert(pb.spawn { "sh", "-c", ("%s unshare -m %s record -q --no-bpf-event -o - %s "
+      local recorder <close> =
+        assert(pb.spawn { "sh", "-c", ("%s unshare -m %s record -q --no-bpf-event -o - %s "
         .. "threads 2 calls 10000 >%s"):format(scratch.prefix, perf.command(), CALLS, scratch.data) })
       assert(recorder:start())
       local read = recordings.read(scratch.data)
@@ -62,7 +65,8 @@ for _, perf in ipairs(recordings.perfs()) do
 
     it("has the samples that perf script finds in a group that its leader reads", function()
       local scratch <close> = recordings.scratch()
-      local path = record(scratch, "-i -e '{cpu-clock,page-faults}:S' -- " .. PRODUCER .. " pages 3000 spin 10")
+      local path =
+        record(scratch, "-i -e '{cpu-clock,page-faults}:S' -- " .. PRODUCER .. " pages 3000 spin 10")
       support.contains(table.concat(recordings.column(
         recordings.compare(scratch, perf.command(), path).samples, "event")), "page-faults", "cpu-clock")
     end)

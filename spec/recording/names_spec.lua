@@ -14,7 +14,8 @@ end
 
 --- What a profile prints, with `$HOME/copies` as its debug directory.
 local function printed(scratch)
-  return scratch:lua 'print(assert(pb.profile({ file = DATA }, { debug_directories = { HOME .. "/copies" } })))'
+  return scratch:lua [[
+    print(assert(pb.profile({ file = DATA }, { debug_directories = { HOME .. "/copies" } })))]]
 end
 
 local function cached(id, name)
@@ -36,18 +37,21 @@ describe("a recorded program that has since been replaced", function()
     record_and_replace(scratch)
     local output = printed(scratch)
     assert.is_nil(output:find("touch_"))
-    support.contains(output, "[shop]", "is not the build that was recorded, " .. build_id_of(profiles.PROGRAM))
+    support.contains(output, "[shop]", "is not the build that was recorded, "
+      .. build_id_of(profiles.PROGRAM))
     assert.equal(1, select(2, output:gsub("debug_directories", "")))
   end)
 
   for place, command in pairs {
     ["a copy in a debug directory"] = function() return "cat >~/copies/shop" end,
-    ["a copy of its whole path there"] = function() return "mkdir -p ~/copies/$HOME; cat >~/copies/$HOME/shop" end,
+    ["a copy of its whole path there"] =
+      function() return "mkdir -p ~/copies/$HOME; cat >~/copies/$HOME/shop" end,
     ["perf's cache"] = function(id) return cached(id, "elf") end,
     ["its debug file alone"] = function(id)
       needs.program("objcopy")
       local folder = "~/copies/.build-id/" .. id:sub(1, 2)
-      return ("mkdir -p %s; objcopy --only-keep-debug %s %s/%s.debug"):format(folder, profiles.PROGRAM, folder, id:sub(3))
+      return ("mkdir -p %s; objcopy --only-keep-debug %s %s/%s.debug")
+        :format(folder, profiles.PROGRAM, folder, id:sub(3))
     end,
   } do
     it("is named from " .. place, function()
@@ -62,11 +66,12 @@ end)
 describe("a profile of a recording", function()
   local ID, TEXT, BASE = ("ab"):rep(20), 0xffffffff81000000, 0x400000
 
-  it("takes nothing from a live process that has a recorded pid, nor from a file without a recorded id", function()
+  it("takes nothing from a live process with a recorded pid, nor from a file without an id", function()
     local scratch <close> = recordings.scratch()
     local own, address = require("perfbpf.native").getpid(), math.tointeger(tonumber(("%p"):format(print)))
     local profile = assert(pb.profile { file = scratch:save(made.file { records = {
-      made.mapping { addr = BASE, len = 1 << 20, path = "/bin/sh" }, made.sample { time = 1, ip = BASE + 0x5000 },
+      made.mapping { addr = BASE, len = 1 << 20, path = "/bin/sh" },
+      made.sample { time = 1, ip = BASE + 0x5000 },
       made.sample { time = 2, tid = own, ip = address },
     } }) })
     assert.is_nil(profile:folded():find("lua"))
@@ -74,14 +79,16 @@ describe("a profile of a recording", function()
     support.contains(profile, "/bin/sh: the recording has no build id for it", "--buildid-mmap")
   end)
 
-  it("names the kernel from its cached symbols, though it lay elsewhere, and never from this one's", function()
+  it("names the kernel from its cached symbols, though it lay elsewhere, and only so", function()
     local scratch <close> = recordings.scratch()
     local start = TEXT + 0x200000
     scratch:save(made.file { records = {
-      made.mapping { pid = -1, addr = start, len = 1 << 24, pgoff = start, path = "[kernel.kallsyms]_text", build_id = ID },
+      made.mapping { pid = -1, addr = start, len = 1 << 24, pgoff = start, path = "[kernel.kallsyms]_text",
+        build_id = ID },
       made.sample { time = 1, ip = start + 0x1010, misc = 1 },
     } })
-    support.contains(printed(scratch), "[kernel]", "no kallsyms or vmlinux here has the kernel's build id, " .. ID)
+    support.contains(printed(scratch), "[kernel]", "no kallsyms or vmlinux here has the kernel's build id, "
+      .. ID)
     scratch:run(("printf '%x T _text\\n%x T their_function\\n%x T _etext\\n' | (%s)")
       :format(TEXT, TEXT + 0x1000, TEXT + 0x2000, cached(ID, "kallsyms")))
     support.contains(printed(scratch), "their_function")
@@ -94,7 +101,8 @@ describe("a profile of a recording", function()
     local folded = scratch:lua(([[
       assert(pb.record("cpu-clock", { command = { "sh", "-c", "%s clock 50; %s calls 300000" } },
         { path = DATA, stacks = true, frequency = 4000 }))
-      io.write(assert(pb.profile { file = DATA }):folded())]]):format(profiles.PROGRAM, support.workload("producer")))
+      io.write(assert(pb.profile { file = DATA }):folded())]])
+        :format(profiles.PROGRAM, support.workload("producer")))
     assert.matches("syscall;[^\n]*sys_getpgid", folded)
     assert.is_nil(folded:find(";%[vdso%]"))
     assert.matches("vdso", scratch:run("ls ~/.debug"))
@@ -112,9 +120,10 @@ describe("a profile of a recording", function()
 
   it("follows a processor's stack of calls", function()
     local scratch <close> = recordings.scratch()
-    scratch:run(("mkdir ~/copies; printf '%x 100 inner\\n%x 100 middle\\n%x 100 outer\\n' >~/copies/perf-7.map")
+    scratch:run(("mkdir ~/copies; printf '%%s 100 %%s\\n' %x inner %x middle %x outer >~/copies/perf-7.map")
       :format(BASE, BASE + 0x100, BASE + 0x200))
-    local attr = made.attr { "cycles", more = "callchain|branch_stack", branch_sample_type = "user|call_stack" }
+    local attr =
+      made.attr { "cycles", more = "callchain|branch_stack", branch_sample_type = "user|call_stack" }
     local calls = made.words(2, BASE + 0x110, BASE, 0, BASE + 0x210, BASE + 0x100, 0)
     local path = scratch:save(made.file { events = { { attr = attr, ids = { 1 } } }, records = {
       made.mapping { addr = BASE, len = 4096, path = "//anon" },
@@ -139,7 +148,8 @@ describe("a tool, given a recording of several events,", function()
   it("takes the first that has samples, and tells of the others, unless one is named", function()
     local scratch <close> = recordings.scratch()
     local first, named = assert(pb.profile(save(scratch))), assert(pb.profile("major-faults", save(scratch)))
-    assert.same({ "page-faults", 2, "major-faults", 1 }, { first.event, first.samples, named.event, named.samples })
+    assert.same({ "page-faults", 2, "major-faults", 1 },
+      { first.event, first.samples, named.event, named.samples })
     support.contains(first, "also has samples of major-faults (1)")
     assert.same({ "end", scratch.data }, { first.ended, first.recording.path })
   end)

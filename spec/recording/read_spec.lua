@@ -146,7 +146,8 @@ describe("pb.read", function()
     local got = read(made.file {
       events = { { attr = leader, ids = { 1 } }, { attr = made.attr(group), ids = { 2 } } },
       records = {
-        sample { time = 1, rest = words(2, 100, 1, 3, 2) }, sample { time = 2, rest = words(2, 250, 1, 3, 2) },
+        sample { time = 1, rest = words(2, 100, 1, 3, 2) },
+        sample { time = 2, rest = words(2, 250, 1, 3, 2) },
         sample { time = 3, rest = words(2, 300, 1, 8, 2) },
       },
     })
@@ -200,7 +201,8 @@ describe("pb.read", function()
     local scratch <close> = recordings.scratch()
     local source = scratch:save(made.pipe { records = made.samples(500) }, "source")
     scratch:run("mkfifo " .. scratch.data)
-    local writer <close> = assert(pb.spawn { "dd", "status=none", "bs=7", "if=" .. source, "of=" .. scratch.data })
+    local writer <close> =
+      assert(pb.spawn { "dd", "status=none", "bs=7", "if=" .. source, "of=" .. scratch.data })
     assert(writer:start())
     assert.equal(500, #recordings.read(scratch.data).samples)
     assert.equal("500\n", scratch:lua([[

@@ -35,7 +35,8 @@ describe("pb.record", function()
     needs.tracepoints()
     local scratch <close> = recordings.scratch()
     local recorded = record(scratch, CALL, { PRODUCER, "calls", "3000" })
-    assert.same({ 3000, 0, #scratch:bytes(), 0 }, { recorded.samples, recorded.lost, recorded.bytes, recorded.exit_code })
+    assert.same({ 3000, 0, #scratch:bytes(), 0 },
+      { recorded.samples, recorded.lost, recorded.bytes, recorded.exit_code })
     support.contains(recorded, "3,000 samples of " .. CALL, scratch.data)
     local read = recordings.read(scratch.data, { strict = true })
     assert.same({ 3000, "", { CALL } }, { #read.samples, read.notes, read.recording.events })
@@ -59,7 +60,8 @@ describe("pb.record", function()
   it("records cycles", function()
     needs.hardware_counters()
     local scratch <close> = recordings.scratch()
-    assert.same({ "cycles" }, record(scratch, nil, { profiles.PROGRAM, "split", "200" }, { stacks = true }).events)
+    assert.same({ "cycles" },
+      record(scratch, nil, { profiles.PROGRAM, "split", "200" }, { stacks = true }).events)
     local profile = assert(pb.profile { file = scratch.data })
     assert.near(0.75, profiles.find(profile, "heavy").total / profile.weight, 0.1)
   end)
@@ -78,9 +80,11 @@ describe("pb.record", function()
   it("records a Lua function, and a probe in a command's threads", function()
     needs.bpf()
     local scratch <close> = recordings.scratch()
-    local recorded = assert(pb.record("page-faults:u", function() return ("x"):rep(40 << 20) end, { path = scratch.data }))
+    local recorded =
+      assert(pb.record("page-faults:u", function() return ("x"):rep(40 << 20) end, { path = scratch.data }))
     assert.same({ true, recorded.samples }, { recorded.samples > 0, #recordings.read(scratch.data).samples })
-    assert.equal(3, record(scratch, "uprobe:" .. profiles.PROGRAM .. ":touch_few", { profiles.PROGRAM, "fork", "1" }).samples)
+    assert.equal(3, record(scratch, "uprobe:" .. profiles.PROGRAM .. ":touch_few",
+      { profiles.PROGRAM, "fork", "1" }).samples)
     assert.equal("touch_few", assert(pb.profile { file = scratch.data }).functions[1].name)
   end)
 
@@ -116,7 +120,8 @@ describe("pb.record", function()
   it("works without privileges", function()
     assert.equal("300\n", nobody.with_workload("profiled", [[
       local path = os.tmpname()
-      assert(pb.record("page-faults:u", { command = { PROGRAM, "faults", "100" } }, { path = path, cache = false }))
+      assert(pb.record("page-faults:u", { command = { PROGRAM, "faults", "100" } },
+        { path = path, cache = false }))
       print(assert(pb.profile { file = path }).functions[1].self)
       os.remove(path)]]))
   end)
@@ -148,9 +153,11 @@ for _, perf in ipairs(recordings.perfs()) do
     it("has the same samples of a group that its leader reads", function()
       needs.that(not perf.name:find("bullseye"), "perf 6.1, which knows that counts come with their losses")
       local scratch <close> = recordings.scratch()
-      record(scratch, "{cpu-clock,page-faults}:S", { PRODUCER, "pages", "3000", "spin", "10" }, { inherit = false })
+      record(scratch, "{cpu-clock,page-faults}:S", { PRODUCER, "pages", "3000", "spin", "10" },
+        { inherit = false })
       support.contains(table.concat(recordings.column(
-        recordings.compare(scratch, perf.command(), scratch.data).samples, "event")), "page-faults", "cpu-clock")
+        recordings.compare(scratch, perf.command(), scratch.data).samples, "event")), "page-faults",
+          "cpu-clock")
     end)
 
     it("has a tracepoint's fields", function()
@@ -164,7 +171,8 @@ for _, perf in ipairs(recordings.perfs()) do
     it("has the names and build ids of functions", function()
       local scratch <close> = recordings.scratch()
       record(scratch, "page-faults", { profiles.PROGRAM, "faults", "100" })
-      local report = scratch:run(perf.command() .. " report --stdio -n --sort comm,dso,sym -i " .. scratch.data)
+      local report =
+        scratch:run(perf.command() .. " report --stdio -n --sort comm,dso,sym -i " .. scratch.data)
       assert.matches(" 300 +profiled +profiled +%[%.%] touch_many", report)
       assert.matches("%[k%] [%a_]", report)
       support.contains(scratch:run(perf.command() .. " buildid-list -i " .. scratch.data),
@@ -174,9 +182,11 @@ for _, perf in ipairs(recordings.perfs()) do
     it("can be read after its recorder is killed", function()
       needs.tracepoints()
       local scratch <close> = recordings.scratch()
-      local command = ("%s calls 2000; until [ $(stat -c %%s %s) -gt 150000 ]; do sleep 0.05; done; sleep 0.1; "
+      local command =
+        ("%s calls 2000; until [ $(stat -c %%s %s) -gt 150000 ]; do sleep 0.05; done; sleep 0.1; "
         .. "kill -KILL $PPID"):format(PRODUCER, scratch.data)
-      local source = ("local pb, DATA = require 'perfbpf', %q "):format(scratch.data) .. recording_calls(command)
+      local source = ("local pb, DATA = require 'perfbpf', %q "):format(scratch.data)
+        .. recording_calls(command)
       assert.equal("137\n", scratch:run(("%s -e %s; echo $?"):format(support.LUA, support.quote(source))))
       local read = recordings.compare(scratch, perf.command(), scratch.data)
       assert.equal(2000, #read.samples)
@@ -187,7 +197,8 @@ end
 
 describe("a file from pb.record that is cut short", function()
   local function assert_holds_first_calls(scratch, output, code)
-    local count = tonumber((output:match("holds the first ([%d,]+) samples, and can be read\t" .. code):gsub(",", "")))
+    local count =
+      tonumber((output:match("holds the first ([%d,]+) samples, and can be read\t" .. code):gsub(",", "")))
     local read = recordings.read(scratch.data)
     assert.same({ true, count }, { count > 1000, #read.samples })
     assert_first_calls(read.samples)
@@ -199,7 +210,8 @@ describe("a file from pb.record that is cut short", function()
   it("by a full disk keeps its whole records, and the command runs on", function()
     needs.tracepoints()
     local scratch <close> = recordings.scratch()
-    local output = scratch:lua("DATA = HOME .. '/disk/perf.data' " .. LONG, ("unshare -m sh -c 'mkdir $HOME/disk "
+    local output =
+      scratch:lua("DATA = HOME .. '/disk/perf.data' " .. LONG, ("unshare -m sh -c 'mkdir $HOME/disk "
       .. "&& mount -t tmpfs -o size=400k none $HOME/disk && \"$@\" && cp $HOME/disk/perf.data $HOME' sh"))
     assert_holds_first_calls(scratch, output, errno.ENOSPC)
     needs.program("perf")

@@ -36,7 +36,8 @@ function made.attr(fields, size)
     end
   end
   size = size or 128
-  return (attr:bytes():sub(1, 4) .. ("<I4"):pack(size) .. attr:bytes():sub(9) .. ("\0"):rep(size)):sub(1, size)
+  local bytes = attr:bytes() .. ("\0"):rep(size)
+  return bytes:sub(1, 4) .. ("<I4"):pack(size) .. bytes:sub(9, size)
 end
 
 --- For such an attr. `rest` has the bytes of the further fields.
@@ -54,9 +55,11 @@ end
 
 --- A mapping of code in the process 7, or with the pid -1 in the kernel.
 function made.mapping(fields)
-  local id = (fields.build_id or ""):gsub("%x%x", function(digits) return string.char(tonumber(digits, 16)) end)
+  local id =
+    (fields.build_id or ""):gsub("%x%x", function(digits) return string.char(tonumber(digits, 16)) end)
   local pid = fields.pid or 7
-  return made.side_band(made.MMAP2, ("<i4i4"):pack(pid, pid) .. words(fields.addr, fields.len, fields.pgoff or 0)
+  return made.side_band(made.MMAP2, ("<i4i4"):pack(pid, pid)
+    .. words(fields.addr, fields.len, fields.pgoff or 0)
     .. ("<Bxxxc20I4I4"):pack(#id, id, 5, 2) .. padded(fields.path), 0,
     (pid == -1 and 1 or 2) | (#id > 0 and 1 << 14 or 0))
 end
@@ -77,7 +80,8 @@ function made.tracing(system, field, long_size)
   local format = "name: tick\nID: 99999\nformat:\n"
     .. "\tfield:unsigned short common_type;\toffset:0;\tsize:2;\tsigned:0;\n\n\t" .. field .. "\n\n"
   return "\23\8\68tracing0.6\0\0"
-    .. ("<BI4zs8zs8I4I4zI4s8"):pack(long_size, 4096, "header_page", "", "header_event", "", 0, 1, system, 1, format)
+    .. ("<BI4zs8zs8I4I4zI4s8"):pack(long_size, 4096, "header_page", "", "header_event", "", 0, 1, system, 1,
+      format)
 end
 
 local function events_of(parts)
@@ -102,7 +106,8 @@ function made.file(parts)
   for _, feature in ipairs(list) do
     sections, at = sections .. words(at, #feature), at + #feature
   end
-  return "PERFILE2" .. words(104, #events[1].attr + 16, 104 + #ids, #attrs, data_at, #data, 0, 0, bits, 0, 0, 0)
+  return "PERFILE2"
+    .. words(104, #events[1].attr + 16, 104 + #ids, #attrs, data_at, #data, 0, 0, bits, 0, 0, 0)
     .. ids .. attrs .. data .. sections .. table.concat(list)
 end
 

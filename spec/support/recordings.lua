@@ -45,20 +45,22 @@ end
 
 --- Runs Lua source that must succeed, with `pb`, and with `DATA` and `HOME` for the paths.
 function Scratch:lua(source, prefix)
-  local output, status = support.lua(("local pb, DATA, HOME = require 'perfbpf', %q, %q "
-    .. "function pb.on_note() end\n%s"):format(self.data, self.path, source), self.prefix .. " " .. (prefix or ""))
+  local preamble = ("local pb, DATA, HOME = require 'perfbpf', %q, %q function pb.on_note() end\n")
+    :format(self.data, self.path)
+  local output, status = support.lua(preamble .. source, self.prefix .. " " .. (prefix or ""))
   assert(status == 0, output)
   return output
 end
 
---- The installed perf, and those that `make test-perfs` has fetched. Each has `name` and `command`, a function
---- that skips the test unless it is there.
+--- The installed perf, and those that `make test-perfs` has fetched. Each has `name` and `command`, a
+--- function that skips the test unless it is there.
 function recordings.perfs()
   local list = { { name = "perf", command = function() return needs.program("perf") or "perf" end } }
   local folder = os.getenv("PERFBPF_PERFS")
   for release in (folder and support.shell("ls " .. support.quote(folder)) or ""):gmatch("[^\n]+") do
     list[#list + 1] = {
-      name = "the perf of " .. release, command = function() return ("%s/%s/perf"):format(folder, release) end,
+      name = "the perf of " .. release,
+      command = function() return ("%s/%s/perf"):format(folder, release) end,
     }
   end
   return list
@@ -99,7 +101,8 @@ end
 -- In the order in which perf script prints them. Each gives a sample's as it does.
 local COLUMNS = {
   { "tid", function(sample) return sample.tid end },
-  { "time", function(sample) return ("%d.%09d:"):format(sample.time // 1000000000, sample.time % 1000000000) end },
+  { "time",
+    function(sample) return ("%d.%09d:"):format(sample.time // 1000000000, sample.time % 1000000000) end },
   { "period", function(sample) return sample.period end },
   { "event", function(sample) return sample.event .. ":" end },
   { "addr", function(sample) return ("%x"):format(sample.addr) end },

@@ -68,7 +68,7 @@ void pb_forget_chain(struct pb_deferred *deferred, struct pb_bytes record)
 enum pb_joining pb_join_chain(const struct pb_deferred *deferred, const struct pb_format *format,
                               struct pb_bytes *sample, uint8_t scratch[PB_LARGEST_RECORD])
 {
-    struct pb_offsets offsets;
+    struct pb_offsets offsets = {0};
     if (!(format->sample_type & PERF_SAMPLE_CALLCHAIN) ||
         !pb_locate(format, sample->at, sample->size, &offsets))
         return PB_NOT_DEFERRED;

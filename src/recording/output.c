@@ -101,15 +101,16 @@ static bool has_counts(const struct pb_format *format, struct pb_bytes sample)
 
 static bool output_sample(struct pb_output *output, struct pb_bytes sample, int event)
 {
-    const struct pb_recorded_event *sampled = &output->events->list[event];
+    struct pb_recorded_event *sampled = &output->events->list[event];
     const struct pb_format *format = &sampled->format;
     if (sample.size < format->fixed_size)
         return copy_record(output, sample, event);
     if (has_counts(format, sample))
         return feed_each_count(output, sample, event);
-    uint32_t period_at = format->fixed_offset[PB_PART_PERIOD];
-    uint64_t period = period_at ? pb_u64(sample.at + period_at) : sampled->period;
-    return feed_sample(output, sample, format, (struct claim){event, period, NULL});
+    if (!format->fixed_offset[PB_PART_PERIOD])
+        return feed_sample(output, sample, format, (struct claim){event, sampled->period, NULL});
+    sampled->samples++;
+    return sampled->is_left_out || copy_record(output, sample, event);
 }
 
 // The kernel's own LOST_SAMPLES, for what the hardware dropped, says when or in which thread.

@@ -54,7 +54,7 @@ static bool insert(struct pb_heap *heap, const struct pb_chunk *chunk)
 static size_t memory_of(const struct pb_chunk *chunk)
 {
     return 2 * sizeof *chunk + (chunk->bytes ? chunk->size : 0) +
-           chunk->count * sizeof *chunk->entries;
+           (chunk->entries ? chunk->count * sizeof *chunk->entries : 0);
 }
 
 static void discard(struct pb_chunk *chunk)
@@ -140,6 +140,7 @@ void pb_queue_add(struct pb_queue *queue, const struct pb_input_record *record)
     }
     chunk->size +=
         record->offset == PB_NOT_IN_FILE ? stage(queue, record->bytes) : record->bytes.size;
+    chunk->count++;
     chunk->time = time < chunk->time ? time : chunk->time;
     queue->newest = time > queue->newest ? time : queue->newest;
     queue->last_added = time;
@@ -171,12 +172,11 @@ static int compare_entries(const void *left, const void *right)
 static bool index_chunk(struct pb_queue *queue, struct pb_chunk *chunk)
 {
     struct pb_bytes record;
-    uint32_t count = 0;
-    for (uint32_t offset = 0; next_record(chunk, &offset, &record);)
-        count++;
-    chunk->entries = count ? allocate(queue, count * sizeof *chunk->entries) : NULL;
+    uint32_t count = chunk->count;
+    chunk->entries = allocate(queue, count * sizeof *chunk->entries);
     if (!chunk->entries)
         return false;
+    chunk->count = 0;
     uint64_t previous = chunk->time_before;
     bool is_sorted = true;
     for (uint32_t offset = 0; chunk->count < count && next_record(chunk, &offset, &record);) {

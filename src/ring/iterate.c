@@ -161,6 +161,17 @@ static bool give_to_sink(lua_State *L, struct pb_cursor *cursor, struct pb_place
     return uptake == PB_SAMPLE_NEEDS_LUA;
 }
 
+// A record that is too short for its type has none of the fields that its callback expects.
+static bool is_of_unknown_kind(lua_State *L)
+{
+    if (!lua_istable(L, -1))
+        return false;
+    bool is_unknown =
+        lua_getfield(L, -1, "kind") == LUA_TSTRING && strcmp(lua_tostring(L, -1), "unknown") == 0;
+    lua_pop(L, 1);
+    return is_unknown;
+}
+
 // Gives a record and its callback; nil at the pass's end; false at the deadline. The coarse clock
 // is cheap enough to read for every record, and one slow callback can overrun any deadline.
 static int next_handled(lua_State *L)
@@ -177,9 +188,13 @@ static int next_handled(lua_State *L)
         } else if (cursor->sink && type == PERF_RECORD_SAMPLE
                        ? give_to_sink(L, cursor, &place)
                        : pb_push_and_take(L, cursor, &place, push_built, NULL)) {
-            lua_rawgeti(L, lua_upvalueindex(CALLBACKS_UPVALUE), type);
-            pb_leave_rings(cursor->keeper);
-            return 2;
+            type = cursor->news & PB_NEWS_UNDECODED && is_of_unknown_kind(L) ? 0 : type;
+            if (lua_rawgeti(L, lua_upvalueindex(CALLBACKS_UPVALUE), type) != LUA_TNIL) {
+                pb_leave_rings(cursor->keeper);
+                return 2;
+            }
+            lua_pop(L, 2);
+            cursor->unhandled++;
         }
     }
     return 0;

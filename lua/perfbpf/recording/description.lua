@@ -28,8 +28,9 @@ local SEPARATORS = { events = ", ", command = " " }
 function Recording:__tostring()
   local rows = { { "recording", self.path } }
   for _, key in ipairs(SHOWN) do
-    local value = SEPARATORS[key] and self[key] and table.concat(self[key], SEPARATORS[key]) or self[key]
-    rows[#rows + 1] = value and { key, value }
+    local value = self[key]
+    rows[#rows + 1] = value
+      and { key, type(value) == "table" and table.concat(value, SEPARATORS[key]) or value }
   end
   return format.table(rows)
 end

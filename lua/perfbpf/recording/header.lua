@@ -169,7 +169,7 @@ function Header:read_file()
   if is_ours and self.cut then
     self:read_features(bits, data_offset - WORD - #bits * SECTION_SIZE)
   else
-    self:read_features(bits, is_bounded and data_offset + data_size or self.size)
+    self:read_features(bits, is_bounded and data_offset + data_size or self.size --[[@as integer]])
   end
 end
 

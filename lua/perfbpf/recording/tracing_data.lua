@@ -22,11 +22,12 @@ local MOST_FORMATS = 1 << 16
 function tracing_data.read(input)
   unpacker.expect(input:take(#MAGIC) == MAGIC and input:word())
   local _, long_size = input:unpack "=BBI4"
-  local tracing, count = { formats = {} }, 0
-  for _, name in ipairs { "header_page", "header_event" } do
+  local function read_file(name)
     unpacker.expect(input:word() == name)
-    tracing[name] = input:take(input:u64())
+    return input:take(input:u64())
   end
+  local tracing, count = { formats = {}, header_page = read_file("header_page") }, 0
+  tracing.header_event = read_file("header_event")
   local function read_system(system)
     for _ = 1, input:count() do
       local text = input:take(input:u64())

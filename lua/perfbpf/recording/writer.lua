@@ -93,7 +93,8 @@ local function make_way(path)
     local real_path = core.real_path(path) or path
     local is_moved, _, code = os.rename(real_path, real_path .. ".old")
     if not is_moved then
-      return nil, ("the file there cannot be kept as %s.old: %s"):format(real_path, core.strerror(code)), code
+      local reason = core.strerror(code --[[@as integer]])
+      return nil, ("the file there cannot be kept as %s.old: %s"):format(real_path, reason), code
     end
   end
   return true

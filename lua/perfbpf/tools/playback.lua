@@ -231,7 +231,7 @@ function Playback:conclude(ended)
   local list, tally, clock = self.request.notes, self.header.replay:tally(), self.header.facts.clock
   local flaw = self.request.options.strict and flaws.of_ending(self.name, self.header)
   if flaw then
-    return notes.fallback(list, true, flaw, errno.EPROTO)
+    return nil, select(2, notes.fallback(list, true, flaw, errno.EPROTO))
   end
   local lost = self.reader:stats().lost or 0
   if lost > 0 then

@@ -118,8 +118,8 @@ end
 ---@param mapping perfbpf.symbols.Mapping
 ---@return perfbpf.symbols.Binary
 function Files:get(mapping)
-  local id = mapping.build_id or self.build_ids[mapping.name] or self.build_ids[mapping.path]
-  id = id and #id >= 4 and id or nil
+  local listed = mapping.build_id or self.build_ids[mapping.name] or self.build_ids[mapping.path]
+  local id = listed and #listed >= 4 and listed or nil
   local key = (id or "") .. " " .. mapping.path
   if not self.known[key] then
     self:keep(key, self:open_by_id(id, mapping))

@@ -34,7 +34,7 @@ end
 ---@return string?
 function BuildIds:of_file(record)
   local mapping = processes.mapping_in(record)
-  local process = { pid = record.pid } --[[@as perfbpf.symbols.Process]]
+  local process = { pid = record.pid } --[[@as any]]
   mapping.path, mapping.mapped_at = proc.unmarked(mapping.name), mapping.mapped_at or core.wall_time()
   local path = self.finder:locate(mapping, process)
   local status = path and core.stat(path)

@@ -232,7 +232,7 @@ local function conclude(run, fields)
   fields.lost, fields.notes = run.reader:stats().lost or 0, run.notes
   gaps.note_missed_hits(run.notes, run.sampling.links, format.some_of(fields.events, 1))
   gaps.note_losses(run.notes, run.sampling.sets[1], run.reader)
-  return result.new(fields)
+  return (result.new(fields))
 end
 
 --- Samples events into a file that perf's tools and `pb.read` open, until the command exits, the function

@@ -70,7 +70,8 @@ end
 ---@return table
 local function kernel_mapping(name, address, size)
   return {
-    kind = "mmap", pid = perf_data.KERNEL_PID, tid = 0, addr = address, len = size, pgoff = 0, filename = name,
+    kind = "mmap", pid = perf_data.KERNEL_PID, tid = 0, addr = address, len = size, pgoff = 0,
+    filename = name,
   }
 end
 
