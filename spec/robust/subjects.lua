@@ -38,6 +38,9 @@ local function make_handles()
   it.profile = assert(pb.profile("page-faults", function() return ("x"):rep(1 << 20) end))
   it.profile_diff = it.profile:diff(it.profile)
   it.memory = assert(pb.memory("page-faults", function() return ("x"):rep(1 << 20) end, { pages = 4 }))
+  it.recorded =
+    assert(pb.record("page-faults:u", function() return ("x"):rep(1 << 20) end, { pages = 4, cache = false }))
+  it["reader#recording"] = assert(pb.read()):on("sample", meanwhile)
   it.symbols = assert(pb.symbols(core.getpid()))
   it.metrics = pb.metrics()
   it["map#per-CPU"] = assert(pb.map { type = "percpu_array", value = "u64", max_entries = 4 })
@@ -66,6 +69,8 @@ local function make_private_handles(it)
   local program <close> = assert(io.open(WITH_DWARF, "rb"))
   return {
     flag = assert(core.bpf_map_flag(it["map#flag"]:fileno())),
+    replay = assert(core.open_replay("perf.data")), fed_ring = core.fed_ring(),
+    writer = assert(core.open_writer("written.data")),
     btf_file = core.btf_file("/sys/kernel/btf/vmlinux"),
     dwarf_entries = core.has_libdw() and assert(core.dwarf_entries(program:read("a"))) or nil,
   }
@@ -75,6 +80,7 @@ local PRIVATE_ARGUMENTS = {
   set = { true }, record = { 1 }, text = { 1 }, find = { "list_head", BTF_STRUCTS, 0 },
   find_part = { "list", BTF_STRUCTS, 0 }, find_enumerator = { "TCP_CLOSE" },
   read = { 1 }, children = { 1 }, location = { 1, 4096, true }, function_at = { 4096 },
+  confine = { 104, 4096 }, take = { 8 }, put = { 0, "a" }, add = { "\68\0\0\0\0\0\8\0" },
   types_named = { "int" }, scopes = { 1 }, body_start = { 1 },
 }
 
@@ -97,6 +103,8 @@ local function right_arguments(it)
     ["pb.funcstat"] = { "no/such:f", "cs", brief, { max_threads = 1 } },
     ["pb.profile"] = { "page-faults", meanwhile, { pages = 1 } },
     ["pb.memory"] = { "page-faults", meanwhile, { pages = 1, granularity = 64 } },
+    ["pb.record"] = { "page-faults:u", meanwhile, { path = "other.data", pages = 1, stacks = true } },
+    ["pb.read"] = { "perf.data", { strict = false, data = FIELDS } },
     rows = { 4096 },
     ["pb.symbols"] = { it.child, { debug_directories = { "." } } },
     ["pb.histogram"] = { { 1, 2 }, { print = false, unit = "s" } },
@@ -177,6 +185,8 @@ function subjects.make(reference)
   add("k.signed", pb.kernel.signed, 1, 8, 4)
   add("pb.run", pb.run, 1, { it.target, it.reader, timeout = 0.002 })
   add("pb.name", pb.name, 1, "ip", { 192, 0, 2, 1 })
+  add("pb.profile", pb.profile, 1, "page-faults", { file = "perf.data" }, { debug_directories = { "." } })
+  add("pb.memory", pb.memory, 1, { file = "perf.data" })
   add("pb.open", pb.open, 1, "page-faults", it.target)
   add("indexing", function(subject, key) return subject[key] end, 2, it.table, 1)
   add("assigning", function(key, value) it.table[key] = value end, 1, 2, { n = 2, text = "a" })
@@ -210,7 +220,7 @@ function subjects.make(reference)
   end
   for _, loop in ipairs {
     { pairs, it.map }, { pairs, it.table }, { pairs, it.aggregation }, { it.map.drain, it.map },
-    { it.reader.records, it.reader },
+    { it.reader.records, it.reader }, { it.reader.records, it["reader#recording"] },
   } do
     add("a loop", function(subject)
       for _ in loop[1](subject) do

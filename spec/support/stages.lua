@@ -7,7 +7,8 @@ local ALONE = { "records/sampling", "perf/hardware", "perf/unprivileged", "tools
 
 --- These sample or time their own workloads.
 local SAMPLING = {
-  "records/loop", "symbols/mapped_file", "symbols/perf_map", "symbols/runtimes", "symbols/rust",
+  "recording/names", "recording/record", "records/loop", "symbols/mapped_file", "symbols/perf_map",
+  "symbols/runtimes", "symbols/rust",
   "tools/profile", "tools/profile_lua", "tools/profile_output", "tools/profile_reports",
   "tools/profile_shipped", "tools/profile_unwinding",
 }
@@ -26,7 +27,8 @@ local COMPUTING = {
   "compiler/values", "embed/hosts", "event/format_property", "event/list", "event/names",
   "event/parser_property", "event/reference", "event/vendor", "processors/amd_arm", "processors/intel",
   "processors/vendor_names", "project/checks", "project/install", "project/packages", "robust/locale",
-  "robust/messages", "robust/misuse", "symbols/dwarf",
+  "robust/messages", "robust/misuse", "symbols/dwarf", "recording/bad_files", "recording/processors",
+  "recording/read",
 }
 
 --- Every file that is not listed.

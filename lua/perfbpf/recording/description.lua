@@ -17,7 +17,7 @@ local description = {}
 ---@field host string?
 ---@field kernel string? its release
 ---@field version string? of the perf that wrote it
----@field command string[]? perf's own command line, or the command that `pb.record` ran
+---@field command string[]? the command line of perf, or the command that `pb.record` ran
 ---@field build_ids table<string, string> in hexadecimal, by path; a mapping may have its own
 local Recording = { __name = "perfbpf.recording" }
 

@@ -5,7 +5,6 @@ local build_id_cache = require "perfbpf.symbols.build_id_cache"
 local build_ids = require "perfbpf.tools.record.build_ids"
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
-local events = require "perfbpf.tools.record.events"
 local format = require "perfbpf.util.format"
 local gaps = require "perfbpf.tools.gaps"
 local handle = require "perfbpf.util.handle"
@@ -16,6 +15,7 @@ local pretty = require "perfbpf.util.pretty"
 local proc = require "perfbpf.system.proc"
 local progress = require "perfbpf.report.progress"
 local readers = require "perfbpf.records.reader"
+local recorded_events = require "perfbpf.tools.record.events"
 local result = require "perfbpf.tools.record.result"
 local ring_size = require "perfbpf.records.ring_size"
 local sampler = require "perfbpf.tools.profile.sampler"
@@ -165,7 +165,7 @@ end
 ---@return perfbpf.tools.Hooks?, string?, integer?
 local function open(run, target)
   run.target = target
-  local sampling, message, code = sampler.open_or_default(run.given, run, events.open)
+  local sampling, message, code = sampler.open_or_default(run.given, run, recorded_events.open)
   if not sampling then
     return nil, message, code
   end
@@ -174,7 +174,7 @@ local function open(run, target)
     return nil, reason, reader_code
   end
   run.sampling, run.reader = sampling, reader
-  run.listed, run.build_ids = events.list(sampling), build_ids.new()
+  run.listed, run.build_ids = recorded_events.list(sampling), build_ids.new()
   local has_begun, refusal, refusal_code = begin_file(run)
   return has_begun and hooks_of(run), refusal, refusal_code
 end
@@ -237,14 +237,14 @@ end
 
 --- Samples events into a file that perf's tools and `pb.read` open, until the command exits, the function
 --- returns, the duration passes or Ctrl-C is pressed.
----@param given? perfbpf.Events may be left out, for cycles, or the clock where there are none
+---@param events? perfbpf.Events may be left out, for cycles, or the clock where there are none
 ---@param target perfbpf.RunTarget|perfbpf.Child|function
 ---@param options? perfbpf.RecordOptions
 ---@return perfbpf.Recorded? recorded
 ---@return string? message
 ---@return integer? errno
-function record.record(given, target, options)
-  given, target, options = session.arguments(given, target, options)
+function record.record(events, target, options)
+  events, target, options = session.arguments(events, target, options)
   options = check.options(options, "record", RULES)
   options.path = options.path or perf_data.USUAL_PATH
   if options.frequency and options.period then
@@ -262,7 +262,7 @@ function record.record(given, target, options)
   end
   local guard <close> = handle.guard()
   local run = {
-    given = given, options = options, is_function = type(target) == "function", guard = guard, notes = {},
+    given = events, options = options, is_function = type(target) == "function", guard = guard, notes = {},
     plan = plan, unwinding = chosen,
   }
   local outcome, refusal, refusal_code = session.run(plan, function(resolved) return open(run, resolved) end)
