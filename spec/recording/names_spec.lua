@@ -28,7 +28,8 @@ describe("a recorded program that has since been replaced", function()
     needs.root()
     local program = scratch.path .. "/shop"
     scratch:run(("mkdir ~/copies; cp %s %s"):format(profiles.PROGRAM, program))
-    assert(pb.record("page-faults:u", { command = { program, "faults", "100" } }, { path = scratch.data }))
+    assert(pb.record("page-faults:u", { command = { program, "faults", "100" } },
+      { path = scratch.data, cache = false }))
     scratch:run(("cp %s %s"):format(support.workload("profiled-renamed"), program))
   end
 

@@ -72,7 +72,8 @@ describe("pb.record", function()
     local go <close> = assert(pb.spawn({ "sh", "-c", ("until [ -s %s ]; do sleep 0.05; done; sleep 0.2; %s")
       :format(scratch.data, server.go[3]) }, { stdout = "/dev/null" }))
     assert(go:start())
-    assert(pb.record("page-faults:u", { pid = server.pids[1] }, { path = scratch.data, stacks = true }))
+    assert(pb.record("page-faults:u", { pid = server.pids[1] },
+      { path = scratch.data, stacks = true, cache = false }))
     local profile = assert(pb.profile { file = scratch.data })
     assert.equal(300, profiles.weight_in(profile, "^" .. server.name .. ";.*touch_many$"))
   end)
@@ -80,8 +81,8 @@ describe("pb.record", function()
   it("records a Lua function, and a probe in a command's threads", function()
     needs.bpf()
     local scratch <close> = recordings.scratch()
-    local recorded =
-      assert(pb.record("page-faults:u", function() return ("x"):rep(40 << 20) end, { path = scratch.data }))
+    local recorded = assert(pb.record("page-faults:u", function() return ("x"):rep(40 << 20) end,
+      { path = scratch.data, cache = false }))
     assert.same({ true, recorded.samples }, { recorded.samples > 0, #recordings.read(scratch.data).samples })
     assert.equal(3, record(scratch, "uprobe:" .. profiles.PROGRAM .. ":touch_few",
       { profiles.PROGRAM, "fork", "1" }).samples)
