@@ -149,6 +149,41 @@ describe("a damaged recording", function()
       end]]):format(count), "prlimit --as=" .. (64 << 20)))
   end)
 
+  for what, lay_out in pairs {
+    ["many events share one long format"] = function()
+      local events, fields = {}, ("field:int n;\toffset:8;\tsize:4;\tsigned:1;\n"):rep(250)
+      for id = 1, 1000 do
+        events[id] = { attr = made.attr { type = 2, config = 99999, more = "raw" }, ids = { id } }
+      end
+      return { events = events, features = { [1] = made.tracing("shop", fields, 8) } }
+    end,
+    ["a process with many mappings forks many times, and its last heir runs generated code"] = function()
+      local records = {}
+      for index = 1, 4000 do
+        records[index] = made.mapping { addr = -index << 13 & 0xffffffff, len = 4096, path = "//anon" }
+        local pid = 7 + index
+        records[4000 + index] = made.side_band(7, ("<i4i4i4i4i8"):pack(pid, pid - 1, pid, pid - 1, 1), 1)
+      end
+      records[#records + 1] = made.sample { time = 2, tid = 4007, ip = 0xffffe000 }
+      return { records = records }
+    end,
+    ["it lists build ids without end"] = function()
+      local records = {}
+      for index = 1, 1500 do
+        records[index] = made.record(67, ("<i4c24c60000"):pack(-1, "id", ("%06d"):format(index):rep(9999)))
+      end
+      return { records = records }
+    end,
+  } do
+    it("takes little memory when " .. what, function()
+      needs.no_sanitizers()
+      local scratch <close> = recordings.scratch()
+      scratch:save(made.pipe(lay_out()))
+      assert.matches("^%d+\n$",
+        scratch:lua("print(assert(pb.profile { file = DATA }).samples)", "prlimit --as=" .. (100 << 20)))
+    end)
+  end
+
   it("raises no error in the reader or the tools, whichever bytes are changed", function()
     local scratch <close> = recordings.scratch()
     local events = { { attr = made.attr { more = "addr|period|callchain" }, ids = { 1 } } }

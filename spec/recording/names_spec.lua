@@ -1,4 +1,5 @@
 -- Names in a recording come from the recorded build, wherever that is, and from nowhere else.
+local core = require "perfbpf.native"
 local elf = require "perfbpf.symbols.elf"
 local made = require "spec.support.perf_data"
 local needs = require "spec.support.needs"
@@ -69,7 +70,7 @@ describe("a profile of a recording", function()
 
   it("takes nothing from a live process with a recorded pid, nor from a file without an id", function()
     local scratch <close> = recordings.scratch()
-    local own, address = require("perfbpf.native").getpid(), math.tointeger(tonumber(("%p"):format(print)))
+    local own, address = core.getpid(), math.tointeger(tonumber(("%p"):format(print)))
     local profile = assert(pb.profile { file = scratch:save(made.file { records = {
       made.mapping { addr = BASE, len = 1 << 20, path = "/bin/sh" },
       made.sample { time = 1, ip = BASE + 0x5000 },
@@ -78,6 +79,24 @@ describe("a profile of a recording", function()
     assert.is_nil(profile:folded():find("lua"))
     assert.is_true(profile.functions[1].unnamed and profile.functions[2].unnamed)
     support.contains(profile, "/bin/sh: the recording has no build id for it", "--buildid-mmap")
+  end)
+
+  it("takes no build id for a deleted file from the one that replaced it, nor one of a path's two", function()
+    local scratch <close> = recordings.scratch()
+    local path, id = core.real_path(profiles.PROGRAM), build_id_of(profiles.PROGRAM)
+    local function problem_with(mapped, ...)
+      local listed = {}
+      for index, each in ipairs { ... } do
+        listed[index] = made.record(0, ("<i4c24c512"):pack(-1, made.bytes_of(each), path))
+      end
+      return assert(pb.profile { file = scratch:save(made.file {
+        features = { [2] = table.concat(listed) },
+        records = { made.mapping { addr = 0, len = 1 << 20, path = mapped }, made.sample { time = 1 } },
+      }) }).notes[1] or ""
+    end
+    assert.is_nil(problem_with(path, id, id):find("build id"))
+    support.contains(problem_with(path .. " (deleted)", id), "no build id for it")
+    support.contains(problem_with(path, ID, id), "no build id for it")
   end)
 
   it("names the kernel from its cached symbols, though it lay elsewhere, and only so", function()
@@ -153,6 +172,17 @@ describe("a tool, given a recording of several events,", function()
       { first.event, first.samples, named.event, named.samples })
     support.contains(first, "also has samples of major-faults (1)")
     assert.same({ "end", scratch.data }, { first.ended, first.recording.path })
+  end)
+
+  it("tells of the others that a name also means, and counts all types of core as one", function()
+    local scratch <close> = recordings.scratch()
+    local events, records, named = {}, {}, ("<I4I4"):pack(3, 0)
+    for id, name in ipairs { "armv8_cortex_a55/cycles/u", "armv8_cortex_a76/cycles/u", "cycles:k" } do
+      events[id], records[id] = { attr = made.attr {}, ids = { id } }, made.sample { time = id, id = id }
+      named = named .. ("<I4"):pack(0) .. made.text(name)
+    end
+    local path = scratch:save(made.file { events = events, records = records, features = { [12] = named } })
+    support.contains(assert(pb.profile("cycles", { file = path })), "2 samples of cycles:u", "cycles:k (1)")
   end)
 
   it("says what it cannot do with it", function()

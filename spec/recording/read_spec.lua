@@ -156,6 +156,34 @@ describe("pb.read", function()
     assert.equal("context-switches", got.samples[5].event)
   end)
 
+  it("starts afresh with a count that falls, and tells of a member that it does not know", function()
+    local group = made.attr { more = "read", read_format = "group|id" }
+    local got = read(made.file {
+      events = { { attr = group, ids = { 1 } }, { attr = group, ids = { 2 } } },
+      records = {
+        sample { time = 1, rest = words(1, 100, 1) }, sample { time = 2, rest = words(2, 70, 1, 5, 99) },
+      },
+    })
+    assert.same({ 100, 70 }, column(got.samples, "period"))
+    support.contains(got.notes, "name no known event")
+  end)
+
+  it("stops, with a note, where a pipe adds an event", function()
+    local late = made.record(64, made.attr { "cs" } .. words(2))
+    local got = read(made.pipe { records = { sample { time = 1 }, late, sample { time = 2, id = 2 } } })
+    assert.equal(1, #got.samples)
+    support.contains(got.notes, "adds an event after its records have begun")
+  end)
+
+  it("keeps to a timeout while it finds nothing to deliver", function()
+    local scratch <close> = recordings.scratch()
+    local idle = made.record(82, ""):rep(1 << 19)
+    local reader <close> =
+      assert(pb.read(scratch:save(made.file { records = { idle, sample { time = 1 } } })))
+    assert.same({ 0, false }, { reader:on("sample", function() end):poll(0), reader:done() })
+    assert.same({ 1, true }, { reader:poll(), reader:done() })
+  end)
+
   it("joins a call chain with its deferred user frames, and tells when they never come", function()
     local got = read(made.file(one_event({ more = "callchain", defer_callchain = true }, {
       sample { time = 1, rest = words(4, -128, -5, -640, 77) },

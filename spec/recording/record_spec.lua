@@ -34,6 +34,7 @@ describe("pb.record", function()
   it("writes every hit, and says what it wrote", function()
     needs.tracepoints()
     local scratch <close> = recordings.scratch()
+    scratch:save("") -- which anyone may read
     local recorded = record(scratch, CALL, { PRODUCER, "calls", "3000" })
     assert.same({ 3000, 0, #scratch:bytes(), 0 },
       { recorded.samples, recorded.lost, recorded.bytes, recorded.exit_code })
@@ -87,6 +88,16 @@ describe("pb.record", function()
     assert.equal(3, record(scratch, "uprobe:" .. profiles.PROGRAM .. ":touch_few",
       { profiles.PROGRAM, "fork", "1" }).samples)
     assert.equal("touch_few", assert(pb.profile { file = scratch.data }).functions[1].name)
+  end)
+
+  it("records a probe that BPF cannot follow on the threads that exist, with a note", function()
+    needs.pmu("uprobe")
+    local scratch <close> = recordings.scratch()
+    local probe, command = "uprobe:" .. profiles.PROGRAM .. ":touch_few", { profiles.PROGRAM, "faults", "1" }
+    support.contains(record(scratch, "{" .. probe .. ",cs}", command), "only the threads that exist",
+      "no group")
+    assert.equal(1, assert(pb.profile { file = scratch.data }).samples)
+    support.contains(record(scratch, probe, command, { frequency = 99 }), "give a period instead")
   end)
 
   it("keeps the recording that was there", function()

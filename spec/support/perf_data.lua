@@ -53,10 +53,13 @@ function made.side_band(type, body, time, misc)
   return made.record(type, body .. words(7 << 32 | 7, time, 1), misc)
 end
 
+function made.bytes_of(hexadecimal)
+  return (hexadecimal:gsub("%x%x", function(digits) return string.char(tonumber(digits, 16)) end))
+end
+
 --- A mapping of code in the process 7, or with the pid -1 in the kernel.
 function made.mapping(fields)
-  local id =
-    (fields.build_id or ""):gsub("%x%x", function(digits) return string.char(tonumber(digits, 16)) end)
+  local id = made.bytes_of(fields.build_id or "")
   local pid = fields.pid or 7
   return made.side_band(made.MMAP2, ("<i4i4"):pack(pid, pid)
     .. words(fields.addr, fields.len, fields.pgoff or 0)

@@ -18,6 +18,7 @@ enum pb_ending {
     PB_ENDED_DAMAGED,
     PB_ENDED_UNREADABLE, // `error` says why
     PB_ENDED_WITHOUT_ZSTD,
+    PB_ENDED_AT_NEW_EVENT,
 };
 
 enum pb_supply {

@@ -47,7 +47,7 @@ static bool feed_sample(struct pb_output *output, struct pb_bytes sample,
     return true;
 }
 
-// NULL if memory runs out.
+// NULL if there is no room.
 static uint64_t *last_count_of(struct pb_output *output, uint64_t id, uint32_t tid)
 {
     uint64_t key = id << TID_BITS ^ tid;
@@ -82,11 +82,15 @@ static bool feed_each_count(struct pb_output *output, struct pb_bytes sample, in
         const uint8_t *id = value + PB_WORD + (is_group ? 0 : times);
         int event = is_group ? pb_stream_of_id(events->identities, pb_u64(id)) : sampled;
         uint64_t *last = last_count_of(output, pb_u64(id), tid);
-        if (!last)
-            return false;
-        struct claim claim = {event, pb_u64(value) - *last, id};
+        if (!last) {
+            output->uncounted++;
+            continue;
+        }
+        // A count that falls is that of a new thread, which has the tid of an earlier one.
+        struct claim claim = {event, pb_u64(value) - (pb_u64(value) < *last ? 0 : *last), id};
         *last = pb_u64(value);
-        if (event < events->count && claim.period && !feed_sample(output, sample, format, claim))
+        if (claim.period && !(event < events->count ? feed_sample(output, sample, format, claim)
+                                                    : copy_record(output, sample, event)))
             return false;
     }
     return true;

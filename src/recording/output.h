@@ -15,6 +15,7 @@ struct pb_output {
     struct pb_ring *ring;
     struct pb_index by_counter; // an event's id, with the thread if each has its own count
     struct pb_array last_counts;
+    uint64_t uncounted; // counts for which there was no room in `last_counts`
     uint64_t lost_in_all;
     uint64_t first_time, last_time; // of the samples
 };

@@ -7,6 +7,7 @@
 
 enum pb_perf_record {
     PB_FIRST_OF_PERF = 64,
+    PB_ATTR = 64,
     PB_TRACING_DATA = 66, // its payload follows it
     PB_FINISHED_ROUND = 68,
     PB_AUXTRACE = 71, // likewise

@@ -47,7 +47,9 @@ enum pb_replay_state pb_read_ahead(struct pb_replay *replay)
     while ((supply = pb_input_peek(&replay->input, &record)) == PB_HAS_RECORD) {
         if (!replay->events.count && (!may_precede_events(record.bytes.at) || is_crowded(replay)))
             return PB_REPLAY_NEEDS_EVENTS;
-        if (is_for_lua(replay, &record))
+        if (replay->events.count && pb_u32(record.bytes.at) == PB_ATTR)
+            replay->input.ending = PB_ENDED_AT_NEW_EVENT; // whose samples would pass for another's
+        else if (is_for_lua(replay, &record))
             return PB_REPLAY_OF_PERF;
     }
     if (supply == PB_HAS_READ)

@@ -212,6 +212,7 @@ static int replay_tally(lua_State *L)
         [PB_ENDED_DAMAGED] = "damaged",
         [PB_ENDED_UNREADABLE] = "unreadable",
         [PB_ENDED_WITHOUT_ZSTD] = "without zstd",
+        [PB_ENDED_AT_NEW_EVENT] = "new event",
     };
     const struct pb_replay *replay = check_replay(L);
     const struct {
@@ -223,6 +224,7 @@ static int replay_tally(lua_State *L)
         {"late", replay->late},
         {"unjoined", replay->unjoined},
         {"trace_bytes", replay->trace_bytes},
+        {"uncounted", replay->output.uncounted},
         {"lost_in_all", replay->output.lost_in_all},
         {"first_time", replay->output.first_time},
         {"last_time", replay->output.last_time},

@@ -6,7 +6,7 @@ local types = require "perfbpf.types"
 local format = {}
 
 local LARGEST_RECORD = 1 << 16
-local LONGEST_LINE = 1024
+local LONGEST_LINE, MOST_FIELDS = 1024, 256
 local IS_INTEGER_SIZE = { [1] = true, [2] = true, [4] = true, [8] = true }
 
 -- A dynamic array's line gives the size of its locator, so the element's must come from its name.
@@ -191,6 +191,8 @@ function format.parse(text, name, long_size)
       local field = read_field(line, long_size or 8)
       if not field then
         return nil, "unexpected line " .. check.describe(line)
+      elseif #fields == MOST_FIELDS then
+        return nil, ("it lists more than %d fields"):format(MOST_FIELDS)
       end
       -- A few tracepoints use one name twice.
       local written = field.name --[[@as string]]

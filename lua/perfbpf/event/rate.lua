@@ -1,4 +1,5 @@
 -- How often an event is sampled.
+local check = require "perfbpf.util.check"
 local format = require "perfbpf.util.format"
 local specs = require "perfbpf.event.spec"
 local traits = require "perfbpf.event.traits"
@@ -13,6 +14,14 @@ local DEFAULT_FREQUENCY = 999
 ---@return boolean
 function rate.is_continuous(spec)
   return traits.is_clock(spec.attr) or specs.needs_counter(spec)
+end
+
+---@param options { period: integer?, frequency: integer? }
+---@param call string
+function rate.check(options, call)
+  if options.frequency and options.period then
+    check.raise("%s: give frequency or period, not both", call)
+  end
 end
 
 --- Sets the rate that the options give. Without one, an attr keeps its own, or gets the default.

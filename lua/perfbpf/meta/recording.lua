@@ -5,12 +5,13 @@
 local core = {}
 
 ---@class perfbpf.core.ReplayTally
----@field ending "whole"|"cut"|"damaged"|"unreadable"|"without zstd"|nil once all has been read ahead
+---@field ending "whole"|"cut"|"damaged"|"unreadable"|"without zstd"|"new event"|nil once all is read ahead
 ---@field position integer how far it has been read
 ---@field error integer the errno of a read that failed, or 0
 ---@field late integer records that came after a later one
 ---@field unjoined integer samples whose deferred call chain never came
 ---@field trace_bytes integer of AUX data
+---@field uncounted integer members' counts that are left out, as there are too many to follow
 ---@field lost_in_all integer what perf's totals at the end add up to
 ---@field first_time integer of the samples so far
 ---@field last_time integer

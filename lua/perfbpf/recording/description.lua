@@ -18,7 +18,8 @@ local description = {}
 ---@field kernel string? its release
 ---@field version string? of the perf that wrote it
 ---@field command string[]? the command line of perf, or the command that `pb.record` ran
----@field build_ids table<string, string> in hexadecimal, by path; a mapping may have its own
+---@field build_ids table<string, string|false> in hexadecimal, by path, and false for a path with several;
+--- a mapping may have its own
 local Recording = { __name = "perfbpf.recording" }
 
 local SHOWN = { "events", "command", "host", "arch", "cpu", "cpus", "kernel", "version" }

@@ -96,8 +96,11 @@ local function payload_of(attr, facts, data)
   local tracepoint = format_of(attr, facts)
   if not tracepoint then
     return nil, "the recording lacks its format"
+  elseif not (tracepoint.payload or tracepoint.problem) then
+    tracepoint.payload,
+      tracepoint.problem = format.parse(tracepoint.text, tracepoint.name, tracepoint.long_size)
   end
-  return format.parse(tracepoint.text, tracepoint.name, tracepoint.long_size)
+  return tracepoint.payload, tracepoint.problem
 end
 
 --- A stream for each event. One that only counts has its samples taken by its group's leader, and in

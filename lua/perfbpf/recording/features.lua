@@ -1,4 +1,5 @@
 -- The features of a recording: the sections that describe it. One table reads and writes them.
+local build_id_cache = require "perfbpf.symbols.build_id_cache"
 local perf_data = require "perfbpf.recording.perf_data"
 local text = require "perfbpf.util.text"
 local tracing_data = require "perfbpf.recording.tracing_data"
@@ -7,12 +8,17 @@ local unpacker = require "perfbpf.recording.unpacker"
 local features = {}
 
 local MISC, ID_BYTES, KIB = perf_data.MISC, 20, 1024
-local MOST_BUILD_IDS = 1 << 17
+
+-- Compressed, a small file could list gigabytes of paths. Each also costs its place in a table.
+local MOST_BUILD_ID_BYTES, BYTES_FOR_AN_ID = 32 << 20, 128
+
+features.BIT = { tracing = 1, build_ids = 2, sample_times = 21 }
 
 --- What the features say. Any may be absent.
 ---@class perfbpf.recording.Facts
 ---@field tracing? perfbpf.recording.Tracing
----@field build_ids? table<string, string> in hexadecimal, by path
+---@field build_ids? table<string, string|false> in hexadecimal, by path; false for a path with several
+---@field build_id_bytes? integer the memory that those take
 ---@field host? string
 ---@field kernel? string
 ---@field version? string
@@ -34,7 +40,7 @@ local MOST_BUILD_IDS = 1 << 17
 ---@class perfbpf.recording.Feature
 ---@field key string among the facts
 ---@field what string for a note on its loss
----@field read fun(input: perfbpf.recording.Unpacker): any
+---@field read fun(input: perfbpf.recording.Unpacker, facts: perfbpf.recording.Facts): any
 ---@field write? fun(value: any): string
 
 ---@param input perfbpf.recording.Unpacker
@@ -82,7 +88,7 @@ end
 ---@param input perfbpf.recording.Unpacker
 ---@return string path
 ---@return string id
-function features.read_build_id(input)
+local function read_build_id(input)
   local _, misc, size = input:unpack(perf_data.RECORD_HEADER)
   local _, id, id_size = input:unpack "=i4c20Bxxx"
   if misc & MISC.has_id_size ~= 0 then
@@ -95,16 +101,21 @@ function features.read_build_id(input)
   return input:text(size - perf_data.RECORD_HEADER:packsize() - ("=i4c20Bxxx"):packsize()), text.hex(id)
 end
 
+--- Adds to those that the facts have, as a pipe lists them one by one.
 ---@param input perfbpf.recording.Unpacker
----@return table<string, string>
-local function read_build_ids(input)
-  local ids = {}
-  for _ = 1, MOST_BUILD_IDS do
-    if input:left() == 0 then
-      break
+---@param facts perfbpf.recording.Facts
+---@return table<string, string|false>
+local function read_build_ids(input, facts)
+  local ids = facts.build_ids or {}
+  while input:left() > 0 do
+    local path, id = read_build_id(input)
+    if ids[path] == nil then
+      facts.build_id_bytes = (facts.build_id_bytes or 0) + #path + BYTES_FOR_AN_ID
+      unpacker.expect(facts.build_id_bytes <= MOST_BUILD_ID_BYTES)
+      ids[path] = id
+    elseif ids[path] ~= id then
+      ids[path] = false
     end
-    local path, id = features.read_build_id(input)
-    ids[path] = id
   end
   return ids
 end
@@ -120,9 +131,9 @@ end
 ---@return string
 local function write_build_ids(ids)
   return (write_each(ids, function(path, id)
-    local bytes, mode = features.id_bytes(id), path:find("^%[kernel") and MISC.kernel or MISC.user
+    local bytes, mode = features.id_bytes(id), path == build_id_cache.KERNEL and MISC.kernel or MISC.user
     return perf_data.record(0, mode | MISC.has_id_size,
-      ("=i4c20Bxxx"):pack(perf_data.KERNEL_PID, bytes, #bytes) .. perf_data.padded(path))
+      ("=i4c20Bxxx"):pack(build_id_cache.KERNEL_PID, bytes, #bytes) .. perf_data.padded(path))
   end))
 end
 
@@ -254,7 +265,8 @@ features.KNOWN = {
 ---@param bytes string
 ---@return boolean is_whole
 function features.read(facts, feature, bytes)
-  return unpacker.try(bytes, function(input) facts[feature.key] = feature.read(input) end) or bytes == ""
+  return unpacker.try(bytes, function(input) facts[feature.key] = feature.read(input, facts) end)
+    or bytes == ""
 end
 
 return features

@@ -3,6 +3,7 @@
 local clock = require "perfbpf.records.clock"
 local core = require "perfbpf.native"
 local handle = require "perfbpf.util.handle"
+local passes = require "perfbpf.records.passes"
 
 ---@class perfbpf.recording.Feeder: perfbpf.records.Waker
 ---@field on_progress fun(has_ended: boolean) hears of each batch, and once of the end
@@ -11,12 +12,18 @@ local Feeder = {}
 Feeder.__index = Feeder
 
 local AT_ONCE, TICK = 1, 50 * clock.MILLISECOND
+local PARTS = { outer = core.epoll, alarm = core.alarm }
 
+--- Much of a recording may hold nothing for the ring, so after a while others get their turn.
 ---@private
----@return boolean has_records
+---@return boolean has_more whether there are records, or there is more to read at once
 function Feeder:refill()
   local replay, state, record = self.header.replay, "busy", nil
+  local deadline = core.now() + passes.SLICE
   while self.live > 0 and (state == "busy" or record) do
+    if core.now() > deadline then
+      return true
+    end
     state, record = replay:advance()
     if record then
       self.header:add_record(record, true)
@@ -52,31 +59,42 @@ end
 function Feeder.allow_delay() end
 
 function Feeder:close()
-  handle.close_all { self.outer, self.alarm }
+  for part in pairs(PARTS) do
+    if self[part] then
+      self[part]:close()
+    end
+  end
+end
+
+---@private
+---@return true?, string?, integer?
+function Feeder:start()
+  for part, make in pairs(PARTS) do
+    local message, code
+    self[part], message, code = make()
+    if not self[part] then
+      return nil, message, code
+    end
+  end
+  self.fd = self.outer:fileno()
+  local added, message, code = core.epoll_add(self.outer, self.alarm:fileno())
+  if not added or self.header.size then
+    return added, message, code
+  end
+  return core.epoll_add(self.outer, self.header.replay:fileno())
 end
 
 ---@param header perfbpf.recording.Header
 ---@return perfbpf.recording.Feeder?, string?, integer?
 function Feeder.new(header)
   local guard <close> = handle.guard()
-  local outer, message, code = guard:hold(core.epoll())
-  local alarm, added
-  if outer then
-    alarm, message, code = guard:hold(core.alarm())
-  end
-  if outer and alarm then
-    added, message, code = core.epoll_add(outer, alarm:fileno())
-  end
-  if outer and added and not header.size then
-    added, message, code = core.epoll_add(outer, header.replay:fileno())
-  end
-  if not (outer and added) then
+  local self = guard:hold(setmetatable({ header = header, live = 1, nap = 0 }, Feeder))
+  local started, message, code = self:start()
+  if not started then
     return nil, "cannot wait for records: " .. message, code
   end
   guard:release()
-  return setmetatable({
-    header = header, outer = outer, alarm = alarm, fd = outer:fileno(), live = 1, nap = 0,
-  }, Feeder)
+  return self
 end
 
 return Feeder

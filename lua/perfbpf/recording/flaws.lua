@@ -16,6 +16,7 @@ flaws.SENTENCES = {
     .. flaws.AGAINST_LOSSES,
   dropped = "the processor dropped samples while %s was recorded, as it does when it cannot tell which "
     .. "precise event took one; reader:stats().lost counts them",
+  undecoded = "some records of %s are damaged, or name no known event, and so have no fields",
   throttled = "the kernel throttled the events while %s was recorded, so samples are missing; sample less "
     .. "often, or raise kernel.perf_event_max_sample_rate there",
 }
@@ -30,6 +31,10 @@ local ENDINGS = {
   end,
   unreadable = function(tally)
     return ("is read only up to byte %d: %s"):format(tally.position, core.strerror(tally.error))
+  end,
+  ["new event"] = function(tally)
+    return ("is read only up to byte %d, where it adds an event after its records have begun")
+      :format(tally.position)
   end,
   ["without zstd"] = function(tally)
     return ("is read only up to byte %d: %s"):format(tally.position, headers.NEEDS_ZSTD)
@@ -77,6 +82,7 @@ function flaws.of_records(name, header)
     "has records too far out of order to be put in their place; reader:stats().late counts them")
   add(tally.unjoined > 0,
     "has samples whose deferred user frames never came, so their call chains end in the kernel")
+  add(tally.uncounted > 0, "has the counts of too many threads to follow, so the later threads are left out")
   add(header.has_unknown_records, "has records of a newer perf's own, which are passed over")
   return found
 end

@@ -12,7 +12,7 @@ local header = {}
 local RECORD, SECTION = perf_data.RECORD, perf_data.SECTION
 local SECTION_SIZE, WORD, SECOND = SECTION:packsize(), 8, 1000000000
 local SMALLEST_ATTR, LARGEST_ATTR = 64, 4096
-local MOST_EVENTS, MOST_IDS, LARGEST_FEATURE, MOST_BUILD_IDS = 8192, 1 << 20, 64 << 20, 1 << 17
+local MOST_EVENTS, MOST_IDS, LARGEST_FEATURE = 8192, 1 << 20, 64 << 20
 local NAME_UPDATE = 2
 
 -- By how the file begins.
@@ -43,7 +43,6 @@ local FOREIGN = {
 ---@field has_unknown_records boolean?
 ---@field problem string? why it cannot be read
 ---@field private id_count integer
----@field private build_id_count integer
 local Header = {}
 Header.__index = Header
 
@@ -130,12 +129,12 @@ function Header:read_features(bits, table_offset)
   end
 end
 
----@param words integer[]
+---@param bitmap string
 ---@return integer[]
-local function bits_in(words)
+local function bits_in(bitmap)
   local bits = {}
-  for bit = 0, #words * 64 - 1 do
-    bits[#bits + 1] = words[bit // 64 + 1] >> bit % 64 & 1 == 1 and bit or nil
+  for bit = 0, #bitmap * 8 - 1 do
+    bits[#bits + 1] = bitmap:byte(bit // 8 + 1) >> bit % 8 & 1 == 1 and bit or nil
   end
   return bits
 end
@@ -146,9 +145,9 @@ function Header:read_file()
   if not bytes then
     return refuse(self, "it is cut short within its header, at byte %d", self.size)
   end
-  local fields = { perf_data.FILE_HEADER:unpack(bytes) }
-  local item_size, attrs_offset, attrs_size, data_offset, data_size = table.unpack(fields, 3, 7)
-  local bits = bits_in { table.unpack(fields, 10, 13) }
+  local _, _, item_size, attrs_offset, attrs_size, data_offset, data_size, _, _, bitmap =
+    perf_data.FILE_HEADER:unpack(bytes)
+  local bits = bits_in(bitmap)
   self:read_attrs(attrs_offset, attrs_size, item_size)
   if data_offset < #bytes or data_offset > self.size then
     return refuse(self, "it is cut short or damaged: its records should begin at byte %s, and it has %d",
@@ -213,7 +212,7 @@ end
 
 READERS[RECORD.tracing_data] = function(input, self)
   local size = select(2, input:unpack "=c8I4")
-  self:add_feature(1, size <= LARGEST_FEATURE and self:take(size) or nil)
+  self:add_feature(features.BIT.tracing, size <= LARGEST_FEATURE and self:take(size) or nil)
 end
 
 READERS[RECORD.feature] = function(input, self)
@@ -222,16 +221,15 @@ READERS[RECORD.feature] = function(input, self)
 end
 
 READERS[RECORD.build_id] = function(input, self)
-  local path, id = features.read_build_id(input)
-  local ids = self.facts.build_ids or {}
-  self.build_id_count = self.build_id_count + (ids[path] and 0 or 1)
-  unpacker.expect(self.build_id_count <= MOST_BUILD_IDS)
-  self.facts.build_ids, ids[path] = ids, id
+  self:add_feature(features.BIT.build_ids, input:take(input:left()))
 end
 
 READERS[RECORD.event_update] = function(input, self)
   local _, kind, id = input:unpack "=c8i8i8"
-  for _, event in ipairs(kind == NAME_UPDATE and self.events or {}) do
+  if kind ~= NAME_UPDATE then
+    return
+  end
+  for _, event in ipairs(self.events) do
     if event.ids[1] == id then
       event.name = input:text()
       return
@@ -315,9 +313,9 @@ header.NEEDS_ZSTD = "it is compressed, and reading that needs libzstd.so.1; inst
 ---@param size integer? of a file
 ---@return perfbpf.recording.Header?, string?, integer?
 function header.read(replay, size)
-  local self = setmetatable({
-    replay = replay, size = size, events = {}, facts = {}, lacking = {}, id_count = 0, build_id_count = 0,
-  }, Header)
+  local self =
+    setmetatable({ replay = replay, size = size, events = {}, facts = {}, lacking = {}, id_count = 0 },
+      Header)
   self:read()
   local error = replay:tally().error
   if error ~= 0 then

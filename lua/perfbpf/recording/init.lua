@@ -23,6 +23,7 @@ local BY_RECORD = 0
 ---@class perfbpf.ReadOptions
 ---@field data? perfbpf.TypeSpec the layout of what BPF programs wrote: a BTF type's name, or a field list
 ---@field strict? boolean refuse a file whose header shows it to be incomplete
+---@field ordered? boolean as for other readers, though a recording always comes in order
 
 local RULES = { data = readers.OPTIONS.data, strict = "boolean", ordered = "boolean" }
 
@@ -101,8 +102,8 @@ function recording.reader(opened, reading)
   end
   local ring = guard:hold(core.fed_ring())
   begin_replay(header, ring)
-  for index = 1, reading.wanted and #header.events or 0 do
-    if not reading.wanted[index] then
+  for index = 1, #header.events do
+    if reading.wanted and not reading.wanted[index] then
       replay:leave_out(index)
     end
   end

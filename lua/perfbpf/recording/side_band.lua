@@ -8,8 +8,8 @@ local side_band = {}
 
 local MISC, padded = perf_data.MISC, perf_data.padded
 
--- This bit of `misc` marks a mapping of data, a name from an exec, or a task that was there before.
-local BIT_13 = 1 << 13
+-- In `misc`, by the type of record.
+local OF_DATA, FROM_EXEC, WAS_THERE = 1 << 13, 1 << 13, 1 << 13
 local KSYMBOL_TYPES = { unknown = 0, bpf = 1, ool = 2 }
 
 --- Each gives a record's `misc` and its body.
@@ -28,7 +28,7 @@ function ENCODERS.mmap(record)
 end
 
 function ENCODERS.mmap2(record)
-  local misc = MISC.user | (record.mmap_data and BIT_13 or 0)
+  local misc = MISC.user | (record.mmap_data and OF_DATA or 0)
   local identity =
     ("=I4I4i8i8"):pack(record.maj or 0, record.min or 0, record.ino or 0, record.ino_generation or 0)
   if record.build_id then
@@ -40,11 +40,11 @@ function ENCODERS.mmap2(record)
 end
 
 function ENCODERS.comm(record)
-  return record.exec and BIT_13 or 0, ("=i4i4"):pack(record.pid, record.tid) .. padded(record.comm)
+  return record.exec and FROM_EXEC or 0, ("=i4i4"):pack(record.pid, record.tid) .. padded(record.comm)
 end
 
 function ENCODERS.fork(record)
-  return record.existing and BIT_13 or 0,
+  return record.existing and WAS_THERE or 0,
     ("=i4i4i4i4i8"):pack(record.pid, record.ppid, record.tid, record.ptid, record.time)
 end
 

@@ -5,12 +5,16 @@ local unpacker = require "perfbpf.recording.unpacker"
 local tracing_data = {}
 
 local MAGIC, VERSION, LITTLE_ENDIAN, LONG_SIZE = "\23\8\68tracing", "0.6", 0, 8
-local MOST_FORMATS = 1 << 16
+
+-- The formats of all of a kernel's tracepoints take less than half as much.
+local MOST_FORMAT_BYTES = 8 << 20
 
 ---@class perfbpf.recording.Format
 ---@field name string "system:name"
 ---@field text string its format file
 ---@field long_size integer on the machine that it comes from
+---@field payload perfbpf.Type? once it has been parsed
+---@field problem string? why it cannot be
 
 ---@class perfbpf.recording.Tracing
 ---@field header_page string tracefs's file of that name
@@ -26,14 +30,14 @@ function tracing_data.read(input)
     unpacker.expect(input:word() == name)
     return input:take(input:u64())
   end
-  local tracing, count = { formats = {}, header_page = read_file("header_page") }, 0
+  local tracing, bytes = { formats = {}, header_page = read_file("header_page") }, 0
   tracing.header_event = read_file("header_event")
   local function read_system(system)
     for _ = 1, input:count() do
       local text = input:take(input:u64())
       local name, id = text:match("^name: (%S+)\nID: (%d%d?%d?%d?%d?%d?)\n")
-      count = count + 1
-      unpacker.expect(count <= MOST_FORMATS)
+      bytes = bytes + #text + #system
+      unpacker.expect(bytes <= MOST_FORMAT_BYTES)
       if name then
         tracing.formats[tonumber(id)] =
           { name = system .. ":" .. name, text = text, long_size = long_size == 4 and 4 or LONG_SIZE }

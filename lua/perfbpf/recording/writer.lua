@@ -9,7 +9,7 @@ local perf_data = require "perfbpf.recording.perf_data"
 local writer = {}
 
 local SECTION, WORD = perf_data.SECTION, 8
-local BUILD_IDS, SAMPLE_TIMES = 2, 21
+local BUILD_IDS, SAMPLE_TIMES = features.BIT.build_ids, features.BIT.sample_times
 
 -- The size of an attr in Linux 4.1. perf refuses one that is larger than its own.
 local SMALLEST_ATTR = 112
@@ -79,23 +79,29 @@ function Writer:front(events, facts)
   append(self:feature_table() .. perf_data.MARK.open)
   self.data_start = offset
   return perf_data.FILE_HEADER:pack(perf_data.MAGIC, perf_data.FILE_HEADER:packsize(), #items[1],
-    attrs.offset, attrs.size, offset, 0, 0, 0, bits, 0, 0, 0) .. table.concat(pieces)
+    attrs.offset, attrs.size, offset, 0, 0, 0, ("=I8"):pack(bits)) .. table.concat(pieces)
 end
 
---- As perf does, it keeps the last recording under another name.
+--- As perf does, it keeps the last recording under another name. An empty file must go too, or the new one
+--- would have its owner and its permissions.
 ---@param path string
 ---@return true?, string?, integer?
 local function make_way(path)
   local status = core.stat(path)
   if path == "-" or status and status.kind == "other" then
     return nil, "it is no regular file, and a recording's header is written last", errno.ESPIPE
-  elseif status and status.kind == "file" and status.size > 0 then
-    local real_path = core.real_path(path) or path
-    local is_moved, _, code = os.rename(real_path, real_path .. ".old")
-    if not is_moved then
-      local reason = core.strerror(code --[[@as integer]])
-      return nil, ("the file there cannot be kept as %s.old: %s"):format(real_path, reason), code
-    end
+  elseif not status or status.kind ~= "file" then
+    return true
+  end
+  local real_path = core.real_path(path) or path
+  local _, code
+  if status.size > 0 then
+    _, _, code = os.rename(real_path, real_path .. ".old")
+  else
+    _, _, code = os.remove(real_path)
+  end
+  if code then
+    return nil, "the file that is there cannot be moved aside: " .. core.strerror(code), code
   end
   return true
 end

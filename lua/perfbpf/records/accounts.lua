@@ -208,7 +208,8 @@ local function note_loss(state)
     state.noted.lost = true
     return notes.adopt_all(state.notes, overflows)
   end
-  local was_full = state.lost ~= nil and not (state.recorded and state.lost() == 0)
+  local is_only_the_processors = state.recorded and state.lost() == 0
+  local was_full = state.lost ~= nil and not is_only_the_processors
   for _, ring in ipairs(state.rings) do
     if not was_full and not ring.native:is_closed() then
       was_full = ring.native:tally().was_full

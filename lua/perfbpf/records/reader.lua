@@ -60,8 +60,8 @@ end
 ---@return integer count How many records went to a callback.
 function Reader:poll(timeout)
   local state = check_open(self).state
-  local deadline, count = deadline_of(timeout), 0
-  local takes_all = state.recorded and state.recorded.is_file and not state.in_event_loop
+  local takes_all = state.recorded and state.recorded.is_file and not (timeout or state.in_event_loop)
+  local deadline, count = takes_all and clock.NEVER or deadline_of(timeout), 0
   while true do
     local may_have_more = passes.await(state, deadline)
     local delivered, outcome = passes.drain(state, deadline, not state.in_event_loop)

@@ -13,7 +13,6 @@ local binaries = {}
 
 -- Beyond this many, a file is closed once its symbols are read.
 local MOST_KEPT_OPEN = 128
-local HIGHEST_32_BIT_ADDRESS = 0xffffffff
 local OUT_OF_REACH = ": the file was deleted or replaced, or is out of reach"
 local OVERWRITTEN = ": the file was changed or replaced before its symbols could be read"
 
@@ -137,7 +136,7 @@ end
 ---@param options perfbpf.symbols.ElfOptions
 ---@return perfbpf.symbols.Binary
 local function open_vdso(mapping, options)
-  local binary, image = { path = mapping.path }, mapping.start > HIGHEST_32_BIT_ADDRESS and vdso.image()
+  local binary, image = { path = mapping.path }, not vdso.is_narrow(mapping.start) and vdso.image()
   if image then
     binary.elf, binary.problem = elf.from_bytes(image, mapping.path, options)
   else
@@ -206,7 +205,7 @@ function Binaries:get(mapping, process)
   if mapping.binary then
     return mapping.binary
   end
-  local is_narrow = mapping.inode == 0 and mapping.start <= HIGHEST_32_BIT_ADDRESS
+  local is_narrow = mapping.inode == 0 and vdso.is_narrow(mapping.start)
   local key = ("%d %d %s %s"):format(mapped_file.device_of(mapping), mapping.inode, is_narrow, mapping.path)
   local known = self.known[key]
   local binary = known and serves(known, mapping) and known or self:open(mapping, process, known)

@@ -7,6 +7,9 @@ local build_id_cache = {}
 --- What the cache calls the kernel, as its mapping does too.
 build_id_cache.KERNEL = "[kernel.kallsyms]"
 
+--- The pid that perf gives the kernel's mappings, and the files in its list of build ids.
+build_id_cache.KERNEL_PID = -1
+
 ---@alias perfbpf.symbols.CachedKind "elf"|"debug"|"vdso"|"kallsyms"
 
 ---@return string? directory nil for a user who has no home
@@ -54,17 +57,17 @@ function build_id_cache.add(name, id, kind, contents_of)
   if not contents then
     return nil
   end
-  local done, problem = core.make_directories(directory .. "/" .. entry)
-  if done then
-    done, problem = core.replace_file(("%s/%s/%s"):format(directory, entry, kind), contents)
+  for _, folder in ipairs { directory .. "/" .. entry, link:match("^(.*)/") } do
+    local is_made, problem = core.make_directories(folder)
+    if not is_made then
+      return problem
+    end
   end
-  if done then
-    done, problem = core.make_directories(link:match("^(.*)/"))
+  local is_written, problem = core.replace_file(("%s/%s/%s"):format(directory, entry, kind), contents)
+  if not is_written or core.read_link(link) then
+    return problem
   end
-  if done and not core.read_link(link) then
-    problem = select(2, core.make_link("../../" .. entry, link))
-  end
-  return problem
+  return (select(2, core.make_link("../../" .. entry, link)))
 end
 
 return build_id_cache

@@ -395,4 +395,10 @@ function Elf:source_line(address)
   return nil
 end
 
+---@param segment { type: integer, flags: integer }
+---@return boolean
+function elf.is_code(segment)
+  return segment.type == PT_LOAD and segment.flags & PF_X ~= 0
+end
+
 return elf

@@ -11,6 +11,9 @@ local remapped = require "perfbpf.symbols.remapped"
 
 local processes = {}
 
+-- A process takes the names of generated code from no more ancestors than this.
+local MOST_GENERATIONS = 100
+
 local ANONYMOUS = { "^$", "^//anon", "^%[anon", "^%[heap", "^%[stack", "^/dev/zero",
   "^/anon_hugepage", "^/SYSV" }
 
@@ -27,6 +30,7 @@ local ANONYMOUS = { "^$", "^//anon", "^%[anon", "^%[heap", "^%[stack", "^/dev/ze
 ---@field parent perfbpf.symbols.Process?
 ---@field forked_at integer? nanoseconds since 1970, if a record has told
 ---@field is_fork boolean? a record has told that it runs its parent's program
+---@field generation integer? how many forks lie between it and the exec of that program
 ---@field is_in_exec boolean? a record has told of its exec, and none of its new code has been met yet
 ---@field is_recorded boolean? it is not the process that has its pid here
 ---@field name string? of its main thread
@@ -279,6 +283,7 @@ function HANDLERS.fork(known, record)
     local child = known:begin(record.pid, parent, not record.existing and parent.space:copy() or nil)
     if not record.existing then
       child.is_fork, child.forked_at = true, wall_time_of(record)
+      child.generation = (parent.generation or 0) + 1
       child.first_file, child.covered = parent.first_file, parent.covered and parent.covered:copy()
     end
   end
@@ -341,7 +346,7 @@ function Processes:perf_map(process)
       or perf_map.new(process.pid, process.forked_at)
     process.perf_map, self.perf_maps[#self.perf_maps + 1] = map, map
     local parent = process.is_fork and process.parent or map.forked_from and self:get(map.forked_from)
-    map.parent = parent and self:perf_map(parent) or nil
+    map.parent = parent and (process.generation or 0) <= MOST_GENERATIONS and self:perf_map(parent) or nil
     map:find()
   end
   return process.perf_map

@@ -8,6 +8,7 @@
 ---@class perfbpf.symbols.Space
 ---@field version integer changes whenever a mapping is added
 ---@field private extents perfbpf.symbols.Extent[] the highest first, since mmap works downwards
+---@field private is_shared boolean? another space may have the same list
 local Space = {}
 Space.__index = Space
 
@@ -16,10 +17,12 @@ function Space.new()
   return setmetatable({ extents = {}, version = 0 }, Space)
 end
 
---- As after a fork. Extents never change, so the two can share them.
+--- As after a fork. Most children map nothing before they exec or exit, so the list is copied only when
+--- needed.
 ---@return perfbpf.symbols.Space
 function Space:copy()
-  return setmetatable({ extents = table.move(self.extents, 1, #self.extents, 1, {}), version = 0 }, Space)
+  self.is_shared = true
+  return setmetatable({ extents = self.extents, is_shared = true, version = 0 }, Space)
 end
 
 ---@return integer
@@ -73,6 +76,9 @@ end
 ---@param mapping perfbpf.symbols.Mapping
 ---@return perfbpf.symbols.Extent[] hidden those that it covers, whole or in part
 function Space:put(mapping)
+  if self.is_shared then
+    self.extents, self.is_shared = table.move(self.extents, 1, #self.extents, 1, {}), false
+  end
   local extents, start, stop = self.extents, mapping.start, mapping.start + mapping.size
   local first, hidden = index_of(extents, stop - 1), {}
   while extents[first + #hidden] and extents[first + #hidden].stop > start do

@@ -3,7 +3,14 @@ local proc = require "perfbpf.system.proc"
 
 local vdso = {}
 
-local LONGEST_WRAPPER = 32
+local LONGEST_WRAPPER, HIGHEST_32_BIT_ADDRESS = 32, 0xffffffff
+
+--- Whether a vdso there is that of a 32-bit process, which is not the one that `image` gives.
+---@param address integer
+---@return boolean
+function vdso.is_narrow(address)
+  return address <= HIGHEST_32_BIT_ADDRESS
+end
 
 --- The kernel maps the same vdso into every 64-bit process, so this one's copy serves.
 ---@return string?

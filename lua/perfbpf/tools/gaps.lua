@@ -15,11 +15,10 @@ local NOTABLE_SHARE, NOTABLE_PERIODS = 0.1, 10
 
 --- Opens a tool's reader. The tool tells of its losses, since the script has no reader to mend.
 ---@param events perfbpf.Set|perfbpf.perf.SampledPair
----@param is_new boolean whether the target has no mappings and threads yet that need reporting
----@param is_unordered boolean? whether the tool takes the records as they lie in the rings
+---@param options perfbpf.ReaderOptions
 ---@return perfbpf.Reader?, string?, integer?
-function gaps.open_reader(events, is_new, is_unordered)
-  local reader, message, code = events:reader { ordered = not is_unordered, existing = not is_new }
+function gaps.open_reader(events, options)
+  local reader, message, code = events:reader(options)
   if reader then
     accounts.leave_losses_unsaid(assert(readers.state_of(reader)))
   end

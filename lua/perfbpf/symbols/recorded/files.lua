@@ -8,7 +8,6 @@ local text = require "perfbpf.util.text"
 
 local files = {}
 
-local PT_LOAD, PF_X = 1, 1
 local PAGE_SIZES = { 4 << 10, 16 << 10, 64 << 10 }
 -- A recording has room for 20 bytes of an id.
 local ID_DIGITS = 40
@@ -17,11 +16,11 @@ files.REMEDY = "unpack perf archive's file into ~/.debug, or set debug_directori
 local REMEDY_FOR_IDS = "record with perf record --buildid-mmap"
 
 ---@class perfbpf.symbols.RecordedFiles: perfbpf.symbols.Binaries
----@field private build_ids table<string, string> by path
+---@field private build_ids table<string, string|false> by path
 local Files = setmetatable({}, { __index = binaries.Binaries })
 Files.__index = Files
 
----@param build_ids table<string, string> by path; a pipe may add to them later
+---@param build_ids table<string, string|false> by path; a pipe may add to them later
 ---@param debug_directories string[]?
 ---@return perfbpf.symbols.RecordedFiles
 function files.new(build_ids, debug_directories)
@@ -87,9 +86,9 @@ end
 ---@return boolean is_placed
 local function place_code(file, mapping)
   for _, segment in ipairs(file.segments) do
-    for _, page in ipairs(segment.type == PT_LOAD and segment.flags & PF_X ~= 0 and PAGE_SIZES or {}) do
+    for _, page in ipairs(PAGE_SIZES) do
       local slack = segment.address % page
-      if (slack + segment.memory_size + page - 1) // page * page == mapping.size then
+      if elf.is_code(segment) and (slack + segment.memory_size + page - 1) // page * page == mapping.size then
         segment.offset, segment.size = mapping.offset + slack, segment.memory_size
         return true
       end
@@ -118,7 +117,8 @@ end
 ---@param mapping perfbpf.symbols.Mapping
 ---@return perfbpf.symbols.Binary
 function Files:get(mapping)
-  local listed = mapping.build_id or self.build_ids[mapping.name] or self.build_ids[mapping.path]
+  local listed = mapping.build_id
+    or self.build_ids[mapping.name] -- "x (deleted)" is not the x that replaced it
   local id = listed and #listed >= 4 and listed or nil
   local key = (id or "") .. " " .. mapping.path
   if not self.known[key] then

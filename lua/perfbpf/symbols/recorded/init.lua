@@ -8,7 +8,7 @@ local proc = require "perfbpf.system.proc"
 
 local recorded = {}
 
-local KERNEL_PID = -1
+local KERNEL, KERNEL_PID = build_id_cache.KERNEL, build_id_cache.KERNEL_PID
 
 ---@class perfbpf.symbols.Recorded
 ---@field binaries perfbpf.symbols.Binaries
@@ -19,7 +19,7 @@ local KERNEL_PID = -1
 local Recorded = {}
 Recorded.__index = Recorded
 
----@param recording { build_ids: table<string, string>, kernel: string? }
+---@param recording { build_ids: table<string, string|false>, kernel: string? }
 ---@param debug_directories string[]?
 ---@return perfbpf.symbols.Recorded
 function recorded.new(recording, debug_directories)
@@ -55,7 +55,7 @@ function Recorded:adapt(record)
   record.existing = record.sample_id.time == 0
   if not record.filename then
     return record
-  elseif record.pid == KERNEL_PID or record.filename:find(build_id_cache.KERNEL, 1, true) == 1 then
+  elseif record.pid == KERNEL_PID or record.filename:find(KERNEL, 1, true) == 1 then
     self.kernel:map(record)
     return nil
   end

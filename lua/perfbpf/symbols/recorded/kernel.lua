@@ -15,7 +15,7 @@ local VMLINUX_PLACES = { "/usr/lib/debug/boot/vmlinux-%s", "/usr/lib/debug/lib/m
 local MOST_MODULES = 4096
 
 ---@class perfbpf.symbols.RecordedKernel
----@field private recording { build_ids: table<string, string>, kernel: string? }
+---@field private recording { build_ids: table<string, string|false>, kernel: string? }
 ---@field private files perfbpf.symbols.RecordedFiles
 ---@field private image table? the record of its mapping
 ---@field private modules perfbpf.symbols.Range[]
@@ -25,7 +25,7 @@ local MOST_MODULES = 4096
 local Kernel = {}
 Kernel.__index = Kernel
 
----@param recording { build_ids: table<string, string>, kernel: string? }
+---@param recording { build_ids: table<string, string|false>, kernel: string? }
 ---@param finder perfbpf.symbols.RecordedFiles
 ---@return perfbpf.symbols.RecordedKernel
 function kernel.new(recording, finder)
@@ -66,8 +66,8 @@ end
 ---@return integer? address of that symbol in the file
 function Kernel:load_vmlinux(id, anchor)
   local places = {}
-  for index, place in ipairs(self.recording.kernel and VMLINUX_PLACES or {}) do
-    places[index] = place:format(self.recording.kernel)
+  for index, place in ipairs(VMLINUX_PLACES) do
+    places[index] = place:format(self.recording.kernel or "")
   end
   local binary = self.files:find(id, "vmlinux", places)
   local symbol = binary.elf and binary.elf:symbols(anchor)[1]

@@ -222,7 +222,7 @@ local function run_recorded(run, target)
   run.collector = collector.new({ reader = played.reader }, run.chosen, run.tally, run.namer.processes)
   local fields, refusal, refusal_code = played:run(function() collect(run) end)
   if fields then
-    fields.target, fields.in_kernel, fields.started = played.name, false, nil
+    fields.target, fields.in_kernel = played.name, false
     run.duration = math.floor(fields.elapsed * 1e9)
   end
   return fields, refusal, refusal_code

@@ -98,7 +98,7 @@ function sampler.open(chosen, target, options, guard)
   if not opened.set then
     return nil, message, code
   end
-  opened.reader, message, code = gaps.open_reader(opened.set, is_new)
+  opened.reader, message, code = gaps.open_reader(opened.set, { ordered = true, existing = not is_new })
   return opened.reader and opened, message, code
 end
 

@@ -3,7 +3,7 @@ local format = require "perfbpf.util.format"
 local nameless = require "perfbpf.symbols.nameless"
 local text = require "perfbpf.util.text"
 local thread_starts = require "perfbpf.symbols.thread_starts"
-local unwinding = require "perfbpf.tools.profile.unwinding"
+local unwinding = require "perfbpf.tools.unwinding"
 
 local caveats = {}
 

@@ -3,9 +3,9 @@ local Set = require "perfbpf.perf.set"
 local gaps = require "perfbpf.tools.gaps"
 local notes = require "perfbpf.util.notes"
 local rate = require "perfbpf.event.rate"
-local sampler = require "perfbpf.tools.profile.sampler"
+local sampler = require "perfbpf.tools.sampler"
 local traits = require "perfbpf.event.traits"
-local unwinding = require "perfbpf.tools.profile.unwinding"
+local unwinding = require "perfbpf.tools.unwinding"
 
 local event_source = {}
 
@@ -74,35 +74,24 @@ local function open_plainly(source, request, inherit)
   return source
 end
 
---- Opens a probe on the threads that exist, where it cannot be had for the later ones too.
----@param source perfbpf.tools.EventSource
----@param request perfbpf.tools.SourceRequest
----@param cause string?
----@return perfbpf.tools.EventSource?, string?, integer?
-local function open_without_following(source, request, cause)
-  local opened, message, code = open_plainly(source, request, false)
-  if not opened then
-    return nil, message, code
-  end
-  local allowed, refusal, refusal_code = notes.fallback(request.notes, request.options.strict,
-    ("'%s' covers only the threads that exist now, as following the later ones takes BPF: %s")
-      :format(source.spec.name, cause))
-  return allowed and source, refusal, refusal_code
-end
-
 ---@param source perfbpf.tools.EventSource
 ---@param request perfbpf.tools.SourceRequest
 ---@return perfbpf.tools.EventSource?, string?, integer?
 local function open_followed_probe(source, request)
-  if source.spec.attr.freq then
-    return open_without_following(source, request, "that keeps no frequency, so give a period instead")
+  local function fall_back(cause)
+    return sampler.open_without_following(("'%s'"):format(source.spec.name), cause, request,
+      function(inherit) return open_plainly(source, request, inherit) end)
+  end
+  local why_not = sampler.why_not_followed(source.spec)
+  if why_not then
+    return fall_back(why_not)
   end
   local probe_sampler = require "perfbpf.bpf.probe_sampler"
   local output = probe_sampler.output_of(source.spec)
   local open = probe_sampler.opener({ source.spec }, { output }, request.target, {})
   local opened, cause = sampler.open({ output }, request, source.unwinding, open)
   if not opened then
-    return open_without_following(source, request, cause)
+    return fall_back(cause)
   end
   source.events, source.link = request.guard:hold(opened.pair), request.guard:hold(opened.links[1])
   source.set = opened.pair.samples

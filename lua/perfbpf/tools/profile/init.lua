@@ -13,13 +13,14 @@ local linux = require "perfbpf.system.linux"
 local namer = require "perfbpf.symbols.namer"
 local notes = require "perfbpf.util.notes"
 local progress = require "perfbpf.report.progress"
+local rate = require "perfbpf.event.rate"
 local result = require "perfbpf.tools.profile.result"
 local ring_size = require "perfbpf.records.ring_size"
 local session = require "perfbpf.tools.session"
 local specs = require "perfbpf.event.spec"
 local targets = require "perfbpf.system.target"
 local traits = require "perfbpf.event.traits"
-local unwinding = require "perfbpf.tools.profile.unwinding"
+local unwinding = require "perfbpf.tools.unwinding"
 
 local profile = {}
 
@@ -168,7 +169,8 @@ local function open(run, target)
     return nil, message, code
   end
   local is_new = run.is_function or targets.is_held(target)
-  local reader, reason, reader_code = gaps.open_reader(source.events, is_new)
+  local reader, reason,
+    reader_code = gaps.open_reader(source.events, { ordered = true, existing = not is_new })
   if not reader then
     return nil, reason, reader_code
   end
@@ -264,9 +266,7 @@ end
 function profile.profile(event, target, options)
   event, target, options = session.arguments(event, target, options)
   options = check.options(options, "profile", RULES)
-  if options.frequency and options.period then
-    check.raise("profile: give frequency or period, not both")
-  end
+  rate.check(options, "profile")
   local guard <close> = handle.guard()
   local run = {
     event = event, options = options, is_function = type(target) == "function", guard = guard, notes = {},

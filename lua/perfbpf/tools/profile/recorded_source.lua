@@ -7,7 +7,7 @@ local notes = require "perfbpf.util.notes"
 local playback = require "perfbpf.tools.playback"
 local rate = require "perfbpf.event.rate"
 local traits = require "perfbpf.event.traits"
-local unwinding = require "perfbpf.tools.profile.unwinding"
+local unwinding = require "perfbpf.tools.unwinding"
 
 local recorded_source = {}
 
@@ -60,7 +60,8 @@ local function choose_unwinding(played, request)
       return nil, message, code
     end
   end
-  return { is_recorded = true, machine = "", is_without_pointers = has_branches or not has_chain }
+  return { is_recorded = true, machine = unwinding.NO_MACHINE, is_without_pointers = has_branches
+    or not has_chain }
 end
 
 ---@param event any
@@ -99,6 +100,7 @@ function Source:conclude(fields)
   fields.event, fields.rate, fields.is_clock =
     event.name, rate.phrase(event.attr), traits.is_clock(event.attr)
   fields.unit, fields.target = counted.period_varies and "events" or "samples", self.playback.name
+  fields.started = self.playback:started()
   return counted
 end
 

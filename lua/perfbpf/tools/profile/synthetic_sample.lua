@@ -1,7 +1,7 @@
 -- Dresses what /proc tells of a blocked thread as a sample, so that it is unwound like any other.
 local abi = require "perfbpf.event.abi"
 local core = require "perfbpf.native"
-local unwinding = require "perfbpf.tools.profile.unwinding"
+local unwinding = require "perfbpf.tools.unwinding"
 
 local synthetic_sample = {}
 

@@ -9,8 +9,6 @@ local vdso = require "perfbpf.symbols.vdso"
 
 local build_ids = {}
 
-local HIGHEST_32_BIT_ADDRESS = 0xffffffff
-
 ---@class perfbpf.record.BuildIds
 ---@field by_path table<string, string> without the paths that have named several builds
 ---@field vdso string?
@@ -56,7 +54,7 @@ function BuildIds:add_to(record)
   if record.mmap_data or not (name:find("^/[^/]") or name == "[vdso]") then
     return
   elseif name == "[vdso]" then
-    record.build_id = record.addr > HIGHEST_32_BIT_ADDRESS and self.vdso or nil
+    record.build_id = not vdso.is_narrow(record.addr) and self.vdso or nil
   else
     record.build_id = record.build_id or self:of_file(record)
   end

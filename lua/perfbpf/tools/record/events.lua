@@ -4,10 +4,9 @@ local Set = require "perfbpf.perf.set"
 local abi = require "perfbpf.event.abi"
 local errno = require "perfbpf.util.errno"
 local event = require "perfbpf.event"
-local notes = require "perfbpf.util.notes"
 local rate = require "perfbpf.event.rate"
 local sampled_pair = require "perfbpf.perf.sampled_pair"
-local sampler = require "perfbpf.tools.profile.sampler"
+local sampler = require "perfbpf.tools.sampler"
 local traits = require "perfbpf.event.traits"
 
 local events = {}
@@ -62,8 +61,7 @@ end
 local function split(specs, request)
   local probes, others = {}, {}
   for _, spec in ipairs(specs) do
-    local is_followed = sampler.must_follow(spec, request) and not spec.attr.freq and not spec.group
-    table.insert(is_followed and probes or others, spec)
+    table.insert(sampler.must_follow(spec, request) and probes or others, spec)
   end
   return probes, others
 end
@@ -71,14 +69,16 @@ end
 ---@param specs perfbpf.event.Spec[]
 ---@param sampled perfbpf.event.Spec[]
 ---@param request perfbpf.record.Request
+---@param inherit boolean?
 ---@return perfbpf.record.Sampling?, string?, integer?
-local function open_plainly(specs, sampled, request)
+local function open_plainly(specs, sampled, request, inherit)
   local all = { table.unpack(specs) }
   -- A probe is not inherited, and each of its sites would report every mapping.
   if PROBE_KINDS[specs[1].kind] then
     all[#all + 1] = sampled_pair.take_side_band { specs[1] }
   end
   local set, message, code = sampler.open(sampled, request, request.unwinding, function(options)
+    options.inherit = inherit
     return request.guard:hold(Set.open(all, request.target, options))
   end)
   return set and { specs = specs, events = set, sets = { set }, links = {}, probe_of = {} }, message, code
@@ -92,6 +92,10 @@ local function open_followed(specs, request)
   local probes, others = split(specs, request)
   local outputs, probe_of = {}, {}
   for index, probe in ipairs(probes) do
+    local why_not = sampler.why_not_followed(probe)
+    if why_not then
+      return nil, why_not
+    end
     outputs[index] = probe_sampler.output_of(probe)
     probe_of[outputs[index]] = probe
   end
@@ -142,17 +146,14 @@ function events.open(given, request)
     variant.attr.mmap_data = variant.attr.mmap_data or has_addresses
   end
   if not split(specs, request)[1] then
-    return open_plainly(specs, sampled, request)
+    return open_plainly(specs, sampled, request, request.options.inherit)
   end
   local followed, cause = open_followed(specs, request)
   if followed then
     return followed
   end
-  local opened, refusal, refusal_code = open_plainly(specs, sampled, request)
-  if opened then
-    notes.add(request.notes, "following a probe into later threads takes BPF: " .. cause)
-  end
-  return opened, refusal, refusal_code
+  return sampler.open_without_following("a recording with a probe", cause, request,
+    function(inherit) return open_plainly(specs, sampled, request, inherit) end)
 end
 
 --- An event's attr as the file is to have it.

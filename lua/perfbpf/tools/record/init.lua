@@ -14,16 +14,17 @@ local perf_data = require "perfbpf.recording.perf_data"
 local pretty = require "perfbpf.util.pretty"
 local proc = require "perfbpf.system.proc"
 local progress = require "perfbpf.report.progress"
+local rate = require "perfbpf.event.rate"
 local readers = require "perfbpf.records.reader"
 local recorded_events = require "perfbpf.tools.record.events"
 local result = require "perfbpf.tools.record.result"
 local ring_size = require "perfbpf.records.ring_size"
-local sampler = require "perfbpf.tools.profile.sampler"
+local sampler = require "perfbpf.tools.sampler"
 local session = require "perfbpf.tools.session"
 local side_band = require "perfbpf.recording.side_band"
 local targets = require "perfbpf.system.target"
 local timer = require "perfbpf.records.timer"
-local unwinding = require "perfbpf.tools.profile.unwinding"
+local unwinding = require "perfbpf.tools.unwinding"
 local vdso = require "perfbpf.symbols.vdso"
 local writers = require "perfbpf.recording.writer"
 
@@ -169,7 +170,7 @@ local function open(run, target)
   if not sampling then
     return nil, message, code
   end
-  local reader, reason, reader_code = gaps.open_reader(sampling.events, false, true)
+  local reader, reason, reader_code = gaps.open_reader(sampling.events, { existing = true })
   if not reader then
     return nil, reason, reader_code
   end
@@ -247,9 +248,8 @@ function record.record(events, target, options)
   events, target, options = session.arguments(events, target, options)
   options = check.options(options, "record", RULES)
   options.path = options.path or perf_data.USUAL_PATH
-  if options.frequency and options.period then
-    check.raise("record: give frequency or period, not both")
-  elseif options.stacks == false and (options.unwind or options.stack_size) then
+  rate.check(options, "record")
+  if options.stacks == false and (options.unwind or options.stack_size) then
     check.raise("record: unwind and stack_size are about stacks, and stacks = false leaves those out")
   end
   local chosen, message, code = unwinding.choose(options, false)

@@ -9,7 +9,6 @@ local file = require "perfbpf.system.file"
 local kallsyms = require "perfbpf.symbols.kallsyms"
 local linux = require "perfbpf.system.linux"
 local live_kernel = require "perfbpf.symbols.kernel"
-local perf_data = require "perfbpf.recording.perf_data"
 local proc = require "perfbpf.system.proc"
 local sysfs = require "perfbpf.event.sysfs"
 local tracefs = require "perfbpf.event.tracefs"
@@ -70,7 +69,7 @@ end
 ---@return table
 local function kernel_mapping(name, address, size)
   return {
-    kind = "mmap", pid = perf_data.KERNEL_PID, tid = 0, addr = address, len = size, pgoff = 0,
+    kind = "mmap", pid = build_id_cache.KERNEL_PID, tid = 0, addr = address, len = size, pgoff = 0,
     filename = name,
   }
 end

@@ -12,10 +12,10 @@ local notes = require "perfbpf.util.notes"
 local rate = require "perfbpf.event.rate"
 local ring_size = require "perfbpf.records.ring_size"
 local sampled_pair = require "perfbpf.perf.sampled_pair"
-local sampler = require "perfbpf.tools.profile.sampler"
+local sampler = require "perfbpf.tools.sampler"
 local targets = require "perfbpf.system.target"
 local timeline = require "perfbpf.tools.profile.time.timeline"
-local unwinding = require "perfbpf.tools.profile.unwinding"
+local unwinding = require "perfbpf.tools.unwinding"
 
 local time_source = {}
 

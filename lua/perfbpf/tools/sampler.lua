@@ -13,7 +13,7 @@ local ring_size = require "perfbpf.records.ring_size"
 local specs = require "perfbpf.event.spec"
 local targets = require "perfbpf.system.target"
 local traits = require "perfbpf.event.traits"
-local unwinding = require "perfbpf.tools.profile.unwinding"
+local unwinding = require "perfbpf.tools.unwinding"
 
 local sampler = {}
 
@@ -60,6 +60,34 @@ function sampler.must_follow(spec, request)
   local kind = request.target.kind
   return PROBE_KINDS[spec.kind] ~= nil and request.options.inherit ~= false
     and (kind == "process" or kind == "child")
+end
+
+--- Why BPF cannot take a probe's samples.
+---@param spec perfbpf.event.Spec
+---@return string?
+function sampler.why_not_followed(spec)
+  if spec.attr.freq then
+    return "that keeps no frequency, so give a period instead"
+  end
+  return spec.group and "that takes no group, so name the probe outside the braces" or nil
+end
+
+--- Opens events on the threads that exist, where a probe cannot be had for the later ones too.
+---@generic T
+---@param subject string what then covers less
+---@param cause string?
+---@param request perfbpf.tools.SourceRequest
+---@param open fun(inherit: false): T?, string?, integer?
+---@return T?, string?, integer?
+function sampler.open_without_following(subject, cause, request, open)
+  local opened, message, code = open(false)
+  if not opened then
+    return nil, message, code
+  end
+  local allowed, refusal, refusal_code = notes.fallback(request.notes, request.options.strict,
+    ("%s covers only the threads that exist now, as following the later ones takes BPF: %s")
+      :format(subject, cause))
+  return allowed and opened, refusal, refusal_code
 end
 
 --- Calls `open` with the events. Without any it takes cycles, or the clock where those cannot be sampled.

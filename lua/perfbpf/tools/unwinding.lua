@@ -37,12 +37,15 @@ unwinding.RULES = {
   stack_size = check.range(KIB, 64 * KIB),
 }
 
+--- As the `machine` of samples whose copies of the stack are to be left alone.
+unwinding.NO_MACHINE = ""
+
 --- How a profile finds its user frames.
 ---@class perfbpf.tools.Unwinding
 ---@field stack_size integer? nil if the kernel's chain of frame pointers is all there is
 ---@field why_not string? what keeps stacks from being unwound, if it is not for want of asking
 ---@field is_recorded boolean? so that other stacks take another recording
----@field machine string? whose copies of the stack are unwound; this one's unless given, and none if ""
+---@field machine string? whose copies of the stack are unwound; this one's unless given
 ---@field is_without_pointers boolean? the samples have no user frames by frame pointers either
 
 ---@return string? why_not
