@@ -111,7 +111,9 @@ for _, perf in ipairs(recordings.perfs()) do
         end
       end
       local live = assert(largest_variable(assert(pb.memory("page-faults:u", { command = command }))))
-      assert.same(live, largest_variable(assert(pb.memory { file = path })))
+      assert.same(live, largest_variable(assert(pb.memory({ file = path }, { strict = true }))))
+      record(scratch, "-d -F 1000 -e page-faults:u -- " .. table.concat(command, " "))
+      support.contains(assert(pb.memory { file = path }), "the shares are of samples and not of events")
     end)
   end)
 end

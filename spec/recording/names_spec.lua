@@ -99,6 +99,38 @@ describe("a profile of a recording", function()
     support.contains(problem_with(path, ID, id), "no build id for it")
   end)
 
+  it("takes on trust, with a note, the copies of files that have no recorded id", function()
+    needs.root()
+    needs.program("perf")
+    local scratch <close> = recordings.scratch()
+    scratch:run(("perf record -q -B -g -c 1 -e page-faults -o %s %s faults 100; mkdir ~/copies")
+      :format(scratch.data, profiles.PROGRAM))
+    assert.is_nil(printed(scratch):find("touch_many"))
+    scratch:run(("cp %s /proc/kallsyms ~/copies"):format(profiles.PROGRAM))
+    support.contains(printed(scratch), "touch_many", "taken on trust")
+    local function folded(directory)
+      return assert(pb.profile({ file = scratch.data }, { debug_directories = { directory } })):folded()
+    end
+    support.contains(folded(scratch.path .. "/copies"), "faults;touch_many 300", "load_elf_binary")
+    support.contains(folded("/"), "faults;touch_many 300")
+    assert.is_nil(folded("/"):find("load_elf_binary"))
+  end)
+
+  it("does not blame perf's cache for a stripped file", function()
+    needs.root()
+    needs.program("perf")
+    local scratch <close> = recordings.scratch()
+    scratch:run(("perf record -q -c 1 -e page-faults -o %s %s faults 100; mkdir ~/copies")
+      :format(scratch.data, support.workload("profiled-stripped")))
+    support.contains(printed(scratch), "stripped symbols in profiled-stripped; install")
+  end)
+
+  it("tells of samples that lie in no mapping", function()
+    local scratch <close> = recordings.scratch()
+    support.contains(assert(pb.profile { file = scratch:save(made.file { records = made.samples(3) }) }),
+      "100.00% of the samples lie in no mapping")
+  end)
+
   it("names the kernel from its cached symbols, though it lay elsewhere, and only so", function()
     local scratch <close> = recordings.scratch()
     local start = TEXT + 0x200000

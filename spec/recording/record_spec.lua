@@ -100,6 +100,12 @@ describe("pb.record", function()
     support.contains(record(scratch, probe, command, { frequency = 99 }), "give a period instead")
   end)
 
+  it("says that older perfs miscount a group that is read in each thread", function()
+    needs.kernel(6, 12)
+    local scratch <close> = recordings.scratch()
+    support.contains(record(scratch, "{cpu-clock,page-faults}:S", { "true" }), "perf 6.12 and earlier")
+  end)
+
   it("keeps the recording that was there", function()
     local scratch <close> = recordings.scratch()
     scratch:save("earlier")
@@ -143,10 +149,11 @@ describe("pb.record", function()
     needs.kernel(6, 0)
     local scratch <close> = recordings.scratch()
     local output = scratch:lua(recording_calls(
-      ("kill -STOP $PPID; %s calls 5000; kill -CONT $PPID"):format(PRODUCER), "pages = 4"))
+      ("kill -STOP $PPID; %s calls 5000; kill -CONT $PPID; sleep 0.1; %s calls 5"):format(PRODUCER, PRODUCER),
+      "pages = 4"))
     local read, lost = recordings.read(scratch.data), tonumber((output:match("([%d,]+) lost"):gsub(",", "")))
     assert.equal(lost, read.stats.lost)
-    assert.near(5000, #read.samples + lost, 10) -- a few of the lost ones are no samples
+    assert.near(5005, #read.samples + lost, 10) -- a few of the lost ones are no samples
     needs.program("perf")
     support.contains(scratch:run("perf report --stdio -i " .. scratch.data), "Total Lost Samples: " .. lost)
   end)
@@ -189,6 +196,21 @@ for _, perf in ipairs(recordings.perfs()) do
       assert.matches("%[k%] [%a_]", report)
       support.contains(scratch:run(perf.command() .. " buildid-list -i " .. scratch.data),
         scratch:run(perf.command() .. " buildid-list -i " .. profiles.PROGRAM):match("%x+"))
+    end)
+
+    it("has stacks that it can unwind", function()
+      needs.libdw()
+      local scratch <close> = recordings.scratch()
+      record(scratch, "page-faults:u", { support.workload("unwound"), "plain" }, { unwind = "dwarf" })
+      local script = scratch:run(perf.command() .. " script --no-inline -F ip,sym -i " .. scratch.data)
+      assert.equal(40, select(2, script:gsub(" touch\n%s+%x+ middle\n%s+%x+ outer\n", "")))
+    end)
+
+    it("has the hits of a probe", function()
+      needs.bpf()
+      local scratch <close> = recordings.scratch()
+      record(scratch, "uprobe:" .. profiles.PROGRAM .. ":touch_few", { profiles.PROGRAM, "fork", "1" })
+      assert.equal(3, select(2, scratch:run(perf.command() .. " script -i " .. scratch.data):gsub("\n", "")))
     end)
 
     it("can be read after its recorder is killed", function()

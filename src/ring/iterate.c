@@ -60,7 +60,7 @@ void pb_take_side_band(struct pb_cursor *cursor, const struct pb_place *place)
 void pb_skip(struct pb_cursor *cursor, struct pb_place *place)
 {
     uint64_t before = place->ring->tally.records;
-    if (cursor->tap)
+    if (cursor->tap && !pb_is_old_news(place))
         cursor->tap(cursor->tap_context, &place->record);
     pb_take(cursor, place);
     cursor->unhandled += place->ring->tally.records - before;

@@ -97,8 +97,8 @@ local function payload_of(attr, facts, data)
   if not tracepoint then
     return nil, "the recording lacks its format"
   elseif not (tracepoint.payload or tracepoint.problem) then
-    tracepoint.payload,
-      tracepoint.problem = format.parse(tracepoint.text, tracepoint.name, tracepoint.long_size)
+    tracepoint.payload, tracepoint.problem =
+      format.parse(tracepoint.text, tracepoint.name, tracepoint.long_size)
   end
   return tracepoint.payload, tracepoint.problem
 end

@@ -49,7 +49,7 @@ function flaws.of_header(name, header)
   local lacking = suggest.keys(header.lacking)
   local listed = lacking[1] and format.some_of(lacking, MOST_NAMED)
   if header.cut then
-    return { ("%s is cut short: %s. It is read up to its last whole record%s"):format(name, header.cut,
+    return { ("%s is cut short: %s. It ends with its last whole record%s"):format(name, header.cut,
       listed and ", and lacks what perf writes last, such as build ids and the events' names" or "") }
   end
   return {

@@ -158,7 +158,7 @@ function Header:read_file()
   local has_all = data_size >= 0 and data_size <= self.size - data_offset
   if not has_all then
     self.cut = ("it has %s of the %s bytes of its records"):format(format.number(self.size - data_offset),
-      format.unsigned(data_size))
+      data_size < 0 and format.unsigned(data_size) or format.number(data_size))
   elseif mark == perf_data.MARK.open or data_size == 0 then
     self.cut = "its recorder was killed, ran out of room, or is still running"
   end
@@ -313,9 +313,9 @@ header.NEEDS_ZSTD = "it is compressed, and reading that needs libzstd.so.1; inst
 ---@param size integer? of a file
 ---@return perfbpf.recording.Header?, string?, integer?
 function header.read(replay, size)
-  local self =
-    setmetatable({ replay = replay, size = size, events = {}, facts = {}, lacking = {}, id_count = 0 },
-      Header)
+  local self = setmetatable({
+    replay = replay, size = size, events = {}, facts = {}, lacking = {}, id_count = 0,
+  }, Header)
   self:read()
   local error = replay:tally().error
   if error ~= 0 then

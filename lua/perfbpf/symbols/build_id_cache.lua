@@ -35,8 +35,9 @@ function build_id_cache.places(id, kind, directories)
   all[#all + 1] = build_id_cache.directory()
   for _, directory in ipairs(all) do
     local link = build_id_cache.link_in(directory, id)
-    paths[#paths + 1] = link .. "/" .. kind
-    paths[#paths + 1] = link -- which led to the file itself before perf 4.8
+    local status = core.stat(link)
+    -- Before perf 4.8 the link led to the file itself.
+    paths[#paths + 1] = status and status.kind == "file" and link or link .. "/" .. kind
   end
   return paths
 end

@@ -17,8 +17,7 @@ function Space.new()
   return setmetatable({ extents = {}, version = 0 }, Space)
 end
 
---- As after a fork. Most children map nothing before they exec or exit, so the list is copied only when
---- needed.
+--- As after a fork. The two share one list until either maps something, which many children never do.
 ---@return perfbpf.symbols.Space
 function Space:copy()
   self.is_shared = true

@@ -21,9 +21,10 @@ Recorded.__index = Recorded
 
 ---@param recording { build_ids: table<string, string|false>, kernel: string? }
 ---@param debug_directories string[]?
+---@param run_notes string[]
 ---@return perfbpf.symbols.Recorded
-function recorded.new(recording, debug_directories)
-  local binaries = files.new(recording.build_ids, debug_directories)
+function recorded.new(recording, debug_directories, run_notes)
+  local binaries = files.new(recording.build_ids, debug_directories, run_notes)
   return setmetatable({
     binaries = binaries, kernel = kernel.new(recording, binaries), directories = debug_directories or {},
     inodes = {}, inode_count = 0,

@@ -14,6 +14,13 @@ local NAME = build_id_cache.KERNEL
 local VMLINUX_PLACES = { "/usr/lib/debug/boot/vmlinux-%s", "/usr/lib/debug/lib/modules/%s/vmlinux" }
 local MOST_MODULES = 4096
 
+local NO_ID =
+  "the recording has no build id for the kernel; vouch for a copy of its /proc/kallsyms by putting "
+  .. "it in one of debug_directories"
+local NOT_FOUND =
+  "no kallsyms or vmlinux here has the kernel's build id, %s; %s, where a copy of that kernel's "
+  .. "/proc/kallsyms will do"
+
 ---@class perfbpf.symbols.RecordedKernel
 ---@field private recording { build_ids: table<string, string|false>, kernel: string? }
 ---@field private files perfbpf.symbols.RecordedFiles
@@ -44,11 +51,11 @@ function Kernel:map(record)
 end
 
 ---@private
----@param id string
+---@param places string[]
 ---@param anchor string
 ---@return integer? address of that symbol in the list
-function Kernel:load_list(id, anchor)
-  for _, path in ipairs(build_id_cache.places(id, "kallsyms", self.files.debug_directories)) do
+function Kernel:load_list(places, anchor)
+  for _, path in ipairs(places) do
     local status = core.stat(path)
     local list = status and status.kind == "file" and kallsyms.read(path)
     local symbol = list and list:named(anchor)[1]
@@ -83,13 +90,17 @@ function Kernel:load()
   local id = image and image.build_id or self.recording.build_ids[NAME]
   if not image or image.pgoff == 0 then
     return "the recording does not say where the kernel lay, as when kernel.kptr_restrict hides that"
-  elseif not id or #id < 4 then
-    return "the recording has no build id for the kernel"
   end
-  local anchor = image.filename:sub(#NAME + 1)
-  local address = self:load_list(id, anchor) or self:load_vmlinux(id, anchor)
+  local anchor, directories = image.filename:sub(#NAME + 1), self.files.debug_directories
+  local address = id and #id >= 4
+    and (self:load_list(build_id_cache.places(id, "kallsyms", directories), anchor)
+      or self:load_vmlinux(id, anchor))
   if not address then
-    return ("no kallsyms or vmlinux here has the kernel's build id, %s; %s"):format(id, files.REMEDY)
+    address = self:load_list(self.files:copies_of("kallsyms"), anchor)
+    if not address then
+      return id and NOT_FOUND:format(id, files.REMEDY) or NO_ID
+    end
+    self.files:note_unchecked()
   end
   self.shift = image.pgoff - address
   return nil

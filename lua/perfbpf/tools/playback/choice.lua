@@ -131,7 +131,7 @@ function choice.make(request, opened)
     end
   end
   local can_read_twice = fit[2] and opened.header.size
-  return can_read_twice and first_with_samples(request, opened.path, fit) or fit[1], reason, candidates
+  return can_read_twice and first_with_samples(request, opened.path, fit) or fit[1], reason, fit
 end
 
 return choice

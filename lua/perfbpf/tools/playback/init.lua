@@ -81,7 +81,7 @@ function playback.open(request)
   return setmetatable({
     request = request, header = opened.header, name = opened.name, reader = reader, event = chosen,
     others = candidates,
-    symbols = recorded_symbols.new(reader.recording, request.options.debug_directories),
+    symbols = recorded_symbols.new(reader.recording, request.options.debug_directories, request.notes),
   }, Playback)
 end
 

@@ -14,6 +14,7 @@ local FEWEST_CUT_UNWOUND = 5
 
 -- A register that is no frame pointer may lead in a circle, which also fills the kernel's chain.
 local FULL_CHAINS_SHARE = 0.005
+local UNMAPPED_SHARE = 0.02
 
 local CUT_BY_FRAME_POINTERS = "%s of the stacks are cut short for want of frame pointers, in %s; to see "
   .. "the callers, build with -fno-omit-frame-pointer, or "
@@ -23,6 +24,7 @@ local CAUSES_OF_CUTS = {
     .. "stack; only -fno-omit-frame-pointer leads past that",
   no_caller = "a return address leads to no code, as when a return probe of the kernel's has replaced it",
   no_table = "neither an unwind table nor a frame pointer leads on",
+  no_file = "the unwind table is in a file that is not here",
 }
 local JIT_REMEDY = "; have generated code keep its frame pointer (Java: -XX:+PreserveFramePointer)"
 
@@ -31,7 +33,7 @@ local IN_THREAD, IN_GAP, WHOLE, TRUNCATED = "in thread", "in a gap", "whole", "t
 
 ---@class perfbpf.tools.Cut
 ---@field frame perfbpf.Frame the outermost in user space
----@field cause "not_copied"|"no_caller"|"no_table"
+---@field cause "not_copied"|"no_caller"|"no_table"|"no_file"
 
 ---@param above string|perfbpf.tools.Cut the state of the node's parent
 ---@param location perfbpf.symbols.Location
@@ -51,6 +53,8 @@ local function state_below(above, location, collector)
     return above
   elseif above == IN_GAP then
     return { frame = frame, cause = "not_copied" }
+  elseif above == IN_THREAD and location.problem and collector.unwinding.is_recorded then
+    return { frame = frame, cause = "no_file" }
   elseif above == IN_THREAD then
     return { frame = frame, cause = collector.with_rules[location] and "no_caller" or "no_table" }
   end
@@ -154,6 +158,11 @@ function caveats.find(counted, collector)
   end
   for _, sentence in ipairs(nameless.functions(found.innermost, found.total, collector.namer)) do
     sentences[#sentences + 1] = sentence
+  end
+  local unmapped = chosen.is_recorded and found.innermost[collector.unknown] or 0
+  if unmapped > found.total * UNMAPPED_SHARE then
+    sentences[#sentences + 1] = ("%s of the samples lie in no mapping that the recording lists, as when such "
+      .. "records were lost or overwritten"):format(format.percent(unmapped, found.total))
   end
   if counted.full_chains > collector:seen() * FULL_CHAINS_SHARE then
     sentences[#sentences + 1] = ("%s of the stacks reach the limit of %d frames and lack their "

@@ -169,8 +169,8 @@ local function open(run, target)
     return nil, message, code
   end
   local is_new = run.is_function or targets.is_held(target)
-  local reader, reason,
-    reader_code = gaps.open_reader(source.events, { ordered = true, existing = not is_new })
+  local reader, reason, reader_code =
+    gaps.open_reader(source.events, { ordered = true, existing = not is_new })
   if not reader then
     return nil, reason, reader_code
   end

@@ -60,8 +60,9 @@ local function choose_unwinding(played, request)
       return nil, message, code
     end
   end
-  return { is_recorded = true, machine = unwinding.NO_MACHINE, is_without_pointers = has_branches
-    or not has_chain }
+  return {
+    is_recorded = true, machine = unwinding.NO_MACHINE, is_without_pointers = has_branches or not has_chain,
+  }
 end
 
 ---@param event any

@@ -143,7 +143,8 @@ function events.open(given, request)
   end
   for _, variant in ipairs(specs[1].variants) do
     sampler.ask_for_side_band(variant.attr)
-    variant.attr.mmap_data = variant.attr.mmap_data or has_addresses
+    -- perf 6.12 and earlier find a file's unwind tables only through its mappings of data.
+    variant.attr.mmap_data = variant.attr.mmap_data or has_addresses or request.unwinding.stack_size ~= nil
   end
   if not split(specs, request)[1] then
     return open_plainly(specs, sampled, request, request.options.inherit)
@@ -167,6 +168,8 @@ local function attr_for_file(descriptor, probe, leader)
     attr.type, attr.config = probe.attr.type, probe.attr.config
   elseif PROBE_KINDS[descriptor.spec.kind] then
     attr.config1 = 0 -- a pointer into this process
+  elseif attr.type == abi.TYPE.software and attr.config == abi.SOFTWARE.dummy then
+    attr.sample_type = attr.sample_type | SAMPLE.ip -- it has no samples, but perf 5.10 wants to print this
   end
   -- perf wants the same layout of all, even of those that only count.
   if leader and not traits.writes_records(attr) then

@@ -24,6 +24,7 @@ local session = require "perfbpf.tools.session"
 local side_band = require "perfbpf.recording.side_band"
 local targets = require "perfbpf.system.target"
 local timer = require "perfbpf.records.timer"
+local traits = require "perfbpf.event.traits"
 local unwinding = require "perfbpf.tools.unwinding"
 local vdso = require "perfbpf.symbols.vdso"
 local writers = require "perfbpf.recording.writer"
@@ -110,6 +111,17 @@ local function describe_kernel(run)
   return {}
 end
 
+---@param run perfbpf.record.Run
+local function note_inherited_counts(run)
+  for _, listed in ipairs(run.listed) do
+    if listed.attr.inherit and traits.samples(listed.attr, "read") then
+      notes.add(run.notes,
+        "perf 6.12 and earlier give wrong periods for the counts in these samples, which are "
+        .. "each thread's own; read the file with a later perf or pb.read, or give inherit = false")
+    end
+  end
+end
+
 --- Makes the file, and writes what was there before the events.
 ---@param run perfbpf.record.Run
 ---@return true?, string?, integer?
@@ -176,6 +188,7 @@ local function open(run, target)
   end
   run.sampling, run.reader = sampling, reader
   run.listed, run.build_ids = recorded_events.list(sampling), build_ids.new()
+  note_inherited_counts(run)
   local has_begun, refusal, refusal_code = begin_file(run)
   return has_begun and hooks_of(run), refusal, refusal_code
 end
