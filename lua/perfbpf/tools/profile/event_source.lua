@@ -1,7 +1,6 @@
 -- The source of a profile of one event, in which each sample weighs its period.
 local Set = require "perfbpf.perf.set"
 local gaps = require "perfbpf.tools.gaps"
-local notes = require "perfbpf.util.notes"
 local rate = require "perfbpf.event.rate"
 local sampler = require "perfbpf.tools.sampler"
 local traits = require "perfbpf.event.traits"
