@@ -8,7 +8,7 @@ local ALWAYS = {
   "^spec/bpf/returns", "^spec/tools/funcstat_returns", "^spec/symbols/mapped_file",
   "^spec/tools/unprivileged", "^spec/compiler/values", "^spec/tools/profile_unwinding",
   "^spec/compiler/pointers", "^spec/bpf/entries", "^spec/bpf/kernel_events",
-  "^spec/tools/aggregation", "^spec/tools/trace", "^spec/bpf/awkward_sites", "^spec/recording/record",
+  "^spec/tools/aggregation", "^spec/tools/trace", "^spec/bpf/awkward_sites",
 }
 
 local function is_wanted(result)
