@@ -4,6 +4,7 @@
 
 #include <lauxlib.h>
 #include <lualib.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -27,6 +28,18 @@ static inline lua_State *start_lua(const char *script)
     require_ok(L, luaL_loadstring(L, script));
     require_ok(L, lua_pcall(L, 0, 1, 0));
     return L;
+}
+
+// Gives one input, as a string, to the function that the script returns.
+static inline int run_lua(const char *script, const uint8_t *data, size_t size)
+{
+    static lua_State *L;
+    if (!L)
+        L = start_lua(script);
+    lua_pushvalue(L, -1);
+    lua_pushlstring(L, (const char *)data, size);
+    require_ok(L, lua_pcall(L, 1, 0, 0));
+    return 0;
 }
 
 #endif

@@ -67,7 +67,7 @@ for _, perf in ipairs(recordings.perfs()) do
       local scratch <close> = recordings.scratch()
       local path =
         record(scratch, "-i -e '{cpu-clock,page-faults}:S' -- " .. PRODUCER .. " pages 3000 spin 10")
-      support.contains(table.concat(recordings.column(
+      support.contains(table.concat(support.column(
         recordings.compare(scratch, perf.command(), path).samples, "event")), "page-faults", "cpu-clock")
     end)
 

@@ -6,7 +6,7 @@ local property = require "spec.support.property"
 local recordings = require "spec.support.recordings"
 local support = require "spec.support"
 
-local column, sample, words = recordings.column, made.sample, made.words
+local column, sample, words = support.column, made.sample, made.words
 
 local function read(bytes)
   local scratch <close> = recordings.scratch()

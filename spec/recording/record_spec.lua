@@ -174,7 +174,7 @@ for _, perf in ipairs(recordings.perfs()) do
       local scratch <close> = recordings.scratch()
       record(scratch, "{cpu-clock,page-faults}:S", { PRODUCER, "pages", "3000", "spin", "10" },
         { inherit = false })
-      support.contains(table.concat(recordings.column(
+      support.contains(table.concat(support.column(
         recordings.compare(scratch, perf.command(), scratch.data).samples, "event")), "page-faults",
           "cpu-clock")
     end)

@@ -34,6 +34,15 @@ function support.directory()
   })
 end
 
+--- One field of each row.
+function support.column(rows, key)
+  local values = {}
+  for index, row in ipairs(rows) do
+    values[index] = row[key]
+  end
+  return values
+end
+
 --- Asserts that `text` contains each of the plain strings that follow.
 function support.contains(text, ...)
   for _, part in ipairs { ... } do

@@ -28,13 +28,7 @@ function pairing.command(mode, count)
   return { pairing.PAIRED, mode, tostring(count or 0) }
 end
 
-function pairing.column(rows, number)
-  local list = {}
-  for index, row in ipairs(rows) do
-    list[index] = row[number]
-  end
-  return list
-end
+pairing.column = support.column
 
 --- Asserts that pb.probe refuses a function, with all these texts in its message.
 function pairing.refuses(event, fn, ...)

@@ -79,15 +79,6 @@ function recordings.read(path, options)
   return read
 end
 
---- One field of each record.
-function recordings.column(records, name)
-  local values = {}
-  for index, record in ipairs(records) do
-    values[index] = record[name]
-  end
-  return values
-end
-
 local function branches_of(sample)
   local branches = {}
   for index, branch in ipairs(sample.branch_stack) do
@@ -153,7 +144,7 @@ function recordings.compare(scratch, perf, path)
   end
   local read, theirs, ours = recordings.read(path), {}, {}
   local columns = columns_of_all(read.samples)
-  local names = table.concat(recordings.column(columns, 1), ",")
+  local names = table.concat(support.column(columns, 1), ",")
   for index, sample in ipairs(read.samples) do
     local values = {}
     for place, column in ipairs(columns) do

@@ -35,6 +35,12 @@ end
 
 ---@param attr perfbpf.Attr
 ---@return boolean
+function traits.is_dummy(attr)
+  return attr.type == TYPE.software and attr.config == SOFTWARE.dummy
+end
+
+---@param attr perfbpf.Attr
+---@return boolean
 function traits.is_bpf_output(attr)
   return attr.type == TYPE.software and attr.config == SOFTWARE.bpf_output
 end

@@ -9,6 +9,9 @@ local features = {}
 
 local MISC, ID_BYTES, KIB = perf_data.MISC, 20, 1024
 
+-- Before the path: a pid, the id and its size.
+local BUILD_ID_FIELDS = "=i4c20Bxxx"
+
 -- Compressed, a small file could list gigabytes of paths. Each also costs its place in a table.
 local MOST_BUILD_ID_BYTES, BYTES_FOR_AN_ID = 32 << 20, 128
 
@@ -90,7 +93,7 @@ end
 ---@return string id
 local function read_build_id(input)
   local _, misc, size = input:unpack(perf_data.RECORD_HEADER)
-  local _, id, id_size = input:unpack "=i4c20Bxxx"
+  local _, id, id_size = input:unpack(BUILD_ID_FIELDS)
   if misc & MISC.has_id_size ~= 0 then
     id = id:sub(1, id_size)
   else
@@ -98,7 +101,7 @@ local function read_build_id(input)
       id = id:sub(1, -5)
     end
   end
-  return input:text(size - perf_data.RECORD_HEADER:packsize() - ("=i4c20Bxxx"):packsize()), text.hex(id)
+  return input:text(size - perf_data.RECORD_HEADER:packsize() - BUILD_ID_FIELDS:packsize()), text.hex(id)
 end
 
 --- Adds to those that the facts have, as a pipe lists them one by one.
@@ -133,7 +136,7 @@ local function write_build_ids(ids)
   return (write_each(ids, function(path, id)
     local bytes, mode = features.id_bytes(id), path == build_id_cache.KERNEL and MISC.kernel or MISC.user
     return perf_data.record(0, mode | MISC.has_id_size,
-      ("=i4c20Bxxx"):pack(build_id_cache.KERNEL_PID, bytes, #bytes) .. perf_data.padded(path))
+      BUILD_ID_FIELDS:pack(build_id_cache.KERNEL_PID, bytes, #bytes) .. perf_data.padded(path))
   end))
 end
 
@@ -226,10 +229,12 @@ end
 --- By their bits. perf has more, which say nothing about the records.
 ---@type table<integer, perfbpf.recording.Feature>
 features.KNOWN = {
-  [1] = {
+  [features.BIT.tracing] = {
     key = "tracing", what = "tracepoint formats", read = tracing_data.read, write = tracing_data.write,
   },
-  [2] = { key = "build_ids", what = "build ids", read = read_build_ids, write = write_build_ids },
+  [features.BIT.build_ids] = {
+    key = "build_ids", what = "build ids", read = read_build_ids, write = write_build_ids,
+  },
   [3] = textual("host", "host name"),
   [4] = textual("kernel", "kernel release"),
   [5] = textual("version", "version"),
@@ -253,7 +258,7 @@ features.KNOWN = {
   [15] = flag("has_branches", "mark of branches"),
   [16] = { key = "pmus", what = "PMU names", read = read_pmus, write = write_pmus },
   [19] = flag("is_of_stat", "mark of perf stat"),
-  [21] = numbers("sample_times", "times of samples", "=i8i8", { "first", "last" }),
+  [features.BIT.sample_times] = numbers("sample_times", "times of samples", "=i8i8", { "first", "last" }),
   [24] = flag("is_of_directory", "mark of a directory"),
   [27] = flag("is_compressed", "mark of compression"),
   [29] = numbers("clock", "time of day", "=I4I4i8i8", { "version", "id", "wall_time", "time" }),

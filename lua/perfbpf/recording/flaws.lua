@@ -60,9 +60,9 @@ end
 --- Why its records end too soon, unless the header has shown that.
 ---@param name string
 ---@param header perfbpf.recording.Header
+---@param tally perfbpf.core.ReplayTally
 ---@return string?
-function flaws.of_ending(name, header)
-  local tally = header.replay:tally()
+function flaws.of_ending(name, header, tally)
   local ending = not (header.cut and tally.ending == "cut") and ENDINGS[tally.ending]
   return ending and name .. " " .. ending(tally) or nil
 end
@@ -72,7 +72,8 @@ end
 ---@param header perfbpf.recording.Header
 ---@return string[]
 function flaws.of_records(name, header)
-  local tally, found = header.replay:tally(), { flaws.of_ending(name, header) }
+  local tally = header.replay:tally()
+  local found = { flaws.of_ending(name, header, tally) }
   local function add(is_so, sentence)
     found[#found + 1] = is_so and name .. " " .. sentence or nil
   end

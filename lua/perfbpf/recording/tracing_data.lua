@@ -54,7 +54,7 @@ end
 ---@param tracing perfbpf.recording.Tracing
 ---@return string
 function tracing_data.write(tracing)
-  local systems, count = { ftrace = {} }, 0
+  local systems = { ftrace = {} }
   for _, format in pairs(tracing.formats) do
     local system = format.name:match("^[^:]*")
     systems[system] = systems[system] or {}
@@ -66,8 +66,7 @@ function tracing_data.write(tracing)
   local others = {}
   for system, texts in pairs(systems) do
     if system ~= "ftrace" then
-      count = count + 1
-      others[count] = system .. "\0" .. list(texts)
+      others[#others + 1] = system .. "\0" .. list(texts)
     end
   end
   -- The kernel's symbols, printk's formats and the names of tasks come last, and are left empty.

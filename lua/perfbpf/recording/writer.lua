@@ -15,7 +15,6 @@ local BUILD_IDS, SAMPLE_TIMES = features.BIT.build_ids, features.BIT.sample_time
 local SMALLEST_ATTR = 112
 
 ---@class perfbpf.recording.Writer
----@field path string
 ---@field native perfbpf.core.Writer
 ---@field private sections table<integer, { offset: integer, size: integer }> by the feature's bit
 ---@field private data_start integer
@@ -124,7 +123,7 @@ function writer.open(path, events, facts, cursor)
   if not native then
     return refuse(core.strerror(code --[[@as integer]]), code)
   end
-  local self = setmetatable({ path = path, native = native, sections = {} }, Writer)
+  local self = setmetatable({ native = native, sections = {} }, Writer)
   facts.sample_times = { first = 0, last = 0 }
   local front = self:front(events, facts)
   local is_written, _, write_code = native:put(0, front .. self:feature_table())
@@ -142,7 +141,10 @@ end
 ---@return string? message
 ---@return integer? errno
 function Writer:finish(build_ids)
-  local is_written, message, code = self.native:flush(true)
+  local is_flushed, reason, flush_code = self.native:flush(true)
+  if not is_flushed then
+    return nil, reason, flush_code
+  end
   local data_size, _, first, last = self.native:tally()
   local table_at, ids = self.data_start + data_size, features.KNOWN[BUILD_IDS].write(build_ids)
   local ids_at = table_at + #self:feature_table()
@@ -152,11 +154,12 @@ function Writer:finish(build_ids)
     { self.sections[SAMPLE_TIMES].offset, features.KNOWN[SAMPLE_TIMES].write { first = first, last = last } },
     { self.data_start - WORD, perf_data.MARK.done },
   } do
-    if is_written then
-      is_written, message, code = self.native:put(piece[1], piece[2])
+    local is_written, message, code = self.native:put(piece[1], piece[2])
+    if not is_written then
+      return nil, message, code
     end
   end
-  return is_written and ids_at + #ids, message, code
+  return ids_at + #ids
 end
 
 function Writer:close()

@@ -213,7 +213,7 @@ local function conclude(state, count, outcome)
     count = count + more
   end
   if outcome and not state.closed then
-    state.waker:wake()
+    state.waker.bell:ring()
     state.rested_at = 0
   end
   return count, outcome

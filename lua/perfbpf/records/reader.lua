@@ -74,7 +74,7 @@ function Reader:poll(timeout)
 end
 
 --- Iterates over the records that are ready, of every kind. After `break` the rest are still there.
---- Of a recording it gives all, and without a timeout it waits for a pipe to end.
+--- Without a timeout it gives all of a recording, and waits for a pipe to end.
 ---@param timeout? number The most seconds to wait for the first; 0 unless given.
 ---@return fun(): perfbpf.Record?
 function Reader:records(timeout)
@@ -163,7 +163,7 @@ function Reader:done()
   state.waker:collect()
   local has_records, fullest = passes.has_records(state)
   if has_records and (state.waker.live == 0 or state.waker:is_urgent(fullest)) then
-    state.waker:wake()
+    state.waker.bell:ring()
   end
   return state.waker.live == 0 and not has_records
 end
@@ -172,7 +172,7 @@ end
 ---@return integer
 function Reader:pollfd()
   check_open(self).state.in_event_loop = true
-  return self.state.waker.fd
+  return self.state.waker.bell.fd
 end
 
 --- What to wait for on `pollfd`, as cqueues and luv spell it.
@@ -256,7 +256,7 @@ function reader.new(state)
   end
   local guard <close> = handle.guard()
   state.waker = guard:hold(waker)
-  state.fds = { waker.fd }
+  state.fds = { waker.bell.fd }
   reviews.enrol(setmetatable(state, SETTLED_WHEN_COLLECTED), review)
   guard:release()
   return self

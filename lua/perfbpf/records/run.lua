@@ -116,7 +116,7 @@ local function wait(loop)
   for _, state in ipairs(loop.readers) do
     if not state.closed and not state.overwrite then
       count = count + 1
-      fds[count] = state.waker.fd
+      fds[count] = state.waker.bell.fd
     elseif not state.closed then
       state.waker:collect()
     end

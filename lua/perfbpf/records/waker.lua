@@ -1,22 +1,21 @@
--- One file descriptor that becomes readable when a reader should look at its rings.
+-- Rings a reader's bell when it should look at its rings.
 --
 -- Waking a reader costs the workload more than writing a record does. So our perf rings wake it
 -- only at a watermark, and an alarm fetches what stays below that. Rings that wake it for every
 -- record are not listened to while records keep coming: a short alarm takes their place.
+local Bell = require "perfbpf.records.bell"
 local clock = require "perfbpf.records.clock"
 local core = require "perfbpf.native"
 local handle = require "perfbpf.util.handle"
 
 ---@class perfbpf.records.Waker
----@field fd integer
+---@field bell perfbpf.records.Bell listens to `inner`, unless that is muted
 ---@field live integer how many rings may still be written to
 ---@field nap integer
 ---@field private rings perfbpf.records.Ring[]
 ---@field private watched integer[] for each ring, the member that is listened to
 ---@field private hung_up table<integer, boolean>
----@field private outer perfbpf.core.Fd holds the alarm, and `inner` unless that is muted
 ---@field private inner perfbpf.core.Fd holds one fd for each ring
----@field private alarm perfbpf.core.Fd
 ---@field private muted boolean
 ---@field private chatty boolean
 ---@field private holding_tick integer
@@ -28,8 +27,7 @@ local TICK = 16 * clock.MILLISECOND
 local HOLDING_TICK = 2 * clock.MILLISECOND
 local LONGEST_NAP = clock.MILLISECOND
 local SHORTEST_NAP = 50000
-local AT_ONCE = 1
-local PARTS = { outer = core.epoll, inner = core.epoll, alarm = core.alarm }
+local AT_ONCE = Bell.AT_ONCE
 
 -- A busy CPU writes a byte in about this many nanoseconds. A nap lets it fill a quarter of a ring.
 local NANOSECONDS_PER_BYTE = 8
@@ -53,22 +51,18 @@ function Waker:watch_next(index)
 end
 
 ---@private
+---@param guard perfbpf.Guard
 ---@return true?, string?, integer?
-function Waker:start()
-  for part, make in pairs(PARTS) do
-    local message, code
-    self[part], message, code = make()
-    if not self[part] then
-      return nil, message, code
-    end
+function Waker:start(guard)
+  local inner, reason, inner_code = guard:hold(core.epoll())
+  if not inner then
+    return nil, reason, inner_code
   end
-  self.fd = self.outer:fileno()
-  for _, part in ipairs { self.alarm, self.inner } do
-    local added, message, code = core.epoll_add(self.outer, part:fileno())
-    if not added then
-      return nil, message, code
-    end
+  local bell, refusal, bell_code = guard:hold(Bell.new(inner:fileno()))
+  if not bell then
+    return nil, refusal, bell_code
   end
+  self.inner, self.bell = inner, bell
   for index = 1, #self.rings do
     self.watched[index] = 0
     local watching, message, code = self:watch_next(index)
@@ -76,7 +70,7 @@ function Waker:start()
       return nil, message, code
     end
   end
-  self:wake()
+  bell:ring()
   return true
 end
 
@@ -88,12 +82,12 @@ function Waker.new(rings)
     smallest, chatty = math.min(smallest, ring.size), chatty or ring.chatty
   end
   local guard <close> = handle.guard()
-  local self = guard:hold(setmetatable({
+  local self = setmetatable({
     rings = rings, live = #rings, watched = {}, hung_up = {}, muted = false, chatty = chatty,
     holding_tick = HOLDING_TICK,
     smallest = smallest, nap = math.min(LONGEST_NAP, smallest // 4 * NANOSECONDS_PER_BYTE),
-  }, Waker))
-  local started, message, code = self:start()
+  }, Waker)
+  local started, message, code = self:start(guard)
   if not started then
     return nil, "cannot wait for records: " .. message, code
   end
@@ -139,12 +133,12 @@ function Waker:arm(fullest, busy, holds)
     delay = AT_ONCE
   end
   if should_mute ~= self.muted then
-    local change = should_mute and core.epoll_remove or core.epoll_add
-    if change(self.outer, self.inner:fileno()) then
+    local change = should_mute and Bell.ignore or Bell.listen
+    if change(self.bell, self.inner:fileno()) then
       self.muted = should_mute
     end
   end
-  core.alarm_set(self.alarm, delay)
+  self.bell:ring_in(delay)
 end
 
 --- For a reader that no one waits on: records that are held for ordering wait for the usual tick.
@@ -152,17 +146,8 @@ function Waker:allow_delay()
   self.holding_tick = TICK
 end
 
---- Makes the fd readable now.
-function Waker:wake()
-  core.alarm_set(self.alarm, AT_ONCE)
-end
-
 function Waker:close()
-  for part in pairs(PARTS) do
-    if self[part] then
-      self[part]:close()
-    end
-  end
+  handle.close_all { self.inner, self.bell }
 end
 
 return Waker

@@ -395,10 +395,13 @@ function Elf:source_line(address)
   return nil
 end
 
----@param segment { type: integer, flags: integer }
----@return boolean
-function elf.is_code(segment)
-  return segment.type == PT_LOAD and segment.flags & PF_X ~= 0
+---@return perfbpf.symbols.Segment[]
+function Elf:code_segments()
+  local found = {}
+  for _, segment in ipairs(self.segments) do
+    found[#found + 1] = segment.type == PT_LOAD and segment.flags & PF_X ~= 0 and segment or nil
+  end
+  return found
 end
 
 return elf

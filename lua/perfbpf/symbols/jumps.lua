@@ -6,7 +6,6 @@ local outline = require "perfbpf.symbols.outline"
 
 local jumps = {}
 
-local PT_LOAD, PF_X = 1, 1
 local SHORT_JUMP, SHORT_SIZE, SHORT_REACH = "^[\x70-\x7f\xe0-\xe3\xeb]", 2, 128
 local ONLY_PREFIXES = "^[\x2e\x3e\x66\x67\xf2]*$"
 -- What comes before a 32-bit displacement: in a call or a jump, in a branch, and in a lea.
@@ -94,17 +93,15 @@ end
 ---@param target integer
 ---@return boolean
 function jumps.may_lead_to(elf, target)
-  for _, segment in ipairs(elf.segments) do
-    if segment.type == PT_LOAD and segment.flags & PF_X ~= 0 then
-      if has_short_jump(elf, segment, target) then
+  for _, segment in ipairs(elf:code_segments()) do
+    if has_short_jump(elf, segment, target) then
+      return true
+    end
+    local highest = math.min(target - segment.address, LONG_REACH)
+    local lowest = math.max(target - segment.address - segment.size, -LONG_REACH)
+    for upper = lowest // STRETCH, highest // STRETCH do
+      if has_long_jump(elf, segment, target, upper) then
         return true
-      end
-      local highest = math.min(target - segment.address, LONG_REACH)
-      local lowest = math.max(target - segment.address - segment.size, -LONG_REACH)
-      for upper = lowest // STRETCH, highest // STRETCH do
-        if has_long_jump(elf, segment, target, upper) then
-          return true
-        end
       end
     end
   end

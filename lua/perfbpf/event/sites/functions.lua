@@ -8,7 +8,6 @@ local vector = require "perfbpf.event.sites.vector"
 
 local functions = {}
 
-local PT_LOAD, PF_X = 1, 1
 -- The copies that a compiler makes of a whole function, as opposed to its .cold and .part pieces.
 local CLONE_SUFFIXES = { constprop = true, isra = true, lto_priv = true, llvm = true }
 local GO_ASSEMBLY_SUFFIX = ".abi0"
@@ -20,9 +19,8 @@ function functions.is_code(elf, offset)
   if not offset then
     return false
   end
-  for _, segment in ipairs(elf.segments) do
-    local executable = segment.type == PT_LOAD and segment.flags & PF_X ~= 0
-    if executable and math.ult(offset - segment.offset, segment.size) then
+  for _, segment in ipairs(elf:code_segments()) do
+    if math.ult(offset - segment.offset, segment.size) then
       return true
     end
   end

@@ -115,10 +115,10 @@ end
 ---@param mapping perfbpf.symbols.Mapping
 ---@return boolean is_placed
 local function place_code(file, mapping)
-  for _, segment in ipairs(file.segments) do
+  for _, segment in ipairs(file:code_segments()) do
     for _, page in ipairs(PAGE_SIZES) do
       local slack = segment.address % page
-      if elf.is_code(segment) and (slack + segment.memory_size + page - 1) // page * page == mapping.size then
+      if (slack + segment.memory_size + page - 1) // page * page == mapping.size then
         segment.offset, segment.size = mapping.offset + slack, segment.memory_size
         return true
       end

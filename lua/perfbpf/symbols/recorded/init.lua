@@ -11,9 +11,8 @@ local recorded = {}
 local KERNEL, KERNEL_PID = build_id_cache.KERNEL, build_id_cache.KERNEL_PID
 
 ---@class perfbpf.symbols.Recorded
----@field binaries perfbpf.symbols.Binaries
+---@field binaries perfbpf.symbols.RecordedFiles
 ---@field kernel perfbpf.symbols.RecordedKernel
----@field private directories string[]
 ---@field private inodes table<string, integer> by path
 ---@field private inode_count integer
 local Recorded = {}
@@ -26,8 +25,7 @@ Recorded.__index = Recorded
 function recorded.new(recording, debug_directories, run_notes)
   local binaries = files.new(recording.build_ids, debug_directories, run_notes)
   return setmetatable({
-    binaries = binaries, kernel = kernel.new(recording, binaries), directories = debug_directories or {},
-    inodes = {}, inode_count = 0,
+    binaries = binaries, kernel = kernel.new(recording, binaries), inodes = {}, inode_count = 0,
   }, Recorded)
 end
 
@@ -69,7 +67,7 @@ end
 ---@param pid integer
 ---@return string? path
 function Recorded:perf_map_of(pid)
-  for _, directory in ipairs(self.directories) do
+  for _, directory in ipairs(self.binaries.debug_directories) do
     local path = ("%s/perf-%d.map"):format(directory, pid)
     if core.stat(path) then
       return path

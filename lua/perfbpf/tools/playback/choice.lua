@@ -1,9 +1,9 @@
 -- Chooses the one event of a recording that a tool takes.
-local abi = require "perfbpf.event.abi"
 local check = require "perfbpf.util.check"
 local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
 local recording = require "perfbpf.recording"
+local traits = require "perfbpf.event.traits"
 
 local choice = {}
 
@@ -30,7 +30,7 @@ local function list_events(header)
   local list, by_name = {}, {}
   for index, event in ipairs(header.events) do
     local name = without_core_type(event.name --[[@as string]])
-    if event.attr.type ~= abi.TYPE.software or event.attr.config ~= abi.SOFTWARE.dummy then
+    if not traits.is_dummy(event.attr) then
       if not by_name[name] then
         by_name[name] = { name = name, attr = event.attr, indices = {} }
         list[#list + 1] = by_name[name]

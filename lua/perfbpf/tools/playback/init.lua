@@ -104,7 +104,7 @@ end
 ---@return table?, string?, integer?
 function Playback:conclude(ended)
   local list, tally = self.request.notes, self.header.replay:tally()
-  local flaw = self.request.options.strict and flaws.of_ending(self.name, self.header)
+  local flaw = self.request.options.strict and flaws.of_ending(self.name, self.header, tally)
   if flaw then
     return nil, select(2, notes.fallback(list, true, flaw, errno.EPROTO))
   end

@@ -85,11 +85,12 @@ local function open_plainly(specs, sampled, request, inherit)
 end
 
 ---@param specs perfbpf.event.Spec[]
+---@param probes perfbpf.event.Spec[] those of them that are followed
+---@param others perfbpf.event.Spec[] the rest
 ---@param request perfbpf.record.Request
 ---@return perfbpf.record.Sampling?, string?, integer?
-local function open_followed(specs, request)
+local function open_followed(specs, probes, others, request)
   local probe_sampler = require "perfbpf.bpf.probe_sampler"
-  local probes, others = split(specs, request)
   local outputs, probe_of = {}, {}
   for index, probe in ipairs(probes) do
     local why_not = sampler.why_not_followed(probe)
@@ -146,10 +147,11 @@ function events.open(given, request)
     -- perf 6.12 and earlier find a file's unwind tables only through its mappings of data.
     variant.attr.mmap_data = variant.attr.mmap_data or has_addresses or request.unwinding.stack_size ~= nil
   end
-  if not split(specs, request)[1] then
+  local probes, others = split(specs, request)
+  if not probes[1] then
     return open_plainly(specs, sampled, request, request.options.inherit)
   end
-  local followed, cause = open_followed(specs, request)
+  local followed, cause = open_followed(specs, probes, others, request)
   if followed then
     return followed
   end
@@ -168,7 +170,7 @@ local function attr_for_file(descriptor, probe, leader)
     attr.type, attr.config = probe.attr.type, probe.attr.config
   elseif PROBE_KINDS[descriptor.spec.kind] then
     attr.config1 = 0 -- a pointer into this process
-  elseif attr.type == abi.TYPE.software and attr.config == abi.SOFTWARE.dummy then
+  elseif traits.is_dummy(attr) then
     attr.sample_type = attr.sample_type | SAMPLE.ip -- it has no samples, but perf 5.10 wants to print this
   end
   -- perf wants the same layout of all, even of those that only count.
