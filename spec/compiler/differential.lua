@@ -6,18 +6,27 @@ local pb = require "perfbpf"
 
 local differential = {}
 
-local function difference(expected, actual, where)
+--- How two values differ, as the rest of a sentence that starts with their name.
+local function difference(expected, actual)
   if type(expected) ~= "table" or type(actual) ~= "table" then
-    return expected ~= actual and ("%s is %s in Lua, and %s in the kernel"):format(where, expected, actual)
+    return expected ~= actual and (" is %s in Lua, and %s in the kernel"):format(expected, actual)
   end
-  for _, side in ipairs { expected, actual } do
-    for key in pairs(side) do
-      local found = difference(expected[key], actual[key], ("%s[%q]"):format(where, key))
-      if found then
-        return found
-      end
+  for key, value in pairs(expected) do
+    local found = difference(value, actual[key])
+    if found then
+      return ("[%q]%s"):format(key, found)
     end
   end
+  for key, value in pairs(actual) do
+    if expected[key] == nil then
+      return ("[%q]%s"):format(key, difference(nil, value))
+    end
+  end
+end
+
+local function difference_in(name, expected, actual)
+  local found = difference(expected, actual)
+  return found and name .. found
 end
 
 --- The builtins that the interpreter needs. `texts` has each string by its address.
@@ -40,9 +49,9 @@ local function compare_run(chunk, maps, compiled, arguments)
   plain[#maps + 1] = plain_builtins(texts)
   local succeeded, expected = pcall(chunk(table.unpack(plain)), table.unpack(passed))
   local actual = compiled(table.unpack(passed))
-  local found = difference(not succeeded and "error" or expected, actual, "the result")
+  local found = difference_in("the result", not succeeded and "error" or expected, actual)
   for index, map in ipairs(maps) do
-    found = found or difference(plain[index].entries, PlainMap.like(map).entries, "map " .. index)
+    found = found or difference_in("map " .. index, plain[index].entries, PlainMap.like(map).entries)
   end
   if found then
     local shown = {}
