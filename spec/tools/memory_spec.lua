@@ -209,9 +209,15 @@ describe("pb.memory", function()
   end)
 
   it("reports what a small ring lost", function()
-    local result = run("reuse 20000", { pages = 1 })
-    assert.is_true(result.lost > 0)
-    support.contains(result, "records were lost", "pages above 1")
+    -- The process that would read the ring is stopped meanwhile.
+    local script = ("kill -STOP $PPID; %s reuse 200; kill -CONT $PPID"):format(TOUCHED)
+    local output = support.lua(([[
+      local target = { command = { "sh", "-c", %q } }
+      local result = assert(require("perfbpf").memory("page-faults", target, { pages = 1 }))
+      assert(result.lost > 0)
+      print(result)
+    ]]):format(script))
+    support.contains(output, "note: ", "records were lost", "pages above 1")
   end)
 
   it("takes no more memory for ten times the samples", function()
