@@ -1,7 +1,7 @@
 # The suite, and the programs that it runs.
 CLANG ?= clang
 # The `busted` on PATH may belong to another version of Lua.
-BUSTED = $(LUA) spec/support/$(if $(SERIAL),busted,parallel).lua
+BUSTED = $(or $(PERFBPF_LUA),$(LUA)) spec/support/parallel.lua $(if $(SERIAL),--serial)
 
 MACHINE = $(shell $(CC) -dumpmachine)
 BPF_ARCH = $(if $(filter aarch64%,$(MACHINE)),arm64,x86)
@@ -81,8 +81,7 @@ SANITIZED := $(abspath $(BUILD))/sanitizers
 test-sanitizers: $(SANITIZED)/bin/lua5.4
 	@PERFBPF_SANITIZED=1 PERFBPF_LUA=$< UBSAN_OPTIONS=print_stacktrace=1 \
 		ASAN_OPTIONS=intercept_tls_get_addr=0 \
-		$(MAKE) $(AGAIN) test BUILD=$(SANITIZED) CFLAGS="$(SANITIZE)" INTERPRETER=$< \
-		BUSTED="$< spec/support/busted.lua"
+		$(MAKE) $(AGAIN) test BUILD=$(SANITIZED) CFLAGS="$(SANITIZE)" INTERPRETER=$< SERIAL=1
 
 # The stock interpreter, with the sanitizer's runtime loaded into it but not into its children.
 $(SANITIZED)/bin/lua5.4: spec/support/forget_preload.c make/test.mk

@@ -18,8 +18,12 @@ local function shell(format, ...)
   return output
 end
 
+local function system_libraries()
+  return shell("env -u LD_LIBRARY_PATH ldd %s", BROOD)
+end
+
 local function system_libc()
-  return (shell("ldd %s", BROOD):match("libc%.so%.6 => (%S+)"))
+  return (system_libraries():match("libc%.so%.6 => (%S+)"))
 end
 
 --- A directory with a copy of the workload as `app`, and of libc in each of the folders named.
@@ -30,6 +34,12 @@ local function installation(...)
     shell("cd %s && mkdir -p %s && cp %s %s/libc.so.6", directory.path, folder, system_libc(), folder)
   end
   return directory, directory.path .. "/app"
+end
+
+--- A command that finds libc by its RUNPATH, which the suite's own LD_LIBRARY_PATH would come before.
+local function by_runpath(command)
+  command.env = { LD_LIBRARY_PATH = false }
+  return command
 end
 
 local function upgrade(path, source)
@@ -96,7 +106,7 @@ describe("a probe's file", function()
   it("is the old library when an upgrade has moved its link, also once the main thread is gone", function()
     local directory <close>, app = installation("lib")
     shell("cd %s/lib && mv libc.so.6 libc.so.6.1 && ln -s libc.so.6.1 libc.so.6", directory.path)
-    local server <close> = counted.serve { app }
+    local server <close> = counted.serve(by_runpath { app })
     server:end_main_thread()
     shell("cd %s/lib && cp libc.so.6.1 libc.so.6.2 && ln -sf libc.so.6.2 libc.so.6 && rm libc.so.6.1",
       directory.path)
@@ -114,8 +124,9 @@ describe("a probe's file", function()
 
   it("is found by a command's RUNPATH, LD_LIBRARY_PATH, LD_PRELOAD and directory", function()
     local directory <close>, app = installation("lib", "other")
-    local result = assert(pb.stat("uprobe:libc:getppid", { command = { app, "calls", 7 } }))
-    assert.equal(7, result.counts["uprobe:libc:getppid"])
+    local caller <close> = assert(pb.spawn(by_runpath { app, "calls", 7 }))
+    assert.equal(directory.path .. "/lib/libc.so.6", paths("libc", caller)[1])
+    assert.equal(7, assert(pb.stat("uprobe:libc:getppid", caller)).counts["uprobe:libc:getppid"])
     local other = directory.path .. "/other/libc.so.6"
     for _, env in ipairs { { LD_LIBRARY_PATH = "other" }, { LD_PRELOAD = other } } do
       local child <close> = assert(pb.spawn { "./app", cwd = directory.path, env = env })
@@ -123,6 +134,11 @@ describe("a probe's file", function()
       assert.same({ app }, (paths("./app", child)))
       assert.same({ app }, (paths("app", child)))
     end
+  end)
+
+  it("is the machine's where nothing names another", function()
+    local child <close> = assert(pb.spawn(by_runpath { BROOD }))
+    assert.equal(core.real_path(system_libc()), core.real_path(paths("libc", child)[1]))
   end)
 
   it("is also that of a program behind a launcher", function()
@@ -137,7 +153,7 @@ describe("a probe's file", function()
     local directory <close>, app = installation("lib")
     assert(file.write(directory.path .. "/script", "#!" .. app .. "\n"))
     shell("chmod +x %s/script", directory.path)
-    local child <close> = assert(pb.spawn { directory.path .. "/script" })
+    local child <close> = assert(pb.spawn(by_runpath { directory.path .. "/script" }))
     local files = library.files_of(assert(targets.resolve(child)))
     assert.same({ app, true }, { files[1].path, files[1].is_program })
     assert.equal(directory.path .. "/lib/libc.so.6", files[2].path)
@@ -166,7 +182,7 @@ describe("a probe's file", function()
   it("is the one in the target's chroot, by its path inside or outside", function()
     needs.program("chroot")
     local directory <close>, app = installation()
-    for path in shell("ldd %s", BROOD):gmatch("%s(/%S+)") do
+    for path in system_libraries():gmatch("%s(/%S+)") do
       shell("cp --parents %s %s", path, directory.path)
     end
     local server <close> = counted.serve { "chroot", directory.path, "/app" }

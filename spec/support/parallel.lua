@@ -1,10 +1,11 @@
--- parallel.lua [FLAG...] -- [SPEC...]: runs the suite in the stages of stages.lua, and reports as one busted
--- does. The flags are busted's.
+-- parallel.lua [--serial] [FLAG...] -- [SPEC...]: runs the suite in the stages of stages.lua, or in one lane,
+-- and reports as one busted does. The flags are busted's.
 local pb = require "perfbpf"
 local results = require "spec.support.results"
 local stages = require "spec.support.stages"
 local support = require "spec.support"
 
+local is_serial = arg[1] == "--serial" and table.remove(arg, 1)
 local flags, roots = {}, nil
 for _, word in ipairs(arg) do
   if word == "--" and not roots then
@@ -28,6 +29,17 @@ end
 local Lane = {}
 Lane.__index = Lane
 
+--- A probe on a library is set in every process that maps its file, and a return probe changes their stacks.
+--- So each lane runs on a copy of libc, which is what "libc" then means in its tests' probes.
+local function library_path_with_own_libc(directory)
+  local maps <close> = assert(io.open("/proc/self/maps"))
+  local libc = assert(maps:read("a"):match("/[^\n]*/libc[.-][^/\n]+"), "no C library is mapped")
+  local output, status = support.shell(("install -D %s %s/libc.so.6"):format(support.quote(libc), directory))
+  assert(status == 0, output)
+  local inherited = os.getenv("LD_LIBRARY_PATH")
+  return directory .. (inherited and ":" .. inherited or "")
+end
+
 local function open_lane(files, is_nice, stem)
   local lane = { files = files, log = stem .. ".log", results = stem .. ".results", shown = 0 }
   local niceness = is_nice and 10 or 0
@@ -38,7 +50,8 @@ local function open_lane(files, is_nice, stem)
     assert(io.open(path, "w")):close()
   end
   lane.child = assert(pb.spawn(words, {
-    stdin = "/dev/null", stdout = lane.log, stderr = lane.log, env = { PERFBPF_RESULTS = lane.results },
+    stdin = "/dev/null", stdout = lane.log, stderr = lane.log,
+    env = { PERFBPF_RESULTS = lane.results, LD_LIBRARY_PATH = library_path_with_own_libc(stem) },
   }))
   return setmetatable(lane, Lane)
 end
@@ -53,16 +66,19 @@ function Lane:show(has_ended)
   io.stdout:write(text, text:find("[^\n]$") and "\n" or ""):flush()
 end
 
---- Its results. A lane that did not get to its end has failed, even if none of its tests did.
+--- Its results. A lane has failed, even if none of its tests did, if it did not get to its end, or if its
+--- process failed after that, as it does for a leak under the sanitizers.
 function Lane:finish()
   local status = self.child.exit_code
   self.child:close()
   self:show(true)
   local list, is_whole = results.read(self.results)
-  if not is_whole then
+  local has_only_passed = select(2, results.tally(list))
+  if not is_whole or has_only_passed and status ~= 0 then
+    local what = is_whole and "busted failed after its last test" or "busted stopped before the end"
     list[#list + 1] = {
       status = "failed", file = self.files[1], name = "and the files after it in its lane",
-      message = "busted stopped before the end" .. (status and ", with exit status " .. status or ""),
+      message = what .. (status and ", with exit status " .. status or ""),
     }
   end
   return list
@@ -102,7 +118,8 @@ end
 local all, is_whole = {}, true
 do
   local scratch <close> = support.directory()
-  for index, stage in ipairs(stages.of(spec_files())) do
+  local files = spec_files()
+  for index, stage in ipairs(is_serial and { { files } } or stages.of(files)) do
     is_whole = is_whole and run_stage(stage, ("%s/%d-"):format(scratch.path, index), all)
   end
 end

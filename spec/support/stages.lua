@@ -13,8 +13,8 @@ local SAMPLING = {
   "tools/profile_shipped", "tools/profile_unwinding",
 }
 
---- These mostly wait for the kernel to detach probes. They time nothing, and probe no file that SAMPLING
---- runs, such as libc: a breakpoint is in every process that maps its file.
+--- These mostly wait for the kernel to detach probes. They time nothing, and probe no program that
+--- SAMPLING runs: a breakpoint is in every process that maps its file.
 local WAITING = {
   "bpf/example", "bpf/inherit", "bpf/losses", "bpf/map", "bpf/map_reader", "bpf/object", "bpf/probe",
   "bpf/providers", "bpf/returns", "bpf/section", "compiler/builtins", "processors/memory",
