@@ -5,6 +5,7 @@ local pb = require "perfbpf"
 local property = require "spec.support.property"
 local recordings = require "spec.support.recordings"
 local support = require "spec.support"
+local varied_recordings = require "spec.support.varied_recordings"
 
 local PARTS =
   { records = made.samples(20), features = { [3] = made.text("shop"), [6] = made.text("x86_64") } }
@@ -184,32 +185,36 @@ describe("a damaged recording", function()
     end)
   end
 
+  local function assert_raises_nothing(scratch, bytes)
+    local path = scratch:save(bytes)
+    local reader <close>, message = pb.read(path)
+    for _ in reader and reader:records() or function() end do end
+    assert(reader and reader:done() or message:find(path, 1, true))
+    for _, tool in ipairs { pb.profile, pb.memory } do
+      local result, refusal = tool { file = path }
+      assert.is_string(result and tostring(result) or refusal)
+    end
+  end
+
   it("raises no error in the reader or the tools, whichever bytes are changed", function()
     local scratch <close> = recordings.scratch()
-    local events = { { attr = made.attr { more = "addr|period|callchain" }, ids = { 1 } } }
-    local records = { made.mapping { addr = 0x1000, len = 0x1000, path = "/no/such", build_id = "abcdef01" } }
-    for time = 1, 5 do
-      records[#records + 1] =
-        made.record(made.SAMPLE, made.words(0x1100, 7, time, 0x5000, 1, 3, 2, -512, 0x1100), 2)
-    end
-    local parts = { events = events, records = records, features = PARTS.features }
-    local whole = { made.file(parts), made.pipe(parts) }
     property.check(300, function()
-      local bytes = property.pick(whole)
+      local bytes = property.pick(varied_recordings)
       for _ = 1, math.random(3) do
         bytes = with_word(bytes, math.random(8, #bytes - 8), property.pick { 0, -1, 1, math.random(0) })
       end
       return bytes
-    end, function(bytes)
-      local path = scratch:save(bytes)
-      local reader <close>, message = pb.read(path)
-      for _ in reader and reader:records() or function() end do end
-      assert(reader and reader:done() or message:find(path, 1, true))
-      for _, tool in ipairs { pb.profile, pb.memory } do
-        local result, refusal = tool { file = path }
-        assert.is_string(result and tostring(result) or refusal)
-      end
-    end)
+    end, function(bytes) assert_raises_nothing(scratch, bytes) end)
+  end)
+
+  it("raises no error wherever a NUL lies in a tracepoint's format", function()
+    local scratch <close> = recordings.scratch()
+    local events = { { attr = made.attr { type = 2, config = 99999, more = "raw" }, ids = { 1 } } }
+    local tracing = made.tracing("shop", "field:int n;\toffset:8;\tsize:4;\tsigned:1;", 8)
+    for at = tracing:find("shop"), #tracing do
+      local damaged = tracing:sub(1, at - 1) .. "\0" .. tracing:sub(at + 1)
+      assert_raises_nothing(scratch, made.file { events = events, features = { [1] = damaged } })
+    end
   end)
 
   it("keeps its text away from the terminal", function()

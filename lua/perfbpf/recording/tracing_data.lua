@@ -35,7 +35,7 @@ function tracing_data.read(input)
   local function read_system(system)
     for _ = 1, input:count() do
       local text = input:take(input:u64())
-      local name, id = text:match("^name: (%S+)\nID: (%d%d?%d?%d?%d?%d?)\n")
+      local name, id = text:match("^name: ([^%s\0]+)\nID: (%d%d?%d?%d?%d?%d?)\n")
       bytes = bytes + #text + #system
       unpacker.expect(bytes <= MOST_FORMAT_BYTES)
       if name then
