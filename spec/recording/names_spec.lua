@@ -206,6 +206,12 @@ describe("a tool, given a recording of several events,", function()
     assert.same({ "end", scratch.data }, { first.ended, first.recording.path })
   end)
 
+  it("finds an event by perf's other name for it", function()
+    local scratch <close> = recordings.scratch()
+    local profile = assert(pb.profile("faults", save(scratch)))
+    assert.same({ "page-faults", 2 }, { profile.event, profile.samples })
+  end)
+
   it("tells of the others that a name also means, and counts all types of core as one", function()
     local scratch <close> = recordings.scratch()
     local events, records, named = {}, {}, ("<I4I4"):pack(3, 0)

@@ -1,6 +1,7 @@
 -- Chooses the one event of a recording that a tool takes.
 local check = require "perfbpf.util.check"
 local format = require "perfbpf.util.format"
+local generic = require "perfbpf.event.generic"
 local handle = require "perfbpf.util.handle"
 local recording = require "perfbpf.recording"
 local traits = require "perfbpf.event.traits"
@@ -51,18 +52,32 @@ local function names_of(list)
   return names
 end
 
---- The one with that full name, or else those that have it without the modifiers and terms that perf adds.
+--- Whether a name is that of a recorded event without the modifiers and terms that perf adds, or is another
+--- name for that, as "faults" is for "page-faults".
+---@param name string
+---@param recorded string
+---@return boolean
+local function stands_for(name, recorded)
+  if recorded:sub(1, #name) == name and recorded:find("^[:/]", #name + 1) then
+    return true
+  end
+  local type, config = generic.encode(name)
+  local recorded_type, recorded_config = generic.encode(recorded:match("^[^:/]*"))
+  return type ~= nil and type == recorded_type and config == recorded_config
+end
+
+--- The one with that full name, or else those that it stands for.
 ---@param header perfbpf.recording.Header
 ---@param list perfbpf.tools.Played[]
 ---@param name string
 ---@return perfbpf.tools.Played[]
 local function find_named(header, list, name)
-  local by_start = {}
+  local meant = {}
   for _, played in ipairs(list) do
     if played.name == name then
       return { played }
-    elseif played.name:sub(1, #name) == name and played.name:find("^[:/]", #name + 1) then
-      by_start[#by_start + 1] = played
+    elseif stands_for(name, played.name) then
+      meant[#meant + 1] = played
     end
   end
   for index, event in ipairs(header.events) do
@@ -70,7 +85,7 @@ local function find_named(header, list, name)
       return { { name = name, attr = event.attr, indices = { [index] = true } } }
     end
   end
-  return by_start
+  return meant
 end
 
 ---@param header perfbpf.recording.Header
