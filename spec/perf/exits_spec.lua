@@ -31,6 +31,7 @@ local function wait_until(is_done)
   local deadline = core.now() + 10e9
   while not is_done() do
     assert(core.now() < deadline, "it did not happen in time")
+    core.wait({}, 100000) -- on one CPU, it cannot happen while this runs
   end
 end
 
