@@ -33,7 +33,8 @@ $(BUILD)/workloads/%: spec/support/workloads/%.c $(wildcard spec/support/workloa
 $(BUILD)/workloads/%: spec/support/workloads/%.cc
 	make/compile.sh $< $@ $(WORKLOAD_CXX) $(WORKLOAD_CFLAGS)
 
-GO_BUILD = CGO_ENABLED=0 GOARCH=$(BPF_ARCH:x86=amd64) GOCACHE=$(abspath $(BUILD))/go $(GO) build
+GOCACHE ?= $(abspath $(BUILD))/go
+GO_BUILD = CGO_ENABLED=0 GOARCH=$(BPF_ARCH:x86=amd64) GOCACHE=$(GOCACHE) $(GO) build
 $(BUILD)/workloads/%: spec/support/workloads/%.go
 	$(GO_BUILD) -ldflags=-s -o $@-stripped $<
 	$(GO_BUILD) -o $@ $<

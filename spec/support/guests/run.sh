@@ -16,13 +16,23 @@ build() {
     "LUA_CFLAGS=-I$usr/include/lua5.4" LUA_LIBS=-llua5.4 all workloads hosts
 }
 
+list_files() {
+  if [ -n "${ONLY:-}" ]; then
+    cut -f4 "$ONLY"
+  else
+    find spec -name '*_spec.lua'
+  fi | sort -u
+}
+
 # One busted process for each directory, so that a crash or a hang costs only that directory.
 list_batches() {
+  local directory
   if [ -n "${SPEC:-}" ]; then
     echo "$SPEC"
   else
-    find spec -mindepth 2 -name '*_spec.lua' | cut -d/ -f1,2 | sort -u
-    find spec -maxdepth 1 -name '*_spec.lua' | sort | xargs -r
+    for directory in $(list_files | cut -d/ -f1,2 | uniq); do
+      list_files | grep "^$directory/" | xargs
+    done
   fi | while read -r batch; do echo "$batch ${BUSTED_FLAGS:-}"; done
 }
 
