@@ -211,10 +211,17 @@ describe("a damaged recording", function()
     local scratch <close> = recordings.scratch()
     local events = { { attr = made.attr { type = 2, config = 99999, more = "raw" }, ids = { 1 } } }
     local tracing = made.tracing("shop", "field:int n;\toffset:8;\tsize:4;\tsigned:1;", 8)
-    for at = tracing:find("shop"), #tracing do
+    local records = { made.sample { time = 1, rest = ("<I4i8i4"):pack(12, 0, -3) } }
+    local function with_nul_at(at)
       local damaged = tracing:sub(1, at - 1) .. "\0" .. tracing:sub(at + 1)
-      assert_raises_nothing(scratch, made.file { events = events, features = { [1] = damaged } })
+      return made.file { events = events, records = records, features = { [1] = damaged } }
     end
+    for at = tracing:find("shop"), #tracing do
+      assert_raises_nothing(scratch, with_nul_at(at))
+    end
+    local got = recordings.read(scratch:save(with_nul_at(tracing:find("tick") + 1)))
+    assert.equal(12, #got.samples[1].raw)
+    support.contains(got.notes, "the recording lacks its format")
   end)
 
   it("keeps its text away from the terminal", function()

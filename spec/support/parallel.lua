@@ -33,11 +33,12 @@ Lane.__index = Lane
 --- So each lane runs on a copy of libc, which is what "libc" then means in its tests' probes.
 local function library_path_with_own_libc(directory)
   local maps <close> = assert(io.open("/proc/self/maps"))
-  local libc = assert(maps:read("a"):match("/[^\n]*/libc[.-][^/\n]+"), "no C library is mapped")
-  local output, status = support.shell(("install -D %s %s/libc.so.6"):format(support.quote(libc), directory))
+  local libc = assert(maps:read("a"):match("(/[^\n]*/libc[.-][^/\n]+)\n"), "no C library is mapped")
+  local copy = directory .. "/libc.so.6"
+  local output, status = support.shell(("install -D %s %s"):format(support.quote(libc), support.quote(copy)))
   assert(status == 0, output)
-  local inherited = os.getenv("LD_LIBRARY_PATH")
-  return directory .. (inherited and ":" .. inherited or "")
+  local inherited = os.getenv("LD_LIBRARY_PATH") or ""
+  return inherited == "" and directory or directory .. ":" .. inherited
 end
 
 local function open_lane(files, is_nice, stem)
@@ -73,12 +74,16 @@ function Lane:finish()
   self.child:close()
   self:show(true)
   local list, is_whole = results.read(self.results)
-  local has_only_passed = select(2, results.tally(list))
-  if not is_whole or has_only_passed and status ~= 0 then
-    local what = is_whole and "busted failed after its last test" or "busted stopped before the end"
+  local with_status = status and ", with exit status " .. status or ""
+  if not is_whole then
     list[#list + 1] = {
       status = "failed", file = self.files[1], name = "and the files after it in its lane",
-      message = what .. (status and ", with exit status " .. status or ""),
+      message = "busted stopped before the end" .. with_status,
+    }
+  elseif status ~= 0 and select(2, results.tally(list)) then
+    list[#list + 1] = {
+      status = "failed", file = "spec", name = "the lane that starts with " .. self.files[1],
+      message = "busted failed after its last test" .. with_status,
     }
   end
   return list

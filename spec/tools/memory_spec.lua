@@ -210,7 +210,7 @@ describe("pb.memory", function()
 
   it("reports what a small ring lost", function()
     -- The process that would read the ring is stopped meanwhile.
-    local script = ("kill -STOP $PPID; %s reuse 200; kill -CONT $PPID"):format(TOUCHED)
+    local script = ("kill -STOP $PPID; %s reuse 200; kill -CONT $PPID"):format(support.quote(TOUCHED))
     local output = support.lua(([[
       local target = { command = { "sh", "-c", %q } }
       local result = assert(require("perfbpf").memory("page-faults", target, { pages = 1 }))

@@ -18,7 +18,7 @@ build() {
 
 list_files() {
   if [ -n "${ONLY:-}" ]; then
-    cut -f4 "$ONLY"
+    awk -F '\t' '$1 == "result:" { print $4 }' "$ONLY"
   else
     find spec -name '*_spec.lua'
   fi | sort -u
@@ -26,13 +26,10 @@ list_files() {
 
 # One busted process for each directory, so that a crash or a hang costs only that directory.
 list_batches() {
-  local directory
   if [ -n "${SPEC:-}" ]; then
     echo "$SPEC"
   else
-    for directory in $(list_files | cut -d/ -f1,2 | uniq); do
-      list_files | grep "^$directory/" | xargs
-    done
+    list_files | awk -F / '{ files[$2] = files[$2] " " $0 } END { for (part in files) print files[part] }' | sort
   fi | while read -r batch; do echo "$batch ${BUSTED_FLAGS:-}"; done
 }
 
@@ -59,7 +56,7 @@ spec/support/guests/fetch.sh "$guest"
 root=$(root_of "$ARCH")
 build=${PERFBPF_BUILD:-$PWD/build}/guests/$ARCH
 log=${build%/*}/$guest.log
-rm -f "$log"
+[ "$1" = --build ] || rm -f "$log"
 build
 [ "$1" != --build ] || exit 0
 
