@@ -70,7 +70,7 @@ describe("tracepoints", function()
     support.contains(support.refusal(event.payload_of_id(1 << 40)), "no tracepoint has the id")
   end)
 
-  it("all have a format that the codec accepts", function()
+  it("all have a format that the codec accepts, and that a recording would not take for damaged", function()
     needs.tracepoints()
     needs.real_speed()
     local Context = require "perfbpf.event.context"
@@ -80,6 +80,8 @@ describe("tracepoints", function()
       local payload = assert(require("perfbpf.event.tracepoint").payload(spec.attr.config, context))
       local layout = require("perfbpf.native").layout(payload)
       assert.equal(0, layout:decode(("\0"):rep(payload.size)).common_pid, spec.name)
+      local text = assert(require("perfbpf.event.tracefs").read(context, payload.name, "format"))
+      assert.is_nil(require("perfbpf.event.format").damage_in(text, payload), spec.name)
     end
     assert.is_true(#list > 100)
   end)

@@ -224,6 +224,24 @@ describe("a damaged recording", function()
     support.contains(got.notes, "the recording lacks its format")
   end)
 
+  for cause, field in pairs {
+    ["its field n overlaps an earlier one"] = "field:int n;\toffset:1;\tsize:4;\tsigned:1;",
+    ["unexpected line"] = "fiexd:int n;\toffset:8;\tsize:4;\tsigned:1;",
+  } do
+    it("gives a tracepoint's bytes, and a note, for a format that cannot be right: " .. cause, function()
+      local scratch <close> = recordings.scratch()
+      local bytes = made.file {
+        events = { { attr = made.attr { type = 2, config = 99999, more = "raw" }, ids = { 1 } } },
+        records = { made.sample { time = 1, rest = ("<I4i8i4"):pack(12, 0, -3) } },
+        features = { [1] = made.tracing("shop", field, 8) },
+      }
+      local got = recordings.read(scratch:save(bytes))
+      assert.equal(12, #got.samples[1].raw)
+      support.contains(got.notes, "shop:tick", cause)
+      support.contains(support.refusal(pb.read(scratch.data, { strict = true })), cause)
+    end)
+  end
+
   it("keeps its text away from the terminal", function()
     local scratch <close> = recordings.scratch()
     local path = scratch:save(made.file {

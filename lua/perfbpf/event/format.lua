@@ -213,6 +213,26 @@ function format.parse(text, name, long_size)
   return { kind = "struct", name = name, fields = fields, size = size, align = 1 }
 end
 
+--- What is wrong with a format that has been parsed, and that may not be as the kernel wrote it.
+---@param text string
+---@param payload perfbpf.Type
+---@return string?
+function format.damage_in(text, payload)
+  for line in text:gsub("\nprint fmt:.*", ""):gsub("^.-\nformat:\n", ""):gmatch("[^\n]+") do
+    if not line:find("^%s*field:") then
+      return "unexpected line " .. check.describe(line)
+    end
+  end
+  local used = 0
+  for _, field in ipairs(payload.fields) do
+    if field.offset < used then
+      return ("its field %s overlaps an earlier one"):format(field.name)
+    end
+    used = field.offset + field.type.size
+  end
+  return nil
+end
+
 --- How a format declares each of its fields, in the order of `parse`'s, as C would have it.
 ---@param text string
 ---@return string[]

@@ -97,8 +97,9 @@ local function payload_of(attr, facts, data)
   if not tracepoint then
     return nil, "the recording lacks its format"
   elseif not (tracepoint.payload or tracepoint.problem) then
-    tracepoint.payload, tracepoint.problem =
-      format.parse(tracepoint.text, tracepoint.name, tracepoint.long_size)
+    local payload, problem = format.parse(tracepoint.text, tracepoint.name, tracepoint.long_size)
+    tracepoint.problem = payload and format.damage_in(tracepoint.text, payload) or problem
+    tracepoint.payload = not tracepoint.problem and payload or nil
   end
   return tracepoint.payload, tracepoint.problem
 end
