@@ -206,23 +206,6 @@ describe("a tool, given a recording of several events,", function()
     assert.same({ "end", scratch.data }, { first.ended, first.recording.path })
   end)
 
-  it("finds an event by perf's other name for it", function()
-    local scratch <close> = recordings.scratch()
-    local profile = assert(pb.profile("faults", save(scratch)))
-    assert.same({ "page-faults", 2 }, { profile.event, profile.samples })
-  end)
-
-  it("tells of the others that a name also means, and counts all types of core as one", function()
-    local scratch <close> = recordings.scratch()
-    local events, records, named = {}, {}, ("<I4I4"):pack(3, 0)
-    for id, name in ipairs { "armv8_cortex_a55/cycles/u", "armv8_cortex_a76/cycles/u", "cycles:k" } do
-      events[id], records[id] = { attr = made.attr {}, ids = { id } }, made.sample { time = id, id = id }
-      named = named .. ("<I4"):pack(0) .. made.text(name)
-    end
-    local path = scratch:save(made.file { events = events, records = records, features = { [12] = named } })
-    support.contains(assert(pb.profile("cycles", { file = path })), "2 samples of cycles:u", "cycles:k (1)")
-  end)
-
   it("says what it cannot do with it", function()
     local scratch <close> = recordings.scratch()
     local target = save(scratch)

@@ -28,7 +28,7 @@ local COMPUTING = {
   "event/parser_property", "event/reference", "event/vendor", "processors/amd_arm", "processors/intel",
   "processors/vendor_names", "project/checks", "project/install", "project/packages", "robust/locale",
   "robust/messages", "robust/misuse", "symbols/dwarf", "recording/bad_files", "recording/processors",
-  "recording/read",
+  "recording/choice", "recording/read",
 }
 
 --- Every file that is not listed.

@@ -48,12 +48,23 @@ function rate.can_show_period(attr)
   return attr.freq or attr.sample_period == 1
 end
 
+--- How many hits each sample stands for; nil at a frequency.
+---@param attr perfbpf.Attr
+---@return integer?
+function rate.fixed_period(attr)
+  if attr.freq then
+    return nil
+  end
+  local takes_every_hit = traits.counts_hits(attr) and traits.samples(attr, "period")
+  return takes_every_hit and attr.sample_period ~= 0 and 1 or attr.sample_period
+end
+
 --- A phrase such as "at 999 Hz".
 ---@param attr perfbpf.Attr
 ---@return string
 function rate.phrase(attr)
-  local period = attr.sample_period
-  if attr.freq then
+  local period = rate.fixed_period(attr)
+  if not period then
     return ("at %s Hz"):format(format.number(attr.sample_freq))
   elseif period == 0 then
     return "(read by its group's leader)"

@@ -69,15 +69,22 @@ function traits.writes_records(attr)
   return attr.sample_period ~= 0 or traits.is_bpf_output(attr) or traits.has_side_band(attr)
 end
 
+--- Whether the kernel's code counts each hit, and not a timer or the processor.
+---@param attr perfbpf.Attr
+---@return boolean
+function traits.counts_hits(attr)
+  if attr.type == TYPE.software then
+    return attr.config >= SOFTWARE.page_faults and attr.config <= SOFTWARE.emulation_faults
+  end
+  return attr.type == TYPE.tracepoint or attr.type == TYPE.breakpoint
+end
+
 --- Whether it writes a sample for everything that it counts, and nothing else.
 ---@param attr perfbpf.Attr
 ---@return boolean
 function traits.samples_every_hit(attr)
-  local counts_hits = attr.type == TYPE.tracepoint or attr.type == TYPE.breakpoint
-  if attr.type == TYPE.software then
-    counts_hits = attr.config >= SOFTWARE.page_faults and attr.config <= SOFTWARE.emulation_faults
-  end
-  return counts_hits and attr.sample_period == 1 and not attr.freq and not traits.has_side_band(attr)
+  return traits.counts_hits(attr) and attr.sample_period == 1 and not attr.freq
+    and not traits.has_side_band(attr)
 end
 
 --- Whether the workload alone decides how fast records come.

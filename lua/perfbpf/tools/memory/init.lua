@@ -164,7 +164,7 @@ local function conclude(run, fields)
   run.namer:finish()
   local chosen, unknown, attr = run.chosen, count_unknown(run), run.chosen.spec.attr
   fields.event, fields.rate = chosen.spec.name, rate.phrase(attr)
-  fields.period = not attr.freq and attr.sample_period or nil
+  fields.period = rate.fixed_period(attr)
   fields.precise, fields.subject, fields.notes = chosen.precise, chosen.subject, run.notes
   -- IBS samples every kind of instruction.
   if run.collector.unaddressed > 0 and not chosen.is_ibs then

@@ -1,14 +1,16 @@
 -- Chooses the one event of a recording that a tool takes.
 local check = require "perfbpf.util.check"
 local format = require "perfbpf.util.format"
-local generic = require "perfbpf.event.generic"
 local handle = require "perfbpf.util.handle"
 local recording = require "perfbpf.recording"
+local spelling = require "perfbpf.tools.playback.spelling"
 local traits = require "perfbpf.event.traits"
 
 local choice = {}
 
 choice.MOST_NAMED = 6
+
+local HAS_SITES = { uprobe = true, kprobe = true }
 
 --- The events that count as one: the same event on each type of core, or at each site of a probe.
 ---@class perfbpf.tools.Played
@@ -16,24 +18,21 @@ choice.MOST_NAMED = 6
 ---@field attr perfbpf.Attr the first one's
 ---@field indices table<integer, true>
 
---- "cpu_core/cycles/P" is "cycles:P".
----@param name string
----@return string
-local function without_core_type(name)
-  local pmu, event, modifiers = name:match("^([%w_]+)/(.*)/(%a*)$")
-  local is_of_core = pmu and (pmu:find("^cpu_%l+$") or pmu:find("^armv%d_"))
-  return is_of_core and event .. (modifiers ~= "" and ":" .. modifiers or "") or name
-end
-
+--- An event that was recorded twice, as in two groups, must not count double, so its second is "NAME#2".
 ---@param header perfbpf.recording.Header
 ---@return perfbpf.tools.Played[]
 local function list_events(header)
-  local list, by_name = {}, {}
+  local list, by_name, repeats, pmus = {}, {}, {}, header.facts.pmus or {}
   for index, event in ipairs(header.events) do
-    local name = without_core_type(event.name --[[@as string]])
-    if not traits.is_dummy(event.attr) then
+    local attr, name = event.attr, spelling.without_core_type(event.name --[[@as string]])
+    local key = ("%d %d %s"):format(attr.type, attr.config, event.name)
+    repeats[key] = (repeats[key] or 0) + 1
+    if repeats[key] > 1 and not HAS_SITES[pmus[attr.type]] then
+      name = name .. "#" .. repeats[key]
+    end
+    if not traits.is_dummy(attr) then
       if not by_name[name] then
-        by_name[name] = { name = name, attr = event.attr, indices = {} }
+        by_name[name] = { name = name, attr = attr, indices = {} }
         list[#list + 1] = by_name[name]
       end
       by_name[name].indices[index] = true
@@ -52,40 +51,40 @@ local function names_of(list)
   return names
 end
 
---- Whether a name is that of a recorded event without the modifiers and terms that perf adds, or is another
---- name for that, as "faults" is for "page-faults".
+--- How well a name fits, and what it means: the whole of `played`, or its event on one type of core.
+---@param header perfbpf.recording.Header
+---@param played perfbpf.tools.Played
 ---@param name string
----@param recorded string
----@return boolean
-local function stands_for(name, recorded)
-  if recorded:sub(1, #name) == name and recorded:find("^[:/]", #name + 1) then
-    return true
+---@return "same"|"part"|nil fit
+---@return perfbpf.tools.Played meant
+local function fit_of(header, played, name)
+  local _, core_type = spelling.without_core_type(name)
+  for index in pairs(played.indices) do
+    local event = header.events[index]
+    local fit = played.name == name and "same" or spelling.compare(name, event)
+    if fit and core_type then
+      return fit, { name = event.name, attr = event.attr, indices = { [index] = true } }
+    elseif fit then
+      return fit, played
+    end
   end
-  local type, config = generic.encode(name)
-  local recorded_type, recorded_config = generic.encode(recorded:match("^[^:/]*"))
-  return type ~= nil and type == recorded_type and config == recorded_config
+  return nil, played
 end
 
---- The one with that full name, or else those that it stands for.
+--- Those that have the name, or else those that have it with more modifiers or terms.
 ---@param header perfbpf.recording.Header
 ---@param list perfbpf.tools.Played[]
 ---@param name string
 ---@return perfbpf.tools.Played[]
 local function find_named(header, list, name)
-  local meant = {}
+  local found = { same = {}, part = {} }
   for _, played in ipairs(list) do
-    if played.name == name then
-      return { played }
-    elseif stands_for(name, played.name) then
-      meant[#meant + 1] = played
+    local fit, meant = fit_of(header, played, name)
+    if fit then
+      table.insert(found[fit], meant)
     end
   end
-  for index, event in ipairs(header.events) do
-    if event.name == name then -- of one type of core
-      return { { name = name, attr = event.attr, indices = { [index] = true } } }
-    end
-  end
-  return meant
+  return found.same[1] and found.same or found.part
 end
 
 ---@param header perfbpf.recording.Header
