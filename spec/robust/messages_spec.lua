@@ -191,6 +191,7 @@ describe("a call that runs out of descriptors", function()
     "pb.open('uprobe:libc:malloc')",
     "pb.open('cs', { cpu = 'all' })",
     "pb.probe('sched:sched_switch', function() end, 'self')",
+    "pb.map { type = 'percpu_array', value = 'u64', max_entries = 1 }",
     "pb.symbols 'self'",
   } do
     it("names the limit: " .. call, function()

@@ -10,6 +10,7 @@
 
 #include "base/check.h"
 #include "base/error.h"
+#include "base/libbpf_log.h"
 #include "bpf/parts.h"
 #include "sys/descriptor.h"
 #include "base/printable.h"
@@ -244,7 +245,9 @@ static int read_sizes(struct pb_map *map)
     map->value_bytes = map->info.value_size;
     if (!is_per_cpu(map->info.type))
         return 0;
+    pb_begin_libbpf_log();
     int count = libbpf_num_possible_cpus();
+    pb_end_libbpf_log(NULL);
     if (count < 0)
         return -count;
     map->cpu_count = (size_t)count;
