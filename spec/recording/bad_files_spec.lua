@@ -16,6 +16,13 @@ local function with_word(bytes, offset, value)
   return bytes:sub(1, offset) .. made.words(value) .. bytes:sub(offset + 9)
 end
 
+local function file_of_one_tick(tracing)
+  return made.file {
+    events = { { attr = made.TICK, ids = { 1 } } }, features = { [1] = tracing },
+    records = { made.sample { time = 1, rest = ("<I4i8i4"):pack(12, 0, -3) } },
+  }
+end
+
 local function refusal_of(bytes, options)
   local scratch <close> = recordings.scratch()
   local message, code = support.refusal(pb.read(scratch:save(bytes), options))
@@ -154,7 +161,7 @@ describe("a damaged recording", function()
     ["many events share one long format"] = function()
       local events, fields = {}, ("field:int n;\toffset:8;\tsize:4;\tsigned:1;\n"):rep(250)
       for id = 1, 1000 do
-        events[id] = { attr = made.attr { type = 2, config = 99999, more = "raw" }, ids = { id } }
+        events[id] = { attr = made.TICK, ids = { id } }
       end
       return { events = events, features = { [1] = made.tracing("shop", fields, 8) } }
     end,
@@ -209,12 +216,9 @@ describe("a damaged recording", function()
 
   it("raises no error wherever a NUL lies in a tracepoint's format", function()
     local scratch <close> = recordings.scratch()
-    local events = { { attr = made.attr { type = 2, config = 99999, more = "raw" }, ids = { 1 } } }
     local tracing = made.tracing("shop", "field:int n;\toffset:8;\tsize:4;\tsigned:1;", 8)
-    local records = { made.sample { time = 1, rest = ("<I4i8i4"):pack(12, 0, -3) } }
     local function with_nul_at(at)
-      local damaged = tracing:sub(1, at - 1) .. "\0" .. tracing:sub(at + 1)
-      return made.file { events = events, records = records, features = { [1] = damaged } }
+      return file_of_one_tick(tracing:sub(1, at - 1) .. "\0" .. tracing:sub(at + 1))
     end
     for at = tracing:find("shop"), #tracing do
       assert_raises_nothing(scratch, with_nul_at(at))
@@ -230,12 +234,7 @@ describe("a damaged recording", function()
   } do
     it("gives a tracepoint's bytes, and a note, for a format that cannot be right: " .. cause, function()
       local scratch <close> = recordings.scratch()
-      local bytes = made.file {
-        events = { { attr = made.attr { type = 2, config = 99999, more = "raw" }, ids = { 1 } } },
-        records = { made.sample { time = 1, rest = ("<I4i8i4"):pack(12, 0, -3) } },
-        features = { [1] = made.tracing("shop", field, 8) },
-      }
-      local got = recordings.read(scratch:save(bytes))
+      local got = recordings.read(scratch:save(file_of_one_tick(made.tracing("shop", field, 8))))
       assert.equal(12, #got.samples[1].raw)
       support.contains(got.notes, "shop:tick", cause)
       support.contains(support.refusal(pb.read(scratch.data, { strict = true })), cause)

@@ -78,6 +78,9 @@ function made.compressed(records, size)
   return pieces
 end
 
+--- The attr of the tracepoint that `made.tracing` describes.
+made.TICK = made.attr { type = 2, config = 99999, more = "raw" }
+
 --- The feature that holds tracepoints' formats, with the one `system:tick`, whose id is 99999.
 function made.tracing(system, field, long_size)
   local format = "name: tick\nID: 99999\nformat:\n"

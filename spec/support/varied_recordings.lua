@@ -25,7 +25,7 @@ local PARTS = {
   { events = { { attr = PRECISE, ids = { 1 } } }, records = made.compressed(RECORDS, 200) },
   { events = { { attr = GROUPED, ids = { 1 } }, { attr = GROUPED, ids = { 2 } } },
     records = { sample(1, words(1, 2, 100, 1, 3, 2)) } },
-  { events = { { attr = made.attr { type = 2, config = 99999, more = "raw" }, ids = { 1 } } },
+  { events = { { attr = made.TICK, ids = { 1 } } },
     records = { sample(1, words(1) .. ("<I4i8i4"):pack(12, 0, -3)) },
     features = { [1] = made.tracing("shop", "field:int n;\toffset:8;\tsize:4;\tsigned:1;", 8) } },
   { events = { { ids = { 1 },

@@ -1,4 +1,5 @@
 -- Chooses the one event of a recording that a tool takes.
+local PROBE_KINDS = require "perfbpf.event.probe_kinds"
 local check = require "perfbpf.util.check"
 local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
@@ -9,8 +10,6 @@ local traits = require "perfbpf.event.traits"
 local choice = {}
 
 choice.MOST_NAMED = 6
-
-local HAS_SITES = { uprobe = true, kprobe = true }
 
 --- The events that count as one: the same event on each type of core, or at each site of a probe.
 ---@class perfbpf.tools.Played
@@ -27,7 +26,7 @@ local function list_events(header)
     local attr, name = event.attr, spelling.without_core_type(event.name --[[@as string]])
     local key = ("%d %d %s"):format(attr.type, attr.config, event.name)
     repeats[key] = (repeats[key] or 0) + 1
-    if repeats[key] > 1 and not HAS_SITES[pmus[attr.type]] then
+    if repeats[key] > 1 and not PROBE_KINDS[pmus[attr.type]] then -- a probe's repeats are its sites
       name = name .. "#" .. repeats[key]
     end
     if not traits.is_dummy(attr) then
@@ -56,19 +55,22 @@ end
 ---@param played perfbpf.tools.Played
 ---@param name string
 ---@return "same"|"part"|nil fit
----@return perfbpf.tools.Played meant
+---@return perfbpf.tools.Played? meant
 local function fit_of(header, played, name)
+  if played.name == name then
+    return "same", played
+  end
   local _, core_type = spelling.without_core_type(name)
   for index in pairs(played.indices) do
     local event = header.events[index]
-    local fit = played.name == name and "same" or spelling.compare(name, event)
+    local fit = spelling.compare(name, event)
     if fit and core_type then
       return fit, { name = event.name, attr = event.attr, indices = { [index] = true } }
     elseif fit then
       return fit, played
     end
   end
-  return nil, played
+  return nil
 end
 
 --- Those that have the name, or else those that have it with more modifiers or terms.
