@@ -33,6 +33,7 @@ local PARTS = {
   hist = { "perfbpf.tools.aggregation", "hist", runs = true },
   trace = { "perfbpf.tools.trace", "trace", runs = true },
   stat = { "perfbpf.tools.stat", "stat", runs = true },
+  compare = { "perfbpf.tools.compare", "compare", runs = true },
   funcstat = { "perfbpf.tools.funcstat", "funcstat", runs = true },
   profile = { "perfbpf.tools.profile", "profile", runs = true },
   memory = { "perfbpf.tools.memory", "memory", runs = true },

@@ -76,12 +76,13 @@ static int push_values(lua_State *L, struct counter *counter, const struct pb_re
     return counter->event_count;
 }
 
-static const struct pb_reading *opt_snapshot(lua_State *L, const struct counter *counter)
+static const struct pb_reading *opt_snapshot(lua_State *L, int index, const struct counter *counter,
+                                             const struct pb_reading *otherwise)
 {
-    if (lua_isnoneornil(L, 2))
-        return counter->baseline;
-    const struct pb_reading *readings = luaL_checkudata(L, 2, SNAPSHOT);
-    if (lua_rawlen(L, 2) != readings_size(counter))
+    if (lua_isnoneornil(L, index))
+        return otherwise;
+    const struct pb_reading *readings = luaL_checkudata(L, index, SNAPSHOT);
+    if (lua_rawlen(L, index) != readings_size(counter))
         pb_raise(L, "the snapshot is of another set");
     return readings;
 }
@@ -89,7 +90,7 @@ static const struct pb_reading *opt_snapshot(lua_State *L, const struct counter 
 static int counter_values(lua_State *L)
 {
     struct counter *counter = pb_check_handle(L, 1, &COUNTER);
-    return push_values(L, counter, opt_snapshot(L, counter));
+    return push_values(L, counter, opt_snapshot(L, 2, counter, counter->baseline));
 }
 
 static int after_explaining(lua_State *L, int status, lua_KContext count)
@@ -192,16 +193,19 @@ static const uint32_t *push_detail(lua_State *L, const uint32_t *term, struct pb
     return end;
 }
 
+// counter:details(from, to): between two snapshots, which by default are the baseline and now.
 static int counter_details(lua_State *L)
 {
     struct counter *counter = pb_check_handle(L, 1, &COUNTER);
-    int error = refresh(counter, NULL);
+    struct pb_interval interval = {opt_snapshot(L, 2, counter, counter->baseline),
+                                   opt_snapshot(L, 3, counter, counter->now)};
+    int error = interval.to == counter->now ? refresh(counter, NULL) : 0;
     if (error)
         return refuse_read(L, error);
     lua_createtable(L, counter->event_count, 0);
     const uint32_t *term = counter->terms;
     for (int event = 1; event <= counter->event_count; event++) {
-        term = push_detail(L, term, (struct pb_interval){counter->baseline, counter->now});
+        term = push_detail(L, term, interval);
         lua_rawseti(L, -2, event);
     }
     return 1;

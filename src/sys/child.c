@@ -171,11 +171,14 @@ static pid_t fork_held(const struct pb_command *command, const int gate[2])
     sigset_t previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    pid_t pid = fork();
+    // vfork copies no page tables. The child makes only system calls, and writes only to errno.
+    // NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
+    pid_t pid = command->at_once ? vfork() : fork();
     if (pid == 0) {
         close(gate[0]);
         pb_hold_and_exec(command, gate[1]);
     }
+    // NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
     int error = errno;
     close(gate[1]);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
@@ -211,11 +214,12 @@ static int launch(lua_State *L, struct child *child, const struct pb_command *co
 
 static int core_spawn(lua_State *L)
 {
-    enum { PATH = 1, ARGUMENTS, ENVIRONMENT, CWD, STREAMS, LAST = STREAMS + 2 };
-    lua_settop(L, LAST);
+    enum { PATH = 1, ARGUMENTS, ENVIRONMENT, CWD, STREAMS, AT_ONCE = STREAMS + 3 };
+    lua_settop(L, AT_ONCE);
     struct pb_command command = {
         .path = pb_check_cstring(L, PATH, "path"),
         .cwd = pb_opt_cstring(L, CWD, "cwd"),
+        .at_once = lua_toboolean(L, AT_ONCE),
     };
     for (int stream = 0; stream < PB_STANDARD_STREAMS; stream++)
         command.streams[stream] = pb_opt_cstring(L, STREAMS + stream, "stream");

@@ -149,14 +149,18 @@ void pb_hold_and_exec(const struct pb_command *command, int gate)
         gate = fcntl(gate, F_DUPFD_CLOEXEC, PB_STANDARD_STREAMS);
     bool has_pipes = redirect_streams(command, gate, false);
     drop_descriptors(gate);
+    if (has_pipes && command->at_once) {
+        errno = ESPIPE; // the parent would sleep until someone opened the other end
+        fail(GATE, PB_STEP_EXEC);
+    }
     if (has_pipes) {
         report(GATE, PB_STEP_HELD_BY_PIPE, 0);
         redirect_streams(command, GATE, true);
     }
     enter_directory(command);
-    if (!has_pipes)
+    if (!has_pipes && !command->at_once)
         report(GATE, PB_STEP_HELD, 0);
-    if (!wait_at_gate())
+    if (!command->at_once && !wait_at_gate())
         _exit(CANNOT_RUN);
     execve(command->path, (char *const *)command->arguments, (char *const *)command->environment);
     fail(GATE, PB_STEP_EXEC);

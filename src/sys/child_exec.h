@@ -2,6 +2,8 @@
 #ifndef PERFBPF_SYS_CHILD_EXEC_H
 #define PERFBPF_SYS_CHILD_EXEC_H
 
+#include <stdbool.h>
+
 enum { PB_STANDARD_STREAMS = 3 };
 
 struct pb_command {
@@ -10,6 +12,7 @@ struct pb_command {
     const char **environment;
     const char *cwd;                          // NULL: the parent's
     const char *streams[PB_STANDARD_STREAMS]; // likewise
+    bool at_once;                             // it is not held, and its parent sleeps till the exec
 };
 
 // The first three are the streams' descriptor numbers.
@@ -32,8 +35,8 @@ struct pb_child_report {
     int error;
 };
 
-// Call it straight after fork, with every signal blocked. Reports that it is held, waits for a byte
-// on the gate, and execs; a step that fails is reported too.
+// Call it straight after fork or vfork, with every signal blocked. Unless the command runs at once,
+// it reports that it is held and waits for a byte on the gate. A step that fails is reported too.
 _Noreturn void pb_hold_and_exec(const struct pb_command *command, int gate);
 
 #endif

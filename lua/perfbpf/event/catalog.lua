@@ -1,9 +1,9 @@
 -- Every name of each kind, for pb.list and for suggestions.
 local abi = require "perfbpf.event.abi"
 local cache = require "perfbpf.event.cache"
+local definitions = require "perfbpf.event.metrics.definitions"
 local generic = require "perfbpf.event.generic"
 local libpfm = require "perfbpf.event.libpfm"
-local perf_tool = require "perfbpf.event.perf_tool"
 local suggest = require "perfbpf.util.suggest"
 local sysfs = require "perfbpf.event.sysfs"
 local tracepoint = require "perfbpf.event.tracepoint"
@@ -15,7 +15,7 @@ local catalog = {}
 ---@class perfbpf.ListedEvent
 ---@field name string as `pb.open` takes it
 ---@field kind "hardware"|"software"|"tool"|"cache"|"pmu"|"vendor"|"tracepoint"|"metric"|"profile"|string
---- or a kind of probe
+--- also "metricgroup", or a kind of probe
 ---@field description string for a function, its prototype
 ---@field arguments? string[] a probe's arguments or a tracepoint's fields, as C declares them
 ---@field entry_arguments? string[] of a system call's exit: the fields of its entry, which `ctx` has too
@@ -61,7 +61,7 @@ end
 ---@param context perfbpf.event.Context
 local function add_vendor(add, context)
   local homes = {}
-  for _, entry in ipairs(vendor.listing(context).entries) do
+  for _, entry in ipairs(vendor.listing(context):all()) do
     local key = entry.pmu or ""
     homes[key] = homes[key] or sysfs.select(context, function(pmu) return vendor.belongs_to(entry, pmu) end)
     local pmu = homes[key][1]
@@ -94,17 +94,12 @@ local LISTERS = {
       add(name, "")
     end
   end,
-  metric = function(add)
-    for _, entry in ipairs(perf_tool.list("metric").entries) do
-      if entry.formula then
-        add(entry.name, ("%s = %s"):format(entry.description, entry.formula))
-      end
-    end
-  end,
+  metric = definitions.list_metrics,
+  metricgroup = definitions.list_groups,
 }
 
 catalog.KINDS = {
-  "hardware", "software", "tool", "profile", "cache", "pmu", "vendor", "tracepoint", "metric",
+  "hardware", "software", "tool", "profile", "cache", "pmu", "vendor", "tracepoint", "metric", "metricgroup",
 }
 
 --- The rows of one kind, each name once. A tracepoint's description is left empty.

@@ -10,6 +10,7 @@ local MOST_EVENTS = 100000
 ---@class perfbpf.event.Options: perfbpf.event.SiteOptions
 ---@field keep_going? boolean a member that fails stays in the list, as `{ name, error, errno }`
 ---@field quiet? boolean an unknown name is expected, so no time is spent on suggestions
+---@field metrics? "target"|"thread" metrics are names too, and will be given for this
 ---@field defers_ids? boolean a glob of system calls leaves its ids to `event.read_ids`
 ---@field parsers? table<string, perfbpf.event.Parser> for kinds of probe that are not perf events
 
@@ -18,6 +19,7 @@ local MOST_EVENTS = 100000
 ---@field groups integer how many groups have been numbered
 ---@field events integer how many events have been produced
 ---@field hints integer how many unknown names have had suggestions
+---@field metrics perfbpf.metrics.Metric[] those that have been named
 ---@field mount? perfbpf.core.Fd tracefs, where it had to be mounted
 ---@field private known table<string, table>
 local Context = {}
@@ -26,7 +28,7 @@ Context.__index = Context
 ---@param options? perfbpf.event.Options
 ---@return perfbpf.event.Context
 function Context.new(options)
-  local context = { options = options or {}, groups = 0, events = 0, hints = 0, known = {} }
+  local context = { options = options or {}, groups = 0, events = 0, hints = 0, metrics = {}, known = {} }
   return setmetatable(context, Context)
 end
 

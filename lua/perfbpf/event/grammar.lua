@@ -11,6 +11,7 @@ local grammar = {}
 ---@field terms? string what lies between the slashes
 ---@field tail? string what follows them
 ---@field probe_kind? string if it is a probe
+---@field doubt? string what a lookup that knows part of its name had against it
 
 --- Tells whether a word, followed by a colon, starts a probe, and whether a file comes next.
 ---@alias perfbpf.event.ProbeTest fun(word: string): boolean, boolean

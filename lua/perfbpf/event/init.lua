@@ -83,12 +83,15 @@ end
 
 ---@param events any
 ---@param options? perfbpf.event.Options
----@return perfbpf.event.Spec[]?, string?, integer?
+---@return perfbpf.event.Specs?, string?, integer?
 local function expand(events, options)
   local context <close> = Context.new(options)
   local list, message, code = forms.expand(events, context)
   for _, spec in ipairs(list or {}) do
     with_processor(spec, context)
+  end
+  if list and context.metrics[1] then
+    return require("perfbpf.event.metrics.sharing").share(list, context.metrics)
   end
   return list, message, code
 end
@@ -110,7 +113,7 @@ end
 
 ---@param events perfbpf.Events
 ---@param options? perfbpf.event.Options
----@return perfbpf.event.Spec[]? specs
+---@return perfbpf.event.Specs? specs
 ---@return string? message
 ---@return integer? errno
 function event.parse(events, options)
@@ -128,9 +131,10 @@ function event.parse(events, options)
       return nil, refusal, vet_code
     end
   end
-  list = specs.without_overlaps(list)
-  make_names_unique(list)
-  return list
+  local kept = specs.without_overlaps(list) --[[@as perfbpf.event.Specs]]
+  make_names_unique(kept)
+  kept.metrics = list.metrics
+  return kept
 end
 
 --- As `parse`, but refuses a list, and a glob with several matches.

@@ -9,6 +9,10 @@ local perf_output = {}
 ---@field terms? string nil where perf lists no encoding
 ---@field exact_terms? string|false from `config_terms`, once asked
 ---@field formula? string a metric's
+---@field threshold? string a formula that is true when the metric deserves a look
+---@field scale_unit? string what to multiply the metric by, and then its unit, as in "100%"
+---@field groups? string those that the metric is in, each followed by ";"
+---@field members? string likewise the metrics of a group, which is an entry too
 
 local NAME = "[%w_][%w_.-]*"
 
@@ -33,8 +37,11 @@ local function entry_of_text(heading, body)
     local unit = description:match("Unit: ([%w_]+)")
     return { name = name, description = description, pmu = encoded_on, unit = unit, terms = terms }
   end
-  local description, formula = body:match("^ %[(.-)%] %[(.-)%]")
+  local description, formula = body:match("^ %[(.*)%] %[([^][]*)%] ?$")
   description = description or body:match("%[(.*)%]") or ""
+  if formula then
+    pmu = description:match("Unit: ([%w_]+)")
+  end
   return { name = name, description = description, pmu = pmu, formula = formula }
 end
 
@@ -42,13 +49,17 @@ end
 ---@param output string
 ---@return perfbpf.event.Listed[]
 function perf_output.text_listing(output)
-  local entries, heading, body = {}, "", {}
+  local entries, heading, body, topic = {}, "", {}, nil
   for line in (output .. "\n."):gmatch("[^\n]+") do
     if line:find("^   ") then
       body[#body + 1] = line
     else
-      entries[#entries + 1] = entry_of_text(heading, table.concat(body))
-      heading, body = line, {}
+      local entry = entry_of_text(heading, table.concat(body))
+      if entry and entry.formula and topic ~= "Metrics" then
+        entry.groups = topic
+      end
+      entries[#entries + 1] = entry
+      heading, body, topic = line, {}, line:match("^(%S.*):$") or topic
     end
   end
   return entries
@@ -62,7 +73,10 @@ local ESCAPES = { n = " ", r = " ", ["\\"] = "\\", ['"'] = "\1" }
 local function entry_of_json(fields)
   local description = (fields.BriefDescription or ""):gsub("%s+", " "):gsub("\1", '"')
   if fields.MetricName then
-    return { name = fields.MetricName, description = description, formula = fields.MetricExpr }
+    return {
+      name = fields.MetricName, description = description, pmu = fields.Unit, formula = fields.MetricExpr,
+      threshold = fields.MetricThreshold, scale_unit = fields.ScaleUnit, groups = fields.MetricGroup,
+    }
   end
   local written = fields.EventName or ""
   local name = written:match("^" .. NAME .. "/(" .. NAME .. ")/$") or written:match("^" .. NAME .. "$")
@@ -90,6 +104,30 @@ function perf_output.json_listing(output)
     entries[#entries + 1] = entry_of_json(fields)
   end
   return position and entries
+end
+
+--- perf lists a metric once for each of its groups. This gives each metric once, and then the groups.
+---@param entries perfbpf.event.Listed[]
+---@return perfbpf.event.Listed[]
+function perf_output.with_groups(entries)
+  local metrics, groups, by_key, by_name = {}, {}, {}, {}
+  for _, entry in ipairs(entries) do
+    local key, listed_under = entry.name .. "/" .. (entry.pmu or ""), entry.groups or ""
+    if entry.formula and not by_key[key] then
+      metrics[#metrics + 1], by_key[key], entry.groups = entry, entry, ""
+    end
+    for name in listed_under:gmatch(NAME) do
+      if not by_name[name] then
+        by_name[name] = { name = name, description = "", members = "" }
+        groups[#groups + 1] = by_name[name]
+      end
+      if by_key[key] then
+        by_key[key].groups = by_key[key].groups .. name .. ";"
+        by_name[name].members = by_name[name].members .. entry.name .. ";"
+      end
+    end
+  end
+  return table.move(groups, 1, #groups, #metrics + 1, metrics)
 end
 
 --- Finds an event's encoding in the output of `perf stat -vv`.

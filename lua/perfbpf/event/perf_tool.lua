@@ -1,22 +1,27 @@
 -- What an installed perf knows: the vendors' tables of events and metrics, from `perf list`. No
 -- text of the user's ever reaches its command line.
-local perf_output = require "perfbpf.event.perf_output"
-local specs = require "perfbpf.event.spec"
+local Listing = require "perfbpf.event.listing"
+local command = require "perfbpf.system.command"
+local core = require "perfbpf.native"
+local linux = require "perfbpf.system.linux"
+local machine = require "perfbpf.system.machine"
+local sysfs = require "perfbpf.event.sysfs"
+local user_cache = require "perfbpf.system.user_cache"
 
 local perf_tool = {}
 
----@class perfbpf.event.Listing
----@field entries perfbpf.event.Listed[]
----@field by_name table<string, perfbpf.event.Listed[]> by folded name; one entry for each core type
----@field problem? string why perf gave no tables, with the remedy
-
 local NOT_FOUND = 127
+local NOT_INSTALLED = "perf is not installed (Debian: linux-perf)"
 
+-- Its text has metrics by group only in answer to a pattern, and ":" is one that matches no event.
+local TEXT_SECTIONS = { pmu = "pmu", metric = ": metric" }
+
+--- Run by root, perf would mount tracefs for the whole machine, unless it is told where that is.
 ---@param arguments string
 ---@return string output
 ---@return integer status
 local function run(arguments)
-  local pipe <close> = io.popen("LC_ALL=C perf " .. arguments .. " </dev/null")
+  local pipe <close> = io.popen("LC_ALL=C TRACEFS_PATH=/dev/null perf " .. arguments .. " </dev/null")
   if not pipe then
     return "", NOT_FOUND
   end
@@ -26,28 +31,46 @@ local function run(arguments)
   return output, (how == "exit" or how == "signal") and status or 0
 end
 
----@param section string
----@return perfbpf.event.Listed[]? entries
+---@param section "pmu"|"metric"
+---@return string? listing
 ---@return string? problem
 local function ask(section)
-  local arguments = "--details --deprecated " .. section .. " 2>/dev/null"
-  local output, status = run("list --json " .. arguments)
+  local perf_output, arguments = require "perfbpf.event.perf_output", "--details --deprecated %s 2>/dev/null"
+  local output, status = run("list --json " .. arguments:format(section))
   local entries = status == 0 and perf_output.json_listing(output)
-  if entries then
-    return entries
-  elseif status == NOT_FOUND then
-    return nil, "perf is not installed (Debian: linux-perf)"
+  if status == NOT_FOUND then
+    return nil, NOT_INSTALLED
+  elseif not entries then -- JSON came with perf 6.2
+    output, status = run("list " .. arguments:format(TEXT_SECTIONS[section]))
+    if status ~= 0 then
+      return nil, ("the perf on PATH does not work (`perf list` ends with status %d; Ubuntu's needs "
+        .. "linux-tools for the running kernel)"):format(status)
+    end
+    entries = perf_output.text_listing(output)
   end
-  -- JSON came with perf 6.2.
-  output, status = run("list " .. arguments)
-  if status ~= 0 then
-    return nil, ("the perf on PATH does not work (`perf list` ends with status %d; Ubuntu's needs "
-      .. "linux-tools for the running kernel)"):format(status)
-  end
-  return perf_output.text_listing(output)
+  return Listing.encode(section == "metric" and perf_output.with_groups(entries) or entries)
 end
 
--- The tables are built into perf, so each is read once for each machine that the environment names.
+--- perf's answers depend on its binary, the processor and the PMUs. Some distributions' perf is a script
+--- that chooses a binary by the kernel's release.
+---@param question string
+---@param answer fun(): string?, string?
+---@return string? text
+---@return string? problem
+local function remember(question, answer)
+  local path = command.search("perf", { as_shell = true })
+  local status = path and core.stat(path)
+  if not status then
+    return nil, NOT_INSTALLED
+  end
+  local key = { question, path, os.getenv("PERF_CPUID") or machine.processor_id() }
+  local stamp = {
+    Listing.FORMAT, status.inode, status.size, status.changed, linux.release(), table.unpack(sysfs.names()),
+  }
+  return user_cache.remember(table.concat(key, " "), table.concat(stamp, " "), answer)
+end
+
+-- Each is read once for each machine that the environment names.
 ---@type table<string, perfbpf.event.Listing>
 local listings = {}
 
@@ -58,17 +81,8 @@ function perf_tool.list(section)
   for _, variable in ipairs { "PATH", "SYSFS_PATH", "PERF_CPUID" } do
     key = key .. "\0" .. (os.getenv(variable) or "")
   end
-  if listings[key] then
-    return listings[key]
-  end
-  local entries, problem = ask(section)
-  local listing = { entries = entries or {}, by_name = {}, problem = problem }
-  for _, entry in ipairs(listing.entries) do
-    local folded = specs.fold(entry.name)
-    listing.by_name[folded] = listing.by_name[folded] or {}
-    table.insert(listing.by_name[folded], entry)
-  end
-  listings[key] = entries and listing
+  local listing = listings[key] or Listing.new(remember(section, function() return ask(section) end))
+  listings[key] = not listing.problem and listing or nil
   return listing
 end
 
@@ -78,8 +92,13 @@ end
 ---@return string? terms
 function perf_tool.config_terms(name, pmu)
   local written = ("%s/%s/"):format(pmu.name, name)
-  local output = written:find("^[%w_./-]+$") and run("stat -vv -e " .. written .. " true 2>&1") or ""
-  return perf_output.opened_terms(output, pmu.type)
+  if not written:find("^[%w_./-]+$") then
+    return nil
+  end
+  return (remember(written, function()
+    local output = run("stat -vv -e " .. written .. " true 2>&1")
+    return require("perfbpf.event.perf_output").opened_terms(output, pmu.type)
+  end))
 end
 
 return perf_tool

@@ -259,6 +259,7 @@ local function refuse(member, problem, code)
   return nil, ("event %s: %s"):format(check.describe(member.text), problem), code
 end
 
+--- Gives nothing for a name that is unknown, and leaves any `doubt` on the member.
 ---@param member perfbpf.event.Member
 ---@param context perfbpf.event.Context
 ---@return perfbpf.event.Found? found
@@ -275,7 +276,8 @@ function resolve.member(member, context)
   local query = query_of(member, terms)
   local found, message, code = search(query, context)
   if not found and not message then
-    return nil, require("perfbpf.event.unknown").explain(member, query.doubt, context), errno.ENOENT
+    member.doubt = query.doubt
+    return nil
   elseif not found then
     return refuse(member, message, code)
   end

@@ -29,6 +29,8 @@ local sysfs = {}
 --- The terms that every PMU has: the attr's config words, whole.
 sysfs.WORDS = { config = true, config1 = true, config2 = true, config3 = true, config4 = true }
 
+sysfs.NO_COUNTERS = "this machine has no hardware PMU (a virtual machine needs one passed through)"
+
 local DEVICES = "/bus/event_source/devices/"
 
 -- Files beside an alias that describe it, and are not aliases themselves.
@@ -41,6 +43,7 @@ local ALIAS_PROPERTIES = { scale = true, unit = true, snapshot = true, ["per-pkg
 
 local SOCKET = { noun = "socket", file = "topology/physical_package_id" }
 local CORE = { noun = "core", file = "topology/thread_siblings_list" }
+sysfs.SOCKET, sysfs.CORE, sysfs.DIE = SOCKET, CORE, { noun = "die", file = "topology/die_id" }
 
 -- Nothing in sysfs says this, so it comes from the drivers.
 ---@type table<string, perfbpf.event.Scope>
@@ -61,13 +64,25 @@ function sysfs.scope_of(variant)
   return SCOPES[variant.pmu] or SOCKET
 end
 
+--- The first line of a file such as "/devices/system/cpu/online". A tree need not have them all.
+---@param path string
+---@return string?
+function sysfs.line(path)
+  return file.line(root() .. path) or file.line("/sys" .. path)
+end
+
+---@param path string as for `line`
+---@return boolean
+function sysfs.has(path)
+  return core.stat(root() .. path) ~= nil
+end
+
 --- A key that is the same for the CPUs which share one counter.
 ---@param scope perfbpf.event.Scope
 ---@param cpu integer
 ---@return string
 function sysfs.part_of(scope, cpu)
-  local path = ("/devices/system/cpu/cpu%d/%s"):format(cpu, scope.file)
-  return file.line(root() .. path) or file.line("/sys" .. path) or ""
+  return sysfs.line(("/devices/system/cpu/cpu%d/%s"):format(cpu, scope.file)) or ""
 end
 
 --- Orders "box_2" before "box_10".
@@ -84,10 +99,18 @@ function sysfs.type_of(name)
   return file.integer(root() .. DEVICES .. name .. "/type")
 end
 
+--- Those of all PMUs, sorted.
+---@return string[]
+function sysfs.names()
+  local names = core.list_directory(root() .. DEVICES) or {}
+  table.sort(names)
+  return names
+end
+
 ---@return perfbpf.event.Pmu[]
 local function read_all()
   local devices, pmus, keys = root() .. DEVICES, {}, {}
-  for _, name in ipairs(core.list_directory(devices) or {}) do
+  for _, name in ipairs(sysfs.names()) do
     local path = devices .. name
     local type, own_cpus = sysfs.type_of(name), file.line(path .. "/cpus")
     if type then

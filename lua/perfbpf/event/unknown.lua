@@ -3,10 +3,10 @@ local PROGRAM_KINDS = require "perfbpf.event.program_kinds"
 local catalog = require "perfbpf.event.catalog"
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
+local definitions = require "perfbpf.event.metrics.definitions"
 local generic = require "perfbpf.event.generic"
 local libpfm = require "perfbpf.event.libpfm"
 local modifiers = require "perfbpf.event.modifiers"
-local perf_tool = require "perfbpf.event.perf_tool"
 local specs = require "perfbpf.event.spec"
 local suggest = require "perfbpf.util.suggest"
 local sysfs = require "perfbpf.event.sysfs"
@@ -18,7 +18,7 @@ local unknown = {}
 local MOST_SEARCHES = 8
 local LONGEST_SEARCHED = 256
 
-local NO_COUNTERS = "this machine has no hardware PMU (a virtual machine needs one passed through)"
+local NO_COUNTERS = sysfs.NO_COUNTERS
 
 -- How other tools write an event, and what that is here.
 local HABITS = {
@@ -73,6 +73,9 @@ end
 ---@return string?
 local function near_names(name, context)
   local kinds = { "hardware", "software", "tool", "profile", "cache", "pmu", "vendor" }
+  if context.options.metrics then
+    table.move({ "metric", "metricgroup" }, 1, 2, #kinds + 1, kinds)
+  end
   local names = name:find("[:._]") and {} or nearest(name, kinds, context)
   kinds[#kinds + 1] = "tracepoint"
   return suggest.phrase(names[1] and names or nearest(name, kinds, context))
@@ -132,11 +135,13 @@ local function missing_tables(name, context)
 end
 
 ---@param name string
+---@param context perfbpf.event.Context
 ---@return string?
-local function as_metric(name)
-  local metrics = perf_tool.list("metric").by_name[specs.fold(name)]
-  local formula = metrics and metrics[1].formula
-  return formula and "it is one of perf's metrics, so count the events in its formula: " .. formula
+local function as_metric(name, context)
+  local definition = definitions.find(name, context)[1]
+  return definition and not context.options.metrics
+    and ("it names metrics, which are for pb.stat, pb.open, pb.funcstat and pb.compare; %s = %s")
+      :format(definition.name, definition.formula) or nil
 end
 
 ---@param name string
@@ -181,7 +186,7 @@ end
 ---@return string[]
 local function advice(member, doubt, context)
   local name, parts = without_modifiers(member.head), { doubt }
-  local near = as_habit(name) or as_metric(name) or near_names(name, context)
+  local near = as_habit(name) or as_metric(name, context) or near_names(name, context)
   if member.terms then
     return { missing_pmu(name, near, context) }
   end
@@ -189,16 +194,19 @@ local function advice(member, doubt, context)
   if not doubt and may_be_vendor_name(name, near) then
     parts[#parts + 1] = missing_tables(name, context)
   end
+  if context.options.metrics and not parts[1] and sysfs.core_types(context)[1] then
+    local problem = vendor.listing(context).problem
+    parts[1] = problem and "vendors' metrics are missing because " .. problem
+  end
   parts[1] = parts[1] or "pb.list() shows this machine's events"
   return parts
 end
 
 ---@param member perfbpf.event.Member
----@param doubt string? what a lookup that knows part of the name had against it
 ---@param context perfbpf.event.Context
 ---@return string message
-function unknown.explain(member, doubt, context)
-  local folded = specs.fold(without_modifiers(member.head))
+function unknown.explain(member, context)
+  local doubt, folded = member.doubt, specs.fold(without_modifiers(member.head))
   if generic.PROFILES[folded] then
     return ('%s is a kind of profile, and no event: give it alone, as in pb.profile("%s", target). To count, '
       .. "use duration_time, task-clock and context-switches"):format(check.describe(member.text), folded)

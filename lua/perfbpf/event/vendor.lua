@@ -1,7 +1,6 @@
 -- Vendor names from perf's tables, as aliases of the PMUs that they belong to.
 local numbers = require "perfbpf.util.numbers"
 local perf_tool = require "perfbpf.event.perf_tool"
-local specs = require "perfbpf.event.spec"
 local sysfs = require "perfbpf.event.sysfs"
 
 local vendor = {}
@@ -82,7 +81,7 @@ end
 ---@param context perfbpf.event.Context
 ---@return perfbpf.event.Alias?
 function vendor.alias(pmu, name, context)
-  for _, entry in ipairs(vendor.listing(context).by_name[specs.fold(name)] or {}) do
+  for _, entry in ipairs(vendor.listing(context):named(name)) do
     if vendor.belongs_to(entry, pmu) then
       local terms = terms_of(entry, pmu, context)
       local problem = not terms and ("perf lists it for %s, but in a form that is not understood; try "

@@ -34,12 +34,12 @@ local core = {}
 ---@field snapshot fun(self): userdata?, string?, integer?
 ---@field reset fun(self): true?, string?, integer?
 ---@field freeze fun(self, frozen: boolean) while frozen, nothing is added to the baseline
----@field details fun(self): table[]?, string?, integer?
+---@field details fun(self, from?: userdata, to?: userdata): table[]?, string?, integer? between snapshots
 ---@field switch fun(self, on: boolean): true?, string?, integer? enables or disables the leaders
 ---@field map fun(self, index: integer): boolean whether that event can now be read from user space
 ---@field unmap fun(self)
 
---- Forks a child that waits before exec.
+--- Forks a child that waits before exec, or with `at_once` one that has exec'd or failed by the return.
 ---@param path string
 ---@param arguments string[]
 ---@param environment string[]?
@@ -47,8 +47,9 @@ local core = {}
 ---@param stdin string?
 ---@param stdout string?
 ---@param stderr string?
+---@param at_once boolean? no stream may then be a named pipe
 ---@return perfbpf.core.Process?, string?, integer?
-function core.spawn(path, arguments, environment, cwd, stdin, stdout, stderr) end
+function core.spawn(path, arguments, environment, cwd, stdin, stdout, stderr, at_once) end
 
 ---@return string[] entries as "NAME=value"
 function core.environment() end

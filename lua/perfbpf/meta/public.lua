@@ -5,6 +5,7 @@
 local pb = {}
 
 pb.stat = require("perfbpf.tools.stat").stat
+pb.compare = require("perfbpf.tools.compare").compare
 pb.open = require("perfbpf.tools.open").open
 pb.spawn = require("perfbpf.system.child").spawn
 pb.target = require("perfbpf.system.shared_target").new

@@ -30,6 +30,8 @@ local assemble = {}
 ---@field only_throttles? boolean the rings will get no samples
 ---@field prepare? fun(descriptor: perfbpf.perf.Descriptor): true?, string?, integer? while it is disabled
 ---@field failed? table<perfbpf.event.Spec, perfbpf.perf.Failure> takes those that fail, while the rest open
+---@field metrics? perfbpf.metrics.Metric[] those that are made of the events
+---@field at_exec? boolean the target's later children are counted from their exec, and it is never enabled
 ---@field notes? string[] the list for its notes, if it shares one, so that none is heard twice
 ---@field probe_counter? perfbpf.perf.ProbeCounter for globs, and where a probe would have to be inherited
 
@@ -39,6 +41,7 @@ local assemble = {}
 ---@field all_descriptors perfbpf.perf.Descriptor[] also the leaders and the clocks that were added for them
 ---@field clock_of table<perfbpf.event.Spec, perfbpf.event.Spec>
 ---@field gauges table<perfbpf.event.Spec, perfbpf.perf.Gauge>
+---@field formulas perfbpf.perf.Formulas?
 ---@field rings table?
 ---@field settings perfbpf.perf.Settings
 ---@field notes string[]
@@ -91,7 +94,7 @@ local function settle(specs, target, options, has_rings)
     target = target, inherit = inherit, per_cpu = options.per_cpu, notes = {},
     strict = options.strict, failed = options.failed, only_counts = only_counts, prepare = options.prepare,
     -- A set that only counts waits for the exec even while disabled: it then ignores what it counts.
-    at_exec = targets.is_held(target) and (only_counts or options.enabled ~= false),
+    at_exec = options.at_exec or targets.is_held(target) and (only_counts or options.enabled ~= false),
     user_reads = only_counts and target.tid == core.gettid() and options.user_reads ~= false,
   }
   if has_rings then

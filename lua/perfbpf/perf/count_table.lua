@@ -1,95 +1,32 @@
 -- Counts, printed as perf stat prints them.
-local abi = require "perfbpf.event.abi"
 local format = require "perfbpf.util.format"
-local traits = require "perfbpf.event.traits"
+local formula = require "perfbpf.event.metrics.formula"
+local implied = require "perfbpf.event.metrics.implied"
+local metric_values = require "perfbpf.perf.metric_values"
 
 local count_table = {}
 
-local HARDWARE, TYPE = abi.HARDWARE, abi.TYPE
-local HARDWARE_ROLES = {
-  [HARDWARE.cpu_cycles] = "cycles", [HARDWARE.instructions] = "instructions",
-  [HARDWARE.cache_references] = "cache references", [HARDWARE.cache_misses] = "cache misses",
-  [HARDWARE.branch_instructions] = "branches", [HARDWARE.branch_misses] = "branch misses",
-  [HARDWARE.stalled_cycles_frontend] = "frontend stalls",
-  [HARDWARE.stalled_cycles_backend] = "backend stalls",
-}
-
----@class perfbpf.perf.Ratio
----@field base string the role of the event to divide by
----@field label string
----@field is_percent boolean?
-
----@type table<string, perfbpf.perf.Ratio>
-local RATIOS = {
-  cycles = { base = "clock", label = "GHz" },
-  instructions = { base = "cycles", label = "insn per cycle" },
-  ["cache misses"] = { base = "cache references", label = "of all cache refs", is_percent = true },
-  ["branch misses"] = { base = "branches", label = "of all branches", is_percent = true },
-  ["frontend stalls"] = { base = "cycles", label = "frontend cycles idle", is_percent = true },
-  ["backend stalls"] = { base = "cycles", label = "backend cycles idle", is_percent = true },
-}
-
---- What an event means, and a key that is the same for events that may be divided by each other.
----@param attr perfbpf.Attr?
----@return string? role
----@return string scope
-local function classify(attr)
-  if not attr then
-    return nil, ""
-  elseif traits.is_clock(attr) then
-    return "clock", "" -- the clocks ignore exclude_* when they count
-  end
-  local config, role = attr.config & abi.EVENT_MASK, nil
-  if attr.type == TYPE.hw_cache then
-    role = "cache " .. config
-  elseif attr.type == TYPE.hardware then
-    role = HARDWARE_ROLES[config]
-  end
-  return role, ("%s %s %s"):format(attr.exclude_user, attr.exclude_kernel, attr.config >> abi.PMU_SHIFT)
-end
-
----@param role string?
----@param attr perfbpf.Attr?
----@return perfbpf.perf.Ratio?
-local function ratio_of(role, attr)
-  if attr and attr.type == TYPE.hw_cache and attr.config & abi.CACHE_RESULT.miss ~= 0 then
-    local accesses = attr.config & abi.EVENT_MASK & ~abi.CACHE_RESULT.miss
-    return { base = "cache " .. accesses, label = "of all accesses", is_percent = true }
-  end
-  return RATIOS[role]
-end
-
---- The figure after the "#", and what it is.
+--- The figure after the "#", and what it is: a ratio, or else the event's rate.
 ---@param detail perfbpf.Detail
----@param attr perfbpf.Attr?
----@param known table<string, integer> counts by role and scope
----@param elapsed number?
+---@param metric perfbpf.metrics.Metric?
+---@param clock integer? nanoseconds
+---@param count_of function as `formula.evaluate` takes it
 ---@return string? figure
 ---@return string? label
-local function remark(detail, attr, known, elapsed)
-  local count = assert(detail.count)
-  local role, scope = classify(attr)
-  if role == "clock" then
-    if elapsed and elapsed > 0 then
-      return format.number(count / 1e9 / elapsed, 3), "CPUs utilized"
-    end
-    return nil
-  end
-  local ratio = ratio_of(role, attr)
-  local base = ratio and (known[ratio.base .. scope] or known[ratio.base])
-  if ratio and base then
-    if ratio.is_percent then
-      return format.percent(count, base), ratio.label
-    end
-    return format.number(count / base, role == "cycles" and 3 or 2), ratio.label
-  elseif known.clock and not detail.unit then
-    return format.rate(count * 1e9 / known.clock):match("(%S+) (.*)")
+local function remark(detail, metric, clock, count_of)
+  local value = metric and formula.evaluate(metric.tree, count_of)
+  if metric and value then
+    local ratio = metric.definition --[[@as perfbpf.metrics.Ratio]]
+    return ratio.unit == "%" and format.percent(value, 1) or format.number(value, ratio.decimals), ratio.label
+  elseif clock and clock > 0 and detail.count and not detail.unit then
+    return format.rate(detail.count * 1e9 / clock):match("(%S+) (.*)")
   end
 end
 
+--- A count in its unit, or why there is none. A detail that has only a name is an event that did not open.
 ---@param detail perfbpf.Detail
 ---@return string
-local function amount(detail)
+function count_table.amount(detail)
   if not detail.count then
     return detail.raw and "<not counted>" or "<not supported>"
   end
@@ -97,27 +34,20 @@ local function amount(detail)
 end
 
 --- One line for each event: its count, unit and name, a ratio, and its share of the time if it was
---- multiplexed. A detail that has only a name is an event that did not open.
+--- multiplexed.
 ---@param details perfbpf.Detail[]
 ---@param descriptors perfbpf.perf.Descriptor[]
 ---@param elapsed? number seconds
 ---@return string
 function count_table.render(details, descriptors, elapsed)
-  local attrs, known, rows = {}, {}, {}
-  for _, descriptor in ipairs(descriptors) do
-    attrs[descriptor.spec.name] = attrs[descriptor.spec.name] or descriptor.attr
-  end
+  local named, rows = {}, {}
   for _, detail in ipairs(details) do
-    local role, scope = classify(attrs[detail.name])
-    if role and (detail.count or 0) > 0 then
-      known[role .. scope] = known[role .. scope] or detail.count
-    end
+    named[detail.name] = detail
   end
+  local ratios, clock = implied.among(descriptors)
+  local count_of = metric_values.reader(named, elapsed)
   for index, detail in ipairs(details) do
-    local figure, label
-    if detail.count then
-      figure, label = remark(detail, attrs[detail.name], known, elapsed)
-    end
+    local figure, label = remark(detail, ratios[detail.name], clock and named[clock.name].count, count_of)
     local mark, share = "", ""
     if figure then
       mark, figure = "#", ("%8s"):format(figure)
@@ -126,7 +56,7 @@ function count_table.render(details, descriptors, elapsed)
       share = " (" .. format.percent(detail.time_running, detail.time_enabled) .. ")"
     end
     rows[index] = {
-      ("%18s"):format(amount(detail)), ("%-4s"):format(detail.unit or ""),
+      ("%18s"):format(count_table.amount(detail)), ("%-4s"):format(detail.unit or ""),
       detail.name .. (" "):rep(24 - #detail.name), mark, figure or "", label or "", share,
     }
   end

@@ -1,6 +1,8 @@
 -- The shapes in which a set gives its counts.
-local count_table = require "perfbpf.perf.count_table"
+local check = require "perfbpf.util.check"
+local csv = require "perfbpf.util.csv"
 local format = require "perfbpf.util.format"
+local json = require "perfbpf.util.json"
 local linux = require "perfbpf.system.linux"
 local pretty = require "perfbpf.util.pretty"
 local traits = require "perfbpf.event.traits"
@@ -9,19 +11,102 @@ local counts = {}
 
 local NANOSECOND_IN_MSEC = 1e-6
 
---- The metatable of a table of counts by name, which prints them in the events' order.
----@param names string[]
----@return metatable
-function counts.metatable(names)
-  return {
-    __tostring = function(named)
-      local rows = {}
-      for index, name in ipairs(names) do
-        rows[index] = { named[name] or "<not counted>", name }
-      end
-      return format.table(rows, "rl")
-    end,
-  }
+--- Counts by name; an event that never ran has none. It prints them in the events' order.
+---@class perfbpf.Counts
+---@field [string] number?
+local Counts = { __name = "perfbpf.counts" }
+
+--- Every event's details, in order and also by name. It prints as `perf stat` does.
+---@class perfbpf.Details
+---@field [integer|string] perfbpf.Detail
+local Details = { __name = "perfbpf.details" }
+
+counts.DETAIL_FIELDS = "name count unit scale raw time_enabled time_running multiplexed"
+local PART_FIELDS = "cpu tid pmu count raw time_enabled time_running"
+
+--- Each table has a metatable of its own, which holds what the table itself must not show.
+---@param value any
+---@param class table
+---@return table
+local function hidden(value, class)
+  local meta = getmetatable(value)
+  if type(meta) ~= "table" or meta.class ~= class then
+    check.wrong_type(value, "self", ("a %s (methods are called with ':')"):format(class.__name))
+  end
+  return meta
+end
+
+---@param self perfbpf.Counts
+---@return { name: string, value: number? }[]
+local function rows_of(self)
+  local rows = {}
+  for index, name in ipairs(hidden(self, Counts).names) do
+    rows[index] = { name = name, value = rawget(self, name) }
+  end
+  return rows
+end
+
+---@param self perfbpf.Counts
+---@return perfbpf.util.Json
+function counts.in_json(self)
+  return json.object(self, hidden(self, Counts).names)
+end
+
+--- An object with the same keys, as JSON.
+---@return string
+function Counts:json()
+  return json.encode(counts.in_json(self))
+end
+
+--- A row with each name and its value, as CSV.
+---@return string
+function Counts:csv()
+  return csv.encode("name value", rows_of(self))
+end
+
+---@param self perfbpf.Counts
+---@return string
+local function render_counts(self)
+  local lines = {}
+  for index, row in ipairs(rows_of(self)) do
+    lines[index] = { row.value or "<not counted>", row.name }
+  end
+  return format.table(lines, "rl")
+end
+
+local COUNTS_METHODS = { json = Counts.json, csv = Counts.csv }
+
+---@param values table<string, number>
+---@param names string[] in order
+---@return perfbpf.Counts
+function counts.named(values, names)
+  return setmetatable(values, { class = Counts, names = names, __index = COUNTS_METHODS, __tostring = render_counts })
+end
+
+---@param details perfbpf.Details
+---@param names? string[] if there are more than the details have
+---@return perfbpf.Counts
+function counts.of(details, names)
+  local values, own_names = {}, {}
+  for index, detail in ipairs(details) do
+    own_names[index], values[detail.name] = detail.name, detail.count
+  end
+  return counts.named(values, names or own_names)
+end
+
+--- An event's count stands if a metric has the same name.
+---@param details perfbpf.Details
+---@param metrics perfbpf.MetricValues
+---@return perfbpf.Counts
+function counts.with_metrics(details, metrics)
+  local values = counts.of(details)
+  local names = hidden(values, Counts).names
+  for _, name in ipairs(require("perfbpf.perf.metric_table").names(metrics)) do
+    if type(details[name]) ~= "table" then
+      names[#names + 1], values[name] = name, metrics[name]
+    end
+  end
+  return values
 end
 
 --- The sum for a count that has neither times nor parts.
@@ -88,21 +173,44 @@ function counts.notes_on_missing(starved, elsewhere)
   return sentences
 end
 
---- Makes a list of details print as a table, and answer to the events' names too.
+---@param details perfbpf.Detail[]
+---@return perfbpf.util.Json
+function counts.details_in_json(details)
+  return json.objects(details, counts.DETAIL_FIELDS .. " parts", function(detail)
+    return { parts = json.objects(detail.parts, PART_FIELDS) }
+  end)
+end
+
+--- A list with an object for each event, as JSON.
+---@return string
+function Details:json()
+  hidden(self, Details)
+  return json.encode(counts.details_in_json(self))
+end
+
+--- A row for each event, as CSV.
+---@return string
+function Details:csv()
+  hidden(self, Details)
+  return csv.encode(counts.DETAIL_FIELDS, self)
+end
+
+---@param self perfbpf.Details
+---@return string
+local function render_details(self)
+  return require("perfbpf.perf.count_table").render(self, hidden(self, Details).descriptors)
+end
+
 ---@param details perfbpf.Detail[]
 ---@param descriptors perfbpf.perf.Descriptor[]
----@return perfbpf.Detail[]
+---@return perfbpf.Details
 function counts.listing(details, descriptors)
-  local named = {}
+  local named = { json = Details.json, csv = Details.csv }
   for _, detail in ipairs(details) do
     named[detail.name] = detail
   end
-  return setmetatable(details, {
-    __index = named,
-    __tostring = function()
-      return count_table.render(details, descriptors)
-    end,
-  })
+  return setmetatable(details,
+    { class = Details, descriptors = descriptors, __index = named, __tostring = render_details })
 end
 
 return counts

@@ -51,7 +51,8 @@ end
 ---@param target perfbpf.system.Target
 ---@return string? note
 function coverage.note_on_core_types(spec, target)
-  if spec.kind ~= "hardware" or not spec.processor or spec.on_one_core_type or spec.cpus then
+  if spec.kind ~= "hardware" or not spec.processor or spec.on_one_core_type or spec.cpus
+    or spec.is_confined then
     return nil
   end
   local is_covered, missing = {}, {}

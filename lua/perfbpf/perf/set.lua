@@ -10,13 +10,14 @@ local tally = require "perfbpf.perf.tally"
 local targets = require "perfbpf.system.target"
 
 --- Events that are open on a target. Counts are scaled for multiplexing, and an event that was
---- enabled but never ran has no count (nil).
+--- enabled but never ran has no count (nil). The events that only metrics need come last.
 ---@class perfbpf.Set: perfbpf.Handle
 ---@field names string[] the events' keys, in order
 ---@field target perfbpf.system.Target
 ---@field descriptors perfbpf.perf.Descriptor[]
 ---@field rings table?
 ---@field user_reads boolean? whether its hardware counters are read with no system call
+---@field package formulas perfbpf.perf.Formulas? if it has metrics
 ---@field package specs perfbpf.event.Spec[]
 ---@field package counter perfbpf.core.Counter
 ---@field package gauges table<perfbpf.event.Spec, perfbpf.perf.Gauge>
@@ -53,6 +54,11 @@ local check_open = handle.define(Set, "set")
 ---@field unit string? of `count * scale`
 ---@field scale number
 ---@field parts perfbpf.PartDetail[]
+
+--- A set's readings at one moment.
+---@class perfbpf.perf.Mark
+---@field snapshot userdata
+---@field gauges table<perfbpf.event.Spec, integer>
 
 --- Leaves a note on the events that have no count.
 ---@param self perfbpf.Set
@@ -119,7 +125,7 @@ end
 ---@param self perfbpf.Set
 ---@param counts (integer?)[]?
 ---@param ... any
----@return table<string, integer>?, string?, integer?
+---@return perfbpf.Counts?, string?, integer?
 local function by_name(self, counts, ...)
   if not counts then
     return nil, ...
@@ -128,7 +134,7 @@ local function by_name(self, counts, ...)
   for index, name in ipairs(self.names) do
     named[name] = counts[index]
   end
-  return setmetatable(named, count_shapes.metatable(self.names))
+  return count_shapes.named(named, self.names)
 end
 
 ---@param self perfbpf.Set
@@ -141,12 +147,95 @@ local function read_gauges(self)
   return readings
 end
 
---- The counts since the open or the last reset, keyed by the events' names.
----@return table<string, integer>? counts
+---@package
+---@return perfbpf.perf.Mark?, string?, integer?
+function Set:mark()
+  local mark = { gauges = read_gauges(check_open(self)), snapshot = false }
+  local snapshot, message, code = self.counter:snapshot()
+  mark.snapshot = snapshot
+  return snapshot and mark, message, code
+end
+
+--- As `details`, for the time between two marks. It leaves no note on missing counts.
+---@package
+---@param from perfbpf.perf.Mark? the open or the last reset, unless given
+---@param to perfbpf.perf.Mark? now, unless given
+---@return perfbpf.Details?, string?, integer?
+function Set:details_between(from, to)
+  local sums, message, code = check_open(self).counter:details(from and from.snapshot, to and to.snapshot)
+  if not sums then
+    return nil, message, code
+  end
+  local details, taken, baselines = {}, 0, from and from.gauges or self.baselines
+  for index, spec in ipairs(self.specs) do
+    local gauge = self.gauges[spec]
+    local sum
+    if gauge then
+      sum = count_shapes.plain((to and to.gauges[spec] or read_gauge(self, gauge)) - (baselines[spec] or 0))
+    else
+      taken = taken + 1
+      sum = sums[taken]
+    end
+    details[index] = count_shapes.detail(spec, sum, self.parts[spec], self.scaled[spec])
+  end
+  return (count_shapes.listing(details, self.descriptors))
+end
+
+---@param self perfbpf.Set
+---@param from perfbpf.perf.Mark?
+---@return perfbpf.Details?, string?, integer?
+local function details_since(self, from)
+  local details, message, code = Set.details_between(self, from)
+  for index, detail in ipairs(details or {}) do
+    if not (detail.count or self.is_explained[self.specs[index]]) then
+      explain_missing_counts(self)
+      break
+    end
+  end
+  return details, message, code
+end
+
+---@param self perfbpf.Set
+---@param details perfbpf.Details
+---@return perfbpf.MetricValues
+local function evaluate_metrics(self, details)
+  local formulas = self.formulas or require("perfbpf.perf.metric_values").formulas({}, {})
+  local values = formulas:evaluate(details)
+  notes.add_all(self.notes, formulas:explain(values))
+  return values
+end
+
+--- The counts and the metrics by name, all from one reading.
+---@param self perfbpf.Set
+---@param from perfbpf.perf.Mark?
+---@return perfbpf.Counts?, string?, integer?
+local function read_since(self, from)
+  if not self.formulas then
+    local baselines = from and from.gauges or self.baselines
+    return by_name(self, merge(self, baselines, self.counter:values(from and from.snapshot)))
+  end
+  local details, message, code = details_since(self, from)
+  if not details then
+    return nil, message, code
+  end
+  return (count_shapes.with_metrics(details, evaluate_metrics(self, details)))
+end
+
+--- The counts since the open or the last reset, keyed by the events' names, and the metrics by theirs.
+---@return perfbpf.Counts? counts
 ---@return string? message
 ---@return integer? errno
 function Set:read()
-  return by_name(self, merge(self, check_open(self).baselines, self.counter:values()))
+  return read_since(check_open(self))
+end
+
+--- The metrics alone, with their details.
+---@return perfbpf.MetricValues? metrics
+---@return string? message
+---@return integer? errno
+function Set:metrics()
+  local details, message, code = details_since(self)
+  return details and evaluate_metrics(self, details), message, code
 end
 
 --- The counts in order, with one read for each group or none at all. It allocates nothing, unless the
@@ -161,41 +250,20 @@ function Set:values()
 end
 
 --- For each event, in order and also by name: its raw count, times, unit and parts.
----@return perfbpf.Detail[]? details
+---@return perfbpf.Details? details
 ---@return string? message
 ---@return integer? errno
 function Set:details()
-  local sums, message, code = check_open(self).counter:details()
-  if not sums then
-    return nil, message, code
-  end
-  local details, taken, needs_note = {}, 0, false
-  for index, spec in ipairs(self.specs) do
-    local gauge = self.gauges[spec]
-    local sum
-    if gauge then
-      sum = count_shapes.plain(read_gauge(self, gauge) - (self.baselines[spec] or 0))
-    else
-      taken = taken + 1
-      sum = sums[taken]
-    end
-    details[index] = count_shapes.detail(spec, sum, self.parts[spec], self.scaled[spec])
-    needs_note = needs_note or not (sum.count or self.is_explained[spec])
-  end
-  if needs_note then
-    explain_missing_counts(self)
-  end
-  return (count_shapes.listing(details, self.descriptors))
+  return details_since(self)
 end
 
 ---@param self perfbpf.Set
----@param snapshot userdata
----@param baselines table<perfbpf.event.Spec, integer>
+---@param mark perfbpf.perf.Mark
 ---@param ... any the function's results
----@return table<string, integer>? counts
+---@return perfbpf.Counts? counts
 ---@return any ...
-local function finish_measuring(self, snapshot, baselines, ...)
-  local counts, message, code = by_name(self, merge(self, baselines, self.counter:values(snapshot)))
+local function finish_measuring(self, mark, ...)
+  local counts, message, code = read_since(self, mark)
   if not counts then
     return nil, message, code
   end
@@ -206,7 +274,7 @@ end
 --- The set's own totals go on undisturbed. A disabled set is enabled for the call.
 ---@param fn function
 ---@param ... any its arguments
----@return table<string, integer>? counts
+---@return perfbpf.Counts? counts
 ---@return any ...
 function Set:measure(fn, ...)
   check.type(fn, "measure: the function", "function")
@@ -216,12 +284,11 @@ function Set:measure(fn, ...)
       self:disable()
     end
   end)
-  local baselines = read_gauges(self)
-  local snapshot, message, code = self.counter:snapshot()
-  if not snapshot then
+  local mark, message, code = self:mark()
+  if not mark then
     return nil, message, code
   end
-  return finish_measuring(self, snapshot, baselines, fn(...))
+  return finish_measuring(self, mark, fn(...))
 end
 
 ---@param self perfbpf.Set
@@ -307,8 +374,9 @@ end
 ---@return string
 function Set:describe()
   local details, message = self:details()
-  return ("set of %d event%s on %s%s\n%s"):format(#self.specs, #self.specs == 1 and "" or "s",
-    self.target, self.is_enabled and "" or " (disabled)", details or message)
+  local metrics = details and self.formulas and "\n\n" .. tostring(evaluate_metrics(self, details))
+  return ("set of %d event%s on %s%s\n%s%s"):format(#self.specs, #self.specs == 1 and "" or "s",
+    self.target, self.is_enabled and "" or " (disabled)", details or message, metrics or "")
 end
 
 ---@param counter perfbpf.core.Counter
@@ -340,7 +408,7 @@ local function new(assembly, guard)
     names = {}, specs = assembly.specs, target = assembly.settings.target, notes = assembly.notes,
     descriptors = assembly.descriptors, rings = assembly.rings, settings = assembly.settings,
     counter = guard:hold(counter), parts = built.parts, scaled = built.scaled, gauges = assembly.gauges,
-    baselines = {}, user_reads = false, is_explained = {},
+    baselines = {}, user_reads = false, is_explained = {}, formulas = assembly.formulas,
   }, Set)
   if next(assembly.gauges) == nil then
     self.values = counter:bind_values(function() explain_missing_counts(self) end)
@@ -362,7 +430,8 @@ end
 ---@return perfbpf.Set?, string?, integer?
 function Set.open(specs, target, options)
   local guard <close> = handle.guard()
-  local assembly, message, code = assemble.open(specs, target, options, guard)
+  local open = options.metrics and require("perfbpf.perf.metric_events").open or assemble.open
+  local assembly, message, code = open(specs, target, options, guard)
   if not assembly then
     return nil, message, code
   end

@@ -216,6 +216,37 @@ function child.is_child(value)
   return getmetatable(value) == Child
 end
 
+---@param path string
+---@param checked perfbpf.system.Command
+---@param at_once boolean? it is not held
+---@return perfbpf.Child?, string?, integer?
+local function new(path, checked, at_once)
+  local started_at = at_once and core.now() or nil
+  local process, message, code = core.spawn(path, checked.arguments, checked.environment,
+    checked.cwd, checked.stdin, checked.stdout, checked.stderr, at_once)
+  if not process then
+    return nil, ("cannot run '%s': %s"):format(checked.arguments[1], message), code
+  end
+  return setmetatable({
+    process = process, pid = process:pid(), state = at_once and "running" or "held", started_at = started_at,
+    command = checked.arguments, path = path, options = checked,
+  }, Child)
+end
+
+--- Gives the child, or closes it and refuses.
+---@param self perfbpf.Child
+---@param tie perfbpf.system.Tie?
+---@return perfbpf.Child?, string?, integer?
+local function tether(self, tie)
+  local message, code
+  self.tie, self.tether, message, code = tie, core.tether(self.pid, tie == "group")
+  if not self.tether then
+    self:close()
+    return nil, ("cannot run '%s': %s"):format(self.command[1], message), code
+  end
+  return self
+end
+
 ---@param checked perfbpf.system.Command
 ---@param tie perfbpf.system.Tie?
 ---@return perfbpf.Child?, string?, integer?
@@ -225,28 +256,20 @@ local function fork(checked, tie)
     return nil, message, code
   end
   local guard <close> = handle.guard()
-  local process
-  process, message, code = guard:hold(core.spawn(path, checked.arguments, checked.environment,
-    checked.cwd, checked.stdin, checked.stdout, checked.stderr))
-  if not process then
-    return nil, ("cannot run '%s': %s"):format(checked.arguments[1], message), code
+  local self
+  self, message, code = guard:hold(new(path, checked))
+  if not self then
+    return nil, message, code
   end
-  local self = setmetatable({
-    process = process, pid = process:pid(), state = "held",
-    command = checked.arguments, path = path, options = checked, tie = tie,
-  }, Child)
   self.waits_for_pipe = await_report(self) == "held by pipe"
   if self.failure then
     return nil, self.failure.message, self.failure.errno
   end
+  guard:release()
   -- A held child sees its gate close, unless it is busy opening a pipe.
   if tie or self.waits_for_pipe then
-    self.tether, message, code = guard:hold(core.tether(self.pid, tie == "group"))
-    if not self.tether then
-      return nil, ("cannot run '%s': %s"):format(checked.arguments[1], message), code
-    end
+    return tether(self, tie)
   end
-  guard:release()
   return self
 end
 
@@ -268,6 +291,19 @@ end
 ---@return perfbpf.Child?, string?, integer?
 function child.spawn_tied(arguments, options, tie)
   return fork(command.check(arguments, options), tie or "process")
+end
+
+--- As `spawn_tied`, but it is never held, which takes less time. If it could not run, `start` says so once it
+--- has ended.
+---@param path string from `command.find_program`
+---@param checked perfbpf.system.Command none of whose streams is a named pipe
+---@return perfbpf.Child?, string?, integer?
+function child.run_tied(path, checked)
+  local self, message, code = new(path, checked, true)
+  if not self then
+    return nil, message, code
+  end
+  return tether(self, "process")
 end
 
 --- Asks a command to end, as `perf stat --timeout` does, and kills it if it will not.

@@ -46,6 +46,33 @@ function machine.is_locked_down()
   return (file.line("/sys/kernel/security/lockdown") or ""):find("[confidentiality]", 1, true) ~= nil
 end
 
+--- What /proc/cpuinfo says of the first CPU. The kernel describes no more than is read.
+---@return table<string, string>
+function machine.first_cpu()
+  local stream <close> = io.open("/proc/cpuinfo")
+  local facts, line = {}, stream and stream:read()
+  while stream and line and line ~= "" do
+    local key, value = line:match("^([^:]*[^%s:])%s*: ?(.*)")
+    facts[key or ""], line = value, stream:read()
+  end
+  return facts
+end
+
+local MODEL_FACTS = {
+  "vendor_id", "cpu family", "model", "stepping",
+  "CPU implementer", "CPU variant", "CPU part", "CPU revision",
+}
+
+--- Text that differs between any two models of processor.
+---@return string
+function machine.processor_id()
+  local facts, parts = machine.first_cpu(), {}
+  for _, key in ipairs(MODEL_FACTS) do
+    parts[#parts + 1] = facts[key]
+  end
+  return table.concat(parts, "-")
+end
+
 ---@return boolean
 function machine.is_virtual()
   local firmware = (file.line("/sys/class/dmi/id/sys_vendor") or "")

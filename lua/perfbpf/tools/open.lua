@@ -24,7 +24,8 @@ local RULES = {
   pages = ring_size.check_pages, overwrite = "boolean", returns = event.check_returns,
 }
 
---- Opens events on a target, and starts them. It fails if any event does.
+--- Opens events and metrics on a target, and starts them. It fails if any does, but a group of metrics only
+--- if all its members do.
 ---@param events perfbpf.Events
 ---@param target? "self"|perfbpf.Child|perfbpf.TargetOptions the calling thread unless given
 ---@param options? perfbpf.OpenOptions
@@ -34,7 +35,8 @@ local RULES = {
 function open.open(events, target, options)
   local checked = check.options(options, "open", RULES)
   local resolved, reason, target_code = targets.resolve(target, "self")
-  local specs, message, code = event.parse(events, { target = resolved, returns = checked.returns })
+  local specs, message, code =
+    event.parse(events, { target = resolved, returns = checked.returns, metrics = "target" })
   if not specs then
     return nil, message, code
   elseif not resolved then
@@ -45,7 +47,7 @@ function open.open(events, target, options)
       spec.group = 1
     end
   end
-  checked.probe_counter = probe_counter
+  checked.probe_counter, checked.metrics = probe_counter, specs.metrics
   return targets.bind(resolved, Set.open(specs, resolved, checked))
 end
 

@@ -44,6 +44,9 @@ local session = {}
 ---@field child perfbpf.Child? the run ends when it does
 ---@field duration number?
 
+--- The fields of a `perfbpf.RunResult` that its JSON has.
+session.FIELDS = "elapsed ended exit_code signal user_time system_time"
+
 local CHECK_SECONDS = 0.02
 
 local RULES = { command = "any", duration = check.seconds }
@@ -121,15 +124,15 @@ end
 
 --- How to tell that the run's subject has gone, and an fd that is readable by then.
 ---@param run perfbpf.tools.Session
----@param target perfbpf.system.Target
 ---@param guard perfbpf.Guard
 ---@return fun(): boolean
 ---@return integer fd -1 if there is none
-local function watch_exit(run, target, guard)
+local function watch_exit(run, guard)
   local child = run.child
   if child then
     return function() return child:poll() end, child:pollfd()
   end
+  local target = assert(run.target)
   if target.kind ~= "process" then
     return function() return target.tid ~= nil and thread_has_ended(target.tid) end, -1
   end
@@ -229,7 +232,7 @@ end
 ---@return perfbpf.RunResult?, string?, integer?
 local function run_to_end(run, hooks, guard)
   local interrupt <close> = core.watch_interrupt()
-  local has_exited, fd = watch_exit(run, assert(run.target), guard)
+  local has_exited, fd = watch_exit(run, guard)
   local started, message, code = call(hooks.start)
   local began = core.now()
   if started and run.child then
@@ -259,6 +262,21 @@ local function add_outcome(result, child)
   if child.user_time then
     result.user_time, result.system_time = child.user_time / 1e9, child.system_time / 1e9
   end
+end
+
+--- Waits for a command that is running, and ends it after the duration or at Ctrl-C.
+---@param child perfbpf.Child
+---@param duration number?
+---@return perfbpf.RunResult?, string?, integer?
+function session.await(child, duration)
+  local guard <close> = handle.guard()
+  local run = { child = child, command = child.command, duration = duration }
+  local result, message, code = run_to_end(run, {}, guard)
+  if result then
+    add_outcome(result, child)
+    message, code = select(2, child:start()) -- which tells of an exec that failed
+  end
+  return not message and result or nil, message, code
 end
 
 --- A sentence on a command that failed; nil for any other run.

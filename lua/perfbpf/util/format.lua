@@ -20,6 +20,19 @@ function format.number(value, decimals)
   return (digits:gsub(",", "."):gsub("%d+", group_digits, 1))
 end
 
+--- The digits that read back as that very number, in any locale; nil for infinity and NaN.
+---@param value number
+---@return string?
+function format.exact(value)
+  if math.type(value) == "integer" then
+    return ("%d"):format(value)
+  elseif value - value ~= 0 then
+    return nil
+  end
+  local digits = ("%.15g"):format(value)
+  return ((tonumber(digits) == value and digits or ("%.17g"):format(value)):gsub(",", "."))
+end
+
 --- The decimal digits of a 64-bit integer, taken as unsigned.
 ---@param value integer
 ---@return string

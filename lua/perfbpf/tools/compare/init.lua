@@ -1,0 +1,142 @@
+-- pb.compare: runs commands or functions by turns, and tells their differences from their noise.
+local Launcher = require "perfbpf.tools.compare.launcher"
+local Ledger = require "perfbpf.tools.compare.ledger"
+local Runner = require "perfbpf.tools.compare.runner"
+local check = require "perfbpf.util.check"
+local compare_result = require "perfbpf.tools.compare.result"
+local contenders = require "perfbpf.tools.compare.contenders"
+local core = require "perfbpf.native"
+local counting = require "perfbpf.tools.counting"
+local handle = require "perfbpf.util.handle"
+local progress = require "perfbpf.report.progress"
+
+local compare = {}
+
+--- How `pb.compare` runs its targets.
+---@class perfbpf.CompareOptions
+---@field runs? integer of each target, 2 or more (default 10)
+---@field warmup? integer runs of each that come first, and are not measured (default 1)
+---@field names? string[] one for each target, in place of its command or its line
+---@field progress? boolean whether a long comparison shows its progress; by default on a terminal
+---@field strict? boolean refuse instead of falling back or leaving an event out
+---@field group? boolean make one group of all the events
+---@field inherit? boolean whether later threads and children count; true for a command
+---@field returns? perfbpf.Returns how a `uretprobe` sees its function return
+
+local DEFAULT_RUNS, DEFAULT_WARMUP, MOST_RUNS = 10, 1, 1000000
+
+local RULES = check.join_rules(counting.OPTIONS, {
+  runs = check.range(2, MOST_RUNS), warmup = check.range(0, MOST_RUNS), progress = "boolean",
+  names = function(value, what) return check.texts(value, what, "a name") end,
+})
+
+---@param specs perfbpf.event.Spec[]
+---@return boolean
+local function has_duration(specs)
+  for _, spec in ipairs(specs) do
+    if spec.name == "duration_time" and not spec.is_operand then
+      return true
+    end
+  end
+  return false
+end
+
+---@param events any
+---@param plan perfbpf.tools.Session
+---@param options table
+---@return perfbpf.event.Specs?, string?, integer?
+local function parse_with_duration(events, plan, options)
+  local specs, message, code = counting.parse(events, plan, options)
+  if specs and not has_duration(specs) then
+    return counting.parse({ "duration_time", events }, plan, options)
+  end
+  return specs, message, code
+end
+
+--- All commands are started in the same way, so that none has an advantage.
+---@param list perfbpf.tools.Contender[]
+---@param options table
+---@param guard perfbpf.Guard
+---@return (perfbpf.tools.Runner|perfbpf.tools.Launcher)[]
+local function runners_for(list, options, guard)
+  local launcher, runners = guard:hold(Launcher.new(options)), {}
+  local suits_all = true
+  for _, contender in ipairs(list) do
+    suits_all = suits_all and (not contender.plan.command or Launcher.suits(contender, options))
+  end
+  for index, contender in ipairs(list) do
+    runners[index] = suits_all and contender.plan.command and launcher or guard:hold(Runner.new(options))
+  end
+  return runners
+end
+
+--- A refusal in the first round is the comparison's. A later one is only that run's failure.
+---@param list perfbpf.tools.Contender[]
+---@param options table
+---@param ledger perfbpf.tools.CompareLedger
+---@return "return"|"interrupt"|nil ended
+---@return string? message
+---@return integer? errno
+local function run_rounds(list, options, ledger)
+  local interrupt <close> = core.watch_interrupt()
+  local guard <close> = handle.guard()
+  local runners, line = runners_for(list, options, guard), guard:hold(progress.new(options.progress))
+  local done, total = 0, (options.warmup + options.runs) * #list
+  local function describe(seconds)
+    return ("compare: %d of %d runs, about %.0f s to go; Ctrl-C ends it with those so far")
+      :format(done, total, seconds / done * (total - done))
+  end
+  for round = 1 - options.warmup, options.runs do
+    for index, contender in ipairs(list) do
+      local trial, message, code = runners[index]:run(contender)
+      if interrupt:pressed() then
+        return "interrupt"
+      elseif not trial and done < #list then
+        return nil, message, code
+      end
+      ledger:add(index, round, trial, message)
+      done = done + 1
+      line:update(describe)
+    end
+  end
+  return "return"
+end
+
+--- Runs each target in turn, round after round, and gives the spread of each event and metric, and its change
+--- from the first target. `duration_time` is always among them. A run that fails is reported and left out.
+--- Ctrl-C ends it with the runs so far.
+---@param events? perfbpf.Events and metrics; may be left out, for the events that perf stat counts by default
+---@param targets perfbpf.Contender[]|function|perfbpf.RunTarget a command's standard input and output are
+--- /dev/null unless it names others
+---@param options? perfbpf.CompareOptions
+---@return perfbpf.Comparison? result
+---@return string? message
+---@return integer? errno
+function compare.compare(events, targets, options)
+  if options == nil and contenders.take_first_place(events, targets) then
+    events, targets, options = nil, events, targets
+  end
+  options = check.options(options, "compare", RULES) --[[@as table]]
+  options.runs, options.warmup = options.runs or DEFAULT_RUNS, options.warmup or DEFAULT_WARMUP
+  options.notes, options.failed = {}, {}
+  local list, message, code = contenders.check(targets, options.names)
+  if not list then
+    return nil, message, code
+  end
+  for _, contender in ipairs(list) do
+    local wanted = events == nil and counting.default_events(list[1].plan) or events
+    contender.specs, message, code = parse_with_duration(wanted, contender.plan, options)
+    if not contender.specs then
+      return nil, message, code
+    end
+  end
+  local ledger, began = Ledger.new(list, options), core.now()
+  local ended
+  ended, message, code = run_rounds(list, options, ledger)
+  if not ended then
+    return nil, message, code
+  end
+  return compare_result.new(ledger, { ended = ended, elapsed = (core.now() - began) / 1e9 })
+end
+
+return compare

@@ -1,0 +1,178 @@
+-- Takes down each run of a comparison: its values, or how it failed.
+local counting = require "perfbpf.tools.counting"
+local format = require "perfbpf.util.format"
+local metric_table = require "perfbpf.perf.metric_table"
+local notes = require "perfbpf.util.notes"
+local pretty = require "perfbpf.util.pretty"
+local text = require "perfbpf.util.text"
+
+--- A run that is not among the values.
+---@class perfbpf.FailedRun
+---@field target integer its place among the targets
+---@field run integer from 1; 0 or less in the warm-up
+---@field exit_code integer? of a command
+---@field signal integer? that killed a command
+---@field error string? that a function raised, or why the run could not be made
+
+--- An event or a metric that is compared.
+---@class perfbpf.tools.Quantity
+---@field name string
+---@field unit string? of a value times `scale`
+---@field scale number
+---@field is_multiplexed boolean?
+
+---@class perfbpf.tools.CompareLedger
+---@field contenders perfbpf.tools.Contender[]
+---@field quantities perfbpf.tools.Quantity[]
+---@field values table<string, number[]>[] for each contender, by name
+---@field runs integer[] how many of each succeeded, after the warm-up
+---@field failures perfbpf.FailedRun[]
+---@field unsupported table<string, string>
+---@field notes string[]
+---@field private failed table<perfbpf.event.Spec, perfbpf.perf.Failure>
+---@field private named table<string, perfbpf.tools.Quantity>
+---@field private is_uncovered boolean?
+local Ledger = {}
+Ledger.__index = Ledger
+
+---@param contenders perfbpf.tools.Contender[]
+---@param options perfbpf.perf.SetOptions that the sets are opened with
+---@return perfbpf.tools.CompareLedger
+function Ledger.new(contenders, options)
+  local self = setmetatable({
+    contenders = contenders, quantities = {}, values = {}, runs = {}, failures = {}, unsupported = {},
+    notes = options.notes, failed = options.failed, named = {},
+  }, Ledger)
+  for index in ipairs(contenders) do
+    self.values[index], self.runs[index] = {}, 0
+  end
+  return self
+end
+
+--- A command that is ended after its duration has not failed.
+---@param trial perfbpf.tools.Trial?
+---@param refusal string?
+---@return table? failure
+local function failure_of(trial, refusal)
+  if not trial or trial.error then
+    return { error = trial and trial.error or refusal }
+  end
+  local outcome = trial.outcome
+  if outcome.ended == "exit" and (outcome.signal or (outcome.exit_code or 0) ~= 0) then
+    return { exit_code = outcome.exit_code, signal = outcome.signal }
+  end
+  return nil
+end
+
+---@param index integer
+---@param detail perfbpf.Detail|perfbpf.MetricDetail
+---@param value number?
+function Ledger:enter(index, detail, value)
+  local name, values = detail.name, self.values[index]
+  if not self.named[name] then
+    self.named[name] = { name = name, unit = detail.unit, scale = detail.scale }
+    table.insert(self.quantities, self.named[name])
+  end
+  self.named[name].is_multiplexed = self.named[name].is_multiplexed or detail.multiplexed
+  values[name] = values[name] or {}
+  values[name][#values[name] + 1] = value
+end
+
+--- A metric that shares its name with an event gives way to it.
+---@param index integer
+---@param trial perfbpf.tools.Trial
+function Ledger:measure(index, trial)
+  local set, details, is_taken = trial.set, trial.details, {}
+  for position, spec in ipairs(set.specs) do
+    if not spec.is_operand then
+      is_taken[spec.name] = true
+      self:enter(index, details[position], details[position].count)
+    end
+  end
+  if set.formulas then
+    local metrics = set.formulas:evaluate(details)
+    for _, row in ipairs(metric_table.named_rows(metrics)) do
+      if not (is_taken[row.detail.name] or set.formulas.unmeasured[row.metric]) then
+        self:enter(index, row.detail, row.detail.value)
+      end
+    end
+  end
+  local doubt = not self.is_uncovered and counting.note_on_coverage(trial.outcome, set, details)
+  if doubt then
+    self.is_uncovered = true
+    notes.add(self.notes, doubt)
+  end
+end
+
+---@param index integer of the contender
+---@param round integer
+---@param trial perfbpf.tools.Trial?
+---@param refusal string? if there is no trial
+function Ledger:add(index, round, trial, refusal)
+  local failure = failure_of(trial, refusal)
+  if failure then
+    failure.target, failure.run = index, round
+    table.insert(self.failures, (pretty(failure)))
+  elseif trial and round > 0 then
+    self.runs[index] = self.runs[index] + 1
+    self:measure(index, trial)
+  end
+  if trial and self.runs[index] <= 1 then
+    for name, reason in pairs(counting.unsupported(self.contenders[index].specs, self.failed, trial.set.formulas)) do
+      self.unsupported[name] = reason
+    end
+  end
+end
+
+---@param failure perfbpf.FailedRun
+---@return string
+local function cause_of(failure)
+  if failure.error then
+    return "ended in the error: " .. failure.error
+  end
+  return failure.signal and "was killed by signal " .. failure.signal or "exited with " .. failure.exit_code
+end
+
+---@param index integer
+---@return string? sentence
+function Ledger:note_on_failures(index)
+  local first, measured, warming = nil, 0, 0
+  for _, failure in ipairs(self.failures) do
+    if failure.target == index then
+      first = first or failure
+      measured, warming = measured + (failure.run > 0 and 1 or 0), warming + (failure.run > 0 and 0 or 1)
+    end
+  end
+  local share = measured > 0 and ("%d of %d runs, which are left out"):format(measured, measured + self.runs[index])
+    or ("%d run(s) of the warm-up"):format(warming)
+  return first and ("'%s' failed in %s; the first %s"):format(text.abridge(self.contenders[index].name), share,
+    cause_of(first))
+end
+
+local MOST_NAMED = 4
+
+--- Leaves the notes that need all the runs.
+function Ledger:conclude()
+  local estimates = {}
+  for index, contender in ipairs(self.contenders) do
+    local incomplete = {}
+    for _, quantity in ipairs(self.quantities) do
+      local values = self.values[index][quantity.name]
+      incomplete[#incomplete + 1] = values and #values < self.runs[index] and "'" .. quantity.name .. "'" or nil
+    end
+    notes.add_all(self.notes, { self:note_on_failures(index) })
+    notes.add_all(self.notes, {
+      incomplete[1] and ("some runs of '%s' have no value for %s, as an event never ran or a formula divided by zero")
+        :format(text.abridge(contender.name), format.some_of(incomplete, MOST_NAMED)),
+    })
+  end
+  for _, quantity in ipairs(self.quantities) do
+    estimates[#estimates + 1] = quantity.is_multiplexed and "'" .. quantity.name .. "'" or nil
+  end
+  if estimates[1] then
+    notes.add(self.notes, ("the values of %s are estimates from multiplexed counts, which adds to their noise; "
+      .. "compare fewer at once"):format(format.some_of(estimates, MOST_NAMED)))
+  end
+end
+
+return Ledger

@@ -1,0 +1,176 @@
+-- What pb.compare gives: as data, as text, as JSON and as CSV.
+local check = require "perfbpf.util.check"
+local counting = require "perfbpf.tools.counting"
+local csv = require "perfbpf.util.csv"
+local format = require "perfbpf.util.format"
+local handle = require "perfbpf.util.handle"
+local json = require "perfbpf.util.json"
+local metric_table = require "perfbpf.perf.metric_table"
+local notes = require "perfbpf.util.notes"
+local pretty = require "perfbpf.util.pretty"
+local statistics = require "perfbpf.report.statistics"
+local text = require "perfbpf.util.text"
+
+local compare_result = {}
+
+--- What `pb.compare` measured. It prints a table for each event and metric, with a verdict on each change.
+---@class perfbpf.Comparison
+---@field [integer] table<string, perfbpf.Spread> for each target, by the event's or the metric's name
+---@field names string[] of the targets
+---@field events string[] the names of the events and metrics, in order
+---@field runs integer[] how many runs of each target were measured
+---@field failures perfbpf.FailedRun[]
+---@field unsupported table<string, string> why each of the other events and metrics is not measured
+---@field elapsed number seconds
+---@field ended "return"|"interrupt"
+---@field notes string[]
+---@field package named_events string[] with those that did not open
+---@field package quantities perfbpf.tools.Quantity[]
+local Comparison = { __name = "perfbpf.comparison" }
+Comparison.__index = Comparison
+
+---@type fun(self: any): perfbpf.Comparison
+local check_self = check.instance_of(Comparison, "comparison")
+
+local FIGURES = "mean median stddev min max change low high significant"
+
+---@param quantity perfbpf.tools.Quantity
+---@param value number?
+---@return string
+local function spell(quantity, value)
+  if not value then
+    return ""
+  elseif quantity.unit == "ns" or quantity.unit == "msec" then
+    return format.duration(value * quantity.scale * (quantity.unit == "msec" and 1e6 or 1))
+  elseif math.type(value) == "integer" and quantity.scale == 1 then
+    return format.number(value)
+  end
+  return (metric_table.spell { value = value, scale = quantity.scale, unit = quantity.unit })
+end
+
+--- A change that is not 0 never shows as 0.
+---@param change number
+---@return string
+local function spell_change(change)
+  if math.abs(change) == math.huge then
+    return change > 0 and "+inf" or "-inf"
+  end
+  local is_tiny = change ~= 0 and math.abs(change) < 0.001
+  return (is_tiny and "%+.2g%%" or "%+.1f%%"):format(100 * change)
+end
+
+---@param spread perfbpf.Spread
+---@return string
+local function verdict_on(spread)
+  if not spread.change then
+    return "too few runs to tell"
+  elseif spread.low == 0 and spread.high == 0 then
+    return "exactly the same"
+  end
+  local direction = spread.change > 0 and "more" or "less"
+  return ("%s (%s to %s): %s"):format(spell_change(spread.change), spell_change(spread.low),
+    spell_change(spread.high), spread.significant and direction or "within the noise")
+end
+
+---@param self perfbpf.Comparison
+---@param quantity perfbpf.tools.Quantity
+---@param lines string[][]
+local function add_lines(self, quantity, lines)
+  local is_unit_shown = not quantity.unit or quantity.unit == "ns" or quantity.unit == "msec" or quantity.unit == "%"
+  lines[#lines + 1] = {}
+  lines[#lines + 1] = {
+    quantity.name .. (is_unit_shown and "" or (" (%s)"):format(quantity.unit)), "mean", "stddev", "median", "min",
+    "max", "outliers", self[2] and "change from 1, with its 95% interval",
+  }
+  for index, spreads in ipairs(self) do
+    local spread, line = spreads[quantity.name], { "  " .. index, "<no value>" }
+    if spread then
+      for column, figure in ipairs { "mean", "stddev", "median", "min", "max" } do
+        line[column + 1] = spell(quantity, spread[figure])
+      end
+      line[7], line[8] = tostring(#spread.outliers), index > 1 and verdict_on(spread) or nil
+    end
+    lines[#lines + 1] = line
+  end
+end
+
+---@return string
+function Comparison:__tostring()
+  local targets, lines = {}, {}
+  for index, name in ipairs(self.names) do
+    targets[index] = { index .. ":", text.abridge(name), ("(%s runs)"):format(format.number(self.runs[index])) }
+  end
+  for _, quantity in ipairs(self.quantities) do
+    add_lines(self, quantity, lines)
+  end
+  return ("%s\n%s\n%s%s"):format(format.table(targets, "rll", " "), format.table(lines, "lrrrrrrl"),
+    counting.render_unsupported(self.named_events, self.unsupported), notes.render(self.notes))
+end
+
+--- Its fields, with `targets` for its list: each has its `name`, its `runs`, and its `spreads` by name. As JSON.
+---@return string
+function Comparison:json()
+  local targets = {}
+  for index, spreads in ipairs(check_self(self)) do
+    local members = {}
+    for name, spread in pairs(spreads) do
+      members[name] = json.object(spread, FIGURES .. " outliers values")
+    end
+    targets[index] = json.object({
+      name = self.names[index], runs = self.runs[index], spreads = json.object(members, self.events),
+    }, "name runs spreads")
+  end
+  return json.encode(json.object(self, "events targets failures unsupported elapsed ended notes", {
+    targets = targets, unsupported = json.object(self.unsupported),
+    failures = json.objects(self.failures, "target run exit_code signal error"),
+  }))
+end
+
+--- A row for each target and each event or metric, as CSV.
+---@return string
+function Comparison:csv()
+  local rows = {}
+  for index, spreads in ipairs(check_self(self)) do
+    for _, name in ipairs(self.events) do
+      local spread = spreads[name] or { values = {}, outliers = {} }
+      rows[#rows + 1] = setmetatable({
+        target = self.names[index], name = name, runs = #spread.values, outliers = #spread.outliers,
+      }, { __index = spread })
+    end
+  end
+  return csv.encode("target name runs " .. FIGURES .. " outliers", rows)
+end
+
+handle.enclose(Comparison, "__tostring")
+
+---@param ledger perfbpf.tools.CompareLedger
+---@param self table with `ended` and `elapsed`
+---@return perfbpf.Comparison
+function compare_result.new(ledger, self)
+  ledger:conclude()
+  self.names, self.events, self.runs, self.failures = pretty {}, pretty {}, pretty(ledger.runs), pretty(ledger.failures)
+  self.quantities, self.unsupported, self.notes = ledger.quantities, ledger.unsupported, ledger.notes
+  for index, quantity in ipairs(ledger.quantities) do
+    self.events[index] = quantity.name
+  end
+  self.named_events = {}
+  for index, spec in ipairs(ledger.contenders[1].specs) do
+    self.named_events[index] = spec.name
+  end
+  for index, contender in ipairs(ledger.contenders) do
+    self[index], self.names[index] = pretty {}, contender.name
+    for name, values in pairs(ledger.values[index]) do
+      local spread = values[1] and pretty(statistics.spread(pretty(values)))
+      self[index][name] = spread
+      if spread and index > 1 and self[1][name] then
+        statistics.add_change(self[1][name], spread)
+      end
+    end
+  end
+  if self.ended == "interrupt" then
+    notes.add(self.notes, "the comparison was interrupted, and has only the runs that were complete")
+  end
+  return setmetatable(self, Comparison)
+end
+
+return compare_result

@@ -1,0 +1,80 @@
+-- Runs one contender again and again, as pb.stat would. It works for any target and any event.
+local check = require "perfbpf.util.check"
+local counting = require "perfbpf.tools.counting"
+local session = require "perfbpf.tools.session"
+
+--- One run. `details` are of the events of `set`.
+---@class perfbpf.tools.Trial
+---@field outcome perfbpf.RunResult
+---@field error? string what a function raised
+---@field set perfbpf.Set
+---@field details perfbpf.Details
+
+---@class perfbpf.tools.Runner
+---@field private options perfbpf.perf.SetOptions
+---@field private set? perfbpf.Set
+local Runner = {}
+Runner.__index = Runner
+
+---@param options perfbpf.perf.SetOptions for `counting.open`
+---@return perfbpf.tools.Runner
+function Runner.new(options)
+  return setmetatable({ options = options }, Runner)
+end
+
+function Runner:close()
+  if self.set then
+    self.set:close()
+  end
+end
+
+--- A command is a new process each time. Its set opens before the last one closes, since the kernel takes
+--- long over the first and the last event of a kind.
+---@param specs perfbpf.event.Specs
+---@param target perfbpf.system.Target
+---@return perfbpf.tools.Hooks?, string?, integer?
+function Runner:prepare(specs, target)
+  local ready, message, code
+  if self.set and not target.child then
+    ready, message, code = self.set:reset()
+  else
+    ready, message, code = counting.open(specs, target, self.options)
+    if ready then
+      self:close()
+      self.set = ready
+    end
+  end
+  return ready and counting.hooks(self.set), message, code
+end
+
+---@param contender perfbpf.tools.Contender
+---@return perfbpf.tools.Trial?, string?, integer?
+function Runner:run(contender)
+  local plan, message, code = session.plan(contender.target)
+  if not plan then
+    return nil, message, code
+  end
+  local fn = plan.fn
+  if fn then
+    plan.fn = function() return pcall(fn) end
+    if collectgarbage("isrunning") then
+      collectgarbage() -- or this function would pay for the garbage of the last
+    end
+  end
+  local outcome, details
+  outcome, message, code = session.run(plan, function(target) return self:prepare(contender.specs, target) end)
+  if outcome then
+    details, message, code = self.set:details()
+  end
+  if not (outcome and details) then
+    return nil, message, code
+  end
+  local trial = { outcome = outcome, set = self.set, details = details }
+  if fn and not outcome.returned[1] then
+    local raised = outcome.returned[2]
+    trial.error = type(raised) == "string" and raised or check.describe(raised)
+  end
+  return trial
+end
+
+return Runner
