@@ -1,7 +1,9 @@
 -- A program's attachment. It lasts until it, its program or the Lua state is closed.
+local check = require "perfbpf.util.check"
 local errno = require "perfbpf.util.errno"
 local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
+local json = require "perfbpf.util.json"
 local link_review = require "perfbpf.bpf.link_review"
 local notes = require "perfbpf.util.notes"
 local owner = require "perfbpf.util.owner"
@@ -255,12 +257,22 @@ end
 ---@field dropped integer? Writes that a full map or ring refused (Lua programs).
 ---@field missed integer Runs that the kernel skipped, as another program was running on that CPU.
 ---@field throttled integer? How often the kernel paused a sampled event that fired too fast.
+local LinkStats = { __name = "perfbpf.link_stats", __tostring = getmetatable(pretty {}).__tostring }
+LinkStats.__index = LinkStats
+
+local check_stats = check.instance_of(LinkStats, "stats")
+
+--- Its fields, as JSON.
+---@return string
+function LinkStats:json()
+  return json.encode(json.object(check_stats(self)))
+end
 
 --- What went wrong while the programs ran. Each cause also leaves a note, whether or not this is called.
 ---@return perfbpf.LinkStats
 function Link:stats()
   if check_open(self)[1] then
-    return (pretty(assert(total_of_parts(self, Link.stats))))
+    return setmetatable(assert(total_of_parts(self, Link.stats)), LinkStats)
   end
   local first = self.programs[1]
   local statistics = self.statistics or first and first.statistics
@@ -276,7 +288,7 @@ function Link:stats()
   end
   local missed, throttled = review(self, true)
   stats.missed, stats.throttled = (stats.missed or 0) + missed, throttled
-  return (pretty(stats))
+  return setmetatable(stats, LinkStats)
 end
 
 ---@package

@@ -4,8 +4,10 @@ local PROBE_KINDS = require "perfbpf.event.probe_kinds"
 local PROGRAM_KINDS = require "perfbpf.event.program_kinds"
 local catalog = require "perfbpf.event.catalog"
 local check = require "perfbpf.util.check"
+local csv = require "perfbpf.util.csv"
 local format = require "perfbpf.util.format"
 local glob = require "perfbpf.event.glob"
+local json = require "perfbpf.util.json"
 local notes = require "perfbpf.util.notes"
 local payload_format = require "perfbpf.event.format"
 local sysfs = require "perfbpf.event.sysfs"
@@ -18,6 +20,30 @@ local list = {}
 ---@class perfbpf.EventList
 ---@field [integer] perfbpf.ListedEvent
 ---@field notes? string[] what could not be listed, and why
+local EventList = {}
+
+---@param rows any
+---@return perfbpf.EventList
+local function check_self(rows)
+  if (getmetatable(rows) or {}).__index ~= EventList then
+    check.wrong_type(rows, "list", "what pb.list gave (methods are called with ':')")
+  end
+  return rows
+end
+
+--- Its `rows` and its `notes`, as JSON.
+---@return string
+function EventList:json()
+  return json.encode(json.object({
+    rows = json.objects(check_self(self), "name kind description arguments entry_arguments"), notes = self.notes or {},
+  }, "rows notes"))
+end
+
+--- Its rows, as CSV.
+---@return string
+function EventList:csv()
+  return csv.encode("name kind description", check_self(self))
+end
 
 local NEEDS_COUNTERS = { hardware = true, cache = true }
 local SHORT_KINDS = { hw = "hardware", sw = "software", hwcache = "cache" }
@@ -61,8 +87,8 @@ local function render(rows, footer)
   return text .. notes.render(rows.notes)
 end
 
-local WHOLE_LIST = { __tostring = function(rows) return render(rows, FORMS) end }
-local SELECTION = { __tostring = function(rows) return render(rows, {}) end }
+local WHOLE_LIST = { __index = EventList, __tostring = function(rows) return render(rows, FORMS) end }
+local SELECTION = { __index = EventList, __tostring = function(rows) return render(rows, {}) end }
 
 ---@param pattern string
 ---@return fun(name: string): boolean

@@ -31,23 +31,45 @@ local function run(arguments)
   return output, (how == "exit" or how == "signal") and status or 0
 end
 
+---@param arguments string
+---@return string output
+---@return integer status
+local function run_list(arguments)
+  return run(("list %s 2>/dev/null"):format(arguments))
+end
+
+--- Its JSON leaves out deprecated events, even when asked for them, and yet its metrics use some.
+---@param entries perfbpf.event.Listed[]
+---@param from_text perfbpf.event.Listed[]
+local function add_missing(entries, from_text)
+  local is_listed = {}
+  for _, entry in ipairs(entries) do
+    is_listed[entry.name] = true
+  end
+  for _, entry in ipairs(from_text) do
+    entries[#entries + 1] = entry.terms and not is_listed[entry.name] and entry or nil
+  end
+end
+
 ---@param section "pmu"|"metric"
 ---@return string? listing
 ---@return string? problem
 local function ask(section)
-  local perf_output, arguments = require "perfbpf.event.perf_output", "--details --deprecated %s 2>/dev/null"
-  local output, status = run("list --json " .. arguments:format(section))
-  local entries = status == 0 and perf_output.json_listing(output)
+  local perf_output = require "perfbpf.event.perf_output"
+  local output, status = run_list("--json --details --deprecated " .. section)
+  local entries = status == 0 and perf_output.json_listing(output) -- which came with perf 6.2
   if status == NOT_FOUND then
     return nil, NOT_INSTALLED
-  elseif not entries then -- JSON came with perf 6.2
-    output, status = run("list " .. arguments:format(TEXT_SECTIONS[section]))
-    if status ~= 0 then
+  elseif not entries or section == "pmu" then
+    output, status = run_list("--details --deprecated " .. TEXT_SECTIONS[section])
+    if entries then
+      add_missing(entries, perf_output.text_listing(output))
+    elseif status ~= 0 then
       return nil, ("the perf on PATH does not work (`perf list` ends with status %d; Ubuntu's needs "
         .. "linux-tools for the running kernel)"):format(status)
     end
-    entries = perf_output.text_listing(output)
   end
+  entries = entries or perf_output.text_listing(output)
   return Listing.encode(section == "metric" and perf_output.with_groups(entries) or entries)
 end
 

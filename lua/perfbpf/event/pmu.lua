@@ -51,7 +51,7 @@ local function place(draft, term)
   end
   local word = draft.attr[field]
   for index, bit in ipairs(bits) do
-    word = word & ~(1 << bit) | (value >> index - 1 & 1) << bit
+    word = (term.keeps_bits and word or word & ~(1 << bit)) | (value >> index - 1 & 1) << bit
   end
   draft.attr[field] = word
   draft.missing[term.key] = nil

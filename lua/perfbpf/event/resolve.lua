@@ -248,7 +248,11 @@ local function terms_of(member)
   if not member.terms then
     return {}
   end
-  return require("perfbpf.event.terms").parse(member.terms)
+  local terms, problem = require("perfbpf.event.terms").parse(member.terms)
+  for _, term in ipairs(terms or {}) do
+    term.keeps_bits = member.is_perfs
+  end
+  return terms, problem
 end
 
 ---@param member perfbpf.event.Member

@@ -13,6 +13,7 @@ local terms = {}
 ---@field name string as written
 ---@field key string folded
 ---@field value? string nil for a bare name
+---@field keeps_bits? boolean its value is ORed into what a name has set, and does not replace that
 
 ---@alias perfbpf.event.TermEffect fun(spec: perfbpf.event.Spec, term: perfbpf.event.Term): string?
 

@@ -80,7 +80,7 @@ end
 --- Follows the largest loss down, for as long as all that it is compared with are known.
 ---@param siblings perfbpf.perf.MetricRow[] sorted
 ---@param least integer how many it takes to compare
----@return string? deepest
+---@return perfbpf.perf.MetricRow? deepest
 local function mark_bottleneck(siblings, least)
   if #siblings < least or not siblings[#siblings].detail.value then
     return nil
@@ -91,30 +91,42 @@ local function mark_bottleneck(siblings, least)
     return nil
   end
   worst.detail.bottleneck = true
-  return mark_bottleneck(worst.children, 2) or worst.detail.name
+  return mark_bottleneck(worst.children, 2) or worst
+end
+
+--- Of the rows for several core types, that of the one which the target was on longest, if that is known.
+---@param rows perfbpf.perf.MetricRow[]
+---@return perfbpf.perf.MetricRow?
+local function longest_of(rows)
+  table.sort(rows, function(a, b) return a.presence > b.presence end)
+  local is_tied = rows[2] and rows[2].presence == rows[1].presence
+    and rows[2].metric.definition.pmu ~= rows[1].metric.definition.pmu
+  return not is_tied and rows[1] or nil
 end
 
 ---@param rows perfbpf.perf.MetricRow[]
 ---@return perfbpf.MetricValues
 function metric_table.new(rows)
-  local values, own, longest = {}, { rows = rows, trees = grow_trees(rows) }, {}
+  local values, trees, namesakes, bottlenecks = {}, grow_trees(rows), {}, {}
   for _, row in ipairs(rows) do
-    local plain_name = row.metric.plain_name
+    local plain_name = row.detail.value and row.metric.plain_name
     table.sort(row.children or {}, is_larger)
     values[row.detail.name] = row.detail.value
-    if plain_name and row.detail.value and row.presence > (longest[plain_name] or -1) then
-      values[plain_name], longest[plain_name] = row.detail.value, row.presence
+    if plain_name then
+      namesakes[plain_name] = namesakes[plain_name] or {}
+      table.insert(namesakes[plain_name], row)
     end
   end
-  local presence = -1
-  for _, roots in ipairs(own.trees) do
+  for plain_name, candidates in pairs(namesakes) do
+    local longest = longest_of(candidates)
+    values[plain_name] = longest and longest.detail.value
+  end
+  for _, roots in ipairs(trees) do
     table.sort(roots, is_larger)
-    local deepest = mark_bottleneck(roots, CATEGORIES)
-    if deepest and roots[1].presence > presence then
-      own.bottleneck, presence = deepest, roots[1].presence
-    end
+    bottlenecks[#bottlenecks + 1] = mark_bottleneck(roots, CATEGORIES)
   end
-  contents[values] = own
+  local bottleneck = longest_of(bottlenecks)
+  contents[values] = { rows = rows, trees = trees, bottleneck = bottleneck and bottleneck.detail.name }
   return setmetatable(values, MetricValues)
 end
 

@@ -1,5 +1,7 @@
 -- What a script is told about a recording.
+local check = require "perfbpf.util.check"
 local format = require "perfbpf.util.format"
+local json = require "perfbpf.util.json"
 local pretty = require "perfbpf.util.pretty"
 
 local description = {}
@@ -21,6 +23,9 @@ local description = {}
 ---@field build_ids table<string, string|false> in hexadecimal, by path, and false for a path with several;
 --- a mapping may have its own
 local Recording = { __name = "perfbpf.recording" }
+Recording.__index = Recording
+
+local check_self = check.instance_of(Recording, "recording")
 
 local SHOWN = { "events", "command", "host", "arch", "cpu", "cpus", "kernel", "version" }
 local SEPARATORS = { events = ", ", command = " " }
@@ -34,6 +39,13 @@ function Recording:__tostring()
       and { key, type(value) == "table" and table.concat(value, SEPARATORS[key]) or value }
   end
   return format.table(rows)
+end
+
+--- Its fields but `attrs`, as JSON.
+---@return string
+function Recording:json()
+  return json.encode(json.object(check_self(self), "path events arch cpu cpu_id cpus memory host kernel version command build_ids",
+    { build_ids = json.object(self.build_ids) }))
 end
 
 ---@param path string

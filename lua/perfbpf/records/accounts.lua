@@ -1,6 +1,8 @@
 -- What a reader has read and what it has missed: its statistics, and the notes about them.
 local Rings = require "perfbpf.records.rings"
 local abi = require "perfbpf.event.abi"
+local check = require "perfbpf.util.check"
+local json = require "perfbpf.util.json"
 local linux = require "perfbpf.system.linux"
 local notes = require "perfbpf.util.notes"
 local traits = require "perfbpf.event.traits"
@@ -20,6 +22,15 @@ local accounts = {}
 ---@field late integer? Those of `records` that an ordered reader got too late to put in order.
 ---@field overwritten integer? Bytes of old records that a flight recorder gave up for newer ones.
 local Stats = { __name = "perfbpf.reader_stats" }
+Stats.__index = Stats
+
+local check_stats = check.instance_of(Stats, "stats")
+
+--- Its fields, as JSON.
+---@return string
+function Stats:json()
+  return json.encode(json.object(check_stats(self), "records lost throttled side_band unhandled late overwritten"))
+end
 
 -- The statistics that are left out when they are 0.
 local RARE = {

@@ -1,6 +1,8 @@
 -- Histograms with log2 buckets: bucket 0 holds 0 and 1, and bucket n holds 2^n to 2^(n+1) - 1.
 local check = require "perfbpf.util.check"
+local csv = require "perfbpf.util.csv"
 local entries = require "perfbpf.report.entries"
+local json = require "perfbpf.util.json"
 local suggest = require "perfbpf.util.suggest"
 local text = require "perfbpf.util.text"
 
@@ -31,6 +33,9 @@ local PREFIXES = { "K", "M", "G", "T", "P", "E" }
 ---@field unit string?
 ---@field title string?
 local Histogram = { __name = "perfbpf.histogram" }
+Histogram.__index = Histogram
+
+local check_self = check.instance_of(Histogram, "histogram")
 
 local RULES = { unit = "string", title = "string", bucket = "string", print = "boolean" }
 
@@ -164,6 +169,48 @@ function Histogram.__tostring(self)
     lines[#lines + 1] = "(empty histogram)"
   end
   return table.concat(lines, "\n")
+end
+
+--- Those that hold anything, the lowest first. All from 2^62 up are one, which has no `high`.
+---@param series perfbpf.HistogramSeries
+---@return { series: string, low: integer, high: integer?, count: integer }[]
+local function buckets_of(series)
+  local list = {}
+  for bucket = 0, LAST_BUCKET - 1 do
+    local count = (series.buckets[bucket] or 0) + (bucket == LAST_BUCKET - 1 and series.buckets[LAST_BUCKET] or 0)
+    list[#list + 1] = count > 0 and {
+      series = series.name, low = bucket == 0 and 0 or 1 << bucket, count = count,
+      high = bucket < LAST_BUCKET - 1 and 2 << bucket or nil,
+    } or nil
+  end
+  return list
+end
+
+---@param self perfbpf.Histogram
+---@return perfbpf.util.Json
+function histogram.in_json(self)
+  return json.object(self, "title unit series", {
+    series = json.objects(self.series, "name labels total buckets", function(series)
+      return { labels = json.object(series.labels), buckets = json.objects(buckets_of(series), "low high count") }
+    end),
+  })
+end
+
+--- Its fields, as JSON. `buckets` are lists there, of the `count` from `low` up to but not including `high`.
+---@return string
+function Histogram:json()
+  return json.encode(histogram.in_json(check_self(self)))
+end
+
+--- A row for each bucket that holds anything, as CSV.
+---@return string
+function Histogram:csv()
+  local rows = {}
+  for _, series in ipairs(check_self(self).series) do
+    local buckets = buckets_of(series)
+    table.move(buckets, 1, #buckets, #rows + 1, rows)
+  end
+  return csv.encode("series low high count", rows)
 end
 
 --- Prints log2 buckets as bars. The source maps `k.log2(value)` to a count; with struct keys it

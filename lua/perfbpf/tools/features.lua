@@ -1,12 +1,15 @@
 -- pb.features: what this machine and this user may do, found by trying each thing.
 local Program = require "perfbpf.bpf.program"
 local Set = require "perfbpf.perf.set"
+local check = require "perfbpf.util.check"
 local clang = require "perfbpf.bpf.clang"
 local core = require "perfbpf.native"
 local cpus = require "perfbpf.system.cpus"
+local csv = require "perfbpf.util.csv"
 local events = require "perfbpf.event"
 local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
+local json = require "perfbpf.util.json"
 local linux = require "perfbpf.system.linux"
 local machine = require "perfbpf.system.machine"
 local notes = require "perfbpf.util.notes"
@@ -45,6 +48,7 @@ local features = {}
 ---@field libdw boolean for source lines
 ---@field libcapstone boolean for returns in place and Go, on x86-64
 ---@field reasons table<string, string> why each false one is false
+local Features = { __name = "perfbpf.features" }
 
 ---@param event any
 ---@param target any
@@ -168,7 +172,26 @@ local CHECKS = {
   end },
 }
 
-local Features = { __name = "perfbpf.features" }
+Features.__index = Features
+
+local check_self = check.instance_of(Features, "features")
+
+--- Its fields, as JSON.
+---@return string
+function Features:json()
+  return json.encode(json.object(check_self(self), nil, { reasons = json.object(self.reasons) }))
+end
+
+--- A row for each thing that was tried, as CSV.
+---@return string
+function Features:csv()
+  check_self(self)
+  local rows = {}
+  for index, entry in ipairs(CHECKS) do
+    rows[index] = { name = entry[1], works = self[entry[1]], reason = self.reasons[entry[1]] }
+  end
+  return csv.encode("name works reason", rows)
+end
 
 ---@param found perfbpf.Features
 ---@return string

@@ -1,6 +1,7 @@
 -- pb.trace: runs a kernel function that prints, to the end.
 local check = require "perfbpf.util.check"
 local format = require "perfbpf.util.format"
+local json = require "perfbpf.util.json"
 local notes = require "perfbpf.util.notes"
 local probing = require "perfbpf.tools.probing"
 local session = require "perfbpf.tools.session"
@@ -13,8 +14,19 @@ local trace = {}
 
 local RULES = check.join_rules(probing.OPTIONS, { output = "function" })
 
--- `__shown` tells `perfbpf -e` that the answer has already been printed.
-local Trace = { __name = "perfbpf.trace", __shown = true }
+--- How a trace went.
+---@class perfbpf.Trace: perfbpf.ProbingResult
+local Trace = { __name = "perfbpf.trace" }
+Trace.__index = Trace
+Trace.__shown = true -- tells `perfbpf -e` that the answer has already been printed
+
+local check_self = check.instance_of(Trace, "result")
+
+--- Its fields, as JSON.
+---@return string
+function Trace:json()
+  return json.encode(json.object(check_self(self), session.FIELDS .. " stats notes"))
+end
 
 ---@param self perfbpf.ProbingResult
 ---@return string
@@ -30,7 +42,7 @@ end
 ---@param fn fun(ctx: table)
 ---@param target? perfbpf.RunTarget|perfbpf.Child|function All CPUs by default.
 ---@param options? perfbpf.TraceOptions
----@return perfbpf.ProbingResult? result
+---@return perfbpf.Trace? result
 ---@return string? message
 ---@return integer? errno
 function trace.trace(events, fn, target, options)
@@ -41,7 +53,7 @@ function trace.trace(events, fn, target, options)
   if not result then
     return nil, message, code
   end
-  return setmetatable(result, Trace)
+  return setmetatable(result, Trace) --[[@as perfbpf.Trace]]
 end
 
 return trace

@@ -1,8 +1,10 @@
 -- pb.type: the layout of one of the kernel's types, or of a program's.
 local c = require "perfbpf.types.c"
 local check = require "perfbpf.util.check"
+local csv = require "perfbpf.util.csv"
 local errno = require "perfbpf.util.errno"
 local format = require "perfbpf.util.format"
+local json = require "perfbpf.util.json"
 local kernel = require "perfbpf.types.kernel"
 local notes = require "perfbpf.util.notes"
 local suggest = require "perfbpf.util.suggest"
@@ -18,6 +20,9 @@ local layouts = {}
 ---@field fields? table<integer|string, perfbpf.LayoutField> of a struct or a union, in order and also by name
 ---@field values? table<string, integer> of an enum
 local Layout = { __name = "perfbpf.type" }
+Layout.__index = Layout
+
+local check_self = check.instance_of(Layout, "layout")
 
 --- A field of a struct or a union. Those of an anonymous member count as its parent's.
 ---@class perfbpf.LayoutField
@@ -53,11 +58,18 @@ end
 local FIELDS = { __tostring = show_fields }
 
 ---@param values table<string, integer>
+---@return string[] names by their values
+local function in_order(values)
+  local names = suggest.keys(values)
+  table.sort(names, function(a, b) return values[a] < values[b] or values[a] == values[b] and a < b end)
+  return names
+end
+
+---@param values table<string, integer>
 ---@return string
 local function show_values(values)
-  local names, rows = suggest.keys(values), { { "value", "name" } }
-  table.sort(names, function(a, b) return values[a] < values[b] or values[a] == values[b] and a < b end)
-  for index, name in ipairs(names) do
+  local rows = { { "value", "name" } }
+  for index, name in ipairs(in_order(values)) do
     rows[index + 1] = { tostring(values[name]), name }
   end
   return format.table(rows, "rl")
@@ -72,6 +84,30 @@ function Layout.__tostring(layout)
   local heading = text.printable(("%s: %d byte%s"):format(title, layout.size, layout.size == 1 and "" or "s"))
   local parts = layout.fields or layout.values
   return parts and heading .. "\n" .. tostring(parts) or heading
+end
+
+local FIELD_FIELDS = "name type declaration offset size bit_offset bit_size"
+
+--- Its fields, as JSON.
+---@return string
+function Layout:json()
+  return json.encode(json.object(check_self(self), "name definition size fields values", {
+    fields = self.fields and json.objects(self.fields, FIELD_FIELDS),
+    values = self.values and json.object(self.values, in_order(self.values)),
+  }))
+end
+
+--- A row for each field, or for each of an enum's values, as CSV.
+---@return string
+function Layout:csv()
+  if not check_self(self).values then
+    return csv.encode(FIELD_FIELDS, self.fields or {})
+  end
+  local rows = {}
+  for index, name in ipairs(in_order(self.values)) do
+    rows[index] = { name = name, value = self.values[name] }
+  end
+  return csv.encode("name value", rows)
 end
 
 ---@param described perfbpf.Type

@@ -19,30 +19,38 @@ local function cell(value)
   return value:find('[",; ]') and '"' .. value:gsub('"', '""') .. '"' or value
 end
 
---- A heading, and a line for each row. A value that is nil leaves its cell empty.
----@param columns string|any[] the rows' keys, as a list or with spaces between
----@param rows table[]
----@param headings? string[] if the keys are not
+---@param keys any[]
+---@param row table
 ---@return string
-function csv.encode(columns, rows, headings)
-  local keys, heading = columns, {}
-  if type(columns) == "string" then
-    keys = {}
-    columns:gsub("%S+", function(name) keys[#keys + 1] = name end)
-  end
-  ---@cast keys any[]
+local function line(keys, row)
+  local cells = {}
   for index, key in ipairs(keys) do
-    heading[index] = cell(headings and headings[index] or key)
+    cells[index] = cell(row[key])
   end
-  local lines = { table.concat(heading, ",") }
-  for _, row in ipairs(rows) do
-    local cells = {}
-    for index, key in ipairs(keys) do
-      cells[index] = cell(row[key])
+  return table.concat(cells, ",") .. "\n"
+end
+
+--- A heading, and a line for each row. A value that is nil leaves its cell empty.
+---@param columns string|string[] the names of the rows' fields, with spaces between; or, for rows that are
+--- lists, a list of headings
+---@param rows table[]
+---@return string
+function csv.encode(columns, rows)
+  local keys, heading = {}, {}
+  if type(columns) == "string" then
+    for name in columns:gmatch("%S+") do
+      keys[#keys + 1], heading[name] = name, name
     end
-    lines[#lines + 1] = table.concat(cells, ",")
+  else
+    for index, name in ipairs(columns) do
+      keys[index], heading[index] = index, name
+    end
   end
-  return table.concat(lines, "\n") .. "\n"
+  local lines = { line(keys, heading) }
+  for index, row in ipairs(rows) do
+    lines[index + 1] = line(keys, row)
+  end
+  return table.concat(lines)
 end
 
 return csv

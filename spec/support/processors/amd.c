@@ -6,6 +6,17 @@
 enum { CYCLES = 0x76, RETIRED_OPS = 0xc1, SHORTEST_IBS_PERIOD = 0x90 };
 enum { MAX_CNT = 0xffff, L3MISSONLY = 1 << 16, CNT_CTL = 1 << 19, SWFILT = 1 };
 
+// amd_zen2_perfmon_event_map
+static const uint64_t CODES[PERF_COUNT_HW_MAX] = {
+    [PERF_COUNT_HW_CPU_CYCLES] = CYCLES,
+    [PERF_COUNT_HW_INSTRUCTIONS] = 0x00c0,
+    [PERF_COUNT_HW_CACHE_REFERENCES] = 0xff60,
+    [PERF_COUNT_HW_CACHE_MISSES] = 0x0964,
+    [PERF_COUNT_HW_BRANCH_INSTRUCTIONS] = 0x00c2,
+    [PERF_COUNT_HW_BRANCH_MISSES] = 0x00c3,
+    [PERF_COUNT_HW_STALLED_CYCLES_FRONTEND] = 0x00a9,
+};
+
 // perf_ibs_init
 static int accept_ibs(const struct model *model, struct event *event, const struct group *group,
                       uint64_t config)
@@ -59,6 +70,7 @@ int amd_accept(const struct model *model, struct event *event, const struct grou
     // set_ext_hw_attr: amd_hw_cache_event_ids_f17h has no codes for the last level.
     if (attr->type == PERF_TYPE_HW_CACHE && (attr->config & 0xff) == PERF_COUNT_HW_CACHE_LL)
         return ENOENT;
+    encode(event, CODES);
     // validate_group schedules the group on an empty PMU, where the NMI watchdog has no counter.
     int taken = 0;
     for (int i = 0; i < group->count; i++)

@@ -26,10 +26,15 @@ local function write_tree(root, tree)
   end
   -- One socket, with one thread on each core.
   for _, cpu in ipairs(online) do
-    files[("/devices/system/cpu/cpu%d/topology/thread_siblings_list"):format(cpu)] = cpu
-    files[("/devices/system/cpu/cpu%d/topology/physical_package_id"):format(cpu)] = 0
+    for name, value in pairs {
+      thread_siblings_list = cpu, core_cpus_list = cpu, core_id = cpu, physical_package_id = 0, die_id = 0,
+      package_cpus_list = cpus.ALL, die_cpus_list = cpus.ALL,
+    } do
+      files[("/devices/system/cpu/cpu%d/topology/%s"):format(cpu, name)] = value
+    end
   end
   files["/devices/system/cpu/online"], files["/devices/system/cpu/possible"] = cpus.ALL, cpus.ALL
+  files["/devices/system/cpu/present"], files["/devices/system/cpu/smt/active"] = cpus.ALL, tree.smt or 0
   for path in pairs(files) do
     folders[#folders + 1] = support.quote(root .. path:match("^.*/"))
   end
@@ -58,6 +63,7 @@ function processors.prefix(name)
   for variable, value in pairs {
     LD_PRELOAD = folder .. "/stand_in.so", SYSFS_PATH = folder .. "/" .. name, PERFBPF_MODEL = name,
     PERFBPF_MODEL_FIRST_CPU = online[1], PERFBPF_MODEL_SECOND_CPU = online[2], PERF_CPUID = tree.cpuid,
+    XDG_CACHE_HOME = folder .. "/" .. name .. "/cache",
     -- libpfm4 must not go by the real CPU.
     LIBPFM_FORCE_PMU = tree.libpfm or "perf",
   } do

@@ -6,6 +6,14 @@
 enum { SLOTS = 0x0400, LOAD_LATENCY = 0x01cd, ATOM_LOAD_LATENCY = 0x05d0, LOADS_AUX = 0x8203 };
 enum { ATOM_COUNTERS = 6, MEMORY_COUNTERS = 4, SHORTEST_PDIST_PERIOD = 128 };
 
+// intel_perfmon_event_map
+static const uint64_t CODES[PERF_COUNT_HW_MAX] = {
+    [PERF_COUNT_HW_CPU_CYCLES] = 0x003c,          [PERF_COUNT_HW_INSTRUCTIONS] = 0x00c0,
+    [PERF_COUNT_HW_CACHE_REFERENCES] = 0x4f2e,    [PERF_COUNT_HW_CACHE_MISSES] = 0x412e,
+    [PERF_COUNT_HW_BRANCH_INSTRUCTIONS] = 0x00c4, [PERF_COUNT_HW_BRANCH_MISSES] = 0x00c5,
+    [PERF_COUNT_HW_BUS_CYCLES] = 0x013c,          [PERF_COUNT_HW_REF_CPU_CYCLES] = 0x0300,
+};
+
 static const uint64_t BATCHED_FIELDS =
     PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_ADDR | PERF_SAMPLE_ID | PERF_SAMPLE_CPU |
     PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_DATA_SRC | PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_PERIOD |
@@ -91,11 +99,11 @@ static int check_size(const struct model *model, struct event *event, const stru
             metrics |= metric;
         } else if (has_metrics(model, member) && code_of(member) == SLOTS) {
             slots++;
-        } else if (is_hardware(&member->attr, PERF_COUNT_HW_CPU_CYCLES)) {
+        } else if (member->is_cycles) {
             general += cycles++ > 0;
-        } else if (is_hardware(&member->attr, PERF_COUNT_HW_INSTRUCTIONS)) {
+        } else if (member->pmu && member->code == CODES[PERF_COUNT_HW_INSTRUCTIONS]) {
             general += instructions++ > 0;
-        } else if (member->pmu) {
+        } else if (takes_counter(member)) {
             general++;
             memory += member->pmu == TYPE_CPU && is_memory_event(member);
         }
@@ -112,6 +120,7 @@ int intel_accept(const struct model *model, struct event *event, const struct gr
     if (is_hardware(attr, PERF_COUNT_HW_STALLED_CYCLES_FRONTEND) ||
         is_hardware(attr, PERF_COUNT_HW_STALLED_CYCLES_BACKEND))
         return ENOENT;
+    encode(event, CODES);
     int error = attr->precise_ip ? check_precision(model, event) : 0;
     error = error ? error : check_leader(model, event, group);
     return error ? error : check_size(model, event, group);

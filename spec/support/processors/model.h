@@ -14,7 +14,8 @@ enum {
     TYPE_ARM,
     TYPE_ARM_LITTLE,
     FIRST_UNCORE_TYPE, // these only count, and for a core or a socket rather than a task
-    LAST_UNCORE_TYPE = 49,
+    LAST_UNCORE_TYPE = 59,
+    TYPE_MSR,
 };
 
 enum { MOST_MEMBERS = 64 };
@@ -33,6 +34,8 @@ struct event {
     int pid, cpu;
     int pmu; // the type of the PMU that takes it; 0 if that is the real kernel's
     // The driver fills these in.
+    uint64_t code; // its config, or for a generic event the processor's own code, if it has one
+    bool is_cycles;
     enum data data;
     bool is_batched; // a program sees only the last sample of each batch
     bool is_starved; // its group opens, and never gets its counters
@@ -68,10 +71,30 @@ static inline bool is_hardware(const struct perf_event_attr *attr, uint32_t whic
     return attr->type == PERF_TYPE_HARDWARE && (uint32_t)attr->config == which;
 }
 
+static inline bool takes_counter(const struct event *event)
+{
+    return event->pmu && event->pmu != TYPE_MSR;
+}
+
 static inline bool excludes_a_mode(const struct perf_event_attr *attr)
 {
     return attr->exclude_user || attr->exclude_kernel || attr->exclude_hv;
 }
+
+// Looks a generic event up in a driver's table of codes.
+static inline void encode(struct event *event, const uint64_t codes[PERF_COUNT_HW_MAX])
+{
+    uint32_t which = (uint32_t)event->attr.config;
+    if (event->attr.type == PERF_TYPE_HARDWARE && which < PERF_COUNT_HW_MAX)
+        event->code = codes[which];
+    event->is_cycles = event->code == codes[PERF_COUNT_HW_CPU_CYCLES];
+}
+
+bool has_fixed_counts(void);
+void note_reaped_child(void);
+
+// Puts the group's fixed counts and times in what a read of it gave.
+void fix_counts(const struct group *group, uint64_t *words);
 
 // Makes one sample of the software event read as the modelled event's would.
 void dress_sample(const struct event *event, uint64_t *words);

@@ -3,6 +3,7 @@
 // frequency is asked for, and otherwise page faults, every one of which is a sample.
 #include <dlfcn.h>
 #include <errno.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,12 +17,14 @@
 
 static const struct model MODELS[] = {
     {"skylake", "7.2", intel_accept, TYPE_CPU, .counters = 4},
+    {"skylake-smt", "7.2", intel_accept, TYPE_CPU, .counters = 4},
     {"sapphire-rapids", "7.2", intel_accept, TYPE_CPU, .counters = 8, .has_metrics = true},
     {"alder-lake", "7.2", intel_accept, TYPE_CPU, TYPE_ATOM, .counters = 8, .has_metrics = true},
     {"zen3", "7.2", amd_accept, TYPE_CPU, .counters = 6},
     {"zen3-linux6.1", "6.1", amd_accept, TYPE_CPU, .counters = 6, .is_before_6_2 = true},
     {"zen4", "7.2", amd_accept, TYPE_CPU, .counters = 6, .has_l3missonly = true},
     {"neoverse", "7.2", arm_accept, TYPE_ARM, .counters = 6},
+    {"neoverse-n2", "7.2", arm_accept, TYPE_ARM, .counters = 6},
     {"big-little", "7.2", arm_accept, TYPE_ARM, TYPE_ARM_LITTLE, .counters = 6},
 };
 
@@ -32,7 +35,7 @@ static struct opened {
     bool is_open;
     int leader;   // its own descriptor, if it has none
     int real_cpu; // of the software event
-    uint64_t id;
+    uint64_t id; // which also tells the order of opening
 } opened[MOST_FDS];
 
 static int fds_in_use;
@@ -73,18 +76,33 @@ static int pmu_of(const struct perf_event_attr *attr)
     uint64_t type = is_generic(attr) ? attr->config >> 32 : attr->type;
     if ((is_generic(attr) && type == 0) || type == PERF_TYPE_RAW)
         return model()->first_pmu;
-    return type >= TYPE_ATOM && type <= LAST_UNCORE_TYPE ? (int)type : 0;
+    return type >= TYPE_ATOM && type <= TYPE_MSR ? (int)type : 0;
+}
+
+static struct group group_led_by(int leader)
+{
+    struct group group = {.count = 0};
+    for (uint64_t last_id = 0; find(leader) && group.count < MOST_MEMBERS;) {
+        const struct opened *next = NULL;
+        for (int fd = 0; fd < fds_in_use; fd++)
+            if (find(fd) && opened[fd].leader == leader && opened[fd].id > last_id &&
+                (!next || opened[fd].id < next->id))
+                next = &opened[fd];
+        if (!next)
+            break;
+        group.members[group.count++] = &next->event;
+        last_id = next->id;
+    }
+    return group;
 }
 
 static int consult_driver(struct event *event, int leader)
 {
-    struct group group = {.count = 0};
-    if (find(leader))
-        group.members[group.count++] = &opened[leader].event;
-    for (int fd = 0; find(leader) && fd < fds_in_use && group.count < MOST_MEMBERS; fd++)
-        if (find(fd) && fd != leader && opened[fd].leader == leader)
-            group.members[group.count++] = &opened[fd].event;
+    struct group group = group_led_by(leader);
     group.members[group.count++] = event;
+    // msr_event_init. It takes no counter, and so may join any group.
+    if (event->pmu == TYPE_MSR)
+        return event->attr.sample_period || excludes_a_mode(&event->attr) ? EINVAL : 0;
     // cstate_pmu_event_init, uncore_pmu_event_init, amd_uncore_event_init; and for the modes,
     // perf_try_init_event
     if (event->pmu >= FIRST_UNCORE_TYPE)
@@ -98,7 +116,7 @@ static int consult_driver(struct event *event, int leader)
     int error = model()->accept(model(), event, &group);
     // perf_event_open: a group has one hardware PMU.
     for (int i = 0; !error && i < group.count; i++)
-        error = group.members[i]->pmu && group.members[i]->pmu != event->pmu ? EINVAL : 0;
+        error = takes_counter(group.members[i]) && group.members[i]->pmu != event->pmu ? EINVAL : 0;
     return error;
 }
 
@@ -106,6 +124,9 @@ static void make_software(struct perf_event_attr *attr)
 {
     attr->type = PERF_TYPE_SOFTWARE;
     attr->config = attr->freq ? PERF_COUNT_SW_CPU_CLOCK : PERF_COUNT_SW_PAGE_FAULTS;
+    // The kernel takes long over its first and its last event of page faults.
+    if (has_fixed_counts())
+        attr->config = PERF_COUNT_SW_DUMMY;
     attr->config1 = attr->config2 = attr->precise_ip = 0;
     if (attr->sample_period && !attr->freq)
         attr->sample_period = 1;
@@ -127,6 +148,7 @@ static long open_event(const struct perf_event_attr *asked, int pid, int cpu, in
     } real = {0};
     memcpy(&real, asked, asked->size < sizeof real ? asked->size : sizeof real);
     struct event event = {.attr = real.attr, .pid = pid, .cpu = cpu, .pmu = pmu_of(asked)};
+    event.code = is_generic(asked) ? (uint32_t)asked->config | 1ULL << 63 : asked->config;
     if (event.pmu) {
         log_request(asked);
         errno = consult_driver(&event, leader);
@@ -141,6 +163,7 @@ static long open_event(const struct perf_event_attr *asked, int pid, int cpu, in
     long fd = REAL(syscall)(SYS_perf_event_open, &real, pid, cpu, leader, flags);
     if (fd < 0 || fd >= MOST_FDS)
         return fd;
+    event.is_starved &= !getenv("PERFBPF_MODEL_NO_WATCHDOG");
     opened[fd] = (struct opened){event, true, find(leader) ? leader : (int)fd, cpu, 0};
     opened[opened[fd].leader].event.is_starved |= event.is_starved;
     fds_in_use = fd < fds_in_use ? fds_in_use : (int)fd + 1;
@@ -159,7 +182,11 @@ long syscall(long number, ...)
     va_end(list);
     if (number == SYS_perf_event_open && model())
         return open_event(first, (int)rest[0], (int)rest[1], (int)rest[2], rest[3]);
-    return REAL(syscall)(number, first, rest[0], rest[1], rest[2], rest[3], rest[4]);
+    long result = REAL(syscall)(number, first, rest[0], rest[1], rest[2], rest[3], rest[4]);
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    if (number == SYS_waitid && result == 0 && ((const siginfo_t *)rest[1])->si_pid != 0)
+        note_reaped_child();
+    return result;
 }
 
 int ioctl(int fd, unsigned long request, ...)
@@ -178,6 +205,12 @@ int ioctl(int fd, unsigned long request, ...)
 ssize_t read(int fd, void *buffer, size_t size)
 {
     ssize_t length = REAL(read)(fd, buffer, size);
+    if (length > 0 && find(fd) && has_fixed_counts()) {
+        bool is_group = opened[fd].event.attr.read_format & PERF_FORMAT_GROUP;
+        struct group alone = {{&opened[fd].event}, 1};
+        struct group group = is_group ? group_led_by(opened[fd].leader) : alone;
+        fix_counts(&group, buffer);
+    }
     const size_t through_enabled = 2 * sizeof(uint64_t);
     if (length > (ssize_t)through_enabled && find(fd) && opened[fd].event.is_starved &&
         opened[fd].event.attr.read_format & PERF_FORMAT_GROUP)

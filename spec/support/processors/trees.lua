@@ -24,7 +24,13 @@ local INTEL = with(X86, {
 local SKYLAKE = with(INTEL, {
   ["format/any"] = "config:21", ["format/frontend"] = "config1:0-23", ["caps/pmu_name"] = "skylake",
   ["events/mem-loads"] = "event=0xcd,umask=0x1,ldlat=3", ["events/mem-stores"] = "event=0xd0,umask=0x82",
+  ["format/in_tx"] = "config:32", ["format/in_tx_cp"] = "config:33",
   ["events/topdown-slots-retired"] = "event=0xc2,umask=0x2",
+  ["events/topdown-slots-issued"] = "event=0xe,umask=0x1",
+  ["events/topdown-fetch-bubbles"] = "event=0x9c,umask=0x1",
+  ["events/topdown-total-slots"] = "event=0x3c,umask=0x0", ["events/topdown-total-slots.scale"] = 4,
+  ["events/topdown-recovery-bubbles"] = "event=0xd,umask=0x3,cmask=1",
+  ["events/topdown-recovery-bubbles.scale"] = 4,
 })
 
 local GOLDEN_COVE = with(INTEL, {
@@ -35,6 +41,10 @@ local GOLDEN_COVE = with(INTEL, {
   ["events/topdown-bad-spec"] = "event=0x00,umask=0x81",
   ["events/topdown-fe-bound"] = "event=0x00,umask=0x82",
   ["events/topdown-be-bound"] = "event=0x00,umask=0x83",
+  ["events/topdown-heavy-ops"] = "event=0x00,umask=0x84",
+  ["events/topdown-br-mispredict"] = "event=0x00,umask=0x85",
+  ["events/topdown-fetch-lat"] = "event=0x00,umask=0x86",
+  ["events/topdown-mem-bound"] = "event=0x00,umask=0x87",
 })
 
 local GRACEMONT = with(INTEL, {
@@ -45,11 +55,30 @@ local GRACEMONT = with(INTEL, {
 })
 
 local CSTATE = { ["format/event"] = "config:0-63", ["events/c6-residency"] = "event=0x02" }
+local CORE_CSTATES = with(CSTATE, {
+  type = 44, cpumask = "ALL", ["events/c1-residency"] = "event=0x00", ["events/c3-residency"] = "event=0x01",
+  ["events/c7-residency"] = "event=0x03",
+})
+local PACKAGE_CSTATES = with(CSTATE, {
+  type = 45, cpumask = "FIRST", ["events/c2-residency"] = "event=0x00", ["events/c3-residency"] = "event=0x01",
+  ["events/c7-residency"] = "event=0x03",
+})
+
+local MSR = {
+  type = 60, ["format/event"] = "config:0-63", ["events/tsc"] = "event=0x00", ["events/aperf"] = "event=0x01",
+  ["events/mperf"] = "event=0x02", ["events/smi"] = "event=0x04",
+}
+
+local POWER = {
+  type = 48, cpumask = "FIRST", ["format/event"] = "config:0-7", ["events/energy-pkg"] = "event=0x02",
+  ["events/energy-pkg.scale"] = "2.3283064365386962890625e-10", ["events/energy-pkg.unit"] = "Joules",
+}
 
 local function box(type, umask)
   return {
     type = type, cpumask = "FIRST", ["format/event"] = "config:0-7", ["format/umask"] = umask,
     ["format/edge"] = "config:18", ["format/inv"] = "config:23", ["format/cmask"] = "config:24-28",
+    ["format/thresh"] = "config:24-31",
   }
 end
 
@@ -66,21 +95,31 @@ local ARM = {
   ["events/ll_cache_rd"] = "event=0x0036", ["events/ll_cache_miss_rd"] = "event=0x0037",
 }
 
+local ARM_V8_4 = with(ARM, {
+  ["caps/slots"] = "0x00000005", ["events/op_retired"] = "event=0x003a", ["events/op_spec"] = "event=0x003b",
+  ["events/stall_slot_backend"] = "event=0x003d", ["events/stall_slot_frontend"] = "event=0x003e",
+  ["events/stall_slot"] = "event=0x003f",
+})
+
 local WATCHDOG, USER_ACCESS = { nmi_watchdog = 1 }, { nmi_watchdog = 0, perf_user_access = 1 }
 
-return {
+local TREES = {
   skylake = {
     cpuid = "GenuineIntel-6-5E-3", libpfm = "skl", sysctls = WATCHDOG,
     pmus = {
-      cpu = SKYLAKE, cstate_core = with(CSTATE, { type = 44, cpumask = "ALL" }),
-      cstate_pkg = with(CSTATE, { type = 45, cpumask = "FIRST" }),
+      cpu = SKYLAKE, cstate_core = CORE_CSTATES, cstate_pkg = PACKAGE_CSTATES,
       uncore_cbox_0 = box(46, "config:8-15"), uncore_cbox_1 = box(47, "config:8-15"),
+      uncore_arb = box(49, "config:8-15"), msr = MSR, power = POWER,
     },
   },
   ["sapphire-rapids"] = {
     cpuid = "GenuineIntel-6-8F-8", libpfm = "spr", sysctls = WATCHDOG,
     pmus = {
-      cpu = GOLDEN_COVE,
+      cpu = GOLDEN_COVE, msr = MSR, power = POWER, cstate_core = CORE_CSTATES, cstate_pkg = PACKAGE_CSTATES,
+      uncore_imc_0 = with(box(49, "config:8-15"), {
+        ["events/cas_count_read"] = "event=0x05,umask=0xcf", ["events/cas_count_write"] = "event=0x05,umask=0xf0",
+      }),
+      uncore_upi_0 = box(50, "config:8-15,32-55"), uncore_m2m_0 = box(51, "config:8-15,32-55"),
       uncore_cha_0 = box(46, "config:8-15,32-63"), uncore_cha_1 = box(47, "config:8-15,32-63"),
     },
   },
@@ -88,12 +127,15 @@ return {
     cpuid = "GenuineIntel-6-97-2", sysctls = WATCHDOG, has_two_core_types = true,
     pmus = {
       cpu_core = with(GOLDEN_COVE, { cpus = "FIRST", ["caps/pmu_name"] = "alderlake_hybrid" }),
-      cpu_atom = GRACEMONT,
+      cpu_atom = GRACEMONT, msr = MSR,
     },
   },
   zen3 = {
     cpuid = "AuthenticAMD-25-1-1", libpfm = "amd64_fam19h_zen3", sysctls = WATCHDOG,
-    pmus = { cpu = ZEN, ibs_op = IBS, amd_l3 = box(46, "config:8-15") },
+    pmus = {
+      cpu = ZEN, ibs_op = IBS, amd_l3 = box(46, "config:8-15"), msr = MSR, power = POWER,
+      amd_df = with(box(47, "config:8-15"), { ["format/event"] = "config:0-7,32-35,59-60" }),
+    },
   },
   ["zen3-linux6.1"] = {
     cpuid = "AuthenticAMD-25-1-1", libpfm = "amd64_fam19h_zen3", sysctls = WATCHDOG,
@@ -104,6 +146,7 @@ return {
     pmus = { cpu = ZEN, ibs_op = with(IBS, { ["format/l3missonly"] = "config:16" }) },
   },
   neoverse = { cpuid = "0x00000000410fd0c0", sysctls = USER_ACCESS, pmus = { armv8_pmuv3_0 = ARM } },
+  ["neoverse-n2"] = { cpuid = "0x00000000410fd490", sysctls = USER_ACCESS, pmus = { armv8_pmuv3_0 = ARM_V8_4 } },
   ["big-little"] = {
     cpuid = "0x00000000410fd0b0", sysctls = USER_ACCESS, has_two_core_types = true,
     pmus = {
@@ -112,3 +155,6 @@ return {
     },
   },
 }
+TREES["skylake-smt"] = with(TREES.skylake, { smt = 1 })
+
+return TREES

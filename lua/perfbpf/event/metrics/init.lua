@@ -53,8 +53,9 @@ end
 ---@return string? problem
 function Binder:event(name)
   local items = grammar.split(name, function() return false, false end)
-  local found, problem = resolve.member(items and items[1].members[1] or { text = name, head = name },
-    self.context)
+  local member = items and items[1].members[1] or { text = name, head = name }
+  member.is_perfs = true
+  local found, problem = resolve.member(member, self.context)
   if not found then
     return nil, problem or ("it needs the event '%s', and %s"):format(name,
       why_no_counters(self.context) or "this machine has none of that name")

@@ -1,9 +1,11 @@
 -- What pb.hist gives for one key.
 local buckets = require "perfbpf.tools.aggregation.buckets"
 local check = require "perfbpf.util.check"
+local csv = require "perfbpf.util.csv"
 local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
 local histogram = require "perfbpf.report.histogram"
+local json = require "perfbpf.util.json"
 local numbers = require "perfbpf.util.numbers"
 local pretty = require "perfbpf.util.pretty"
 local text = require "perfbpf.util.text"
@@ -167,6 +169,26 @@ function Distribution:__tostring()
   end
   return ("%s\ncount %s; %s"):format(histogram.draw(bars, text.printable(fine.unit or "value")),
     format.number(self.count), table.concat(figures, "; "))
+end
+
+---@package
+---@param self perfbpf.Distribution
+---@return perfbpf.util.Json
+function Distribution.in_json(self)
+  return json.object(self, "count sum min max mean buckets",
+    { buckets = json.objects(self.buckets, "low high count") })
+end
+
+--- Its fields, as JSON.
+---@return string
+function Distribution:json()
+  return json.encode(Distribution.in_json(check_self(self)))
+end
+
+--- A row for each bucket, as CSV.
+---@return string
+function Distribution:csv()
+  return csv.encode("low high count", check_self(self).buckets)
 end
 
 handle.enclose(Distribution, "__tostring")

@@ -2,6 +2,7 @@
 local Distribution = require "perfbpf.tools.aggregation.distribution"
 local Kept = require "perfbpf.tools.aggregation.kept"
 local check = require "perfbpf.util.check"
+local export = require "perfbpf.tools.aggregation.export"
 local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
 local notes = require "perfbpf.util.notes"
@@ -199,11 +200,24 @@ function Aggregation:save(path, options)
     { title = "pb." .. self.kind, unit = unit == "ns" and "nanoseconds" or unit, notes = self.notes })
 end
 
+--- Its fields, and its `rows` with their `keys` and `value`, as JSON.
+---@return string
+function Aggregation:json()
+  return export.json(self, Aggregation.rows(self), self.kept.settings.unit)
+end
+
+--- Its rows as CSV. A stack is its names, the innermost first, with ";" between. A histogram has its count,
+--- sum, min, max, mean and three percentiles.
+---@return string
+function Aggregation:csv()
+  return export.csv(self, Aggregation.rows(self))
+end
+
 ---@package
 function Aggregation:release()
   self.kept:close()
 end
 
-handle.enclose(Aggregation, "rows", "top", "drain", "save", "__tostring")
+handle.enclose(Aggregation, "rows", "top", "drain", "save", "json", "csv", "__tostring")
 
 return Aggregation

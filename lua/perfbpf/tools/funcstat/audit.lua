@@ -2,6 +2,7 @@
 local cpus = require "perfbpf.system.cpus"
 local format = require "perfbpf.util.format"
 local funcstat_result = require "perfbpf.tools.funcstat.result"
+local metrics = require "perfbpf.tools.funcstat.metrics"
 local notes = require "perfbpf.util.notes"
 local traits = require "perfbpf.event.traits"
 
@@ -23,11 +24,14 @@ local function columns_of(run, details, doubts)
         :format(spec.name)
     elseif detail.multiplexed then
       factor = detail.time_enabled / detail.time_running
-      doubts[#doubts + 1] = ("'%s' was multiplexed and ran %s of the time: its totals are scaled "
+      -- The metrics have a note of their own.
+      doubts[#doubts + 1] = not spec.is_operand and ("'%s' was multiplexed and ran %s of the time: its totals are scaled "
         .. "estimates, and its histogram is not scaled; count fewer events at once")
-        :format(spec.name, format.percent(detail.time_running, detail.time_enabled))
+        :format(spec.name, format.percent(detail.time_running, detail.time_enabled)) or nil
     end
-    columns[index] = { name = spec.name, factor = factor, is_time = traits.is_clock(spec.attr) }
+    columns[index] = {
+      name = spec.name, factor = factor, is_time = traits.is_clock(spec.attr), is_operand = spec.is_operand,
+    }
   end
   return columns
 end
@@ -119,6 +123,7 @@ function audit.conclude(run, outcome)
     notes.adopt_all(result.notes, noted.notes)
   end
   notes.add_all(result.notes, doubts)
+  metrics.add(result, run.set, details)
   return result
 end
 

@@ -11,6 +11,7 @@ local event = require "perfbpf.event"
 local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
 local kernel_side = require "perfbpf.tools.funcstat.kernel_side"
+local metrics = require "perfbpf.tools.funcstat.metrics"
 local pairings = require "perfbpf.tools.funcstat.pairings"
 local probe = require "perfbpf.bpf.probe"
 local progress = require "perfbpf.report.progress"
@@ -38,7 +39,7 @@ local DEFAULT_THREADS, MOST_EVENTS = 8192, 32
 ---@field names string[] as they were given
 ---@field functions perfbpf.tools.Measured[]?
 ---@field notes string[] of all the links
----@field specs perfbpf.event.Spec[]
+---@field specs perfbpf.event.Specs
 ---@field options perfbpf.FuncstatOptions
 ---@field guard perfbpf.Guard
 ---@field target perfbpf.system.Target?
@@ -68,33 +69,53 @@ local function check_names(given)
   return names
 end
 
----@param specs perfbpf.event.Spec[]
+---@param spec perfbpf.event.Spec
 ---@return string? problem
-local function find_unfit(specs)
-  if #specs > MOST_EVENTS then
-    return ("funcstat counts %d events at most, and was given %d"):format(MOST_EVENTS, #specs)
-  end
-  for _, spec in ipairs(specs) do
-    if spec.kind == "tool" then
-      return ("'%s' is not a counter; use task-clock, or the result's wall_time"):format(spec.name)
-    elseif spec.variants[1].per_socket or spec.snapshot then
-      return ("'%s' counts for a whole package, so it cannot be charged to a thread; use pb.stat")
-        :format(spec.name)
-    end
+local function why_unfit(spec)
+  if spec.kind == "tool" then
+    return ("'%s' is not a counter; use task-clock, or the result's wall_time"):format(spec.name)
+  elseif spec.variants[1].per_socket or spec.snapshot then
+    return ("'%s' counts for a whole package, so it cannot be charged to a thread; use pb.stat")
+      :format(spec.name)
   end
   return nil
 end
 
---- Opens the events on every CPU, and gives a map of counters for each.
+---@param events perfbpf.Events
+---@param target perfbpf.system.Target?
+---@return perfbpf.event.Specs?, string?, integer?
+local function parse_events(events, target)
+  local parsed, message, code = event.parse(events, { target = target, metrics = "thread" })
+  if not parsed then
+    return nil, message, code
+  end
+  local specs = metrics.without_unfit(parsed, why_unfit)
+  if not specs[1] then -- the programs need a counter
+    specs[1] = assert(event.parse_one("task-clock"))
+    specs[1].is_operand = true
+  end
+  if #specs > MOST_EVENTS then
+    return nil, ("funcstat counts %d events at most, and was given %d%s"):format(MOST_EVENTS, #specs,
+      specs.metrics and ", with those of the metrics; measure fewer at once" or ""), errno.EINVAL
+  end
+  for _, spec in ipairs(specs) do
+    if why_unfit(spec) then
+      return nil, why_unfit(spec), errno.EINVAL
+    end
+  end
+  return specs
+end
+
+--- Opens the events on every CPU, and gives a map of counters for each that opens.
 ---@param run perfbpf.tools.FuncstatRun
 ---@return perfbpf.Map[]?, string?, integer?
 local function open_counters(run)
   local set, message, code = run.guard:hold(Set.open(run.specs, targets.everything(),
-    { strict = run.options.strict, rings = false }))
+    { strict = run.options.strict, rings = false, metrics = run.specs.metrics }))
   if not set then
     return nil, message, code
   end
-  run.set = set
+  run.set, run.specs = set, set.specs
   local counters, map_of = {}, {}
   for index, spec in ipairs(run.specs) do
     counters[index], message, code = run.guard:hold(Map.open { type = "perf_event_array" })
@@ -225,14 +246,14 @@ local function open(run, target)
   if not run.functions then
     return nil, message, code
   end
-  local most_threads = run.options.max_threads or DEFAULT_THREADS
-  run.maps, message, code = kernel_side.maps(#run.specs, run.functions, most_threads, run.guard)
-  if not run.maps then
-    return nil, message, code
-  end
   local counters, attached
   counters, message, code = open_counters(run)
   if not counters then
+    return nil, message, code
+  end
+  local most_threads = run.options.max_threads or DEFAULT_THREADS
+  run.maps, message, code = kernel_side.maps(#counters, run.functions, most_threads, run.guard)
+  if not run.maps then
     return nil, message, code
   end
   run.maps.counters = counters
@@ -251,7 +272,7 @@ end
 --- calling thread meanwhile. A recursive function's counts are taken once, at the outermost call.
 ---@param functions string|string[] "FILE:NAME", "kprobe:NAME", or a name in the target's program; NAME
 --- may be a glob
----@param events? perfbpf.Events may be left out, for "task-clock"
+---@param events? perfbpf.Events and metrics; may be left out, for "task-clock"
 ---@param target? any any target, `{ command = { ... } }`, or a function to call
 ---@param options? perfbpf.FuncstatOptions
 ---@return perfbpf.FuncstatResult? result
@@ -262,13 +283,9 @@ function funcstat.funcstat(functions, events, target, options)
   events, target, options = session.arguments(events, target, options)
   options = check.options(options, "funcstat", RULES)
   local plan, reason, target_code = session.plan(target, options.duration)
-  local specs, message, code = event.parse(events or "task-clock", { target = plan and plan.subject })
+  local specs, message, code = parse_events(events or "task-clock", plan and plan.subject)
   if not specs then
     return nil, message, code
-  end
-  local problem = find_unfit(specs)
-  if problem then
-    return nil, problem, errno.EINVAL
   elseif not plan then
     return nil, reason, target_code
   end

@@ -1,21 +1,21 @@
--- What pb.funcstat gives: the kernel's rows added up by function and by thread, and printed.
-local format = require "perfbpf.util.format"
+-- What pb.funcstat gives: the kernel's rows added up by function and by thread.
+local check = require "perfbpf.util.check"
+local export = require "perfbpf.tools.funcstat.export"
 local handle = require "perfbpf.util.handle"
 local histogram = require "perfbpf.report.histogram"
 local ledger = require "perfbpf.tools.funcstat.ledger"
-local notes = require "perfbpf.util.notes"
-local text = require "perfbpf.util.text"
+local printing = require "perfbpf.tools.funcstat.printing"
 
 local funcstat_result = {}
 
 local BUCKETS = require("perfbpf.tools.funcstat.kernel_side").BUCKETS
-local MOST_PRINTED_THREADS, MOST_PRINTED_MATCHES = 20, 50
 local SUMMED = { "calls", "wall_time", "recursive_calls", "unfinished" }
 
 --- What some calls cost in all.
 ---@class perfbpf.CallTotals
 ---@field calls integer the outermost calls that returned
 ---@field counts table<string, integer> by event; an event that never ran has none
+---@field metrics perfbpf.MetricValues those that were named, and the built-in ratios of the events
 ---@field wall_time integer nanoseconds from entry to return, sleeping included
 ---@field recursive_calls integer calls made inside another, whose counts already cover them
 ---@field unfinished integer calls that were not seen to return, and so are not counted
@@ -43,14 +43,19 @@ local SUMMED = { "calls", "wall_time", "recursive_calls", "unfinished" }
 ---@field ended string why the run ended
 ---@field notes string[]
 ---@field left_out table<string, integer> by glob: its matches that are not measured; the notes say why
----@field package target string
+---@field target string a description of it
 ---@field package columns perfbpf.tools.FuncstatColumn[]
 local Result = { __name = "perfbpf.funcstat" }
+Result.__index = Result
+
+---@type fun(self: any): perfbpf.FuncstatResult
+local check_self = check.instance_of(Result, "result")
 
 ---@class perfbpf.tools.FuncstatColumn
 ---@field name string
 ---@field factor number? what makes up for multiplexing; nil if the event never ran
 ---@field is_time boolean it counts nanoseconds
+---@field is_operand boolean? only metrics need it
 
 --- What makes some calls' counts less than exact.
 ---@class perfbpf.tools.Blemishes
@@ -199,122 +204,21 @@ function funcstat_result.read(functions, columns, maps, target)
   return setmetatable(result, Result), add_rows(result, parts, maps)
 end
 
----@param label string
----@param totals perfbpf.CallTotals
----@param columns perfbpf.tools.FuncstatColumn[]
----@param per_call? boolean
----@return (string|number)[]
-local function table_row(label, totals, columns, per_call)
-  local function share(value)
-    return per_call and value / totals.calls or value
-  end
-  local row = { label, per_call and "" or totals.calls, format.duration(share(totals.wall_time)) }
-  for _, column in ipairs(columns) do
-    local count = totals.counts[column.name]
-    if not count then
-      row[#row + 1] = "not counted"
-    elseif column.is_time then
-      row[#row + 1] = format.duration(share(count))
-    else
-      row[#row + 1] = share(count)
-    end
-  end
-  return row
-end
-
----@param part perfbpf.FunctionCalls
----@return perfbpf.ThreadCalls[] threads the longest in the function first
-local function sorted_threads(part)
-  local threads = {}
-  for _, thread in pairs(part.threads) do
-    threads[#threads + 1] = thread
-  end
-  table.sort(threads, function(a, b)
-    return a.wall_time > b.wall_time or a.wall_time == b.wall_time and a.tid < b.tid
-  end)
-  return threads
-end
-
----@param result perfbpf.FuncstatResult
----@param part perfbpf.FunctionCalls
 ---@return string
-local function render(result, part)
-  local printable, columns = text.printable, result.columns
-  local heading = ("%s: %s call%s"):format(printable(part.name), format.number(part.calls),
-    part.calls == 1 and "" or "s")
-  if part.recursive_calls > 0 then
-    heading = ("%s, and %s recursive ones"):format(heading, format.number(part.recursive_calls))
-  end
-  if part.calls == 0 then
-    return heading
-  end
-  local rows = { { "thread", "calls", "wall time", table.unpack(result.events) } }
-  local threads = sorted_threads(part)
-  for index = 1, math.min(#threads, MOST_PRINTED_THREADS) do
-    local thread = threads[index]
-    rows[#rows + 1] = table_row(thread.tid .. " " .. printable(thread.comm), thread, columns)
-  end
-  if #threads > MOST_PRINTED_THREADS then
-    rows[#rows + 1] = { ("and %d more"):format(#threads - MOST_PRINTED_THREADS) }
-  end
-  rows[#rows + 1] = table_row("total", part, columns)
-  rows[#rows + 1] = table_row("per call", part, columns, true)
-  return ("%s\n\n%s\n\n%s"):format(heading, format.table(rows, "l" .. ("r"):rep(#columns + 2)),
-    part.histograms.wall_time)
+function Result:__tostring()
+  return printing.render(self)
 end
 
---- One line for each match that was called, the longest first.
----@param result perfbpf.FuncstatResult
----@param glob string
----@param matches perfbpf.FunctionCalls[]
+--- Its fields, as JSON. `threads` are lists there, and each part has the `bottleneck` of its metrics.
 ---@return string
-local function render_matches(result, glob, matches)
-  local called = {}
-  for _, part in ipairs(matches) do
-    if part.calls > 0 or part.unfinished > 0 then
-      called[#called + 1] = part
-    end
-  end
-  table.sort(called, function(a, b)
-    return a.wall_time > b.wall_time or a.wall_time == b.wall_time and a.name < b.name
-  end)
-  local heading = ("%s: %s of %s function%s called"):format(text.printable(glob), format.number(#called),
-    format.number(#matches), #matches == 1 and "" or "s")
-  if result.left_out[glob] > 0 then
-    heading = ("%s; %s more left out, as a note says"):format(heading, format.number(result.left_out[glob]))
-  end
-  if not called[1] then
-    return heading
-  end
-  local rows = { { "function", "calls", "wall time", "per call", table.unpack(result.events) } }
-  for index = 1, math.min(#called, MOST_PRINTED_MATCHES) do
-    local part = called[index]
-    rows[index + 1] = table_row(text.abridge(part.name), part, result.columns)
-    table.insert(rows[index + 1], 4, part.calls > 0 and format.duration(part.wall_time / part.calls) or "")
-  end
-  if #called > MOST_PRINTED_MATCHES then
-    rows[#rows + 1] = { ("and %d more"):format(#called - MOST_PRINTED_MATCHES) }
-  end
-  return ("%s\n\n%s"):format(heading, format.table(rows, "l" .. ("r"):rep(#result.columns + 3)))
+function Result:json()
+  return export.json(check_self(self))
 end
 
----@param self perfbpf.FuncstatResult
+--- A row for each thread of each function, with a column for each event and metric, as CSV.
 ---@return string
-function Result.__tostring(self)
-  local target = text.printable(self.target)
-  local blocks = { ("Calls by %s in %s"):format(target, format.duration(self.elapsed * 1e9)) }
-  local matches = {}
-  for index, part in ipairs(self.functions) do
-    if part.glob then
-      matches[#matches + 1] = part
-      if part.glob ~= (self.functions[index + 1] or {}).glob then
-        blocks[#blocks + 1], matches = render_matches(self, part.glob, matches), {}
-      end
-    else
-      blocks[#blocks + 1] = render(self, part)
-    end
-  end
-  return table.concat(blocks, "\n\n") .. notes.render(self.notes)
+function Result:csv()
+  return export.csv(check_self(self))
 end
 
 handle.enclose(Result)

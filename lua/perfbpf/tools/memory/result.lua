@@ -1,9 +1,11 @@
 -- What pb.memory found, as rows, as text and as a picture.
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
+local csv = require "perfbpf.util.csv"
 local errno = require "perfbpf.util.errno"
 local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
+local json = require "perfbpf.util.json"
 local notes = require "perfbpf.util.notes"
 local pretty = require "perfbpf.util.pretty"
 local session = require "perfbpf.tools.session"
@@ -172,6 +174,36 @@ end
 ---@return string
 function Memory.__tostring(self)
   return (assert(self:top()))
+end
+
+local ROW_FIELDS = "name samples share pid process address size module unnamed tid latency"
+
+--- Its fields, with `by` and those `rows`, as JSON.
+---@param by? perfbpf.MemoryBy "region" if nil
+---@return string? text
+---@return string? message
+---@return integer? errno
+function Memory:json(by)
+  local list, message, code = Memory.rows(self, by)
+  return list and json.encode(json.object(self, "event precise period in_kernel target " .. session.FIELDS
+    .. " samples lost granularity by rows notes", {
+    by = check_by(self, by),
+    rows = json.objects(list, ROW_FIELDS .. " slices", function(row) return { address = json.unsigned(row.address) } end),
+  })), message, code
+end
+
+--- Those rows, as CSV. Addresses are hexadecimal there, as a spreadsheet would round their last digits.
+---@param by? perfbpf.MemoryBy "region" if nil
+---@return string? text
+---@return string? message
+---@return integer? errno
+function Memory:csv(by)
+  local list, message, code = Memory.rows(self, by)
+  local rows = {}
+  for index, row in ipairs(list or {}) do
+    rows[index] = setmetatable({ address = row.address and ("0x%x"):format(row.address) }, { __index = row })
+  end
+  return list and csv.encode(ROW_FIELDS, rows), message, code
 end
 
 --- The hot regions over time, as one SVG document.

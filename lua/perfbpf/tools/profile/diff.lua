@@ -1,11 +1,13 @@
 -- What changed from one profile to another.
 local call_tree = require "perfbpf.report.call_tree"
 local check = require "perfbpf.util.check"
+local csv = require "perfbpf.util.csv"
 local flame_schemes = require "perfbpf.report.flame_schemes"
 local flamegraph = require "perfbpf.report.flamegraph"
 local folded = require "perfbpf.report.folded"
 local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
+local json = require "perfbpf.util.json"
 local labels = require "perfbpf.report.labels"
 local matching = require "perfbpf.tools.profile.matching"
 local notes = require "perfbpf.util.notes"
@@ -194,6 +196,27 @@ function Diff:svg(options)
   return flamegraph.render(self.calls, { width = width, before = before, after = after },
     flame_schemes.difference(self.unit),
     { title = options.title or title_of(self), subtitle = summary(self), notes = self.notes })
+end
+
+--- Its fields, as JSON.
+---@return string
+function Diff:json()
+  return json.encode(json.object(check_self(self), "event unit before after functions notes", {
+    functions = json.objects(self.functions, "name kind module before after self_change total_change"),
+  }))
+end
+
+--- A row for each function, as CSV.
+---@return string
+function Diff:csv()
+  local rows = {}
+  for index, entry in ipairs(check_self(self).functions) do
+    rows[index] = setmetatable({
+      self_before = entry.before.self, self_after = entry.after.self,
+      total_before = entry.before.total, total_after = entry.after.total,
+    }, { __index = entry })
+  end
+  return csv.encode("name kind module self_before self_after self_change total_before total_after total_change", rows)
 end
 
 --- Writes a differential flame graph (`.svg`) or folded stacks (`.folded`). The file is replaced

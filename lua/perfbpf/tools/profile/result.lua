@@ -2,9 +2,11 @@
 local call_tree = require "perfbpf.report.call_tree"
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
+local csv = require "perfbpf.util.csv"
 local folded = require "perfbpf.report.folded"
 local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
+local json = require "perfbpf.util.json"
 local main_program = require "perfbpf.tools.profile.main_program"
 local notes = require "perfbpf.util.notes"
 local pprof = require "perfbpf.report.pprof"
@@ -268,6 +270,32 @@ function Profile:pprof(options)
   })
 end
 
+local FUNCTION_FIELDS = "name kind module file line inlined unnamed self total running blocked preempted"
+
+--- Its fields, as JSON. A stack's `frames` are their names there.
+---@return string
+function Profile:json()
+  check_self(self)
+  return json.encode(json.object(self, "event target " .. session.FIELDS
+    .. " samples lost unit weight time method threads functions stacks notes", {
+    threads = json.objects(self.threads, "pid tid name samples events"),
+    functions = json.objects(self.functions, FUNCTION_FIELDS),
+    stacks = json.objects(self.stacks, "frames samples weight state", function(stack)
+      local names = {}
+      for index, frame in ipairs(stack.frames) do
+        names[index] = frame.name
+      end
+      return { frames = names }
+    end),
+  }))
+end
+
+--- A row for each function, as CSV.
+---@return string
+function Profile:csv()
+  return csv.encode(FUNCTION_FIELDS, check_self(self).functions)
+end
+
 local WRITERS = { svg = Profile.svg, folded = Profile.folded, pprof = Profile.pprof }
 
 --- Writes a flame graph (`.svg`), folded stacks (`.folded`) or a pprof file (`.pb.gz`). The file
@@ -279,6 +307,6 @@ function Profile:save(path, options)
   return saving.save(check_self(self), "profile", WRITERS, path, options)
 end
 
-handle.enclose(Profile, "__tostring", "top", "diff", "folded", "svg", "pprof", "save")
+handle.enclose(Profile, "__tostring", "top", "diff", "folded", "svg", "pprof", "json", "csv", "save")
 
 return result

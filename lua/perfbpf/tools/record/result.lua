@@ -1,6 +1,8 @@
 -- What pb.record has written.
+local check = require "perfbpf.util.check"
 local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
+local json = require "perfbpf.util.json"
 local notes = require "perfbpf.util.notes"
 local session = require "perfbpf.tools.session"
 local text = require "perfbpf.util.text"
@@ -19,6 +21,15 @@ local MOST_NAMED = 4
 ---@field bytes integer the file's size
 ---@field notes string[]
 local Recorded = { __name = "perfbpf.recorded" }
+Recorded.__index = Recorded
+
+local check_self = check.instance_of(Recorded, "result")
+
+--- Its fields, as JSON.
+---@return string
+function Recorded:json()
+  return json.encode(json.object(check_self(self), ("path events target %s samples lost bytes notes"):format(session.FIELDS)))
+end
 
 ---@return string
 function Recorded:__tostring()
