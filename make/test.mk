@@ -64,11 +64,11 @@ run-tests: all workloads hosts
 	@[ "$$(id -u)" = 0 ] || echo "Tests that need root will be skipped; 'sudo make test' runs them."
 	@env -u MAKEFLAGS -u MAKELEVEL $(BUSTED) $(BUSTED_FLAGS) -- $(SPEC)
 
-# Every vendor name, and recordings both ways, with each version of perf that Debian has.
+# Every vendor name and metric, and recordings both ways, with each version of perf that Debian has.
 test-perfs:
 	@spec/support/fetch_perfs.sh $(CACHE)/perfs
 	@PERFBPF_PERFS=$(CACHE)/perfs $(MAKE) $(AGAIN) test \
-		SPEC="spec/processors/vendor_names_spec.lua spec/recording"
+		SPEC="spec/processors/vendor_names_spec.lua spec/processors/vendor_metrics_spec.lua spec/recording"
 
 # Without the optional libraries.
 test-minimal:

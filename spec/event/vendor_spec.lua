@@ -33,12 +33,14 @@ local function with_fake_perf(pmus, names, script, environment)
   events.write_tree(directory.path, pmus)
   assert(file.write(directory.path .. "/perf", script or FAKE_PERF))
   support.shell("chmod +x " .. directory.path .. "/perf")
-  environment = ("PATH=%s SYSFS_PATH=%s %s"):format(directory.path, directory.path, environment or "")
+  environment = ("PATH=DIR SYSFS_PATH=DIR XDG_CACHE_HOME=DIR "):gsub("DIR", directory.path)
+    .. (environment or "")
   return events.encodings_under(environment, names), file.read(directory.path .. "/calls")
 end
 
 local function listing_calls(section)
-  return ("list --json --details --deprecated %s\nlist --details --deprecated %s\n"):format(section, section)
+  return ("list --json --details --deprecated %s\nlist --details --deprecated %s\n"):format(section,
+    section == "metric" and ": metric" or section)
 end
 
 --- A perf that prints one text for `list`, another for `stat`, and perhaps a third for `list --json`.
@@ -114,6 +116,42 @@ describe("perf's tables", function()
       "config=0x5 type=0x14 | config=0x5 type=0x15 | config=0x5 type=0x16", "config=0x6 type=0x15",
     }, (with_fake_perf(events.SERVER, { "loads.miss", "loads.wide", "plain", "one.box" },
       perf_printing(nil, nil, json))))
+  end)
+
+  it("have the deprecated events too, which perf leaves out of its JSON", function()
+    local json = '[{ "Unit": "cpu", "EventName": "new.name", "Encoding": "cpu/event=1/" }]'
+    local list =
+      "  new.name\n       [Text]\n        cpu/event=9/\n  old.name\n       [Text]\n        cpu/event=2/"
+    assert.same({ "config=0x1 type=0x4", "config=0x2 type=0x4" },
+      (with_fake_perf(events.SERVER, { "new.name", "old.name" }, perf_printing(list, nil, json))))
+  end)
+
+  it("are kept for the next script, until perf, the processor or a PMU changes, or the copy is damaged",
+    function()
+    local machine <close> = events.machine(events.SERVER)
+    local path = machine.path
+    local function asks_perf(change, environment)
+      support.shell(("cd %s; rm -f calls; %s"):format(path, change))
+      environment = ("PATH=DIR SYSFS_PATH=DIR XDG_CACHE_HOME=DIR "):gsub("DIR", path) .. (environment or "")
+      assert.same({ "config=0x20d1 type=0x4", "config=0x109 config1=0x300000002 type=0x4" },
+        events.encodings_under(environment, { "loads.miss", "loads.wide" }))
+      return file.read(path .. "/calls") ~= nil
+    end
+    assert(file.write(path .. "/perf", FAKE_PERF))
+    for _, change in ipairs {
+      "chmod +x perf", "echo >> perf", "mkdir bus/event_source/devices/new",
+      "truncate -s -3 perfbpf/listings/*",
+      "truncate -s 0 perfbpf/listings/*",
+    } do
+      assert.same({ change, true, false }, { change, asks_perf(change), asks_perf("") })
+    end
+    assert.is_true(asks_perf("", "PERF_CPUID=another"))
+    assert.is_false(asks_perf(""))
+    assert.is_true(asks_perf("", "XDG_CACHE_HOME=/dev/null/nowhere"))
+    needs.root()
+    assert.is_true(asks_perf("chown nobody perfbpf/listings/*"))
+    assert.is_true(asks_perf("rm -r perfbpf; chown nobody ."))
+    assert.is_nil(core.stat(path .. "/perfbpf"))
   end)
 
   it("are read in the text of perf 5.10 and of 6.12", function()

@@ -46,8 +46,14 @@ local function ask_perf(names, flags, figures)
   for _, grouping in ipairs { "", "--metric-no-group" } do
     local output = run_perf(("stat -j %s %s -M %s true"):format(flags, grouping, table.concat(names, ",")))
     if output:find("metric-value", 1, true) and not output:find("<not ", 1, true) then
-      for value, unit, name in output:gmatch('"metric%-value" : "?([-%d.]+)"?, "metric%-unit" : "([^"]-) *([%w_.]+)"') do
+      for value, unit,
+        name in output:gmatch('"metric%-value" : "?([-%d.]+)"?, "metric%-unit" : "([^"]-) *([%w_.]+)"') do
         figures[name] = { value = tonumber(value), unit = unit }
+      end
+      for _, name in ipairs(names[2] and names or {}) do
+        if not figures[name] then -- it shows only one of the metrics that need no event
+          ask_perf({ name }, flags, figures)
+        end
       end
       return
     end
@@ -62,7 +68,8 @@ end
 local UNLISTED_SCALES = { ["%"] = 100, all_remote_links_outbound = 3e-5, nps1_die_to_dram = 6.1e-5 }
 
 local function agrees(detail, figure)
-  local scales = { detail.scale, not detail.unit and (UNLISTED_SCALES[figure.unit] or UNLISTED_SCALES[detail.name]) or nil }
+  local scales = { detail.scale, not detail.unit
+    and (UNLISTED_SCALES[figure.unit] or UNLISTED_SCALES[detail.name]) or nil }
   for _, scale in ipairs(detail.value and scales or {}) do
     if math.abs(detail.value * scale - figure.value) <= 1e-6 + 1e-9 * math.abs(figure.value) then
       return true
@@ -82,17 +89,20 @@ local function uses_any(name, words)
   return false
 end
 
---- The terms that perf wrongly takes to be 0: the TSC's frequency, for which it asks the real processor, unless
+--- The terms that perf wrongly takes to be 0: the TSC's frequency, for which it asks the real processor,
+--- unless
 --- that is Intel's; and in perf 7.2 the duration of a command.
 local function find_false_zeros(flags)
   local timed = run_perf(("stat -j %s -e duration_time,cs true"):format(flags))
-  return { ["#system_tsc_freq"] = true, duration_time = timed:find('"0.000000", "unit" : "%a*", "event" : "duration_time"') ~= nil }
+  return { ["#system_tsc_freq"] = true,
+    duration_time = timed:find('"0.000000", "unit" : "%a*", "event" : "duration_time"') ~= nil }
 end
 
 --- Gives how many metrics perf gives, and how many it lists.
 function same_as_perf.compare_all(is_wide)
   local names = support.column(listed_metrics(), "name")
-  local details = assert(pb.stat(names, { command = { "true" }, cpu = is_wide and "all" or nil })).metrics:details()
+  local details =
+    assert(pb.stat(names, { command = { "true" }, cpu = is_wide and "all" or nil })).metrics:details()
   local flags = is_wide and "-a" or ""
   local false_zeros = find_false_zeros(flags)
   local batches, figures, wrong, compared = { {} }, {}, {}, 0
@@ -123,7 +133,7 @@ function same_as_perf.compare_all(is_wide)
     end
   end
   assert(#wrong == 0, ("%d of %d differ:\n%s"):format(#wrong, compared, table.concat(wrong, "\n")))
-  return compared, #names, details, figures
+  return compared, #names
 end
 
 return same_as_perf

@@ -2,7 +2,6 @@
 -- sample of them is tried; `make test-perfs` tries them all, with other versions too.
 local needs = require "spec.support.needs"
 local processors = require "spec.support.processors"
-local support = require "spec.support"
 
 local OTHER_PERFS = os.getenv("PERFBPF_PERFS")
 local IS_NEW = { ["sapphire-rapids"] = true, ["alder-lake"] = true }
@@ -19,7 +18,8 @@ local COMPARE = [[
     local scope = spec and spec.variants[1].per_socket and "-a" or ""
     -- Under the sanitizers, children do not inherit LD_PRELOAD.
     local log = support.shell(("LD_PRELOAD=%%s/processors/stand_in.so PERFBPF_MODEL_LOG=1 "
-      .. "perf stat %%s -e %%s true"):format(support.quote(support.BUILD), scope, name))
+      .. "TRACEFS_PATH=/dev/null perf stat %%s -e %%s true")
+        :format(support.quote(support.BUILD), scope, name))
     for _, variant in ipairs(spec and spec.variants or {}) do
       local attr = variant.attr
       local line = ("asked for %%d 0x%%x 0x%%x\n"):format(attr.type, attr.config, attr.config1)
@@ -27,20 +27,14 @@ local COMPARE = [[
     end
     wrong[#wrong + 1] = message
   end
-  local listed = select(2, support.shell("perf list --details pmu"):gsub("event=", ""))
+  local listed = select(2, support.shell("TRACEFS_PATH=/dev/null perf list --details pmu"):gsub("event=", ""))
   assert(#named > 100 and #named >= listed / 2, ("only %%d names of %%d"):format(#named, listed))
   assert(#wrong == 0,
     ("%%d of %%d:\n%%s"):format(#wrong, #named, table.concat(wrong, "\n", 1, math.min(#wrong, 5))))
 ]]
 
-local folders = { installed = false }
-for release in support.shell(OTHER_PERFS and "ls " .. support.quote(OTHER_PERFS) or "true"):gmatch("%S+") do
-  folders[release] = OTHER_PERFS .. "/" .. release
-end
-
-for release, folder in pairs(folders) do
+for release, path in pairs(processors.perfs()) do
   describe("vendor names from the perf of " .. release, function()
-    local path = folder and ("PATH=%s:$PATH"):format(support.quote(folder)) or ""
     needs.in_each_test(processors.needs_perf)
 
     for _, model in ipairs { "skylake", "sapphire-rapids", "alder-lake", "zen3", "zen4" } do

@@ -36,6 +36,12 @@ pb.histogram { [{ bucket = 1, disk = "a", at = 0.5 }] = 1, [{ bucket = 2, disk =
 
 print(shape(pb.stat("cs", { command = { "true" } })):match("\n[^\n]*elapsed"))
 pb.stat("cs", in_own_locale)
+local timed = pb.stat("CPUs_utilized", { duration = 0 }, { interval = 1, on_interval = in_own_locale })
+print(shape(timed.intervals[1]):match("^%S+"), timed:json():match('"scale":1e%-06'),
+  shape(timed:csv()):match("\n0%.0,"))
+local compared = pb.compare("cs", { in_own_locale, in_own_locale }, { runs = 2 })
+print(#compared.failures, shape(compared:json()):match('"elapsed":0%.0'),
+  shape(compared):match("0%.0 [num]?s") ~= nil)
 print(coroutine.resume(coroutine.create(pb.stat), "cs", in_own_locale, { STRICT = true }))
 in_own_locale()
 local resume = coroutine.wrap(pb.stat)

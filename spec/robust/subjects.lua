@@ -36,6 +36,10 @@ local function make_handles()
   it.program = it.object.programs.on_sample
   it.link = assert(it.program:attach_perf_event("page-faults", it.child, { pages = 1 }))
   it.profile = assert(pb.profile("page-faults", function() return ("x"):rep(1 << 20) end))
+  it.stat = assert(pb.stat("cs,CPUs_utilized", { tid = core.gettid(), duration = 0 }, { interval = 1 }))
+  it.interval, it.metric_values = it.stat.intervals[1], it.stat.metrics
+  it.comparison = assert(pb.compare("cs", { os.clock, os.time }, { runs = 2, warmup = 0 }))
+  it["set#metrics"] = assert(pb.open("CPUs_utilized"))
   it.profile_diff = it.profile:diff(it.profile)
   it.memory = assert(pb.memory("page-faults", function() return ("x"):rep(1 << 20) end, { pages = 4 }))
   it.recorded =
@@ -88,6 +92,8 @@ local function right_arguments(it)
   local brief = { tid = core.gettid(), duration = 0 }
   return {
     ["pb.stat"] = { { "cs", "faults", group = true }, meanwhile, { strict = false } },
+    ["pb.compare"] =
+      { "cs,CPUs_utilized", { { "true" }, meanwhile }, { runs = 2, warmup = 0, names = { "a", "b" } } },
     ["pb.open"] = { SAMPLED, { tid = core.gettid() }, { pages = 1 } },
     ["pb.spawn"] = { { "true" }, { env = { A = "b" }, stdout = "/dev/null" } },
     ["pb.attr"] = { SAMPLED },

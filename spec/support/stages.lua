@@ -28,7 +28,8 @@ local COMPUTING = {
   "event/parser_property", "event/reference", "event/vendor", "processors/amd_arm", "processors/intel",
   "processors/vendor_names", "project/checks", "project/install", "project/packages", "robust/locale",
   "robust/messages", "robust/misuse", "symbols/dwarf", "recording/bad_files", "recording/processors",
-  "recording/choice", "recording/read",
+  "recording/choice", "recording/read", "event/formula", "processors/metrics", "processors/vendor_metrics",
+  "report/statistics",
 }
 
 --- Every file that is not listed.

@@ -214,6 +214,20 @@ describe("pb.funcstat", function()
     assert.is_true(result.counts["cycles:u"] > 100000)
   end)
 
+  it("gives a function's IPC, for each thread", function()
+    needs.hardware_counters()
+    local result = measure("spin", "IPC:u", "spin 100000 spin 400000")
+    local _, thread = next(result.threads)
+    assert.near(1000000, result.counts["instructions:u"] or result.counts["INST_RETIRED.ANY:u"], 200)
+    assert.equal(result.metrics["IPC:u"], thread.metrics["IPC:u"])
+    if os.getenv("PERFBPF_EMULATED") then -- where each instruction takes one cycle
+      assert.near(1, thread.metrics["IPC:u"], 0.001)
+    else
+      assert.near(2, thread.metrics["IPC:u"], 1.9)
+    end
+    assert.matches("IPC:u\n.*total .* %d%.%d%d\n", tostring(result))
+  end)
+
   it("scales multiplexed counters, and says so", function()
     needs.hardware_counters()
     local events = {}

@@ -109,6 +109,38 @@ describe("pb.stat", function()
     assert.equal("interrupt\ttrue\t15\n", output)
   end)
 
+  it("cuts a run into intervals, which add up to it exactly", function()
+    local heard = {}
+    local script = ("%s pages 300; sleep 0.1; %s pages 500")
+      :format(counted.command()[1], counted.command()[1])
+    local result =
+      assert(pb.stat("page-faults,duration_time,CPUs_utilized", { command = { "sh", "-c", script } },
+      { interval = 0.02, on_interval = function(interval) heard[#heard + 1] = interval end }))
+    local faults, nanoseconds, seconds, idle = 0, 0, 0, nil
+    for index, interval in ipairs(result.intervals) do
+      faults, nanoseconds = faults + interval.counts["page-faults"],
+        nanoseconds + interval.counts.duration_time
+      seconds, idle = seconds + interval.elapsed, interval.counts["task-clock"] == 0 and interval or idle
+      assert.near(seconds, interval.time, 1e-9)
+      assert.equal(interval, heard[index])
+    end
+    assert.same({ result.counts["page-faults"], result.counts.duration_time }, { faults, nanoseconds })
+    assert.is_true(faults > 800 and #result.intervals >= 3)
+    assert.same({ 0, 0 }, { idle.counts["page-faults"], idle.metrics.CPUs_utilized })
+    assert.matches("^0%.%d%d%d s: 0 page%-faults; [%d,]+ duration_time; 0.00 CPUs_utilized$", tostring(idle))
+    assert.matches("time +page%-faults +duration_time +CPUs_utilized\n +0%.%d%d%d +[%d,]+ ", tostring(result))
+  end)
+
+  it("ends when an interval's callback says so, and refuses intervals that cannot be had", function()
+    local result = assert(pb.stat("cs", { command = { "sleep", "30" } },
+      { interval = 0.01, on_interval = function() return pb.STOP end }))
+    assert.same({ "stop", 2 }, { result.ended, #result.intervals })
+    support.raises(function() pb.stat("cs", print, { interval = 1 }) end, "takes no interval")
+    support.raises(function() pb.stat("cs", { duration = 1 }, { interval = 0 }) end, "0.001 seconds or more")
+    support.raises(function() pb.stat("cs", { duration = 1 }, { on_interval = print }) end,
+      "needs the option")
+  end)
+
   it("counts perf's tool events", function()
     local events = "duration_time,user_time,system_time,task-clock"
     local result = assert(pb.stat(events, { command = counted.command("loop", 50000000) }))

@@ -205,7 +205,7 @@ local function total_of_parts(whole, method)
 end
 
 ---@param link perfbpf.Link
----@return table<string, integer>?, string?, integer?
+---@return perfbpf.Counts?, string?, integer?
 local function read_counts(link)
   local all, names = link.hits and link.hits.read(link.specs) or {}, {}
   for _, set in ipairs(link.sets) do
@@ -221,7 +221,7 @@ local function read_counts(link)
   for index, spec in ipairs(link.specs or link.set.specs) do
     names[index] = spec.name
   end
-  return setmetatable(all, require("perfbpf.perf.counts").metatable(names))
+  return require("perfbpf.perf.counts").named(all, names)
 end
 
 --- The counts of the link's events, as `set:read()` gives them.

@@ -35,7 +35,8 @@ end
 ---@return string
 function EventList:json()
   return json.encode(json.object({
-    rows = json.objects(check_self(self), "name kind description arguments entry_arguments"), notes = self.notes or {},
+    rows = json.objects(check_self(self), "name kind description arguments entry_arguments"),
+    notes = self.notes or {},
   }, "rows notes"))
 end
 

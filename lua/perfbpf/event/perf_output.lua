@@ -74,7 +74,8 @@ local function entry_of_json(fields)
   local description = (fields.BriefDescription or ""):gsub("%s+", " "):gsub("\1", '"')
   if fields.MetricName then
     return {
-      name = fields.MetricName:gsub("%s", ""), description = description, pmu = fields.Unit, formula = fields.MetricExpr,
+      name = fields.MetricName:gsub("%s", ""), description = description, pmu = fields.Unit,
+      formula = fields.MetricExpr,
       threshold = fields.MetricThreshold, scale_unit = fields.ScaleUnit, groups = fields.MetricGroup,
     }
   end

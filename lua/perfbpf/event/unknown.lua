@@ -193,10 +193,9 @@ local function advice(member, doubt, context)
   parts[#parts + 1] = near
   if not doubt and may_be_vendor_name(name, near) then
     parts[#parts + 1] = missing_tables(name, context)
-  end
-  if context.options.metrics and not parts[1] and sysfs.core_types(context)[1] then
+  elseif context.options.metrics and name:find("^%u[%w_]*$") and sysfs.core_types(context)[1] then
     local problem = vendor.listing(context).problem
-    parts[1] = problem and "vendors' metrics are missing because " .. problem
+    parts[#parts + 1] = problem and "vendors' metrics are missing because " .. problem
   end
   parts[1] = parts[1] or "pb.list() shows this machine's events"
   return parts

@@ -2,7 +2,6 @@
 local format = require "perfbpf.util.format"
 local formula = require "perfbpf.event.metrics.formula"
 local implied = require "perfbpf.event.metrics.implied"
-local metric_values = require "perfbpf.perf.metric_values"
 
 local count_table = {}
 
@@ -45,7 +44,7 @@ function count_table.render(details, descriptors, elapsed)
     named[detail.name] = detail
   end
   local ratios, clock = implied.among(descriptors)
-  local count_of = metric_values.reader(named, elapsed)
+  local count_of = formula.reader(named, elapsed)
   for index, detail in ipairs(details) do
     local figure, label = remark(detail, ratios[detail.name], clock and named[clock.name].count, count_of)
     local mark, share = "", ""

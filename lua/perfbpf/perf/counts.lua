@@ -80,7 +80,8 @@ local COUNTS_METHODS = { json = Counts.json, csv = Counts.csv }
 ---@param names string[] in order
 ---@return perfbpf.Counts
 function counts.named(values, names)
-  return setmetatable(values, { class = Counts, names = names, __index = COUNTS_METHODS, __tostring = render_counts })
+  return setmetatable(values,
+    { class = Counts, names = names, __index = COUNTS_METHODS, __tostring = render_counts })
 end
 
 ---@param details perfbpf.Details

@@ -1,4 +1,5 @@
--- Opens the events of a set that has metrics. A group's member that cannot be measured does not spoil the rest.
+-- Opens the events of a set that has metrics. A group's member that cannot be measured does not spoil the
+-- rest.
 local assemble = require "perfbpf.perf.assemble"
 local errno = require "perfbpf.util.errno"
 local formula = require "perfbpf.event.metrics.formula"
@@ -37,7 +38,8 @@ local function find_refusal(metrics, unmeasured, strict)
   for _, metric in ipairs(metrics) do
     local failure = unmeasured[metric]
     if failure and not is_served[metric.request] then
-      local message = ("cannot measure '%s': %s"):format(strict and metric.name or metric.request, failure.message)
+      local message = ("cannot measure '%s': %s")
+        :format(strict and metric.name or metric.request, failure.message)
       return { message = message, errno = failure.errno }
     end
   end

@@ -18,7 +18,8 @@ local metric_table = {}
 ---@field multiplexed boolean whether it is made from estimates
 ---@field past_threshold boolean? whether perf would point it out; nil if that is not known
 ---@field parent string? the metric above it in the top-down tree
----@field bottleneck boolean? true for the top-down category that loses most, and at each level for its largest part
+---@field bottleneck boolean? true for the top-down category that loses most, and at each level for its
+--- largest part
 ---@field formula string
 ---@field description string
 
@@ -43,7 +44,8 @@ local CATEGORIES = 4
 ---@type table<perfbpf.MetricValues, { rows: perfbpf.perf.MetricRow[], trees: table[], bottleneck: string? }>
 local contents = setmetatable({}, { __mode = "k" })
 
---- A metric whose parent was not asked for is in no tree. Each core type, and each choice of modes, has its own.
+--- A metric whose parent was not asked for is in no tree. Each core type, and each choice of modes, has its
+--- own.
 ---@param rows perfbpf.perf.MetricRow[]
 ---@return perfbpf.perf.MetricRow[][] trees the roots of each
 local function grow_trees(rows)
@@ -169,7 +171,8 @@ local function line_of(row, indent)
   end
   remarks[#remarks + 1] = detail.past_threshold and "(past its threshold)" or nil
   remarks[#remarks + 1] = detail.multiplexed and "(multiplexed)" or nil
-  return { ("%18s"):format(figure), ("%-4s"):format(unit), indent .. detail.name, " " .. table.concat(remarks, " ") }
+  return { ("%18s"):format(figure), ("%-4s"):format(unit), indent .. detail.name, " "
+    .. table.concat(remarks, " ") }
 end
 
 ---@param lines string[][]
@@ -187,7 +190,7 @@ end
 ---@param values perfbpf.MetricValues
 ---@param rows perfbpf.perf.MetricRow[]
 ---@return string
-function metric_table.render(values, rows)
+local function render(values, rows)
   local blocks, others = {}, {}
   for index, roots in ipairs(contents[values].trees) do
     local lines = {}
@@ -201,10 +204,16 @@ function metric_table.render(values, rows)
   return table.concat(blocks, "\n\n")
 end
 
+---@param values perfbpf.MetricValues
+---@return string
+function metric_table.render_named(values)
+  return render(values, metric_table.named_rows(values))
+end
+
 ---@return string
 function MetricValues:__tostring()
   local rows = contents[check_self(self)].rows
-  return rows[1] and metric_table.render(self, rows) or "no metrics"
+  return rows[1] and render(self, rows) or "no metrics"
 end
 
 --- For each metric, in order and also by name: its unit, its place in the tree, or why it has no value.

@@ -8,26 +8,6 @@ local metric_values = {}
 
 local MOST_NAMED = 4
 
---- As much of a `perfbpf.Detail` as a metric needs.
----@alias perfbpf.perf.Readings table<string, { count: integer?, multiplexed: boolean?, time_enabled: integer? }>
-
---- Gives a function for `formula.evaluate`. As in perf, times that are no kernel events are in seconds.
----@param readings perfbpf.perf.Readings by the events' names
----@param elapsed number? seconds, for `duration_time` where that has no reading
----@return fun(event: perfbpf.metrics.Node): number?, string?
-function metric_values.reader(readings, elapsed)
-  return function(event)
-    local spec = event.spec
-    local reading = readings[spec.name]
-    if reading and reading.count then
-      return reading.count / (spec.tool and 1e9 or 1)
-    elseif spec.tool == "duration_time" and elapsed then
-      return elapsed
-    end
-    return nil, ("the event '%s' never ran"):format(spec.name)
-  end
-end
-
 --- The metrics of one set.
 ---@class perfbpf.perf.Formulas
 ---@field metrics perfbpf.metrics.Metric[]
@@ -77,7 +57,7 @@ function metric_values.with_implied(formulas, descriptors)
 end
 
 ---@param metric perfbpf.metrics.Metric
----@param readings perfbpf.perf.Readings
+---@param readings perfbpf.metrics.Readings
 ---@param evaluate fun(tree: perfbpf.metrics.Node): number?, string?
 ---@return perfbpf.MetricDetail
 function Formulas:detail(metric, readings, evaluate)
@@ -101,7 +81,7 @@ end
 
 --- For how long the target was on the CPUs that a metric is about.
 ---@param metric perfbpf.metrics.Metric
----@param readings perfbpf.perf.Readings
+---@param readings perfbpf.metrics.Readings
 ---@return integer nanoseconds
 function Formulas:presence(metric, readings)
   for _, event in ipairs(self.events[metric]) do
@@ -112,17 +92,18 @@ function Formulas:presence(metric, readings)
   return 0
 end
 
----@param readings perfbpf.perf.Readings
----@param elapsed number? as for `reader`
+---@param readings perfbpf.metrics.Readings
+---@param elapsed number? as for `formula.reader`
 ---@return perfbpf.MetricValues
 function Formulas:evaluate(readings, elapsed)
-  local count_of, known, rows = metric_values.reader(readings, elapsed), {}, {}
+  local count_of, known, rows = formula.reader(readings, elapsed), {}, {}
   local function evaluate(tree)
     return formula.evaluate(tree, count_of, known)
   end
   for index, metric in ipairs(self.metrics) do
     rows[index] = {
-      metric = metric, detail = self:detail(metric, readings, evaluate), presence = self:presence(metric, readings),
+      metric = metric, detail = self:detail(metric, readings, evaluate),
+      presence = self:presence(metric, readings),
     }
   end
   return metric_table.new(rows)
@@ -167,9 +148,11 @@ function Formulas:explain_unmeasured()
   return self:say(remarks)
 end
 
-local ESTIMATED = "from multiplexed counts, which took turns on the counters; for exact values, measure fewer "
+local ESTIMATED =
+  "from multiplexed counts, which took turns on the counters; for exact values, measure fewer "
   .. "metrics at once"
-local BY_CORE_TYPE = "for the core type that the target was on longest; each type's own value has a key such as "
+local BY_CORE_TYPE =
+  "for the core type that the target was on longest; each type's own value has a key such as "
   .. "'cpu_core/NAME/'"
 
 --- What has not been said yet of the metrics that the script named.

@@ -44,7 +44,8 @@ end
 --- Its fields but `attrs`, as JSON.
 ---@return string
 function Recording:json()
-  return json.encode(json.object(check_self(self), "path events arch cpu cpu_id cpus memory host kernel version command build_ids",
+  return json.encode(json.object(check_self(self),
+    "path events arch cpu cpu_id cpus memory host kernel version command build_ids",
     { build_ids = json.object(self.build_ids) }))
 end
 

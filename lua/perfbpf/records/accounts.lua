@@ -29,7 +29,8 @@ local check_stats = check.instance_of(Stats, "stats")
 --- Its fields, as JSON.
 ---@return string
 function Stats:json()
-  return json.encode(json.object(check_stats(self), "records lost throttled side_band unhandled late overwritten"))
+  return json.encode(json.object(check_stats(self),
+    "records lost throttled side_band unhandled late overwritten"))
 end
 
 -- The statistics that are left out when they are 0.

@@ -177,7 +177,8 @@ end
 local function buckets_of(series)
   local list = {}
   for bucket = 0, LAST_BUCKET - 1 do
-    local count = (series.buckets[bucket] or 0) + (bucket == LAST_BUCKET - 1 and series.buckets[LAST_BUCKET] or 0)
+    local count =
+      (series.buckets[bucket] or 0) + (bucket == LAST_BUCKET - 1 and series.buckets[LAST_BUCKET] or 0)
     list[#list + 1] = count > 0 and {
       series = series.name, low = bucket == 0 and 0 or 1 << bucket, count = count,
       high = bucket < LAST_BUCKET - 1 and 2 << bucket or nil,
@@ -191,7 +192,8 @@ end
 function histogram.in_json(self)
   return json.object(self, "title unit series", {
     series = json.objects(self.series, "name labels total buckets", function(series)
-      return { labels = json.object(series.labels), buckets = json.objects(buckets_of(series), "low high count") }
+      return { labels = json.object(series.labels),
+        buckets = json.objects(buckets_of(series), "low high count") }
     end),
   })
 end

@@ -14,7 +14,8 @@ local FENCE = 3 -- interquartile ranges: Tukey's "far out"
 ---@field stddev number? of the sample; nil for a single value
 ---@field min number
 ---@field max number
----@field outliers number[] the values that are more than 3 interquartile ranges beyond the quartiles. They count
+---@field outliers number[] the values that are more than 3 interquartile ranges beyond the quartiles. They
+--- count
 --- in all the other figures.
 ---@field change number? of the mean: 0.1 is 10% more; infinite if the first's mean is 0
 ---@field low number? of the change's 95% interval, which may be infinite
@@ -98,7 +99,8 @@ local function squared_margins(first, second)
   return t * t * a, t * t * b
 end
 
---- Adds the change from `first` to `second`. The interval is Fieller's, for a ratio of two means that both have
+--- Adds the change from `first` to `second`. The interval is Fieller's, for a ratio of two means that both
+--- have
 --- noise, and it leaves out 0 exactly when Welch's test finds a difference.
 ---@param first perfbpf.Spread
 ---@param second perfbpf.Spread

@@ -8,7 +8,8 @@ local targets = require "perfbpf.system.target"
 
 local counting = {}
 
-counting.OPTIONS = { strict = "boolean", group = "boolean", inherit = "boolean", returns = event.check_returns }
+counting.OPTIONS =
+  { strict = "boolean", group = "boolean", inherit = "boolean", returns = event.check_returns }
 
 -- As perf stat's, which on whole CPUs has cpu-clock in place of task-clock.
 local DEFAULT_EVENTS = "context-switches,cpu-migrations,page-faults,cycles,instructions,branches,"

@@ -4,7 +4,8 @@ local text = require "perfbpf.util.text"
 
 local csv = {}
 
---- A spreadsheet takes text for a formula if it begins with one of four signs, unless an apostrophe is before.
+--- A spreadsheet takes text for a formula if it begins with one of four signs, unless an apostrophe is
+--- before.
 ---@param value any
 ---@return string
 local function cell(value)

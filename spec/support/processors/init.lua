@@ -81,6 +81,15 @@ function processors.needs_perf()
   needs.that(support.shell("uname -m") == "x86_64\n", "perf's tables for x86")
 end
 
+--- The environment that chooses each perf, by its release. `make test-perfs` adds to the installed one.
+function processors.perfs()
+  local folder, perfs = os.getenv("PERFBPF_PERFS"), { installed = "" }
+  for release in support.shell(folder and "ls " .. support.quote(folder) or "true"):gmatch("%S+") do
+    perfs[release] = ("PATH=%s:$PATH"):format(support.quote(folder .. "/" .. release))
+  end
+  return perfs
+end
+
 local PREAMBLE = [[
 local pb, assert = require "perfbpf", require "luassert"
 local support = require "spec.support"

@@ -60,7 +60,8 @@ local CORE_CSTATES = with(CSTATE, {
   ["events/c7-residency"] = "event=0x03",
 })
 local PACKAGE_CSTATES = with(CSTATE, {
-  type = 45, cpumask = "FIRST", ["events/c2-residency"] = "event=0x00", ["events/c3-residency"] = "event=0x01",
+  type = 45, cpumask = "FIRST", ["events/c2-residency"] = "event=0x00",
+  ["events/c3-residency"] = "event=0x01",
   ["events/c7-residency"] = "event=0x03",
 })
 
@@ -117,7 +118,8 @@ local TREES = {
     pmus = {
       cpu = GOLDEN_COVE, msr = MSR, power = POWER, cstate_core = CORE_CSTATES, cstate_pkg = PACKAGE_CSTATES,
       uncore_imc_0 = with(box(49, "config:8-15"), {
-        ["events/cas_count_read"] = "event=0x05,umask=0xcf", ["events/cas_count_write"] = "event=0x05,umask=0xf0",
+        ["events/cas_count_read"] = "event=0x05,umask=0xcf",
+        ["events/cas_count_write"] = "event=0x05,umask=0xf0",
       }),
       uncore_upi_0 = box(50, "config:8-15,32-55"), uncore_m2m_0 = box(51, "config:8-15,32-55"),
       uncore_cha_0 = box(46, "config:8-15,32-63"), uncore_cha_1 = box(47, "config:8-15,32-63"),
@@ -146,7 +148,8 @@ local TREES = {
     pmus = { cpu = ZEN, ibs_op = with(IBS, { ["format/l3missonly"] = "config:16" }) },
   },
   neoverse = { cpuid = "0x00000000410fd0c0", sysctls = USER_ACCESS, pmus = { armv8_pmuv3_0 = ARM } },
-  ["neoverse-n2"] = { cpuid = "0x00000000410fd490", sysctls = USER_ACCESS, pmus = { armv8_pmuv3_0 = ARM_V8_4 } },
+  ["neoverse-n2"] =
+    { cpuid = "0x00000000410fd490", sysctls = USER_ACCESS, pmus = { armv8_pmuv3_0 = ARM_V8_4 } },
   ["big-little"] = {
     cpuid = "0x00000000410fd0b0", sysctls = USER_ACCESS, has_two_core_types = true,
     pmus = {

@@ -113,7 +113,10 @@ end
 local function built_in(context)
   local ratios = require "perfbpf.event.metrics.ratios"
   local list = require("perfbpf.event.metrics.topdown").definitions(context)
-  return table.move(ratios, 1, #ratios, #list + 1, list)
+  for _, more in ipairs { ratios.COMMON, ratios.of_caches() } do
+    table.move(more, 1, #more, #list + 1, list)
+  end
+  return list
 end
 
 ---@param context perfbpf.event.Context

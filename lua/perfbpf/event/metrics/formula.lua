@@ -259,6 +259,27 @@ function formula.evaluate(node, count_of, known)
   return known[node].value, known[node].reason
 end
 
+--- As much of a `perfbpf.Detail` as a metric needs.
+---@alias perfbpf.metrics.Readings table<string, { count: integer?, multiplexed: boolean?, time_enabled:
+--- integer? }>
+
+--- Gives a function for `evaluate`. As in perf, times that are no kernel events are in seconds.
+---@param readings perfbpf.metrics.Readings by the events' names
+---@param elapsed number? seconds, for `duration_time` where that has no reading
+---@return fun(event: perfbpf.metrics.Node): number?, string?
+function formula.reader(readings, elapsed)
+  return function(event)
+    local spec = event.spec
+    local reading = readings[spec.name]
+    if reading and reading.count then
+      return reading.count / (spec.tool and 1e9 or 1)
+    elseif spec.tool == "duration_time" and elapsed then
+      return elapsed
+    end
+    return nil, ("the event '%s' never ran"):format(spec.name)
+  end
+end
+
 --- A tree in which each name, constant and query is what `replace` gives for it, and all that is constant is
 --- worked out. `replace` hears nothing of a branch that a constant condition rules out.
 ---@param node perfbpf.metrics.Node

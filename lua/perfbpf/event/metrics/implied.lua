@@ -10,9 +10,15 @@ local implied = {}
 
 local ELAPSED = { op = "event", spec = { name = "duration_time", tool = "duration_time" } }
 
-local CACHE_EVENTS = {}
-for _, event in ipairs(cache.all()) do
-  CACHE_EVENTS[event.config] = event.name
+---@param config integer
+---@return string?
+local function cache_event_name(config)
+  for _, event in ipairs(cache.all()) do
+    if event.config == config then
+      return event.name
+    end
+  end
+  return nil
 end
 
 --- What the formulas call an event, and a key that is the same for events that may be divided by each other.
@@ -25,7 +31,7 @@ local function classify(attr)
   end
   local config, name = attr.config & abi.EVENT_MASK, nil
   if attr.type == abi.TYPE.hw_cache then
-    name = CACHE_EVENTS[config]
+    name = cache_event_name(config)
   elseif attr.type == abi.TYPE.hardware then
     name = (generic.EVENTS[attr.type][config] or {})[1]
   end
@@ -62,12 +68,12 @@ function implied.among(descriptors)
       is_seen[spec] = true
       if name then
         known[name .. scope] = known[name .. scope] or spec
-        firsts[#firsts + 1] = { spec = spec, name = name, scope = scope }
+        firsts[#firsts + 1] = { spec = spec, name = name, scope = scope, type = descriptor.attr.type }
       end
     end
   end
   for _, event in ipairs(firsts) do
-    for _, ratio in ipairs(ratios) do
+    for _, ratio in ipairs(event.type == abi.TYPE.hw_cache and ratios.of_caches() or ratios.COMMON) do
       local tree = ratio.beside == event.name and bind(ratio, event.spec, event.scope, known)
       if tree then
         local suffix = event.spec.name:match(":%a+$") or ""

@@ -144,7 +144,8 @@ end
 local function new_metric(binder, definition, name)
   local suffix = binder.letters ~= "" and ":" .. binder.letters or ""
   local own = specs.fold(name) == specs.fold(definition.name) and name or definition.name
-  local metric = { name = own .. suffix, modifiers = suffix, request = name .. suffix, definition = definition }
+  local metric =
+    { name = own .. suffix, modifiers = suffix, request = name .. suffix, definition = definition }
   if definition.pmu then
     metric.name, metric.plain_name = ("%s/%s/%s"):format(definition.pmu, own, binder.letters), metric.name
   end

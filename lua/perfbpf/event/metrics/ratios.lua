@@ -21,8 +21,10 @@ local function share(name, part, whole, label)
   }
 end
 
+local ratios = {}
+
 ---@type perfbpf.metrics.Ratio[]
-local ratios = {
+ratios.COMMON = {
   {
     name = "IPC", formula = "instructions / cycles", description = "Instructions per cycle",
     beside = "instructions", label = "insn per cycle",
@@ -45,14 +47,18 @@ local ratios = {
 
 local CACHE_NAMES = { ["l1-dcache"] = "l1d", ["l1-icache"] = "l1i", branch = "bpu" }
 
--- Each event of misses follows that of its accesses.
-local events = cache.all()
-for index = 2, #events, 2 do
-  local misses = events[index].name
-  local which, operation = misses:lower():match("^(.*)%-(%a+)%-misses$")
-  local name = ("%s_%smiss_rate"):format(CACHE_NAMES[which] or which,
-    operation == "load" and "" or operation .. "_")
-  ratios[#ratios + 1] = share(name, misses, events[index - 1].name, "of all accesses")
+--- The miss rates of the generic cache events, in which each event of misses follows that of its accesses.
+---@return perfbpf.metrics.Ratio[]
+function ratios.of_caches()
+  local events, list = cache.all(), {}
+  for index = 2, #events, 2 do
+    local misses = events[index].name
+    local which, operation = misses:lower():match("^(.*)%-(%a+)%-misses$")
+    local name = ("%s_%smiss_rate"):format(CACHE_NAMES[which] or which,
+      operation == "load" and "" or operation .. "_")
+    list[#list + 1] = share(name, misses, events[index - 1].name, "of all accesses")
+  end
+  return list
 end
 
 return ratios

@@ -81,7 +81,8 @@ end
 function Launcher:open(specs)
   local guard <close> = handle.guard()
   for _, is_inherited in ipairs { true, false } do
-    local options = setmetatable({ inherit = is_inherited, at_exec = is_inherited }, { __index = self.options })
+    local options =
+      setmetatable({ inherit = is_inherited, at_exec = is_inherited }, { __index = self.options })
     local set, message, code = guard:hold(counting.open(specs, assert(targets.resolve("self")), options))
     if not set then
       self.last_id = nil
@@ -118,7 +119,8 @@ function Launcher:run(contender)
   local ready, message, code = self:prepare(contender)
   local child, outcome, details
   if ready then
-    child, message, code = guard:hold(children.run_tied(self.paths[contender], contender.plan.subject.command))
+    child, message,
+      code = guard:hold(children.run_tied(self.paths[contender], contender.plan.subject.command))
   end
   if not child then
     return nil, message, code

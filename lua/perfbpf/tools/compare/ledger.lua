@@ -118,7 +118,8 @@ function Ledger:add(index, round, trial, refusal)
     self:measure(index, trial)
   end
   if trial and self.runs[index] <= 1 then
-    for name, reason in pairs(counting.unsupported(self.contenders[index].specs, self.failed, trial.set.formulas)) do
+    for name,
+      reason in pairs(counting.unsupported(self.contenders[index].specs, self.failed, trial.set.formulas)) do
       self.unsupported[name] = reason
     end
   end
@@ -143,9 +144,11 @@ function Ledger:note_on_failures(index)
       measured, warming = measured + (failure.run > 0 and 1 or 0), warming + (failure.run > 0 and 0 or 1)
     end
   end
-  local share = measured > 0 and ("%d of %d runs, which are left out"):format(measured, measured + self.runs[index])
+  local share = measured > 0
+    and ("%d of %d runs, which are left out"):format(measured, measured + self.runs[index])
     or ("%d run(s) of the warm-up"):format(warming)
-  return first and ("'%s' failed in %s; the first %s"):format(text.abridge(self.contenders[index].name), share,
+  return first
+    and ("'%s' failed in %s; the first %s"):format(text.abridge(self.contenders[index].name), share,
     cause_of(first))
 end
 
@@ -158,11 +161,13 @@ function Ledger:conclude()
     local incomplete = {}
     for _, quantity in ipairs(self.quantities) do
       local values = self.values[index][quantity.name]
-      incomplete[#incomplete + 1] = values and #values < self.runs[index] and "'" .. quantity.name .. "'" or nil
+      incomplete[#incomplete + 1] = values and #values < self.runs[index] and "'" .. quantity.name .. "'"
+        or nil
     end
     notes.add_all(self.notes, { self:note_on_failures(index) })
     notes.add_all(self.notes, {
-      incomplete[1] and ("some runs of '%s' have no value for %s, as an event never ran or a formula divided by zero")
+      incomplete[1]
+        and ("some runs of '%s' have no value for %s, as an event never ran or a formula divided by zero")
         :format(text.abridge(contender.name), format.some_of(incomplete, MOST_NAMED)),
     })
   end
@@ -170,7 +175,8 @@ function Ledger:conclude()
     estimates[#estimates + 1] = quantity.is_multiplexed and "'" .. quantity.name .. "'" or nil
   end
   if estimates[1] then
-    notes.add(self.notes, ("the values of %s are estimates from multiplexed counts, which adds to their noise; "
+    notes.add(self.notes,
+      ("the values of %s are estimates from multiplexed counts, which adds to their noise; "
       .. "compare fewer at once"):format(format.some_of(estimates, MOST_NAMED)))
   end
 end

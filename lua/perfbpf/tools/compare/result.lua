@@ -76,10 +76,12 @@ end
 ---@param quantity perfbpf.tools.Quantity
 ---@param lines string[][]
 local function add_lines(self, quantity, lines)
-  local is_unit_shown = not quantity.unit or quantity.unit == "ns" or quantity.unit == "msec" or quantity.unit == "%"
+  local is_unit_shown = not quantity.unit or quantity.unit == "ns" or quantity.unit == "msec"
+    or quantity.unit == "%"
   lines[#lines + 1] = {}
   lines[#lines + 1] = {
-    quantity.name .. (is_unit_shown and "" or (" (%s)"):format(quantity.unit)), "mean", "stddev", "median", "min",
+    quantity.name .. (is_unit_shown and "" or (" (%s)"):format(quantity.unit)), "mean", "stddev", "median",
+    "min",
     "max", "outliers", self[2] and "change from 1, with its 95% interval",
   }
   for index, spreads in ipairs(self) do
@@ -98,7 +100,8 @@ end
 function Comparison:__tostring()
   local targets, lines = {}, {}
   for index, name in ipairs(self.names) do
-    targets[index] = { index .. ":", text.abridge(name), ("(%s runs)"):format(format.number(self.runs[index])) }
+    targets[index] =
+      { index .. ":", text.abridge(name), ("(%s runs)"):format(format.number(self.runs[index])) }
   end
   for _, quantity in ipairs(self.quantities) do
     add_lines(self, quantity, lines)
@@ -107,7 +110,8 @@ function Comparison:__tostring()
     counting.render_unsupported(self.named_events, self.unsupported), notes.render(self.notes))
 end
 
---- Its fields, with `targets` for its list: each has its `name`, its `runs`, and its `spreads` by name. As JSON.
+--- Its fields, with `targets` for its list: each has its `name`, its `runs`, and its `spreads` by name. As
+--- JSON.
 ---@return string
 function Comparison:json()
   local targets = {}
@@ -148,7 +152,8 @@ handle.enclose(Comparison, "__tostring")
 ---@return perfbpf.Comparison
 function compare_result.new(ledger, self)
   ledger:conclude()
-  self.names, self.events, self.runs, self.failures = pretty {}, pretty {}, pretty(ledger.runs), pretty(ledger.failures)
+  self.names, self.events, self.runs, self.failures = pretty {}, pretty {}, pretty(ledger.runs),
+    pretty(ledger.failures)
   self.quantities, self.unsupported, self.notes = ledger.quantities, ledger.unsupported, ledger.notes
   for index, quantity in ipairs(ledger.quantities) do
     self.events[index] = quantity.name

@@ -25,7 +25,8 @@ local function columns_of(run, details, doubts)
     elseif detail.multiplexed then
       factor = detail.time_enabled / detail.time_running
       -- The metrics have a note of their own.
-      doubts[#doubts + 1] = not spec.is_operand and ("'%s' was multiplexed and ran %s of the time: its totals are scaled "
+      doubts[#doubts + 1] = not spec.is_operand
+        and ("'%s' was multiplexed and ran %s of the time: its totals are scaled "
         .. "estimates, and its histogram is not scaled; count fewer events at once")
         :format(spec.name, format.percent(detail.time_running, detail.time_enabled)) or nil
     end

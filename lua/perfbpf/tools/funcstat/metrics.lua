@@ -5,7 +5,8 @@ local notes = require "perfbpf.util.notes"
 
 local metrics = {}
 
---- Leaves out the events that only metrics need and that no thread can be charged with. Those metrics cannot be
+--- Leaves out the events that only metrics need and that no thread can be charged with. Those metrics cannot
+--- be
 --- measured, except that `duration_time` is the calls' wall time.
 ---@param specs perfbpf.event.Specs
 ---@param why_unfit fun(spec: perfbpf.event.Spec): string?
@@ -30,7 +31,7 @@ end
 ---@param totals perfbpf.CallTotals
 ---@param specs perfbpf.event.Spec[]
 ---@param details perfbpf.Details the set's
----@return perfbpf.perf.Readings
+---@return perfbpf.metrics.Readings
 local function readings_of(totals, specs, details)
   local has_run, readings = {}, {}
   for _, spec in ipairs(specs) do

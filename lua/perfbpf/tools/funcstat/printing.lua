@@ -102,7 +102,7 @@ local function render_function(layout, part)
   rows[#rows + 1] = table_row("per call", part, layout, true)
   local blocks = { heading, format.table(rows, "l" .. ("r"):rep(#layout.headings + 2)) }
   if layout.has_more then
-    blocks[3] = metric_table.render(part.metrics, metric_table.named_rows(part.metrics))
+    blocks[3] = metric_table.render_named(part.metrics)
   end
   return ("%s\n\n%s"):format(table.concat(blocks, "\n\n"), part.histograms.wall_time)
 end

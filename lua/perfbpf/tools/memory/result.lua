@@ -188,7 +188,8 @@ function Memory:json(by)
   return list and json.encode(json.object(self, "event precise period in_kernel target " .. session.FIELDS
     .. " samples lost granularity by rows notes", {
     by = check_by(self, by),
-    rows = json.objects(list, ROW_FIELDS .. " slices", function(row) return { address = json.unsigned(row.address) } end),
+    rows = json.objects(list, ROW_FIELDS .. " slices",
+      function(row) return { address = json.unsigned(row.address) } end),
   })), message, code
 end
 

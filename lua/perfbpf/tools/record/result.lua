@@ -28,7 +28,8 @@ local check_self = check.instance_of(Recorded, "result")
 --- Its fields, as JSON.
 ---@return string
 function Recorded:json()
-  return json.encode(json.object(check_self(self), ("path events target %s samples lost bytes notes"):format(session.FIELDS)))
+  return json.encode(json.object(check_self(self),
+    ("path events target %s samples lost bytes notes"):format(session.FIELDS)))
 end
 
 ---@return string

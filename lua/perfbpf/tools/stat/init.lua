@@ -2,7 +2,6 @@
 local check = require "perfbpf.util.check"
 local counting = require "perfbpf.tools.counting"
 local handle = require "perfbpf.util.handle"
-local metric_values = require "perfbpf.perf.metric_values"
 local session = require "perfbpf.tools.session"
 local stat_result = require "perfbpf.tools.stat.result"
 
@@ -47,7 +46,8 @@ function stat.stat(events, target, options)
     check.raise("stat: nothing can be read while a function runs, so it takes no interval; use pb.open")
   end
   local plan, reason, target_code = session.plan(target, options.duration)
-  local specs, message, code = counting.parse(events == nil and counting.default_events(plan) or events, plan, options)
+  local specs, message,
+    code = counting.parse(events == nil and counting.default_events(plan) or events, plan, options)
   if not specs then
     return nil, message, code
   elseif not plan then
@@ -62,9 +62,9 @@ function stat.stat(events, target, options)
     if not set then
       return nil, refusal, open_code
     end
-    run.set, run.formulas = set, metric_values.with_implied(set.formulas, set.descriptors)
+    run.set = set
     if options.interval then
-      run.series = require("perfbpf.tools.stat.intervals").new(set, run.formulas, options)
+      run.series = require("perfbpf.tools.stat.intervals").new(set, options)
       return run.series:hooks(counting.hooks(set))
     end
     return counting.hooks(set)

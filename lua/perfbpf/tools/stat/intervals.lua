@@ -1,10 +1,13 @@
--- The intervals of pb.stat. Each begins at the very reading that ended the one before, so nothing falls between.
+-- The intervals of pb.stat. Each begins at the very reading that ended the one before, so nothing falls
+-- between.
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local count_shapes = require "perfbpf.perf.counts"
 local format = require "perfbpf.util.format"
 local json = require "perfbpf.util.json"
 local metric_table = require "perfbpf.perf.metric_table"
+local metric_values = require "perfbpf.perf.metric_values"
+local notes = require "perfbpf.util.notes"
 local text = require "perfbpf.util.text"
 local timer = require "perfbpf.records.timer"
 
@@ -90,11 +93,10 @@ local Series = {}
 Series.__index = Series
 
 ---@param set perfbpf.Set
----@param formulas perfbpf.perf.Formulas
 ---@param options perfbpf.StatOptions
 ---@return perfbpf.tools.Series
-function intervals.new(set, formulas, options)
-  local named = {}
+function intervals.new(set, options)
+  local formulas, named = metric_values.with_implied(set.formulas, set.descriptors), {}
   for _, spec in ipairs(set.specs) do
     named[#named + 1] = not spec.is_operand and spec.name or nil
   end
@@ -145,6 +147,9 @@ end
 ---@return perfbpf.Interval[]
 function Series:finish()
   self:cut(self.ended)
+  for _, interval in ipairs(self.list) do
+    notes.add_all(self.set.notes, self.formulas:explain(interval.metrics, "in some intervals"))
+  end
   return setmetatable(self.list, { __tostring = intervals.render })
 end
 

@@ -1,0 +1,100 @@
+-- perf's metrics, beside what perf itself gives on the same modelled processor. `make test-perfs` adds other
+-- versions of perf to the installed one.
+local needs = require "spec.support.needs"
+local processors = require "spec.support.processors"
+
+local FIXED = "PERFBPF_MODEL_RUNNING=100 "
+
+-- perf gives no uncore metric for a command, and some metrics need a PMU that the models lack.
+local COMPARE = [[
+  local compared, listed = require("spec.processors.same_as_perf").compare_all(%s)
+  assert(compared >= %f * listed and compared >= 10, ("only %%d of %%d"):format(compared, listed))
+]]
+
+for release, path in pairs(processors.perfs()) do
+  describe("the metrics of the perf of " .. release, function()
+    needs.in_each_test(processors.needs_perf)
+
+    it("all have formulas and thresholds that parse", function()
+      for _, model in ipairs { "skylake", "sapphire-rapids", "zen3", "zen4" } do
+        local least = release == "bullseye" and model == "sapphire-rapids" and 0 or 10
+        processors.check(model,
+          ('assert(require("spec.processors.same_as_perf").parse_all() >= %d)'):format(least), path)
+      end
+    end)
+
+    -- With SMT, the formulas for whole cores differ from those for a thread.
+    for _, case in ipairs {
+      { "skylake", false }, { "skylake-smt", true }, { "sapphire-rapids", true }, { "zen3", false },
+      { "zen3", true },
+      os.getenv("PERFBPF_PERFS") and { "sapphire-rapids", false },
+    } do
+      local model, is_wide = table.unpack(case)
+      it(("have perf's values on %s, for %s"):format(model, is_wide and "all CPUs" or "a command"), function()
+        needs.that(release ~= "bullseye", "a perf stat that writes JSON")
+        processors.check(model, COMPARE:format(is_wide, is_wide and 0.9 or 0.6), FIXED .. path)
+      end)
+    end
+
+    it("give a top-down tree of two levels", function()
+      needs.that(release ~= "bullseye", "a perf that has the second level")
+      for _, model in ipairs { "skylake", "sapphire-rapids" } do
+        processors.check(model, [[
+          local result = assert(pb.stat("topdown", { command = { "true" } }))
+          local details = result.metrics:details()
+          assert.equal(12, #details)
+          assert.same({ "tma_backend_bound", "%", 100 },
+            { details.tma_memory_bound.parent, details.tma_memory_bound.unit,
+              details.tma_memory_bound.scale })
+          assert.equal("tma_backend_bound", details[result.metrics:bottleneck()].parent)
+          assert.same({}, notes)
+        ]], FIXED .. path)
+      end
+    end)
+  end)
+end
+
+describe("with perf's tables", function()
+  needs.in_each_test(processors.needs_perf)
+
+  it("a name that is both an event and a metric gives both, if it is spelt as the metric", function()
+    processors.check("skylake", [[
+      local result = assert(pb.stat("Branches", { command = { "true" } }))
+      assert.equal(result.counts.Branches / result.counts["BR_INST_RETIRED.NEAR_TAKEN"],
+        result.metrics.BpTkBranch or result.metrics.tma_info_branches_bptkbranch
+          or result.metrics.tma_info_inst_mix_bptkbranch)
+      assert.same({ "branches" }, assert(pb.open "branches").names)
+    ]], FIXED)
+  end)
+
+  it("the groups are as full as the PMU allows, and leave the NMI watchdog its counter", function()
+    for model, counters in pairs { skylake = 4, ["sapphire-rapids"] = 8, zen3 = 5 } do
+      processors.check(model, ([[
+        local set = assert(pb.open(%q))
+        local sizes, codes, largest = {}, {}, 0
+        for _, descriptor in ipairs(set.descriptors) do
+          local leader, code = descriptor.leader or descriptor, descriptor.attr:bytes():sub(1, 16)
+          sizes[leader], codes[code] = (sizes[leader] or 0) + 1, assert(not codes[code], "opened twice")
+          largest = math.max(largest, sizes[leader])
+        end
+        assert.is_true(largest >= %d)
+        for _, detail in ipairs(set:metrics():details()) do
+          assert.is_nil((detail.reason or ""):match("never ran"))
+        end
+      ]]):format(model == "zen3" and "l2_cache" or "topdown,Flops", counters), FIXED)
+    end
+  end)
+
+  it("each core type has its own metrics, and a plain name is that of the type that ran the target",
+    function()
+    processors.check("alder-lake", [[
+      local result =
+        assert(pb.stat("topdown,IPC", { command = { "taskset", "-c", SECOND, "true" }, cpu = SECOND }))
+      assert.is_number(result.metrics["cpu_atom/tma_retiring/"])
+      assert.is_nil(result.metrics["cpu_core/tma_retiring/"])
+      assert.equal(result.metrics["cpu_atom/tma_retiring/"], result.metrics.tma_retiring)
+      assert.equal(result.counts.instructions / result.counts.cycles, result.metrics.IPC)
+      contains(table.concat(notes, "\n"), "core type that the target was on longest", "exists only on CPUs")
+    ]])
+  end)
+end)
