@@ -11,7 +11,8 @@ end
 
 local function per_run(command_for)
   return function()
-    return (harness.command(command_for(MANY)).seconds - harness.command(command_for(FEW)).seconds) / (MANY - FEW)
+    local many, few = harness.command(command_for(MANY)), harness.command(command_for(FEW))
+    return (many.seconds - few.seconds) / (MANY - FEW)
   end
 end
 

@@ -56,7 +56,8 @@ describe("without perf", function()
       near(count "fetch-bubbles" / slots, metrics.tma_frontend_bound)
       near((count "slots-issued" - count "slots-retired" + 4 * count "recovery-bubbles") / slots,
         metrics.tma_bad_speculation)
-      near(1, metrics.tma_retiring + metrics.tma_frontend_bound + metrics.tma_bad_speculation + metrics.tma_backend_bound)
+      near(1, metrics.tma_retiring + metrics.tma_frontend_bound + metrics.tma_bad_speculation
+        + metrics.tma_backend_bound)
       assert.equal("tma_backend_bound", metrics:bottleneck())
     ]])
   end)

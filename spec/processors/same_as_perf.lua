@@ -7,6 +7,7 @@ local support = require "spec.support"
 local same_as_perf = {}
 
 local BATCH = 40
+local FIGURE = '"metric%-value" : "?([-%d.]+)"?, "metric%-unit" : "([^"]-) *([%w_.]+)"'
 
 local function listed_metrics()
   local list = {}
@@ -46,8 +47,7 @@ local function ask_perf(names, flags, figures)
   for _, grouping in ipairs { "", "--metric-no-group" } do
     local output = run_perf(("stat -j %s %s -M %s true"):format(flags, grouping, table.concat(names, ",")))
     if output:find("metric-value", 1, true) and not output:find("<not ", 1, true) then
-      for value, unit,
-        name in output:gmatch('"metric%-value" : "?([-%d.]+)"?, "metric%-unit" : "([^"]-) *([%w_.]+)"') do
+      for value, unit, name in output:gmatch(FIGURE) do
         figures[name] = { value = tonumber(value), unit = unit }
       end
       for _, name in ipairs(names[2] and names or {}) do
@@ -68,8 +68,8 @@ end
 local UNLISTED_SCALES = { ["%"] = 100, all_remote_links_outbound = 3e-5, nps1_die_to_dram = 6.1e-5 }
 
 local function agrees(detail, figure)
-  local scales = { detail.scale, not detail.unit
-    and (UNLISTED_SCALES[figure.unit] or UNLISTED_SCALES[detail.name]) or nil }
+  local unlisted = not detail.unit and (UNLISTED_SCALES[figure.unit] or UNLISTED_SCALES[detail.name])
+  local scales = { detail.scale, unlisted or nil }
   for _, scale in ipairs(detail.value and scales or {}) do
     if math.abs(detail.value * scale - figure.value) <= 1e-6 + 1e-9 * math.abs(figure.value) then
       return true
@@ -90,12 +90,11 @@ local function uses_any(name, words)
 end
 
 --- The terms that perf wrongly takes to be 0: the TSC's frequency, for which it asks the real processor,
---- unless
---- that is Intel's; and in perf 7.2 the duration of a command.
+--- unless that is Intel's; and in perf 7.2 the duration of a command.
 local function find_false_zeros(flags)
   local timed = run_perf(("stat -j %s -e duration_time,cs true"):format(flags))
-  return { ["#system_tsc_freq"] = true,
-    duration_time = timed:find('"0.000000", "unit" : "%a*", "event" : "duration_time"') ~= nil }
+  local is_untimed = timed:find('"0.000000", "unit" : "%a*", "event" : "duration_time"') ~= nil
+  return { ["#system_tsc_freq"] = true, duration_time = is_untimed }
 end
 
 --- Gives how many metrics perf gives, and how many it lists.

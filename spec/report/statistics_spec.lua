@@ -52,8 +52,8 @@ describe("the statistics of a comparison", function()
   end)
 
   it("use Student's t", function()
-    for degrees,
-      expected in pairs { 12.706, 4.303, 3.182, 2.776, [9] = 2.262, [30] = 2.042, [1000000] = 1.962 } do
+    local by_degrees = { 12.706, 4.303, 3.182, 2.776, [9] = 2.262, [30] = 2.042, [1000000] = 1.962 }
+    for degrees, expected in pairs(by_degrees) do
       assert.near(expected, statistics.critical_t(degrees), 0.001)
     end
   end)
@@ -70,8 +70,8 @@ describe("the statistics of a comparison", function()
   end)
 
   it("put no bound on a change from a mean that may be 0", function()
-    local from_nothing, from_little = change({ 0, 0 }, { 3, 3 }),
-      change({ 0, 0, 1, 0 }, { 100, 101, 100, 99 })
+    local from_nothing = change({ 0, 0 }, { 3, 3 })
+    local from_little = change({ 0, 0, 1, 0 }, { 100, 101, 100, 99 })
     assert.same({ math.huge, true }, { from_nothing.change, from_nothing.significant })
     assert.same({ 399, math.huge, true }, { from_little.change, from_little.high, from_little.significant })
     assert.is_true(from_little.low > 50 and from_little.low < 399)

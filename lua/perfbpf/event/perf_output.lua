@@ -75,8 +75,8 @@ local function entry_of_json(fields)
   if fields.MetricName then
     return {
       name = fields.MetricName:gsub("%s", ""), description = description, pmu = fields.Unit,
-      formula = fields.MetricExpr,
-      threshold = fields.MetricThreshold, scale_unit = fields.ScaleUnit, groups = fields.MetricGroup,
+      formula = fields.MetricExpr, threshold = fields.MetricThreshold, scale_unit = fields.ScaleUnit,
+      groups = fields.MetricGroup,
     }
   end
   local written = fields.EventName or ""

@@ -1,5 +1,4 @@
--- Opens the events of a set that has metrics. A group's member that cannot be measured does not spoil the
--- rest.
+-- Opens the events of a set that has metrics. A group of metrics survives the loss of a member.
 local assemble = require "perfbpf.perf.assemble"
 local errno = require "perfbpf.util.errno"
 local formula = require "perfbpf.event.metrics.formula"

@@ -1,5 +1,4 @@
--- Puts the events of each metric in one group, so that they count over the same time, and fills each group
--- up.
+-- Puts the events of each metric in one group, so that they count over the same time, and fills the groups.
 -- Only the driver knows what fits, so the groups are tried on this thread.
 local companions = require "perfbpf.perf.companions"
 local core = require "perfbpf.native"

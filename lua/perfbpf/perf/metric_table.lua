@@ -18,8 +18,7 @@ local metric_table = {}
 ---@field multiplexed boolean whether it is made from estimates
 ---@field past_threshold boolean? whether perf would point it out; nil if that is not known
 ---@field parent string? the metric above it in the top-down tree
----@field bottleneck boolean? true for the top-down category that loses most, and at each level for its
---- largest part
+---@field bottleneck boolean? true on the top-down tree's path of largest losses
 ---@field formula string
 ---@field description string
 
@@ -44,8 +43,8 @@ local CATEGORIES = 4
 ---@type table<perfbpf.MetricValues, { rows: perfbpf.perf.MetricRow[], trees: table[], bottleneck: string? }>
 local contents = setmetatable({}, { __mode = "k" })
 
---- A metric whose parent was not asked for is in no tree. Each core type, and each choice of modes, has its
---- own.
+--- A metric whose parent was not asked for is in no tree. There is a tree for each core type, and for each
+--- choice of modes.
 ---@param rows perfbpf.perf.MetricRow[]
 ---@return perfbpf.perf.MetricRow[][] trees the roots of each
 local function grow_trees(rows)
@@ -171,8 +170,9 @@ local function line_of(row, indent)
   end
   remarks[#remarks + 1] = detail.past_threshold and "(past its threshold)" or nil
   remarks[#remarks + 1] = detail.multiplexed and "(multiplexed)" or nil
-  return { ("%18s"):format(figure), ("%-4s"):format(unit), indent .. detail.name, " "
-    .. table.concat(remarks, " ") }
+  return {
+    ("%18s"):format(figure), ("%-4s"):format(unit), indent .. detail.name, " " .. table.concat(remarks, " "),
+  }
 end
 
 ---@param lines string[][]

@@ -148,12 +148,10 @@ function Formulas:explain_unmeasured()
   return self:say(remarks)
 end
 
-local ESTIMATED =
-  "from multiplexed counts, which took turns on the counters; for exact values, measure fewer "
-  .. "metrics at once"
-local BY_CORE_TYPE =
-  "for the core type that the target was on longest; each type's own value has a key such as "
-  .. "'cpu_core/NAME/'"
+local ESTIMATED = "from multiplexed counts, which took turns on the counters; for exact values, measure "
+  .. "fewer metrics at once"
+local BY_CORE_TYPE = "for the core type that the target was on longest; each type's own value has a key "
+  .. "such as 'cpu_core/NAME/'"
 
 --- What has not been said yet of the metrics that the script named.
 ---@param values perfbpf.MetricValues

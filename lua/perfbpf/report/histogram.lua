@@ -175,14 +175,16 @@ end
 ---@param series perfbpf.HistogramSeries
 ---@return { series: string, low: integer, high: integer?, count: integer }[]
 local function buckets_of(series)
-  local list = {}
-  for bucket = 0, LAST_BUCKET - 1 do
-    local count =
-      (series.buckets[bucket] or 0) + (bucket == LAST_BUCKET - 1 and series.buckets[LAST_BUCKET] or 0)
-    list[#list + 1] = count > 0 and {
-      series = series.name, low = bucket == 0 and 0 or 1 << bucket, count = count,
-      high = bucket < LAST_BUCKET - 1 and 2 << bucket or nil,
-    } or nil
+  local list, last = {}, LAST_BUCKET - 1
+  for bucket = 0, last do
+    local low = bucket > 0 and 1 << bucket or 0
+    local row = { series = series.name, low = low, count = series.buckets[bucket] or 0 }
+    if bucket < last then
+      row.high = 2 << bucket
+    else
+      row.count = row.count + (series.buckets[LAST_BUCKET] or 0)
+    end
+    list[#list + 1] = row.count > 0 and row or nil
   end
   return list
 end
@@ -190,12 +192,10 @@ end
 ---@param self perfbpf.Histogram
 ---@return perfbpf.util.Json
 function histogram.in_json(self)
-  return json.object(self, "title unit series", {
-    series = json.objects(self.series, "name labels total buckets", function(series)
-      return { labels = json.object(series.labels),
-        buckets = json.objects(buckets_of(series), "low high count") }
-    end),
-  })
+  local series = json.objects(self.series, "name labels total buckets", function(each)
+    return { labels = json.object(each.labels), buckets = json.objects(buckets_of(each), "low high count") }
+  end)
+  return json.object(self, "title unit series", { series = series })
 end
 
 --- Its fields, as JSON. `buckets` are lists there, of the `count` from `low` up to but not including `high`.

@@ -15,8 +15,7 @@ local FENCE = 3 -- interquartile ranges: Tukey's "far out"
 ---@field min number
 ---@field max number
 ---@field outliers number[] the values that are more than 3 interquartile ranges beyond the quartiles. They
---- count
---- in all the other figures.
+--- count in all the other figures.
 ---@field change number? of the mean: 0.1 is 10% more; infinite if the first's mean is 0
 ---@field low number? of the change's 95% interval, which may be infinite
 ---@field high number? likewise
@@ -100,8 +99,7 @@ local function squared_margins(first, second)
 end
 
 --- Adds the change from `first` to `second`. The interval is Fieller's, for a ratio of two means that both
---- have
---- noise, and it leaves out 0 exactly when Welch's test finds a difference.
+--- have noise, and it leaves out 0 exactly when Welch's test finds a difference.
 ---@param first perfbpf.Spread
 ---@param second perfbpf.Spread
 function statistics.add_change(first, second)

@@ -4,8 +4,7 @@ local text = require "perfbpf.util.text"
 
 local csv = {}
 
---- A spreadsheet takes text for a formula if it begins with one of four signs, unless an apostrophe is
---- before.
+--- A spreadsheet takes text that begins with one of four signs for a formula, unless an apostrophe leads.
 ---@param value any
 ---@return string
 local function cell(value)

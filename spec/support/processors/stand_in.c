@@ -35,7 +35,7 @@ static struct opened {
     bool is_open;
     int leader;   // its own descriptor, if it has none
     int real_cpu; // of the software event
-    uint64_t id; // which also tells the order of opening
+    uint64_t id;  // which also tells the order of opening
 } opened[MOST_FDS];
 
 static int fds_in_use;

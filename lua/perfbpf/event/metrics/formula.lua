@@ -260,8 +260,12 @@ function formula.evaluate(node, count_of, known)
 end
 
 --- As much of a `perfbpf.Detail` as a metric needs.
----@alias perfbpf.metrics.Readings table<string, { count: integer?, multiplexed: boolean?, time_enabled:
---- integer? }>
+---@class perfbpf.metrics.Reading
+---@field count integer?
+---@field multiplexed boolean?
+---@field time_enabled integer?
+
+---@alias perfbpf.metrics.Readings table<string, perfbpf.metrics.Reading>|perfbpf.Details
 
 --- Gives a function for `evaluate`. As in perf, times that are no kernel events are in seconds.
 ---@param readings perfbpf.metrics.Readings by the events' names

@@ -119,8 +119,8 @@ function Launcher:run(contender)
   local ready, message, code = self:prepare(contender)
   local child, outcome, details
   if ready then
-    child, message,
-      code = guard:hold(children.run_tied(self.paths[contender], contender.plan.subject.command))
+    local checked = contender.plan.subject.command
+    child, message, code = guard:hold(children.run_tied(self.paths[contender], checked))
   end
   if not child then
     return nil, message, code

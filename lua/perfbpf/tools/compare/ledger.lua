@@ -35,6 +35,8 @@ local text = require "perfbpf.util.text"
 local Ledger = {}
 Ledger.__index = Ledger
 
+local MOST_NAMED = 4
+
 ---@param contenders perfbpf.tools.Contender[]
 ---@param options perfbpf.perf.SetOptions that the sets are opened with
 ---@return perfbpf.tools.CompareLedger
@@ -118,8 +120,8 @@ function Ledger:add(index, round, trial, refusal)
     self:measure(index, trial)
   end
   if trial and self.runs[index] <= 1 then
-    for name,
-      reason in pairs(counting.unsupported(self.contenders[index].specs, self.failed, trial.set.formulas)) do
+    local unsupported = counting.unsupported(self.contenders[index].specs, self.failed, trial.set.formulas)
+    for name, reason in pairs(unsupported) do
       self.unsupported[name] = reason
     end
   end
@@ -137,47 +139,50 @@ end
 ---@param index integer
 ---@return string? sentence
 function Ledger:note_on_failures(index)
-  local first, measured, warming = nil, 0, 0
+  local first, failed = nil, 0
   for _, failure in ipairs(self.failures) do
     if failure.target == index then
-      first = first or failure
-      measured, warming = measured + (failure.run > 0 and 1 or 0), warming + (failure.run > 0 and 0 or 1)
+      first, failed = first or failure, failed + (failure.run > 0 and 1 or 0)
     end
   end
-  local share = measured > 0
-    and ("%d of %d runs, which are left out"):format(measured, measured + self.runs[index])
-    or ("%d run(s) of the warm-up"):format(warming)
-  return first
-    and ("'%s' failed in %s; the first %s"):format(text.abridge(self.contenders[index].name), share,
-    cause_of(first))
+  if not first then
+    return nil
+  end
+  local name, cause = text.abridge(self.contenders[index].name), cause_of(first)
+  if failed == 0 then
+    return ("'%s' failed in the warm-up: it %s"):format(name, cause)
+  end
+  return ("'%s' failed in %d of %d runs, which are left out; the first %s")
+    :format(name, failed, failed + self.runs[index], cause)
 end
 
-local MOST_NAMED = 4
+---@param has_it fun(quantity: perfbpf.tools.Quantity): any
+---@return string? names the first few of such quantities; nil if there are none
+function Ledger:name_those(has_it)
+  local names = {}
+  for _, quantity in ipairs(self.quantities) do
+    names[#names + 1] = has_it(quantity) and "'" .. quantity.name .. "'" or nil
+  end
+  return names[1] and format.some_of(names, MOST_NAMED)
+end
 
 --- Leaves the notes that need all the runs.
 function Ledger:conclude()
-  local estimates = {}
   for index, contender in ipairs(self.contenders) do
-    local incomplete = {}
-    for _, quantity in ipairs(self.quantities) do
-      local values = self.values[index][quantity.name]
-      incomplete[#incomplete + 1] = values and #values < self.runs[index] and "'" .. quantity.name .. "'"
-        or nil
-    end
     notes.add_all(self.notes, { self:note_on_failures(index) })
-    notes.add_all(self.notes, {
-      incomplete[1]
-        and ("some runs of '%s' have no value for %s, as an event never ran or a formula divided by zero")
-        :format(text.abridge(contender.name), format.some_of(incomplete, MOST_NAMED)),
-    })
+    local incomplete = self:name_those(function(quantity)
+      local values = self.values[index][quantity.name]
+      return values and #values < self.runs[index]
+    end)
+    if incomplete then
+      notes.add(self.notes, ("some runs of '%s' have no value for %s, as an event never ran or a formula "
+        .. "divided by zero"):format(text.abridge(contender.name), incomplete))
+    end
   end
-  for _, quantity in ipairs(self.quantities) do
-    estimates[#estimates + 1] = quantity.is_multiplexed and "'" .. quantity.name .. "'" or nil
-  end
-  if estimates[1] then
-    notes.add(self.notes,
-      ("the values of %s are estimates from multiplexed counts, which adds to their noise; "
-      .. "compare fewer at once"):format(format.some_of(estimates, MOST_NAMED)))
+  local estimates = self:name_those(function(quantity) return quantity.is_multiplexed end)
+  if estimates then
+    notes.add(self.notes, ("the values of %s are estimates from multiplexed counts, which adds to their "
+      .. "noise; compare fewer at once"):format(estimates))
   end
 end
 

@@ -33,6 +33,7 @@ Comparison.__index = Comparison
 local check_self = check.instance_of(Comparison, "comparison")
 
 local FIGURES = "mean median stddev min max change low high significant"
+local NANOSECONDS_IN = { ns = 1, msec = 1e6 }
 
 ---@param quantity perfbpf.tools.Quantity
 ---@param value number?
@@ -40,8 +41,8 @@ local FIGURES = "mean median stddev min max change low high significant"
 local function spell(quantity, value)
   if not value then
     return ""
-  elseif quantity.unit == "ns" or quantity.unit == "msec" then
-    return format.duration(value * quantity.scale * (quantity.unit == "msec" and 1e6 or 1))
+  elseif NANOSECONDS_IN[quantity.unit] then
+    return format.duration(1.0 * value * quantity.scale * NANOSECONDS_IN[quantity.unit])
   elseif math.type(value) == "integer" and quantity.scale == 1 then
     return format.number(value)
   end
@@ -76,13 +77,12 @@ end
 ---@param quantity perfbpf.tools.Quantity
 ---@param lines string[][]
 local function add_lines(self, quantity, lines)
-  local is_unit_shown = not quantity.unit or quantity.unit == "ns" or quantity.unit == "msec"
-    or quantity.unit == "%"
+  local is_unit_shown = not quantity.unit or NANOSECONDS_IN[quantity.unit] or quantity.unit == "%"
+  local title = is_unit_shown and quantity.name or ("%s (%s)"):format(quantity.name, quantity.unit)
   lines[#lines + 1] = {}
   lines[#lines + 1] = {
-    quantity.name .. (is_unit_shown and "" or (" (%s)"):format(quantity.unit)), "mean", "stddev", "median",
-    "min",
-    "max", "outliers", self[2] and "change from 1, with its 95% interval",
+    title, "mean", "stddev", "median", "min", "max", "outliers",
+    self[2] and "change from 1, with its 95% interval",
   }
   for index, spreads in ipairs(self) do
     local spread, line = spreads[quantity.name], { "  " .. index, "<no value>" }
@@ -110,8 +110,7 @@ function Comparison:__tostring()
     counting.render_unsupported(self.named_events, self.unsupported), notes.render(self.notes))
 end
 
---- Its fields, with `targets` for its list: each has its `name`, its `runs`, and its `spreads` by name. As
---- JSON.
+--- Its fields, as JSON. Its list is `targets` there, each with its `name`, `runs` and `spreads`.
 ---@return string
 function Comparison:json()
   local targets = {}
@@ -152,8 +151,8 @@ handle.enclose(Comparison, "__tostring")
 ---@return perfbpf.Comparison
 function compare_result.new(ledger, self)
   ledger:conclude()
-  self.names, self.events, self.runs, self.failures = pretty {}, pretty {}, pretty(ledger.runs),
-    pretty(ledger.failures)
+  self.names, self.events = pretty {}, pretty {}
+  self.runs, self.failures = pretty(ledger.runs), pretty(ledger.failures)
   self.quantities, self.unsupported, self.notes = ledger.quantities, ledger.unsupported, ledger.notes
   for index, quantity in ipairs(ledger.quantities) do
     self.events[index] = quantity.name

@@ -62,8 +62,9 @@ function Runner:run(contender)
     end
   end
   local outcome, details
-  outcome, message,
-    code = session.run(plan, function(target) return self:prepare(contender.specs, target) end)
+  outcome, message, code = session.run(plan, function(target)
+    return self:prepare(contender.specs, target)
+  end)
   if outcome then
     details, message, code = self.set:details()
   end

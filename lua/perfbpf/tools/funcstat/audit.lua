@@ -24,11 +24,11 @@ local function columns_of(run, details, doubts)
         :format(spec.name)
     elseif detail.multiplexed then
       factor = detail.time_enabled / detail.time_running
-      -- The metrics have a note of their own.
-      doubts[#doubts + 1] = not spec.is_operand
-        and ("'%s' was multiplexed and ran %s of the time: its totals are scaled "
-        .. "estimates, and its histogram is not scaled; count fewer events at once")
-        :format(spec.name, format.percent(detail.time_running, detail.time_enabled)) or nil
+      if not spec.is_operand then -- metrics have a note of their own
+        doubts[#doubts + 1] = ("'%s' was multiplexed and ran %s of the time: its totals are scaled "
+          .. "estimates, and its histogram is not scaled; count fewer events at once")
+          :format(spec.name, format.percent(detail.time_running, detail.time_enabled))
+      end
     end
     columns[index] = {
       name = spec.name, factor = factor, is_time = traits.is_clock(spec.attr), is_operand = spec.is_operand,

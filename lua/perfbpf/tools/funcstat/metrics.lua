@@ -5,9 +5,8 @@ local notes = require "perfbpf.util.notes"
 
 local metrics = {}
 
---- Leaves out the events that only metrics need and that no thread can be charged with. Those metrics cannot
---- be
---- measured, except that `duration_time` is the calls' wall time.
+--- Leaves out the events that only metrics need and that no thread can be charged with. Those metrics
+--- cannot be measured, except that `duration_time` is the calls' wall time.
 ---@param specs perfbpf.event.Specs
 ---@param why_unfit fun(spec: perfbpf.event.Spec): string?
 ---@return perfbpf.event.Specs

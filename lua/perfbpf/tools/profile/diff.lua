@@ -216,7 +216,8 @@ function Diff:csv()
       total_before = entry.before.total, total_after = entry.after.total,
     }, { __index = entry })
   end
-  return csv.encode("name kind module self_before self_after self_change total_before total_after total_change", rows)
+  return csv.encode("name kind module self_before self_after self_change "
+    .. "total_before total_after total_change", rows)
 end
 
 --- Writes a differential flame graph (`.svg`) or folded stacks (`.folded`). The file is replaced

@@ -29,8 +29,8 @@ local function add_rows(rows, events, part)
   for _, detail in ipairs(events) do
     rows[#rows + 1] = {
       time = part.time, name = detail.name, kind = "event", value = rawget(part.counts, detail.name),
-      unit = detail.unit, scale = detail.scale, multiplexed = detail.multiplexed
-        and part.multiplexed ~= false,
+      unit = detail.unit, scale = detail.scale,
+      multiplexed = detail.multiplexed and part.multiplexed ~= false,
     }
   end
   for _, detail in ipairs(part.metrics:details()) do

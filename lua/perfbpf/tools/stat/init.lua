@@ -46,8 +46,10 @@ function stat.stat(events, target, options)
     check.raise("stat: nothing can be read while a function runs, so it takes no interval; use pb.open")
   end
   local plan, reason, target_code = session.plan(target, options.duration)
-  local specs, message,
-    code = counting.parse(events == nil and counting.default_events(plan) or events, plan, options)
+  if events == nil then
+    events = counting.default_events(plan)
+  end
+  local specs, message, code = counting.parse(events, plan, options)
   if not specs then
     return nil, message, code
   elseif not plan then

@@ -1,5 +1,4 @@
--- The intervals of pb.stat. Each begins at the very reading that ended the one before, so nothing falls
--- between.
+-- The intervals of pb.stat. Each begins at the very reading that ended the last, so no count is lost.
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local count_shapes = require "perfbpf.perf.counts"

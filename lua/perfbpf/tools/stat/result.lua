@@ -114,8 +114,8 @@ function stat_result.complete(result, run)
     result.names[#result.names + 1] = not (spec.is_operand and run.failed[spec]) and spec.name or nil
   end
   result.counts = count_shapes.of(details, result.names)
-  result.formulas, result.unsupported = set.formulas,
-    counting.unsupported(run.specs, run.failed, set.formulas)
+  result.formulas = set.formulas
+  result.unsupported = counting.unsupported(run.specs, run.failed, set.formulas)
   if set.formulas then
     result.metrics = evaluate_metrics(result)
     notes.add_all(set.notes, set.formulas:explain(result.metrics))
