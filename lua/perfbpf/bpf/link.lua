@@ -221,7 +221,7 @@ local function read_counts(link)
   for index, spec in ipairs(link.specs or link.set.specs) do
     names[index] = spec.name
   end
-  return require("perfbpf.perf.counts").named(all, names)
+  return (require("perfbpf.perf.counts").named(all, names))
 end
 
 --- The counts of the link's events, as `set:read()` gives them.

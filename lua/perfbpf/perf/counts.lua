@@ -206,7 +206,7 @@ end
 ---@param descriptors perfbpf.perf.Descriptor[]
 ---@return perfbpf.Details
 function counts.listing(details, descriptors)
-  local named = { json = Details.json, csv = Details.csv }
+  local named = { json = Details.json, csv = Details.csv } ---@type table<string, any>
   for _, detail in ipairs(details) do
     named[detail.name] = detail
   end

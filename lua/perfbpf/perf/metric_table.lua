@@ -143,7 +143,7 @@ function metric_table.named_rows(values)
 end
 
 --- The value in its unit, and that unit unless it is a percent sign.
----@param detail perfbpf.MetricDetail
+---@param detail { value: number?, scale: number, unit: string? }|perfbpf.MetricDetail
 ---@return string figure
 ---@return string unit
 function metric_table.spell(detail)
@@ -247,7 +247,7 @@ end
 
 --- The members that the JSON of a result has for its metrics.
 ---@param values perfbpf.MetricValues
----@return { metrics: perfbpf.util.Json, metric_details: perfbpf.util.Json, bottleneck: string? }
+---@return table<string, any>
 function metric_table.members(values)
   return {
     metrics = json.object(values, metric_table.names(values)),

@@ -134,7 +134,7 @@ local function by_name(self, counts, ...)
   for index, name in ipairs(self.names) do
     named[name] = counts[index]
   end
-  return count_shapes.named(named, self.names)
+  return (count_shapes.named(named, self.names))
 end
 
 ---@param self perfbpf.Set

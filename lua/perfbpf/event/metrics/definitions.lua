@@ -1,7 +1,9 @@
 -- Which metrics a name means: those of the installed perf, or else the built-in ones.
 local perf_tool = require "perfbpf.event.perf_tool"
+local ratios = require "perfbpf.event.metrics.ratios"
 local specs = require "perfbpf.event.spec"
 local sysfs = require "perfbpf.event.sysfs"
+local topdown = require "perfbpf.event.metrics.topdown"
 
 local definitions = {}
 
@@ -111,8 +113,7 @@ end
 ---@param context perfbpf.event.Context
 ---@return perfbpf.metrics.Definition[]
 local function built_in(context)
-  local ratios = require "perfbpf.event.metrics.ratios"
-  local list = require("perfbpf.event.metrics.topdown").definitions(context)
+  local list = topdown.definitions(context)
   for _, more in ipairs { ratios.COMMON, ratios.of_caches() } do
     table.move(more, 1, #more, #list + 1, list)
   end

@@ -153,7 +153,7 @@ end
 function Parser:operand()
   local token = self:take()
   if type(token) == "number" or token == "NaN" then
-    return formula.number(tonumber(token) or 0 / 0)
+    return formula.number(tonumber(token) or (0 / 0))
   elseif token == "-" then
     return { op = "-", formula.number(0), self:binary(NEGATION) }
   elseif token == "(" then
@@ -177,7 +177,7 @@ function Parser:binary(least)
   end
   local left = self:operand()
   while not self.problem and (PRECEDENCE[self.tokens[self.at]] or 0) >= least do
-    local op = self:take()
+    local op = self:take() --[[@as string]]
     left = { op = op, left, self:binary(PRECEDENCE[op] + 1) }
   end
   self.depth = self.depth - 1
@@ -273,7 +273,7 @@ end
 ---@return fun(event: perfbpf.metrics.Node): number?, string?
 function formula.reader(readings, elapsed)
   return function(event)
-    local spec = event.spec
+    local spec = event.spec --[[@as perfbpf.event.Spec]]
     local reading = readings[spec.name]
     if reading and reading.count then
       return reading.count / (spec.tool and 1e9 or 1)
@@ -309,10 +309,10 @@ function formula.bind(node, replace)
   return value and formula.number(value) or bound
 end
 
---- The events of a tree that has been bound, each once.
----@param tree perfbpf.metrics.Node?
+--- The events of some trees that have been bound, each once.
+---@param ... perfbpf.metrics.Node?
 ---@return perfbpf.metrics.Node[]
-function formula.events(tree)
+function formula.events(...)
   local events, seen = {}, {}
   local function visit(node)
     if not seen[node] then
@@ -323,7 +323,7 @@ function formula.events(tree)
       end
     end
   end
-  visit(tree or {})
+  visit { ... }
   return events
 end
 

@@ -11,6 +11,10 @@ local sysfs = require "perfbpf.event.sysfs"
 
 local metrics = {}
 
+local NO_TOPDOWN = "neither the kernel nor the installed perf has top-down events for this processor; Intel "
+  .. "has them from Sandy Bridge on, AMD from Zen 4 (with perf 6.2), and Arm from Neoverse N2 and V1. Try "
+  .. "IPC, frontend_cycles_idle and cache_miss_rate"
+
 ---@class perfbpf.metrics.Metric
 ---@field name string the key of its value
 ---@field plain_name? string the same without its core type, if it is about one
@@ -162,9 +166,7 @@ end
 local function missing_topdown(name, context)
   return {
     name = name, modifiers = "", request = name, definition = { name = name, formula = "", description = "" },
-    problem = why_no_counters(context) or "neither the kernel nor the installed perf has top-down events for "
-      .. "this processor; Intel has them from Sandy Bridge on, AMD from Zen 4 (with perf 6.2), and Arm from "
-      .. "Neoverse N2 and V1. Try IPC, frontend_cycles_idle and cache_miss_rate",
+    problem = why_no_counters(context) or NO_TOPDOWN,
   }
 end
 
@@ -175,7 +177,7 @@ end
 local function operands_of(list, context)
   local operands, is_taken = {}, {}
   for _, metric in ipairs(list) do
-    for _, event in ipairs(formula.events { metric.tree, metric.threshold }) do
+    for _, event in ipairs(formula.events(metric.tree, metric.threshold)) do
       operands[#operands + 1], is_taken[event] = not is_taken[event] and event.spec or nil, true
     end
   end

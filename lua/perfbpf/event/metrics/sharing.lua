@@ -58,7 +58,7 @@ function sharing.share(list, metrics)
     end
   end
   for _, metric in ipairs(metrics) do
-    for _, event in ipairs(formula.events { metric.tree, metric.threshold }) do
+    for _, event in ipairs(formula.events(metric.tree, metric.threshold)) do
       event.spec = same_as[event.spec] or event.spec
     end
   end

@@ -64,16 +64,25 @@ local function new(given)
   return { name = name, target = target, plan = plan }
 end
 
---- Whether the events are left out. What follows the first argument is then nothing, or options.
----@param first any
----@param second any
+---@param value any
 ---@return boolean
-function contenders.take_first_place(first, second)
-  if type(first) ~= "table" and type(first) ~= "function" then
-    return false
+local function may_be_options(value)
+  return value == nil or check.describe(value) == "table" and rawget(value, 1) == nil
+    and rawget(value, "command") == nil and rawget(value, "duration") == nil
+end
+
+--- The events may be left out, and are then nil.
+---@param events any
+---@param given any
+---@param options any
+---@return any events
+---@return any targets
+---@return any options
+function contenders.arguments(events, given, options)
+  if options == nil and (type(events) == "table" or type(events) == "function") and may_be_options(given) then
+    return nil, events, given
   end
-  return second == nil or check.describe(second) == "table" and rawget(second, 1) == nil
-    and rawget(second, "command") == nil and rawget(second, "duration") == nil
+  return events, given, options
 end
 
 ---@param given any a list of contenders, or one that is no list itself

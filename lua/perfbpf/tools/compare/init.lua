@@ -113,9 +113,7 @@ end
 ---@return string? message
 ---@return integer? errno
 function compare.compare(events, targets, options)
-  if options == nil and contenders.take_first_place(events, targets) then
-    events, targets, options = nil, events, targets
-  end
+  events, targets, options = contenders.arguments(events, targets, options)
   options = check.options(options, "compare", RULES) --[[@as table]]
   options.runs, options.warmup = options.runs or DEFAULT_RUNS, options.warmup or DEFAULT_WARMUP
   options.notes, options.failed = {}, {}
@@ -136,7 +134,7 @@ function compare.compare(events, targets, options)
   if not ended then
     return nil, message, code
   end
-  return compare_result.new(ledger, { ended = ended, elapsed = (core.now() - began) / 1e9 })
+  return (compare_result.new(ledger, { ended = ended, elapsed = (core.now() - began) / 1e9 }))
 end
 
 return compare

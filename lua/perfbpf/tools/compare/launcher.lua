@@ -98,7 +98,7 @@ end
 ---@return true?, string?, integer?
 function Launcher:prepare(contender)
   if not self.paths[contender] then
-    local checked = contender.plan.subject.command
+    local checked = assert(contender.plan.subject.command)
     local path, message, code = command.find_program(checked)
     if not path then
       return nil, message, code
@@ -119,7 +119,7 @@ function Launcher:run(contender)
   local ready, message, code = self:prepare(contender)
   local child, outcome, details
   if ready then
-    local checked = contender.plan.subject.command
+    local checked = assert(contender.plan.subject.command)
     child, message, code = guard:hold(children.run_tied(self.paths[contender], checked))
   end
   if not child then
