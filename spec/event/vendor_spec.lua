@@ -154,6 +154,17 @@ describe("perf's tables", function()
     assert.is_nil(core.stat(path .. "/perfbpf"))
   end)
 
+  it("are not taken from a perf that was killed, nor kept", function()
+    local directory <close> = support.directory()
+    local environment = "XDG_CACHE_HOME=" .. directory.path
+    for _, cases in ipairs { "*--json*) kill -9 $$", "*--json*) echo [] ;; *) kill -9 $$" } do
+      local script = ('#!/bin/sh\ncase "$*" in %s ;; esac\n'):format(cases)
+      local messages = with_fake_perf(events.SERVER, { "no.such" }, script, environment)
+      support.contains(messages[1], "killed by signal 9")
+      assert.equal("", (support.shell(("grep -rs '^pmu ' %s"):format(directory.path))))
+    end
+  end)
+
   it("are read in the text of perf 5.10 and of 6.12", function()
     local list = table.concat({
       "  old.one", "       [With no name for the period]",

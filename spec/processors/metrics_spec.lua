@@ -41,9 +41,13 @@ describe("without perf", function()
       contains(result, ("%.2f insn per cycle"):format(result.metrics.IPC),
         ("%.2f%% of all accesses"):format(100 * result.metrics.dtlb_miss_rate))
       near(result.metrics["IPC:u"], stat("IPC:u").metrics["IPC:u"])
+      local moded = stat "{cycles,instructions}:u,cycles/period=9/,instructions/period=9/".metrics
+      assert.same({ IPC = result.metrics.IPC, ["IPC:u"] = result.metrics["IPC:u"] }, moded)
+      near(result.metrics.IPC, assert(pb.open "cycles,instructions"):metrics().IPC)
+      contains(select(2, pcall(pb.open, { "IPC", name = "mine" })), "a metric keeps its own")
       local twice = stat { { "IPC", exclude_kernel = true }, "IPC", "IPC" }.metrics
-      assert.same({ result.metrics["IPC:u"], result.metrics.IPC, 2 },
-        { twice.IPC, twice["IPC#2"], #twice:details() })
+      assert.same({ result.metrics["IPC:u"], result.metrics.IPC }, { twice.IPC, twice["IPC#2"] })
+      assert.is_nil(twice["IPC#3"])
     ]])
   end)
 
@@ -71,6 +75,7 @@ describe("without perf", function()
       near((count "bad-spec" - count "br-mispredict") / slots, result.metrics.tma_machine_clears)
       contains(tostring(result):gsub("[ %d.]+%% +", ""):gsub(" +<", " <"), "\ntma_backend_bound <==\n"
         .. "|- tma_memory_bound <== bottleneck\n`- tma_core_bound\ntma_bad_speculation\n")
+      assert.equal(4, #stat("TopdownL1").metrics:details())
       local set = assert(pb.open "topdown")
       for _, descriptor in ipairs(set.descriptors) do
         assert.equal(set.descriptors[1].leader, assert(descriptor.leader))
@@ -93,6 +98,7 @@ describe("without perf", function()
     without_perf("zen3", [[
       contains(refusal(pb.open "topdown"), "cannot measure 'topdown'", "Zen 4", "Try IPC")
       contains(refusal(pb.open "TopdownL1"), "perf is not installed")
+      contains(refusal(pb.open "IPC:z"), "unknown modifier 'z'")
       contains(refusal(pb.open "IPD"), "did you mean 'IPC'")
       contains(refusal(pb.profile("IPC", print)), "pb.stat", "instructions / cycles")
       local result = stat "llc_miss_rate,IPC"

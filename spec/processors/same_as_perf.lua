@@ -64,6 +64,13 @@ local function ask_perf(names, flags, figures)
   end
 end
 
+--- The figure that perf prints for one metric.
+function same_as_perf.ask(name, flags)
+  local figures = {}
+  ask_perf({ name }, flags, figures)
+  return figures[name].value
+end
+
 -- perf 6.1 applies units that it does not list.
 local UNLISTED_SCALES = { ["%"] = 100, all_remote_links_outbound = 3e-5, nps1_die_to_dram = 6.1e-5 }
 
@@ -89,8 +96,8 @@ local function uses_any(name, words)
   return false
 end
 
---- The terms that perf wrongly takes to be 0: the TSC's frequency, for which it asks the real processor,
---- unless that is Intel's; and in perf 7.2 the duration of a command.
+--- The terms that are not compared. perf asks the real processor for the TSC's frequency, and often
+--- gets 0; and perf 7.2 takes the duration of a command to be 0.
 local function find_false_zeros(flags)
   local timed = run_perf(("stat -j %s -e duration_time,cs true"):format(flags))
   local is_untimed = timed:find('"0.000000", "unit" : "%a*", "event" : "duration_time"') ~= nil
@@ -100,8 +107,9 @@ end
 --- Gives how many metrics perf gives, and how many it lists.
 function same_as_perf.compare_all(is_wide)
   local names = support.column(listed_metrics(), "name")
+  local wanted = "metric:" .. table.concat(names, ",metric:")
   local details =
-    assert(pb.stat(names, { command = { "true" }, cpu = is_wide and "all" or nil })).metrics:details()
+    assert(pb.stat(wanted, { command = { "true" }, cpu = is_wide and "all" or nil })).metrics:details()
   local flags = is_wide and "-a" or ""
   local false_zeros = find_false_zeros(flags)
   local batches, figures, wrong, compared = { {} }, {}, {}, 0

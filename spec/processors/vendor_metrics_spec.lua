@@ -51,19 +51,39 @@ for release, path in pairs(processors.perfs()) do
         ]], FIXED .. path)
       end
     end)
+
+    it("are each core type's own, and a plain name is that of the type that ran the target", function()
+      needs.that(release ~= "bullseye", "a perf that knows alder-lake")
+      processors.check("alder-lake", [[
+        local metrics = assert(pb.stat("topdown", { command = { "true" }, cpu = SECOND })).metrics
+        assert.is_nil(metrics["cpu_core/tma_retiring/"])
+        assert.equal(assert(metrics["cpu_atom/tma_retiring/"]), metrics.tma_retiring)
+        contains(metrics:bottleneck(), "cpu_atom/")
+        contains(table.concat(notes, "\n"), "core type that the target was on longest", "exists only on CPUs")
+        local result = assert(pb.stat("IPC,cpu_atom/IPC/,cpu_atom/TopdownL2/", { command = { "true" } }))
+        assert.equal(result.counts.instructions / result.counts.cycles, result.metrics.IPC)
+        assert.is_number(result.metrics["cpu_atom/IPC/"])
+        for _, detail in ipairs(result.details) do
+          assert.is_nil(detail.name:find("cpu_core"))
+        end
+        local shown = require("spec.processors.same_as_perf").ask("tma_retiring", "--cputype atom")
+        assert.near(shown, 100 * metrics.tma_retiring, 1e-5)
+      ]], FIXED .. path)
+    end)
   end)
 end
 
 describe("with perf's tables", function()
   needs.in_each_test(processors.needs_perf)
 
-  it("a name that is both an event and a metric gives both, if it is spelt as the metric", function()
+  it("an event's name stays that event's, and a metric of that name comes after 'metric:'", function()
     processors.check("skylake", [[
-      local result = assert(pb.stat("Branches", { command = { "true" } }))
-      assert.equal(result.counts.Branches / result.counts["BR_INST_RETIRED.NEAR_TAKEN"],
-        result.metrics.BpTkBranch or result.metrics.tma_info_branches_bptkbranch
-          or result.metrics.tma_info_inst_mix_bptkbranch)
-      assert.same({ "branches" }, assert(pb.open "branches").names)
+      assert.same({ "Cycles", "Branches" }, assert(pb.open "{Cycles,Branches}").names)
+      assert.equal("metricgroup", pb.list("^metric:Branches$")[1].kind)
+      local details = assert(pb.stat("metric:Branches", { command = { "true" } })).metrics:details()
+      assert.is_true(#details > 5 and details[1].value > 0)
+      local result = assert(pb.stat("Instructions", { command = { "true" } }))
+      assert.same({ 1, result.counts.Instructions }, { #result.details, result.metrics.Instructions })
     ]], FIXED)
   end)
 
@@ -83,18 +103,5 @@ describe("with perf's tables", function()
         end
       ]]):format(model == "zen3" and "l2_cache" or "topdown,Flops", counters), FIXED)
     end
-  end)
-
-  it("each core type has its own metrics, and a plain name is that of the type that ran the target",
-    function()
-    processors.check("alder-lake", [[
-      local result =
-        assert(pb.stat("topdown,IPC", { command = { "taskset", "-c", SECOND, "true" }, cpu = SECOND }))
-      assert.is_number(result.metrics["cpu_atom/tma_retiring/"])
-      assert.is_nil(result.metrics["cpu_core/tma_retiring/"])
-      assert.equal(result.metrics["cpu_atom/tma_retiring/"], result.metrics.tma_retiring)
-      assert.equal(result.counts.instructions / result.counts.cycles, result.metrics.IPC)
-      contains(table.concat(notes, "\n"), "core type that the target was on longest", "exists only on CPUs")
-    ]])
   end)
 end)

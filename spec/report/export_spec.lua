@@ -102,7 +102,10 @@ describe("JSON and CSV come from", function()
     local result = assert(pb.compare("page-faults", { { "true" }, faulting, error },
       { runs = 2, warmup = 0, names = { "a", HOSTILE, "c" } }))
     local data, rows, spread = decode(result:json()), read_csv(result:csv()), result[2]["page-faults"]
-    assert.same(spread, data.targets[2].spreads["page-faults"])
+    local written = data.targets[2].spreads["page-faults"]
+    assert.same({ 1, "ns", "2" }, { written.scale, data.targets[2].spreads.duration_time.unit, rows[4].target })
+    written.scale = nil
+    assert.same(spread, written)
     assert.same({ text.valid(HOSTILE), 0, 3 },
       { data.targets[2].name, data.targets[3].runs, data.failures[1].target })
     assert.same({ 6, "page-faults", spread.change, "" },

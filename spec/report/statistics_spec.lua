@@ -53,6 +53,7 @@ describe("the statistics of a comparison", function()
 
   it("use Student's t", function()
     local by_degrees = { 12.706, 4.303, 3.182, 2.776, [9] = 2.262, [30] = 2.042, [1000000] = 1.962 }
+    by_degrees[1.5], by_degrees[2.5] = 6.017, 3.575
     for degrees, expected in pairs(by_degrees) do
       assert.near(expected, statistics.critical_t(degrees), 0.001)
     end
@@ -76,7 +77,7 @@ describe("the statistics of a comparison", function()
     assert.same({ 399, math.huge, true }, { from_little.change, from_little.high, from_little.significant })
     assert.is_true(from_little.low > 50 and from_little.low < 399)
     local unsure, nothing = change({ 0, 0, 1, 0 }, { 0, 1, 1, 0 }), change({ 0, 0 }, { 0, 0 })
-    assert.same({ -math.huge, math.huge, false }, { unsure.low, unsure.high, unsure.significant })
+    assert.same({ -1, math.huge, false }, { unsure.low, unsure.high, unsure.significant })
     assert.same({ 0, false }, { nothing.change, nothing.significant })
     local noisy = change({ 0, 0, 0 }, { 100, 101, 102 })
     assert.same({ math.huge, math.huge }, { noisy.low, noisy.high })

@@ -22,6 +22,13 @@ local SPARED = {
   use_precompiled = true, set_up_printing = true, exec = true,
 }
 
+-- These hold nothing open, and so are made only once.
+local slow_results = {
+  event_list = pb.list "page*", features = pb.features(), layout = pb.type "struct list_head",
+  trace = pb.trace("page-faults", function() end, meanwhile),
+  funcstat = pb.funcstat(WITH_DWARF .. ":main", "cs,CPUs_utilized", meanwhile),
+}
+
 local function make_handles()
   local it = {}
   it.child = assert(pb.spawn { "true" })
@@ -36,8 +43,12 @@ local function make_handles()
   it.program = it.object.programs.on_sample
   it.link = assert(it.program:attach_perf_event("page-faults", it.child, { pages = 1 }))
   it.profile = assert(pb.profile("page-faults", function() return ("x"):rep(1 << 20) end))
-  it.stat = assert(pb.stat("cs,CPUs_utilized", { tid = core.gettid(), duration = 0 }, { interval = 1 }))
-  it.interval, it.metric_values = it.stat.intervals[1], it.stat.metrics
+  local stat = assert(pb.stat("cs,CPUs_utilized", { tid = core.gettid(), duration = 0 }, { interval = 1 }))
+  it.stat_result, it.interval, it.metric_values = stat, stat.intervals[1], stat.metrics
+  it.counts, it.details, it.histogram = stat.counts, stat.details, pb.histogram({ 1 }, { print = false })
+  it.event_list, it.link_stats = slow_results.event_list, it.link:stats()
+  it.features, it.layout, it.trace = slow_results.features, slow_results.layout, slow_results.trace
+  it.funcstat_result = slow_results.funcstat
   it.comparison = assert(pb.compare("cs", { os.clock, os.time }, { runs = 2, warmup = 0 }))
   it["set#metrics"] = assert(pb.open("CPUs_utilized"))
   it.profile_diff = it.profile:diff(it.profile)
@@ -45,6 +56,7 @@ local function make_handles()
   it.recorded =
     assert(pb.record("page-faults:u", function() return ("x"):rep(1 << 20) end, { pages = 4, cache = false }))
   it["reader#recording"] = assert(pb.read()):on("sample", meanwhile)
+  it.recording, it.reader_stats = it["reader#recording"].recording, it.reader:stats()
   it.symbols = assert(pb.symbols(core.getpid()))
   it.metrics = pb.metrics()
   it["map#per-CPU"] = assert(pb.map { type = "percpu_array", value = "u64", max_entries = 4 })

@@ -110,13 +110,27 @@ describe("pb.compare", function()
       "killed by signal 9", "error: no good")
   end)
 
+  it("takes any exit status if told to, and measures nothing that is done before a run", function()
+    local before = {}
+    local function prepare(target)
+      before[#before + 1] = target
+      os.execute(("%s pages 2000"):format(PROGRAM))
+    end
+    local result = assert(pb.compare("page-faults", { { "false" }, { "true" } },
+      { runs = 2, warmup = 0, any_status = true, before = prepare }))
+    assert.same({ { 2, 2 }, { 1, 2, 1, 2 } }, { result.runs, before })
+    assert.is_true(result[1]["page-faults"].max < 1000)
+  end)
+
   it("refuses a command that cannot be run, and raises for what is no target", function()
     support.contains(support.refusal(pb.compare("cs", { { "true" }, { "no-such-program" } })),
       "not found on PATH")
     support.contains(support.refusal(pb.compare("cs", { { "true", cwd = "/no/such" } })), "cwd /no/such")
-    support.contains(support.refusal(pb.compare("cz", { { "true" } }, { strict = true })),
+    support.contains(support.refusal(pb.compare("cz", { { "true" } })),
       "unknown event 'cz'")
     support.raises(function() pb.compare("cs", { "ls", "-l" }) end, 'such as { "ls", "-l" }')
+    support.raises(function() pb.compare("cs", { old = { "ls" } }) end, "must be a list", "names")
+    support.raises(function() pb.compare("cs", { "ls" }, { "ls" }) end, "in one list")
     support.raises(function() pb.compare("cs", { { cpu = 0 } }) end, "needs a command or a duration")
     support.raises(function() pb.compare("cs", { print }, { runs = 1 }) end, "runs is out of range")
     support.raises(function() pb.compare("cs", { print }, { names = { "a", "b" } }) end, "2 names for 1")
@@ -140,6 +154,10 @@ describe("pb.compare", function()
     local result = assert(pb.compare("cs", { { command = { "sleep", "30" }, duration = 0.01 },
       { command = { "echo", "kept" }, stdout = path } }, { runs = 2, warmup = 0 }))
     assert.same({ { 2, 2 }, {}, "kept\n" }, { result.runs, result.failures, file.read(path) })
+    local lingering = { "sh", "-c", "trap 'kill $!; exec sleep 0.5' TERM; sleep 30 & wait" }
+    result = assert(pb.compare("cs", { command = lingering, duration = 0.05 }, { runs = 2, warmup = 0 }))
+    assert.is_true(result[1].duration_time.min < 0.5e9)
+    support.contains(result.notes[1], "still running when its duration was up")
     assert.equal("", (support.lua 'require("perfbpf").compare("cs", { { "echo", "dropped" } })'))
   end)
 
@@ -149,10 +167,8 @@ describe("pb.compare", function()
     local result = assert(pb.compare(probe, { counted.command("marks", 4), counted.command("marks", 5) },
       { runs = 2, warmup = 0 }))
     assert.same({ { 4, 4 }, 0.25 }, { result[1][probe].values, result[2][probe].change })
-    local server <close> = counted.serve()
-    server:run("calls", 1)
-    result = assert(pb.compare(CALLS, { { pid = server.pid, command = calls(9) } }, { runs = 2 }))
-    assert.same({ 0, 0 }, result[1][CALLS].values)
+    result = assert(pb.compare(CALLS, { { cpu = "all", command = calls(900) } }, { runs = 3 }))
+    assert.is_true(result[1][CALLS].min >= 900 and result[1][CALLS].min < 1800)
   end)
 
   it("stops at Ctrl-C with the runs so far", function()
@@ -166,10 +182,9 @@ describe("pb.compare", function()
   end)
 
   it("shows its progress when it is long, and clears it", function()
-    local output =
-      support.lua [[require("perfbpf").compare("cs", { { "sleep", "0.4" } }, { runs = 2, progress = true })]]
-    assert.matches("^\r\27%[Kcompare: 3 of 3 runs.*\r\27%[K$",
-      output:gsub("^\r\27%[Kcompare: [12][^\r]*", ""))
+    local output = support.lua [[local command = { "sh", "-c", "sleep 1.5; kill -INT $PPID" }
+      require("perfbpf").compare("cs", { command }, { progress = true })]]
+    assert.matches("^\r\27%[Kcompare: 0 of 11 runs; Ctrl%-C.*\r\27%[Kperfbpf: ", output)
   end)
 
   it("works without privileges", function()

@@ -17,6 +17,7 @@ local METRICS = {
   { "pages", "minor\\-faults / 10" },
   { "seconds", "duration_time" },
   { "wide", "#target_cpu + 2 * #core_wide + 4 * #num_cpus_online + 8 * has_event(no.such_event)" },
+  { "tsc_error", "msr@tsc@ / task\\-clock * 1e9 / #SYSTEM_TSC_FREQ - 1" },
   { "circle", "1 + round" }, { "round", "circle" }, { "odd", "#no_such_constant" }, { "broken", "1 +" },
 }
 
@@ -75,6 +76,15 @@ describe("metrics", function()
     ]]
   end)
 
+  it("know the frequency of the TSC", function()
+    needs.pmu("msr")
+    needs.real_speed()
+    with_metrics [[
+      local result = assert(pb.stat("tsc_error", { command = counted.command("loop", 100000000) }))
+      assert.near(0, result.metrics.tsc_error, 0.02)
+    ]]
+  end)
+
   it("are read from a set, for all its time or for a call, and are not exported as counters", function()
     with_metrics [[
       local server <close> = counted.serve()
@@ -84,7 +94,10 @@ describe("metrics", function()
       assert.same({ 8, 8, 16 }, { set:read().half, set:metrics().half, set:read()[counted.CALLS] })
       assert.same({ "cs", counted.CALLS }, set.names)
       assert.matches("800.0%% +half", tostring(set))
-      assert.is_nil(pb.metrics():counts(set):text():find("half"))
+      for _, source in ipairs { set, set:read() } do
+        local exported = pb.metrics():counts(source):text()
+        assert.same({ "cs", counted.CALLS }, { exported:match('^[^"]*"([^"]*)"[^"]*"([^"]*)"[^"]*$') })
+      end
       assert(set:reset())
       assert.equal(0, set:read().half)
       contains(refusal(pb.open "half,absent"), "cannot measure 'absent'")

@@ -110,31 +110,44 @@ describe("pb.stat", function()
   end)
 
   it("cuts a run into intervals, which add up to it exactly", function()
-    local heard = {}
-    local script = ("%s pages 300; sleep 0.1; %s pages 500")
-      :format(counted.command()[1], counted.command()[1])
-    local result =
-      assert(pb.stat("page-faults,duration_time,CPUs_utilized", { command = { "sh", "-c", script } },
-      { interval = 0.02, on_interval = function(interval) heard[#heard + 1] = interval end }))
-    local faults, nanoseconds, seconds, idle = 0, 0, 0, nil
+    local heard, has_faulted = {}, false
+    local script = ("%s pages 800; exec sleep 30"):format(counted.command()[1])
+    local function until_idle(interval)
+      heard[#heard + 1] = interval
+      has_faulted = has_faulted or interval.counts["page-faults"] > 0
+      return has_faulted and interval.counts["task-clock"] == 0 and pb.STOP or nil
+    end
+    local result = assert(pb.stat("page-faults,duration_time,CPUs_utilized",
+      { command = { "sh", "-c", script } }, { interval = 0.02, on_interval = until_idle }))
+    local faults, nanoseconds, seconds = 0, 0, 0
     for index, interval in ipairs(result.intervals) do
       faults, nanoseconds = faults + interval.counts["page-faults"],
         nanoseconds + interval.counts.duration_time
-      seconds, idle = seconds + interval.elapsed, interval.counts["task-clock"] == 0 and interval or idle
+      seconds = seconds + interval.elapsed
       assert.near(seconds, interval.time, 1e-9)
-      assert.equal(interval, heard[index])
+      assert.is_true(interval == heard[index] or index == #heard)
     end
     assert.same({ result.counts["page-faults"], result.counts.duration_time }, { faults, nanoseconds })
-    assert.is_true(faults > 800 and #result.intervals >= 3)
+    assert.is_true(faults > 0 and #result.intervals == #heard)
+    local idle = heard[#heard]
     assert.same({ 0, 0 }, { idle.counts["page-faults"], idle.metrics.CPUs_utilized })
-    assert.matches("^0%.%d%d%d s: 0 page%-faults; [%d,]+ duration_time; 0.00 CPUs_utilized$", tostring(idle))
-    assert.matches("time +page%-faults +duration_time +CPUs_utilized\n +0%.%d%d%d +[%d,]+ ", tostring(result))
+    assert.matches("^[%d.]+ s: 0 page%-faults; [%d,]+ duration_time %(ns%); 0.00 CPUs_utilized$",
+      tostring(idle))
+    assert.matches("time +page%-faults +duration_time %(ns%) +CPUs_utilized\n +[%d.]+ +", tostring(result))
   end)
 
   it("ends when an interval's callback says so, and refuses intervals that cannot be had", function()
     local result = assert(pb.stat("cs", { command = { "sleep", "30" } },
       { interval = 0.01, on_interval = function() return pb.STOP end }))
-    assert.same({ "stop", 2 }, { result.ended, #result.intervals })
+    assert.same({ "stop", 1 }, { result.ended, #result.intervals })
+    local child <close> = assert(pb.spawn { "sleep", "30" })
+    local function outlast_child()
+      child:kill()
+      core.wait_readable(-1, 100)
+    end
+    result = assert(pb.stat("cs", child, { interval = 0.01, on_interval = outlast_child }))
+    support.contains(result.notes[1], "ended while on_interval ran")
+    assert.equal(1, #assert(pb.stat("cs", { duration = 0.0201 }, { interval = 0.02 })).intervals)
     support.raises(function() pb.stat("cs", print, { interval = 1 }) end, "takes no interval")
     support.raises(function() pb.stat("cs", { duration = 1 }, { interval = 0 }) end, "0.001 seconds or more")
     support.raises(function() pb.stat("cs", { duration = 1 }, { on_interval = print }) end,

@@ -39,7 +39,8 @@ describe("a table of counts", function()
     local details, descriptors, found = {}, {}, {}
     for name, count in pairs(given) do
       table.insert(details, { name = name, count = count, raw = count, scale = 1 })
-      table.insert(descriptors, { spec = { name = name }, attr = pb.attr(name) })
+      local attr = pb.attr(name)
+      table.insert(descriptors, { spec = { name = name, attr = attr, variants = {} }, attr = attr })
     end
     for name, remark in (count_table.render(details, descriptors, 2) .. "\n"):gmatch("(%S+) +# +(.-)\n") do
       found[name] = remark:gsub(" +", " ")

@@ -257,10 +257,17 @@ end
 ---@field dropped integer? Writes that a full map or ring refused (Lua programs).
 ---@field missed integer Runs that the kernel skipped, as another program was running on that CPU.
 ---@field throttled integer? How often the kernel paused a sampled event that fired too fast.
-local LinkStats = { __name = "perfbpf.link_stats", __tostring = getmetatable(pretty {}).__tostring }
+local LinkStats = { __name = "perfbpf.link_stats" }
 LinkStats.__index = LinkStats
 
 local check_stats = check.instance_of(LinkStats, "stats")
+
+---@return string
+function LinkStats:__tostring()
+  return tostring(pretty {
+    errors = self.errors, dropped = self.dropped, missed = self.missed, throttled = self.throttled,
+  })
+end
 
 --- Its fields, as JSON.
 ---@return string

@@ -194,7 +194,9 @@ local function expand_table(given, context, depth)
   end
   apply_table(list, parts, context)
   list[1] = list[1] or from_fields(parts, context)
-  if parts.name and #list > 1 then
+  if parts.name and list[1].is_operand then
+    check.raise("name = %s fits an event; a metric keeps its own", check.describe(parts.name))
+  elseif parts.name and #list > 1 then
     check.raise("name = %s fits one event, but there are %d", check.describe(parts.name), #list)
   end
   if parts.name then

@@ -12,7 +12,6 @@ local grammar = {}
 ---@field tail? string what follows them
 ---@field probe_kind? string if it is a probe
 ---@field is_perfs? boolean perf wrote it, in a formula, and so its terms mean what they mean to perf
----@field doubt? string what a lookup that knows part of its name had against it
 
 --- Tells whether a word, followed by a colon, starts a probe, and whether a file comes next.
 ---@alias perfbpf.event.ProbeTest fun(word: string): boolean, boolean

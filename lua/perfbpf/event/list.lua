@@ -47,7 +47,7 @@ function EventList:csv()
 end
 
 local NEEDS_COUNTERS = { hardware = true, cache = true }
-local SHORT_KINDS = { hw = "hardware", sw = "software", hwcache = "cache" }
+local SHORT_KINDS = { hw = "hardware", sw = "software", hwcache = "cache", metrics = "metric" }
 
 -- The events that are listed only when a pattern asks for them, or never.
 local FORMS = {

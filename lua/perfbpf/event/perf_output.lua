@@ -107,6 +107,54 @@ function perf_output.json_listing(output)
   return position and entries
 end
 
+--- Reads the formulas that `perf stat -v -M` shows.
+---@param output string
+---@return table<string, string> by the metrics' names
+function perf_output.shown_formulas(output)
+  local formulas = {}
+  for formula, name in ("\n" .. output):gmatch("\nmetric expr ([^\n]*) for ([^\n]*)") do
+    formulas[name:gsub("%s", "")] = formula
+  end
+  return formulas
+end
+
+--- Gives a listed metric to each core type that has a formula for it. A metric of no one type stays as it
+--- is: perf 7 lists it with no such unit, and earlier ones show no formula for it.
+---@param entries perfbpf.event.Listed[]
+---@param types { pmu: string, formulas: table<string, string> }[]
+---@return perfbpf.event.Listed[]
+function perf_output.for_each_core_type(entries, types)
+  local names_types, list = false, {}
+  for _, entry in ipairs(entries) do
+    names_types = names_types or entry.pmu ~= nil
+  end
+  for _, entry in ipairs(entries) do
+    local before, may_have_type = #list, not names_types or (entry.pmu or ""):find("^cpu_")
+    for _, type in ipairs(types) do
+      local formula = may_have_type and type.formulas[entry.name]
+      local is_as_listed = formula == entry.formula and (entry.pmu or type.pmu) == type.pmu
+      if formula then
+        list[#list + 1] = {
+          name = entry.name, description = entry.description, pmu = type.pmu, formula = formula,
+          threshold = is_as_listed and entry.threshold or nil, scale_unit = entry.scale_unit,
+          groups = entry.groups,
+        }
+      end
+    end
+    if #list == before then
+      list[#list + 1] = entry
+    end
+  end
+  return list
+end
+
+---@param list string in which each item is followed by ";"
+---@param item string
+---@return string
+local function with_item(list, item)
+  return (";" .. list):find(";" .. item .. ";", 1, true) and list or list .. item .. ";"
+end
+
 --- perf lists a metric once for each of its groups. This gives each metric once, and then the groups.
 ---@param entries perfbpf.event.Listed[]
 ---@return perfbpf.event.Listed[]
@@ -117,14 +165,17 @@ function perf_output.with_groups(entries)
     if entry.formula and not by_key[key] then
       metrics[#metrics + 1], by_key[key], entry.groups = entry, entry, ""
     end
+    if by_key[key] then
+      by_key[key].threshold = by_key[key].threshold or entry.threshold
+    end
     for name in listed_under:gmatch(NAME) do
       if not by_name[name] then
         by_name[name] = { name = name, description = "", members = "" }
         groups[#groups + 1] = by_name[name]
       end
       if by_key[key] then
-        by_key[key].groups = by_key[key].groups .. name .. ";"
-        by_name[name].members = by_name[name].members .. entry.name .. ";"
+        by_key[key].groups = with_item(by_key[key].groups, name)
+        by_name[name].members = with_item(by_name[name].members, entry.name)
       end
     end
   end

@@ -10,7 +10,7 @@ local user_cache = require "perfbpf.system.user_cache"
 
 local perf_tool = {}
 
-local NOT_FOUND = 127
+local NOT_FOUND, BAD_USAGE = 127, 129
 local NOT_INSTALLED = "perf is not installed (Debian: linux-perf)"
 
 -- Its text has metrics by group only in answer to a pattern, and ":" is one that matches no event.
@@ -19,23 +19,39 @@ local TEXT_SECTIONS = { pmu = "pmu", metric = ": metric" }
 --- Run by root, perf would mount tracefs for the whole machine, unless it is told where that is.
 ---@param arguments string
 ---@return string output
----@return integer status
+---@return integer status negative for a signal
 local function run(arguments)
-  local pipe <close> = io.popen("LC_ALL=C TRACEFS_PATH=/dev/null perf " .. arguments .. " </dev/null")
+  local pipe <close> =
+    io.popen("export LC_ALL=C TRACEFS_PATH=/dev/null; exec perf " .. arguments .. " </dev/null")
   if not pipe then
     return "", NOT_FOUND
   end
   local output = pipe:read("a") or ""
   -- A host that ignores SIGCHLD gets no status.
   local _, how, status = pipe:close()
-  return output, (how == "exit" or how == "signal") and status or 0
+  if how == "signal" then
+    return output, -status
+  end
+  return output, how == "exit" and status or 0
 end
 
+--- What a perf that was cut short has printed is not believed, as that would be kept.
 ---@param arguments string
----@return string output
----@return integer status
+---@return string? output empty if this perf does not take the arguments
+---@return string? problem
 local function run_list(arguments)
-  return run(("list %s 2>/dev/null"):format(arguments))
+  local output, status = run(("list %s 2>/dev/null"):format(arguments))
+  if status == 0 then
+    return output
+  elseif status == BAD_USAGE then
+    return ""
+  elseif status == NOT_FOUND then
+    return nil, NOT_INSTALLED
+  elseif status < 0 then
+    return nil, ("`perf list` was killed by signal %d"):format(-status)
+  end
+  return nil, ("the perf on PATH does not work (`perf list` ends with status %d; Ubuntu's needs "
+    .. "linux-tools for the running kernel)"):format(status)
 end
 
 --- Its JSON leaves out deprecated events, even when asked for them, and yet its metrics use some.
@@ -51,25 +67,45 @@ local function add_missing(entries, from_text)
   end
 end
 
+--- Where Intel's core types both have a metric, perf's JSON lists only one's formula. It shows each type's
+--- own as it sets out to count them.
+---@param entries perfbpf.event.Listed[]
+---@return perfbpf.event.Listed[]? entries
+---@return string? problem
+local function complete_core_types(entries)
+  local perf_output, types = require "perfbpf.event.perf_output", {}
+  for _, pmu in ipairs(sysfs.names()) do
+    if pmu:find("^cpu_%l+$") then
+      local output, status = run(("stat -v --cputype %s -M all true 2>&1"):format(pmu:sub(#"cpu_" + 1)))
+      if status < 0 then
+        return nil, ("`perf stat` was killed by signal %d"):format(-status)
+      end
+      types[#types + 1] = { pmu = pmu, formulas = perf_output.shown_formulas(output) }
+    end
+  end
+  return perf_output.for_each_core_type(entries, types)
+end
+
 ---@param section "pmu"|"metric"
 ---@return string? listing
 ---@return string? problem
 local function ask(section)
   local perf_output = require "perfbpf.event.perf_output"
-  local output, status = run_list("--json --details --deprecated " .. section)
-  local entries = status == 0 and perf_output.json_listing(output) -- which came with perf 6.2
-  if status == NOT_FOUND then
-    return nil, NOT_INSTALLED
-  elseif not entries or section == "pmu" then
-    output, status = run_list("--details --deprecated " .. TEXT_SECTIONS[section])
+  local output, problem = run_list("--json --details --deprecated " .. section)
+  local entries = output and perf_output.json_listing(output) -- which came with perf 6.2
+  if entries and section == "metric" then
+    entries, problem = complete_core_types(entries)
+  elseif output then
+    output, problem = run_list("--details --deprecated " .. TEXT_SECTIONS[section])
+    local from_text = perf_output.text_listing(output or "")
     if entries then
-      add_missing(entries, perf_output.text_listing(output))
-    elseif status ~= 0 then
-      return nil, ("the perf on PATH does not work (`perf list` ends with status %d; Ubuntu's needs "
-        .. "linux-tools for the running kernel)"):format(status)
+      add_missing(entries, from_text)
     end
+    entries = entries or from_text
   end
-  entries = entries or perf_output.text_listing(output)
+  if problem or not entries then
+    return nil, problem
+  end
   return Listing.encode(section == "metric" and perf_output.with_groups(entries) or entries)
 end
 
@@ -118,8 +154,8 @@ function perf_tool.config_terms(name, pmu)
     return nil
   end
   return (remember(written, function()
-    local output = run("stat -vv -e " .. written .. " true 2>&1")
-    return require("perfbpf.event.perf_output").opened_terms(output, pmu.type)
+    local output, status = run("stat -vv -e " .. written .. " true 2>&1")
+    return status >= 0 and require("perfbpf.event.perf_output").opened_terms(output, pmu.type) or nil
   end))
 end
 

@@ -151,7 +151,7 @@ local LIBPFM_ONLY = { from_libpfm }
 ---@param query perfbpf.event.Query
 ---@return perfbpf.event.Lookup[]
 local function lookups_for(query)
-  if query.name == "" then
+  if query.name == "" or query.name == "metric" and query.rest ~= "" then
     return {}
   elseif query.rest:find("^::") then
     return LIBPFM_ONLY
@@ -211,7 +211,7 @@ end
 local function resolve_probe(member, options)
   local parsed, message, code = parse_probe(member, options)
   if not parsed then
-    return nil, message, code
+    return nil, message, code or errno.EINVAL
   elseif not parsed[1] then
     parsed.name, parsed.probe_name = member.text, member.head
     return { specs = { parsed }, rest = "", modifiers = {} }
@@ -263,7 +263,7 @@ local function refuse(member, problem, code)
   return nil, ("event %s: %s"):format(check.describe(member.text), problem), code
 end
 
---- Gives nothing for a name that is unknown, and leaves any `doubt` on the member.
+--- An unknown name gives no errno, and a problem only if a lookup that knows part of it has an objection.
 ---@param member perfbpf.event.Member
 ---@param context perfbpf.event.Context
 ---@return perfbpf.event.Found? found
@@ -280,10 +280,9 @@ function resolve.member(member, context)
   local query = query_of(member, terms)
   local found, message, code = search(query, context)
   if not found and not message then
-    member.doubt = query.doubt
-    return nil
+    return nil, query.doubt
   elseif not found then
-    return refuse(member, message, code)
+    return refuse(member, message, code or errno.EINVAL)
   end
   problem = finish(found, member, terms)
   if problem then

@@ -45,7 +45,7 @@ local specs = {}
 ---@field sample_bits? integer what modifiers and terms add to any sample_type
 ---@field is_unnamed? boolean its name was made up from its attr
 ---@field is_from_fields? boolean it came from a table with no name or attr in it
----@field is_operand? boolean it is there for metrics, and the script did not name it
+---@field is_operand? boolean the script did not name it: it is there for metrics, or for a tool
 ---@field is_confined? boolean its metric is about one core type, so it is meant to leave out the others
 ---@field error? string why it failed, under `keep_going`
 ---@field errno? integer

@@ -17,36 +17,33 @@ local function malformed(written, problem)
   return nil, ("event %s: %s"):format(check.describe(written), problem), errno.EINVAL
 end
 
---- perf has `Branches`, `Instructions` and `SLOTS` among its metrics, and yet case means nothing to an event.
----@param member perfbpf.event.Member
----@return boolean
-local function may_also_be_metric(member)
-  return member.head:find("^%u%a*%f[:\0]") ~= nil
-end
-
---- Its own events, and then those of the metrics that it names.
+--- Its own events, or else those of the metrics that it names.
 ---@param member perfbpf.event.Member
 ---@param inherited perfbpf.event.Modifiers the group's
 ---@param context perfbpf.event.Context
 ---@return perfbpf.event.Spec[]?, string?, integer?
 local function find_specs(member, inherited, context)
   local found, message, code = resolve.member(member, context)
-  if message then
+  if found then
+    for _, spec in ipairs(found.specs) do
+      modifiers.apply(spec, found.modifiers, inherited)
+      inherited = modifiers.for_followers(inherited)
+    end
+    return found.specs
+  end
+  local is_unknown = not code or code == errno.ENOENT and member.terms
+  if context.options.metrics and is_unknown then
+    local operands, problem = require("perfbpf.event.metrics").expand(member, inherited, context)
+    if problem then
+      return malformed(member.text, problem)
+    elseif operands then
+      return operands
+    end
+  end
+  if code then
     return nil, message, code
   end
-  local list = found and found.specs or {}
-  for _, spec in ipairs(list) do
-    modifiers.apply(spec, found and found.modifiers or {}, inherited)
-    inherited = modifiers.for_followers(inherited)
-  end
-  if context.options.metrics and not member.terms and (not found or may_also_be_metric(member)) then
-    local operands = require("perfbpf.event.metrics").expand(member, inherited, found ~= nil, context)
-    table.move(operands, 1, #operands, #list + 1, list)
-  end
-  if not list[1] then
-    return nil, require("perfbpf.event.unknown").explain(member, context), errno.ENOENT
-  end
-  return list
+  return nil, require("perfbpf.event.unknown").explain(member, message, context), errno.ENOENT
 end
 
 ---@param member perfbpf.event.Member

@@ -185,7 +185,7 @@ end
 ---@param context perfbpf.event.Context
 ---@return string[]
 local function advice(member, doubt, context)
-  local name, parts = without_modifiers(member.head), { doubt }
+  local name, parts = without_modifiers(member.head):gsub("^metric:", ""), { doubt }
   local near = as_habit(name) or as_metric(name, context) or near_names(name, context)
   if member.terms then
     return { missing_pmu(name, near, context) }
@@ -202,10 +202,11 @@ local function advice(member, doubt, context)
 end
 
 ---@param member perfbpf.event.Member
+---@param doubt string? what a lookup that knows part of the name had against it
 ---@param context perfbpf.event.Context
 ---@return string message
-function unknown.explain(member, context)
-  local doubt, folded = member.doubt, specs.fold(without_modifiers(member.head))
+function unknown.explain(member, doubt, context)
+  local folded = specs.fold(without_modifiers(member.head))
   if generic.PROFILES[folded] then
     return ('%s is a kind of profile, and no event: give it alone, as in pb.profile("%s", target). To count, '
       .. "use duration_time, task-clock and context-switches"):format(check.describe(member.text), folded)

@@ -41,7 +41,7 @@ local assemble = {}
 ---@field all_descriptors perfbpf.perf.Descriptor[] also the leaders and the clocks that were added for them
 ---@field clock_of table<perfbpf.event.Spec, perfbpf.event.Spec>
 ---@field gauges table<perfbpf.event.Spec, perfbpf.perf.Gauge>
----@field formulas perfbpf.perf.Formulas?
+---@field formulas perfbpf.metrics.Formulas?
 ---@field rings table?
 ---@field settings perfbpf.perf.Settings
 ---@field notes string[]

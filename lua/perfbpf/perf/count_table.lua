@@ -22,14 +22,22 @@ local function remark(detail, metric, clock, count_of)
   end
 end
 
---- A count in its unit, or why there is none. A detail that has only a name is an event that did not open.
+--- A count in its unit.
+---@param count integer
+---@param scale number
+---@return string
+function count_table.amount(count, scale)
+  return format.number(scale == 1 and count or count * scale)
+end
+
+--- A detail that has only a name is an event that did not open.
 ---@param detail perfbpf.Detail
 ---@return string
-function count_table.amount(detail)
+local function amount_of(detail)
   if not detail.count then
     return detail.raw and "<not counted>" or "<not supported>"
   end
-  return format.number(detail.scale == 1 and detail.count or detail.count * detail.scale)
+  return count_table.amount(detail.count, detail.scale)
 end
 
 --- One line for each event: its count, unit and name, a ratio, and its share of the time if it was
@@ -43,10 +51,11 @@ function count_table.render(details, descriptors, elapsed)
   for _, detail in ipairs(details) do
     named[detail.name] = detail
   end
-  local ratios, clock = implied.among(descriptors)
+  local found = implied.among(descriptors)
+  local clock = found.clock and named[found.clock.name].count
   local count_of = formula.reader(named, elapsed)
   for index, detail in ipairs(details) do
-    local figure, label = remark(detail, ratios[detail.name], clock and named[clock.name].count, count_of)
+    local figure, label = remark(detail, found.beside[detail.name], clock, count_of)
     local mark, share = "", ""
     if figure then
       mark, figure = "#", ("%8s"):format(figure)
@@ -55,7 +64,7 @@ function count_table.render(details, descriptors, elapsed)
       share = " (" .. format.percent(detail.time_running, detail.time_enabled) .. ")"
     end
     rows[index] = {
-      ("%18s"):format(count_table.amount(detail)), ("%-4s"):format(detail.unit or ""),
+      ("%18s"):format(amount_of(detail)), ("%-4s"):format(detail.unit or ""),
       detail.name .. (" "):rep(24 - #detail.name), mark, figure or "", label or "", share,
     }
   end

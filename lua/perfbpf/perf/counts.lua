@@ -101,13 +101,23 @@ end
 ---@return perfbpf.Counts
 function counts.with_metrics(details, metrics)
   local values = counts.of(details)
-  local names = hidden(values, Counts).names
-  for _, name in ipairs(require("perfbpf.perf.metric_table").names(metrics)) do
+  local meta = hidden(values, Counts)
+  local names = meta.names
+  meta.counts_alone = counts.of(details)
+  for _, name in ipairs(require("perfbpf.perf.metrics.values").names(metrics)) do
     if type(details[name]) ~= "table" then
       names[#names + 1], values[name] = name, metrics[name]
     end
   end
   return values
+end
+
+--- Anything but a set's reading passes through.
+---@param reading table
+---@return table
+function counts.without_metrics(reading)
+  local meta = getmetatable(reading)
+  return type(meta) == "table" and rawget(meta, "counts_alone") or reading
 end
 
 --- The sum for a count that has neither times nor parts.

@@ -17,7 +17,7 @@ local targets = require "perfbpf.system.target"
 ---@field descriptors perfbpf.perf.Descriptor[]
 ---@field rings table?
 ---@field user_reads boolean? whether its hardware counters are read with no system call
----@field package formulas perfbpf.perf.Formulas? if it has metrics
+---@field package formulas perfbpf.metrics.Formulas? if it has metrics
 ---@field package specs perfbpf.event.Spec[]
 ---@field package counter perfbpf.core.Counter
 ---@field package gauges table<perfbpf.event.Spec, perfbpf.perf.Gauge>
@@ -147,9 +147,11 @@ local function read_gauges(self)
   return readings
 end
 
+--- For the tools, as is `details_between`; scripts have `measure`.
 ---@package
 ---@return perfbpf.perf.Mark?, string?, integer?
 function Set:mark()
+  -- Its room is made first, as that may fault a page in.
   local mark = { gauges = read_gauges(check_open(self)), snapshot = false }
   local snapshot, message, code = self.counter:snapshot()
   mark.snapshot = snapshot
@@ -196,10 +198,10 @@ local function details_since(self, from)
 end
 
 ---@param self perfbpf.Set
+---@param formulas perfbpf.metrics.Formulas
 ---@param details perfbpf.Details
 ---@return perfbpf.MetricValues
-local function evaluate_metrics(self, details)
-  local formulas = self.formulas or require("perfbpf.perf.metric_values").formulas({}, {})
+local function evaluate(self, formulas, details)
   local values = formulas:evaluate(details)
   notes.add_all(self.notes, formulas:explain(values))
   return values
@@ -218,7 +220,7 @@ local function read_since(self, from)
   if not details then
     return nil, message, code
   end
-  return (count_shapes.with_metrics(details, evaluate_metrics(self, details)))
+  return (count_shapes.with_metrics(details, evaluate(self, self.formulas, details)))
 end
 
 --- The counts since the open or the last reset, keyed by the events' names, and the metrics by theirs.
@@ -229,13 +231,17 @@ function Set:read()
   return read_since(check_open(self))
 end
 
---- The metrics alone, with their details.
+--- The metrics alone, with their details: those that were named, and the built-in ratios of the events.
 ---@return perfbpf.MetricValues? metrics
 ---@return string? message
 ---@return integer? errno
 function Set:metrics()
   local details, message, code = details_since(self)
-  return details and evaluate_metrics(self, details), message, code
+  if not details then
+    return nil, message, code
+  end
+  local formulas = require("perfbpf.perf.metrics.formulas").with_implied(self.formulas, self.descriptors)
+  return evaluate(self, formulas, details)
 end
 
 --- The counts in order, with one read for each group or none at all. It allocates nothing, unless the
@@ -374,7 +380,7 @@ end
 ---@return string
 function Set:describe()
   local details, message = self:details()
-  local metrics = details and self.formulas and "\n\n" .. tostring(evaluate_metrics(self, details))
+  local metrics = details and self.formulas and "\n\n" .. tostring(evaluate(self, self.formulas, details))
   return ("set of %d event%s on %s%s\n%s%s"):format(#self.specs, #self.specs == 1 and "" or "s",
     self.target, self.is_enabled and "" or " (disabled)", details or message, metrics or "")
 end
@@ -430,7 +436,7 @@ end
 ---@return perfbpf.Set?, string?, integer?
 function Set.open(specs, target, options)
   local guard <close> = handle.guard()
-  local open = options.metrics and require("perfbpf.perf.metric_events").open or assemble.open
+  local open = options.metrics and require("perfbpf.perf.metrics.opening").open or assemble.open
   local assembly, message, code = open(specs, target, options, guard)
   if not assembly then
     return nil, message, code

@@ -7,6 +7,7 @@ local handle = require "perfbpf.util.handle"
 local histogram = require "perfbpf.report.histogram"
 local suggest = require "perfbpf.util.suggest"
 local text = require "perfbpf.util.text"
+local without_metrics = require("perfbpf.perf.counts").without_metrics
 
 local metrics = {}
 
@@ -276,18 +277,6 @@ function Metrics:histogram(name, source, options)
   return register(self, "histogram", name, source, options)
 end
 
---- A set also reads its metrics, which are no counters.
----@param reading table
----@param names string[]? of the events, if it is a set's
----@return table
-local function without_metrics(reading, names)
-  local counts = {}
-  for _, name in ipairs(names or {}) do
-    counts[name] = rawget(reading, name)
-  end
-  return names and counts or reading
-end
-
 --- Adds the counter `events_total`, with a label `event`, from an event set, a link, the result of
 --- `pb.stat` or `pb.funcstat`, or a table of counts.
 ---@param source table
@@ -300,9 +289,9 @@ function Metrics:counts(source, options)
   options.label, options.help = options.label or "event", options.help or "Perf event counts."
   return register(self, "counter", "events", function()
     if type(source.read) == "function" then
-      return without_metrics(assert(source:read()), source.names)
+      return without_metrics(assert(source:read()))
     end
-    return type(source.counts) == "table" and source.counts or source
+    return type(source.counts) == "table" and source.counts or without_metrics(source)
   end, options)
 end
 

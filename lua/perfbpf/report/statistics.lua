@@ -3,6 +3,7 @@ local statistics = {}
 
 local CONFIDENCE = 0.95
 local MOST_DEGREES = 1000 -- beyond these, Student's t changes by less than 0.2%
+local STEPS = 2000 -- of its integral
 local FENCE = 3 -- interquartile ranges: Tukey's "far out"
 
 --- One event's or metric's values over the runs of one target. From the second target on it also has the
@@ -52,36 +53,22 @@ function statistics.spread(values)
   }
 end
 
---- The chance that Student's t lies within tan(angle) * sqrt(degrees) of 0, by its finite series
---- (Abramowitz and Stegun, 26.7.3 and 26.7.4).
----@param angle number
----@param degrees integer
----@return number
-local function chance_within(angle, degrees)
-  local is_odd, cosine = degrees % 2 == 1, math.cos(angle)
-  local term, sum = is_odd and cosine or 1, 0
-  for power = degrees % 2, degrees - 2, 2 do
-    sum, term = sum + term, term * cosine ^ 2 * (power + 1) / (power + 2)
-  end
-  sum = sum * math.sin(angle)
-  return is_odd and (angle + sum) * 2 / math.pi or sum
-end
-
---- How many standard errors the interval reaches to each side.
----@param degrees integer of freedom
+--- How many standard errors the interval reaches to each side. Student's t is tan(angle) * sqrt(degrees),
+--- where the angle has a density that goes as its cosine to the power of degrees - 1.
+---@param degrees number of freedom, 1 or more; Welch's are not whole
 ---@return number
 function statistics.critical_t(degrees)
   degrees = math.min(degrees, MOST_DEGREES)
-  local low, high = 0, math.pi / 2
-  while high - low > 1e-10 do
-    local middle = (low + high) / 2
-    if chance_within(middle, degrees) < CONFIDENCE then
-      low = middle
-    else
-      high = middle
-    end
+  local step, sums = math.pi / 2 / STEPS, { [0] = 0 }
+  for index = 1, STEPS do
+    sums[index] = sums[index - 1] + math.cos((index - 0.5) * step) ^ (degrees - 1)
   end
-  return math.tan(low) * math.sqrt(degrees)
+  local wanted, index = CONFIDENCE * sums[STEPS], 1
+  while sums[index] < wanted do
+    index = index + 1
+  end
+  local overshoot = (sums[index] - wanted) / (sums[index] - sums[index - 1])
+  return math.tan((index - overshoot) * step) * math.sqrt(degrees)
 end
 
 --- The squares of how far each mean may be off, by Welch's degrees of freedom.
@@ -94,7 +81,7 @@ local function squared_margins(first, second)
     return 0, 0
   end
   local degrees = 1 / ((a / (a + b)) ^ 2 / (#first.values - 1) + (b / (a + b)) ^ 2 / (#second.values - 1))
-  local t = statistics.critical_t(math.max(1, math.floor(degrees + 1e-9)))
+  local t = statistics.critical_t(degrees)
   return t * t * a, t * t * b
 end
 
@@ -125,6 +112,9 @@ function statistics.add_change(first, second)
     second.low = constant / (linear + root)
   elseif second.significant then
     second.high = constant / (linear - root)
+  end
+  if first.min >= 0 and second.min >= 0 then -- such a quantity cannot fall by more than all of it
+    second.low = math.max(second.low, -1.0)
   end
 end
 

@@ -33,7 +33,8 @@ local function is_in_own_place(path)
   if not status then
     return path ~= "" and is_in_own_place(path:match("^(.*)/"))
   end
-  return status.uid == core.geteuid() or status.uid == 0 and status.kind == "directory"
+  local is_shared_directory = status.uid == 0 and status.kind == "directory" -- such as /tmp
+  return status.uid == core.geteuid() or is_shared_directory
 end
 
 ---@param path string

@@ -2,6 +2,7 @@
 local Set = require "perfbpf.perf.set"
 local event = require "perfbpf.event"
 local notes = require "perfbpf.util.notes"
+local pretty = require "perfbpf.util.pretty"
 local privileged = require "perfbpf.perf.privileged"
 local probe_counter = require "perfbpf.bpf.probe_counter"
 local targets = require "perfbpf.system.target"
@@ -53,7 +54,7 @@ function counting.open(specs, target, options)
     failed = not options.strict and failed or nil, probe_counter = probe_counter, metrics = specs.metrics,
     at_exec = options.at_exec, notes = options.notes,
   })
-  if set and #set.names == 0 and not specs.metrics then
+  if set and not specs.metrics and (not set.specs[1] or set.specs[1].is_operand) then
     set:close()
     return nil, failed[specs[1]].message, failed[specs[1]].errno
   end
@@ -97,7 +98,7 @@ end
 --- Why each event that the script named did not open, and why each such metric cannot be measured.
 ---@param specs perfbpf.event.Spec[]
 ---@param failed table<perfbpf.event.Spec, perfbpf.perf.Failure>
----@param formulas perfbpf.perf.Formulas?
+---@param formulas perfbpf.metrics.Formulas?
 ---@return table<string, string> by name
 function counting.unsupported(specs, failed, formulas)
   local reasons = {}
@@ -109,7 +110,7 @@ function counting.unsupported(specs, failed, formulas)
       reasons[spec.name] = failed[spec].message
     end
   end
-  return reasons
+  return (pretty(reasons))
 end
 
 --- The lines that printing appends for events that did not open. Each cause is given once.

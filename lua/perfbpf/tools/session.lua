@@ -31,6 +31,7 @@ local session = {}
 ---@class perfbpf.tools.Hooks
 ---@field start? fun(): any
 ---@field stop? fun(): any
+---@field while_idle? fun() is called a few times a second, in a run that has no items
 ---@field items? table[] readers and timers, for `pb.run`
 
 --- A run that has been checked, and has not begun.
@@ -147,8 +148,9 @@ end
 ---@param fd integer
 ---@param deadline number nanoseconds
 ---@param interrupt table?
+---@param meanwhile fun()?
 ---@return string ended
-local function wait_idly(has_exited, fd, deadline, interrupt)
+local function wait_idly(has_exited, fd, deadline, interrupt, meanwhile)
   while true do
     local left = (deadline - core.now()) / 1e9
     if interrupt and interrupt:pressed() then
@@ -157,6 +159,8 @@ local function wait_idly(has_exited, fd, deadline, interrupt)
       return "exit"
     elseif left <= 0 then
       return "timeout"
+    elseif meanwhile then
+      meanwhile()
     end
     local must_check_soon = chores.run() or fd == -1
     core.wait_readable(fd, math.ceil(1000 * math.min(left, must_check_soon and CHECK_SECONDS or 0.2)))
@@ -245,7 +249,7 @@ local function run_to_end(run, hooks, guard)
   if has_items(hooks) then
     ended = wait_reading(run, hooks.items, has_exited)
   else
-    ended = wait_idly(has_exited, fd, began + (run.duration or math.huge) * 1e9, interrupt)
+    ended = wait_idly(has_exited, fd, began + (run.duration or math.huge) * 1e9, interrupt, hooks.while_idle)
   end
   local result = { elapsed = (core.now() - began) / 1e9, ended = ended }
   local stopped, reason, stop_code = call(hooks.stop)
@@ -264,19 +268,20 @@ local function add_outcome(result, child)
   end
 end
 
---- Waits for a command that is running, and ends it after the duration or at Ctrl-C.
+--- Waits for a command that is running, and ends it at Ctrl-C.
 ---@param child perfbpf.Child
----@param duration number?
+---@param hooks perfbpf.tools.Hooks
 ---@return perfbpf.RunResult?, string?, integer?
-function session.await(child, duration)
+function session.await(child, hooks)
   local guard <close> = handle.guard()
-  local run = { child = child, command = child.command, duration = duration }
-  local result, message, code = run_to_end(run, {}, guard)
-  if result then
-    add_outcome(result, child)
-    message, code = select(2, child:start()) -- which tells of an exec that failed
+  local run = { child = child, command = child.command }
+  local result, message, code = run_to_end(run, hooks, guard)
+  if not result then
+    return nil, message, code
   end
-  return not message and result or nil, message, code
+  add_outcome(result, child)
+  local has_run, failure, failure_code = child:start() -- which by now knows of an exec that failed
+  return has_run and result, failure, failure_code
 end
 
 --- A sentence on a command that failed; nil for any other run.

@@ -1,6 +1,7 @@
 // With PERFBPF_MODEL_RUNNING set to a percentage, every event has a fixed count of its own, and has
 // been on a counter for that share of its time. The clock stands still, but for two seconds that
 // pass when a child is reaped. So two programs that measure a command get the same numbers.
+// A count never grows, so the difference between two readings of it is 0.
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <sys/resource.h>

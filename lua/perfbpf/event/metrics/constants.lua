@@ -53,7 +53,10 @@ end
 local CONSTANTS = {
   smt_on = function()
     local active = sysfs.line("/devices/system/cpu/smt/active")
-    return active == "1" or not active and count_parts { sysfs.CORE } < #cpus.online()
+    if active then
+      return active == "1"
+    end
+    return count_parts { sysfs.CORE } < #cpus.online()
   end,
   core_wide = is_core_wide,
   target_cpu = function(context)
@@ -90,8 +93,10 @@ function constants.value(name, context)
   local value = context:once("#" .. name, find, context)
   if value == nil then
     return nil, ("it needs the constant #%s, which this machine does not tell"):format(name)
+  elseif type(value) == "boolean" then
+    return value and 1 or 0
   end
-  return value == true and 1 or value or 0 --[[@as number]]
+  return value
 end
 
 -- The fields of an Arm core's MIDR that make up its revision, as in r1p2.

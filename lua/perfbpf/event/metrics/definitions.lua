@@ -1,4 +1,5 @@
 -- Which metrics a name means: those of the installed perf, or else the built-in ones.
+local generic = require "perfbpf.event.generic"
 local perf_tool = require "perfbpf.event.perf_tool"
 local ratios = require "perfbpf.event.metrics.ratios"
 local specs = require "perfbpf.event.spec"
@@ -51,11 +52,24 @@ local function place_in_tree(entry, listing)
     return ROOTS[specs.fold(entry.name):gsub("^tma%-", "")] and 1 or nil
   end
   for parent in groups:gmatch("([^;]+)_group;") do
-    if level and listing:named(parent)[1] then
-      return level, parent
+    for _, above in ipairs(listing:named(parent)) do
+      if level and above.formula and above.pmu == entry.pmu then
+        return level, parent
+      end
     end
   end
   return nil
+end
+
+---@param scale_unit string such as "100%", "1e-3GHz" or "1events"
+---@return number? scale
+---@return string? unit
+local function split_unit(scale_unit)
+  local scale, unit = scale_unit:match("^([%d.]+e%-?%d+)(.*)$")
+  if not scale then
+    scale, unit = scale_unit:match("^([%d.]+)(.*)$")
+  end
+  return tonumber(scale or ""), unit ~= "" and unit or nil
 end
 
 ---@param entry perfbpf.event.Listed
@@ -63,15 +77,12 @@ end
 ---@return perfbpf.metrics.Definition
 local function define(entry, context)
   local level, parent = place_in_tree(entry, listing_of(context))
-  -- perf's text has no units, but then the tree's metrics are all fractions.
-  local scale, unit = (entry.scale_unit or level and "100%" or ""):match("^([%d.]+e?%-?%d*)(.*)$")
-  if scale and not tonumber(scale) then -- the unit begins with an "e"
-    scale, unit = entry.scale_unit:match("^([%d.]+)(.*)$")
-  end
+  local unlisted = level and "100%" or "" -- perf's text has no units, but the tree's metrics are fractions
+  local scale, unit = split_unit(entry.scale_unit or unlisted)
   local pmu = sysfs.core_types(context)[2] and entry.pmu and sysfs.find(entry.pmu, context)
   return {
     name = entry.name, formula = entry.formula, description = entry.description, threshold = entry.threshold,
-    scale = tonumber(scale or ""), unit = unit ~= "" and unit or nil, level = level, parent = parent,
+    scale = scale, unit = unit, level = level, parent = parent,
     pmu = pmu and pmu.is_core and pmu.name or nil, is_listed = true,
   }
 end
@@ -150,22 +161,12 @@ function definitions.find(name, context)
     return listed
   end
   local own = select_from(context:once("built-in metrics", built_in, context), function(definition)
-    return specs.fold(definition.name) == folded and not (listed[1] and definition.pmu)
+    local is_in_level = definition.level and folded == "topdownl" .. definition.level
+    local is_named = is_in_level or specs.fold(definition.name) == folded
+    local gives_way = listed[1] and definition.pmu
+    return is_named and not gives_way
   end)
   return own[1] and own or listed
-end
-
---- Whether perf spells a metric or a group exactly so.
----@param name string
----@param context perfbpf.event.Context
----@return boolean
-function definitions.has_spelling(name, context)
-  for _, entry in ipairs(listing_of(context):named(name)) do
-    if entry.name == name then
-      return true
-    end
-  end
-  return false
 end
 
 --- The metric that a name in one of perf's formulas means, if any. There, `slots` and `SLOTS` differ.
@@ -176,11 +177,24 @@ end
 function definitions.referred_to(name, pmu, context)
   for _, entry in ipairs(listing_of(context):named(name)) do
     local definition = entry.formula and entry.name == name and define(entry, context)
-    if definition and (definition.pmu or pmu) == (pmu or definition.pmu) then
+    local is_for_another_type = definition and definition.pmu and pmu and definition.pmu ~= pmu
+    if definition and not is_for_another_type then
       return definition
     end
   end
   return nil
+end
+
+--- As a script must write it.
+---@param name string
+---@param context perfbpf.event.Context
+---@return string
+local function unambiguous(name, context)
+  local is_event = generic.encode(name) ~= nil
+  for _, pmu in ipairs(sysfs.all(context)) do
+    is_event = is_event or sysfs.listing(pmu, "events")[specs.fold(name)] ~= nil
+  end
+  return is_event and "metric:" .. name or name
 end
 
 ---@param add perfbpf.event.Add
@@ -189,7 +203,7 @@ function definitions.list_metrics(add, context)
   for _, list in ipairs { listing_of(context):all(), built_in(context) } do
     for _, metric in ipairs(list) do
       if metric.formula then
-        add(metric.name, ("%s = %s"):format(metric.description, metric.formula))
+        add(unambiguous(metric.name, context), ("%s = %s"):format(metric.description, metric.formula))
       end
     end
   end
@@ -202,7 +216,7 @@ function definitions.list_groups(add, context)
     .. (top_of_tree(context)[1] and "" or " (not on this machine)"))
   for _, entry in ipairs(listing_of(context):all()) do
     if entry.members then
-      add(entry.name, (entry.members:sub(1, -2):gsub(";", ", ")))
+      add(unambiguous(entry.name, context), (entry.members:sub(1, -2):gsub(";", ", ")))
     end
   end
 end

@@ -232,7 +232,8 @@ local function compute(node, count_of, known)
   end
   local second, second_reason = formula.evaluate(node[2], count_of, known)
   if first and second then
-    return OPERATIONS[node.op](first, second), formula.DIVIDES_BY_ZERO
+    local value = OPERATIONS[node.op](first, second)
+    return value, not value and formula.DIVIDES_BY_ZERO or nil
   end
   local only = first or second
   if only and SETTLED_BY[node.op] == (only ~= 0) then
@@ -254,7 +255,7 @@ function formula.evaluate(node, count_of, known)
     if value and value - value ~= 0 then
       value, reason = nil, NOT_A_NUMBER
     end
-    known[node] = { value = value, reason = not value and reason or nil }
+    known[node] = { value = value, reason = reason }
   end
   return known[node].value, known[node].reason
 end

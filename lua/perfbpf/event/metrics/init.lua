@@ -11,9 +11,9 @@ local sysfs = require "perfbpf.event.sysfs"
 
 local metrics = {}
 
-local NO_TOPDOWN = "neither the kernel nor the installed perf has top-down events for this processor; Intel "
-  .. "has them from Sandy Bridge on, AMD from Zen 4 (with perf 6.2), and Arm from Neoverse N2 and V1. Try "
-  .. "IPC, frontend_cycles_idle and cache_miss_rate"
+local NO_TOPDOWN = "no top-down events are known for this processor; Intel has them from Sandy Bridge on, "
+  .. "AMD from Zen 4 (with perf 6.2 or later), and Arm from Neoverse N2 and V1. Try IPC, "
+  .. "frontend_cycles_idle and cache_miss_rate"
 
 ---@class perfbpf.metrics.Metric
 ---@field name string the key of its value
@@ -44,8 +44,8 @@ end
 --- An event of every core type is kept to the one that the formula is about.
 ---@param spec perfbpf.event.Spec
 function Binder:confine(spec)
-  for _, variant in ipairs(self.pmu and spec.variants or {}) do
-    if variant.pmu == self.pmu then
+  for _, variant in ipairs(spec.variants) do
+    if self.pmu and variant.pmu == self.pmu then
       spec.name = spec.name:find("/") and spec.name or ("%s/%s/"):format(self.pmu, spec.name)
       spec.variants, spec.attr, spec.is_confined = { variant }, variant.attr, true
     end
@@ -59,9 +59,11 @@ function Binder:event(name)
   local items = grammar.split(name, function() return false, false end)
   local member = items and items[1].members[1] or { text = name, head = name }
   member.is_perfs = true
-  local found, problem = resolve.member(member, self.context)
-  if not found then
-    return nil, problem or ("it needs the event '%s', and %s"):format(name,
+  local found, problem, code = resolve.member(member, self.context)
+  if code then
+    return nil, problem
+  elseif not found then
+    return nil, ("it needs the event '%s', and %s"):format(name,
       why_no_counters(self.context) or "this machine has none of that name")
   end
   local spec = found.specs[1]
@@ -178,7 +180,9 @@ local function operands_of(list, context)
   local operands, is_taken = {}, {}
   for _, metric in ipairs(list) do
     for _, event in ipairs(formula.events(metric.tree, metric.threshold)) do
-      operands[#operands + 1], is_taken[event] = not is_taken[event] and event.spec or nil, true
+      if not is_taken[event] then
+        operands[#operands + 1], is_taken[event] = event.spec, true
+      end
     end
   end
   if not operands[1] then
@@ -188,30 +192,63 @@ local function operands_of(list, context)
   return operands
 end
 
---- Adds the metrics that a member names to `context.metrics`.
+--- As in "cpu_atom/IPC/": the definitions for that core type, and those for none, made to be about it.
+---@param found perfbpf.metrics.Definition[]
+---@param pmu string
+---@return perfbpf.metrics.Definition[]
+local function on_core_type(found, pmu)
+  local kept = {}
+  for _, definition in ipairs(found) do
+    if (definition.pmu or pmu) == pmu then
+      kept[#kept + 1] = setmetatable({ pmu = pmu }, { __index = definition })
+    end
+  end
+  return kept
+end
+
+--- "metric:" may lead a name, and must if that is an event's too.
+---@param member perfbpf.event.Member
+---@param context perfbpf.event.Context
+---@return perfbpf.metrics.Definition[] found
+---@return string name
+---@return string letters its modifiers
+local function look_up(member, context)
+  local name, letters = member.head:gsub("%s", ""):gsub("^metric:", ""):match("^([^:]*):?(.*)$")
+  if not member.terms then
+    return definitions.find(name, context), name, letters
+  end
+  local pmu = sysfs.core_types(context)[2] and sysfs.find(name, context)
+  name, letters = grammar.trim(member.terms), (member.tail or ""):gsub("[%s:]", "")
+  return pmu and pmu.is_core and on_core_type(definitions.find(name, context), pmu.name) or {}, name, letters
+end
+
+--- Adds the metrics that a member names to `context.metrics`. Gives nothing if it names none.
 ---@param member perfbpf.event.Member
 ---@param inherited perfbpf.event.Modifiers its group's
----@param is_event boolean it names an event too, and so only perf's very spelling means a metric
 ---@param context perfbpf.event.Context
----@return perfbpf.event.Spec[] operands none if it names no metric
-function metrics.expand(member, inherited, is_event, context)
-  local name, letters = member.head:gsub("%s", ""):match("^([^:]*):?(.*)$")
-  if not modifiers.parse(letters) or is_event and not definitions.has_spelling(name, context) then
-    return {}
+---@return perfbpf.event.Spec[]? operands
+---@return string? problem with its modifiers
+function metrics.expand(member, inherited, context)
+  local found, name, letters = look_up(member, context)
+  local list, binders, are_valid, problem = {}, {}, modifiers.parse(letters)
+  if not (found[1] or specs.fold(name) == definitions.TOPDOWN) then
+    return nil
+  elseif not are_valid then
+    return nil, problem
   end
-  local list, binders = {}, {}
-  for index, definition in ipairs(definitions.find(name, context)) do
+  for index, definition in ipairs(found) do
     local key = definition.pmu or ""
     binders[key] = binders[key] or setmetatable({
       context = context, pmu = definition.pmu, letters = letters, inherited = inherited, bound = {},
     }, Binder)
     list[index] = new_metric(binders[key], definition, name)
+    if member.terms then
+      list[index].plain_name = nil
+    end
   end
-  if not list[1] and specs.fold(name) == definitions.TOPDOWN then
-    list[1] = missing_topdown(member.text, context)
-  end
+  list[1] = list[1] or missing_topdown(member.text, context)
   table.move(list, 1, #list, #context.metrics + 1, context.metrics)
-  return list[1] and operands_of(list, context) or {}
+  return operands_of(list, context)
 end
 
 return metrics

@@ -30,25 +30,35 @@ local function term(pmu, name)
   return alias and (alias.scale and ("(%s * %s)"):format(escaped, alias.scale) or escaped)
 end
 
+-- A category and its event, one of its halves and that one's event, and the other half.
+local EVENTS = {
+  { "frontend_bound", "fe-bound", "fetch_latency", "fetch-lat", "fetch_bandwidth" },
+  { "bad_speculation", "bad-spec", "branch_mispredicts", "br-mispredict", "machine_clears" },
+  { "backend_bound", "be-bound", "memory_bound", "mem-bound", "core_bound" },
+  { "retiring", "retiring", "heavy_operations", "heavy-ops", "light_operations" },
+}
+
 --- Intel from Ice Lake and Tremont on has an event for each category, and from Sapphire Rapids for one half
 --- of each.
 ---@param pmu perfbpf.event.Pmu
 ---@return table<string, string>? formulas
 local function from_categories(pmu)
   local terms = {}
-  for _, short in ipairs { "fe-bound", "bad-spec", "be-bound", "retiring" } do
-    terms[#terms + 1] = term(pmu, "topdown-" .. short)
+  for _, row in ipairs(EVENTS) do
+    terms[#terms + 1] = term(pmu, "topdown-" .. row[2])
   end
-  if #terms < 4 then
+  if #terms < #EVENTS then
     return nil
   end
   local slots, formulas = (" / (%s)"):format(table.concat(terms, " + ")), {}
-  for index, half in ipairs { "fetch-lat", "br-mispredict", "mem-bound", "heavy-ops" } do
-    local measured = term(pmu, "topdown-" .. half)
-    local first, second = CATEGORIES[3 + 2 * index][1], CATEGORIES[4 + 2 * index][1]
-    formulas[CATEGORIES[index][1]] = terms[index] .. slots
-    formulas[first] = measured and measured .. slots
-    formulas[second] = measured and ("max(%s - %s, 0)%s"):format(terms[index], measured, slots)
+  for index, row in ipairs(EVENTS) do
+    local category, _, half, half_event, other_half = table.unpack(row)
+    local measured = term(pmu, "topdown-" .. half_event)
+    formulas[category] = terms[index] .. slots
+    if measured then
+      formulas[half] = measured .. slots
+      formulas[other_half] = ("max(%s - %s, 0)%s"):format(terms[index], measured, slots)
+    end
   end
   return formulas
 end

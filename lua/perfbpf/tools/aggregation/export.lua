@@ -36,10 +36,11 @@ end
 
 ---@param aggregation perfbpf.Aggregation
 ---@param rows perfbpf.AggregationRow[]
+---@param width integer how many keys a row has
 ---@return string
-function export.csv(aggregation, rows)
+function export.csv(aggregation, rows, width)
   local headings, lines = {}, {}
-  for index = 1, #(rows[1] or aggregation.keys or {}) do
+  for index = 1, width do
     headings[index] = aggregation.keys and aggregation.keys[index] or "key" .. index
   end
   for _, name in ipairs(aggregation.kind == "hist" and FIGURES or { "value" }) do

@@ -210,7 +210,8 @@ end
 --- sum, min, max, mean and three percentiles.
 ---@return string
 function Aggregation:csv()
-  return export.csv(self, Aggregation.rows(self))
+  local rows, key_types = Aggregation.rows(self), self.kept.key_types
+  return export.csv(self, rows, #(key_types and key_types.names or self.keys or {}))
 end
 
 ---@package

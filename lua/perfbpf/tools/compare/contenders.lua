@@ -81,6 +81,8 @@ end
 function contenders.arguments(events, given, options)
   if options == nil and (type(events) == "table" or type(events) == "function") and may_be_options(given) then
     return nil, events, given
+  elseif type(options) == "table" and rawget(options, 1) ~= nil or type(options) == "function" then
+    check.raise("compare: give all the targets in one list, as in pb.compare(events, { old, new })")
   end
   return events, given, options
 end
@@ -91,6 +93,10 @@ end
 function contenders.check(given, names)
   check.type(given, "compare: the targets", "table|function")
   local is_list = type(given) == "table" and rawget(given, 1) ~= nil
+  if type(given) == "table" and not (is_list or given.command or given.duration) then
+    check.raise('compare: the targets must be a list, such as { { "ls" }, { "ls", "-l" } }; to label them, '
+      .. "give the option names")
+  end
   local list = {}
   for index, each in ipairs(is_list and check.list(given, "compare: the targets") or { given }) do
     local contender, message, code = new(each)

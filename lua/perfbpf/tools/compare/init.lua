@@ -7,6 +7,7 @@ local compare_result = require "perfbpf.tools.compare.result"
 local contenders = require "perfbpf.tools.compare.contenders"
 local core = require "perfbpf.native"
 local counting = require "perfbpf.tools.counting"
+local event = require "perfbpf.event"
 local handle = require "perfbpf.util.handle"
 local progress = require "perfbpf.report.progress"
 
@@ -17,6 +18,8 @@ local compare = {}
 ---@field runs? integer of each target, 2 or more (default 10)
 ---@field warmup? integer runs of each that come first, and are not measured (default 1)
 ---@field names? string[] one for each target, in place of its command or its line
+---@field before? fun(target: integer) is called before each run, and is not measured
+---@field any_status? boolean a command that exits has not failed, whatever its status
 ---@field progress? boolean whether a long comparison shows its progress; by default on a terminal
 ---@field strict? boolean refuse instead of falling back or leaving an event out
 ---@field group? boolean make one group of all the events
@@ -27,30 +30,28 @@ local DEFAULT_RUNS, DEFAULT_WARMUP, MOST_RUNS = 10, 1, 1000000
 
 local RULES = check.join_rules(counting.OPTIONS, {
   runs = check.range(2, MOST_RUNS), warmup = check.range(0, MOST_RUNS), progress = "boolean",
+  before = "function", any_status = "boolean",
   names = function(value, what) return check.texts(value, what, "a name") end,
 })
 
----@param specs perfbpf.event.Spec[]
----@return boolean
-local function has_duration(specs)
-  for _, spec in ipairs(specs) do
-    if spec.name == "duration_time" and not spec.is_operand then
-      return true
-    end
-  end
-  return false
-end
-
+--- `duration_time` joins as an operand, so that it cannot hide that nothing else has opened.
 ---@param events any
 ---@param plan perfbpf.tools.Session
 ---@param options table
 ---@return perfbpf.event.Specs?, string?, integer?
 local function parse_with_duration(events, plan, options)
   local specs, message, code = counting.parse(events, plan, options)
-  if specs and not has_duration(specs) then
-    return counting.parse({ "duration_time", events }, plan, options)
+  if not specs then
+    return nil, message, code
   end
-  return specs, message, code
+  for _, spec in ipairs(specs) do
+    if spec.name == "duration_time" then
+      return specs
+    end
+  end
+  local duration = assert(event.parse_one("duration_time"))
+  specs[#specs + 1], duration.is_operand = duration, true
+  return specs
 end
 
 --- All commands are started in the same way, so that none has an advantage.
@@ -65,7 +66,11 @@ local function runners_for(list, options, guard)
     suits_all = suits_all and (not contender.plan.command or Launcher.suits(contender, options))
   end
   for index, contender in ipairs(list) do
-    runners[index] = suits_all and contender.plan.command and launcher or guard:hold(Runner.new(options))
+    if suits_all and contender.plan.command then
+      runners[index] = launcher
+    else
+      runners[index] = guard:hold(Runner.new(options))
+    end
   end
   return runners
 end
@@ -83,12 +88,18 @@ local function run_rounds(list, options, ledger)
   local runners, line = runners_for(list, options, guard), guard:hold(progress.new(options.progress))
   local done, total = 0, (options.warmup + options.runs) * #list
   local function describe(seconds)
-    return ("compare: %d of %d runs, about %.0f s to go; Ctrl-C ends it with those so far")
-      :format(done, total, seconds / done * (total - done))
+    local estimate = done > 0 and (", about %.0f s to go"):format(seconds / done * (total - done)) or ""
+    return ("compare: %d of %d runs%s; Ctrl-C ends it with those so far"):format(done, total, estimate)
+  end
+  local function show_progress()
+    line:update(describe)
   end
   for round = 1 - options.warmup, options.runs do
     for index, contender in ipairs(list) do
-      local trial, message, code = runners[index]:run(contender)
+      if options.before then
+        core.call_script(options.before, index)
+      end
+      local trial, message, code = runners[index]:run(contender, show_progress)
       if interrupt:pressed() then
         return "interrupt"
       elseif not trial and done < #list then
@@ -96,7 +107,7 @@ local function run_rounds(list, options, ledger)
       end
       ledger:add(index, round, trial, message)
       done = done + 1
-      line:update(describe)
+      show_progress()
     end
   end
   return "return"

@@ -14,7 +14,8 @@ local targets = require "perfbpf.system.target"
 
 ---@class perfbpf.tools.Launcher
 ---@field private options perfbpf.perf.SetOptions
----@field private sets perfbpf.Set[] the inherited one, and its anchor
+---@field private set perfbpf.Set? which the commands inherit
+---@field private anchor perfbpf.Set?
 ---@field private last_id integer? of the latest task that is known not to have the events, or to have ended
 ---@field private paths table<perfbpf.tools.Contender, string>
 local Launcher = {}
@@ -32,7 +33,7 @@ local function opens_at_once(path)
   return not status or status.kind == "file"
 end
 
---- Whether it can run a contender that has a command.
+--- Whether it can run a contender that has a command. It cannot stop the events when a duration is up.
 ---@param contender perfbpf.tools.Contender
 ---@param options perfbpf.perf.SetOptions
 ---@return boolean
@@ -43,25 +44,25 @@ function Launcher.suits(contender, options)
       return false
     end
   end
-  return checked ~= nil and options.inherit ~= false
+  return checked ~= nil and options.inherit ~= false and not contender.plan.duration
     and opens_at_once(checked.stdin) and opens_at_once(checked.stdout) and opens_at_once(checked.stderr)
 end
 
 ---@param options perfbpf.perf.SetOptions for `counting.open`
 ---@return perfbpf.tools.Launcher
 function Launcher.new(options)
-  return setmetatable({ options = options, sets = {}, paths = {} }, Launcher)
+  return setmetatable({ options = options, paths = {} }, Launcher)
 end
 
 function Launcher:close()
-  handle.close_all(self.sets)
+  handle.close_all { self.set, self.anchor }
 end
 
---- Whether a task that may have the events is still there, and would be counted into the next run.
+--- Whether a task that started between two ids may still be there. It would be counted into the next run.
+---@param previous integer?
+---@param latest integer?
 ---@return boolean
-function Launcher:may_have_survivors()
-  local previous, latest = self.last_id, math.tointeger(proc.last_id())
-  self.last_id = latest
+local function may_have_survivors(previous, latest)
   if not (previous and latest) or latest < previous or latest - previous > MOST_IDS_CHECKED then
     return true
   end
@@ -85,12 +86,11 @@ function Launcher:open(specs)
       setmetatable({ inherit = is_inherited, at_exec = is_inherited }, { __index = self.options })
     local set, message, code = guard:hold(counting.open(specs, assert(targets.resolve("self")), options))
     if not set then
-      self.last_id = nil
       return nil, message, code
     end
   end
   self:close()
-  self.sets = guard:release()
+  self.set, self.anchor = table.unpack(guard:release())
   return true
 end
 
@@ -106,15 +106,21 @@ function Launcher:prepare(contender)
     self.paths[contender] = path
     notes.add_all(self.options.notes, { privileged.note_on_command(checked) })
   end
-  if self:may_have_survivors() then
-    return self:open(contender.specs)
+  local latest = math.tointeger(proc.last_id())
+  local ready, message, code
+  if may_have_survivors(self.last_id, latest) then
+    ready, message, code = self:open(contender.specs)
+  else
+    ready, message, code = self.set:reset()
   end
-  return self.sets[1]:reset()
+  self.last_id = ready and latest
+  return ready, message, code
 end
 
 ---@param contender perfbpf.tools.Contender
+---@param while_idle fun()
 ---@return perfbpf.tools.Trial?, string?, integer?
-function Launcher:run(contender)
+function Launcher:run(contender, while_idle)
   local guard <close> = handle.guard()
   local ready, message, code = self:prepare(contender)
   local child, outcome, details
@@ -125,8 +131,8 @@ function Launcher:run(contender)
   if not child then
     return nil, message, code
   end
-  outcome, message, code = session.await(child, contender.plan.duration)
-  local set = self.sets[1]
+  outcome, message, code = session.await(child, { while_idle = while_idle })
+  local set = assert(self.set)
   if outcome then
     details, message, code = set:details()
   end

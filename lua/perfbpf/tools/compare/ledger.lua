@@ -1,7 +1,7 @@
 -- Takes down each run of a comparison: its values, or how it failed.
 local counting = require "perfbpf.tools.counting"
 local format = require "perfbpf.util.format"
-local metric_table = require "perfbpf.perf.metric_table"
+local metric_values = require "perfbpf.perf.metrics.values"
 local notes = require "perfbpf.util.notes"
 local pretty = require "perfbpf.util.pretty"
 local text = require "perfbpf.util.text"
@@ -31,6 +31,7 @@ local text = require "perfbpf.util.text"
 ---@field notes string[]
 ---@field private failed table<perfbpf.event.Spec, perfbpf.perf.Failure>
 ---@field private named table<string, perfbpf.tools.Quantity>
+---@field private any_status boolean?
 ---@field private is_uncovered boolean?
 local Ledger = {}
 Ledger.__index = Ledger
@@ -38,12 +39,12 @@ Ledger.__index = Ledger
 local MOST_NAMED = 4
 
 ---@param contenders perfbpf.tools.Contender[]
----@param options perfbpf.perf.SetOptions that the sets are opened with
+---@param options table the comparison's, with the `notes` and `failed` that its sets are opened with
 ---@return perfbpf.tools.CompareLedger
 function Ledger.new(contenders, options)
   local self = setmetatable({
-    contenders = contenders, quantities = {}, values = {}, runs = {}, failures = {}, unsupported = {},
-    notes = options.notes, failed = options.failed, named = {},
+    contenders = contenders, quantities = {}, values = {}, runs = {}, failures = {}, unsupported = pretty {},
+    notes = options.notes, failed = options.failed, named = {}, any_status = options.any_status,
   }, Ledger)
   for index in ipairs(contenders) do
     self.values[index], self.runs[index] = {}, 0
@@ -55,12 +56,13 @@ end
 ---@param trial perfbpf.tools.Trial?
 ---@param refusal string?
 ---@return table? failure
-local function failure_of(trial, refusal)
+function Ledger:failure_of(trial, refusal)
   if not trial or trial.error then
     return { error = trial and trial.error or refusal }
   end
   local outcome = trial.outcome
-  if outcome.ended == "exit" and (outcome.signal or (outcome.exit_code or 0) ~= 0) then
+  local has_bad_status = (outcome.exit_code or 0) ~= 0 and not self.any_status
+  if outcome.ended == "exit" and (outcome.signal or has_bad_status) then
     return { exit_code = outcome.exit_code, signal = outcome.signal }
   end
   return nil
@@ -84,16 +86,17 @@ end
 ---@param index integer
 ---@param trial perfbpf.tools.Trial
 function Ledger:measure(index, trial)
-  local set, details, is_taken = trial.set, trial.details, {}
+  local set, details, is_taken = trial.set, trial.details, { duration_time = true }
+  self:enter(index, details.duration_time, details.duration_time.count)
   for position, spec in ipairs(set.specs) do
-    if not spec.is_operand then
+    if not (spec.is_operand or is_taken[spec.name]) then
       is_taken[spec.name] = true
       self:enter(index, details[position], details[position].count)
     end
   end
   if set.formulas then
     local metrics = set.formulas:evaluate(details)
-    for _, row in ipairs(metric_table.named_rows(metrics)) do
+    for _, row in ipairs(metric_values.named_rows(metrics)) do
       if not (is_taken[row.detail.name] or set.formulas.unmeasured[row.metric]) then
         self:enter(index, row.detail, row.detail.value)
       end
@@ -111,13 +114,17 @@ end
 ---@param trial perfbpf.tools.Trial?
 ---@param refusal string? if there is no trial
 function Ledger:add(index, round, trial, refusal)
-  local failure = failure_of(trial, refusal)
+  local failure = self:failure_of(trial, refusal)
   if failure then
     failure.target, failure.run = index, round
     table.insert(self.failures, (pretty(failure)))
   elseif trial and round > 0 then
     self.runs[index] = self.runs[index] + 1
     self:measure(index, trial)
+    if trial.outcome.ended == "timeout" and self.contenders[index].plan.command then
+      notes.add(self.notes, ("'%s' was still running when its duration was up, so its values end there")
+        :format(text.abridge(self.contenders[index].name)))
+    end
   end
   if trial and self.runs[index] <= 1 then
     local unsupported = counting.unsupported(self.contenders[index].specs, self.failed, trial.set.formulas)

@@ -5,9 +5,9 @@ local csv = require "perfbpf.util.csv"
 local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
 local json = require "perfbpf.util.json"
-local metric_table = require "perfbpf.perf.metric_table"
 local notes = require "perfbpf.util.notes"
 local pretty = require "perfbpf.util.pretty"
+local spell_metric = require("perfbpf.perf.metrics.printing").spell
 local statistics = require "perfbpf.report.statistics"
 local text = require "perfbpf.util.text"
 
@@ -32,7 +32,7 @@ Comparison.__index = Comparison
 ---@type fun(self: any): perfbpf.Comparison
 local check_self = check.instance_of(Comparison, "comparison")
 
-local FIGURES = "mean median stddev min max change low high significant"
+local FIGURES = "unit scale mean median stddev min max change low high significant"
 local NANOSECONDS_IN = { ns = 1, msec = 1e6 }
 
 ---@param quantity perfbpf.tools.Quantity
@@ -46,7 +46,7 @@ local function spell(quantity, value)
   elseif math.type(value) == "integer" and quantity.scale == 1 then
     return format.number(value)
   end
-  return (metric_table.spell { value = value, scale = quantity.scale, unit = quantity.unit })
+  return (spell_metric { value = value, scale = quantity.scale, unit = quantity.unit })
 end
 
 --- A change that is not 0 never shows as 0.
@@ -64,7 +64,7 @@ end
 ---@return string
 local function verdict_on(spread)
   if not spread.change then
-    return "too few runs to tell"
+    return "too few runs of this target, or of the first, to tell"
   elseif spread.low == 0 and spread.high == 0 then
     return "exactly the same"
   end
@@ -110,14 +110,16 @@ function Comparison:__tostring()
     counting.render_unsupported(self.named_events, self.unsupported), notes.render(self.notes))
 end
 
---- Its fields, as JSON. Its list is `targets` there, each with its `name`, `runs` and `spreads`.
+--- Its fields, as JSON. Its list is `targets` there, each with its `name`, `runs` and `spreads`; those
+--- have a `unit` and a `scale` too.
 ---@return string
 function Comparison:json()
   local targets = {}
   for index, spreads in ipairs(check_self(self)) do
     local members = {}
-    for name, spread in pairs(spreads) do
-      members[name] = json.object(spread, FIGURES .. " outliers values")
+    for _, quantity in ipairs(self.quantities) do
+      local spread = spreads[quantity.name]
+      members[quantity.name] = spread and json.object(spread, FIGURES .. " outliers values", quantity)
     end
     targets[index] = json.object({
       name = self.names[index], runs = self.runs[index], spreads = json.object(members, self.events),
@@ -134,14 +136,15 @@ end
 function Comparison:csv()
   local rows = {}
   for index, spreads in ipairs(check_self(self)) do
-    for _, name in ipairs(self.events) do
-      local spread = spreads[name] or { values = {}, outliers = {} }
+    for _, quantity in ipairs(self.quantities) do
+      local spread = spreads[quantity.name] or { values = {}, outliers = {} }
       rows[#rows + 1] = setmetatable({
-        target = self.names[index], name = name, runs = #spread.values, outliers = #spread.outliers,
+        target = index, target_name = self.names[index], name = quantity.name, unit = quantity.unit,
+        scale = quantity.scale, runs = #spread.values, outliers = #spread.outliers,
       }, { __index = spread })
     end
   end
-  return csv.encode("target name runs " .. FIGURES .. " outliers", rows)
+  return csv.encode("target target_name name runs " .. FIGURES .. " outliers", rows)
 end
 
 handle.enclose(Comparison, "__tostring")

@@ -32,8 +32,9 @@ end
 --- long over the first and the last event of a kind.
 ---@param specs perfbpf.event.Specs
 ---@param target perfbpf.system.Target
+---@param while_idle fun()
 ---@return perfbpf.tools.Hooks?, string?, integer?
-function Runner:prepare(specs, target)
+function Runner:prepare(specs, target, while_idle)
   local ready, message, code
   if self.set and not target.child then
     ready, message, code = self.set:reset()
@@ -44,12 +45,18 @@ function Runner:prepare(specs, target)
       self.set = ready
     end
   end
-  return ready and counting.hooks(self.set), message, code
+  if not ready then
+    return nil, message, code
+  end
+  local hooks = counting.hooks(self.set)
+  hooks.while_idle = while_idle
+  return hooks
 end
 
 ---@param contender perfbpf.tools.Contender
+---@param while_idle fun()
 ---@return perfbpf.tools.Trial?, string?, integer?
-function Runner:run(contender)
+function Runner:run(contender, while_idle)
   local plan, message, code = session.plan(contender.target)
   if not plan then
     return nil, message, code
@@ -63,7 +70,7 @@ function Runner:run(contender)
   end
   local outcome, details
   outcome, message, code = session.run(plan, function(target)
-    return self:prepare(contender.specs, target)
+    return self:prepare(contender.specs, target, while_idle)
   end)
   if outcome then
     details, message, code = self.set:details()
@@ -74,7 +81,8 @@ function Runner:run(contender)
   local trial = { outcome = outcome, set = self.set, details = details }
   if fn and not outcome.returned[1] then
     local raised = outcome.returned[2]
-    trial.error = type(raised) == "string" and raised or check.describe(raised)
+    local has_text, spelt = pcall(tostring, raised)
+    trial.error = has_text and spelt or check.describe(raised)
   end
   return trial
 end

@@ -1,33 +1,22 @@
 -- The result of pb.funcstat as JSON and as CSV.
+local count_shapes = require "perfbpf.perf.counts"
 local csv = require "perfbpf.util.csv"
 local histogram = require "perfbpf.report.histogram"
 local json = require "perfbpf.util.json"
-local metric_table = require "perfbpf.perf.metric_table"
+local metric_values = require "perfbpf.perf.metrics.values"
 local session = require "perfbpf.tools.session"
+local sorted_threads = require "perfbpf.tools.funcstat.sorted_threads"
 
 local export = {}
 
 local TOTALS = "calls wall_time recursive_calls unfinished counts metrics bottleneck"
 
----@param part perfbpf.FunctionCalls
----@return perfbpf.ThreadCalls[] threads the longest in the function first
-function export.sorted_threads(part)
-  local threads = {}
-  for _, thread in pairs(part.threads) do
-    threads[#threads + 1] = thread
-  end
-  table.sort(threads, function(a, b)
-    return a.wall_time > b.wall_time or a.wall_time == b.wall_time and a.tid < b.tid
-  end)
-  return threads
-end
-
 ---@param result perfbpf.FuncstatResult
 ---@return string
 function export.json(result)
   local function of_totals(totals)
-    local members = metric_table.members(totals.metrics)
-    members.counts = json.object(totals.counts, result.events)
+    local members = metric_values.members(totals.metrics)
+    members.counts = count_shapes.in_json(totals.counts)
     return members
   end
   local function of_part(part)
@@ -35,7 +24,7 @@ function export.json(result)
     for name, each in pairs(part.histograms) do
       histograms[name] = histogram.in_json(each)
     end
-    members.threads = json.objects(export.sorted_threads(part), "tid pid comm " .. TOTALS, of_totals)
+    members.threads = json.objects(sorted_threads(part), "tid pid comm " .. TOTALS, of_totals)
     members.histograms = json.object(histograms)
     return members
   end
@@ -49,12 +38,12 @@ end
 ---@param result perfbpf.FuncstatResult
 ---@return string
 function export.csv(result)
-  local metrics, rows = metric_table.names(result.metrics), {}
+  local metrics, rows = metric_values.names(result.metrics), {}
   local headings = { "function", "tid", "pid", "comm", "calls", "wall_time", table.unpack(result.events) }
   local counts_end = #headings
   table.move(metrics, 1, #metrics, #headings + 1, headings)
   for _, part in ipairs(result.functions) do
-    for _, thread in ipairs(export.sorted_threads(part)) do
+    for _, thread in ipairs(sorted_threads(part)) do
       local row = { part.name, thread.tid, thread.pid, thread.comm, thread.calls, thread.wall_time }
       for column = #row + 1, #headings do
         row[column] = (column <= counts_end and thread.counts or thread.metrics)[headings[column]]

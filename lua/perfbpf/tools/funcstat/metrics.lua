@@ -1,6 +1,6 @@
 -- Metrics for each function and thread, from the counts that were charged to it.
+local Formulas = require "perfbpf.perf.metrics.formulas"
 local formula = require "perfbpf.event.metrics.formula"
-local metric_values = require "perfbpf.perf.metric_values"
 local notes = require "perfbpf.util.notes"
 
 local metrics = {}
@@ -50,7 +50,7 @@ end
 ---@param set perfbpf.Set
 ---@param details perfbpf.Details
 function metrics.add(result, set, details)
-  local formulas = metric_values.with_implied(set.formulas, set.descriptors)
+  local formulas = Formulas.with_implied(set.formulas, set.descriptors)
   local uncalled = formulas:evaluate({})
   local function add_to(totals, where)
     totals.metrics = uncalled

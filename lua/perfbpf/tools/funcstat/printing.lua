@@ -1,8 +1,9 @@
 -- The result of pb.funcstat as text.
 local format = require "perfbpf.util.format"
-local metric_table = require "perfbpf.perf.metric_table"
+local metric_values = require "perfbpf.perf.metrics.values"
 local notes = require "perfbpf.util.notes"
-local sorted_threads = require("perfbpf.tools.funcstat.export").sorted_threads
+local sorted_threads = require "perfbpf.tools.funcstat.sorted_threads"
+local spell_metric = require("perfbpf.perf.metrics.printing").spell
 local text = require "perfbpf.util.text"
 
 local printing = {}
@@ -27,7 +28,7 @@ local function layout_of(result)
       table.insert(layout.headings, column.name)
     end
   end
-  for _, row in ipairs(metric_table.named_rows(result.metrics)) do
+  for _, row in ipairs(metric_values.named_rows(result.metrics)) do
     if row.children or #layout.metrics == MOST_METRIC_COLUMNS then
       layout.has_more, layout.has_tree = true, layout.has_tree or row.children ~= nil
     else
@@ -45,9 +46,9 @@ end
 local function add_metrics(row, metrics, layout)
   local details, bottleneck = metrics:details(), metrics:bottleneck()
   for _, name in ipairs(layout.metrics) do
-    row[#row + 1] = metric_table.spell(details[name])
+    row[#row + 1] = spell_metric(details[name])
   end
-  row[#row + 1] = bottleneck and ("%s %s"):format(bottleneck, (metric_table.spell(details[bottleneck])))
+  row[#row + 1] = bottleneck and ("%s %s"):format(bottleneck, (spell_metric(details[bottleneck])))
 end
 
 ---@param label string
@@ -102,7 +103,7 @@ local function render_function(layout, part)
   rows[#rows + 1] = table_row("per call", part, layout, true)
   local blocks = { heading, format.table(rows, "l" .. ("r"):rep(#layout.headings + 2)) }
   if layout.has_more then
-    blocks[3] = metric_table.render_named(part.metrics)
+    blocks[3] = metric_values.render_named(part.metrics)
   end
   return ("%s\n\n%s"):format(table.concat(blocks, "\n\n"), part.histograms.wall_time)
 end

@@ -1,5 +1,6 @@
 -- What pb.funcstat gives: the kernel's rows added up by function and by thread.
 local check = require "perfbpf.util.check"
+local count_shapes = require "perfbpf.perf.counts"
 local export = require "perfbpf.tools.funcstat.export"
 local handle = require "perfbpf.util.handle"
 local histogram = require "perfbpf.report.histogram"
@@ -14,7 +15,7 @@ local SUMMED = { "calls", "wall_time", "recursive_calls", "unfinished" }
 --- What some calls cost in all.
 ---@class perfbpf.CallTotals
 ---@field calls integer the outermost calls that returned
----@field counts table<string, integer> by event; an event that never ran has none
+---@field counts perfbpf.Counts
 ---@field metrics perfbpf.MetricValues those that were named, and the built-in ratios of the events
 ---@field wall_time integer nanoseconds from entry to return, sleeping included
 ---@field recursive_calls integer calls made inside another, whose counts already cover them
@@ -68,8 +69,10 @@ local check_self = check.instance_of(Result, "result")
 ---@param fields table
 ---@return any
 local function new_totals(columns, fields)
-  fields.counts = {}
-  for _, column in ipairs(columns) do
+  local names = {}
+  fields.counts = count_shapes.named({}, names)
+  for index, column in ipairs(columns) do
+    names[index] = column.name
     if column.factor then
       fields.counts[column.name] = 0
     end

@@ -3,7 +3,7 @@ local count_shapes = require "perfbpf.perf.counts"
 local csv = require "perfbpf.util.csv"
 local intervals = require "perfbpf.tools.stat.intervals"
 local json = require "perfbpf.util.json"
-local metric_table = require "perfbpf.perf.metric_table"
+local metric_values = require "perfbpf.perf.metrics.values"
 local session = require "perfbpf.tools.session"
 
 local export = {}
@@ -11,7 +11,7 @@ local export = {}
 ---@param result perfbpf.StatResult
 ---@return string
 function export.json(result)
-  local members = metric_table.members(result.metrics)
+  local members = metric_values.members(result.metrics)
   members.counts = count_shapes.in_json(result.counts)
   members.details = count_shapes.details_in_json(result.details)
   members.unsupported, members.intervals = json.object(result.unsupported), result.intervals and {}

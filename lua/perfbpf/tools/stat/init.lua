@@ -22,8 +22,8 @@ local SHORTEST_INTERVAL = 0.001
 local OPTIONS = check.join_rules(counting.OPTIONS, {
   duration = check.seconds, on_interval = "function",
   interval = function(value, what)
-    if check.seconds(value, what) < SHORTEST_INTERVAL then
-      check.wrong_type(value, what, ("%g seconds or more"):format(SHORTEST_INTERVAL))
+    if type(value) ~= "number" or value ~= value or value < SHORTEST_INTERVAL then
+      check.wrong_type(value, what, ("a number, %g seconds or more"):format(SHORTEST_INTERVAL))
     end
     return value
   end,
@@ -67,7 +67,7 @@ function stat.stat(events, target, options)
     run.set = set
     if options.interval then
       run.series = require("perfbpf.tools.stat.intervals").new(set, options)
-      return run.series:hooks(counting.hooks(set))
+      return run.series:hooks(counting.hooks(set), plan.duration)
     end
     return counting.hooks(set)
   end)

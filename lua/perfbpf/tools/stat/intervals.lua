@@ -1,16 +1,22 @@
 -- The intervals of pb.stat. Each begins at the very reading that ended the last, so no count is lost.
+local Formulas = require "perfbpf.perf.metrics.formulas"
+local STOP = require "perfbpf.records.stop"
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
 local count_shapes = require "perfbpf.perf.counts"
+local count_table = require "perfbpf.perf.count_table"
 local format = require "perfbpf.util.format"
 local json = require "perfbpf.util.json"
-local metric_table = require "perfbpf.perf.metric_table"
-local metric_values = require "perfbpf.perf.metric_values"
+local metric_values = require "perfbpf.perf.metrics.values"
 local notes = require "perfbpf.util.notes"
+local spell_metric = require("perfbpf.perf.metrics.printing").spell
 local text = require "perfbpf.util.text"
 local timer = require "perfbpf.records.timer"
 
 local intervals = {}
+
+local SLIVER = 0.1 -- of an interval
+local LEAST_NOTED_DELAY, NOTED_SHARE = 0.01, 0.01 -- seconds, and a share of the run
 
 --- What one interval of `pb.stat` counted. It prints as one line.
 ---@class perfbpf.Interval
@@ -19,7 +25,7 @@ local intervals = {}
 ---@field counts perfbpf.Counts
 ---@field metrics perfbpf.MetricValues
 ---@field multiplexed boolean whether any count is an estimate
----@field package named string[] the events that the script named itself
+---@field package named perfbpf.Detail[] the events that the script named itself, for their names and scales
 local Interval = { __name = "perfbpf.interval" }
 Interval.__index = Interval
 
@@ -31,12 +37,13 @@ local check_self = check.instance_of(Interval, "interval")
 ---@return string[] figures
 local function columns_of(self)
   local names, figures = {}, {}
-  for index, name in ipairs(self.named) do
-    local count = rawget(self.counts, name)
-    names[index], figures[index] = name, count and format.number(count) or "<not counted>"
+  for index, event in ipairs(self.named) do
+    names[index] = event.unit and ("%s (%s)"):format(event.name, event.unit) or event.name
+    local count = rawget(self.counts, event.name)
+    figures[index] = count and count_table.amount(count, event.scale) or "<not counted>"
   end
-  for _, row in ipairs(metric_table.named_rows(self.metrics)) do
-    names[#names + 1], figures[#figures + 1] = row.detail.name, (metric_table.spell(row.detail))
+  for _, row in ipairs(metric_values.named_rows(self.metrics)) do
+    names[#names + 1], figures[#figures + 1] = row.detail.name, (spell_metric(row.detail))
   end
   return names, figures
 end
@@ -54,7 +61,7 @@ end
 ---@param self perfbpf.Interval
 ---@return perfbpf.util.Json
 function intervals.in_json(self)
-  local members = metric_table.members(self.metrics)
+  local members = metric_values.members(self.metrics)
   members.counts = count_shapes.in_json(self.counts)
   return json.object(self, "time elapsed multiplexed counts metrics bottleneck", members)
 end
@@ -82,11 +89,15 @@ end
 ---@class perfbpf.tools.Series
 ---@field list perfbpf.Interval[]
 ---@field private set perfbpf.Set
----@field private formulas perfbpf.perf.Formulas
+---@field private formulas perfbpf.metrics.Formulas
 ---@field private options perfbpf.StatOptions
----@field private named string[]
+---@field private named perfbpf.Detail[]
 ---@field private began integer
 ---@field private mark? perfbpf.perf.Mark at the end of the latest
+---@field private earlier_mark? perfbpf.perf.Mark at its start
+---@field private delay? number seconds that the script's callback took, if the run may have ended meanwhile
+---@field private returned_at? integer when that callback returned
+---@field private is_stopped? boolean by that callback
 ---@field private ended number seconds
 local Series = {}
 Series.__index = Series
@@ -95,16 +106,16 @@ Series.__index = Series
 ---@param options perfbpf.StatOptions
 ---@return perfbpf.tools.Series
 function intervals.new(set, options)
-  local formulas, named = metric_values.with_implied(set.formulas, set.descriptors), {}
+  local formulas, named = Formulas.with_implied(set.formulas, set.descriptors), {}
   for _, spec in ipairs(set.specs) do
-    named[#named + 1] = not spec.is_operand and spec.name or nil
+    named[#named + 1] = not spec.is_operand and count_shapes.detail(spec, {}) or nil
   end
   return setmetatable({ list = {}, set = set, formulas = formulas, options = options, named = named }, Series)
 end
 
 --- Ends an interval now. If the reading fails, the next interval covers this one too.
 ---@param time number seconds since the start
----@return any verdict of the script's callback
+---@return perfbpf.Interval?
 function Series:cut(time)
   local mark = self.set:mark()
   local details = mark and self.set:details_between(self.mark, mark)
@@ -119,17 +130,46 @@ function Series:cut(time)
   for _, detail in ipairs(details) do
     interval.multiplexed = interval.multiplexed or detail.multiplexed
   end
-  self.mark, self.list[#self.list + 1] = mark, interval
-  return self.options.on_interval and core.call_script(self.options.on_interval, interval)
+  self.earlier_mark, self.mark, self.list[#self.list + 1] = self.mark, mark, interval
+  return interval
+end
+
+---@param interval perfbpf.Interval?
+---@return any verdict of the script's callback
+function Series:deliver(interval)
+  if not (interval and self.options.on_interval) then
+    return nil
+  end
+  local called_at = core.now()
+  local verdict = core.call_script(self.options.on_interval, interval)
+  self.returned_at, self.is_stopped = core.now(), verdict == STOP
+  self.delay = (self.returned_at - called_at) / 1e9
+  return verdict
+end
+
+--- The end of a run cannot be seen while the script's callback runs.
+---@return string? sentence
+function Series:note_on_delay()
+  local delay = not self.is_stopped and self.delay or 0
+  local since = self.ended - ((self.returned_at or self.began) - self.began) / 1e9
+  if delay < math.max(LEAST_NOTED_DELAY, self.ended * NOTED_SHARE) or since > LEAST_NOTED_DELAY then
+    return nil
+  end
+  return ("the run ended while on_interval ran, so its elapsed time may be up to %s too long")
+    :format(format.duration(delay * 1e9))
 end
 
 ---@param plain perfbpf.tools.Hooks those of a run without intervals
+---@param duration number? of the run
 ---@return perfbpf.tools.Hooks
-function Series:hooks(plain)
-  local hooks = {}
-  hooks.items = {
-    timer.timer(self.options.interval, function() return self:cut((core.now() - self.began) / 1e9) end),
-  }
+function Series:hooks(plain, duration)
+  local hooks, length = {}, assert(self.options.interval)
+  local function tick()
+    local time = (core.now() - self.began) / 1e9
+    local would_leave_sliver = duration and duration - time < length * SLIVER
+    return not would_leave_sliver and self:deliver(self:cut(time)) or nil
+  end
+  hooks.items = { timer.timer(length, tick) }
   function hooks.start()
     local started, message, code = plain.start()
     self.began = core.now()
@@ -142,10 +182,16 @@ function Series:hooks(plain)
   return hooks
 end
 
---- Ends the last interval, once the run has.
+--- Ends the last interval, once the run has. The one whose callback stopped the run is drawn out to its end.
 ---@return perfbpf.Interval[]
 function Series:finish()
-  self:cut(self.ended)
+  notes.add_all(self.set.notes, { self:note_on_delay() })
+  if self.is_stopped then
+    self.list[#self.list], self.mark = nil, self.earlier_mark
+    self:cut(self.ended)
+  else
+    self:deliver(self:cut(self.ended))
+  end
   for _, interval in ipairs(self.list) do
     notes.add_all(self.set.notes, self.formulas:explain(interval.metrics, "in some intervals"))
   end

@@ -21,7 +21,7 @@ local stat_result = {}
 ---@field notes string[]
 ---@field package names string[] of all the events, in order
 ---@field package descriptors perfbpf.perf.Descriptor[]
----@field package formulas perfbpf.perf.Formulas? of the metrics that were named
+---@field package formulas perfbpf.metrics.Formulas? of the metrics that were named
 local StatResult = { __name = "perfbpf.stat" }
 
 ---@type fun(self: any): perfbpf.StatResult
@@ -30,7 +30,7 @@ local check_self = check.instance_of(StatResult, "result")
 ---@param self perfbpf.StatResult
 ---@return perfbpf.MetricValues
 local function evaluate_metrics(self)
-  local formulas = require("perfbpf.perf.metric_values").with_implied(self.formulas, self.descriptors)
+  local formulas = require("perfbpf.perf.metrics.formulas").with_implied(self.formulas, self.descriptors)
   return formulas:evaluate(self.details, self.elapsed)
 end
 
@@ -70,7 +70,7 @@ function StatResult:__tostring()
   local blocks = { (" Performance counter stats for %s:"):format(text.printable(text.message(self.target))) }
   blocks[#blocks + 1] = self.intervals and tostring(self.intervals)
   blocks[#blocks + 1] = count_table.render(all_details(self), self.descriptors, self.elapsed)
-  blocks[#blocks + 1] = self.formulas and require("perfbpf.perf.metric_table").render_named(self.metrics)
+  blocks[#blocks + 1] = self.formulas and require("perfbpf.perf.metrics.values").render_named(self.metrics)
   blocks[#blocks + 1] = ("%18.9f seconds time elapsed"):format(self.elapsed)
   blocks[#blocks + 1] = self.user_time
     and ("%18.9f seconds user\n%18.9f seconds sys"):format(self.user_time, self.system_time)

@@ -1,15 +1,14 @@
 -- The values of metrics, from counts, and the notes on those that are missing or less than exact.
 local format = require "perfbpf.util.format"
 local formula = require "perfbpf.event.metrics.formula"
-local metric_table = require "perfbpf.perf.metric_table"
+local implied = require "perfbpf.event.metrics.implied"
+local metric_values = require "perfbpf.perf.metrics.values"
 local pretty = require "perfbpf.util.pretty"
-
-local metric_values = {}
 
 local MOST_NAMED = 4
 
 --- The metrics of one set.
----@class perfbpf.perf.Formulas
+---@class perfbpf.metrics.Formulas
 ---@field metrics perfbpf.metrics.Metric[]
 ---@field unmeasured table<perfbpf.metrics.Metric, perfbpf.perf.Failure> those whose events did not open
 ---@field private events table<perfbpf.metrics.Metric, perfbpf.metrics.Node[]>
@@ -17,43 +16,35 @@ local MOST_NAMED = 4
 local Formulas = {}
 Formulas.__index = Formulas
 
+--- Of metrics that have the same name, the first stands.
 ---@param metrics perfbpf.metrics.Metric[]
 ---@param unmeasured table<perfbpf.metrics.Metric, perfbpf.perf.Failure>
----@return perfbpf.perf.Formulas
-function metric_values.formulas(metrics, unmeasured)
+---@return perfbpf.metrics.Formulas
+function Formulas.new(metrics, unmeasured)
   local self = setmetatable({ metrics = {}, unmeasured = unmeasured, events = {}, is_said = {} }, Formulas)
+  local is_taken = {}
   for _, metric in ipairs(metrics) do
-    self:add(metric)
+    if not is_taken[metric.name] then
+      is_taken[metric.name], is_taken[metric.plain_name or metric.name] = true, true
+      self.metrics[#self.metrics + 1], self.events[metric] = metric, formula.events(metric.tree)
+    end
   end
   return self
 end
 
---- The first of a name stands.
----@param metric perfbpf.metrics.Metric
-function Formulas:add(metric)
-  for _, known in ipairs(self.metrics) do
-    if known.name == metric.name or known.plain_name == metric.name then
-      return
-    end
-  end
-  self.metrics[#self.metrics + 1], self.events[metric] = metric, formula.events(metric.tree)
-end
-
---- The same, and the built-in ratios that the events give besides.
----@param formulas perfbpf.perf.Formulas?
+--- A set's metrics, if it has any, and then the built-in ratios that its events give.
+---@param named perfbpf.metrics.Formulas?
 ---@param descriptors perfbpf.perf.Descriptor[]
----@return perfbpf.perf.Formulas
-function metric_values.with_implied(formulas, descriptors)
-  formulas = formulas or metric_values.formulas({}, {})
-  local beside = require("perfbpf.event.metrics.implied").among(descriptors)
-  for _, descriptor in ipairs(descriptors) do
-    local metric = beside[descriptor.spec.name]
-    if metric then
-      beside[descriptor.spec.name] = nil
-      formulas:add(metric)
-    end
+---@return perfbpf.metrics.Formulas
+function Formulas.with_implied(named, descriptors)
+  named = named or Formulas.new({}, {})
+  local all = table.move(named.metrics, 1, #named.metrics, 1, {})
+  for _, metric in ipairs(implied.among(descriptors).metrics) do
+    all[#all + 1] = metric
   end
-  return formulas
+  local self = Formulas.new(all, named.unmeasured)
+  self.is_said = named.is_said
+  return self
 end
 
 ---@param metric perfbpf.metrics.Metric
@@ -106,7 +97,7 @@ function Formulas:evaluate(readings, elapsed)
       presence = self:presence(metric, readings),
     }
   end
-  return metric_table.new(rows)
+  return metric_values.new(rows)
 end
 
 --- One sentence for each thing that there is to say, naming the metrics that have not had it said of them.
@@ -117,8 +108,9 @@ function Formulas:say(remarks)
   for _, remark in ipairs(remarks) do
     if not self.is_said[remark.kind .. remark.name] then
       self.is_said[remark.kind .. remark.name] = true
-      firsts[#firsts + 1] = not names[remark.one] and remark or nil
-      names[remark.one] = names[remark.one] or {}
+      if not names[remark.one] then
+        firsts[#firsts + 1], names[remark.one] = remark, {}
+      end
       table.insert(names[remark.one], "'" .. remark.name .. "'")
     end
   end
@@ -159,7 +151,7 @@ local BY_CORE_TYPE = "for the core type that the target was on longest; each typ
 ---@return string[] sentences
 function Formulas:explain(values, where)
   local remarks = {}
-  for _, row in ipairs(metric_table.named_rows(values)) do
+  for _, row in ipairs(metric_values.named_rows(values)) do
     local detail, plain_name = row.detail, row.metric.plain_name
     if not detail.value then
       remarks[#remarks + 1] = on_missing(detail.name, detail.reason, where)
@@ -169,10 +161,13 @@ function Formulas:explain(values, where)
         several = " are estimates " .. ESTIMATED,
       }
     end
-    remarks[#remarks + 1] = plain_name and detail.value and
-      { name = plain_name, kind = "plain ", one = " is " .. BY_CORE_TYPE, several = " are " .. BY_CORE_TYPE }
+    if plain_name and detail.value then
+      remarks[#remarks + 1] = {
+        name = plain_name, kind = "plain ", one = " is " .. BY_CORE_TYPE, several = " are " .. BY_CORE_TYPE,
+      }
+    end
   end
   return self:say(remarks)
 end
 
-return metric_values
+return Formulas

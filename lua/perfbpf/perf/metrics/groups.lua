@@ -9,7 +9,7 @@ local linux = require "perfbpf.system.linux"
 local plan = require "perfbpf.perf.plan"
 local targets = require "perfbpf.system.target"
 
-local metric_groups = {}
+local groups = {}
 
 ---@class perfbpf.perf.Packing
 ---@field settings perfbpf.perf.Settings of the trials
@@ -101,9 +101,14 @@ local function place(packing, home, specs)
     beside = beside or packing.group_of[spec]
     new[#new + 1] = not packing.group_of[spec] and spec or nil
   end
-  local latest = packing.latest[home]
-  if not new[1] or add(packing, beside, new) or latest ~= beside and add(packing, latest, new)
-    or add_to_new(packing, home, new) then
+  if not new[1] then
+    return
+  end
+  local is_placed = add(packing, beside, new)
+  if not is_placed and packing.latest[home] ~= beside then
+    is_placed = add(packing, packing.latest[home], new)
+  end
+  if is_placed or add_to_new(packing, home, new) then
     return
   end
   for _, spec in ipairs(new) do
@@ -120,8 +125,10 @@ local function place_by_home(packing, specs)
   for _, spec in ipairs(specs) do
     local home = not is_seen[spec] and home_of(spec)
     if home then
-      homes[#homes + 1] = not members[home] and home or nil
-      members[home], is_seen[spec] = members[home] or {}, true
+      if not members[home] then
+        homes[#homes + 1], members[home] = home, {}
+      end
+      is_seen[spec] = true
       table.insert(members[home], spec)
     end
   end
@@ -140,8 +147,10 @@ local function bundles_of(metrics, specs)
   for _, spec in ipairs(specs) do
     local pool = home_of(spec) and companions.pool_of(spec, seen)
     if pool then
-      pools[pool] = pools[pool] or {}
-      bundles[#bundles + 1] = not pools[pool][1] and pools[pool] or nil
+      if not pools[pool] then
+        pools[pool] = {}
+        bundles[#bundles + 1] = pools[pool]
+      end
       table.insert(pools[pool], spec)
     end
   end
@@ -161,7 +170,7 @@ end
 ---@param metrics perfbpf.metrics.Metric[]
 ---@param specs perfbpf.event.Spec[]
 ---@param guard perfbpf.Guard takes an event that spares the kernel setting its PMU up for each trial
-function metric_groups.assign(metrics, specs, guard)
+function groups.assign(metrics, specs, guard)
   local has_any, last_number = false, 0
   for _, spec in ipairs(specs) do
     has_any, last_number = has_any or home_of(spec) ~= nil, math.max(last_number, spec.group or 0)
@@ -186,4 +195,4 @@ function metric_groups.assign(metrics, specs, guard)
   end
 end
 
-return metric_groups
+return groups

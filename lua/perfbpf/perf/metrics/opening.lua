@@ -1,13 +1,13 @@
 -- Opens the events of a set that has metrics. A group of metrics survives the loss of a member.
+local Formulas = require "perfbpf.perf.metrics.formulas"
 local assemble = require "perfbpf.perf.assemble"
 local errno = require "perfbpf.util.errno"
 local formula = require "perfbpf.event.metrics.formula"
 local handle = require "perfbpf.util.handle"
-local metric_groups = require "perfbpf.perf.metric_groups"
-local metric_values = require "perfbpf.perf.metric_values"
+local groups = require "perfbpf.perf.metrics.groups"
 local notes = require "perfbpf.util.notes"
 
-local metric_events = {}
+local opening = {}
 
 ---@param metric perfbpf.metrics.Metric
 ---@param failed table<perfbpf.event.Spec, perfbpf.perf.Failure>
@@ -59,37 +59,52 @@ local function gives_anything(assembly, metrics, unmeasured)
   return assembly.specs[1] ~= nil and not assembly.specs[1].is_operand
 end
 
+--- With `options.failed` the caller takes whatever opens. Without, each event that it named must.
+---@param specs perfbpf.event.Spec[]
+---@param assembly perfbpf.perf.Assembly
+---@param unmeasured table<perfbpf.metrics.Metric, perfbpf.perf.Failure>
+---@param options perfbpf.perf.SetOptions
+---@return perfbpf.perf.Failure?
+local function judge(specs, assembly, unmeasured, options)
+  local metrics, failed = assert(options.metrics), assert(assembly.settings.failed)
+  local takes_what_opens = options.failed ~= nil
+  if takes_what_opens and gives_anything(assembly, metrics, unmeasured) then
+    return nil
+  end
+  for _, spec in ipairs(specs) do
+    if failed[spec] and not spec.is_operand then
+      return failed[spec]
+    end
+  end
+  return find_refusal(metrics, unmeasured, options.strict)
+end
+
 --- As `assemble.open`, and the assembly has `formulas`.
 ---@param specs perfbpf.event.Spec[]
 ---@param target perfbpf.system.Target
 ---@param options perfbpf.perf.SetOptions
 ---@param guard perfbpf.Guard
 ---@return perfbpf.perf.Assembly?, string?, integer?
-function metric_events.open(specs, target, options, guard)
+function opening.open(specs, target, options, guard)
   local metrics, failed = assert(options.metrics), options.failed or {}
   local trials <close> = handle.guard()
-  metric_groups.assign(metrics, specs, trials)
+  groups.assign(metrics, specs, trials)
   local lenient = setmetatable({ failed = failed }, { __index = options })
   local assembly, message, code = assemble.open(specs, target, lenient, guard)
   if not assembly then
     return nil, message, code
   end
-  local unmeasured, refusal = {}, nil
+  local unmeasured = {}
   for _, metric in ipairs(metrics) do
     unmeasured[metric] = failure_of(metric, failed)
   end
-  for _, spec in ipairs(options.failed and {} or specs) do
-    refusal = refusal or not spec.is_operand and failed[spec] or nil
-  end
-  if not (options.failed and gives_anything(assembly, metrics, unmeasured)) then
-    refusal = refusal or find_refusal(metrics, unmeasured, options.strict)
-  end
+  local refusal = judge(specs, assembly, unmeasured, options)
   if refusal then
     return nil, refusal.message, refusal.errno
   end
-  assembly.formulas = metric_values.formulas(metrics, unmeasured)
+  assembly.formulas = Formulas.new(metrics, unmeasured)
   notes.add_all(assembly.notes, assembly.formulas:explain_unmeasured())
   return assembly
 end
 
-return metric_events
+return opening
