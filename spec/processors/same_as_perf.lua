@@ -64,13 +64,6 @@ local function ask_perf(names, flags, figures)
   end
 end
 
---- The figure that perf prints for one metric.
-function same_as_perf.ask(name, flags)
-  local figures = {}
-  ask_perf({ name }, flags, figures)
-  return figures[name].value
-end
-
 -- perf 6.1 applies units that it does not list.
 local UNLISTED_SCALES = { ["%"] = 100, all_remote_links_outbound = 3e-5, nps1_die_to_dram = 6.1e-5 }
 

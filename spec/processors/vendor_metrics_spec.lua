@@ -66,8 +66,9 @@ for release, path in pairs(processors.perfs()) do
         for _, detail in ipairs(result.details) do
           assert.is_nil(detail.name:find("cpu_core"))
         end
-        local shown = require("spec.processors.same_as_perf").ask("tma_retiring", "--cputype atom")
-        assert.near(shown, 100 * metrics.tma_retiring, 1e-5)
+        local atom = assert(pb.stat("cpu_atom/tma_retiring/", { command = { "true" } })).counts
+        assert.equal(atom["cpu_atom/TOPDOWN_RETIRING.ALL/"] / (5 * atom["cpu_atom/CPU_CLK_UNHALTED.CORE/"]),
+          metrics.tma_retiring)
       ]], FIXED .. path)
     end)
   end)

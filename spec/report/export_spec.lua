@@ -98,12 +98,18 @@ describe("JSON and CSV come from", function()
     assert.equal("CPUs", read_csv(result.metrics:csv())[1].unit)
   end)
 
+  it("the command, which adds no empty row", function()
+    local output = support.shell(support.BUILD .. "/bin/perfbpf -e 'pb.list(\"^cs$\"):csv()'")
+    assert.equal(pb.list("^cs$"):csv(), output)
+  end)
+
   it("pb.compare", function()
     local result = assert(pb.compare("page-faults", { { "true" }, faulting, error },
       { runs = 2, warmup = 0, names = { "a", HOSTILE, "c" } }))
     local data, rows, spread = decode(result:json()), read_csv(result:csv()), result[2]["page-faults"]
     local written = data.targets[2].spreads["page-faults"]
-    assert.same({ 1, "ns", "2" }, { written.scale, data.targets[2].spreads.duration_time.unit, rows[4].target })
+    assert.same({ 1, "ns", "2" },
+      { written.scale, data.targets[2].spreads.duration_time.unit, rows[4].target })
     written.scale = nil
     assert.same(spread, written)
     assert.same({ text.valid(HOSTILE), 0, 3 },

@@ -43,6 +43,8 @@ end
 local function print_results(first, ...)
   if type(first) == "table" and core.read_link("/proc/self/fd/1") == core.read_link("/proc/self/fd/2") then
     first = notes.without_printed(tostring(first))
+  elseif type(first) == "string" then
+    first = first:gsub("\n$", "") -- as CSV would gain an empty row
   end
   print(first, ...)
 end
