@@ -122,6 +122,9 @@ describe("perf's tables", function()
     local json = '[{ "Unit": "cpu", "EventName": "new.name", "Encoding": "cpu/event=1/" }]'
     local list =
       "  new.name\n       [Text]\n        cpu/event=9/\n  old.name\n       [Text]\n        cpu/event=2/"
+        .. "\n  branch-miss\n       [Text]\n        cpu/legacy-cache-config=5/"
+    support.contains(with_fake_perf(events.SERVER, { "branch-miss" }, perf_printing(list, nil, json))[1],
+      "unknown event")
     assert.same({ "config=0x1 type=0x4", "config=0x2 type=0x4" },
       (with_fake_perf(events.SERVER, { "new.name", "old.name" }, perf_printing(list, nil, json))))
   end)

@@ -15,7 +15,7 @@ local FIELDS = {
 }
 
 --- It changes whenever the lines would read differently.
-Listing.FORMAT = "2 " .. table.concat(FIELDS, " ")
+Listing.FORMAT = "3 " .. table.concat(FIELDS, " ")
 
 ---@param entries perfbpf.event.Listed[]
 ---@return string

@@ -63,7 +63,10 @@ local function add_missing(entries, from_text)
     is_listed[entry.name] = true
   end
   for _, entry in ipairs(from_text) do
-    entries[#entries + 1] = entry.terms and not is_listed[entry.name] and entry or nil
+    -- perf 7 also calls its odd spellings of the generic events deprecated. Those have no code.
+    if not is_listed[entry.name] and (entry.terms or ""):find("event=", 1, true) then
+      entries[#entries + 1] = entry
+    end
   end
 end
 
