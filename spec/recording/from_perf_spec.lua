@@ -11,7 +11,7 @@ local CALLS = "-e syscalls:sys_enter_getpgid -m 2048 -- " .. PRODUCER
 local function assert_calls(samples, threads, count)
   local next_of, last_time, found = {}, 0, 0
   for _, sample in ipairs(samples) do
-    assert(sample.data.pid == (next_of[sample.tid] or MARK) and sample.time >= last_time)
+    assert(sample.data.pid == (next_of[sample.tid] or MARK) and sample.time >= last_time, tostring(sample))
     next_of[sample.tid], last_time = sample.data.pid + 1, sample.time
   end
   for _, stop in pairs(next_of) do

@@ -3,6 +3,7 @@
 // pass when a child is reaped. So two programs that measure a command get the same numbers.
 // A count never grows, so the difference between two readings of it is 0.
 #include <dlfcn.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -30,6 +31,12 @@ pid_t wait4(pid_t pid, int *status, int options, struct rusage *usage)
     pid_t reaped = REAL(wait4)(pid, status, options, usage);
     children_reaped += reaped > 0;
     return reaped;
+}
+
+// perf stat does not reap a command whose end its handler has already seen.
+sighandler_t signal(int number, sighandler_t handler)
+{
+    return number == SIGCHLD && has_fixed_counts() ? SIG_DFL : REAL(signal)(number, handler);
 }
 
 int clock_gettime(clockid_t clock, struct timespec *time)
