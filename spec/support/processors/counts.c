@@ -39,10 +39,19 @@ sighandler_t signal(int number, sighandler_t handler)
     return number == SIGCHLD && has_fixed_counts() ? SIG_DFL : REAL(signal)(number, handler);
 }
 
+static __typeof__(&clock_gettime) real_clock;
+
+// AddressSanitizer's allocator reads the clock, and dlsym allocates. So it is looked up only here,
+// and until then the time stands still.
+__attribute__((constructor)) static void find_real_clock(void)
+{
+    real_clock = REAL(clock_gettime);
+}
+
 int clock_gettime(clockid_t clock, struct timespec *time)
 {
-    if (clock != CLOCK_MONOTONIC || !has_fixed_counts())
-        return REAL(clock_gettime)(clock, time);
+    if (real_clock && (clock != CLOCK_MONOTONIC || !has_fixed_counts()))
+        return real_clock(clock, time);
     *time = (struct timespec){.tv_sec = (time_t)RUN_SECONDS * (1 + children_reaped)};
     return 0;
 }
