@@ -303,6 +303,7 @@ static int core_create_map(lua_State *L)
     request.value_size = u32_field(L, "value_size");
     request.max_entries = u32_field(L, "max_entries");
     request.options.map_flags = u32_field(L, "flags");
+    request.options.inner_map_fd = u32_field(L, "inner_fd");
     request.options.btf_fd = u32_field(L, "btf_fd");
     request.options.btf_key_type_id = u32_field(L, "btf_key_type_id");
     request.options.btf_value_type_id = u32_field(L, "btf_value_type_id");

@@ -56,9 +56,9 @@ struct bpf_program *pb_object_program(lua_State *L, const struct pb_object *obje
     return program;
 }
 
-static struct bpf_map *check_map(lua_State *L)
+struct bpf_map *pb_object_map(lua_State *L, const struct pb_object *object, int index)
 {
-    struct bpf_map *map = find_map(pb_check_object(L, 1), pb_check_int(L, 2, "map"));
+    struct bpf_map *map = find_map(object, pb_check_int(L, index, "map"));
     if (!map)
         pb_raise(L, "the object has no such map");
     return map;
@@ -69,15 +69,33 @@ static int object_map(lua_State *L)
     const struct bpf_map *map = find_map(pb_check_object(L, 1), pb_check_int(L, 2, "map"));
     if (!map)
         return 0;
-    lua_pushinteger(L, bpf_map__fd(map));
-    lua_pushinteger(L, bpf_map__type(map));
-    lua_pushinteger(L, bpf_map__btf_key_type_id(map));
-    lua_pushinteger(L, bpf_map__btf_value_type_id(map));
-    lua_pushboolean(L, bpf_map__is_internal(map));
-    lua_pushboolean(L, bpf_map__pin_path(map) != NULL);
+    const char *type = libbpf_bpf_map_type_str(bpf_map__type(map));
+    bool is_section = bpf_map__is_internal(map), is_pinned = bpf_map__pin_path(map) != NULL;
+    const struct {
+        const char *name;
+        lua_Integer value;
+    } numbers[] = {
+        // Since libbpf 1.4, a map that is switched off has a descriptor too, of an empty file.
+        {"fd", bpf_map__autocreate(map) ? bpf_map__fd(map) : -1},
+        {"key_size", bpf_map__key_size(map)},
+        {"value_size", bpf_map__value_size(map)},
+        {"max_entries", bpf_map__max_entries(map)},
+        {"flags", bpf_map__map_flags(map)},
+        {"key_type_id", bpf_map__btf_key_type_id(map)},
+        {"value_type_id", bpf_map__btf_value_type_id(map)},
+    };
     lua_pushstring(L, bpf_map__name(map));
-    lua_rotate(L, -7, 1);
-    return 7;
+    lua_newtable(L);
+    lua_insert(L, -2);
+    lua_setfield(L, -2, "name");
+    for (size_t i = 0; i < sizeof numbers / sizeof numbers[0]; i++)
+        pb_bpf_set_integer(L, numbers[i].name, numbers[i].value);
+    pb_bpf_set_string(L, "type", type ? type : "unknown");
+    lua_pushboolean(L, is_section);
+    lua_setfield(L, -2, "is_section");
+    lua_pushboolean(L, is_pinned);
+    lua_setfield(L, -2, "is_pinned");
+    return 1;
 }
 
 static bool takes_stacks(const struct bpf_program *program)
@@ -102,8 +120,9 @@ static int object_program(lua_State *L)
     pb_check_object(L, 1);
     lua_pushinteger(L, bpf_program__fd(program));
     lua_pushboolean(L, takes_stacks(program));
+    lua_pushboolean(L, bpf_program__autoload(program));
     lua_pushstring(L, bpf_program__section_name(program));
-    return 4;
+    return 5;
 }
 
 static int object_btf(lua_State *L)
@@ -115,26 +134,6 @@ static int object_btf(lua_State *L)
         return 0;
     lua_pushlstring(L, bytes, size);
     return 1;
-}
-
-static int object_set_max_entries(lua_State *L)
-{
-    __u32 count = (__u32)pb_check_range(L, 3, "max_entries", 1, UINT32_MAX);
-    int error = -bpf_map__set_max_entries(check_map(L), count);
-    return error ? pb_refuse(L, error, "max_entries") : pb_succeed(L);
-}
-
-// Writes into a data section, before it is loaded.
-static int object_set_initial(lua_State *L)
-{
-    size_t size, section_size = 0;
-    const char *bytes = pb_check_bytes(L, 4, "bytes", &size);
-    char *section = (char *)bpf_map__initial_value(check_map(L), &section_size);
-    if (!section)
-        pb_raise(L, "this map is no data section");
-    lua_Integer last = (lua_Integer)section_size - (lua_Integer)size;
-    memcpy(section + pb_check_range(L, 3, "offset", 0, last), bytes, size);
-    return 0;
 }
 
 static int object_load(lua_State *L)
@@ -159,8 +158,11 @@ static const luaL_Reg METHODS[] = {
     {"map", object_map},
     {"program", object_program},
     {"btf", object_btf},
-    {"set_max_entries", object_set_max_entries},
-    {"set_initial", object_set_initial},
+    {"set_map_number", pb_object_set_map_number},
+    {"set_pin_path", pb_object_set_pin_path},
+    {"set_initial", pb_object_set_initial},
+    {"set_autoload", pb_object_set_autoload},
+    {"set_attach_target", pb_object_set_attach_target},
     {"load", object_load},
     {"attach", pb_object_attach},
     {"attach_usdt", pb_object_attach_usdt},

@@ -10,6 +10,7 @@ void pb_open_program(lua_State *L);
 void pb_open_probe_link(lua_State *L);
 void pb_open_probed_file(lua_State *L);
 void pb_open_object(lua_State *L);
+void pb_open_iterator(lua_State *L);
 void pb_open_flag(lua_State *L);
 void pb_open_await_runs(lua_State *L);
 

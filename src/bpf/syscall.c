@@ -127,6 +127,7 @@ void pb_open_bpf(lua_State *L)
     pb_open_probe_link(L);
     pb_open_probed_file(L);
     pb_open_object(L);
+    pb_open_iterator(L);
     pb_open_flag(L);
     pb_open_await_runs(L);
 }

@@ -28,6 +28,7 @@ struct pb_stream {
     const char *name;               // NULL if the event is unknown
     const struct pb_layout *layout; // of the payload; NULL if that is unknown
     bool bare;                      // a BPF ring buffer's: each record is all payload
+    uint32_t shows_padding_below;   // a smaller payload ends in a list that padding can lengthen
     struct pb_format format;
     uint8_t field_count;
     const struct pb_sample_field *fields[PB_MOST_SAMPLE_FIELDS];

@@ -46,12 +46,15 @@ struct plan {
     struct recipe recipes[]; // one for each stream, followed by all their steps
 };
 
-static enum source member_source(const struct pb_node *node)
+static enum source member_source(const struct pb_layout *layout, const struct pb_selection *member)
 {
+    const struct pb_node *node = member->node;
+    bool may_be_cut_off = member->element_end > layout->least;
     bool is_integer = node->kind == PB_UNSIGNED || node->kind == PB_SIGNED;
-    if (is_integer && node->bit_size == 0 && node->size == sizeof(uint64_t))
+    bool is_plain = is_integer && node->bit_size == 0 && !may_be_cut_off;
+    if (is_plain && node->size == sizeof(uint64_t))
         return PAYLOAD_U64;
-    if (is_integer && node->bit_size == 0 && node->size == sizeof(uint32_t))
+    if (is_plain && node->size == sizeof(uint32_t))
         return node->kind == PB_SIGNED ? PAYLOAD_S32 : PAYLOAD_U32;
     return node->kind <= PB_FLOAT && node->size <= sizeof(uint64_t) ? PAYLOAD_NUMBER
                                                                     : PAYLOAD_MEMBER;
@@ -59,7 +62,7 @@ static enum source member_source(const struct pb_node *node)
 
 static struct step resolve(const struct pb_stream *stream, const char *name)
 {
-    struct step step = {ABSENT, {NULL, 0}, NULL};
+    struct step step = {ABSENT, {NULL, 0, 0}, NULL};
     for (unsigned i = 0; i < stream->field_count; i++) {
         step.field = stream->fields[i];
         step.source = step.field->width ? SAMPLE_NUMBER : SAMPLE_PART;
@@ -69,7 +72,7 @@ static struct step resolve(const struct pb_stream *stream, const char *name)
     static const struct pb_sample_field SOURCE_WORD = {"data_src.val", PB_PART_DATA_SRC, 0, 8,
                                                        NULL};
     if (pb_format_has(&stream->format, SOURCE_WORD.part) && strcmp(SOURCE_WORD.name, name) == 0)
-        return (struct step){SAMPLE_NUMBER, {NULL, 0}, &SOURCE_WORD};
+        return (struct step){SAMPLE_NUMBER, {NULL, 0, 0}, &SOURCE_WORD};
     bool has_payload = stream->bare || pb_format_has(&stream->format, PB_PART_RAW);
     bool has_data = has_payload && stream->layout;
     const struct {
@@ -91,7 +94,7 @@ static struct step resolve(const struct pb_stream *stream, const char *name)
             step.source = others[i].source;
     if (has_data && strncmp(name, "data.", 5) == 0 &&
         pb_layout_select(stream->layout, name + 5, &step.member))
-        step.source = member_source(step.member.node);
+        step.source = member_source(stream->layout, &step.member);
     return step;
 }
 
@@ -183,10 +186,12 @@ PB_ALWAYS_INLINE void push_fields(lua_State *L, const struct plan *plan,
     bool is_located = pb_locate_sample(record, &sample.offsets);
     if (is_located && recipe->reads_payload)
         sample.payload = pb_payload_of(record, &sample.offsets);
-    if (!is_located || (recipe->reads_payload && sample.payload.size < stream->layout->size)) {
+    if (!is_located || (recipe->reads_payload && sample.payload.size < stream->layout->least)) {
         push_damaged(L, plan, recipe->steps, &sample, is_located);
         return;
     }
+    if (recipe->reads_payload && sample.payload.size < stream->shows_padding_below)
+        plan->cursor->news |= PB_NEWS_PADDED;
     for (int i = 0; i < plan->count; i++)
         push_step(L, &recipe->steps[i], &sample);
 }

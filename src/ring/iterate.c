@@ -104,10 +104,23 @@ void pb_push_table(lua_State *L, struct pb_cursor *cursor, const struct pb_place
         pb_set_integer(L, "lost", fresh_losses(place));
 }
 
+static bool shows_padding(const struct pb_record *record)
+{
+    const struct pb_stream *stream = record->stream;
+    struct pb_offsets offsets;
+    if (!stream->shows_padding_below || record->type != PERF_RECORD_SAMPLE ||
+        !pb_format_has(&stream->format, PB_PART_RAW) || !pb_locate_sample(record, &offsets))
+        return false;
+    uint32_t size = pb_payload_of(record, &offsets).size;
+    return stream->layout && size >= stream->layout->least && size < stream->shows_padding_below;
+}
+
 // A stream's builder is a table constructor in Lua, which is faster than setting keys from C.
 static void push_built(lua_State *L, struct pb_cursor *cursor, const struct pb_place *place,
                        const void *context)
 {
+    if (shows_padding(&place->record))
+        cursor->news |= PB_NEWS_PADDED;
     if (place->record.type == PERF_RECORD_SAMPLE) {
         if (lua_rawgeti(L, lua_upvalueindex(BUILDERS_UPVALUE), place->stream + 1) != LUA_TFUNCTION)
             lua_pop(L, 1);

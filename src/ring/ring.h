@@ -20,6 +20,7 @@ enum pb_news {
     PB_NEWS_THROTTLED = 1 << 2,
     PB_NEWS_UNDECODED = 1 << 3,
     PB_NEWS_LATE = 1 << 4,
+    PB_NEWS_PADDED = 1 << 5, // the kernel's padding may have been decoded as elements of a list
 };
 
 struct pb_entry {

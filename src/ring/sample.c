@@ -48,7 +48,7 @@ const char *pb_cpumode(const struct pb_record *record)
 
 static bool set_payload(lua_State *L, const struct pb_layout *layout, struct pb_payload payload)
 {
-    if (layout && payload.size >= layout->size) {
+    if (layout && payload.size >= layout->least) {
         pb_layout_push(L, layout, payload.bytes, payload.size);
         lua_setfield(L, -2, "data");
         return true;
@@ -102,7 +102,7 @@ static void push_payload_values(lua_State *L, const struct pb_layout *layout,
         else if (is_plain && node->size == sizeof(uint32_t))
             lua_pushinteger(L, pb_u32(at));
         else
-            pb_selection_push(L, &(struct pb_selection){node, node->offset}, payload.bytes,
+            pb_selection_push(L, &(struct pb_selection){node, node->offset, 0}, payload.bytes,
                               payload.size);
     }
 }
@@ -119,7 +119,7 @@ bool pb_build_sample(lua_State *L, const struct pb_record *record, int metatable
     if (is_whole && (stream->bare || format->sample_type & PERF_SAMPLE_RAW))
         payload = pb_payload_of(record, &offsets);
     int members = layout && layout->nodes->kind == PB_STRUCT ? (int)layout->nodes->count : 1;
-    if (!is_whole || (layout && payload.size < layout->size) ||
+    if (!is_whole || (layout && payload.size < layout->least) ||
         !lua_checkstack(L, stream->field_count + members + DECODER_SLOTS)) {
         lua_pop(L, 1);
         return false;

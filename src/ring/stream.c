@@ -42,10 +42,11 @@ struct pb_format pb_format_of_attr(lua_State *L, int attr)
     return format;
 }
 
-// core.record_stream(name, attr, layout, machine); without an attr it describes a BPF ring buffer.
+// core.record_stream(name, attr, layout, machine, shows_padding_below); without an attr it
+// describes a BPF ring buffer.
 static int core_record_stream(lua_State *L)
 {
-    lua_settop(L, 4);
+    lua_settop(L, 5);
     struct utsname own = {0};
     uname(&own);
     const char *machine = pb_opt_cstring(L, 4, "machine");
@@ -53,6 +54,7 @@ static int core_record_stream(lua_State *L)
         .name = pb_opt_cstring(L, 1, "name"),
         .bare = lua_isnil(L, 2),
         .layout = lua_isnil(L, 3) ? NULL : pb_check_layout(L, 3),
+        .shows_padding_below = (uint32_t)pb_opt_int(L, 5, "size", 0),
     };
     if (!described.bare)
         described.format = pb_format_of_attr(L, 2);

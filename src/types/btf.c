@@ -2,6 +2,7 @@
 #include <bpf/btf.h>
 #include <errno.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/check.h"
 #include "base/error.h"
@@ -75,6 +76,32 @@ static void print_to_stream(void *stream, const char *format, va_list arguments)
     (void)vfprintf(stream, format, arguments);
 }
 
+static bool is_kfunc_tag(const struct btf *btf, const struct btf_type *type)
+{
+    return btf_is_decl_tag(type) && btf_decl_tag(type)->component_idx == -1 &&
+           strcmp(btf__name_by_offset(btf, type->name_off), "bpf_kfunc") == 0;
+}
+
+// Kernels tag their kfuncs since Linux 6.10. They are weak, so that one may be missing elsewhere.
+static int dump_kfuncs(const struct btf *btf, struct btf_dump *dump, FILE *stream)
+{
+    int error = 0;
+    (void)fputs("#ifndef BPF_NO_KFUNC_PROTOTYPES\n", stream);
+    for (__u32 id = 1; id < btf__type_cnt(btf) && !error; id++) {
+        const struct btf_type *tag = btf__type_by_id(btf, id);
+        if (!is_kfunc_tag(btf, tag))
+            continue;
+        const struct btf_type *function = btf__type_by_id(btf, tag->type);
+        LIBBPF_OPTS(btf_dump_emit_type_decl_opts, options,
+                    .field_name = btf__name_by_offset(btf, function->name_off));
+        (void)fputs("extern ", stream);
+        error = -btf_dump__emit_type_decl(dump, function->type, &options);
+        (void)fputs(" __attribute__((weak, section(\".ksyms\")));\n", stream);
+    }
+    (void)fputs("#endif\n", stream);
+    return error;
+}
+
 static int dump_types(const struct btf *btf, FILE *stream)
 {
     struct btf_dump *dump = btf_dump__new(btf, print_to_stream, stream, NULL);
@@ -83,6 +110,8 @@ static int dump_types(const struct btf *btf, FILE *stream)
     int error = 0;
     for (__u32 id = 1; id < btf__type_cnt(btf) && !error; id++)
         error = -btf_dump__dump_type(dump, id);
+    if (!error)
+        error = dump_kfuncs(btf, dump, stream);
     btf_dump__free(dump);
     return error;
 }

@@ -125,6 +125,7 @@ static void push_other(lua_State *L, const struct pb_node *node, const unsigned 
                        const struct payload *payload)
 {
     size_t rest = (size_t)(payload->end - data);
+    bool ends_with_payload = node->flexible || rest < node->size;
     switch (node->kind) {
     case PB_STRUCT:
     case PB_UNION:
@@ -134,10 +135,11 @@ static void push_other(lua_State *L, const struct pb_node *node, const unsigned 
         break;
     case PB_STRING:
     case PB_BYTES:
-        push_text(L, node, data, node->flexible ? rest : node->size);
+        push_text(L, node, data, ends_with_payload ? rest : node->size);
         break;
     case PB_ARRAY:
-        push_list(L, node + 1, data, node->flexible ? rest / node[1].size : node->count, payload);
+        push_list(L, node + 1, data, ends_with_payload ? rest / node[1].size : node->count,
+                  payload);
         break;
     case PB_BOOL:
         lua_pushboolean(L, read_integer(node, data) != 0);
@@ -160,5 +162,8 @@ void pb_selection_push(lua_State *L, const struct pb_selection *selection, const
                        size_t size)
 {
     const struct payload payload = {data, (const unsigned char *)data + size};
-    push_node(L, selection->node, payload.start + selection->offset, &payload);
+    if (selection->element_end > size)
+        lua_pushboolean(L, false);
+    else
+        push_node(L, selection->node, payload.start + selection->offset, &payload);
 }

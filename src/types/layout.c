@@ -142,6 +142,8 @@ static void add_fields(struct builder *builder, struct pb_node *node, int type, 
         uint32_t size = field.bit_size ? (field.bit_offset + field.bit_size + 7U) / 8 : field.size;
         require(builder, field.offset + size <= node->size, "a field lies outside its struct");
         require(builder, field.name || pb_has_members(&field), "a field has no name");
+        uint32_t least = field.offset + (field.bit_size ? size : field.least);
+        node->least = least > node->least ? least : node->least;
         node->keys = (uint16_t)(node->keys + (field.name ? 1 : field.keys));
         node->count++;
     }
@@ -172,6 +174,8 @@ static struct pb_node add_node(struct builder *builder, struct pb_node node, int
         add_element(builder, &node, type, depth);
     else if (pb_has_members(&node))
         add_fields(builder, &node, type, depth);
+    if (node.kind != PB_ARRAY && !pb_is_text(&node) && !pb_has_members(&node))
+        node.least = node.size;
     node.span = builder->count - position;
     if (builder->layout)
         builder->layout->nodes[position] = node;
@@ -191,7 +195,9 @@ int pb_new_layout(lua_State *L)
     lua_newtable(L);
     struct builder builder = {.L = L, .layout = layout, .anchors = 3, .capacity = counter.count};
     lua_pushvalue(L, 1);
-    layout->size = add_node(&builder, (struct pb_node){0}, 0).size;
+    struct pb_node root = add_node(&builder, (struct pb_node){0}, 0);
+    layout->size = root.size;
+    layout->least = root.least;
     layout->node_count = builder.count;
     lua_setiuservalue(L, 2, 1);
     luaL_setmetatable(L, LAYOUT);

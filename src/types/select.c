@@ -37,15 +37,17 @@ static const struct pb_node *find_element(const struct pb_node *array, const cha
 bool pb_layout_select(const struct pb_layout *layout, const char *path, struct pb_selection *found)
 {
     const struct pb_node *node = layout->nodes;
-    uint32_t offset = 0;
+    uint32_t offset = 0, element_end = 0;
     while (node && *path) {
         size_t length = strcspn(path, ".");
-        if (node->kind == PB_ARRAY)
+        if (node->kind == PB_ARRAY) {
             node = find_element(node, path, length, &offset);
-        else
+            element_end = node && !element_end ? offset + node->size : element_end;
+        } else {
             node = pb_has_members(node) ? pb_find_member(node, path, length, &offset) : NULL;
+        }
         path += length + (path[length] == '.' && path[length + 1]);
     }
-    *found = (struct pb_selection){node, offset};
+    *found = (struct pb_selection){node, offset, element_end};
     return node != NULL;
 }

@@ -1,6 +1,8 @@
 -- Compiles C to a BPF object with the clang that is installed.
 local check = require "perfbpf.util.check"
 local children = require "perfbpf.system.child"
+local clang_headers = require "perfbpf.bpf.clang_headers"
+local clang_types = require "perfbpf.bpf.clang_types"
 local command = require "perfbpf.system.command"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
@@ -14,17 +16,6 @@ clang.SOURCE_NAME = "source.c"
 
 local ARCHITECTURES = { x86_64 = "x86", aarch64 = "arm64" }
 local NEWEST_VERSION, OLDEST_VERSION = 30, 10
-
-local VMLINUX_H = [[
-#pragma once
-#define __VMLINUX_H__
-#pragma clang diagnostic push
-#pragma clang diagnostic ignored "-Weverything"
-#pragma clang attribute push (__attribute__((preserve_access_index)), apply_to = record)
-#include "vmlinux_types.h"
-#pragma clang attribute pop
-#pragma clang diagnostic pop
-]]
 
 ---@return string?
 local function find_clang()
@@ -49,43 +40,6 @@ local function remove_workspace(workspace)
   if workspace.remover then
     workspace.remover:close()
   end
-end
-
----@param directory string
----@return true?, string?, integer?
-local function write_vmlinux_h(directory)
-  local kernel <close> = core.btf()
-  if not kernel then
-    return nil, "cannot produce vmlinux.h: cannot read the kernel's types from /sys/kernel/btf/vmlinux: "
-      .. "use a kernel built with CONFIG_DEBUG_INFO_BTF=y", errno.ENOENT
-  end
-  local written, message, code = kernel:write_c(directory .. "/vmlinux_types.h")
-  if not written then
-    return nil, "cannot produce vmlinux.h: " .. message, code
-  end
-  return file.write(directory .. "/vmlinux.h", VMLINUX_H)
-end
-
---- clang leaves a type out of BTF if only local variables use it, as is usual for a ring's record.
---- A function that nobody calls keeps each type that the source defines.
----@param source string
----@return string
-local function type_keepers(source)
-  local code, keepers = source:gsub("/%*.-%*/", ""):gsub("//[^\n]*", ""), {}
-  local function keep(name)
-    keepers[#keepers + 1] = ("static __attribute__((used)) int perfbpf_keep_%d(%s *p) "
-      .. "{ return !p; }\n"):format(#keepers, name)
-  end
-  for _, keyword in ipairs { "struct", "union" } do
-    for tag in code:gmatch("%f[%w_]" .. keyword .. "%s+([%a_][%w_]*)%s*{") do
-      keep(keyword .. " " .. tag)
-    end
-    for name in code:gmatch("\ntypedef%s+" .. keyword .. "[%s%w_]*%b{}%s*([%a_][%w_]*)%s*;") do
-      keep(name)
-    end
-  end
-  return #keepers == 0 and ""
-    or '\n\n#pragma clang diagnostic ignored "-Weverything"\n' .. table.concat(keepers)
 end
 
 ---@param defines table<string, string|number|boolean>
@@ -116,25 +70,29 @@ local function command_line(program, directory, options)
     "-fms-extensions", "-Wno-microsoft-anon-tag",
     "-iquote", options.path and options.path:match("^(.*)/") or ".", "-idirafter", directory,
     "-idirafter", ("/usr/include/%s-linux-gnu"):format(machine),
+    "-include", directory .. "/" .. clang_headers.PRELUDE,
   }
   for _, flags in ipairs { define_flags(options.defines or {}), options.cflags or {} } do
     table.move(flags, 1, #flags, #words + 1, words)
   end
-  local files = { "-c", directory .. "/" .. clang.SOURCE_NAME, "-o", directory .. "/out" }
-  return table.move(files, 1, #files, #words + 1, words)
+  words[#words + 1] = directory .. "/" .. clang.SOURCE_NAME
+  return words
 end
 
----@param words string[]
+--- Runs clang, which writes its product to standard output.
+---@param command_words string[]
+---@param flags string[] say what to produce
 ---@param directory string
 ---@param source string
----@return string? bytes
+---@return string? product
 ---@return string log
-local function run(words, directory, source)
+local function run(command_words, flags, directory, source)
   local written, message = file.write(directory .. "/" .. clang.SOURCE_NAME, source)
   if not written then
     return nil, "error: " .. message
   end
-  local streams = { stdin = "/dev/null", stdout = "/dev/null", stderr = directory .. "/log" }
+  local words = table.move(flags, 1, #flags, #command_words + 1, { table.unpack(command_words) })
+  local streams = { stdin = "/dev/null", stdout = directory .. "/out", stderr = directory .. "/log" }
   local child <close>, refused = children.spawn_tied(words, streams, "group")
   if not child then
     return nil, "error: " .. refused
@@ -194,24 +152,26 @@ function clang.compile(source, options)
   end
   local workspace <close> = setmetatable({ path = directory }, { __close = remove_workspace })
   workspace.remover = children.spawn_at_death { "/bin/rm", "-rf", "--", directory }
-  local words, keepers = command_line(program, directory, options), type_keepers(source)
-  local bytes, log = run(words, directory, source .. keepers)
-  if not bytes and log:find("vmlinux.h' file not found", 1, true) then
-    local written, why, failure = write_vmlinux_h(directory)
+  local words = command_line(program, directory, options)
+  local written
+  written, message, code = clang_headers.write_prelude(directory)
+  if not written then
+    return nil, "cannot compile C: " .. message .. "; set TMPDIR", code
+  end
+  local tree, log = run(words, clang_types.LISTING_FLAGS, directory, source)
+  if not tree and log:find("vmlinux.h' file not found", 1, true) then
+    written, message, code = clang_headers.write_vmlinux_h(directory)
     if not written then
-      return nil, why, failure, log
+      return nil, message, code, log
     end
-    bytes, log = run(words, directory, source .. keepers)
+    tree, log = run(words, clang_types.LISTING_FLAGS, directory, source)
   end
-  if not bytes and log:find("perfbpf_keep_", 1, true) then
-    -- A keeper fails when the preprocessor has dropped its type.
-    keepers = keepers:gsub("static[^\n]-(perfbpf_keep_%d+%()[^\n]*", function(name)
-      return log:find(name, 1, true) and ""
-    end)
-    bytes, log = run(words, directory, source .. keepers)
-  end
-  if bytes then
-    return bytes
+  if tree then
+    local bytes
+    bytes, log = run(words, { "-c", "-o", "-" }, directory, source .. clang_types.keepers(tree))
+    if bytes then
+      return bytes
+    end
   end
   local name = options.path or clang.SOURCE_NAME
   local copy = (directory .. "/" .. clang.SOURCE_NAME):gsub("%p", "%%%0")

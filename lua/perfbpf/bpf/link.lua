@@ -27,6 +27,7 @@ local reviews = require "perfbpf.util.reviews"
 ---@field package is_public boolean? the script asked for it
 ---@field package uncounted string? the remedy when there is no set
 ---@field package has_records boolean? whether `reader` has anything to read
+---@field package iterator perfbpf.core.Fd? the kernel's link, if the program is an iterator
 ---@field package statistics (fun(): table)?
 ---@field package included { link: perfbpf.Link, count_dropped: (fun(): integer)? }[] their losses are its own
 ---@field package is_included boolean? another link answers for it
@@ -251,6 +252,20 @@ function Link:reader(options)
     .. "lets them through; write to a ringbuf instead"):format(self.name), errno.ENODATA
 end
 
+--- Runs the link's iterator, a program in `SEC("iter/...")`, and iterates over the lines that it prints.
+--- Each call runs it anew.
+---@return fun(): string?
+function Link:lines()
+  return require("perfbpf.bpf.iterator").lines(check_open(self))
+end
+
+--- Runs the link's iterator, and iterates over the records that it writes with `bpf_seq_write`.
+---@param data perfbpf.TypeSpec The records' type: one of the object's, or a field list.
+---@return fun(): any
+function Link:records(data)
+  return require("perfbpf.bpf.iterator").records(check_open(self), data)
+end
+
 --- What went wrong while a link's programs ran.
 ---@class perfbpf.LinkStats
 ---@field errors integer? Runs that ended where Lua would raise, as on a division by zero (Lua programs).
@@ -350,6 +365,6 @@ function Link:describe()
 end
 
 setmetatable(Link, nil) -- a gathered link is a list of its parts, so a number may index a link
-handle.enclose(Link, "reader")
+handle.enclose(Link, "reader", "lines", "records")
 
 return Link

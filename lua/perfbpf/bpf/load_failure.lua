@@ -1,5 +1,6 @@
 -- Turns libbpf's log of a failed load into a message.
 local core = require "perfbpf.native"
+local cures = require "perfbpf.bpf.object_cures"
 local errno = require "perfbpf.util.errno"
 local refusal = require "perfbpf.bpf.refusal"
 local verifier = require "perfbpf.bpf.verifier"
@@ -32,6 +33,8 @@ local function first_complaints(log)
     local is_chatter = line:find("skipping") or line:find("^failed to load object")
       or line:find("^Error in bpf_object__probe_loading") or line:find("RLIMIT_MEMLOCK")
       or line:find("^permission error while running as root") -- a guess, made for every EPERM
+      or line:find("Retrying without BTF") or line:find("^prog '[^']*': failed to load: ")
+      or line:find("failed to prepare load attributes")
     if not is_chatter and #lines < 2 then
       lines[#lines + 1] = line
     end
@@ -48,17 +51,16 @@ local REMEDIES = {
 }
 
 ---@param origin { name: string, source: string? }
----@param code integer?
----@param log string?
----@return nil, string, integer, string
-function load_failure.explain(origin, code, log)
-  log, code = log or "", code or errno.EINVAL
+---@param code integer
+---@param log string
+---@return string
+local function cause(origin, code, log)
   local name, start = log:match("prog '([^']*)': %-%- BEGIN PROG LOAD LOG %-%-\n()")
   if not name then
     local _, message = refusal.of(("cannot load %s%s"):format(origin.name, first_complaints(log)),
       code, REMEDIES)
     local needs_btf = log:find("BTF is required", 1, true)
-    return nil, message .. (needs_btf and "; compile it with -g" or ""), code, log
+    return message .. (needs_btf and "; compile it with -g" or "")
   end
   local verdict = verifier.verdict(log:sub(start, (log:find("-- END PROG", start, true) or 0) - 1))
   if origin.source and verdict.text then
@@ -67,7 +69,18 @@ function load_failure.explain(origin, code, log)
       verdict.file = origin.name
     end
   end
-  return nil, verifier.message(verdict, name), code, log
+  return verifier.message(verdict, name)
+end
+
+---@param origin { name: string, source: string? }
+---@param declared perfbpf.bpf.Declared? nil if the object could not be opened
+---@param code integer?
+---@param log string?
+---@return nil, string, integer, string
+function load_failure.explain(origin, declared, code, log)
+  log, code = log or "", code or errno.EINVAL
+  local cure = declared and cures.for_load(declared, code, log)
+  return nil, cause(origin, code, log) .. (cure and "\n  " .. cure or ""), code, log
 end
 
 return load_failure

@@ -9,6 +9,7 @@ local map_entries = require "perfbpf.bpf.map_entries"
 local map_indexing = require "perfbpf.bpf.map_indexing"
 local map_origin = require "perfbpf.bpf.map_origin"
 local map_preview = require "perfbpf.bpf.map_preview"
+local map_references = require "perfbpf.bpf.map_references"
 local named_types = require "perfbpf.types.named"
 local notes = require "perfbpf.util.notes"
 local owner = require "perfbpf.util.owner"
@@ -51,6 +52,7 @@ local types = require "perfbpf.types"
 ---@field package slots table<integer, table> the events that the script put in, by CPU
 ---@field package owned table[]
 ---@field package links table<perfbpf.Link, boolean> those whose programs use it; true if they update in place
+---@field package outers table<perfbpf.Map, true>? the maps of maps in which the script has put it
 ---@field package overflows string[] the notes that its programs have left on a full ring
 ---@field package foreign boolean?
 ---@field package untyped boolean?
@@ -116,6 +118,18 @@ function Map.wrap(parts)
   native:set_layouts(self.key_layout, self.value_layout, self.cpus)
   guard:release()
   return setmetatable(self, Map)
+end
+
+--- The rule for an option that is a map.
+---@package
+---@param value any
+---@param what string
+---@return perfbpf.Map
+function Map.check(value, what)
+  if getmetatable(value) ~= Map then
+    check.wrong_type(value, what, "a map")
+  end
+  return check_open(value)
 end
 
 --- Creates a map, or opens one that exists.
@@ -222,7 +236,8 @@ function Map:present(value)
   return value
 end
 
---- The value of a key, or `nil` if it is missing. A stack trace is a list of addresses.
+--- The value of a key, or `nil` if it is missing. A stack trace is a list of addresses. A slot that holds a
+--- map or a program gives its id.
 ---@param key any
 ---@return any value
 ---@return string? message
@@ -243,7 +258,39 @@ local UPDATE_REMEDIES = {
   [errno.EPERM] = "it is frozen or read-only",
 }
 
---- Stores a value. In a perf_event_array the key is a CPU and the value an event, open or named.
+---@param map perfbpf.Map
+---@param key any
+---@param value any
+---@param flag any
+---@return true?, string?, integer?
+local function store(map, key, value, flag)
+  local flags = math.type(flag) == "integer" and check.integer(flag, "flag", 0, 7)
+    or check.choice(flag == nil and "any" or flag, "flag", UPDATE_FLAGS)
+  local raw_key, raw_value = encode_key(map, key), encode_value(map, value)
+  local stored, _, code = map.native:update(raw_key, raw_value, flags)
+  if not stored then
+    local own = map_references.REMEDIES[map.kind.holds]
+    return refusal.of("cannot write to the " .. map:label(), code, own and own[code] and own or UPDATE_REMEDIES)
+  end
+  return true
+end
+
+---@param map perfbpf.Map
+---@param key any
+---@param value any
+---@param flag any
+---@return true?, string?, integer?
+local function store_reference(map, key, value, flag)
+  local guard <close> = handle.guard()
+  local fd, message, code = map_references.descriptor(map, value, guard)
+  if not fd then
+    return nil, message, code
+  end
+  return store(map, key, fd, flag)
+end
+
+--- Stores a value. In a perf_event_array the key is a CPU and the value an event, open or named. A map of
+--- maps takes a map, a prog_array takes a program, and a cgroup_array takes a cgroup's path.
 ---@param key any
 ---@param value any Absent members, and absent CPUs of a per-CPU value, are zero.
 ---@param flag? "any"|"exist"|"noexist"
@@ -255,17 +302,10 @@ function Map:set(key, value, flag)
     return require("perfbpf.bpf.map_slots").set(self, key, value)
   elseif self.type == "ringbuf" or self.type == "stack_trace" then
     check.raise("only programs can write to a %s", self.type)
-  elseif self.type == "prog_array" and type(value) == "table" and value.fileno then
-    value = value:fileno()
+  elseif self.kind.holds then
+    return store_reference(self, key, value, flag)
   end
-  local flags = math.type(flag) == "integer" and check.integer(flag, "flag", 0, 7)
-    or check.choice(flag == nil and "any" or flag, "flag", UPDATE_FLAGS)
-  local raw_key, raw_value = encode_key(self, key), encode_value(self, value)
-  local stored, _, code = self.native:update(raw_key, raw_value, flags)
-  if not stored then
-    return refusal.of("cannot write to the " .. self:label(), code, UPDATE_REMEDIES)
-  end
-  return true
+  return store(self, key, value, flag)
 end
 
 --- Removes a key. Gives `true`, or `false` if it was missing.
@@ -513,7 +553,7 @@ end
 ---@package
 ---@return string
 function Map:describe()
-  if self.type == "ringbuf" or self.type == "perf_event_array" then
+  if self.kind.is_ring then
     return ("%s: %d %s%s"):format(self:label(), self.max_entries,
       self.type == "ringbuf" and "bytes" or "slots",
       self.data_type and " of " .. types.describe(self.data_type) or "")
@@ -525,7 +565,7 @@ end
 
 map_indexing.forbid(Map, {
   closed = true, data_type = true, btf = true, foreign = true, untyped = true, only_lua_writes = true,
-  drops = true, last_lost = true,
+  drops = true, last_lost = true, outers = true,
 })
 handle.enclose(Map, "pin", "open_perf_event", "reader")
 

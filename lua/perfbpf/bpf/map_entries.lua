@@ -111,17 +111,40 @@ local function remover(map)
   end
 end
 
+---@param outer perfbpf.Map
+---@param map perfbpf.Map
+---@return boolean
+local function is_in_a_slot(outer, map)
+  local id = map:info().id
+  for _, held in map_entries.walk(outer) do
+    if held == id then
+      return true
+    end
+  end
+  return false
+end
+
+--- Whether a program may be changing the map's entries in place.
+---@param map perfbpf.Map
+---@return boolean
+local function is_raced(map)
+  for link, updates_in_place in pairs(map.links) do
+    if updates_in_place and link:may_run() then
+      return true
+    end
+  end
+  for outer in pairs(map.outers or {}) do
+    if not outer.closed and is_raced(outer) and is_in_a_slot(outer, map) then
+      return true
+    end
+  end
+  return map.foreign == true
+end
+
 --- The kernel takes an entry out without waiting for the runs that have already found it.
 ---@param map perfbpf.Map
 local function note_race(map)
-  if map.kind.listed or map.type == "stack_trace" then
-    return
-  end
-  local is_raced = map.foreign
-  for link, updates_in_place in pairs(map.links) do
-    is_raced = is_raced or updates_in_place and link:may_run()
-  end
-  if is_raced then
+  if not map.kind.listed and map.type ~= "stack_trace" and is_raced(map) then
     notes.add(map.notes, ("drain() can lose what a running program adds to an entry of the %s at that very "
       .. "moment; for exact totals, read it with pairs and subtract the last reading"):format(map:label()))
   end

@@ -20,6 +20,7 @@ local map_origin = {}
 ---@field max_entries? integer Arrays need it; the default for the others is 16,384.
 ---@field size? integer A ringbuf's bytes, rounded up to a power of two (default 4 MiB).
 ---@field depth? integer The frames that a stack_trace keeps (default 127).
+---@field inner? perfbpf.Map For an array_of_maps or a hash_of_maps: a map like those that its slots will hold.
 ---@field name? string Shown by bpftool and in messages.
 ---@field flags? integer The kernel's `BPF_F_*` bits.
 ---@field pinned? string Opens the map pinned at this path.
@@ -39,8 +40,25 @@ local map_origin = {}
 local U32_MAX = 0xffffffff
 local DEFAULT_DEPTH, DEFAULT_RING_SIZE = 127, 4 << 20
 
+--- The rule for a type of map. It gives the type's plain name.
+---@type perfbpf.Rule
+function map_origin.check_type(value, what)
+  local name = check.type(value, what, "string"):lower():gsub("^bpf_map_type_", "")
+  check.choice(name, "map type", KINDS)
+  return name
+end
+
+---@param map_type string
+---@param what string
+function map_origin.check_takes_inner(map_type, what)
+  if not KINDS[map_type] or KINDS[map_type].holds ~= "map" then
+    check.raise("%s: inner is for a map of maps, and this one has type %s", what, map_type)
+  end
+end
+
 local RULES = {
-  type = "string", key = types.parse, value = types.parse, data = types.parse,
+  type = map_origin.check_type, key = types.parse, value = types.parse, data = types.parse,
+  inner = function(value, what) return require("perfbpf.bpf.map").check(value, what) end,
   max_entries = check.range(1, U32_MAX), size = check.range(1, 1 << 31),
   depth = check.range(1, 1 << 16), name = check.text, flags = check.range(0, U32_MAX),
   pinned = check.text, id = check.range(0, U32_MAX),
@@ -82,18 +100,34 @@ local function type_of(options, part, fixed)
   return given or required
 end
 
----@param options table
----@param kind perfbpf.bpf.MapKind
----@return integer
-local function entries_of(options, kind)
-  if options.type == "ringbuf" then
-    return ring_size.of_ring_buffer(options.size or options.max_entries or DEFAULT_RING_SIZE)
-  elseif options.type == "perf_event_array" and not options.max_entries then
+---@param map_type string
+---@return integer? max_entries nil if the script must say
+function map_origin.default_entries(map_type)
+  if map_type == "perf_event_array" then
     local possible = cpus.possible()
     return possible[#possible] + 1
   end
-  return options.max_entries or kind.entries
+  return map_type == "ringbuf" and DEFAULT_RING_SIZE or KINDS[map_type].entries
+end
+
+---@param options table
+---@return integer
+local function entries_of(options)
+  local count = options.size or options.max_entries or map_origin.default_entries(options.type)
     or check.raise("pb.map: a map of type %s needs max_entries", options.type)
+  return options.type == "ringbuf" and ring_size.of_ring_buffer(count) or count
+end
+
+---@param options table
+---@return integer? fd of the model for the maps that it will hold
+local function inner_of(options)
+  if options.inner then
+    map_origin.check_takes_inner(options.type, "pb.map")
+    return options.inner:fileno()
+  elseif KINDS[options.type].holds == "map" then
+    check.raise("pb.map: a map of type %s needs inner, a map like those that it will hold", options.type)
+  end
+  return nil
 end
 
 --- Tries to give the kernel the map's types too, which some kernels and some names do not allow.
@@ -120,10 +154,10 @@ local CREATE_REMEDIES = {
 ---@param options table
 ---@return perfbpf.bpf.MapParts?, string?, integer?
 local function create(options)
-  options.type = options.type:lower():gsub("^bpf_map_type_", "")
-  local kind, subject = check.choice(options.type, "map type", KINDS), options.type .. " map"
-  local is_ring = options.type == "ringbuf" or options.type == "perf_event_array"
-  local takes = { data = is_ring, size = options.type == "ringbuf", depth = options.type == "stack_trace" }
+  local kind, subject = KINDS[options.type], options.type .. " map"
+  local takes = {
+    data = kind.is_ring == true, size = options.type == "ringbuf", depth = options.type == "stack_trace",
+  }
   for name, is_taken in pairs(takes) do
     if not is_taken then
       forbid(options, "a map of type " .. options.type, name)
@@ -142,7 +176,8 @@ local function create(options)
     type = kind.number, name = map_origin.kernel_name(options.name or "perfbpf"),
     key_size = parts.key_type and parts.key_type.size,
     value_size = parts.value_type and parts.value_type.size,
-    max_entries = entries_of(options, kind), flags = (options.flags or 0) | (kind.flags or 0),
+    max_entries = entries_of(options), flags = (options.flags or 0) | (kind.flags or 0),
+    inner_fd = inner_of(options),
   }
   local takes_btf = kind.batched or options.type == "lpm_trie"
   parts.fd = takes_btf and create_typed(request, parts) or nil
@@ -167,7 +202,7 @@ local OPEN_REMEDIES = {
 ---@param options table
 ---@return perfbpf.bpf.MapParts?, string?, integer?
 local function open_existing(options)
-  forbid(options, "an existing map", "type", "max_entries", "size", "depth", "flags")
+  forbid(options, "an existing map", "type", "max_entries", "size", "depth", "flags", "inner")
   local fd, _, code
   if options.pinned then
     forbid(options, "a pinned map", "id")

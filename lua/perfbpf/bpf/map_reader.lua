@@ -7,6 +7,7 @@ local core = require "perfbpf.native"
 local cpus = require "perfbpf.system.cpus"
 local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
+local named_types = require "perfbpf.types.named"
 local notes = require "perfbpf.util.notes"
 local perf_reader = require "perfbpf.records.perf_reader"
 local reader = require "perfbpf.records.reader"
@@ -16,7 +17,10 @@ local traits = require "perfbpf.event.traits"
 
 local map_reader = {}
 
-local OPTIONS = check.join_rules(reader.OPTIONS, { replace = "boolean", sample_type = "string|table|number" })
+local OPTIONS = check.join_rules(reader.OPTIONS, {
+  replace = "boolean", sample_type = "string|table|number",
+  bytes = function(value, what) return check.texts(value, what, "a member's name") end,
+})
 
 ---@type table<perfbpf.Map, perfbpf.Reader>
 local readers = setmetatable({}, { __mode = "k" })
@@ -263,6 +267,8 @@ function map_reader.open(map, options)
   local data, message, code = map:payload_type(options.data)
   if message then
     return nil, message, code
+  elseif options.bytes then
+    data = named_types.with_bytes(data, options.bytes)
   end
   local guard <close> = handle.guard()
   local opened

@@ -1,11 +1,11 @@
 -- BPF objects: programs, maps and globals that are loaded together.
-local KINDS = require "perfbpf.bpf.map_kinds"
 local Link = require "perfbpf.bpf.link"
 local Map = require "perfbpf.bpf.map"
 local Program = require "perfbpf.bpf.program"
 local btfs = require "perfbpf.types.btf"
 local check = require "perfbpf.util.check"
 local core = require "perfbpf.native"
+local cures = require "perfbpf.bpf.object_cures"
 local elf_check = require "perfbpf.bpf.elf_check"
 local errno = require "perfbpf.util.errno"
 local file = require "perfbpf.system.file"
@@ -13,7 +13,8 @@ local globals = require "perfbpf.bpf.globals"
 local handle = require "perfbpf.util.handle"
 local load_failure = require "perfbpf.bpf.load_failure"
 local notes = require "perfbpf.util.notes"
-local ring_size = require "perfbpf.records.ring_size"
+local object_maps = require "perfbpf.bpf.object_maps"
+local object_programs = require "perfbpf.bpf.object_programs"
 local providers = require "perfbpf.bpf.providers"
 local refusal = require "perfbpf.bpf.refusal"
 local section = require "perfbpf.bpf.section"
@@ -28,17 +29,22 @@ local text = require "perfbpf.util.text"
 ---@field defines? table<string, string|number|boolean> Macros for the source.
 ---@field cflags? string[]|string More arguments for clang.
 ---@field constants? table<string, any> First values of globals, `const volatile` ones above all.
----@field maps? table<string, { max_entries: integer }> Sizes of maps.
+---@field programs? table<string, boolean|perfbpf.ProgramSettings> Switches programs off or on, or says where
+--- they attach. A key is a program's name, or a glob of names or of SEC() names, such as "fentry/*".
+---@field maps? table<string, perfbpf.MapSettings|perfbpf.Map|false> By a map's name: what to change in it, an
+--- existing map to use in its place, or `false` for a map that is not to be created.
 ---@field strict? boolean Turns fallbacks into refusals.
 
 --- A loaded BPF object. Closing it closes its programs, their links, and its maps.
 ---@class perfbpf.Object: perfbpf.Handle
 ---@field name string
----@field programs table<string, perfbpf.Program>
+---@field programs table<string, perfbpf.Program> Those that were loaded, by name.
 ---@field maps table<string, perfbpf.Map>
 ---@field globals table<string, any> Reads and writes the kernel's copy; a struct is written whole.
 ---@field notes string[]
 ---@field package native perfbpf.core.Object
+---@field package btf perfbpf.types.Btf?
+---@field package declared perfbpf.bpf.Declared
 ---@field package owned table[]
 ---@field package strict boolean?
 local Object = {}
@@ -60,7 +66,7 @@ end
 
 local RULES = {
   path = check.text, source = "string", bytes = "string", defines = "table", cflags = check_flags,
-  constants = "table", maps = "table", strict = "boolean",
+  constants = "table", programs = "table", maps = "table", strict = "boolean",
 }
 
 ---@param options table
@@ -106,60 +112,23 @@ local function read_origin(options)
   return origin
 end
 
---- The maps as the file declares them. Call it before loading, when libbpf drops any types that the
---- kernel refuses.
----@param native perfbpf.core.Object
----@param btf perfbpf.types.Btf?
----@return table[] declared by position
-local function declared_maps(native, btf)
-  local declared = {}
-  for position = 1, math.maxinteger do
-    local name, _, type, key_id, value_id, is_section, is_pinned = native:map(position)
-    if not name then
-      break
-    end
-    declared[position] = {
-      name = name, position = position, is_ring = type == KINDS.ringbuf.number,
-      is_section = is_section, is_pinned = is_pinned,
-    }
-    if btf and key_id > 0 then
-      declared[position].key_type = btf:type(key_id)
-    end
-    if btf and value_id > 0 then
-      declared[position].value_type = btf:type(value_id)
-    end
-  end
-  return declared
-end
-
----@param native perfbpf.core.Object
----@param declared table[]
----@param options table
+--- Gives the globals their first values.
+---@param self perfbpf.Object
+---@param constants table
 ---@return table<string, perfbpf.bpf.Variable>
-local function configure(native, declared, options)
-  local by_name, sections = {}, {}
-  for position, map in ipairs(declared) do
+local function set_constants(self, constants)
+  local sections = {}
+  for position, map in ipairs(self.declared.maps) do
     if map.is_section then
       sections[position] = map.value_type
       map.value_type = nil
-    else
-      by_name[map.name] = map
-    end
-  end
-  for name, given in pairs(options.maps or {}) do
-    local map = check.choice(name, "map", by_name)
-    local count = check.options(given, "pb.load: maps." .. name,
-      { max_entries = check.range(1, map.is_ring and 1 << 31 or 0xffffffff) }).max_entries
-    if count then
-      count = map.is_ring and ring_size.of_ring_buffer(count) or count
-      assert(native:set_max_entries(map.position, count))
     end
   end
   local variables = globals.variables(sections)
-  for name, value in pairs(options.constants or {}) do
+  for name, value in pairs(constants) do
     local variable = check.choice(name, "constant", variables)
     local bytes = globals.layout(variable):encode(value, name)
-    native:set_initial(variable.section, variable.offset, bytes)
+    self.native:set_initial(variable.section, variable.offset, bytes)
   end
   return variables
 end
@@ -175,33 +144,44 @@ local function directory_of(noun)
   })
 end
 
---- Each map gets an fd of its own, and so outlives an object that the script drops.
+--- The map gets an fd of its own, and so outlives an object that the script drops.
 ---@param self perfbpf.Object
----@param declared table[]
----@param btf perfbpf.types.Btf?
----@return table<integer, perfbpf.Map>?, string?, integer?
-local function adopt_maps(self, declared, btf)
+---@param declared perfbpf.bpf.DeclaredMap
+---@param shared_fd integer
+---@return perfbpf.Map?, string?, integer?
+local function wrap_map(self, declared, shared_fd)
+  local fd, message, code = core.bpf_duplicate(shared_fd)
+  if not fd then
+    return nil, message, code
+  end
+  local map
+  map, message, code = Map.wrap {
+    fd = fd, name = declared.name, btf = self.btf, foreign = declared.is_pinned,
+    key_type = declared.key_type, value_type = declared.value_type,
+  }
+  self.owned[#self.owned + 1] = map
+  return map, message, code
+end
+
+---@param self perfbpf.Object
+---@return table<integer, perfbpf.Map>? maps by position
+---@return string?, integer?
+local function adopt_maps(self)
   local by_position = {}
-  for position, parts in ipairs(declared) do
-    local _, shared_fd = self.native:map(position)
-    if shared_fd >= 0 then
-      local fd, message, code = core.bpf_duplicate(shared_fd)
-      if not fd then
-        return nil, message, code
-      end
-      local map
-      map, message, code = Map.wrap {
-        fd = fd, name = parts.name, btf = btf, foreign = parts.is_pinned,
-        key_type = parts.key_type, value_type = parts.value_type,
-      }
+  for position, declared in ipairs(self.declared.maps) do
+    local map, shared_fd = declared.shared, self.native:map(position).fd
+    if map then
+      map.only_lua_writes, map.btf = false, map.btf or self.btf
+    elseif shared_fd >= 0 then
+      local message, code
+      map, message, code = wrap_map(self, declared, shared_fd)
       if not map then
         return nil, message, code
       end
-      by_position[position] = map
-      self.owned[#self.owned + 1] = map
-      if not parts.is_section then
-        self.maps[parts.name] = map
-      end
+    end
+    by_position[position] = map
+    if not declared.is_section then
+      self.maps[declared.name] = map
     end
   end
   return by_position
@@ -210,25 +190,38 @@ end
 ---@param self perfbpf.Object
 ---@return true?, string?, integer?
 local function adopt_programs(self)
-  for position = 1, math.maxinteger do
-    local name, shared_fd, takes_stacks, section_name = self.native:program(position)
-    if not name then
-      break
-    elseif shared_fd >= 0 then
+  for position, declared in ipairs(self.declared.programs) do
+    local _, shared_fd, takes_stacks = self.native:program(position)
+    if shared_fd >= 0 then
       local fd, message, code = core.bpf_duplicate(shared_fd)
       if not fd then
         return nil, message, code
       end
-      self.programs[name] = Program.new {
-        fd = fd, name = name, section = section_name, takes_stacks = takes_stacks,
+      self.programs[declared.name] = Program.new {
+        fd = fd, name = declared.name, section = declared.section, place = declared.place,
         type = assert(core.bpf_program_info(fd)).type, object = self, position = position,
-        loaded_for = providers.event_of_section(section_name),
-        attach_spec = section_name:find("^usdt") and section.attach_usdt or nil,
+        takes_stacks = takes_stacks, loaded_for = providers.event_of_section(declared.place),
+        attach_spec = declared.kind:find("^usdt") and section.attach_usdt or nil,
       }
-      self.owned[#self.owned + 1] = self.programs[name]
+      self.owned[#self.owned + 1] = self.programs[declared.name]
     end
   end
   return true
+end
+
+--- Reads what the object declares, and applies the options that change it.
+---@param self perfbpf.Object
+---@param options table
+---@return true?, string?, integer?
+local function configure(self, options)
+  local native, btf_bytes = self.native, self.native:btf()
+  self.btf = btf_bytes and btfs.open(btf_bytes)
+  self.declared = { maps = object_maps.declared(native, self.btf), programs = object_programs.declared(native) }
+  local configured, message, code = object_maps.configure(native, self.declared.maps, options.maps or {}, self.btf)
+  if not configured then
+    return nil, message, code
+  end
+  return object_programs.configure(native, self.declared.programs, options.programs or {})
 end
 
 --- Loads a BPF object from a file, from bytes or from C source.
@@ -247,29 +240,30 @@ function Object.load(given)
   local native, _
   native, _, code, log = core.bpf_open_object(origin.bytes, short_name)
   if not native then
-    return load_failure.explain(origin, code, log)
+    return load_failure.explain(origin, nil, code, log)
   end
   local guard <close> = handle.guard()
   local self = guard:hold(setmetatable({
     native = native, name = options.path or short_name, strict = options.strict, owned = { native },
     notes = {}, programs = directory_of("program"), maps = directory_of("map"),
   }, Object))
-  local btf_bytes = native:btf()
-  local btf = btf_bytes and btfs.open(btf_bytes)
-  local declared = declared_maps(native, btf)
-  local variables = configure(native, declared, options)
-  local loaded
-  loaded, _, code, log = native:load()
-  if not loaded then
-    return load_failure.explain(origin, code, log)
+  local done
+  done, message, code = configure(self, options)
+  if not done then
+    return nil, ("cannot load %s: %s"):format(origin.name, message), code
+  end
+  local variables = set_constants(self, options.constants or {})
+  done, _, code, log = native:load()
+  if not done then
+    return load_failure.explain(origin, self.declared, code, log)
   end
   local maps
-  maps, message, code = adopt_maps(self, declared, btf)
+  maps, message, code = adopt_maps(self)
   if not maps then
     return nil, message, code
   end
-  loaded, message, code = adopt_programs(self)
-  if not loaded then
+  done, message, code = adopt_programs(self)
+  if not done then
     return nil, message, code
   end
   self.globals = globals.view(variables, maps)
@@ -277,24 +271,44 @@ function Object.load(given)
   return self
 end
 
---- Attaches every program whose SEC() name says where. With several, the link lists one link each.
----@param target? any
+--- A failure names the options that would let the other programs be attached.
+---@param self perfbpf.Object
+---@param program perfbpf.Program
+---@param target any
+---@return perfbpf.Link?, string?, integer?, string?
+local function attach_one(self, program, target)
+  local link, message, code, log = program:attach(target)
+  local is_missing = code == errno.ENOENT
+  if not link and (is_missing or target == nil) then
+    local programs = self.declared.programs
+    local cure = cures.for_program(programs, programs[program.position], is_missing)
+    message = cure and message .. "\n  " .. cure or message
+  end
+  return link, message, code, log
+end
+
+--- Attaches every program whose SEC() name or `attach_target` says where. With several programs, the link
+--- is a list of their links, in the order of their names.
+---@param target? any As `program:attach` takes it.
 ---@return perfbpf.Link? link
 ---@return string? message
 ---@return integer? errno
 function Object:attach(target)
   local placed, unplaced = {}, {}
   for _, name in ipairs(suggest.keys(check_open(self).programs)) do
-    if section.names_a_place(self.programs[name]) then
-      placed[#placed + 1] = self.programs[name]
-    else
-      unplaced[#unplaced + 1] = ("'%s' (%s)"):format(name, refusal.way_to_attach(self.programs[name]))
+    local program = self.programs[name]
+    if not self.declared.programs[program.position].is_manual then
+      if section.names_a_place(program) then
+        placed[#placed + 1] = program
+      else
+        unplaced[#unplaced + 1] = ("'%s' (%s)"):format(name, refusal.way_to_attach(program))
+      end
     end
   end
   local sentence = ("object:attach() leaves out %s, as the section names no event")
     :format(table.concat(unplaced, ", "))
   if #placed == 0 then
-    return nil, #unplaced > 0 and sentence or self.name .. " has no programs", errno.EINVAL
+    return nil, #unplaced > 0 and sentence or self.name .. " has no programs to attach", errno.EINVAL
   elseif #unplaced > 0 then
     local allowed, message, code = notes.fallback(self.notes, self.strict, sentence)
     if not allowed then
@@ -302,7 +316,7 @@ function Object:attach(target)
     end
   end
   return Link.gather(placed, function(program)
-    return program:attach(target)
+    return attach_one(self, program, target)
   end)
 end
 

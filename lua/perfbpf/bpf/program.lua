@@ -34,6 +34,7 @@ local text = require "perfbpf.util.text"
 ---@field package keep table<perfbpf.compiler.Map, perfbpf.Map>? a compiled program's maps, by description
 ---@field package object perfbpf.Object?
 ---@field package position integer? in its object
+---@field package place string? the SEC() name that it is attached by, with any attach_target put in
 ---@field package loaded_for string? the name of the probe that it was loaded for
 ---@field package attach_type integer? it serves only links of this type
 ---@field package takes_stacks boolean?
@@ -108,8 +109,8 @@ function Program:attach_perf_event_raw(attr, options)
   return Link.publish(require("perfbpf.bpf.attach_raw").attach(check_open(self), attr, options))
 end
 
---- Attaches where the program's SEC() name says.
----@param target? any
+--- Attaches where the program's SEC() name says, or where `pb.load` was told with `attach_target`.
+---@param target? any A process, for a uprobe. An iterator takes a process, a thread, a cgroup or a map.
 ---@return perfbpf.Link? link
 ---@return string? message
 ---@return integer? errno

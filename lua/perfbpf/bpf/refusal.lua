@@ -74,10 +74,11 @@ function refusal.of(subject, code, remedies)
 end
 
 local ON_EVENTS = "use program:attach_perf_event"
+local OR_AIM = ", or give pb.load its attach_target"
 local WAYS_TO_ATTACH = {
-  perf_event = ON_EVENTS, tracepoint = ON_EVENTS, kprobe = ON_EVENTS,
-  raw_tracepoint = "use program:attach_raw_tracepoint",
-  tracing = "name its place in SEC(), and use program:attach()",
+  perf_event = ON_EVENTS, tracepoint = ON_EVENTS .. OR_AIM, kprobe = ON_EVENTS .. OR_AIM,
+  raw_tracepoint = "use program:attach_raw_tracepoint" .. OR_AIM,
+  tracing = "name its place in SEC() or as its attach_target, and use program:attach()",
 }
 
 --- The call that takes a program of this type, as a remedy.

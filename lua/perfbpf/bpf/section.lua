@@ -24,7 +24,7 @@ local NO_SUCH_TRACEPOINT = {
 ---@param program perfbpf.Program
 ---@return boolean
 function section.names_a_place(program)
-  return program.section ~= nil and program.section:find("/.") ~= nil
+  return program.place ~= nil and program.place:find("/.") ~= nil
 end
 
 ---@param program perfbpf.Program
@@ -103,18 +103,25 @@ end
 ---@param target any
 ---@return perfbpf.Link?, string?, integer?, string? log
 function section.attach(program, target)
-  local name = program.section or program.type
+  local name = program.place or program.type
   if not section.names_a_place(program) then
     return nil, ("program '%s' names no event in its section (%s): %s")
       :format(program.name, name, refusal.way_to_attach(program)), errno.EINVAL
   end
   local event = providers.event_of_section(name)
+  local iterated = name:match("^iter/(.+)") or name:match("^iter%.s/(.+)")
   if event then
     return program:attach_perf_event(event, target)
+  elseif iterated then
+    return require("perfbpf.bpf.iterator").attach(program, iterated, target)
   end
   if target ~= nil then
     return nil, ("program '%s' on %s runs for every task: give no target, and filter with "
       .. "bpf_get_current_pid_tgid()"):format(program.name, name), errno.EOPNOTSUPP
+  end
+  local raw_tracepoint = name ~= program.section and providers.raw_tracepoint_of_section(name)
+  if raw_tracepoint then -- libbpf would go by the section
+    return program:attach_raw_tracepoint(raw_tracepoint)
   end
   local attachment, message, code, log =
     explained(program, name, program.object.native:attach(program.position))

@@ -21,20 +21,28 @@ local core = {}
 ---@class perfbpf.core.Object: perfbpf.core.Handle
 local Object = {}
 
+---@class perfbpf.core.ObjectMap
+---@field name string
+---@field type string
+---@field fd integer negative unless the map has been created
+---@field key_size integer
+---@field value_size integer
+---@field max_entries integer
+---@field flags integer
+---@field key_type_id integer
+---@field value_type_id integer
+---@field is_section boolean it holds global variables
+---@field is_pinned boolean
+
 ---@param position integer
----@return string? name
----@return integer fd
----@return integer type
----@return integer key_type_id
----@return integer value_type_id
----@return boolean is_section
----@return boolean is_pinned
+---@return perfbpf.core.ObjectMap?
 function Object:map(position) end
 
 ---@param position integer
 ---@return string? name
 ---@return integer fd
 ---@return boolean takes_stacks
+---@return boolean is_on
 ---@return string section
 function Object:program(position) end
 
@@ -42,9 +50,25 @@ function Object:program(position) end
 function Object:btf() end
 
 ---@param map integer
----@param count integer
----@return true?, string?, integer?
-function Object:set_max_entries(map, count) end
+---@param property string see src/bpf/object_settings.c
+---@param value integer
+---@return true?, string?, integer?, string? log
+function Object:set_map_number(map, property, value) end
+
+---@param map integer
+---@param path string?
+---@return true?, string?, integer?, string? log
+function Object:set_pin_path(map, path) end
+
+---@param program integer
+---@param is_on boolean
+---@return true?, string?, integer?, string? log
+function Object:set_autoload(program, is_on) end
+
+---@param program integer
+---@param name string
+---@return true?, string?, integer?, string? log
+function Object:set_attach_target(program, name) end
 
 ---@param map integer
 ---@param offset integer
@@ -126,6 +150,16 @@ function core.bpf_attach_uprobes(program, sites, on_return, path, pid) end
 ---@param by_symbol boolean otherwise each offset is an address
 ---@return perfbpf.core.Fd?, string?, integer?
 function core.bpf_attach_kprobes(program, sites, on_return, by_symbol) end
+
+---@param program perfbpf.core.Fd
+---@param scope string? a `union bpf_iter_link_info`
+---@return perfbpf.core.Fd?, string?, integer?
+function core.bpf_attach_iterator(program, scope) end
+
+--- Runs the iterator once, and gives all that it writes.
+---@param link perfbpf.core.Fd
+---@return string?, string?, integer?
+function core.bpf_read_iterator(link) end
 
 --- While it is open, the kernel examines the instructions under the file's new uprobes.
 ---@param path string

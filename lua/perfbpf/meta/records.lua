@@ -23,6 +23,7 @@
 --- Options of `set:reader`, `event:reader`, `link:reader` and `map:reader`.
 ---@class perfbpf.ReaderOptions
 ---@field data? perfbpf.TypeSpec The payload's layout: a BTF type's name, or a field list.
+---@field bytes? string[] For a map's reader: the `char` arrays of `data` that are to keep their NUL bytes.
 ---@field ordered? boolean Merge all rings by time.
 ---@field existing? boolean First report the programs, processes and mappings that are already there.
 ---@field pages? integer The size of each perf ring that the reader itself maps.

@@ -46,8 +46,9 @@ local core = {}
 ---@param attr table|perfbpf.Attr|nil nil for a BPF ring buffer
 ---@param layout userdata|table|nil
 ---@param machine string? whose registers the samples have; this one unless given
+---@param shows_padding_below integer? a smaller payload ends in a list that padding can lengthen
 ---@return perfbpf.core.Stream
-function core.record_stream(name, attr, layout, machine) end
+function core.record_stream(name, attr, layout, machine, shows_padding_below) end
 
 ---@return table<string, integer> types by kind
 function core.record_types() end

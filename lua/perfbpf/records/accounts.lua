@@ -54,7 +54,7 @@ function Stats:__tostring()
 end
 
 -- As in enum pb_news.
-local LOST, FILLED, THROTTLED, UNDECODED, LATE = 1, 2, 4, 8, 16
+local LOST, FILLED, THROTTLED, UNDECODED, LATE, PADDED = 1, 2, 4, 8, 16, 32
 
 local SENTENCES = {
   lost = "%s lost records because a ring was full; reader:stats().lost counts them. Give it %s, or "
@@ -71,6 +71,8 @@ local SENTENCES = {
     .. "as bytes in `raw`, and as false from reader:fields",
   late = "some records of %s reached their ring too late to be put in order; reader:stats().late "
     .. "counts them",
+  padded = "some records of %s end inside their last array, and the kernel pads a perf record with up to "
+    .. "7 stale bytes, which may show as more elements; go by a count in the record, or use a ringbuf",
 }
 
 ---@param state perfbpf.records.State
@@ -312,6 +314,9 @@ function accounts.review(state, news, pending)
   end
   if news & LATE ~= 0 then
     note(state, "late")
+  end
+  if news & PADDED ~= 0 then
+    note(state, "padded")
   end
 end
 

@@ -14,6 +14,7 @@ Streams.__index = Streams
 
 -- A Lua function has at most 200 locals.
 local MOST_MEMBERS = 150
+local PAYLOAD_ALIGNMENT, LARGEST_RECORD = 8, 1 << 16
 
 ---@param machine string? whose registers the samples have, as uname names it; this one unless given
 ---@return perfbpf.records.Streams
@@ -66,13 +67,30 @@ local function compile_builder(name, keys, members, has_cpu)
   return chunk and chunk()
 end
 
+--- A perf ring pads each payload, and keeps no count of the bytes that the program wrote. Where a payload
+--- ends inside a list of small elements, its padding cannot be told from them.
+---@param payload perfbpf.Type
+---@return integer? size the payloads that are smaller than this end so
+local function shows_padding_below(payload)
+  local last = payload
+  while last.kind == "struct" and last.fields[1] do
+    last = last.fields[#last.fields].type
+  end
+  if last.kind == "array" and last.element.size < PAYLOAD_ALIGNMENT then
+    return last.flexible and LARGEST_RECORD or payload.size
+  end
+  return nil
+end
+
 ---@param name string
 ---@param attr perfbpf.Attr? nil for a BPF ring buffer
 ---@param payload perfbpf.Type?
 ---@return integer index
 function Streams:add(name, attr, payload)
   local index = #self.list + 1
-  self.list[index] = core.record_stream(name, attr, payload and core.layout(payload), self.machine)
+  local is_padded = payload and attr and traits.is_bpf_output(attr)
+  self.list[index] = core.record_stream(name, attr, payload and core.layout(payload), self.machine,
+    is_padded and shows_padding_below(payload --[[@as perfbpf.Type]]) or nil)
   self.payloads[index] = payload
   local keys = self.list[index]:field_names()
   local is_struct = payload and payload.kind == "struct"

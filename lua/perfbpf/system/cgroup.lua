@@ -15,14 +15,15 @@ end
 
 --- Takes a directory, or a name as /proc/PID/cgroup gives it.
 ---@param name string
+---@param mounts? string[] where to look for a name; those of the perf_event controller unless given
 ---@return string? directory
 ---@return string? message
 ---@return integer? errno
-function cgroup.locate(name)
+function cgroup.locate(name, mounts)
   if name:sub(1, 1) == "/" and core.stat(name .. "/cgroup.procs") then
     return core.real_path(name)
   end
-  local mounts = cgroup.mounts()
+  mounts = mounts or cgroup.mounts()
   for _, mount in ipairs(mounts) do
     if core.stat(mount .. "/" .. name .. "/cgroup.procs") then
       return core.real_path(mount .. "/" .. name)
@@ -34,6 +35,17 @@ function cgroup.locate(name)
   local remedy = mounts[1] and ("give its directory, or its name under %s"):format(mounts[1])
     or "no cgroup file system is mounted; run `mount -t cgroup2 none /sys/fs/cgroup`"
   return nil, ("no such cgroup: '%s'; %s"):format(name, remedy), errno.ENOENT
+end
+
+--- Opens a group's directory for BPF, which knows only the groups of version 2.
+---@param name string as `locate` takes it
+---@return perfbpf.core.Fd?, string?, integer?
+function cgroup.open_version_2(name)
+  local directory, message, code = cgroup.locate(name, proc.mounts("cgroup2"))
+  if not directory then
+    return nil, message, code
+  end
+  return core.open_path(directory)
 end
 
 --- The processes of a control group, and of those below it.

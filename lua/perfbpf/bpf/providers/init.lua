@@ -109,4 +109,11 @@ function providers.event_of_section(section)
   return nil
 end
 
+--- The raw tracepoint that a SEC() name stands for.
+---@param section string
+---@return string?
+function providers.raw_tracepoint_of_section(section)
+  return section:match("^raw_tp/(.+)") or section:match("^raw_tracepoint/(.+)")
+end
+
 return providers
