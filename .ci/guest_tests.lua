@@ -9,6 +9,7 @@ local ALWAYS = {
   "^spec/tools/unprivileged", "^spec/compiler/values", "^spec/tools/profile_unwinding",
   "^spec/compiler/pointers", "^spec/bpf/entries", "^spec/bpf/kernel_events",
   "^spec/tools/aggregation", "^spec/tools/trace", "^spec/bpf/awkward_sites",
+  "^spec/bpf/iterator", "^spec/bpf/slots", "^spec/bpf/object_settings", "^spec/bpf/short_records",
 }
 
 local function is_wanted(result)

@@ -165,6 +165,73 @@ SEC("raw_tp") int f() { struct event e = { -4 }; return bpf_ringbuf_output(&ring
     assert.same({ n = -4 }, reader:records()().data)
   end)
 
+  it("keeps the types of its own headers, however they are written", function()
+    local dir <close> = support.directory()
+    assert(file.write(dir.path .. "/a, <b> it's.h", [[
+#define RECORD(name, type) struct name##_record { type n; }
+      RECORD(made, short);
+      struct __attribute__((packed)) tight { char c; int n; };
+      typedef struct {
+        char c[3];
+      } __attribute__((packed)) indented_t, *pointer_t;
+      union either { char c[7]; };
+      enum mood { SAD, GLAD };
+      struct declared_only;
+      typedef void action_t(struct declared_only *);
+#define either gone
+]]))
+    assert(file.write(dir.path .. "/tool.c", HEAD .. [[
+#include "a, <b> it's.h"
+const char text[] = "struct in_a_string { /*";
+struct { __uint(type, BPF_MAP_TYPE_RINGBUF); __uint(max_entries, 65536); } ring SEC(".maps");
+SEC("raw_tp") int f(void *context) { struct local { int n; } local = { 1 }; return local.n; }
+struct last { char c[9]; };]]))
+    local object <close> = assert(compile { path = dir.path .. "/tool.c", cflags = "-Wall -Werror" })
+    for name, size in pairs {
+      ["struct made_record"] = 2, ["struct tight"] = 5, indented_t = 3, ["union either"] = 7,
+      ["enum mood"] = 4, ["struct last"] = 9,
+    } do
+      assert.equal(size, object.maps.ring:payload_type(name).size)
+    end
+    support.raises(function() object.maps.ring:payload_type("struct bpf_sock_ops") end, "has no type")
+  end)
+
+  it("loads with maps and no program", function()
+    local object <close> = assert(compile { source = HEAD .. [[
+struct row { int n; };
+struct { __uint(type, 1); __uint(max_entries, 4); __type(key, int); __type(value, struct row); } rows
+  SEC(".maps");]] })
+    assert(object.maps.rows:set(1, { n = 10 }))
+    assert.same({ n = 10 }, object.maps.rows:get(1))
+    support.contains(support.refusal(object:attach()), "no programs")
+  end)
+
+  it("calls kfuncs through vmlinux.h, and has the macros of libbpf 1.2", function()
+    needs.btf()
+    needs.that(assert(file.read("/sys/kernel/btf/vmlinux")):find("\0bpf_kfunc\0", 1, true), "kfuncs' tags in BTF")
+    local child <close> = assert(pb.spawn { "true" })
+    local object <close> = assert(compile { constants = { wanted = child.pid }, source = [[
+      #include "vmlinux.h"
+      #include <bpf/bpf_helpers.h>
+      #include <bpf/bpf_tracing.h>
+      char LICENSE[] SEC("license") = "Dual MIT/GPL";
+      const volatile int wanted;
+      int found;
+      SEC("uprobe") int BPF_UPROBE(entry, int first) { return first; }
+      SEC("uretprobe") int BPF_URETPROBE(leave, int result) { return result; }
+      SEC("tp_btf/sched_process_exit") int find(void *ctx) {
+        struct task_struct *task = bpf_ksym_exists(bpf_task_from_pid) ? bpf_task_from_pid(wanted) : 0;
+        if (task) {
+          found = task->tgid;
+          bpf_task_release(task);
+        }
+        return 0;
+      }]] })
+    assert(object.programs.find:attach())
+    assert(child:wait())
+    assert.equal(child.pid, object.globals.found)
+  end)
+
   it("leads a compiler error with its line", function()
     local _, message, code, log = compile { source = HEAD .. "int f(void) {\n  return nope;\n}" }
     assert.equal("source.c:5: return nope;", message:match("[^\n]*"))

@@ -124,7 +124,7 @@ static void set_members(lua_State *L, const struct pb_node *parent, const unsign
 static void push_other(lua_State *L, const struct pb_node *node, const unsigned char *data,
                        const struct payload *payload)
 {
-    size_t rest = (size_t)(payload->end - data);
+    size_t rest = data < payload->end ? (size_t)(payload->end - data) : 0;
     bool ends_with_payload = node->flexible || rest < node->size;
     switch (node->kind) {
     case PB_STRUCT:

@@ -143,7 +143,8 @@ static void add_fields(struct builder *builder, struct pb_node *node, int type, 
         require(builder, field.offset + size <= node->size, "a field lies outside its struct");
         require(builder, field.name || pb_has_members(&field), "a field has no name");
         uint32_t least = field.offset + (field.bit_size ? size : field.least);
-        node->least = least > node->least ? least : node->least;
+        if (size > 0 && least > node->least) // an empty array may mark the end of the one before it
+            node->least = least;
         node->keys = (uint16_t)(node->keys + (field.name ? 1 : field.keys));
         node->count++;
     }

@@ -34,7 +34,7 @@ local function first_complaints(log)
       or line:find("^Error in bpf_object__probe_loading") or line:find("RLIMIT_MEMLOCK")
       or line:find("^permission error while running as root") -- a guess, made for every EPERM
       or line:find("Retrying without BTF") or line:find("^prog '[^']*': failed to load: ")
-      or line:find("failed to prepare load attributes")
+      or line:find("failed to prepare load attributes") or line:find("BEGIN PROG LOAD LOG")
     if not is_chatter and #lines < 2 then
       lines[#lines + 1] = line
     end
@@ -56,13 +56,13 @@ local REMEDIES = {
 ---@return string
 local function cause(origin, code, log)
   local name, start = log:match("prog '([^']*)': %-%- BEGIN PROG LOAD LOG %-%-\n()")
-  if not name then
+  local verdict = name and verifier.verdict(log:sub(start, (log:find("-- END PROG", start, true) or 0) - 1))
+  if not verdict or verdict.reason == "" then
     local _, message = refusal.of(("cannot load %s%s"):format(origin.name, first_complaints(log)),
       code, REMEDIES)
     local needs_btf = log:find("BTF is required", 1, true)
     return message .. (needs_btf and "; compile it with -g" or "")
   end
-  local verdict = verifier.verdict(log:sub(start, (log:find("-- END PROG", start, true) or 0) - 1))
   if origin.source and verdict.text then
     verdict.line = verdict.line or find_line(origin.source, verdict.text)
     if not verdict.file or verdict.file == require("perfbpf.bpf.clang").SOURCE_NAME then

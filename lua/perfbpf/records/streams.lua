@@ -69,15 +69,21 @@ end
 
 --- A perf ring pads each payload, and keeps no count of the bytes that the program wrote. Where a payload
 --- ends inside a list of small elements, its padding cannot be told from them.
----@param payload perfbpf.Type
----@return integer? size the payloads that are smaller than this end so
-local function shows_padding_below(payload)
-  local last = payload
-  while last.kind == "struct" and last.fields[1] do
-    last = last.fields[#last.fields].type
+---@param part perfbpf.Type the payload, or what ends it
+---@param size integer the payload's
+---@return integer? limit the payloads that are smaller than this end so
+local function shows_padding_below(part, size)
+  if part.kind == "array" and part.element.size < PAYLOAD_ALIGNMENT then
+    return part.flexible and LARGEST_RECORD or size
+  elseif part.kind ~= "struct" then
+    return nil
   end
-  if last.kind == "array" and last.element.size < PAYLOAD_ALIGNMENT then
-    return last.flexible and LARGEST_RECORD or payload.size
+  for index = #part.fields, 1, -1 do
+    local member = part.fields[index].type
+    local limit = shows_padding_below(member, size)
+    if limit or member.size > 0 then
+      return limit
+    end
   end
   return nil
 end
@@ -88,9 +94,11 @@ end
 ---@return integer index
 function Streams:add(name, attr, payload)
   local index = #self.list + 1
-  local is_padded = payload and attr and traits.is_bpf_output(attr)
-  self.list[index] = core.record_stream(name, attr, payload and core.layout(payload), self.machine,
-    is_padded and shows_padding_below(payload --[[@as perfbpf.Type]]) or nil)
+  local limit
+  if payload and attr and traits.is_bpf_output(attr) then
+    limit = shows_padding_below(payload, payload.size)
+  end
+  self.list[index] = core.record_stream(name, attr, payload and core.layout(payload), self.machine, limit)
   self.payloads[index] = payload
   local keys = self.list[index]:field_names()
   local is_struct = payload and payload.kind == "struct"

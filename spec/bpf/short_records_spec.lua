@@ -1,0 +1,84 @@
+local needs = require "spec.support.needs"
+local pb = require "perfbpf"
+local support = require "spec.support"
+
+local function load()
+  return assert(pb.load { path = support.BUILD .. "/bpf/short.bpf.o" })
+end
+
+local function write(object, bytes)
+  object.globals.record, object.globals.size = { bytes:byte(1, -1) }, #bytes
+  assert.equal(0, object.programs.write:run())
+end
+
+local function numbers(count)
+  local list = {}
+  for index = 1, count do
+    list[index] = 100 + index
+  end
+  return ("I4"):rep(count + 1):pack(count, table.unpack(list)), list
+end
+
+describe("a record that ends inside its last array", function()
+  needs.in_each_test(needs.bpf)
+
+  it("gives the whole elements that it holds, at every length", function()
+    local object <close> = load()
+    local reader <close> = assert(object.maps.buffer:reader { data = "struct numbers" })
+    local whole, list = numbers(15)
+    for size = 4, 64 do
+      write(object, whole:sub(1, size))
+      assert.same({ count = 15, inner = { list = { table.unpack(list, 1, size // 4 - 1) } }, ["end"] = "" },
+        reader:records()().data)
+    end
+    assert.same({}, reader.notes)
+  end)
+
+  it("gives false for a chosen element that it lacks", function()
+    local object <close> = load()
+    local reader <close> = assert(object.maps.buffer:reader { data = "struct numbers" })
+    write(object, (numbers(2)))
+    assert.same({ 2, 102, false, { 101, 102 } },
+      { reader:fields("data.count", "data.inner.list.2", "data.inner.list.3", "data.inner.list")() })
+  end)
+
+  it("still arrives as bytes if it ends before that array", function()
+    local object <close> = load()
+    local reader <close> = assert(object.maps.buffer:reader { data = "struct words" })
+    write(object, "abc")
+    assert.equal("abc", reader:records()().raw)
+    reader:records()()
+    support.contains(reader.notes[1], "shorter than their layout")
+  end)
+
+  for _, ring in ipairs { "buffer", "array" } do
+    it("gives text up to the first NUL, or with its NULs if asked, from the " .. ring, function()
+      local object <close> = load()
+      for text, bytes in pairs { ls = {}, ["ls\0-l /\0"] = { "text" } } do
+        local reader <close> = assert(object.maps[ring]:reader { data = "struct words", bytes = bytes })
+        write(object, ("I4"):pack(8) .. "ls\0-l /\0")
+        assert.same({ count = 8, text = text }, reader:records()().data)
+        assert.is_nil(reader:records()())
+        assert.same({}, reader.notes)
+      end
+      support.raises(function() object.maps[ring]:reader { data = "struct words", bytes = { "txt" } } end,
+        "did you mean 'text'")
+    end)
+  end
+
+  for _, method in ipairs { "records", "fields" } do
+    it("leaves a note where a perf ring's padding may pass for elements, in " .. method, function()
+      local object <close> = load()
+      local reader <close> = assert(object.maps.array:reader { data = "struct numbers" })
+      for count, notes in ipairs { 0, 1 } do
+        write(object, (numbers(count == 1 and 15 or 3)))
+        local taken = 0
+        for _ in reader[method](reader, method == "fields" and "data.inner.list" or nil) do
+          taken = taken + 1
+        end
+        assert.same({ 1, notes }, { taken, #reader.notes })
+      end
+      support.contains(reader.notes[1], "stale bytes")
+    end)
+  end
+end)
