@@ -1,12 +1,39 @@
 -- Reads the LuaLS annotations of Lua files: classes, aliases and functions.
 local annotations = {}
 
+--- A field, a parameter, a result, or one choice of an alias.
+---@class reference.Entry
+---@field name string empty for a choice, and for a result that has no name
+---@field type string
+---@field description string
+
+--- One run of `---` lines, which describes a class, an alias or a function.
+---@class reference.Block
+---@field kind "class"|"alias"|nil nil for a function
+---@field name string
+---@field description string
+---@field type string a class's parents, or what an alias stands for
+---@field fields reference.Entry[] a class's fields, or the choices on an alias's `---|` lines
+---@field functions reference.Block[] a class's public functions
+---@field parameters reference.Entry[]
+---@field results reference.Entry[]
+---@field arguments string a function's parameter list as written, with its parentheses
+---@field is_method boolean?
+---@field hidden boolean? marked package, private or protected
+
+---@class reference.Annotations
+---@field types table<string, reference.Block> classes and aliases by name
+---@field functions table<string, reference.Block> by "path:line"
+
 local DEPTHS = { ["("] = 1, ["<"] = 1, ["{"] = 1, ["["] = 1 }
 for bracket in (")>}]"):gmatch(".") do
   DEPTHS[bracket] = -1
 end
 
--- A type ends at the first space that is outside brackets and not beside a joining sign.
+--- A type ends at the first space that is outside brackets and not beside ":", "," or "|".
+---@param text string
+---@return string type
+---@return string rest
 local function split_type(text)
   local depth = 0
   for at, byte in text:gmatch("()(.)") do
@@ -19,18 +46,25 @@ local function split_type(text)
   return text, ""
 end
 
+---@param text string "NAME TYPE DESCRIPTION"
+---@return reference.Entry
 local function named_entry(text)
   local name, rest = text:match("^(%S+)%s+(.*)")
   local kind, description = split_type(rest)
   return { name = name, type = kind, description = description }
 end
 
+---@generic T
+---@param list T[]
+---@param entry T
+---@return T entry
 local function append(list, entry)
   list[#list + 1] = entry
   return entry
 end
 
--- Each gives the entry that further plain lines describe, if any.
+--- Each handler adds its tag to the block, and returns the entry that further plain lines describe, if any.
+---@type table<string, fun(block: reference.Block, text: string): { description: string }?>
 local TAGS = {}
 
 function TAGS.class(block, text)
@@ -47,7 +81,7 @@ function TAGS.field(block, text)
   if scope == "package" or scope == "private" or scope == "protected" then
     return { description = "" }
   end
-  return append(block.fields, named_entry(text))
+  return append(block.fields, named_entry(scope == "public" and text:sub(#"public " + 1) or text))
 end
 
 function TAGS.param(block, text)
@@ -69,6 +103,8 @@ end
 
 TAGS["return"], TAGS.private, TAGS.protected = TAGS.result, TAGS.package, TAGS.package
 
+---@param lines string[] without their `---`
+---@return reference.Block
 local function parse_block(lines)
   local block = { description = "", fields = {}, parameters = {}, results = {} }
   local described = block
@@ -86,6 +122,12 @@ local function parse_block(lines)
   return block
 end
 
+--- A class may be declared in several places, whose fields and functions add up.
+---@param found reference.Annotations
+---@param classes_here table<string, reference.Block> this file's classes, by the local that holds each
+---@param block reference.Block
+---@param code string the line after the block
+---@param place string that line's "path:line"
 local function add_declaration(found, classes_here, block, code, place)
   local owner, separator, name, arguments = code:match("^function ([%w_]+)([.:])([%w_]+)(%b())")
   if block.kind then
@@ -93,6 +135,7 @@ local function add_declaration(found, classes_here, block, code, place)
     if known then
       table.move(block.fields, 1, #block.fields, #known.fields + 1, known.fields)
       known.description = known.description ~= "" and known.description or block.description
+      known.type = known.type ~= "" and known.type or block.type
     else
       found.types[block.name], block.functions = block, {}
     end
@@ -107,7 +150,8 @@ local function add_declaration(found, classes_here, block, code, place)
   end
 end
 
---- Gives { types = { [name] = class or alias }, functions = { ["path:line"] = function } }.
+---@param paths string[]
+---@return reference.Annotations
 function annotations.read(paths)
   local found = { types = {}, functions = {} }
   for _, path in ipairs(paths) do

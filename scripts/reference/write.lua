@@ -1,142 +1,130 @@
--- write.lua FILE...: prints the reference manual from the annotations in the files. It holds what
--- meta/public.lua lists, each name followed by the classes that it is the first to mention.
+-- write.lua FILE...: prints the reference manual from the annotations in the files. Its parts are the
+-- contents, the names in `pb` as groups.lua orders them, the types, and environment.md.
+local Page = require "scripts.reference.page"
 local annotations = require "scripts.reference.annotations"
+local api = require "scripts.reference.api"
+local groups = require "scripts.reference.groups"
 local pb = require "perfbpf"
 
-local PUBLIC = "lua/perfbpf/meta/public.lua"
-
-local found = annotations.read(arg)
-local body, contents, mentioned, queue = {}, {}, {}, {}
-
-local function add(format, ...)
-  body[#body + 1] = format:format(...)
-end
-
-local function sentence(text)
-  return (text:gsub("^%l", string.upper):gsub("[^.:]$", "%0."))
-end
-
-local function is_public(name)
-  return name:find("^perfbpf%.%u") and found.types[name]
-end
-
-local function show_type(text)
-  local shown = text:gsub("[<>|*%[%]]", "\\%0"):gsub("perfbpf%.([%w_.]*%w)", function(short)
-    local name = "perfbpf." .. short
-    if not is_public(name) then
-      return "table"
-    end
-    queue[#queue + 1] = not mentioned[name] and name or nil
-    mentioned[name] = true
-    return ("[%s](#%s)"):format(short, short:lower():gsub("%.", ""))
-  end)
-  return shown
-end
-
-local function add_table(heading, entries)
-  if #entries > 0 then
-    add("| %s | Type | |\n| --- | --- | --- |", heading)
-    for _, entry in ipairs(entries) do
-      add("| %s | %s | %s |", entry.name == "" and "" or "`" .. entry.name:gsub("|", "\\|") .. "`",
-        show_type(entry.type), sentence(entry.description):gsub("|", "\\|"))
-    end
-    add("")
-  end
-end
-
-local function add_results(results)
-  local parts = {}
-  for index, result in ipairs(results) do
-    local is_refusal = index > 1 and (result.name == "message" or result.type:find("^string%?, "))
-      or result.type == "string?" and (results[index + 1] or {}).type == "integer?" and index > 1
-    local kind, refusals = result.type:gsub(", string%?, integer%?.*", "")
-    if not is_refusal then
-      local name = result.name ~= "" and (" `%s`"):format(result.name) or ""
-      local description = result.description ~= "" and (" (%s)"):format(result.description) or ""
-      parts[#parts + 1] = show_type(kind) .. name .. description:gsub("%.%)$", ")")
-    end
-    if is_refusal or refusals > 0 then
-      parts[#parts + 1] = "or a refusal"
-      break
-    end
-  end
-  if #parts > 0 then
-    add("Returns %s.\n", table.concat(parts, ", "))
-  end
-end
-
-local function add_function(heading, name, block)
-  add("%s`%s%s`\n", heading, name, block.arguments)
-  if block.description ~= "" then
-    add("%s\n", sentence(block.description))
-  end
-  add_table("Argument", block.parameters)
-  add_results(block.results)
-end
-
-local function add_functions(class, owner)
-  for _, block in ipairs(class.functions) do
-    if block.is_method or owner then
-      local prefix = owner or class.name:match("(%u%w*)$"):gsub("(%l)(%u)", "%1_%2"):lower()
-      add_function("#### ", prefix .. (block.is_method and ":" or ".") .. block.name, block)
-    end
-  end
-end
-
-local function add_class(class)
-  add("### %s\n", class.name:match("^perfbpf%.(.*)"))
-  local relation = class.kind == "alias" and "One of: %s." or "Has all that %s has."
-  local related = class.type ~= "" and relation:format(show_type(class.type)) or ""
-  local text = (sentence(class.description) .. " " .. related):match("^ *(.-) *$")
-  if text ~= "" then
-    add("%s\n", text)
-  end
-  add_table(class.kind == "alias" and "" or "Field", class.fields)
-  add_functions(class)
-end
-
-local function add_name(name, description, class)
-  local value = pb[name]
-  add("## pb.%s\n", name)
-  contents[#contents + 1] = ("[%s](#pb%s)"):format(name, name:lower())
-  if type(value) == "function" then
-    local is_enclosed = debug.getinfo(value, "S").what == "C"
-    local info = debug.getinfo(is_enclosed and select(2, debug.getupvalue(value, 1)) or value, "S")
-    local place = info.source:match(".*(lua/perfbpf/.*)") .. ":" .. info.linedefined
-    add_function("", "pb." .. name, assert(found.functions[place], place .. " has no annotations"))
-  else
-    add("%s\n", assert(description, "pb." .. name .. " has no description"))
-  end
-  if class then
-    add_table("Field", found.types[class].fields)
-    add_functions(found.types[class], "k")
-  end
-  while #queue > 0 do
-    add_class(found.types[table.remove(queue, 1)])
-  end
-end
-
-local listed, description, class = {}, nil, nil
-for line in io.lines(PUBLIC) do
-  local name = line:match("^pb%.([%w_]+) =")
-  if name then
-    listed[name] = true
-    add_name(name, description, class)
-  end
-  description = not name and (line:match("^%-%-%- (.*)") or description) or nil
-  class = line:match("^%-%-%-@type (perfbpf%S+)")
-end
-for name in pairs(pb) do
-  assert(listed[name], ("%s lacks pb.%s"):format(PUBLIC, name))
-end
-
-io.write([[
+local INTRODUCTION = [[
 # Reference
 
 `pb` is `require "perfbpf"`. `make reference` writes this page from the annotations that editors
 read, so make corrections there.
 
-A *refusal* is `nil, message, errno`: the kernel, or something else outside the script, said no. A
-mistake in the call itself raises an error. A `?` marks what may be `nil`.
+- A `?` marks an argument or a field that may be left out, or a value that may be `nil`. `A|B` is either
+  type, `A[]` is a list, and a field named `[string]` or `[integer]` stands for every key of that type.
+- A *refusal* is `nil, message, errno`: the kernel, or something else outside the script, said no. A
+  mistake in the call itself raises an error.
+- A *fallback* is a substitute for something that is not available, such as a clock for `cycles`. A *note*
+  is a sentence that reports a fallback, or a gap in a result. Notes go to [`pb.on_note`](#pbon_note), and
+  are kept in the `notes` of the handle or the result.
+- A *target* is what is measured: a command, processes, a thread, a cgroup or CPUs.
+- A *held* child has been forked by [`pb.spawn`](#pbspawn), and waits to be started before it calls `exec`.
+- A *kernel-side function* is a Lua function that perfbpf compiles to BPF and runs in the kernel.
+- A *ring* is a ring buffer through which the kernel delivers records.
+]]
 
-]], table.concat(contents, " · "), "\n\n", (table.concat(body, "\n"):gsub("\n*$", "\n")))
+local HANDLES, RESULTS = "Types: handles", "Types: results and other objects"
+local OPTIONS, UNIONS = "Types: option tables", "Types: unions"
+local ENVIRONMENT = "Environment variables"
+
+local function check_groups()
+  local is_grouped = {}
+  for _, group in ipairs(groups) do
+    for _, name in ipairs(group) do
+      assert(pb[name], ("scripts/reference/groups.lua lists pb.%s, which does not exist"):format(name))
+      assert(not is_grouped[name], ("scripts/reference/groups.lua lists pb.%s twice"):format(name))
+      is_grouped[name] = true
+    end
+  end
+  for name in pairs(pb) do
+    assert(is_grouped[name], ("pb.%s is in no group: add it to scripts/reference/groups.lua"):format(name))
+  end
+end
+
+check_groups()
+local public = api.collect(pb, annotations.read(arg))
+local page = Page.new(public)
+
+---@param class reference.Type
+---@param pattern string
+---@return boolean # whether its name matches, or that of a class that it inherits from
+local function descends_from(class, pattern)
+  for parent in class.block.type:gmatch(api.TYPE_NAME) do
+    if public.types[parent] and descends_from(public.types[parent], pattern) then
+      return true
+    end
+  end
+  return class.name:find(pattern) ~= nil
+end
+
+---@param class reference.Type
+---@return string title
+local function section_of(class)
+  if class.block.kind == "alias" then
+    return UNIONS
+  elseif descends_from(class, "^Handle$") then
+    return HANDLES
+  end
+  return descends_from(class, "Options$") and OPTIONS or RESULTS
+end
+
+---@param title string
+---@return string[] names sorted
+local function types_in(title)
+  local names = {}
+  for name, class in pairs(public.types) do
+    if not class.is_placed and section_of(class) == title then
+      names[#names + 1] = name
+    end
+  end
+  table.sort(names)
+  return names
+end
+
+---@param title string
+---@return string
+local function section_link(title)
+  return ("**[%s](#%s)**"):format(title, Page.anchor(title))
+end
+
+local TYPE_SECTIONS = { HANDLES, RESULTS, OPTIONS, UNIONS }
+
+local function add_contents()
+  page:add("## Contents\n")
+  for _, group in ipairs(groups) do
+    page:add("- %s", section_link(group.title))
+    for _, name in ipairs(group) do
+      local description = public.members[name].description
+      local first_sentence = description:match("^(.-%.) ") or description
+      page:add("  - %s: %s", page:link("pb." .. name), page:prose(first_sentence))
+    end
+  end
+  for _, title in ipairs(TYPE_SECTIONS) do
+    local links = {}
+    for index, name in ipairs(types_in(title)) do
+      links[index] = page:link(name)
+    end
+    page:add("- %s\n  - %s", section_link(title), table.concat(links, " · "))
+  end
+  page:add("- %s\n", section_link(ENVIRONMENT))
+end
+
+page:add("%s", INTRODUCTION)
+add_contents()
+for _, group in ipairs(groups) do
+  page:add("## %s\n", group.title)
+  for _, name in ipairs(group) do
+    page:add_member(public.members[name], 3)
+  end
+end
+for _, title in ipairs(TYPE_SECTIONS) do
+  page:add("## %s\n", title)
+  for _, name in ipairs(types_in(title)) do
+    page:add_type(public.types[name], 3)
+  end
+end
+local environment <close> = assert(io.open("scripts/reference/environment.md"))
+page:add("## %s\n\n%s", ENVIRONMENT, page:linked(environment:read("a")))
+io.write(table.concat(page.lines, "\n"))

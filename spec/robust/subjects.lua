@@ -193,7 +193,7 @@ function subjects.make(reference)
   local function add(name, fn, first, ...)
     targets[#targets + 1] = { name = name, fn = fn, arguments = { ... }, first = first }
   end
-  for name in reference:gmatch("\n## pb%.([%w_]+)") do
+  for name in reference:gmatch("\n### pb%.([%w_]+)") do
     if type(pb[name]) == "function" then
       add("pb." .. name, pb[name], 1, table.unpack(right["pb." .. name] or {}))
     end
