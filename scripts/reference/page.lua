@@ -192,7 +192,7 @@ function Page:add_type(class, depth)
     return
   end
   if block.type ~= "" then
-    self:add("Also has the fields of %s.\n", (self:type(block.type):gsub("%), %[", ") and [")))
+    self:add("Also has all that is listed under %s.\n", (self:type(block.type):gsub("%), %[", ") and [")))
   end
   self:add_table("Field", block.fields)
   for _, member in ipairs(class.members) do
