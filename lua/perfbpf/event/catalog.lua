@@ -13,12 +13,14 @@ local catalog = {}
 
 --- One row of `pb.list`.
 ---@class perfbpf.ListedEvent
----@field name string as `pb.open` takes it
+---@field name string the name to give to `pb.open`
 ---@field kind "hardware"|"software"|"tool"|"cache"|"pmu"|"vendor"|"tracepoint"|"metric"|"profile"|string
---- also "metricgroup", or a kind of probe
----@field description string for a function, its prototype
+--- "profile" is for the kinds of profile that `pb.profile` takes. Other values are "metricgroup", and the
+--- kinds of probe, such as "uprobe".
+---@field description string what the event is; for a function, its prototype
 ---@field arguments? string[] a probe's arguments or a tracepoint's fields, as C declares them
----@field entry_arguments? string[] of a system call's exit: the fields of its entry, which `ctx` has too
+---@field entry_arguments? string[] for a system call's exit tracepoint, the fields of its entry tracepoint,
+--- which `ctx` has too
 
 ---@alias perfbpf.event.Add fun(name: string, description: string)
 

@@ -9,12 +9,14 @@ local specs = require "perfbpf.event.spec"
 
 local event = {}
 
---- An event: a name in perf's syntax, an attr, or a table of attr fields with an optional name at
---- [1] and a result key in `name`.
+--- One event: a name in perf's syntax, an `Attr`, or a table of attr fields. The table may have an event's
+--- name at `[1]`, and in `name` the key for its result:
+--- `{ "page-faults", exclude_kernel = true, name = "faults" }`. See docs/events.md.
 ---@alias perfbpf.OneEvent string|perfbpf.Attr|table
 
---- Several events: a string such as "a,b" or "{a,b}:u", or a list whose named keys apply to every
---- member. They are independent unless written in braces or given `group = true`.
+--- One or more events: a string such as "a,b" or "{a,b}:u", or a list. A list's named keys apply to every
+--- member, as in `{ "cycles", "instructions", exclude_kernel = true }`. The events are scheduled
+--- independently, unless they are written in braces or the list has `group = true`.
 ---@alias perfbpf.Events perfbpf.OneEvent|perfbpf.OneEvent[]
 
 -- The kernel ignores each of these fields unless its bit is set too.
@@ -147,8 +149,8 @@ function event.parse_one(given, options)
   return only(given, event.parse(given, options))
 end
 
---- Gives a `perf_event_attr` that holds what the event says, and no defaults. For a name that spans
---- several PMUs it gives the first.
+--- Encodes an event as a `perf_event_attr`. Only the fields that the event itself specifies are set: no
+--- defaults are added. For a name that spans several PMUs, it gives the attr for the first PMU.
 ---@param given perfbpf.OneEvent
 ---@return perfbpf.Attr? attr
 ---@return string? message

@@ -31,7 +31,7 @@ local function check_self(rows)
   return rows
 end
 
---- Its `rows` and its `notes`, as JSON.
+--- A JSON object with `rows` and `notes`.
 ---@return string
 function EventList:json()
   return json.encode(json.object({
@@ -40,7 +40,7 @@ function EventList:json()
   }, "rows notes"))
 end
 
---- Its rows, as CSV.
+--- The rows, as CSV.
 ---@return string
 function EventList:csv()
   return csv.encode("name kind description", check_self(self))
@@ -209,12 +209,12 @@ local function list_probes(kind, rest, target)
   return setmetatable(rows, SELECTION)
 end
 
---- Lists this machine's events as `{ name, kind, description }` rows. The pattern is part of a
---- name, a glob such as "sched:*", a kind such as "software", or a Lua pattern with `^`, `$`
---- or `%` in it. A glob of probes, such as "uprobe:./app:parse*", lists them with their arguments, and is
---- refused if its file cannot be read.
----@param pattern? string
----@param target? perfbpf.Child|perfbpf.TargetOptions|"self" whose files a probe's name means
+--- Lists this machine's events, metrics or probes. A glob of probes, such as "uprobe:./app:parse*", lists the
+--- matching probes with their arguments, and is refused if the file that it names cannot be read.
+---@param pattern? string part of a name, a glob such as "sched:*", a kind such as "software", or a Lua
+--- pattern with `^`, `$` or `%` in it
+---@param target? perfbpf.Child|perfbpf.TargetOptions|"self" the target among whose programs and libraries a
+--- probe's file is looked for
 ---@return perfbpf.EventList? rows
 ---@return string? message
 ---@return integer? errno

@@ -9,7 +9,7 @@ local core = {}
 --- `clockid` also take names, and read back as integers.
 ---@class perfbpf.Attr
 ---@field type integer "hardware", "software", "tracepoint", "hw_cache", "raw" or "breakpoint"
----@field size integer how many of its bytes the kernel reads
+---@field size integer how many bytes of the struct the kernel reads
 ---@field config integer
 ---@field sample_period integer setting it clears `freq`
 ---@field sample_freq integer setting it sets `freq`
@@ -62,8 +62,8 @@ local core = {}
 ---@field bp_type integer "r", "w", "rw" or "x"
 ---@field bp_addr integer
 ---@field bp_len integer
----@field kprobe_func string|integer a string stays alive with the attr and its clones
----@field uprobe_path string|integer a string stays alive with the attr and its clones
+---@field kprobe_func string|integer a string is kept alive for as long as the attr or a clone of it
+---@field uprobe_path string|integer a string is kept alive for as long as the attr or a clone of it
 ---@field kprobe_addr integer
 ---@field probe_offset integer
 ---@field config1 integer
@@ -86,12 +86,12 @@ local Attr = {}
 ---@return perfbpf.Attr
 function Attr:clone() end
 
---- The struct as the kernel reads it.
+--- The struct's bytes, as the kernel reads them.
 ---@return string
 function Attr:bytes() end
 
---- The fields that are not zero, by name. A union appears as `sample_period`, `wakeup_events`,
---- `config1` or `config2`.
+--- The fields that are not zero, by name. Fields that share a C union appear under one name: `sample_period`,
+--- `wakeup_events`, `config1` or `config2`.
 ---@return table<string, integer|boolean>
 function Attr:fields() end
 

@@ -1,5 +1,6 @@
 ---@meta
--- What perfbpf.lua loads on first use, for editors, in the order of the reference manual.
+-- What perfbpf.lua loads on first use, for editors. scripts/reference/groups.lua orders these names
+-- for the reference manual.
 
 ---@class perfbpf
 local pb = {}
@@ -23,7 +24,7 @@ pb.load = require("perfbpf.bpf.object").load
 pb.program = require("perfbpf.bpf.lua_program").program
 pb.probe = require("perfbpf.bpf.probe").probe
 
---- What a function that runs in the kernel may call; `k` below.
+--- The builtins that a kernel-side function may call. Scripts write `local k = pb.kernel`.
 ---@type perfbpf.Kernel
 pb.kernel = require "perfbpf.compiler.k"
 

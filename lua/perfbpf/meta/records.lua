@@ -1,32 +1,36 @@
 ---@meta
 -- The tables that readers take and give.
 
---- A plain table that the script may keep. A sample has the fields that `sample_type` asks for; the
---- fields of the other kinds are the kernel's, as docs/sampling.md lists them.
+--- One record from a `Reader`: a plain table that the script may keep. A sample has the fields that the
+--- event's `sample_type` asks for. The other kinds have the kernel's fields, which docs/sampling.md lists.
 ---@class perfbpf.Record
 ---@field kind string "sample", "comm", "mmap2", "lost" and so on, or "unknown".
----@field event string? The name of the event or map that wrote it.
----@field cpu integer? The CPU that it was written on; a BPF ring buffer does not say.
+---@field event string? The name of the event or map that wrote the record.
+---@field cpu integer? The CPU that the record was written on; nil from a BPF ring buffer.
 ---@field pid integer?
 ---@field tid integer?
 ---@field time integer? Nanoseconds, by default on CLOCK_MONOTONIC.
----@field ip integer?
----@field addr integer?
----@field period integer?
----@field callchain integer[]? Innermost first; the values from -4095 to -1 are context markers.
----@field data any The payload, where its layout is known.
----@field raw string? The payload's bytes, where it is not.
----@field sample_id table? In the other kinds: `pid`, `tid`, `time`, `cpu` and the event's ids.
----@field existing boolean? True if it reports something that was there before the reader.
----@field [string] any
+---@field ip integer? The sampled instruction pointer.
+---@field addr integer? The sampled data address.
+---@field period integer? How many events the sample stands for.
+---@field callchain integer[]? Addresses, the innermost first. The values from -4095 to -1 are context
+--- markers, such as -128 before the kernel's frames and -512 before the user's.
+---@field data any The decoded payload of a tracepoint or a BPF program, where its layout is known.
+---@field raw string? The payload's bytes, where its layout is not known.
+---@field sample_id table? In records that are not samples: `pid`, `tid`, `time`, `cpu` and the event's ids.
+---@field existing boolean? True if the reader's option `existing` made the record, for something that was
+--- there before the reader.
+---@field [string] any The other fields, which depend on `kind` and `sample_type`.
 
---- Options of `set:reader`, `event:reader`, `link:reader` and `map:reader`.
+--- The options of `set:reader`, `raw_event:reader`, `link:reader` and `map:reader`.
 ---@class perfbpf.ReaderOptions
 ---@field data? perfbpf.TypeSpec The payload's layout: a BTF type's name, or a field list.
----@field ordered? boolean Merge all rings by time.
----@field existing? boolean First report the programs, processes and mappings that are already there.
----@field pages? integer The size of each perf ring that the reader itself maps.
----@field overwrite? boolean Keep the newest records instead of the oldest, and read them on demand.
----@field replace? boolean For a pinned or by-id perf event array: take its slots over.
+---@field ordered? boolean Merge the records of all rings in order of time.
+---@field existing? boolean First report the BPF programs, processes and mappings that are already there.
+---@field pages? integer The size in pages of each perf ring that the reader itself maps.
+---@field overwrite? boolean Make each ring a flight recorder, which keeps the newest records instead of the
+--- oldest, and is read only on demand.
+---@field replace? boolean Needed for a perf event array that was opened by `pinned` or `id`: put the reader's
+--- events in its slots, in place of any that another process has there.
 ---@field sample_type? string[] For a perf event array: more fields for each record, such as "tid".
 ---@field strict? boolean Refuse instead of falling back.

@@ -11,12 +11,13 @@ local counts = {}
 
 local NANOSECOND_IN_MSEC = 1e-6
 
---- Counts by name; an event that never ran has none. It prints them in the events' order.
+--- Counts, keyed by the events' names. An event that never ran has no entry. The table prints in the events'
+--- order.
 ---@class perfbpf.Counts
 ---@field [string] number?
 local Counts = { __name = "perfbpf.counts" }
 
---- Every event's details, in order and also by name. It prints as `perf stat` does.
+--- A `Detail` for every event, by position and also by name. The table prints as `perf stat` does.
 ---@class perfbpf.Details
 ---@field [integer|string] perfbpf.Detail
 local Details = { __name = "perfbpf.details" }
@@ -52,7 +53,7 @@ function counts.in_json(self)
   return json.object(self, hidden(self, Counts).names)
 end
 
---- An object with the same keys, as JSON.
+--- The counts by name, as a JSON object.
 ---@return string
 function Counts:json()
   return json.encode(counts.in_json(self))
@@ -192,7 +193,7 @@ function counts.details_in_json(details)
   end)
 end
 
---- A list with an object for each event, as JSON.
+--- A JSON list with an object for each event.
 ---@return string
 function Details:json()
   hidden(self, Details)

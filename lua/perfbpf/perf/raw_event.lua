@@ -10,10 +10,10 @@ local pretty = require "perfbpf.util.pretty"
 
 local raw_event = {}
 
---- One perf event descriptor, from `pb.perf_event_open`.
+--- One perf event file descriptor, with a method for each ioctl.
 ---@class perfbpf.RawEvent: perfbpf.Handle
----@field pid integer
----@field cpu integer
+---@field pid integer as given to `pb.perf_event_open`
+---@field cpu integer as given to `pb.perf_event_open`
 ---@field notes string[]
 ---@field package event perfbpf.core.Event
 ---@field package attr perfbpf.Attr
@@ -24,14 +24,15 @@ local raw_event = {}
 local Event = {}
 local check_open = handle.define(Event, "event")
 
---- What one read gives. Each field but `value` is there if `read_format` asks for it; with "group"
---- the list items are the members, each with `value`, `id` and `lost`.
+--- What one read(2) of an event gives. Each field but `value` is there only if the attr's `read_format` asks
+--- for it. With "group" in `read_format`, the table is also a list of the group's members, each with `value`,
+--- `id` and `lost`.
 ---@class perfbpf.Reading
----@field value integer?
----@field time_enabled integer?
----@field time_running integer?
----@field id integer?
----@field lost integer?
+---@field value integer? the unscaled count
+---@field time_enabled integer? nanoseconds for which the event was enabled
+---@field time_running integer? nanoseconds for which the event was counting
+---@field id integer? the kernel's id for the event
+---@field lost integer? how many of the event's records were lost
 
 local LARGEST_INT = (1 << 31) - 1
 
@@ -51,7 +52,7 @@ function raw_event.flags(flags)
 end
 
 --- Gives the count as the kernel has it, unscaled, and then everything that `read_format` asks for.
----@return integer? count of the leader, when a whole group is read
+---@return integer? count the leader's, when a whole group is read
 ---@return perfbpf.Reading|string reading or the message of a refusal
 ---@return integer? errno
 function Event:read()
@@ -65,34 +66,34 @@ function Event:id()
   return check_open(self).event:id()
 end
 
---- The descriptor's number. It still belongs to the event.
+--- The number of the file descriptor, which the event still owns.
 ---@return integer
 function Event:fileno()
   return check_open(self).event:fileno()
 end
 
 --- Starts counting.
----@param group? boolean do it to every member of the event's group
+---@param group? boolean true enables every member of the event's group
 ---@return true?, string?, integer?
 function Event:enable(group)
   return check_open(self).event:enable(group)
 end
 
 --- Stops counting.
----@param group? boolean do it to every member of the event's group
+---@param group? boolean true disables every member of the event's group
 ---@return true?, string?, integer?
 function Event:disable(group)
   return check_open(self).event:disable(group)
 end
 
---- Zeroes the count. The times, and what exited children counted, stay.
----@param group? boolean do it to every member of the event's group
+--- Zeroes the count. It does not reset the times enabled and running, or what exited children have counted.
+---@param group? boolean true resets every member of the event's group
 ---@return true?, string?, integer?
 function Event:reset(group)
   return check_open(self).event:reset(group)
 end
 
---- Enables a sampling event until it has overflowed so many more times.
+--- Enables a sampling event until it has overflowed `overflows` more times.
 ---@param overflows integer
 ---@return true?, string?, integer?
 function Event:refresh(overflows)
@@ -128,7 +129,7 @@ local function redirect(self, output)
   end
 end
 
---- Sends its records to another event's ring, which must be mapped; nil undoes that.
+--- Sends this event's records to the ring of `output`, which must be mapped; nil undoes that.
 ---@param output perfbpf.RawEvent?
 ---@return true?, string?, integer?
 function Event:set_output(output)
@@ -166,14 +167,14 @@ function Event:set_bpf(program)
   return true
 end
 
---- Pauses or resumes writing to its ring; records that arrive meanwhile count as lost.
----@param paused? boolean true unless given
+--- Pauses or resumes writing to the event's ring. Records that arrive during a pause count as lost.
+---@param paused? boolean true, the default, pauses; false resumes
 ---@return true?, string?, integer?
 function Event:pause_output(paused)
   return check_open(self).event:pause_output(paused)
 end
 
---- The ids of the BPF programs that are attached to its tracepoint or probe.
+--- The ids of the BPF programs that are attached to the event's tracepoint or probe.
 ---@return integer[]?, string?, integer?
 function Event:query_bpf()
   return check_open(self).event:query_bpf()
@@ -201,7 +202,7 @@ local function descriptor_of(self)
   }
 end
 
---- Maps the event's ring and gives a reader for it. Records from before this call are gone.
+--- Maps the event's ring and gives a reader for it. Records from before this call are not kept.
 ---@param options? perfbpf.ReaderOptions
 ---@return perfbpf.Reader?, string?, integer?
 function Event:reader(options)
@@ -242,12 +243,13 @@ function raw_event.descriptor_of(value)
   return getmetatable(value) == Event and descriptor_of(check_open(value)) or nil
 end
 
---- The system call itself, with the attr unchanged. The descriptor is always closed on exec.
+--- Calls perf_event_open(2) with the attr unchanged. The file descriptor is always close-on-exec.
 ---@param attr any an attr, or any event that `pb.attr` takes
 ---@param pid? integer a thread's id, 0 for the calling thread (the default) or -1 for all
----@param cpu? integer -1, the default, for any
+---@param cpu? integer a CPU's number, or -1 (the default) for any CPU
 ---@param group? perfbpf.RawEvent|-1 the group's leader
----@param flags? integer|string|string[] "fd_no_group", "fd_output", "pid_cgroup"
+---@param flags? integer|string|string[] the kernel's `PERF_FLAG_*` bits, or their names: "fd_no_group",
+--- "fd_output", "pid_cgroup"
 ---@return perfbpf.RawEvent? event
 ---@return string? message
 ---@return integer? errno

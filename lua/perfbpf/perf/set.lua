@@ -9,14 +9,15 @@ local notes = require "perfbpf.util.notes"
 local tally = require "perfbpf.perf.tally"
 local targets = require "perfbpf.system.target"
 
---- Events that are open on a target. Counts are scaled for multiplexing, and an event that was
---- enabled but never ran has no count (nil). The events that only metrics need come last.
+--- Events that are open on a target. Counts are scaled for multiplexing, and an event that was enabled but
+--- never ran has no count (nil). Events that were opened only because a metric needs them come after the
+--- named ones.
 ---@class perfbpf.Set: perfbpf.Handle
----@field names string[] the events' keys, in order
----@field target perfbpf.system.Target
----@field descriptors perfbpf.perf.Descriptor[]
----@field rings table?
----@field user_reads boolean? whether its hardware counters are read with no system call
+---@field names string[] the events' names, in order, which are the keys of their counts
+---@field target perfbpf.system.Target internal: the resolved target
+---@field descriptors perfbpf.perf.Descriptor[] internal: the open perf events
+---@field rings table? internal: the rings of the sampled events
+---@field user_reads boolean? whether the hardware counters are read from user space, with no system call
 ---@field package formulas perfbpf.metrics.Formulas? if it has metrics
 ---@field package specs perfbpf.event.Spec[]
 ---@field package counter perfbpf.core.Counter
@@ -33,27 +34,28 @@ local targets = require "perfbpf.system.target"
 local Set = {}
 local check_open = handle.define(Set, "set")
 
---- An event's count on one CPU or for one thread, with the threads that inherited from it.
+--- The part of an event's count from one CPU or one thread. A thread's part includes the threads that
+--- inherited the event from it.
 ---@class perfbpf.PartDetail
 ---@field cpu integer?
 ---@field tid integer?
----@field pmu string?
----@field count integer? scaled for multiplexing; nil if it never ran
----@field raw integer
----@field time_enabled integer nanoseconds
----@field time_running integer nanoseconds on a counter
+---@field pmu string? the PMU that counted this part, if there was only one
+---@field count integer? scaled for multiplexing; nil if the event never ran
+---@field raw integer the count before scaling
+---@field time_enabled integer nanoseconds for which the event was enabled
+---@field time_running integer nanoseconds for which the event was on a counter
 
 --- All that is known of one event's count.
 ---@class perfbpf.Detail
 ---@field name string
----@field count integer? scaled for multiplexing; nil if it never ran
----@field raw integer
----@field time_enabled integer nanoseconds
----@field time_running integer nanoseconds on a counter
+---@field count integer? scaled for multiplexing; nil if the event never ran
+---@field raw integer the count before scaling
+---@field time_enabled integer nanoseconds for which the event was enabled
+---@field time_running integer nanoseconds for which the event was on a counter
 ---@field multiplexed boolean whether `count` is an estimate
----@field unit string? of `count * scale`
----@field scale number
----@field parts perfbpf.PartDetail[]
+---@field unit string? the unit of `count * scale`
+---@field scale number the factor that converts `count` to `unit`
+---@field parts perfbpf.PartDetail[] the count split by CPU or by thread
 
 --- A set's readings at one moment.
 ---@class perfbpf.perf.Mark
@@ -223,7 +225,8 @@ local function read_since(self, from)
   return (count_shapes.with_metrics(details, evaluate(self, self.formulas, details)))
 end
 
---- The counts since the open or the last reset, keyed by the events' names, and the metrics by theirs.
+--- The counts since the set was opened or last reset, and the values of the named metrics, each under its
+--- name.
 ---@return perfbpf.Counts? counts
 ---@return string? message
 ---@return integer? errno
@@ -231,7 +234,8 @@ function Set:read()
   return read_since(check_open(self))
 end
 
---- The metrics alone, with their details: those that were named, and the built-in ratios of the events.
+--- The metrics without the counts: those that were named, and the built-in ratios of the events, such as
+--- `IPC`.
 ---@return perfbpf.MetricValues? metrics
 ---@return string? message
 ---@return integer? errno
@@ -244,8 +248,9 @@ function Set:metrics()
   return evaluate(self, formulas, details)
 end
 
---- The counts in order, with one read for each group or none at all. It allocates nothing, unless the
---- set has a time such as `duration_time`, or a probe that BPF counts.
+--- The counts as separate results, in the order of `names`. It makes one system call for each group, or none
+--- with `user_reads`. It allocates nothing, unless the set has a time such as `duration_time`, or a probe
+--- that BPF counts.
 ---@return integer? ...
 function Set:values()
   local counts, message, code = merge(self, check_open(self).baselines, self.counter:values())
@@ -255,7 +260,7 @@ function Set:values()
   return table.unpack(counts, 1, #self.specs)
 end
 
---- For each event, in order and also by name: its raw count, times, unit and parts.
+--- For each event, by position and also by name: its raw count, times, unit and parts.
 ---@return perfbpf.Details? details
 ---@return string? message
 ---@return integer? errno
@@ -276,10 +281,10 @@ local function finish_measuring(self, mark, ...)
   return counts, ...
 end
 
---- Calls a function, and gives what the counts advanced meanwhile and then the function's results.
---- The set's own totals go on undisturbed. A disabled set is enabled for the call.
+--- Calls `fn`, and returns how much each count grew during the call, followed by the results of `fn`. The
+--- set's own totals are not reset. A disabled set is enabled for the call.
 ---@param fn function
----@param ... any its arguments
+---@param ... any the arguments for `fn`
 ---@return perfbpf.Counts? counts
 ---@return any ...
 function Set:measure(fn, ...)
@@ -334,7 +339,7 @@ function Set:enable()
   return awaits_exec(self) or switch(self, true)
 end
 
---- Stops counting; the counts stay.
+--- Stops counting, and keeps the counts.
 ---@return true?, string?, integer?
 function Set:disable()
   local done, message, code = switch(check_open(self), false)
@@ -353,14 +358,14 @@ function Set:disable()
   return done, message, code
 end
 
---- Starts the counts and their times again from zero.
+--- Resets the counts, and their times enabled and running, to zero.
 ---@return true?, string?, integer?
 function Set:reset()
   self.baselines = read_gauges(check_open(self))
   return self.counter:reset()
 end
 
---- A reader for the set's records, which holds every one since the open.
+--- Gives a reader for the set's records, starting with the first since the set was opened.
 ---@param options? perfbpf.ReaderOptions
 ---@return perfbpf.Reader?, string?, integer?
 function Set:reader(options)

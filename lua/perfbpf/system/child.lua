@@ -13,17 +13,17 @@ local child = {}
 --- What dies with this process, however that ends, even after the child has been started.
 ---@alias perfbpf.system.Tie "process"|"group"
 
---- A process made by `pb.spawn`. Closing it kills and reaps it.
+--- A process made by `pb.spawn`. Closing the handle kills and reaps the process.
 ---@class perfbpf.Child: perfbpf.Handle
 ---@field pid integer
----@field command string[] its arguments
----@field path string the program that it runs
----@field exit_code integer? set once it has exited by itself
----@field signal integer? set once a signal has ended it
----@field user_time integer? nanoseconds of CPU in user space, set once it has ended
----@field system_time integer? nanoseconds of CPU in the kernel, set once it has ended
----@field started_at integer? nanoseconds on CLOCK_MONOTONIC
----@field ended_at integer? likewise, when its end was noticed
+---@field command string[] the command's arguments
+---@field path string the path of the program
+---@field exit_code integer? set once the child has exited by itself
+---@field signal integer? the signal that ended the child, if one did
+---@field user_time integer? nanoseconds of CPU time in user space, set once the child has ended
+---@field system_time integer? nanoseconds of CPU time in the kernel, set once the child has ended
+---@field started_at integer? when the child was started, in nanoseconds on CLOCK_MONOTONIC
+---@field ended_at integer? when the child's end was noticed, in nanoseconds on CLOCK_MONOTONIC
 ---@field package process perfbpf.core.Process
 ---@field package state "held"|"running"|"ended"
 ---@field package options perfbpf.system.Command
@@ -97,13 +97,13 @@ local function outcome(self)
   return true
 end
 
---- Tells whether it has yet to be started.
+--- Tells whether the child is still waiting to be started.
 ---@return boolean
 function Child:is_held()
   return check_open(self).state == "held" and not self:poll()
 end
 
---- Lets it exec, unless it already has. Refuses if the program cannot be run.
+--- Lets the child exec, unless it already has. Refuses if the program cannot be run.
 ---@return true? started
 ---@return string? message
 ---@return integer? errno
@@ -121,7 +121,7 @@ function Child:start()
   return outcome(self)
 end
 
---- Tells whether it has ended, and reaps it if so. Never blocks.
+--- Tells whether the child has ended, and reaps it if so. Never blocks.
 ---@return boolean
 function Child:poll()
   if check_open(self).state == "ended" then
@@ -143,7 +143,7 @@ function Child:poll()
   return true
 end
 
---- Starts it if need be and waits for its end. Returns as `os.execute` does.
+--- Starts the child if it is held, and waits for it to end. Returns as `os.execute` does.
 ---@return true? succeeded
 ---@return string how "exit" or "signal", or the message of a refusal
 ---@return integer code the exit status or the signal, or an errno
@@ -161,7 +161,7 @@ function Child:wait()
   return self.exit_code == 0 or nil, self.signal and "signal" or "exit", code
 end
 
---- Sends it a signal, by default TERM.
+--- Sends the child a signal, by default TERM.
 ---@param signal? integer|string a number, or a name such as "INT" or "SIGINT"
 ---@return true? sent
 ---@return string? message
@@ -174,13 +174,13 @@ function Child:kill(signal)
   return self.process:kill(check.integer(signal, "signal", 0, LAST_SIGNAL))
 end
 
---- A file descriptor that becomes readable when it ends, for an event loop.
+--- A file descriptor for an event loop, which becomes readable when the child ends.
 ---@return integer
 function Child:pollfd()
   return check_open(self).process:fileno()
 end
 
---- What to wait for on `pollfd`, as cqueues asks.
+--- The poll events to wait for on `child:pollfd()`, in the notation of cqueues.
 ---@return "r"
 function Child:events()
   check_open(self)
@@ -273,8 +273,9 @@ local function fork(checked, tie)
   return self
 end
 
---- Forks a child and holds it before exec, until `start`, `wait` or `pb.run`. If the script is killed, a
---- child that is still held dies too, and one that has been started lives on.
+--- Forks a child and holds it before exec, so that events can be opened on it first. `child:start`,
+--- `child:wait` or `pb.run` starts it. If the script is killed, a child that is still held dies too, and one
+--- that has been started lives on.
 ---@param arguments (string|number)[]|perfbpf.SpawnOptions the program and its arguments; no shell sees them
 ---@param options? perfbpf.SpawnOptions
 ---@return perfbpf.Child? child

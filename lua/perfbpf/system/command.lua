@@ -5,14 +5,16 @@ local errno = require "perfbpf.util.errno"
 
 local command = {}
 
---- How to run a command. These may also be named keys of the argument list itself.
+--- How to run a command. These may also be named keys of the argument list itself: `{ "ls", cwd = "/tmp" }`.
 ---@class perfbpf.SpawnOptions
----@field cwd? string the directory that it runs in
----@field env? table<string, string|number|false>|string[] variables to set, or with false to remove
+---@field cwd? string the command's working directory
+---@field env? table<string, string|number|false>|string[] variables to set, as `{ NAME = value }` or
+--- `{ "NAME=value" }`; `NAME = false` removes one
 ---@field clear_env? boolean start from an empty environment instead of the caller's
----@field stdin? string a path to read from
----@field stdout? string a path to write to, which is truncated
----@field stderr? string likewise; it may be the same path as stdout
+---@field stdin? string a file to read standard input from
+---@field stdout? string a file to write standard output to, which is truncated
+---@field stderr? string a file to write standard error to, which is truncated; it may be the same path as
+--- `stdout`
 
 ---@class perfbpf.system.Command: perfbpf.SpawnOptions
 ---@field arguments string[]

@@ -68,9 +68,10 @@ function Shared:__tostring()
   return text.message((phrase or "the default target") .. lasting)
 end
 
---- Makes a target that every call takes, even with `command` or `duration`. It is a copy of the table.
---- Calls that open or attach hold its command before exec, all the same process. `pb.run { target }`, or
---- a call that runs to the end, then starts that process and lasts as long as the target does.
+--- Makes a target that several calls can share. It is a copy of `options`, and every call takes it, even if
+--- it has `command` or `duration`. Calls that open or attach, such as `pb.open` and `pb.probe`, all get the
+--- same process for the command, held before exec. `pb.run { target }`, or a call that waits for its target
+--- such as `pb.stat`, then starts that process and lasts as long as the target does.
 ---@param options perfbpf.RunTarget
 ---@return perfbpf.RunTarget
 function shared_target.new(options)

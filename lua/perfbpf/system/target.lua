@@ -7,12 +7,16 @@ local format = require "perfbpf.util.format"
 
 local target = {}
 
---- A target as a table. Give one of `pid`, `process`, `tid` and `cgroup`, or `cpu`, or both.
+--- What to measure. Give at most one of `pid`, `process`, `tid` and `cgroup`. `cpu` may stand alone or with
+--- one of them: `{ pid = 42, cpu = 0 }` counts process 42 only while it runs on CPU 0.
 ---@class perfbpf.TargetOptions
----@field cpu? "all"|integer|integer[]|string CPUs, also as the kernel lists them: "0-3,8"
----@field pid? integer|integer[] processes, with their threads and all that they start later
----@field process? string the same for every other process of this name
----@field children? boolean also the descendants that they already have; false leaves those out with no note
+---@field cpu? "all"|integer|integer[]|string one CPU, a list, or a list in the kernel's notation, such as
+--- "0-3,8"
+---@field pid? integer|integer[] processes, with their threads, and the threads and children that they start
+--- later
+---@field process? string as `pid`, for every process of this name except the script's own
+---@field children? boolean with `pid` or `process`: true also covers the descendants that already exist. By
+--- default they are left out with a note, and false leaves them out with no note.
 ---@field tid? integer one thread
 ---@field cgroup? string a control group's directory, or its name under the cgroup mount
 

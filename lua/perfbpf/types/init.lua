@@ -50,8 +50,10 @@ local types = {}
 ---@field bit_offset? integer 0 to 7, from `offset`
 ---@field bit_size? integer
 
---- "u64", "char[16]", "u32[4]", a list of `{ name, type, bits = n }` (with `union = true` or
---- `packed = true`), `{ array = type, count = n }` or `{ enum = { NAME = n }, type = "u8" }`.
+--- The layout of a C value. A name is written as "u64", "char[16]" or "u32[4]". A struct is a *field list*,
+--- of `{ name, type }` or `{ name, type, bits = n }`, as in `{ { "pid", "u32" }, { "comm", "char[16]" } }`;
+--- the list may have `union = true` or `packed = true`. An array is `{ array = type, count = n }`, and an
+--- enum is `{ enum = { NAME = n }, type = "u8" }`.
 ---@alias perfbpf.TypeSpec string|table
 
 local LARGEST_SIZE = 1 << 30

@@ -7,10 +7,11 @@ local text = require "perfbpf.util.text"
 
 local handle = {}
 
+--- What all handles have. A handle owns something that must be released, and works with `<close>`.
 ---@class perfbpf.Handle
----@field closed boolean?
----@field notes string[]? the fallbacks taken
----@field close fun(self): true releases it; safe to call twice
+---@field closed boolean? true once the handle is closed
+---@field notes string[]? a sentence for each fallback that was taken
+---@field close fun(self): true releases the handle; it is safe to call twice
 
 --- `core.enclose`, which the core hands in.
 ---@type fun(fn: function): function

@@ -8,7 +8,8 @@ local notes = {}
 local MOST_REMEMBERED = 1024
 local printed, printed_count = {}, 0
 
---- The default `pb.on_note`: writes each sentence to standard error, once.
+--- Is called with each note. The default writes each distinct note to standard error, once; assign your own
+--- function to `pb.on_note` to replace it.
 ---@param sentence string
 function notes.print_once(sentence)
   sentence = check.type(sentence, "note", "string")

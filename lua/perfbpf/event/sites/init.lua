@@ -33,7 +33,10 @@ local sites = {}
 ---@field has_many_stacks? boolean for a return: one thread may have calls under way on several stacks
 ---@field go? perfbpf.symbols.GoFunction|{} if it is in Go code; empty if no more is known
 
---- How to see a function return: by default in place only where the kernel's probe would do harm.
+--- How a `uretprobe` detects its function's return. "kernel" uses the kernel's return probe, which replaces
+--- the return address on the stack. "in_place" sets a plain uprobe on each return instruction. "auto", the
+--- default, probes in place only where the kernel's probe would do harm, as in Go or in a program that throws
+--- exceptions. See docs/probes.md.
 ---@alias perfbpf.Returns "auto"|"in_place"|"kernel"
 
 ---@class perfbpf.event.SiteOptions

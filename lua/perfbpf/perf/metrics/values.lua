@@ -11,18 +11,20 @@ local metric_values = {}
 --- All that is known of one metric's value.
 ---@class perfbpf.MetricDetail
 ---@field name string
----@field value number? the formula's
+---@field value number? the value of the formula, before `scale` is applied
 ---@field reason string? why there is no value
----@field unit string? of `value * scale`
----@field scale number
----@field multiplexed boolean whether it is made from estimates
----@field past_threshold boolean? whether perf would point it out; nil if that is not known
----@field parent string? the metric above it in the top-down tree
----@field bottleneck boolean? true on the top-down tree's path of largest losses
+---@field unit string? the unit of `value * scale`
+---@field scale number the factor that converts `value` to `unit`
+---@field multiplexed boolean whether the value comes from multiplexed counts, which are estimates
+---@field past_threshold boolean? whether the value is past the threshold at which perf highlights it; nil if
+--- that is not known
+---@field parent string? the name of the metric above this one in the top-down tree
+---@field bottleneck boolean? true for each metric on the path that `metric_values:bottleneck()` follows
 ---@field formula string
 ---@field description string
 
---- The formulas' values by name; a metric that has none is nil. It prints them in their units.
+--- The values of metrics, keyed by their names. A metric that could not be computed is nil. The table prints
+--- each value in its unit.
 ---@class perfbpf.MetricValues
 ---@field [string] number?
 local MetricValues = { __name = "perfbpf.metric_values" }
@@ -93,7 +95,8 @@ function MetricValues:__tostring()
   return rows[1] and printing.render(contents[self].trees, rows) or "no metrics"
 end
 
---- For each metric, in order and also by name: its unit, its place in the tree, or why it has no value.
+--- The details of each metric, by position and also by name: its unit, its place in the top-down tree, or why
+--- it has no value.
 ---@return perfbpf.MetricDetail[]
 function MetricValues:details()
   local details, named = {}, {}
@@ -103,7 +106,9 @@ function MetricValues:details()
   return setmetatable(details, { __index = named, __tostring = function() return tostring(self) end })
 end
 
---- The deepest metric on the top-down tree's path of largest losses; nil if there is no whole tree.
+--- Names the top-down bottleneck. It starts at the largest top-level category other than retiring, and
+--- follows the largest child for as long as all the children have values. It gives nil unless the whole top
+--- level was measured. See docs/topdown.md.
 ---@return string? name
 function MetricValues:bottleneck()
   return contents[check_self(self)].bottleneck
