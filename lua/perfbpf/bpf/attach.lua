@@ -12,15 +12,17 @@ local targets = require "perfbpf.system.target"
 
 local attach = {}
 
---- How to attach to an event.
+--- How a BPF program is attached to an event.
 ---@class perfbpf.AttachOptions
 ---@field period? integer Runs the program on every nth event.
----@field frequency? integer Runs it about so many times a second.
----@field pages? integer The size of each CPU's ring, for `link:reader()`.
----@field count? boolean Counts for `link:read()`; on by default, except where all the events are probes.
----@field inherit? boolean false leaves out the target's children, and spares other processes a uprobe's cost.
----@field returns? perfbpf.Returns How a `uretprobe` sees its function return.
----@field strict? boolean Turns fallbacks into refusals.
+---@field frequency? integer Runs the program about this many times a second.
+---@field pages? integer The size of each CPU's ring in pages, for `link:reader()`.
+---@field count? boolean Whether the events are also counted, for `link:read()`. They are by default, except
+--- where all of them are probes.
+---@field inherit? boolean False leaves out the processes that the target starts, and spares other processes
+--- the cost of a uprobe.
+---@field returns? perfbpf.Returns How a `uretprobe` detects its function's return.
+---@field strict? boolean Refuse instead of falling back.
 
 attach.OPTIONS = {
   period = check.range(1), frequency = check.range(1), pages = check.range(1), count = "boolean",

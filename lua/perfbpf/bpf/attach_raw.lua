@@ -19,14 +19,14 @@ local sampling = require "perfbpf.perf.sampling"
 
 local attach_raw = {}
 
---- The other arguments of perf_event_open.
+--- How `program:attach_perf_event_raw` opens its attr: mostly the other arguments of perf_event_open(2).
 ---@class perfbpf.RawAttachOptions
 ---@field pid? integer A thread's id, 0 for the calling thread, or -1 (the default) for all.
----@field cpu? integer -1, the default, opens one event on every online CPU.
----@field group? perfbpf.RawEvent The group's leader, which needs an explicit `cpu`.
+---@field cpu? integer A CPU's number. The default, -1, opens one event on every online CPU.
+---@field group? perfbpf.RawEvent The group's leader. With it, `cpu` must be given too.
 ---@field flags? integer|string|string[] As for `pb.perf_event_open`.
----@field pages? integer The size of each CPU's ring, for `link:reader()`.
----@field strict? boolean Turns fallbacks into refusals.
+---@field pages? integer The size of each CPU's ring in pages, for `link:reader()`.
+---@field strict? boolean Refuse instead of falling back.
 
 local ID = check.range(-1, (1 << 31) - 1)
 local RULES = {

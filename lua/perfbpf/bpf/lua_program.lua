@@ -9,7 +9,7 @@ local providers = require "perfbpf.bpf.providers"
 
 local program = {}
 
---- What a Lua function is compiled for. Any event that is sampled takes "perf_event".
+--- The kind of program that `pb.program` compiles. Use "perf_event" for any event that is sampled.
 ---@alias perfbpf.ProgramKind
 ---| "perf_event" | "tracepoint" | "rawtracepoint" | "raw_tracepoint"
 ---| "uprobe" | "uretprobe" | "usdt" | "kprobe" | "kretprobe"
@@ -41,10 +41,11 @@ local function attacher(own, fn, compiled)
   end
 end
 
---- Compiles a Lua function to a BPF program, like those that `pb.load` gives. One that reads a
---- tracepoint's fields, a USDT probe's arguments or a call's entry is compiled when it is attached.
+--- Compiles a Lua function to a BPF program, without attaching it. The program is like those that `pb.load`
+--- gives. If the function reads a tracepoint's fields, a USDT probe's arguments or, at a return, values from
+--- the call's entry, it is compiled only when the program is attached.
 ---@param kind perfbpf.ProgramKind
----@param fn fun(ctx: table): any
+---@param fn fun(ctx: table): any the kernel-side function; see docs/kernel-lua.md
 ---@return perfbpf.Program? program
 ---@return string? message
 ---@return integer? errno

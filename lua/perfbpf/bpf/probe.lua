@@ -18,11 +18,14 @@ local probe = {}
 
 --- The options of `pb.probe`.
 ---@class perfbpf.ProbeOptions: perfbpf.AttachOptions
----@field filter? boolean false runs the function for every task; `k.in_target()` still tells
----@field max_calls? integer Room for the calls under way, for `k.duration` and a return's arguments.
+---@field filter? boolean False runs the function for every task, and not only for the target's.
+--- `k.in_target()` then tells which tasks are the target's.
+---@field max_calls? integer How many calls may be in progress at once, when a return probe uses
+--- `k.duration()` or the call's arguments; 8,192 by default.
 
 ---@class perfbpf.Link
----@field program? perfbpf.Program What `pb.probe` compiled its function to; the first, if it took several.
+---@field program? perfbpf.Program The program that `pb.probe` compiled its function to; the first, if the
+--- events needed several.
 
 --- The options of `pb.probe`, and those that only the library gives.
 ---@class perfbpf.bpf.ProbeOptions: perfbpf.ProbeOptions
@@ -192,10 +195,10 @@ function probe.attach_events(events, fn, target, options)
   return probe.attach(list, fn, target, options)
 end
 
---- Compiles a Lua function to BPF and runs it in the kernel each time that the target causes one of the
---- events, which may be globs and lists. The link's `program` is what it was compiled to.
----@param events perfbpf.Events
----@param fn fun(ctx: table): any
+--- Attaches a Lua function to events, and returns at once. The function is compiled to BPF, and runs in the
+--- kernel each time that the target causes one of the events. `link.program` is the compiled program.
+---@param events perfbpf.Events one event, a list or a glob
+---@param fn fun(ctx: table): any the kernel-side function; see docs/kernel-lua.md
 ---@param target? perfbpf.Child|perfbpf.TargetOptions|"self" all CPUs by default
 ---@param options? perfbpf.ProbeOptions
 ---@return perfbpf.Link? link

@@ -13,7 +13,7 @@ local shared_table = {}
 
 --- The options of `pb.table`.
 ---@class perfbpf.TableOptions
----@field max_keys? integer The room for keys: 16,384 by default.
+---@field max_keys? integer The most keys that the table can hold; 16,384 by default.
 
 local DEFAULT_KEYS, MOST_KEYS = 16384, 1 << 24
 local STRING_KEY = shapes.STRING_KEY
@@ -155,9 +155,10 @@ local function close(self)
   end
 end
 
---- Makes a table that kernel functions can read and assign, as in `since[k.tid()] = k.time()`, and that the
---- script can index, assign and walk with `pairs`. Keys are integers or strings. Its values all have one
---- type, which comes from their use. It has no methods: `<close>` or the collector releases it.
+--- Makes a table that kernel-side functions and the script share. Kernel-side functions read and assign it,
+--- as in `since[k.tid()] = k.time()`, and the script can also walk it with `pairs`. Keys are integers or
+--- strings. All values have one type, which is inferred from how they are used. The table has no methods:
+--- `<close>` or the garbage collector releases it.
 ---@param options? perfbpf.TableOptions
 ---@return table
 function shared_table.new(options)

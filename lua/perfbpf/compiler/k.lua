@@ -3,13 +3,14 @@ local check = require "perfbpf.util.check"
 local numbers = require "perfbpf.util.numbers"
 local suggest = require "perfbpf.util.suggest"
 
---- What a function that runs in the kernel may ask of it: `local k = pb.kernel`.
+--- In these builtins, "the thread" is the one that was running when the event fired.
 ---@class perfbpf.Kernel
----@field pid fun(): integer The process id, as this process's pid namespace sees it.
----@field tid fun(): integer The thread id, likewise.
+---@field pid fun(): integer The process id, in the script's pid namespace.
+---@field tid fun(): integer The thread id, in the script's pid namespace.
 ---@field global_pid fun(): integer The process id in the initial pid namespace.
 ---@field global_tid fun(): integer The thread id in the initial pid namespace.
----@field ids_in fun(device: integer, inode: integer): integer `pid << 32 | tid` in a pid namespace.
+---@field ids_in fun(device: integer, inode: integer): integer `pid << 32 | tid` in the pid namespace that has
+--- this device and inode number; 0 for a thread in another namespace.
 ---@field uid fun(): integer The real user id.
 ---@field gid fun(): integer The real group id.
 ---@field cpu fun(): integer The CPU's number.
@@ -18,31 +19,43 @@ local suggest = require "perfbpf.util.suggest"
 ---@field random fun(): integer 32 pseudo-random bits.
 ---@field task fun(): integer The address of the thread's `struct task_struct`.
 ---@field cgroup fun(): integer The id of the thread's control group.
----@field in_cgroup fun(map: perfbpf.Map, slot: integer?): boolean Whether it is under that group.
+---@field in_cgroup fun(map: perfbpf.Map, slot: integer?): boolean Whether the thread is in or below the
+--- control group at `slot` (0 by default) of a "cgroup_array" map.
 ---@field in_target fun(): boolean Whether the thread belongs to the probe's target.
----@field arg fun(n: integer): integer The nth argument, from 1.
+---@field arg fun(n: integer): integer The nth argument of the probed call, counted from 1.
 ---@field retval fun(): integer The result of the function or system call that is returning.
 ---@field ip fun(): integer The instruction pointer.
 ---@field sp fun(): integer The stack pointer.
 ---@field register fun(name: string): integer A register, such as "rbx" or "x30".
----@field stack fun(map: perfbpf.Map?): any The kernel stack; with a map, its key there, negative if none.
----@field user_stack fun(map: perfbpf.Map?): any The user stack, likewise.
----@field counter fun(map: perfbpf.Map): integer The count of this CPU's event in the map.
----@field counter_times fun(map: perfbpf.Map): integer, integer, integer Count, enabled, running.
----@field string fun(address: integer, size: integer?): string A string in kernel memory.
----@field user_string fun(address: integer, size: integer?): string A string in user memory.
----@field read fun(type: perfbpf.TypeSpec, address: integer): any A value in kernel memory.
----@field user_read fun(type: perfbpf.TypeSpec, address: integer): any A value in user memory.
----@field bytes fun(address: integer, n: integer): string n bytes of kernel memory; n may be a variable.
----@field user_bytes fun(address: integer, n: integer): string The same in user memory.
----@field current fun(): table The thread's `struct task_struct`.
----@field cast fun(type: string, address: integer, member: string?): any A pointer to a type of the kernel's.
----@field user_cast fun(type: string, address: integer, member: string?): any One to a type of the program's.
+---@field stack fun(map: perfbpf.Map?): any The kernel stack, for a key or for `print`. Given a "stack_trace"
+--- map, it stores the stack there and gives its key, which is negative if no stack was stored.
+---@field user_stack fun(map: perfbpf.Map?): any The user stack, in the same two forms as `stack`.
+---@field counter fun(map: perfbpf.Map): integer The count of this CPU's event in a map that
+--- `map:open_perf_event` has filled; nil if it cannot be read.
+---@field counter_times fun(map: perfbpf.Map): integer, integer, integer As `counter`, followed by the event's
+--- time enabled and time running.
+---@field string fun(address: integer, size: integer?): string The NUL-terminated string at a kernel address,
+--- cut to `size - 1` bytes; "" if it cannot be read.
+---@field user_string fun(address: integer, size: integer?): string As `string`, at a user address.
+---@field read fun(type: perfbpf.TypeSpec, address: integer): any The value of that type at a kernel address;
+--- nil if it cannot be read.
+---@field user_read fun(type: perfbpf.TypeSpec, address: integer): any As `read`, at a user address.
+---@field bytes fun(address: integer, n: integer): string The `n` bytes at a kernel address, which may include
+--- NULs. `n` need not be a constant.
+---@field user_bytes fun(address: integer, n: integer): string As `bytes`, at a user address.
+---@field current fun(): table A typed pointer to the thread's `struct task_struct`; see docs/structs.md.
+---@field cast fun(type: string, address: integer, member: string?): any A typed pointer to one of the
+--- kernel's types, as in `k.cast("struct sock", p)`. With `member`, the address is that of this member of the
+--- struct, as for `container_of`.
+---@field user_cast fun(type: string, address: integer, member: string?): any As `cast`, for a user address
+--- and one of the probed program's types.
 ---@field address fun(symbol: string): integer The address of a kernel symbol.
----@field name fun(kind: string, value: integer): string `pb.name`, for a key or for `print`.
+---@field name fun(kind: string, value: integer): string The name of a value, as `pb.name` gives it, for a key
+--- or for `print`.
 ---@field probe fun(): string The full name of the event that fired.
----@field duration fun(): integer At a return, the nanoseconds since the entry.
----@field add fun(record: table, key: string|integer, n: integer) Adds to a field, atomically.
+---@field duration fun(): integer In a return probe, the nanoseconds since the call's entry.
+---@field add fun(record: table, key: string|integer, n: integer) Adds `n` atomically to one field of a map's
+--- entry.
 local k = {}
 
 local ONLY_IN_KERNEL = [[
@@ -58,15 +71,14 @@ for name in ONLY_IN_KERNEL:gmatch("%S+") do
   end
 end
 
---- The position of the highest set bit, and 0 for anything below 2. It runs outside the kernel too.
+--- The position of the highest set bit, and 0 for anything below 2. The script can call it too.
 ---@param n integer
 ---@return integer
 function k.log2(n)
   return numbers.log2(check.integer(n, "k.log2: n"))
 end
 
---- The low bits of a value as a signed number, as for a C `int` in a 64-bit register. It runs
---- outside the kernel too.
+--- Sign-extends the low `bits` of a value, as for a C `int` in a 64-bit register. The script can call it too.
 ---@param n integer
 ---@param bits? integer 32 by default.
 ---@return integer
@@ -76,7 +88,7 @@ function k.signed(n, bits)
   return (low_bits ~ sign_bit) - sign_bit
 end
 
---- A 16-bit number in network order, such as a port, as an ordinary one. It runs outside the kernel too.
+--- Converts a 16-bit number, such as a port, from network to host byte order. The script can call it too.
 ---@param n integer
 ---@return integer
 function k.ntohs(n)

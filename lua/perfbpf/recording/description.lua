@@ -6,22 +6,22 @@ local pretty = require "perfbpf.util.pretty"
 
 local description = {}
 
---- Where and how a recording was made. What the file does not say is nil.
+--- Where and how a perf.data file was recorded. A field is nil if the file does not have it.
 ---@class perfbpf.Recording
 ---@field path string
----@field events string[] their names, as in `record.event`
+---@field events string[] the events' names, as in the `event` of each `Record`
 ---@field attrs perfbpf.Attr[] one for each of `events`
 ---@field arch string? as `uname -m` gives it
 ---@field cpu string? the processor's model
 ---@field cpu_id string? such as "GenuineIntel,6,85,4"
----@field cpus integer? how many were online
----@field memory integer? bytes
----@field host string?
----@field kernel string? its release
----@field version string? of the perf that wrote it
+---@field cpus integer? how many CPUs were online
+---@field memory integer? the machine's memory, in bytes
+---@field host string? the machine's host name
+---@field kernel string? the kernel's release
+---@field version string? the version of the perf that wrote the file
 ---@field command string[]? the command line of perf, or the command that `pb.record` ran
----@field build_ids table<string, string|false> in hexadecimal, by path, and false for a path with several;
---- a mapping may have its own
+---@field build_ids table<string, string|false> each file's build id in hexadecimal, by path; false for a path
+--- that has several. A mapping's record may also carry its own build id.
 local Recording = { __name = "perfbpf.recording" }
 Recording.__index = Recording
 
@@ -41,7 +41,7 @@ function Recording:__tostring()
   return format.table(rows)
 end
 
---- Its fields but `attrs`, as JSON.
+--- All the fields except `attrs`, as JSON.
 ---@return string
 function Recording:json()
   return json.encode(json.object(check_self(self),

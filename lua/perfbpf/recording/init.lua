@@ -23,7 +23,7 @@ local BY_RECORD = 0
 ---@class perfbpf.ReadOptions
 ---@field data? perfbpf.TypeSpec the layout of what BPF programs wrote: a BTF type's name, or a field list
 ---@field strict? boolean refuse a file whose header shows it to be incomplete
----@field ordered? boolean as for other readers, though a recording always comes in order
+---@field ordered? boolean accepted as for other readers; a recording is always read in order of time
 
 local RULES = { data = readers.OPTIONS.data, strict = "boolean", ordered = "boolean" }
 
@@ -131,8 +131,8 @@ function recording.reader(opened, reading)
   return reader
 end
 
---- Opens what `perf record` or `pb.record` wrote. The reader gives all of its records, in order of time, and
---- `reader.recording` describes it.
+--- Opens a perf.data file that `perf record` or `pb.record` wrote. The reader gives all of the file's records
+--- in order of time, and `reader.recording` describes the file.
 ---@param path? string a file or a named pipe, or "-" for standard input; "perf.data" unless given
 ---@param options? perfbpf.ReadOptions
 ---@return perfbpf.Reader? reader

@@ -12,21 +12,23 @@ local accounts = {}
 ---@class perfbpf.records.Ring
 ---@field note_on_throttling? string on the first ring, once pb.on_note has heard it
 
---- A reader's totals since its rings were mapped. The last four are there only when they are not 0.
+--- A reader's totals since its rings were mapped. `side_band`, `unhandled`, `late` and `overwritten` are nil
+--- when they would be 0.
 ---@class perfbpf.ReaderStats
----@field records integer Records taken from the rings, without the reports of loss and throttling.
----@field lost integer? Records that were dropped; nil where nobody can know.
+---@field records integer Records taken from the rings, not counting those that report loss or throttling.
+---@field lost integer? Records that were dropped. It is nil where the kernel does not count them: in a BPF
+--- ring buffer that a C program writes, and in an `overwrite` ring that has wrapped.
 ---@field throttled integer How often the kernel paused an event that sampled too fast.
----@field side_band integer? Those of `records` that are not samples.
----@field unhandled integer? Those of `records` that were passed over for want of a callback.
----@field late integer? Those of `records` that an ordered reader got too late to put in order.
----@field overwritten integer? Bytes of old records that a flight recorder gave up for newer ones.
+---@field side_band integer? How many of `records` were not samples.
+---@field unhandled integer? How many of `records` were skipped because their kind had no callback.
+---@field late integer? How many of `records` reached an ordered reader too late to be put in order.
+---@field overwritten integer? Bytes of old records that an `overwrite` ring replaced with newer ones.
 local Stats = { __name = "perfbpf.reader_stats" }
 Stats.__index = Stats
 
 local check_stats = check.instance_of(Stats, "stats")
 
---- Its fields, as JSON.
+--- The fields, as JSON.
 ---@return string
 function Stats:json()
   return json.encode(json.object(check_stats(self),

@@ -14,7 +14,7 @@ function clock.nanoseconds(seconds)
   return seconds * 1e9 < clock.NEVER and math.floor(seconds * 1e9 + 0.5) or clock.NEVER
 end
 
---- Nanoseconds on CLOCK_MONOTONIC, as `k.time()` and records give them.
+--- The time in nanoseconds on CLOCK_MONOTONIC, the clock of `k.time()` and of records.
 ---@return integer
 function clock.now()
   return core.now()

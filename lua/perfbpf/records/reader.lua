@@ -17,9 +17,9 @@ local reader = {}
 local MOST_NAMED = 4
 
 --- Gives the records of sampled events, of a perf event array, of a BPF ring buffer or of a recording.
---- Closing what it reads from closes it too.
+--- Closing the set, event, link or map that it reads from closes the reader too.
 ---@class perfbpf.Reader: perfbpf.Handle
----@field recording perfbpf.Recording? what `pb.read` has opened
+---@field recording perfbpf.Recording? for a reader from `pb.read`, the description of the file
 ---@field package state perfbpf.records.State
 ---@field package next_record function
 ---@field package iterators table the `fields` iterators, in a tree of their names
@@ -38,11 +38,11 @@ local function deadline_of(timeout)
   return core.now() + (timeout == nil and 0 or clock.nanoseconds(check.seconds(timeout, "timeout")))
 end
 
---- Sets the function that gets each record of one kind, or with nil removes it. The function may
---- return `pb.STOP`. Gives the reader, so that calls can be chained.
+--- Sets the callback for one kind of record, or with nil removes it. The callback may return `pb.STOP`.
+--- Returns the reader, so that calls can be chained.
 ---@param kind string Such as "sample", "comm", "mmap2", "lost" or "bpf_event".
 ---@param callback? fun(record: perfbpf.Record): any
----@return perfbpf.Reader
+---@return perfbpf.Reader self
 function Reader:on(kind, callback)
   local state = check_open(self).state
   local number = check.choice(kind, "record kind", passes.TYPES)
@@ -55,9 +55,9 @@ function Reader:on(kind, callback)
   return self
 end
 
---- Waits for records and gives them to the callbacks. Records of other kinds are passed over.
+--- Waits for records and gives them to their callbacks. A record whose kind has no callback is skipped.
 ---@param timeout? number The most seconds to wait; 0 unless given.
----@return integer count How many records went to a callback.
+---@return integer count how many records went to a callback
 function Reader:poll(timeout)
   local state = check_open(self).state
   local takes_all = state.recorded and state.recorded.is_file and not (timeout or state.in_event_loop)
@@ -73,9 +73,9 @@ function Reader:poll(timeout)
   end
 end
 
---- Iterates over the records that are ready, of every kind. After `break` the rest are still there.
---- Without a timeout it gives all of a recording, and waits for a pipe to end.
----@param timeout? number The most seconds to wait for the first; 0 unless given.
+--- Iterates over the records that are ready, of every kind. After `break`, the rest stay in the reader. On a
+--- recording, with no timeout, it gives every record, and waits until a pipe has ended.
+---@param timeout? number The most seconds to wait for the first record; 0 unless given.
 ---@return fun(): perfbpf.Record?
 function Reader:records(timeout)
   local state, next_record = check_open(self).state, self.next_record
@@ -116,8 +116,9 @@ end
 
 local function nothing() end
 
---- Iterates over chosen fields of the samples that are ready, with no allocation for numbers. A
---- field that one sample lacks is false. Records of other kinds go to their callbacks on the way.
+--- Iterates over chosen fields of the samples that are ready:
+--- `for tid, addr in reader:fields("tid", "addr")`. It allocates nothing for numbers. A field that a sample
+--- lacks is false. Records that are not samples go to their callbacks meanwhile.
 ---@param ... string Such as "tid", "addr", "event" or "data.pid".
 ---@return function
 function Reader:fields(...)
@@ -139,9 +140,9 @@ function Reader:fields(...)
   return node[ITERATOR]
 end
 
---- Waits until records are ready, without taking any; for use with `fields`.
+--- Waits until records are ready, without taking any; for use with `reader:fields`.
 ---@param timeout? number The most seconds to wait; for ever unless given.
----@return boolean ready False at the timeout, or when the last target has exited.
+---@return boolean ready false at the timeout, or when the last target has exited
 function Reader:wait(timeout)
   local state = check_open(self).state
   return passes.await(state, deadline_of(timeout == nil and math.huge or timeout))
@@ -154,8 +155,8 @@ function Reader:stats()
   return accounts.stats(check_open(self).state)
 end
 
---- Tells whether every target has exited and all records have been read. A reader of whole CPUs or
---- of a ring buffer is never done.
+--- Tells whether every target has exited and all records have been read. A reader of whole CPUs or of a BPF
+--- ring buffer is never done.
 ---@return boolean
 function Reader:done()
   local state = check_open(self).state
@@ -175,7 +176,7 @@ function Reader:pollfd()
   return self.state.waker.bell.fd
 end
 
---- What to wait for on `pollfd`, as cqueues and luv spell it.
+--- The poll events to wait for on `reader:pollfd()`, in the notation of cqueues and luv.
 ---@return "r"
 function Reader:events()
   check_open(self)

@@ -5,10 +5,11 @@ local handle = require "perfbpf.util.handle"
 
 local timer = {}
 
---- Calls a function at intervals while `pb.run` runs it. Closing it stops that.
+--- Calls a function at intervals while `pb.run` has the timer among its items. Closing the timer stops the
+--- calls.
 ---@class perfbpf.Timer: perfbpf.Handle
 ---@field interval number Seconds between calls.
----@field calls integer How often it has called its function.
+---@field calls integer How many times the function has been called.
 ---@field package callback function
 ---@field package due integer?
 local Timer = {}
@@ -53,7 +54,7 @@ function timer.fire(self, now)
   return self.callback()
 end
 
---- Makes a timer for `pb.run`. Its function may return `pb.STOP`.
+--- Makes a timer that calls a function at intervals during `pb.run`. The function may return `pb.STOP`.
 ---@param interval number Seconds between calls.
 ---@param callback fun(): any
 ---@return perfbpf.Timer

@@ -18,20 +18,21 @@ local PREFIXES = { "K", "M", "G", "T", "P", "E" }
 ---@field unit string? what the values measure, such as "us"; it heads the first column
 ---@field title string? a line above the bars
 ---@field bucket string? the field of a struct key that holds the bucket; "bucket" or "slot" if nil
----@field print boolean? false gives the histogram instead of printing it
+---@field print boolean? false returns the `Histogram` instead of printing it
 
---- The buckets that share the other fields of a struct key.
+--- One set of bars in a `Histogram`. With struct keys, there is one for each combination of the key's fields
+--- other than the bucket.
 ---@class perfbpf.HistogramSeries
----@field labels table<string, any> those fields
----@field name string the same as text, such as "disk = sda"; empty for a plain key
----@field buckets table<integer, integer> the counts that are not zero, by bucket
----@field total integer
+---@field labels table<string, any> the key's fields other than the bucket
+---@field name string the labels as text, such as "disk = sda"; empty for a plain key
+---@field buckets table<integer, integer> the counts that are not zero, by bucket number
+---@field total integer the sum of the counts
 
 --- Counts in log2 buckets. It prints as bars.
 ---@class perfbpf.Histogram
 ---@field series perfbpf.HistogramSeries[] sorted by name
----@field unit string?
----@field title string?
+---@field unit string? from the option `unit`
+---@field title string? from the option `title`
 local Histogram = { __name = "perfbpf.histogram" }
 Histogram.__index = Histogram
 
@@ -198,13 +199,14 @@ function histogram.in_json(self)
   return json.object(self, "title unit series", { series = series })
 end
 
---- Its fields, as JSON. `buckets` are lists there, of the `count` from `low` up to but not including `high`.
+--- The fields, as JSON. Each series' `buckets` becomes a list, whose items give the `count` of the values
+--- from `low` up to but not including `high`.
 ---@return string
 function Histogram:json()
   return json.encode(histogram.in_json(check_self(self)))
 end
 
---- A row for each bucket that holds anything, as CSV.
+--- A row for each bucket that is not empty, as CSV.
 ---@return string
 function Histogram:csv()
   local rows = {}
@@ -215,11 +217,11 @@ function Histogram:csv()
   return csv.encode("series low high count", rows)
 end
 
---- Prints log2 buckets as bars. The source maps `k.log2(value)` to a count; with struct keys it
---- prints one histogram for each combination of the other fields.
+--- Prints a map or a table of log2 buckets as bars. The source maps `k.log2(value)` to a count. With struct
+--- keys, one field is the bucket, and it prints one histogram for each combination of the other fields.
 ---@param source table a map, or a table of counts by bucket
 ---@param options? perfbpf.HistogramOptions
----@return true|perfbpf.Histogram
+---@return true|perfbpf.Histogram # the histogram, with `print = false`
 function histogram.histogram(source, options)
   options = check.options(options, "histogram", RULES)
   local result = histogram.new(source, options)

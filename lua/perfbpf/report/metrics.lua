@@ -13,24 +13,26 @@ local metrics = {}
 
 --- What all the metrics of a collection share.
 ---@class perfbpf.MetricsOptions
----@field prefix string? starts every name; "perfbpf" by default, and "" for none
+---@field prefix string? the start of every metric's name; "perfbpf" by default, and "" for none
 ---@field labels table<string, string|number|boolean>? added to every sample
 
---- How one metric is written.
+--- How one Prometheus metric is written.
 ---@class perfbpf.MetricOptions
----@field help string? its description
----@field labels table<string, string|number|boolean>? added to each of its samples
----@field label string? the label that holds a plain key; "key" by default, or key1, key2 for an aggregation's
----@field scale number? multiplies values, or a histogram's bounds: 1e-9 makes nanoseconds seconds
+---@field help string? the text of the metric's `# HELP` line
+---@field labels table<string, string|number|boolean>? added to each of the metric's samples
+---@field label string? the name of the label for a key that is not a struct; "key" by default, or key1, key2
+--- and so on for an aggregation's keys
+---@field scale number? multiplies values, or a histogram's bounds: 1e-9 converts nanoseconds to seconds
 ---@field bucket string? for a histogram, the field of a struct key that holds the bucket
----@field sum number|function|nil for a histogram, the sum of its values; NaN is written without it
+---@field sum number|function|nil for a histogram, the sum of its values. A `pb.hist` has its own; for other
+--- sources, the sum is written as NaN without this option.
 
 ---@class perfbpf.report.Metric: perfbpf.MetricOptions
 ---@field name string
 ---@field kind "counter"|"gauge"|"histogram"
 ---@field source any
 
---- A collection of metrics. It reads its sources anew each time that it is printed or saved.
+--- A collection of Prometheus metrics. It reads its sources again each time that it is printed or saved.
 ---@class perfbpf.Metrics
 ---@field package prefix string
 ---@field package labels table<string, any>
@@ -249,17 +251,19 @@ local function register(self, kind, name, source, options)
   return self
 end
 
---- Adds a value that only grows, named with `_total`. A map, an aggregation or a table gives one sample
---- for each key, a struct key one label for each field, and a struct value one metric for each field.
+--- Adds a counter, a value that only grows. Its name ends in `_total`. A map, an aggregation or a table gives
+--- one sample for each key. A struct key gives one label for each field, and a struct value gives one metric
+--- for each field.
 ---@param name string
----@param source number|table|function a function is called for one of the others
+---@param source number|table|function a number, a map, an aggregation, a table, or a function that returns
+--- one of those
 ---@param options? perfbpf.MetricOptions
 ---@return perfbpf.Metrics self
 function Metrics:counter(name, source, options)
   return register(self, "counter", name, source, options)
 end
 
---- Adds a value that may go up or down, from the same sources as `counter`.
+--- Adds a gauge, a value that may go up or down. It takes the same sources as `metrics:counter`.
 ---@param name string
 ---@param source number|table|function
 ---@param options? perfbpf.MetricOptions
@@ -268,7 +272,7 @@ function Metrics:gauge(name, source, options)
   return register(self, "gauge", name, source, options)
 end
 
---- Adds the buckets of a `pb.hist`, or log2 buckets from anything that `pb.histogram` takes.
+--- Adds a histogram: the buckets of a `pb.hist`, or log2 buckets from anything that `pb.histogram` takes.
 ---@param name string
 ---@param source table|function
 ---@param options? perfbpf.MetricOptions
@@ -277,9 +281,8 @@ function Metrics:histogram(name, source, options)
   return register(self, "histogram", name, source, options)
 end
 
---- Adds the counter `events_total`, with a label `event`, from an event set, a link, the result of
---- `pb.stat` or `pb.funcstat`, or a table of counts.
----@param source table
+--- Adds event counts as the counter `events_total`, with the label `event`.
+---@param source table a `Set`, a `Link`, the result of `pb.stat` or `pb.funcstat`, or a table of counts
 ---@param options? perfbpf.MetricOptions
 ---@return perfbpf.Metrics self
 function Metrics:counts(source, options)

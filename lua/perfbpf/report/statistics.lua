@@ -6,21 +6,22 @@ local MOST_DEGREES = 1000 -- beyond these, Student's t changes by less than 0.2%
 local STEPS = 2000 -- of its integral
 local FENCE = 3 -- interquartile ranges: Tukey's "far out"
 
---- One event's or metric's values over the runs of one target. From the second target on it also has the
---- change from the first, if both have two values or more.
+--- The values of one event or metric over the runs of one target. For every target but the first, it also has
+--- the change from the first target, if both targets have two values or more.
 ---@class perfbpf.Spread
 ---@field values number[] in the order of the runs
 ---@field mean number
 ---@field median number
----@field stddev number? of the sample; nil for a single value
+---@field stddev number? the sample standard deviation; nil for a single value
 ---@field min number
 ---@field max number
 ---@field outliers number[] the values that are more than 3 interquartile ranges beyond the quartiles. They
---- count in all the other figures.
----@field change number? of the mean: 0.1 is 10% more; infinite if the first's mean is 0
----@field low number? of the change's 95% interval, which may be infinite
----@field high number? likewise
----@field significant boolean? whether that interval leaves out 0
+--- are still included in all the other figures.
+---@field change number? the relative change of the mean from the first target's: 0.1 is 10% more. It is
+--- infinite if the first target's mean is 0.
+---@field low number? the lower bound of the 95% confidence interval of `change`; it may be infinite
+---@field high number? the upper bound of that interval; it may be infinite
+---@field significant boolean? whether the confidence interval excludes 0
 
 ---@param sorted number[]
 ---@param share number

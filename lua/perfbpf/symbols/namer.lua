@@ -10,16 +10,17 @@ local namer = {}
 -- An ordered reader holds the newest records back for less than this.
 local HELD_BACK_NS = 10000000
 
---- A function in a profile. One with no known name is called after its module and its start in that
---- file: "[libz.so.1+0x3c40]".
+--- A function in a profile's stack. A function with no known name is named after its module and its start in
+--- that file: "[libz.so.1+0x3c40]".
 ---@class perfbpf.Frame
 ---@field name string
----@field kind "user"|"kernel"|"jit"|"lua"|"thread"|"state"
+---@field kind "user"|"kernel"|"jit"|"lua"|"thread"|"state" "thread" is the thread's name at the root of a
+--- stack, and "state" a marker such as `[blocked]` at its end
 ---@field module string? a path, `[kernel]`, `[bpf]`, `[vdso]`, `[jit]`, `[lua]` or a kernel module
----@field file string? of a Lua function
----@field line integer? where a Lua function is defined
+---@field file string? the source file of a Lua function
+---@field line integer? the line at which a Lua function is defined
 ---@field inlined boolean? true for a call that the compiler inlined
----@field unnamed boolean? true when no symbol names it
+---@field unnamed boolean? true when no symbol names the function
 
 ---@class perfbpf.symbols.Location
 ---@field frame perfbpf.Frame

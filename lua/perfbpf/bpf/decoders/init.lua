@@ -16,10 +16,12 @@ function decoders.decode(code, words, notes)
   return assert(kinds.find(code.kind)).spell(words, notes)
 end
 
---- The name of a value, as `k.name` gives it in the kernel. A value that has none gives its number as text.
+--- Gives the name of a system call, an errno, a signal, an address or an enum's value. A value that has no
+--- name gives its number as text. `k.name` does the same in a kernel-side function.
 ---@param kind string "syscall", "errno", "signal", "symbol", "user_symbol", "ip" or "enum NAME"
 ---@param value integer|string|table an integer; an IP address may also be its 4 or 16 bytes
----@param process? integer|perfbpf.Child|perfbpf.Symbols|"self" whose "user_symbol" it is; by default this one
+---@param process? integer|perfbpf.Child|perfbpf.Symbols|"self" for "user_symbol", the process that the
+--- address is in; this process by default
 ---@return string? name
 ---@return string? message
 ---@return integer? errno
