@@ -20,22 +20,22 @@ local targets = require "perfbpf.system.target"
 
 local features = {}
 
---- What this machine and this user may do. It prints as a table, with the cause and the remedy
---- beside each thing that is missing.
+--- What this machine and this user may do. Each boolean tells whether one feature is usable. It prints as a
+--- table, with the cause and the remedy beside each feature that is missing.
 ---@class perfbpf.Features
----@field kernel string its release
----@field machine string such as "x86_64"
----@field cpus integer[] those online
----@field paranoid integer? kernel.perf_event_paranoid
----@field privileged boolean root, or CAP_PERFMON
----@field pmus string[]
----@field precise_level integer the highest precise_ip that cycles take
+---@field kernel string the kernel's release
+---@field machine string the architecture, such as "x86_64"
+---@field cpus integer[] the CPUs that are online
+---@field paranoid integer? the sysctl `kernel.perf_event_paranoid`
+---@field privileged boolean whether this process is root or has CAP_PERFMON
+---@field pmus string[] the names of the kernel's PMUs
+---@field precise_level integer the highest `precise_ip` at which cycles can be sampled
 ---@field software_events boolean
 ---@field kernel_counts boolean counting what happens in the kernel
 ---@field cpu_wide boolean watching whole CPUs
----@field cgroups boolean
+---@field cgroups boolean counting in a control group
 ---@field hardware_counters boolean
----@field precise_sampling boolean
+---@field precise_sampling boolean sampling with `:p`
 ---@field user_reads boolean reading hardware counters with no system call
 ---@field breakpoints boolean
 ---@field tracepoints boolean
@@ -43,11 +43,11 @@ local features = {}
 ---@field kprobes boolean
 ---@field bpf boolean loading programs that attach to events
 ---@field btf boolean the kernel's types, for CO-RE
----@field clang boolean for `pb.load { source = }`
----@field libpfm4 boolean for vendor event names
----@field libdw boolean for source lines
----@field libcapstone boolean for returns in place and Go, on x86-64
----@field reasons table<string, string> why each false one is false
+---@field clang boolean compiling C, for `pb.load`
+---@field libpfm4 boolean libpfm4, for vendors' event names
+---@field libdw boolean libdw, for source lines
+---@field libcapstone boolean libcapstone, for `returns = "in_place"` and for probing Go, on x86-64
+---@field reasons table<string, string> for each feature that is false, the reason
 local Features = { __name = "perfbpf.features" }
 
 ---@param event any
@@ -176,13 +176,13 @@ Features.__index = Features
 
 local check_self = check.instance_of(Features, "features")
 
---- Its fields, as JSON.
+--- The fields, as JSON.
 ---@return string
 function Features:json()
   return json.encode(json.object(check_self(self), nil, { reasons = json.object(self.reasons) }))
 end
 
---- A row for each thing that was tried, as CSV.
+--- A row for each feature that was tried, as CSV.
 ---@return string
 function Features:csv()
   check_self(self)

@@ -10,23 +10,25 @@ local open = {}
 
 --- How `pb.open` opens events.
 ---@class perfbpf.OpenOptions
----@field enabled? boolean false: wait for `set:enable()`
+---@field enabled? boolean false opens the events without starting them, until `set:enable()`
 ---@field strict? boolean refuse instead of falling back
----@field group? boolean make one group of all the events
----@field inherit? boolean whether later threads and children count; true for a process or a child
----@field user_reads? boolean false: always read with a system call
----@field pages? integer the size of each ring, when sampling
----@field overwrite? boolean keep the newest records instead of the oldest
----@field returns? perfbpf.Returns how a `uretprobe` sees its function return
+---@field group? boolean open all the events as one group
+---@field inherit? boolean whether the threads and children that the target starts are counted too; true by
+--- default for a process or a `Child`
+---@field user_reads? boolean false always reads counters with a system call, and never from user space
+---@field pages? integer the size of each ring in pages, for sampled events
+---@field overwrite? boolean make each ring a flight recorder, which keeps the newest records instead of the
+--- oldest
+---@field returns? perfbpf.Returns how a `uretprobe` detects its function's return
 
 local RULES = {
   enabled = "boolean", strict = "boolean", group = "boolean", inherit = "boolean", user_reads = "boolean",
   pages = ring_size.check_pages, overwrite = "boolean", returns = event.check_returns,
 }
 
---- Opens events and metrics on a target, and starts them. It fails if any does, but a group of metrics only
---- if all its members do.
----@param events perfbpf.Events
+--- Opens events and metrics on a target, starts them, and returns at once. The call is refused if any event
+--- or metric cannot be opened. A metric group is refused only if none of its metrics can be opened.
+---@param events perfbpf.Events events and metrics
 ---@param target? "self"|perfbpf.Child|perfbpf.TargetOptions the calling thread unless given
 ---@param options? perfbpf.OpenOptions
 ---@return perfbpf.Set? set

@@ -4,8 +4,8 @@ local texts = require "perfbpf.util.text"
 
 local printable = {}
 
---- Makes traced text safe to print, as one line: control characters and invalid UTF-8 become `\x1b` and
---- the like. Reports, and `print` in a kernel function, do this by themselves.
+--- Makes traced text safe to print on a terminal, as one line. Control characters and invalid UTF-8 become
+--- escapes such as `\x1b`. Reports, and `print` in a kernel-side function, already do this.
 ---@param text string
 ---@return string
 function printable.printable(text)

@@ -12,16 +12,17 @@ local source = require "perfbpf.compiler.source"
 
 local probing = {}
 
---- The options of the calls that run a kernel function to the end.
+--- The options that `pb.trace`, `pb.count`, `pb.sum` and `pb.hist` share. Of the inherited options, they do
+--- not take `count` or `pages`.
 ---@class perfbpf.ProbingOptions: perfbpf.ProbeOptions
 ---@field duration? number Seconds after which the run ends.
 
 probing.OPTIONS = check.join_rules(probe.OPTIONS, { duration = check.seconds })
 probing.OPTIONS.count, probing.OPTIONS.pages = nil, nil -- these are for a link that the script holds
 
---- How the run of a kernel function went.
+--- How a run of `pb.trace`, `pb.count`, `pb.sum` or `pb.hist` went.
 ---@class perfbpf.ProbingResult: perfbpf.RunResult
----@field stats perfbpf.LinkStats What went wrong in the kernel.
+---@field stats perfbpf.LinkStats The errors, dropped writes and missed runs of the kernel-side function.
 ---@field notes string[]
 
 local MMAPABLE = 1 << 10

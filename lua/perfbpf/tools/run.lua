@@ -57,11 +57,13 @@ local function run_with_target(items, index)
   return ending
 end
 
---- Starts the children that are held, and calls back for records and timers until all the children
---- have exited, the timeout is up, Ctrl-C or SIGTERM comes, or a callback returns `pb.STOP`. One item may
---- be a `pb.target`: its command or its processes count as children, and its duration as a timeout.
+--- Runs the event loop, which calls the callbacks of readers and timers. It first starts the children that
+--- are held. It ends when all the children have exited, the timeout is up, Ctrl-C or SIGTERM comes, or a
+--- callback returns `pb.STOP`. One item may be a `pb.target`: its command or its processes count as children,
+--- and its duration as a timeout.
 ---@param items perfbpf.RunOptions
----@return "exit"|"timeout"|"interrupt"|"stop"|nil ending Nil if a child could not be started.
+---@return "exit"|"timeout"|"interrupt"|"stop"|nil ending why the loop ended; nil if a child could not be
+--- started
 ---@return string? message
 ---@return integer? errno
 function run.run(items)

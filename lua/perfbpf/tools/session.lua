@@ -11,22 +11,26 @@ local timer = require "perfbpf.records.timer"
 
 local session = {}
 
---- A target for the calls that run to the end. With `command` and another target, the other one is
---- measured for as long as the command runs.
+--- A target for the calls that wait for their target to end, such as `pb.stat` and `pb.profile`. A `command`
+--- alone is itself measured. With another target, it only sets the length of the run:
+--- `{ cpu = "all", command = { "make" } }` measures all CPUs for as long as make runs.
 ---@class perfbpf.RunTarget: perfbpf.TargetOptions, perfbpf.SpawnOptions
 ---@field command? string[] the program and its arguments
----@field duration? number seconds, after which a command is ended
----@field file? string a recording, for `pb.profile` and `pb.memory`; it goes with no other key
+---@field duration? number how many seconds to run for; a command that is still running then is ended
+---@field file? string the path of a recording, for `pb.profile` and `pb.memory`; no other key may be given
+--- with it
 
---- How a run went.
+--- How a run ended, and how long it took.
 ---@class perfbpf.RunResult
----@field elapsed number seconds
----@field ended "exit"|"return"|"timeout"|"interrupt"|"stop"|"end" why it ended; "end" is a recording's
----@field exit_code integer? of the command or the child
----@field signal integer? that killed the command or the child
----@field user_time number? seconds of CPU that the command spent in user space
----@field system_time number? and in the kernel
----@field returned table? what the function returned, as `table.pack` gives it
+---@field elapsed number the length of the run, in seconds
+---@field ended "exit"|"return"|"timeout"|"interrupt"|"stop"|"end" why the run ended: the target exited, the
+--- function returned, the duration passed, Ctrl-C or SIGTERM came, a callback returned `pb.STOP`, or the
+--- recording was read to its end
+---@field exit_code integer? the exit status of the command or the child
+---@field signal integer? the signal that killed the command or the child
+---@field user_time number? seconds of CPU time that the command spent in user space
+---@field system_time number? seconds of CPU time that the command spent in the kernel
+---@field returned table? the results of a function that was the target, as `table.pack` gives them
 
 ---@class perfbpf.tools.Hooks
 ---@field start? fun(): any

@@ -19,9 +19,9 @@ local STALE_AFTER_NS = 1000000000
 
 --- Where `pb.symbols` looks.
 ---@class perfbpf.SymbolsOptions
----@field debug_directories string[]? searched for debug files before /usr/lib/debug
+---@field debug_directories string[]? directories that are searched for debug files before /usr/lib/debug
 
---- Gives names to the addresses of one process, even after it has exited, or of the kernel.
+--- Resolves addresses to names: those of the kernel, or those of one process, even after it has exited.
 ---@class perfbpf.Symbols: perfbpf.Handle
 ---@field pid integer? nil for the kernel
 ---@field package resolver perfbpf.symbols.Resolver
@@ -91,11 +91,12 @@ local function code_at(self, address, pid)
   return self.resolver:anything_at(self.processes:get(pid), address)
 end
 
---- Gives the function, or in a process the global variable, that holds an address, the offset into it,
---- and its module: a path, `[vdso]`, `[jit]`, `[kernel]`, `[bpf]` or a kernel module. Where none is known
---- the name is nil and the offset is into the module's file; outside any module all three are nil.
+--- Resolves an address to a name, an offset and a module. The name is that of the function that holds the
+--- address or, in a process, of the global variable. The module is a path, `[vdso]`, `[jit]`, `[kernel]`,
+--- `[bpf]` or a kernel module. If no symbol holds the address, the name is nil and the offset is into the
+--- module's file. Outside any module, all three are nil.
 ---@param address integer
----@param pid? integer for the symbols of a child, one of its descendants
+---@param pid? integer with the symbols of a `Child`: the descendant that the address is in
 ---@return string? name
 ---@return integer? offset
 ---@return string? module
@@ -133,7 +134,7 @@ end
 
 --- An address as text that is safe to print, such as "malloc+0x1c (libc.so.6)".
 ---@param address integer
----@param pid? integer as for `resolve`
+---@param pid? integer as for `symbols:resolve`
 ---@return string
 function Symbols:format(address, pid)
   local name, offset, module = check_open(self):resolve(address, pid)
@@ -148,7 +149,7 @@ end
 --- Gives the source file and line of an address in a process. It needs libdw, and DWARF in the
 --- program or in its debug file.
 ---@param address integer
----@param pid? integer as for `resolve`
+---@param pid? integer as for `symbols:resolve`
 ---@return string? file
 ---@return integer|string line or the message of a refusal
 ---@return integer? errno
@@ -230,9 +231,9 @@ local function read_subject(self, subject)
   return read_process(self)
 end
 
---- Opens the symbols of a process or of the kernel. Open a process's while it runs, or a child's
---- before it starts: they stay valid after it has exited.
----@param subject? integer|perfbpf.Child|"self"|"kernel" this process if nil
+--- Opens the symbols of a process or of the kernel, to resolve addresses. Call it while the process runs, or
+--- before a `Child` starts. The symbols stay valid after the process has exited.
+---@param subject? integer|perfbpf.Child|"self"|"kernel" a pid, a child or the kernel; this process if nil
 ---@param options? perfbpf.SymbolsOptions
 ---@return perfbpf.Symbols?, string?, integer?
 function symbols.open(subject, options)

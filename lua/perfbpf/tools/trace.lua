@@ -10,11 +10,12 @@ local trace = {}
 
 --- The options of `pb.trace`.
 ---@class perfbpf.TraceOptions: perfbpf.ProbingOptions
----@field output? fun(line: string): any Takes each line, without its end, in place of standard output.
+---@field output? fun(line: string): any Is called with each line, without its newline, instead of writing the
+--- line to standard output.
 
 local RULES = check.join_rules(probing.OPTIONS, { output = "function" })
 
---- How a trace went.
+--- How a run of `pb.trace` went.
 ---@class perfbpf.Trace: perfbpf.ProbingResult
 local Trace = { __name = "perfbpf.trace" }
 Trace.__index = Trace
@@ -22,7 +23,7 @@ Trace.__shown = true -- tells `perfbpf -e` that the answer has already been prin
 
 local check_self = check.instance_of(Trace, "result")
 
---- Its fields, as JSON.
+--- The fields, as JSON.
 ---@return string
 function Trace:json()
   return json.encode(json.object(check_self(self), session.FIELDS .. " stats notes"))
@@ -36,10 +37,10 @@ function Trace.__tostring(self)
     failure and "\n" .. failure or "", notes.render(self.notes))
 end
 
---- Runs a function in the kernel on each of the events, and delivers the lines that it prints, until the
---- target ends, the duration is up, Ctrl-C comes, or `output` returns `pb.STOP`.
+--- Runs a Lua function in the kernel on each event, and shows the lines that it prints. The call returns when
+--- the target ends, the duration is up, Ctrl-C is pressed, or the option `output` returns `pb.STOP`.
 ---@param events perfbpf.Events
----@param fn fun(ctx: table)
+---@param fn fun(ctx: table) The kernel-side function; see docs/kernel-lua.md.
 ---@param target? perfbpf.RunTarget|perfbpf.Child|function All CPUs by default.
 ---@param options? perfbpf.TraceOptions
 ---@return perfbpf.Trace? result

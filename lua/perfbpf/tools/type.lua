@@ -14,25 +14,26 @@ local layouts = {}
 
 --- A C type. It prints as a table of its fields or its values.
 ---@class perfbpf.Layout
----@field name string as C spells it
----@field definition string the same without its typedefs, such as "int" for "pid_t"
+---@field name string the type's name, as C spells it
+---@field definition string the name with its typedefs resolved, such as "int" for "pid_t"
 ---@field size integer in bytes
----@field fields? table<integer|string, perfbpf.LayoutField> of a struct or a union, in order and also by name
----@field values? table<string, integer> of an enum
+---@field fields? table<integer|string, perfbpf.LayoutField> the fields of a struct or a union, by position
+--- and also by name
+---@field values? table<string, integer> the values of an enum, by name
 local Layout = { __name = "perfbpf.type" }
 Layout.__index = Layout
 
 local check_self = check.instance_of(Layout, "layout")
 
---- A field of a struct or a union. Those of an anonymous member count as its parent's.
+--- A field of a struct or a union. The fields of an anonymous member are listed as fields of its parent.
 ---@class perfbpf.LayoutField
 ---@field name string
 ---@field type string as C spells it, such as "struct sock *"
 ---@field declaration string such as "char comm[16]"
 ---@field offset integer in bytes
----@field size integer of its type, in bytes
----@field bit_offset? integer of a bit field: 0 to 7, from `offset`
----@field bit_size? integer of a bit field
+---@field size integer the size of the field's type, in bytes
+---@field bit_offset? integer for a bit field, where it starts: 0 to 7 bits from `offset`
+---@field bit_size? integer for a bit field, its width in bits
 local Field = { __name = "perfbpf.type_field" }
 
 ---@param field perfbpf.LayoutField
@@ -88,7 +89,7 @@ end
 
 local FIELD_FIELDS = "name type declaration offset size bit_offset bit_size"
 
---- Its fields, as JSON.
+--- The fields, as JSON.
 ---@return string
 function Layout:json()
   return json.encode(json.object(check_self(self), "name definition size fields values", {
@@ -158,8 +159,9 @@ local function type_in_file(name, file_name)
   return info:type(name)
 end
 
---- The layout of a C type: one of the kernel's or its modules', or else one in a file's debug information.
---- A type that is not there is a refusal, which names the nearest.
+--- Gives the layout of a C type. Without `path` the type is one of the kernel's or its modules'; with `path`
+--- it comes from that file's debug information. An unknown type is a refusal, whose message suggests similar
+--- names.
 ---@param name string such as "struct sock", "enum pid_type" or "pid_t"
 ---@param path? string a program or a library, named as in a probe: "./app" or "libc"
 ---@return perfbpf.Layout? layout

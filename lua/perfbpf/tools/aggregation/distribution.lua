@@ -10,8 +10,8 @@ local numbers = require "perfbpf.util.numbers"
 local pretty = require "perfbpf.util.pretty"
 local text = require "perfbpf.util.text"
 
---- The values from `low` up to but not including `high`. An open end is `math.mininteger` or
---- `math.maxinteger`.
+--- One bucket of a `Distribution`: the `count` of the values from `low` up to but not including `high`. In a
+--- bucket that is open at one end, that end is `math.mininteger` or `math.maxinteger`.
 ---@class perfbpf.Bucket
 ---@field low integer
 ---@field high integer
@@ -19,12 +19,12 @@ local text = require "perfbpf.util.text"
 
 --- The values that were added under one key of a `pb.hist`. It prints as bars.
 ---@class perfbpf.Distribution
----@field count integer
----@field sum integer It wraps round at 64 bits, as Lua's integers do.
+---@field count integer How many values were added.
+---@field sum integer The sum of the values. It wraps round at 64 bits, as Lua's integers do.
 ---@field min integer
 ---@field max integer
 ---@field mean number
----@field buckets perfbpf.Bucket[] Those that hold anything, the lowest first.
+---@field buckets perfbpf.Bucket[] The buckets that are not empty, the lowest first.
 local Distribution = { __name = "perfbpf.distribution" }
 Distribution.__index = Distribution
 
@@ -179,7 +179,7 @@ function Distribution.in_json(self)
     { buckets = json.objects(self.buckets, "low high count") })
 end
 
---- Its fields, as JSON.
+--- The fields, as JSON.
 ---@return string
 function Distribution:json()
   return json.encode(Distribution.in_json(check_self(self)))

@@ -9,14 +9,17 @@ local probing = require "perfbpf.tools.probing"
 
 local aggregation = {}
 
---- The options of an aggregation. With events, it takes those of `pb.trace` too, but for `output`.
+--- The options of `pb.count`, `pb.sum` and `pb.hist`. A call that is given events also takes all of
+--- `ProbingOptions`.
 ---@class perfbpf.AggregationOptions
----@field max_keys? integer The room for keys: 16,384 by default, and 2,048 for a histogram.
+---@field max_keys? integer The most keys that the aggregation can hold: 16,384 by default, and 2,048 for a
+--- histogram.
 ---@field keys? string[] A name for each key, which heads its column and is its label in `pb.metrics`.
 ---@field unit? string What the values measure. "ns" and "bytes" are also printed in larger units.
----@field min? integer With `max` and `step`, a histogram's buckets are linear: this is where they start (0).
----@field max? integer Where they end. Values outside have a bucket at each end.
----@field step? integer The width of each (1).
+---@field min? integer For `pb.hist` with linear buckets: where the first bucket starts; 0 by default.
+---@field max? integer For `pb.hist`: makes the buckets linear, and says where the last one ends. The values
+--- below `min` share one more bucket, and so do those from `max` up.
+---@field step? integer For `pb.hist` with linear buckets: the width of each; 1 by default.
 
 ---@param given any
 ---@param what string
@@ -123,11 +126,12 @@ local function make(kind, events, fn, target, options)
   return fill(kind, { events = events, fn = fn, target = target, options = options })
 end
 
---- Counts hits by key. `fn` runs in the kernel and gives the keys; a first result of `nil` skips the hit, and
---- a builtin such as `k.comm` is called with no arguments. `pb.count(events, target)` just counts. The call
---- runs to the end. Given only options, or nothing, it makes an empty aggregation for probes to fill.
+--- Counts events by key, in the kernel. The call returns when the target ends, the duration is up or Ctrl-C
+--- is pressed. `pb.count(events, target)` counts with no keys. Given only options, or nothing, it returns an
+--- empty aggregation at once, for probes to fill with `aggregation:add`.
 ---@param events? perfbpf.Events|perfbpf.AggregationOptions
----@param fn? fun(ctx: table): ...
+---@param fn? fun(ctx: table): ... A kernel-side function that returns the keys. If its first result is `nil`,
+--- the event is skipped. It may be a builtin such as `k.comm`, which is called with no arguments.
 ---@param target? perfbpf.RunTarget|perfbpf.Child|function All CPUs by default, until Ctrl-C.
 ---@param options? perfbpf.AggregationOptions
 ---@return perfbpf.Aggregation? aggregation
@@ -137,10 +141,10 @@ function aggregation.count(events, fn, target, options)
   return make("count", events, fn, target, options)
 end
 
---- As `pb.count`, but `fn` gives an integer after the keys, and those are added up.
+--- Adds up an integer by key, in the kernel. In all else it is like `pb.count`.
 ---@param events? perfbpf.Events|perfbpf.AggregationOptions
----@param fn? fun(ctx: table): ...
----@param target? perfbpf.RunTarget|perfbpf.Child|function
+---@param fn? fun(ctx: table): ... A kernel-side function that returns the keys, and then the integer.
+---@param target? perfbpf.RunTarget|perfbpf.Child|function All CPUs by default, until Ctrl-C.
 ---@param options? perfbpf.AggregationOptions
 ---@return perfbpf.Aggregation? aggregation
 ---@return string? message
@@ -149,10 +153,10 @@ function aggregation.sum(events, fn, target, options)
   return make("sum", events, fn, target, options)
 end
 
---- As `pb.sum`, but each key gets a histogram of its integers.
+--- Makes a histogram of an integer for each key, in the kernel. In all else it is like `pb.count`.
 ---@param events? perfbpf.Events|perfbpf.AggregationOptions
----@param fn? fun(ctx: table): ...
----@param target? perfbpf.RunTarget|perfbpf.Child|function
+---@param fn? fun(ctx: table): ... A kernel-side function that returns the keys, and then the integer.
+---@param target? perfbpf.RunTarget|perfbpf.Child|function All CPUs by default, until Ctrl-C.
 ---@param options? perfbpf.AggregationOptions
 ---@return perfbpf.Aggregation? aggregation
 ---@return string? message

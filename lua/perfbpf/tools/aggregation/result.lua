@@ -11,17 +11,17 @@ local printing = require "perfbpf.tools.aggregation.printing"
 local session = require "perfbpf.tools.session"
 local totals = require "perfbpf.tools.aggregation.totals"
 
---- A list of keys, and their value. A stack is a list of names, the innermost first.
+--- One row of an `Aggregation`: a list of its keys, with their `value`.
 ---@class perfbpf.AggregationRow
----@field [integer] integer|boolean|string|string[]
----@field value integer|perfbpf.Distribution
+---@field [integer] integer|boolean|string|string[] The keys. A stack is a list of names, the innermost first.
+---@field value integer|perfbpf.Distribution The count, the sum or the histogram.
 
---- Counts, sums or histograms by key. It prints them all, the largest first. One that a run has filled also
---- has the fields of what `pb.trace` gives.
+--- Counts, sums or histograms by key. It prints all its rows, the largest first. An aggregation from a call
+--- that was given events also has the fields of `ProbingResult`.
 ---@class perfbpf.Aggregation: perfbpf.Handle
 ---@field kind "count"|"sum"|"hist"
----@field keys string[]? The names of its keys, if it was given any.
----@field notes string[] Why it is less than complete, as when it is full.
+---@field keys string[]? The names of the keys, from the option `keys`.
+---@field notes string[] Why the aggregation is incomplete, as when it is full.
 ---@field package kept perfbpf.tools.Kept
 local Aggregation = { __kernel = require "perfbpf.tools.aggregation.adding" }
 local check_open = handle.define(Aggregation, "aggregation")
@@ -61,10 +61,10 @@ local function check_keys(kept, method, keys)
   return use
 end
 
---- Counts a hit under some keys or, for a sum or a histogram, adds the integer that follows them. It works
---- in kernel functions and in the script.
----@param ... integer|boolean|string|string[]
----@return boolean added False in the kernel if there was no room.
+--- Adds 1 to the count under some keys or, in a sum or a histogram, adds an integer. It works in kernel-side
+--- functions and in the script.
+---@param ... integer|boolean|string|string[] The keys and then, for a sum or a histogram, the integer.
+---@return boolean added false in the kernel if the aggregation was full
 function Aggregation:add(...)
   local kept, keys, value = check_open(self).kept, table.pack(...), 1
   if self.kind ~= "count" then
@@ -87,8 +87,9 @@ local function present(settings, value)
   return value --[[@as integer]]
 end
 
---- The value of some keys; `nil` if nothing was added under them. A count or a sum with no keys starts at 0.
----@param ... integer|boolean|string|string[]
+--- The value under some keys; `nil` if nothing was added under them. A count or a sum with no keys starts at
+--- 0.
+---@param ... integer|boolean|string|string[] The keys.
 ---@return integer|perfbpf.Distribution|nil
 function Aggregation:get(...)
   local kept, keys = check_open(self).kept, table.pack(...)
@@ -132,7 +133,7 @@ local function comes_first(a, b)
   return false
 end
 
---- Every key with its value: the largest first, or for histograms the one with the most values.
+--- Every key with its value, the largest value first. Histograms are ordered by how many values they hold.
 ---@return perfbpf.AggregationRow[]
 function Aggregation:rows()
   local kept, rows = check_open(self).kept, {}
@@ -147,7 +148,7 @@ function Aggregation:rows()
   return (pretty(rows))
 end
 
---- The first rows as text, with the notes.
+--- The first `n` rows as text, with the notes.
 ---@param n? integer 20 unless given.
 ---@return string
 function Aggregation:top(n)
@@ -170,8 +171,9 @@ function Aggregation:__tostring()
   return self.closed and "aggregation (closed)" or Aggregation.top(self, math.maxinteger)
 end
 
---- Gives all that has been added as a snapshot, which has the same methods, and starts afresh. No hit is
---- lost or counted twice. While programs fill it, this waits some 10 ms for their runs to end.
+--- Empties the aggregation, and returns what it held as a snapshot, which has the same methods. No event is
+--- lost or counted twice. If BPF programs are filling it, this waits some 10 ms for their current runs to
+--- end.
 ---@return perfbpf.Aggregation
 function Aggregation:drain()
   local kept = check_open(self).kept
@@ -184,9 +186,10 @@ function Aggregation:drain()
 end
 
 --- Writes the rows as `profile:save` writes stacks: a flame graph, pprof or folded text, by the path's
---- extension. Plain keys become the outermost frames, and a histogram weighs as much as its sum.
+--- extension. Keys that are not stacks become the outermost frames. A histogram's weight is the sum of its
+--- values.
 ---@param path string
----@param options? table As for `profile:save`.
+---@param options? table See `SaveOptions`.
 ---@return true? saved
 ---@return string? message
 ---@return integer? errno
@@ -200,14 +203,14 @@ function Aggregation:save(path, options)
     { title = "pb." .. self.kind, unit = unit == "ns" and "nanoseconds" or unit, notes = self.notes })
 end
 
---- Its fields, and its `rows` with their `keys` and `value`, as JSON.
+--- The fields as JSON, with `rows`, each of which has `keys` and `value`.
 ---@return string
 function Aggregation:json()
   return export.json(self, Aggregation.rows(self), self.kept.settings.unit)
 end
 
---- Its rows as CSV. A stack is its names, the innermost first, with ";" between. A histogram has its count,
---- sum, min, max, mean and three percentiles.
+--- The rows, as CSV. A stack is written as its names, the innermost first, with ";" between them. A histogram
+--- is written as its count, sum, min, max, mean, and 50th, 90th and 99th percentiles.
 ---@return string
 function Aggregation:csv()
   local rows, key_types = Aggregation.rows(self), self.kept.key_types

@@ -8,7 +8,8 @@ local text = require "perfbpf.util.text"
 
 local contenders = {}
 
---- A function, a command's arguments as `pb.spawn` takes them, or a target with a `command` or a `duration`.
+--- One target of `pb.compare`: a function, a command's arguments as `pb.spawn` takes them, or a target with a
+--- `command` or a `duration`.
 ---@alias perfbpf.Contender function|(string|number)[]|perfbpf.RunTarget
 
 ---@class perfbpf.tools.Contender

@@ -15,16 +15,18 @@ local compare = {}
 
 --- How `pb.compare` runs its targets.
 ---@class perfbpf.CompareOptions
----@field runs? integer of each target, 2 or more (default 10)
----@field warmup? integer runs of each that come first, and are not measured (default 1)
----@field names? string[] one for each target, in place of its command or its line
----@field before? fun(target: integer) is called before each run, and is not measured
----@field any_status? boolean a command that exits has not failed, whatever its status
----@field progress? boolean whether a long comparison shows its progress; by default on a terminal
+---@field runs? integer how many measured runs each target gets, 2 or more; 10 by default
+---@field warmup? integer how many unmeasured runs each target gets first; 1 by default
+---@field names? string[] a name for each target; by default a command's words, or a function's file and line
+---@field before? fun(target: integer) is called before each run with the target's position in the list, and
+--- is not measured
+---@field any_status? boolean true keeps the runs of a command that exits with a status other than 0
+---@field progress? boolean whether a long comparison shows its progress; by default it does on a terminal
 ---@field strict? boolean refuse instead of falling back or leaving an event out
----@field group? boolean make one group of all the events
----@field inherit? boolean whether later threads and children count; true for a command
----@field returns? perfbpf.Returns how a `uretprobe` sees its function return
+---@field group? boolean open all the events as one group
+---@field inherit? boolean whether the threads and children that a target starts are counted too; true by
+--- default for a command
+---@field returns? perfbpf.Returns how a `uretprobe` detects its function's return
 
 local DEFAULT_RUNS, DEFAULT_WARMUP, MOST_RUNS = 10, 1, 1000000
 
@@ -113,12 +115,14 @@ local function run_rounds(list, options, ledger)
   return "return"
 end
 
---- Runs each target in turn, round after round, and gives the spread of each event and metric, and its change
---- from the first target. `duration_time` is always among them. A run that fails is reported and left out.
---- Ctrl-C ends it with the runs so far.
----@param events? perfbpf.Events and metrics; may be left out, for the events that perf stat counts by default
----@param targets perfbpf.Contender[]|function|perfbpf.RunTarget a command's standard input and output are
---- /dev/null unless it names others
+--- Compares the counts of several commands or functions over repeated runs. It runs each target in turn,
+--- round after round. For each event and metric it gives the spread of the values, and the change from the
+--- first target. `duration_time` is always measured. A run that fails is reported and left out. Ctrl-C ends
+--- the comparison, which then has the runs so far.
+---@param events? perfbpf.Events events and metrics; if left out, the events that `perf stat` counts by
+--- default
+---@param targets perfbpf.Contender[]|function|perfbpf.RunTarget a list of targets, or a single one. A
+--- command's standard input and output are /dev/null, unless it has `stdin` or `stdout`.
 ---@param options? perfbpf.CompareOptions
 ---@return perfbpf.Comparison? result
 ---@return string? message

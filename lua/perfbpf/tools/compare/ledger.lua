@@ -6,13 +6,13 @@ local notes = require "perfbpf.util.notes"
 local pretty = require "perfbpf.util.pretty"
 local text = require "perfbpf.util.text"
 
---- A run that is not among the values.
+--- A run of `pb.compare` that failed, and so is left out of the values.
 ---@class perfbpf.FailedRun
----@field target integer its place among the targets
----@field run integer from 1; 0 or less in the warm-up
----@field exit_code integer? of a command
----@field signal integer? that killed a command
----@field error string? that a function raised, or why the run could not be made
+---@field target integer the target's position in the list
+---@field run integer the run's number, from 1; 0 or less in the warm-up
+---@field exit_code integer? the command's exit status
+---@field signal integer? the signal that killed the command
+---@field error string? the error that a function raised, or why the run could not be made
 
 --- An event or a metric that is compared.
 ---@class perfbpf.tools.Quantity

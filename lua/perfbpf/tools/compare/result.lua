@@ -15,14 +15,15 @@ local compare_result = {}
 
 --- What `pb.compare` measured. It prints a table for each event and metric, with a verdict on each change.
 ---@class perfbpf.Comparison
----@field [integer] table<string, perfbpf.Spread> for each target, by the event's or the metric's name
----@field names string[] of the targets
+---@field [integer] table<string, perfbpf.Spread> for each target, in order: the spreads by the name of the
+--- event or metric, as in `result[2].cycles.change`
+---@field names string[] the targets' names
 ---@field events string[] the names of the events and metrics, in order
 ---@field runs integer[] how many runs of each target were measured
----@field failures perfbpf.FailedRun[]
----@field unsupported table<string, string> why each of the other events and metrics is not measured
----@field elapsed number seconds
----@field ended "return"|"interrupt"
+---@field failures perfbpf.FailedRun[] the runs that were left out
+---@field unsupported table<string, string> for each event or metric that could not be measured, the reason
+---@field elapsed number how long the whole comparison took, in seconds
+---@field ended "return"|"interrupt" "interrupt" if Ctrl-C ended the comparison early
 ---@field notes string[]
 ---@field package named_events string[] with those that did not open
 ---@field package quantities perfbpf.tools.Quantity[]
@@ -110,8 +111,8 @@ function Comparison:__tostring()
     counting.render_unsupported(self.named_events, self.unsupported), notes.render(self.notes))
 end
 
---- Its fields, as JSON. Its list is `targets` there, each with its `name`, `runs` and `spreads`; those
---- have a `unit` and a `scale` too.
+--- The fields, as JSON. The list items become `targets`, each with its `name`, `runs` and `spreads`. Each
+--- spread also has a `unit` and a `scale`.
 ---@return string
 function Comparison:json()
   local targets = {}

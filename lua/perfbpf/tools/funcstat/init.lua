@@ -22,12 +22,14 @@ local funcstat = {}
 
 --- The options of `pb.funcstat`.
 ---@class perfbpf.FuncstatOptions
----@field max_threads? integer how many threads may call the functions in all (default 8,192)
----@field duration? number seconds, as beside a target
----@field progress? boolean whether a long run shows its progress; by default on a terminal
----@field returns? perfbpf.Returns how returns are seen
----@field inherit? boolean false leaves out the target's children, and spares other processes the probes' cost
----@field strict? boolean turns fallbacks into refusals
+---@field max_threads? integer how many different threads may call the functions during the run; 8,192 by
+--- default
+---@field duration? number how many seconds to run for; it may also be given in the target
+---@field progress? boolean whether a long run shows its progress; by default it does on a terminal
+---@field returns? perfbpf.Returns how the functions' returns are detected
+---@field inherit? boolean false leaves out the processes that the target starts, and spares other processes
+--- the cost of the probes
+---@field strict? boolean refuse instead of falling back
 
 local RULES = {
   max_threads = check.range(1, 1 << 22), duration = check.seconds, progress = "boolean",
@@ -268,12 +270,12 @@ local function open(run, target)
   }, message, code
 end
 
---- Measures calls to functions: their number, their wall time, and what the events counted in the
---- calling thread meanwhile. A recursive function's counts are taken once, at the outermost call.
+--- Measures calls to functions: their number, their wall time, and the events that the calling thread caused
+--- during them. A recursive function's counts are taken once, at the outermost call.
 ---@param functions string|string[] "FILE:NAME", "kprobe:NAME", or a name in the target's program; NAME
 --- may be a glob
----@param events? perfbpf.Events and metrics; may be left out, for "task-clock"
----@param target? any any target, `{ command = { ... } }`, or a function to call
+---@param events? perfbpf.Events events and metrics; if left out, "task-clock"
+---@param target? any a `RunTarget`, a `Child`, or a Lua function to call
 ---@param options? perfbpf.FuncstatOptions
 ---@return perfbpf.FuncstatResult? result
 ---@return string? message

@@ -12,39 +12,44 @@ local funcstat_result = {}
 local BUCKETS = require("perfbpf.tools.funcstat.kernel_side").BUCKETS
 local SUMMED = { "calls", "wall_time", "recursive_calls", "unfinished" }
 
---- What some calls cost in all.
+--- The totals of some calls that `pb.funcstat` measured.
 ---@class perfbpf.CallTotals
----@field calls integer the outermost calls that returned
----@field counts perfbpf.Counts
----@field metrics perfbpf.MetricValues those that were named, and the built-in ratios of the events
+---@field calls integer how many outermost calls returned
+---@field counts perfbpf.Counts the events counted during those calls
+---@field metrics perfbpf.MetricValues the metrics that were named, and the built-in ratios of the events,
+--- such as `IPC`
 ---@field wall_time integer nanoseconds from entry to return, sleeping included
----@field recursive_calls integer calls made inside another, whose counts already cover them
+---@field recursive_calls integer calls made inside another call of the same function, whose counts already
+--- include them
 ---@field unfinished integer calls that were not seen to return, and so are not counted
 
 --- One thread's calls.
 ---@class perfbpf.ThreadCalls: perfbpf.CallTotals
 ---@field tid integer
 ---@field pid integer
----@field comm string its name at its first call
+---@field comm string the thread's name at its first call
 
---- The calls of one function, or of all that were measured.
+--- The calls of one function, or of all the functions that were measured.
 ---@class perfbpf.FunctionCalls: perfbpf.CallTotals
 ---@field name string? the function as it was written; for a glob, with the match in place of the pattern
----@field glob string? that it is a match of
----@field threads table<integer, perfbpf.ThreadCalls> by tid
----@field histograms table<string, perfbpf.Histogram> per call: "wall_time", and each event
+---@field glob string? the glob that matched the function, if one did
+---@field threads table<integer, perfbpf.ThreadCalls> the totals of each thread, by tid
+---@field histograms table<string, perfbpf.Histogram> the distribution of the cost of one call, under
+--- "wall_time" and under each event's name
 
---- The result of `pb.funcstat`. Its own totals add up all the functions.
+--- What `pb.funcstat` measured. The result's own `calls`, `counts` and other totals add up all the functions.
 ---@class perfbpf.FuncstatResult: perfbpf.FunctionCalls
----@field functions table<string|integer, perfbpf.FunctionCalls> by name as written, and in order
+---@field functions table<string|integer, perfbpf.FunctionCalls> each function's calls, by its name as written
+--- and also by position
 ---@field events string[] the keys of `counts`, in order
----@field elapsed number seconds
----@field exit_code integer? of a command
----@field signal integer? that ended a command
----@field ended string why the run ended
+---@field elapsed number the length of the run, in seconds
+---@field exit_code integer? the command's exit status
+---@field signal integer? the signal that ended the command
+---@field ended string why the run ended, as in `RunResult`
 ---@field notes string[]
----@field left_out table<string, integer> by glob: its matches that are not measured; the notes say why
----@field target string a description of it
+---@field left_out table<string, integer> for each glob, how many of its matches were not measured; the notes
+--- say why
+---@field target string a description of the target
 ---@field package columns perfbpf.tools.FuncstatColumn[]
 local Result = { __name = "perfbpf.funcstat" }
 Result.__index = Result
@@ -212,7 +217,8 @@ function Result:__tostring()
   return printing.render(self)
 end
 
---- Its fields, as JSON. `threads` are lists there, and each part has the `bottleneck` of its metrics.
+--- The fields, as JSON. Each `threads` becomes a list, and each set of totals also has the `bottleneck` of
+--- its metrics.
 ---@return string
 function Result:json()
   return export.json(check_self(self))

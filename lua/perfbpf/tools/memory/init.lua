@@ -24,14 +24,17 @@ local memory = {}
 
 --- How `pb.memory` samples.
 ---@class perfbpf.MemoryOptions
----@field granularity integer? the smallest block that rows can be asked for, in bytes (4096)
----@field levels boolean? true samples loads wherever they found their data, for rows by "level"
----@field period integer? events between samples: 1009 on Intel, 65,536 cycles on AMD, 1 for faults
----@field duration number? seconds; it may also stand in the target
----@field inherit boolean? false leaves out later threads and children
----@field pages integer? the size of each ring
----@field progress boolean? whether to show progress on standard error; by default on a terminal
----@field debug_directories string[]? that hold `.build-id/`; searched before /usr/lib/debug
+---@field granularity integer? the smallest block size that `memory:rows` can be asked for, in bytes; 4096 by
+--- default
+---@field levels boolean? true samples cache hits as well as misses, for rows by "level"
+---@field period integer? events between samples; by default 1009 on Intel, 65,536 cycles on AMD, and 1 for
+--- page faults
+---@field duration number? how many seconds to run for; it may also be given in the target
+---@field inherit boolean? false leaves out the threads and children that the target starts
+---@field pages integer? the size of each ring, in pages
+---@field progress boolean? whether to show progress on standard error; by default it is shown on a terminal
+---@field debug_directories string[]? directories with a `.build-id/` tree, searched for debug files before
+--- /usr/lib/debug
 ---@field strict boolean? refuse instead of falling back
 
 local RULES = {
@@ -228,11 +231,13 @@ local function run_recorded(run, target)
   return fields, refusal, refusal_code
 end
 
---- Finds which memory misses the cache, until the command exits, the function returns, the duration
---- passes or Ctrl-C is pressed. With the target `{ file = path }` it takes the samples of a recording.
----@param event? perfbpf.OneEvent may be left out, for the best that the processor has; in a recording, for
---- the first that has samples with data addresses
----@param target perfbpf.RunTarget|perfbpf.Child|function
+--- Finds which memory misses the cache, by sampling data addresses. It runs until the command exits, the
+--- function returns, the duration passes or Ctrl-C is pressed. With the target `{ file = path }` it takes the
+--- samples of a recording. See docs/memory.md.
+---@param event? perfbpf.OneEvent if left out, the best event that the processor has, or in a recording the
+--- first event whose samples have data addresses
+---@param target perfbpf.RunTarget|perfbpf.Child|function what to sample; a Lua function is called, and
+--- sampled during the call
 ---@param options? perfbpf.MemoryOptions
 ---@return perfbpf.Memory? memory
 ---@return string? message

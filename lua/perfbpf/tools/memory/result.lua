@@ -13,26 +13,29 @@ local text = require "perfbpf.util.text"
 
 local result = {}
 
---- Which memory the samples fell in. It prints its top regions, and holds nothing open.
+--- What `pb.memory` sampled. It prints the regions with the most samples, and needs no closing.
 ---@class perfbpf.Memory: perfbpf.RunResult
----@field event string the one that was sampled; where core types differ, one for each, with commas
----@field precise boolean false for page faults
+---@field event string the event that was sampled; on a hybrid CPU, one for each core type, separated by
+--- commas
+---@field precise boolean false if the samples are page faults, which say nothing about the cache
 ---@field period integer? events between samples; nil in a recording that was sampled at a frequency
----@field in_kernel boolean whether BPF counted the samples, rather than the script
----@field target string a description of it
----@field samples integer in each kind of rows
+---@field in_kernel boolean whether a BPF program added up the samples, rather than the script
+---@field target string a description of the target
+---@field samples integer the number of samples; the rows of each kind add up to it
 ---@field lost integer records that the kernel had to drop
----@field granularity integer
----@field notes string[] those on missing names are added when such rows are asked for
+---@field granularity integer the smallest block size that `memory:rows` takes, in bytes
+---@field notes string[] a note about missing names is added only when rows that need the names are asked for
 ---@field package run_notes string[] those that hold for every kind of rows
----@field recording perfbpf.Recording? that it was made from
+---@field recording perfbpf.Recording? the recording that the samples came from, if any
 ---@field package rate string
 ---@field package subject string
 ---@field package table perfbpf.memory.Rows
 local Memory = { __name = "perfbpf.memory" }
 Memory.__index = Memory
 
---- What rows are made by: a name, or the size of a block in bytes.
+--- How `memory:rows` groups samples: by "region" (a mapping), "symbol" (a global variable), "function" (the
+--- one that made the access), "thread", "level" (the cache or memory where the data was found), or by blocks
+--- of this many bytes.
 ---@alias perfbpf.MemoryBy "region"|"symbol"|"function"|"thread"|"level"|integer
 
 local PRINTED_ROWS = 12
@@ -117,10 +120,9 @@ local function make_rows(self, by)
   return list, caveats
 end
 
---- The samples by region (a mapping), by global variable, by the function that took them, by thread,
---- by the level where the data was found, or by blocks of a size. Levels are refused where the event
---- does not tell them.
----@param by? perfbpf.MemoryBy "region" if nil; a size is a multiple of `granularity`
+--- The samples, grouped into rows. Rows by "level" are refused if the event does not report where the data
+--- was found.
+---@param by? perfbpf.MemoryBy "region" if nil; a block size must be a multiple of `granularity`
 ---@return perfbpf.MemoryRow[]? rows the largest first
 ---@return string? message
 ---@return integer? errno
@@ -145,7 +147,7 @@ local function summary(self)
     format.duration(self.elapsed * 1e9), format.number(self.lost))
 end
 
---- The text that printing shows, with as many rows as asked for.
+--- The report that `print` shows, with `count` rows.
 ---@param count? integer 12 if nil
 ---@param by? perfbpf.MemoryBy "region" if nil
 ---@return string? text
@@ -178,7 +180,7 @@ end
 
 local ROW_FIELDS = "name samples share pid process address size module unnamed tid latency"
 
---- Its fields, with `by` and those `rows`, as JSON.
+--- The fields as JSON, with `by`, and with the result of `memory:rows` in `rows`.
 ---@param by? perfbpf.MemoryBy "region" if nil
 ---@return string? text
 ---@return string? message
@@ -193,7 +195,8 @@ function Memory:json(by)
   })), message, code
 end
 
---- Those rows, as CSV. Addresses are hexadecimal there, as a spreadsheet would round their last digits.
+--- The result of `memory:rows`, as CSV. Addresses are written in hexadecimal, since a spreadsheet would round
+--- the last digits of a decimal one.
 ---@param by? perfbpf.MemoryBy "region" if nil
 ---@return string? text
 ---@return string? message
@@ -207,7 +210,7 @@ function Memory:csv(by)
   return list and csv.encode(ROW_FIELDS, rows), message, code
 end
 
---- The hot regions over time, as one SVG document.
+--- A heat map of the hottest regions over time, as one SVG document.
 ---@param options? { title: string? }
 ---@return string
 function Memory:svg(options)
@@ -218,8 +221,8 @@ function Memory:svg(options)
   })
 end
 
---- Writes `svg` to a file, which is replaced atomically.
----@param path string ends in .svg
+--- Writes the heat map of `memory:svg` to a file, which is replaced atomically.
+---@param path string must end in .svg
 ---@param options? { title: string? }
 ---@return true?, string?, integer?
 function Memory:save(path, options)

@@ -8,16 +8,17 @@ local rows = {}
 ---@class perfbpf.MemoryRow
 ---@field name string
 ---@field samples integer
----@field share number of all the samples, from 0 to 1
----@field pid integer? of its process; a level has none
+---@field share number the row's fraction of all the samples, from 0 to 1
+---@field pid integer? the process that the samples are from; nil in rows by "level"
 ---@field process string? that process's name
 ---@field address integer? where a block, a variable or an anonymous region starts
----@field size integer? of a block or an anonymous region, in bytes
+---@field size integer? the size of a block or an anonymous region, in bytes
 ---@field module string? the file that a variable or a function is in
----@field unnamed boolean? true for a row of all that has no name in a file, the heap and so on
----@field tid integer? of a thread
----@field latency number? a level's mean, in cycles, if its samples have one
----@field slices integer[]? a region's samples in each of 64 equal parts of the run
+---@field unnamed boolean? true for a row that collects what no symbol names, such as `[heap]` or
+--- `[libc.so.6]`
+---@field tid integer? in rows by "thread"
+---@field latency number? in rows by "level": the mean latency in cycles, if the samples report it
+---@field slices integer[]? in rows by "region": the samples in each of 64 equal parts of the run
 
 local SLICES = 64
 

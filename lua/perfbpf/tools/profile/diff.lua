@@ -21,24 +21,27 @@ local diff = {}
 -- Each profile's whole width in the flame graph, in units so fine that rounding does not show.
 local WHOLE_WIDTH = 1 << 40
 
---- How one function's part changed. A change is a difference of shares: 0.25 is from 10% to 35%.
+--- How one function's share of a profile changed. A change is a difference of shares: from 10% to 35% is
+--- 0.25.
 ---@class perfbpf.ChangedFunction
 ---@field name string
 ---@field kind "user"|"kernel"|"jit"|"lua"
----@field module string? in the later profile, if that has the function
----@field before { self: integer, total: integer } in the profiles' `unit`; zeros for a new function
----@field after { self: integer, total: integer } zeros for one that is gone
----@field self_change number
----@field total_change number
+---@field module string? the function's module in the later profile, if that profile has the function
+---@field before { self: integer, total: integer } the weights in the earlier profile, in its `unit`; zeros
+--- for a new function
+---@field after { self: integer, total: integer } the weights in the later profile; zeros for a function that
+--- is gone
+---@field self_change number the change in the share of `self`
+---@field total_change number the change in the share of `total`
 
 --- The difference between two profiles. It prints the largest changes.
 ---@class perfbpf.ProfileDiff
 ---@field event string
 ---@field unit "samples"|"events"|"nanoseconds"
----@field before { target: string, weight: integer }
----@field after { target: string, weight: integer }
+---@field before { target: string, weight: integer } the earlier profile's target and total weight
+---@field after { target: string, weight: integer } the later profile's target and total weight
 ---@field functions perfbpf.ChangedFunction[] by the size of `self_change`, the largest first
----@field notes string[] those of both profiles
+---@field notes string[] the notes of both profiles
 ---@field package calls perfbpf.report.CallTree
 ---@field package weights { before: integer[], after: integer[] } each node's own
 local Diff = { __name = "perfbpf.profile_diff" }
@@ -144,9 +147,9 @@ local function summary(self)
     flame_schemes.amount(self.after.weight, self.unit), text.printable(self.event))
 end
 
---- The table that printing shows, with as many functions as asked for.
+--- The table that `print` shows, with `count` functions.
 ---@param count? integer 20 if nil
----@param options? nil a diff has none of a profile's
+---@param options? nil must be left out: the options of `profile:top` do not apply to a diff
 ---@return string
 function Diff:top(count, options)
   check_self(self)
@@ -181,8 +184,8 @@ function Diff:folded()
   return folded.render(check_self(self).calls, self.weights.before, self.weights.after)
 end
 
---- A differential flame graph. A frame is red if its share grew and blue if it shrank, and as wide as
---- the mean of its two shares, so that what is gone shows too.
+--- A differential flame graph. A frame is red if its share grew, and blue if it shrank. Its width is the mean
+--- of its two shares, so that a function that is gone still shows.
 ---@param options? perfbpf.SaveOptions
 ---@return string
 function Diff:svg(options)
@@ -198,7 +201,7 @@ function Diff:svg(options)
     { title = options.title or title_of(self), subtitle = summary(self), notes = self.notes })
 end
 
---- Its fields, as JSON.
+--- The fields, as JSON.
 ---@return string
 function Diff:json()
   return json.encode(json.object(check_self(self), "event unit before after functions notes", {

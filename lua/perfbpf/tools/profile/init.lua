@@ -29,17 +29,20 @@ local USUAL_DEPTH, HIGHEST_PRIORITY = 127, -20
 --- How `pb.profile` samples. Without `frequency` or `period`, clocks and hardware events are
 --- sampled at 999 Hz, and other events every time.
 ---@class perfbpf.ProfileOptions
----@field frequency integer? samples a second
+---@field frequency integer? samples per second
 ---@field period integer? events between samples; nanoseconds for a clock
----@field duration number? seconds; it may also stand in the target
----@field inherit boolean? false leaves out later threads and children
----@field lua boolean? false profiles a function without finding its Lua frames
----@field unwind "auto"|"dwarf"|"fp"|nil how user frames are found; "auto" by default
+---@field duration number? how many seconds to run for; it may also be given in the target
+---@field inherit boolean? false leaves out the threads and children that the target starts
+---@field lua boolean? with a Lua function as the target, false gives native stacks alone, with no Lua frames
+---@field unwind "auto"|"dwarf"|"fp"|nil how user stacks are found: "dwarf" unwinds a copy of the stack, and
+--- "fp" follows frame pointers. "auto", the default, unwinds where it can, except for events such as
+--- `page-faults` that are sampled every time and are not probes.
 ---@field stack_size integer? the bytes of stack that a sample copies for unwinding; 32768 by default
 ---@field inline boolean? false leaves inlined calls out, which saves reading a huge debug file
----@field pages integer? the size of each ring
----@field progress boolean? whether to show progress on standard error; by default on a terminal
----@field debug_directories string[]? that hold `.build-id/`; searched before /usr/lib/debug
+---@field pages integer? the size of each ring, in pages
+---@field progress boolean? whether to show progress on standard error; by default it is shown on a terminal
+---@field debug_directories string[]? directories with a `.build-id/` tree, searched for debug files before
+--- /usr/lib/debug
 ---@field strict boolean? refuse instead of falling back
 
 local RULES = check.join_rules(unwinding.RULES, {
@@ -252,13 +255,14 @@ local function run_recorded(run, target)
   return source:run(run.collector)
 end
 
---- Samples the stacks of a target on one event, until the command exits, the function returns, the
---- duration passes or Ctrl-C is pressed. Given a Lua function, it shows Lua functions too. In the place of
---- the event, "off-cpu" weighs stacks by the time that they were blocked, and "wall" by all their time.
---- With the target `{ file = path }` it takes the samples of a recording.
----@param event? perfbpf.OneEvent may be left out, for cycles, or the clock where there are none; in a
---- recording, for the first that has samples
----@param target perfbpf.RunTarget|perfbpf.Child|function
+--- Samples the stacks of a target, for a flame graph or a table of functions. It runs until the command
+--- exits, the function returns, the duration passes or Ctrl-C is pressed. With the target `{ file = path }`
+--- it takes the samples of a recording. See docs/profiling.md.
+---@param event? perfbpf.OneEvent the event to sample, or "off-cpu" to weigh stacks by the time that they were
+--- blocked, or "wall" to weigh them by all their time. If left out, it is cycles, or the clock on a machine
+--- that cannot count cycles; in a recording, it is the first event that has samples.
+---@param target perfbpf.RunTarget|perfbpf.Child|function what to sample; a Lua function is called, and its
+--- profile shows Lua functions too
 ---@param options? perfbpf.ProfileOptions
 ---@return perfbpf.Profile? profile
 ---@return string? message

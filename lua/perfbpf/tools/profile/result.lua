@@ -33,22 +33,25 @@ local result = {}
 ---@field tid integer
 ---@field name string
 ---@field samples integer
----@field events integer the sum of their periods, or their nanoseconds
+---@field events integer the sum of the samples' periods; nanoseconds in "off-cpu" and "wall" profiles
 
---- The samples that share their thread name and their functions.
+--- One distinct stack of a profile: the samples that have the same thread name and the same functions.
 ---@class perfbpf.Stack
----@field frames perfbpf.Frame[] the thread's name, then from the outermost call inwards
+---@field frames perfbpf.Frame[] the thread's name, then the functions from the outermost call inwards
 ---@field samples integer
 ---@field weight integer in the profile's `unit`
----@field state "running"|"blocked"|"preempted"|"lost"|nil in "off-cpu" and "wall" profiles
+---@field state "running"|"blocked"|"preempted"|"lost"|nil the thread's state, in "off-cpu" and "wall"
+--- profiles; see docs/blocked.md
 
 --- One function's part of a profile, in the profile's `unit`.
 ---@class perfbpf.ProfiledFunction: perfbpf.Frame
----@field self integer in the function itself, with the calls that were inlined into it; 0 if `inlined`
----@field total integer in it and in what it called; a recursive call counts once
----@field running integer? how much of `total`, in a "wall" profile
----@field blocked integer? likewise
----@field preempted integer? likewise
+---@field self integer the weight in the function itself, including the calls that were inlined into it; 0 if
+--- `inlined`
+---@field total integer the weight in the function and in all that it called; a recursive call counts once
+---@field running integer? in a "wall" profile, the part of `total` spent on a CPU
+---@field blocked integer? in a "wall" profile, the part of `total` spent blocked
+---@field preempted integer? in a "wall" profile, the part of `total` spent waiting for a CPU after being
+--- preempted
 
 --- What the reports are made from.
 ---@class perfbpf.tools.Measured
@@ -59,22 +62,23 @@ local result = {}
 ---@field real_functions perfbpf.ProfiledFunction[]
 ---@field program { path: string, build_id: string? }?
 
---- Sampled stacks with their names. It prints its top functions, and holds nothing open.
+--- Sampled stacks, with their functions named. It prints its top functions, and needs no closing.
 ---@class perfbpf.Profile: perfbpf.RunResult
----@field event string
----@field target string a description of it
+---@field event string the event that was sampled
+---@field target string a description of the target
 ---@field samples integer
 ---@field lost integer records that the kernel had to drop
----@field unit "samples"|"events"|"nanoseconds" "events" when the period varied, so that samples weigh
---- differently; "nanoseconds" for blocked and wall-clock time
----@field weight integer of all the stacks
+---@field unit "samples"|"events"|"nanoseconds" the unit of the weights. It is "events" when the period
+--- varied, so that samples weigh differently, and "nanoseconds" in "off-cpu" and "wall" profiles.
+---@field weight integer the total weight of all the stacks
 ---@field stacks perfbpf.Stack[] the heaviest first
 ---@field functions perfbpf.ProfiledFunction[] by `self`, the largest first
 ---@field threads perfbpf.ProfiledThread[] the heaviest first
----@field time { running: integer, blocked: integer, preempted: integer, lost: integer }? the threads'
---- nanoseconds, in "off-cpu" and "wall" profiles; preempted is waiting for a CPU
----@field method string? how Lua functions were found, if they were
----@field recording perfbpf.Recording? that it was made from
+---@field time { running: integer, blocked: integer, preempted: integer, lost: integer }? in "off-cpu" and
+--- "wall" profiles, the nanoseconds that all threads spent in each state. `preempted` is waiting for a CPU,
+--- and `lost` is time whose state is unknown because records were lost.
+---@field method string? in a profile with Lua frames, a text that explains how they were found
+---@field recording perfbpf.Recording? the recording that the samples came from, if any
 ---@field notes string[]
 ---@field package measured perfbpf.tools.Measured
 ---@field package rate string
@@ -179,11 +183,12 @@ local function summary(self)
     text.printable(self.event), self.rate, format.duration(self.elapsed * 1e9))
 end
 
---- What the rows of `profile:top` are.
+--- The options of `profile:top`.
 ---@class perfbpf.TopOptions
----@field by "function"|"line"|"address"|"thread"|nil by default the functions that were not inlined
+---@field by "function"|"line"|"address"|"thread"|nil what each row stands for; by default, the functions that
+--- were not inlined
 
---- The table that printing shows, with as many rows as asked for.
+--- The table that `print` shows, with `count` rows.
 ---@param count? integer 20 if nil
 ---@param options? perfbpf.TopOptions
 ---@return string
@@ -206,7 +211,7 @@ function Profile.__tostring(self)
   return self:top()
 end
 
---- What has changed since an earlier profile of the same event. Functions are matched by name.
+--- Compares this profile with an earlier one of the same event. Functions are matched by name.
 ---@param before perfbpf.Profile
 ---@return perfbpf.ProfileDiff
 function Profile:diff(before)
@@ -218,7 +223,7 @@ function Profile:diff(before)
   return (require("perfbpf.tools.profile.diff").new(before, self, measured))
 end
 
---- One line for each stack, as flamegraph.pl and speedscope read: "thread;outer;inner weight".
+--- Folded stacks for flamegraph.pl and speedscope, with one line for each stack: "thread;outer;inner weight".
 ---@return string
 function Profile:folded()
   local calls, weights = merge_calls(check_self(self).measured)
@@ -272,7 +277,7 @@ end
 
 local FUNCTION_FIELDS = "name kind module file line inlined unnamed self total running blocked preempted"
 
---- Its fields, as JSON. A stack's `frames` are their names there.
+--- The fields, as JSON. Each stack's `frames` becomes a list of names.
 ---@return string
 function Profile:json()
   check_self(self)

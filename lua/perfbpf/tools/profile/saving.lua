@@ -6,8 +6,8 @@ local saving = {}
 
 --- How a profile is written.
 ---@class perfbpf.SaveOptions
----@field format "svg"|"folded"|"pprof"|nil by default from the path's ending
----@field title string? of a flame graph
+---@field format "svg"|"folded"|"pprof"|nil by default, the path's extension decides
+---@field title string? the title of a flame graph
 ---@field lines boolean? false leaves the source lines of native code out of a pprof file
 
 saving.RULES = { format = "string", title = "string", lines = "boolean" }

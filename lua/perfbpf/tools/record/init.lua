@@ -34,17 +34,19 @@ local record = {}
 --- How `pb.record` samples. Without `frequency` or `period`, clocks and hardware events are sampled at
 --- 999 Hz, and other events every time.
 ---@class perfbpf.RecordOptions
----@field path string? "perf.data" by default. A file that is there is kept, with ".old" added to its name.
+---@field path string? the file to write, "perf.data" by default. An existing file is kept, with ".old" added
+--- to its name.
 ---@field stacks boolean? true gives each sample its call chain, by frame pointers
----@field unwind "dwarf"|"fp"|nil "dwarf" copies the stack instead, for code without frame pointers
----@field stack_size integer? the most bytes of such a copy; 32768 by default
----@field frequency integer? samples a second
+---@field unwind "dwarf"|"fp"|nil "dwarf" copies the user stack into each sample instead of following frame
+--- pointers, for code that has none
+---@field stack_size integer? the most bytes of stack that "dwarf" copies; 32768 by default
+---@field frequency integer? samples per second
 ---@field period integer? events between samples; nanoseconds for a clock
----@field duration number? seconds; it may also stand in the target
----@field inherit boolean? false leaves out later threads and children
----@field pages integer? the size of each ring
+---@field duration number? how many seconds to run for; it may also be given in the target
+---@field inherit boolean? false leaves out the threads and children that the target starts
+---@field pages integer? the size of each ring, in pages
 ---@field cache boolean? false keeps the kernel's symbols and the vdso out of perf's build-id cache
----@field progress boolean? whether to show progress on standard error; by default on a terminal
+---@field progress boolean? whether to show progress on standard error; by default it is shown on a terminal
 ---@field strict boolean? refuse instead of falling back
 
 local RULES = {
@@ -249,10 +251,11 @@ local function conclude(run, fields)
   return (result.new(fields))
 end
 
---- Samples events into a file that perf's tools and `pb.read` open, until the command exits, the function
---- returns, the duration passes or Ctrl-C is pressed.
----@param events? perfbpf.Events may be left out, for cycles, or the clock where there are none
----@param target perfbpf.RunTarget|perfbpf.Child|function
+--- Samples events into a perf.data file, which perf's tools and `pb.read` open. It runs until the command
+--- exits, the function returns, the duration passes or Ctrl-C is pressed. See docs/recordings.md.
+---@param events? perfbpf.Events if left out, cycles, or the clock on a machine that cannot count cycles
+---@param target perfbpf.RunTarget|perfbpf.Child|function what to sample; a Lua function is called, and
+--- sampled during the call
 ---@param options? perfbpf.RecordOptions
 ---@return perfbpf.Recorded? recorded
 ---@return string? message

@@ -11,11 +11,11 @@ local result = {}
 
 local MOST_NAMED = 4
 
---- A finished recording. It prints what it holds.
+--- What `pb.record` wrote. It prints a summary of the file.
 ---@class perfbpf.Recorded: perfbpf.RunResult
 ---@field path string
----@field events string[] their names
----@field target string a description of it
+---@field events string[] the events' names
+---@field target string a description of the target
 ---@field samples integer
 ---@field lost integer records that the kernel had to drop
 ---@field bytes integer the file's size
@@ -25,7 +25,7 @@ Recorded.__index = Recorded
 
 local check_self = check.instance_of(Recorded, "result")
 
---- Its fields, as JSON.
+--- The fields, as JSON.
 ---@return string
 function Recorded:json()
   return json.encode(json.object(check_self(self),

@@ -10,12 +10,14 @@ local stat = {}
 --- How `pb.stat` counts.
 ---@class perfbpf.StatOptions
 ---@field strict? boolean refuse instead of falling back or leaving an event out
----@field group? boolean make one group of all the events
----@field inherit? boolean whether later threads and children count; true for a process or a command
----@field duration? number seconds; it may also stand in the target
----@field interval? number seconds, 0.001 or more: the result has `intervals` of this length too
----@field on_interval? fun(interval: perfbpf.Interval): any takes each as it ends, and may return `pb.STOP`
----@field returns? perfbpf.Returns how a `uretprobe` sees its function return
+---@field group? boolean open all the events as one group
+---@field inherit? boolean whether the threads and children that the target starts are counted too; true by
+--- default for a process or a command
+---@field duration? number how many seconds to run for; it may also be given in the target
+---@field interval? number also count in intervals of this many seconds, 0.001 or more, for `result.intervals`
+---@field on_interval? fun(interval: perfbpf.Interval): any is called with each interval as it ends, and may
+--- return `pb.STOP`
+---@field returns? perfbpf.Returns how a `uretprobe` detects its function's return
 
 local SHORTEST_INTERVAL = 0.001
 
@@ -29,10 +31,13 @@ local OPTIONS = check.join_rules(counting.OPTIONS, {
   end,
 })
 
---- Counts events while a command or a function runs, for a duration, or until a process exits or
---- Ctrl-C. Events that do not open go in `result.unsupported`, and the rest are counted.
----@param events? perfbpf.Events and metrics; may be left out, for the events that perf stat counts by default
----@param target function|perfbpf.Child|perfbpf.RunTarget
+--- Counts events over one run, as `perf stat` does. The run lasts while a command or a function runs, for a
+--- duration, or until a process exits or Ctrl-C is pressed. Events that cannot be opened go in
+--- `result.unsupported`, and the rest are counted. See docs/counting.md.
+---@param events? perfbpf.Events events and metrics; if left out, the events that `perf stat` counts by
+--- default
+---@param target function|perfbpf.Child|perfbpf.RunTarget what to count; a Lua function is called, and counted
+--- during the call
 ---@param options? perfbpf.StatOptions
 ---@return perfbpf.StatResult? result
 ---@return string? message

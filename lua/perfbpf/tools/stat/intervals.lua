@@ -21,7 +21,8 @@ local LEAST_NOTED_DELAY, NOTED_SHARE = 0.01, 0.01 -- seconds, and a share of the
 --- What one interval of `pb.stat` counted. It prints as one line.
 ---@class perfbpf.Interval
 ---@field time number seconds from the start of the run to the interval's end
----@field elapsed number its length; the last one is cut short by the end of the run
+---@field elapsed number the interval's length in seconds; the last interval is cut short by the end of the
+--- run
 ---@field counts perfbpf.Counts
 ---@field metrics perfbpf.MetricValues
 ---@field multiplexed boolean whether any count is an estimate
@@ -66,7 +67,7 @@ function intervals.in_json(self)
   return json.object(self, "time elapsed multiplexed counts metrics bottleneck", members)
 end
 
---- Its fields, and the `bottleneck` of its metrics, as JSON.
+--- The fields as JSON, with the `bottleneck` of the metrics.
 ---@return string
 function Interval:json()
   return json.encode(intervals.in_json(check_self(self)))

@@ -12,12 +12,13 @@ local stat_result = {}
 
 --- What `pb.stat` measured. It prints as `perf stat` does.
 ---@class perfbpf.StatResult: perfbpf.RunResult
----@field target string a description of it
+---@field target string a description of the target
 ---@field counts perfbpf.Counts
 ---@field details perfbpf.Details
----@field metrics perfbpf.MetricValues those that were named, and the built-in ratios of the events
----@field intervals perfbpf.Interval[]? with the option `interval`
----@field unsupported table<string, string> why each of the other events and metrics is not measured
+---@field metrics perfbpf.MetricValues the metrics that were named, and the built-in ratios of the events,
+--- such as `IPC`
+---@field intervals perfbpf.Interval[]? present with the option `interval`
+---@field unsupported table<string, string> for each event or metric that could not be measured, the reason
 ---@field notes string[]
 ---@field package names string[] of all the events, in order
 ---@field package descriptors perfbpf.perf.Descriptor[]
@@ -79,13 +80,14 @@ function StatResult:__tostring()
     counting.render_unsupported(self.names, self.unsupported), notes.render(self.notes))
 end
 
---- Its fields, with `metric_details` and `bottleneck` from its metrics, as JSON.
+--- The fields as JSON, with `metric_details` and `bottleneck` from the metrics.
 ---@return string
 function StatResult:json()
   return require("perfbpf.tools.stat.export").json(check_self(self))
 end
 
---- A row for each event and metric, as CSV. With intervals, theirs come first, and have a `time`.
+--- A row for each event and metric, as CSV. With intervals, the rows of each interval come first, and have a
+--- `time`.
 ---@return string
 function StatResult:csv()
   return require("perfbpf.tools.stat.export").csv(self, all_details(check_self(self)))
