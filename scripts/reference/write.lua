@@ -18,8 +18,9 @@ read, so make corrections there.
   mistake in the call itself raises an error.
 - A *fallback* is a substitute for something that is not available, such as a clock for `cycles`. A *note*
   is a sentence that reports a fallback, or a gap in a result. Notes go to [`pb.on_note`](#pbon_note), and
-  are kept in the `notes` of the handle or the result.
-- A *target* is what is measured: a command, processes, a thread, a cgroup or CPUs.
+  are kept in the `notes` of the handle or the result. See [errors and notes](errors.md).
+- A *target* is what is measured: a command, processes, a thread, a cgroup or CPUs. See
+  [targets](targets.md).
 - A *held* child has been forked by [`pb.spawn`](#pbspawn), and waits to be started before it calls `exec`.
 - A *kernel-side function* is a Lua function that perfbpf compiles to BPF and runs in the kernel.
 - A *ring* is a ring buffer through which the kernel delivers records.

@@ -60,7 +60,7 @@ end
 --- Runs the event loop, which calls the callbacks of readers and timers. It first starts the children that
 --- are held. It ends when all the children have exited, the timeout is up, Ctrl-C or SIGTERM comes, or a
 --- callback returns `pb.STOP`. One item may be a `pb.target`: its command or its processes count as children,
---- and its duration as a timeout.
+--- and its duration as a timeout. See docs/running.md.
 ---@param items perfbpf.RunOptions
 ---@return "exit"|"timeout"|"interrupt"|"stop"|nil ending why the loop ended; nil if a child could not be
 --- started
