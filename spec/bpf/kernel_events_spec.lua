@@ -1,6 +1,6 @@
 -- The events fentry, fexit and rawtracepoint.
 local core = require "perfbpf.native"
-local kernel = require "perfbpf.types.kernel"
+local has_trampolines = require "spec.support.has_trampolines"
 local needs = require "spec.support.needs"
 local pairing = require "spec.support.pairing"
 local pb = require "perfbpf"
@@ -9,23 +9,13 @@ local support = require "spec.support"
 local k = pb.kernel
 local NAP, NO_FD = pairing.NAP, pairing.NO_FD
 local collect, column, paired, refuses = pairing.collect, pairing.column, pairing.command, pairing.refuses
-local EBADF, FENTRY = 9, 24
+local EBADF = 9
 
 local function nothing() end
 
 local function needs_btf()
   needs.bpf()
   needs.btf()
-end
-
---- Asks the kernel itself, with an empty program.
-local function has_trampolines()
-  local program <close> = core.bpf_load_program {
-    type = "tracing", instructions = string.pack("<i8i8", 0xb7, 0x95), expected_attach_type = FENTRY,
-    attach_btf_id = assert(kernel.prototype("hrtimer_nanosleep")).id,
-  }
-  local link <close> = program and core.bpf_attach_raw_tracepoint(program)
-  return link ~= nil and needs.has_kernel(5, 12)
 end
 
 describe("a raw tracepoint", function()

@@ -1,4 +1,5 @@
 local errno = require "perfbpf.util.errno"
+local has_trampolines = require "spec.support.has_trampolines"
 local needs = require "spec.support.needs"
 local pb = require "perfbpf"
 local support = require "spec.support"
@@ -73,7 +74,7 @@ describe("an object that leaves choices to its loader", function()
       it("attaches " .. name .. " to its attach_target", function()
         needs.tracepoints()
         if name == "entry_twin" then
-          needs.that(pb.features().fentry, "a kernel that allows fentry")
+          needs.that(has_trampolines(), "a kernel that allows fentry")
         end
         local child <close> = assert(pb.spawn { COUNTED, "marks", "7" })
         local object <close> = assert(with_programs({ [name] = { attach_target = case[1] } }, child))

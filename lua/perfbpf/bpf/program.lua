@@ -19,7 +19,7 @@ local text = require "perfbpf.util.text"
 ---@field instructions integer
 ---@field load_time integer Nanoseconds from boot.
 ---@field run_time_ns integer Counted only while the sysctl kernel.bpf_stats_enabled is 1.
----@field run_count integer Likewise.
+---@field run_count integer How often it has run, counted under the same condition.
 ---@field recursion_misses integer Runs skipped because a program was already running on that CPU.
 ---@field symbols { address: integer, size: integer }[] Its machine code.
 

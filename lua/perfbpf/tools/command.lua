@@ -13,7 +13,7 @@ local command = {}
 ---@param frames? string
 local function fail(message, frames)
   local unplaced = message:match("^%(command line%):%d+: (.*)") -- `assert` adds the place
-  if not prompt.refusals[unplaced or message] then
+  if not (prompt.refusals[message] or prompt.refusals[unplaced]) then
     prompt.complain(text.message(message) .. (frames or ""))
   end
   os.exit(1, true)
