@@ -9,9 +9,11 @@ local function load(programs, watched)
     switches[name] = true
   end
   local object, message, code = pb.load {
-    path = support.BUILD .. "/bpf/iterators.bpf.o", programs = switches, constants = { watched_pid = watched },
+    path = support.BUILD .. "/bpf/iterators.bpf.o", programs = switches,
+    constants = { watched_pid = watched },
   }
-  needs.that(code ~= errno.EPERM or not message:find("forbids this use"), "a kernel that allows this iterator")
+  local is_forbidden = code == errno.EPERM and message:find("forbids this use")
+  needs.that(not is_forbidden, "a kernel that allows this iterator")
   return assert(object, message)
 end
 

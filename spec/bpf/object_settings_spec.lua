@@ -1,4 +1,5 @@
 local errno = require "perfbpf.util.errno"
+local handle = require "perfbpf.util.handle"
 local has_trampolines = require "spec.support.has_trampolines"
 local needs = require "spec.support.needs"
 local pb = require "perfbpf"
@@ -95,6 +96,13 @@ describe("an object that leaves choices to its loader", function()
       assert.same({}, object.notes)
     end)
 
+    it("leaves a note if twins are both attached", function()
+      local same = { attach_target = "task_rename" }
+      local object <close> = assert(with_programs { on_typed = same, on_raw = same })
+      assert(object:attach())
+      support.contains(object.notes[1], "'on_typed' and 'on_raw'", '["raw_tp/*"] = false')
+    end)
+
     it("refuses a target that is missing, or that the kernel lacks", function()
       support.contains(support.refusal(with_programs { on_typed = true }), "on_typed = { attach_target")
       local message, code = support.refusal(with_programs { on_typed = { attach_target = "no_such" } })
@@ -169,7 +177,7 @@ describe("an object that leaves choices to its loader", function()
       local pinned = { totals = { max_entries = 4, pinned = directory.path .. "/totals" } }
       support.contains(support.refusal(with_maps(pinned)), "totals = { pinned = PATH }")
       needs.that(select(2, support.shell("mount -t bpf bpf " .. directory.path)) == 0, "a bpf file system")
-      local _ <close> = setmetatable({}, { __close = function() support.shell("umount " .. directory.path) end })
+      local _ <close> = handle.finally(function() support.shell("umount " .. directory.path) end)
       for round = 1, 2 do
         local object <close> = assert(with_maps(pinned))
         object.maps.totals:set(1, 0, "noexist")

@@ -208,7 +208,8 @@ struct { __uint(type, 1); __uint(max_entries, 4); __type(key, int); __type(value
 
   it("calls kfuncs through vmlinux.h, and has the macros of libbpf 1.2", function()
     needs.btf()
-    needs.that(assert(file.read("/sys/kernel/btf/vmlinux")):find("\0bpf_kfunc\0", 1, true), "kfuncs' tags in BTF")
+    local btf = assert(file.read("/sys/kernel/btf/vmlinux"))
+    needs.that(btf:find("\0bpf_kfunc\0", 1, true), "kfuncs' tags in BTF")
     local child <close> = assert(pb.spawn { "true" })
     local object <close> = assert(compile { constants = { wanted = child.pid }, source = [[
       #include "vmlinux.h"

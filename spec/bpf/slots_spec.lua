@@ -1,4 +1,5 @@
 local file = require "perfbpf.system.file"
+local handle = require "perfbpf.util.handle"
 local needs = require "spec.support.needs"
 local pb = require "perfbpf"
 local support = require "spec.support"
@@ -72,7 +73,7 @@ describe("a slot", function()
 
   it("takes a cgroup, by its directory or its name", function()
     local group = needs.new_cgroup("slots")
-    local _ <close> = setmetatable({}, { __close = function() os.remove(group) end })
+    local _ <close> = handle.finally(function() os.remove(group) end)
     for _, name in ipairs { group, group:match("/[^/]*$") } do
       local object <close> = load()
       assert(object.maps.groups:set(0, name))

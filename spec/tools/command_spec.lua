@@ -81,6 +81,13 @@ describe("the command", function()
     end
   end)
 
+  it("says once why a function cannot be compiled", function()
+    needs.bpf()
+    local code = "pb.count('faults', function(ctx) return ctx.addr / 2 end, target)"
+    local _, errors = perfbpf(("-e %s -- true"):format(support.quote(code)))
+    assert.equal(1, select(2, errors:gsub("no floats", "")))
+  end)
+
   it("leaves a script's refusals to the script", function()
     local file <close> = script("print((pb.spawn { '/none' }))")
     assert.same({ "nil\n", "", 0 }, { perfbpf("-e 'x = 1' " .. file.script) })

@@ -6,6 +6,9 @@ local clang_types = {}
 --- With these, clang prints its syntax tree and compiles nothing.
 clang_types.LISTING_FLAGS = { "-fsyntax-only", "-Xclang", "-ast-dump" }
 
+-- libbpf makes no map for a section that it does not know.
+local KEEPER = '#undef %s\nstatic %s *perfbpf_keep_%d __attribute__((used, section(".types")));'
+
 --- Iterates over the lines of the declarations at file scope. The last one is drawn with another branch.
 ---@param tree string
 ---@return fun(): string?
@@ -56,9 +59,7 @@ function clang_types.keepers(tree)
     end
     local name = is_own and defined_by(line)
     if name then
-      -- libbpf makes no map for a section that it does not know.
-      keepers[#keepers + 1] = ('#undef %s\nstatic %s *perfbpf_keep_%d __attribute__((used, section(".types")));')
-        :format(name:match("[%w_]+$"), name, #keepers)
+      keepers[#keepers + 1] = KEEPER:format(name:match("[%w_]+$"), name, #keepers)
     end
   end
   return table.concat(keepers, "\n") .. "\n"

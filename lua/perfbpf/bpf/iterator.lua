@@ -35,15 +35,15 @@ local function task_scope(given)
   elseif target.cpus or not (target.tid or target.pid) then
     check.raise("an iterator over tasks takes one process or one thread as its target, or none")
   elseif linux.is_older_than("6.1") then -- it would ignore a thread's id
-    return nil, "an iterator over tasks takes a target from Linux 6.1 on; give none, and filter in the program",
-      errno.EOPNOTSUPP
+    return nil, "an iterator over tasks takes a target from Linux 6.1 on; give none, and filter in the "
+      .. "program", errno.EOPNOTSUPP
   end
   return ("I4I4"):pack(target.tid or 0, target.tid and 0 or target.pid)
 end
 
 ---@type perfbpf.bpf.Scope
 local function cgroup_scope(target, guard)
-  local name = check.options(target, "the target of an iterator over cgroups", { cgroup = check.text }).cgroup
+  local name = check.options(target, "a cgroup iterator's target", { cgroup = check.text }).cgroup
   if not name then
     return ("I4I4"):pack(CGROUP_BEFORE_DESCENDANTS, 0)
   end
@@ -106,7 +106,8 @@ local function only_iterator(link)
   if found[2] then
     check.raise("this link has %d iterators; read one of its parts, such as link[1]", #found)
   end
-  return found[1] or check.raise('the link to %s has no output; that of a SEC("iter/...") program has', link.name)
+  return found[1]
+    or check.raise('the link to %s has no output; that of a SEC("iter/...") program has', link.name)
 end
 
 --- Runs the iterator. It raises for a failure, as a `for` loop has no way to take a refusal.

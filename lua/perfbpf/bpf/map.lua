@@ -269,8 +269,9 @@ local function store(map, key, value, flag)
   local raw_key, raw_value = encode_key(map, key), encode_value(map, value)
   local stored, _, code = map.native:update(raw_key, raw_value, flags)
   if not stored then
-    local own = map_references.REMEDIES[map.kind.holds]
-    return refusal.of("cannot write to the " .. map:label(), code, own and own[code] and own or UPDATE_REMEDIES)
+    local remedies = map_references.REMEDIES[map.kind.holds] or {}
+    return refusal.of("cannot write to the " .. map:label(), code,
+      remedies[code] and remedies or UPDATE_REMEDIES)
   end
   return true
 end

@@ -15,6 +15,7 @@
 
 local NO_PREALLOC = 1
 local HASH_ENTRIES = 16384
+local WRITE_ONLY = "only programs can read it"
 local READER = "read it with map:reader()"
 
 ---@type table<string, perfbpf.bpf.MapKind>
@@ -26,7 +27,7 @@ return {
   percpu_hash = { number = 5, entries = HASH_ENTRIES, batched = true },
   percpu_array = { number = 6, key = "u32", batched = true, dense = true },
   stack_trace = { number = 7, key = "u32", entries = HASH_ENTRIES },
-  cgroup_array = { number = 8, key = "u32", value = "u32", holds = "cgroup", opaque = "only programs can read it" },
+  cgroup_array = { number = 8, key = "u32", value = "u32", holds = "cgroup", opaque = WRITE_ONLY },
   lru_hash = { number = 9, entries = HASH_ENTRIES, batched = true },
   lru_percpu_hash = { number = 10, entries = HASH_ENTRIES, batched = true },
   lpm_trie = { number = 11, entries = HASH_ENTRIES, flags = NO_PREALLOC },

@@ -20,7 +20,7 @@ local map_origin = {}
 ---@field max_entries? integer Arrays need it; the default for the others is 16,384.
 ---@field size? integer A ringbuf's bytes, rounded up to a power of two (default 4 MiB).
 ---@field depth? integer The frames that a stack_trace keeps (default 127).
----@field inner? perfbpf.Map For an array_of_maps or a hash_of_maps: a map like those that its slots will hold.
+---@field inner? perfbpf.Map For a map of maps: a map like those that its slots will hold.
 ---@field name? string Shown by bpftool and in messages.
 ---@field flags? integer The kernel's `BPF_F_*` bits.
 ---@field pinned? string Opens the map pinned at this path.

@@ -216,12 +216,13 @@ end
 local function configure(self, options)
   local native, btf_bytes = self.native, self.native:btf()
   self.btf = btf_bytes and btfs.open(btf_bytes)
-  self.declared = { maps = object_maps.declared(native, self.btf), programs = object_programs.declared(native) }
-  local configured, message, code = object_maps.configure(native, self.declared.maps, options.maps or {}, self.btf)
+  local maps, programs = object_maps.declared(native, self.btf), object_programs.declared(native)
+  self.declared = { maps = maps, programs = programs }
+  local configured, message, code = object_maps.configure(native, maps, options.maps or {}, self.btf)
   if not configured then
     return nil, message, code
   end
-  return object_programs.configure(native, self.declared.programs, options.programs or {})
+  return object_programs.configure(native, programs, options.programs or {})
 end
 
 --- Loads a BPF object from a file, from bytes or from C source.
@@ -314,6 +315,10 @@ function Object:attach(target)
     if not allowed then
       return nil, message, code
     end
+  end
+  local twins = object_programs.note_on_twins(placed)
+  if twins then
+    notes.add(self.notes, twins)
   end
   return Link.gather(placed, function(program)
     return attach_one(self, program, target)

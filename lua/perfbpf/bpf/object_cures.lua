@@ -2,6 +2,7 @@
 -- targets and the choice among twin programs to its C front end.
 local KINDS = require "perfbpf.bpf.map_kinds"
 local errno = require "perfbpf.util.errno"
+local machine = require "perfbpf.system.machine"
 local object_programs = require "perfbpf.bpf.object_programs"
 
 local cures = {}
@@ -26,7 +27,8 @@ local function lacks(map)
   for _, part in ipairs { "key", "value" } do
     if map[part .. "_size"] == 0 and kind[part] ~= false then
       local is_stack = map.type == "stack_trace" and part == "value"
-      settings[#settings + 1] = ("%s_size = %s"):format(part, is_stack and "127 * 8" or kind[part] and 4 or "N")
+      local size = is_stack and "127 * 8" or kind[part] and 4 or "N"
+      settings[#settings + 1] = ("%s_size = %s"):format(part, size)
     end
   end
   return settings
@@ -116,7 +118,7 @@ end
 ---@param code integer
 ---@return boolean
 local function lacks_privilege(code)
-  return code == errno.EPERM and not require("perfbpf.system.machine").is_capable("perfmon")
+  return code == errno.EPERM and not machine.is_capable("perfmon")
 end
 
 --- For a load that failed.

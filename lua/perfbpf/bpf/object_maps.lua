@@ -15,7 +15,7 @@ local object_maps = {}
 ---@field type? string Another type of map, as `pb.map` names them. The sizes that it requires come with it.
 ---@field key_size? integer In bytes.
 ---@field value_size? integer In bytes: 8 for each frame of a stack_trace.
----@field key? perfbpf.TypeSpec The keys' type, which sets `key_size` too: one of the object's, or a field list.
+---@field key? perfbpf.TypeSpec The keys' type, by its C name or as a field list. It sets `key_size` too.
 ---@field value? perfbpf.TypeSpec The values' type, which sets `value_size` too.
 ---@field flags? integer The kernel's `BPF_F_*` bits, in place of the declared ones.
 ---@field numa_node? integer The NUMA node whose memory holds the map.
@@ -161,13 +161,13 @@ end
 ---@param btf perfbpf.types.Btf?
 ---@return true?, string?, integer?
 local function configure_one(native, map, given, btf)
-  local what, changes = "pb.load: maps." .. map.name, nil
+  local what, changes = "pb.load: maps." .. map.name, {}
   if given == false then
-    map.is_off, changes = true, { { property = "autocreate", value = 0 } }
+    map.is_off, changes[1] = true, { property = "autocreate", value = 0 }
   elseif getmetatable(given) == Map then
     check_alike(map, given)
     set_pin(native, map, false)
-    map.shared, changes = given, { { property = "reuse_fd", value = given:fileno() } }
+    map.shared, changes[1] = given, { property = "reuse_fd", value = given:fileno() }
   elseif type(given) ~= "table" then
     check.wrong_type(given, what, "a table of settings, a map or false")
   else

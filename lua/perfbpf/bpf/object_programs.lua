@@ -171,4 +171,31 @@ function object_programs.configure(native, programs, given)
   return true
 end
 
+-- For each kind of program that uses BTF, the older kind that tools keep beside it for older kernels.
+local OLDER_TWINS = {
+  fentry = { "kprobe" }, fexit = { "kretprobe" }, tp_btf = { "raw_tp", "raw_tracepoint" },
+}
+
+--- A note if two of the programs are the same hook, once in its new form and once in its old.
+---@param programs perfbpf.Program[]
+---@return string?
+function object_programs.note_on_twins(programs)
+  local by_place = {}
+  for _, program in ipairs(programs) do
+    by_place[program.place] = program
+  end
+  for _, program in ipairs(programs) do
+    local kind, target = program.place:match("^(.-)/(.*)")
+    for _, older in ipairs(OLDER_TWINS[kind] or {}) do
+      local twin = by_place[older .. "/" .. target]
+      if twin then
+        return ("programs '%s' and '%s' both run on %s, so each hit may be counted twice; if they are "
+          .. 'alternatives, load with programs = { ["%s/*"] = false }')
+          :format(program.name, twin.name, target, older)
+      end
+    end
+  end
+  return nil
+end
+
 return object_programs

@@ -217,7 +217,7 @@ end
 local function from_table(value)
   for _, name in ipairs { "command", "duration" } do
     if rawget(value, name) ~= nil then
-      check.raise("a target with '%s' is for the calls that run to the end, such as pb.stat; "
+      check.raise("a target with '%s' is for pb.stat and the other calls that run to the end; "
         .. "here, give a child from pb.spawn, or a pid, process, tid, cpu or cgroup, or use pb.target", name)
     end
   end

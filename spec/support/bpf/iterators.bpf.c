@@ -54,7 +54,7 @@ int entries(struct bpf_iter__bpf_map_elem *context)
 }
 
 SEC("iter/task")
-int stubborn(struct bpf_iter__task *context)
+int stubborn(void)
 {
     return 1;
 }

@@ -49,7 +49,7 @@ static __always_inline int count_in(void *outer)
 }
 
 SEC("raw_tp")
-int count_twice(void *context)
+int count_twice(void)
 {
     return count_in(&declared) + count_in(&undeclared);
 }
@@ -62,13 +62,13 @@ int jump(void *context)
 }
 
 SEC("raw_tp")
-int landing(void *context)
+int landing(void)
 {
     return 42;
 }
 
 SEC("uprobe")
-int on_call(void *context)
+int on_call(void)
 {
     if (bpf_current_task_under_cgroup(&groups, 0) == 1)
         __sync_fetch_and_add(&calls_in_group, 1);

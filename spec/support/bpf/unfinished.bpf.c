@@ -33,51 +33,51 @@ static __always_inline int hit(void)
 }
 
 SEC("fentry/no_such_function")
-int entry_twin(void *context)
+int entry_twin(void)
 {
     hit();
     return 0;
 }
 
 SEC("fexit/no_such_function")
-int exit_twin(void *context)
+int exit_twin(void)
 {
     return 0;
 }
 
 SEC("?tp_btf")
-int on_typed(void *context)
+int on_typed(void)
 {
     hit();
     return 0;
 }
 
 SEC("?raw_tp/no_such_tracepoint")
-int on_raw(void *context)
+int on_raw(void)
 {
     return hit();
 }
 
 SEC("?tracepoint")
-int on_tracepoint(void *context)
+int on_tracepoint(void)
 {
     return hit();
 }
 
 SEC("?uprobe")
-int on_call(void *context)
+int on_call(void)
 {
     return hit();
 }
 
 SEC("?perf_event")
-int on_sample(void *context)
+int on_sample(void)
 {
     return 0;
 }
 
 SEC("raw_tp")
-int add(void *context)
+int add(void)
 {
     __u32 key = 1;
     __u64 *total = bpf_map_lookup_elem(&totals, &key);
