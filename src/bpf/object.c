@@ -142,12 +142,33 @@ static int object_load(lua_State *L)
     pb_begin_libbpf_log();
     int error = -bpf_object__load(self->object);
     pb_end_libbpf_log(&self->log);
+    self->holds_modules = false;
     return error ? pb_object_refuse(L, self, error, "cannot load") : pb_succeed(L);
+}
+
+// libbpf 1.1 closes the descriptors of modules' BTF at the end of a load, and not with the object.
+static void load_nothing(struct bpf_object *object)
+{
+    struct bpf_program *program;
+    struct bpf_map *map;
+    pb_begin_libbpf_log();
+    bpf_object__for_each_program(program, object)
+    {
+        bpf_program__set_autoload(program, false);
+    }
+    bpf_object__for_each_map(map, object)
+    {
+        bpf_map__set_autocreate(map, false);
+    }
+    bpf_object__load(object);
+    pb_end_libbpf_log(NULL);
 }
 
 static void object_release(void *handle)
 {
     struct pb_object *self = handle;
+    if (self->holds_modules)
+        load_nothing(self->object);
     pb_close_links(self);
     bpf_object__close(self->object);
     free(self->log);

@@ -12,6 +12,7 @@ struct pb_object {
     struct bpf_object *object;
     char *log;             // what libbpf printed in the last call
     struct pb_link *links; // libbpf's links point into the object, so they must go first
+    bool holds_modules;    // libbpf may have opened the BTF of kernel modules, to find a target
 };
 
 struct pb_object *pb_check_object(lua_State *L, int index);

@@ -96,6 +96,7 @@ int pb_object_set_attach_target(lua_State *L)
     const char *name = pb_check_cstring(L, 3, "attach_target");
     struct pb_object *self = pb_check_object(L, 1);
     struct bpf_program *program = pb_object_program(L, self, 2);
+    self->holds_modules = true;
     pb_begin_libbpf_log();
     return finish(L, self, bpf_program__set_attach_target(program, 0, name));
 }
