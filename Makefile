@@ -1,5 +1,8 @@
 # `make` only builds. docs/install.md and docs/testing.md describe the other targets.
-LUA ?= lua5.4
+ifndef LUA
+# Where there is none yet, the name that scripts/packages.sh will install it under.
+LUA := $(or $(shell make/find_lua.sh 2>/dev/null),lua5.4)
+endif
 BUILD ?= build
 CFLAGS ?= -O2 -g
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/perfbpf

@@ -9,6 +9,8 @@ ifneq ($(LUA_PC),)
 LUA_CFLAGS ?= $(shell $(PKG_CONFIG) --cflags $(LUA_PC))
 LUA_LIBS ?= $(shell $(PKG_CONFIG) --libs $(LUA_PC))
 endif
+# Lua's own Makefile installs no such file.
+LUA_LIBS ?= -llua -lm
 
 # $(call has_header,NAME) is 1 or 0.
 has_header = $(shell $(CC) $(CPPFLAGS) $(CFLAGS) -E -include $1 -xc /dev/null >/dev/null 2>&1 \
@@ -48,7 +50,10 @@ module: $(MODULE)
 quote = '$(subst ','\'',$1)'
 remember = mkdir -p $(@D); echo $(call quote,$1) | cmp -s - $@ || { $(or $2,:) && echo $(call quote,$1) >$@; }
 
-$(BUILD)/flags: always
+$(BUILD)/interpreter: always
+	@$(call remember,$(LUA),make/find_lua.sh $(LUA) >/dev/null)
+
+$(BUILD)/flags: always | $(BUILD)/interpreter
 	@$(call remember,$(COMPILE) $(LDFLAGS),make/check_build.sh $(COMPILE))
 
 $(BUILD)/src/files: always
@@ -63,7 +68,7 @@ $(MODULE): $(OBJECTS) $(BUILD)/src/files
 	@mkdir -p $(@D)
 	$(CC) -shared -Wl,-z,nodelete $(CFLAGS) $(LDFLAGS) -o $@ $(OBJECTS) $(LIBRARIES)
 
-$(BUILD)/src/lua_layer.c: make/embed.lua $(LUA_SOURCES) $(BUILD)/src/files
+$(BUILD)/src/lua_layer.c: make/embed.lua $(LUA_SOURCES) $(BUILD)/src/files $(BUILD)/interpreter
 	@$(LUA) make/embed.lua $(LUA_SOURCES) >$@
 
 $(BUILD)/src/lua_layer.o: $(BUILD)/src/lua_layer.c src/embed/lua_layer.h $(BUILD)/flags
@@ -76,7 +81,7 @@ $(BUILD)/src/syscall_table.c: make/syscalls.sh $(BUILD)/flags
 $(BUILD)/src/syscall_table.o: $(BUILD)/src/syscall_table.c src/sys/syscalls.h
 	$(COMPILE) -c -o $@ $<
 
-$(BUILD)/bin/.places: always
+$(BUILD)/bin/.places: always | $(BUILD)/interpreter
 	@$(call remember,$(INTERPRETER) $(CURDIR))
 
 $(COMMAND): bin/perfbpf.lua make/command.lua $(BUILD)/bin/.places

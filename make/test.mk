@@ -1,7 +1,8 @@
 # The suite, and the programs that it runs.
 CLANG ?= clang
 # The `busted` on PATH may belong to another version of Lua.
-BUSTED = $(or $(PERFBPF_LUA),$(LUA)) spec/support/parallel.lua $(if $(SERIAL),--serial)
+PERFBPF_LUA ?= $(LUA)
+BUSTED = $(PERFBPF_LUA) spec/support/parallel.lua $(if $(SERIAL),--serial)
 
 MACHINE = $(shell $(CC) -dumpmachine)
 BPF_ARCH = $(if $(filter aarch64%,$(MACHINE)),arm64,x86)
@@ -59,10 +60,16 @@ test:
 	@scripts/packages.sh build test
 	@$(MAKE) $(AGAIN) --silent run-tests
 
+# The manual and some tests say `lua5.4`. This stands in, last on PATH, where Lua has another name.
+$(BUILD)/names/lua5.4: always | $(BUILD)/interpreter
+	@mkdir -p $(@D)
+	@ln -sf "$$(realpath "$$(command -v $(LUA))")" $@
+
 # A test that runs make must not inherit this one's variables.
-run-tests: all workloads hosts
+run-tests: all workloads hosts $(BUILD)/names/lua5.4
 	@[ "$$(id -u)" = 0 ] || echo "Tests that need root will be skipped; 'sudo make test' runs them."
-	@env -u MAKEFLAGS -u MAKELEVEL $(BUSTED) $(BUSTED_FLAGS) -- $(SPEC)
+	@env -u MAKEFLAGS -u MAKELEVEL PERFBPF_LUA=$(PERFBPF_LUA) PATH="$$PATH:$(PERFBPF_BUILD)/names" \
+		$(BUSTED) $(BUSTED_FLAGS) -- $(SPEC)
 
 # Every vendor name and metric, and recordings both ways, with each version of perf that Debian has.
 test-perfs:
