@@ -1,4 +1,20 @@
 # `make` only builds. docs/install.md and docs/testing.md describe the other targets.
+
+# Root, in another user's checkout, would leave files that this user can neither rebuild nor remove. So it
+# makes the goals in a second make, and gives build/ to the user however that ends.
+IS_ROOT := $(filter 0,$(shell id -u))
+ifneq ($(and $(IS_ROOT),$(filter-out 0,$(shell stat -c %u .)),$(if $(WILL_GIVE_BACK),,yes)),)
+
+.PHONY: $(MAKECMDGOALS) all give-back
+$(or $(MAKECMDGOALS),all): give-back
+	@:
+
+give-back:
+	@trap '[ ! -e build ] || chown -hR --from=0 --reference=. build' EXIT; trap 'exit 1' HUP INT TERM; \
+		$(MAKE) --no-print-directory WILL_GIVE_BACK=1 $(MAKECMDGOALS)
+
+else
+
 ifndef LUA
 # Where there is none yet, the name that scripts/packages.sh will install it under.
 LUA := $(or $(shell make/find_lua.sh 2>/dev/null),lua5.4)
@@ -23,7 +39,7 @@ include make/fuzz.mk
 include make/lint.mk
 
 # Loading BPF takes root.
-AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
+AS_ROOT = $(if $(IS_ROOT),,sudo)
 
 demo:
 	@scripts/packages.sh build
@@ -33,3 +49,5 @@ demo:
 
 clean:
 	rm -rf $(BUILD)
+
+endif

@@ -1,28 +1,43 @@
 #!/bin/bash
-# Follows README.md word for word in a fresh Debian 12 root made by debootstrap, as a user who has
-# sudo, git and make and nothing else: its shell blocks in order, then its Lua blocks from outside
-# the checkout. Needs root and debootstrap, and tests what is committed.
+# follow_readme.sh 12|13 [ROOT [COMMAND]]
+# Follows README.md word for word in a fresh root of that Debian release, as a user who has sudo, git and make
+# and nothing else, and whose home has mode 0700. Then it installs the rocks, and cleans up as that user.
+# Needs root and debootstrap, and tests what is committed.
+#
+# ROOT is a directory to keep the root in. A later run reuses its packages, with a new home and checkout.
+# COMMAND runs instead of those steps, in the checkout that the last run left, brought up to date.
 set -euo pipefail
+
+declare -A CODE_NAMES=([12]=bookworm [13]=trixie)
+release=${CODE_NAMES[${1:-none}]:-} root=${2:+$(realpath -m "$2")} command=${3:-}
+if [ -z "$release" ]; then
+  echo "usage: $0 12|13 [ROOT [COMMAND]]" >&2
+  exit 2
+fi
 cd "$(dirname "$0")/.."
 . spec/support/guests/guests.sh
 
 make_root() {
-  debootstrap --variant=minbase --include=sudo,git,make "$RELEASE" "$root" \
-    "$(mirror_of "$RELEASE")" >"$root.log" || { tail "$root.log" && exit 1; }
+  local mirror
+  # The mirror of this machine's own release has the others too.
+  mirror=$(mirror_of "$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)")
+  echo "Making a root of Debian $release"
+  debootstrap --variant=minbase --include=sudo,git,make "$release" "$root" "$mirror" >"$work/log" ||
+    { tail "$work/log" && exit 1; }
   # How this machine reaches its mirror.
   cp /etc/hosts "$root/etc/hosts"
   apt-config dump Acquire::http Acquire::Check-Date Acquire::Check-Valid-Until \
     >"$root/etc/apt/apt.conf.d/50host"
   chroot "$root" useradd --create-home --shell /bin/bash reader
+  chmod 0700 "$root/home/reader"
   echo 'reader ALL=(ALL) NOPASSWD: ALL' >"$root/etc/sudoers.d/reader"
-  git clone --quiet --no-hardlinks . "$root/home/reader/perfbpf"
-  chroot "$root" chown -R reader: /home/reader
+  echo "$release" >"$root/$MARK"
 }
 
-write_steps() {
-  LUA_PATH='./?.lua;./?/init.lua' lua5.4 - <<'LUA'
+# Its shell blocks in order, then its Lua blocks from outside the checkout.
+readme_steps() {
+  LUA_PATH='./?.lua;./?/init.lua' "$(make/find_lua.sh)" - <<'LUA'
 local blocks = require("spec.support.pages").blocks("README.md")
-print("cd ~/perfbpf")
 for _, block in ipairs(blocks) do
   io.write(block.language == "sh" and block.code or "")
 end
@@ -35,18 +50,74 @@ end
 LUA
 }
 
+all_steps() {
+  cat <<'STEPS'
+sudo find ~ /usr/local -mindepth 1 ! -type d -delete
+sudo find ~ -mindepth 1 -delete
+git clone --quiet /perfbpf.bundle ~/perfbpf
+cd ~/perfbpf
+STEPS
+  readme_steps
+  cat <<'STEPS'
+is_all_mine() {
+  if find ~/perfbpf ! -user reader | grep .; then return 1; fi
+}
+main_job() {
+  sudo perfbpf "$1/examples/memory_regions.lua" -- sh -c 'seq 500000 | sort -r >/dev/null' >~/regions
+  grep -w sort ~/regions
+  sudo lua5.4 -e 'print(assert(require("perfbpf").memory { command = { "ls", "/" } }))' >~/regions
+  grep -w ls ~/regions
+}
+cd ~/perfbpf
+is_all_mine
+make
+sudo make uninstall
+test ! -e /usr/local/bin/perfbpf
+
+make clean
+sudo luarocks --lua-version 5.4 make
+is_all_mine
+(cd / && main_job "$(luarocks --lua-version 5.4 show --rock-dir perfbpf)")
+sudo luarocks --lua-version 5.4 remove perfbpf
+luarocks --lua-version 5.4 test -- SPEC=spec/util
+
+make dist
+make clean
+test ! -e build
+mkdir ~/release
+cp perfbpf-*.tar.gz rockspec/perfbpf-[0-9]*.rockspec ~/release
+cd ~/release
+sudo luarocks --lua-version 5.4 install perfbpf-*.rockspec
+sudo rm -r ~/release
+cd /
+perfbpf --version
+main_job "$(luarocks --lua-version 5.4 show --rock-dir perfbpf)"
+STEPS
+}
+
+MARK=etc/perfbpf-release
 work=$(mktemp -d)
 trap 'rm -rf --one-file-system "$work"' EXIT
-root=$work/root
-steps=$(write_steps)
-make_root
-echo "$steps" >"$root/steps"
+root=${root:-$work/root}
+[ -e "$root" ] || make_root
+# The steps delete files in the root, so it must be ours.
+if ! grep -qsx "$release" "$root/$MARK"; then
+  echo "$root is not a root of Debian $1 that this script finished making." >&2
+  exit 1
+fi
+
+git bundle create --quiet "$root/perfbpf.bundle" HEAD
+if [ -n "$command" ]; then
+  printf '%s\n' 'cd ~/perfbpf' 'git fetch --quiet origin HEAD' 'git reset --quiet --hard FETCH_HEAD' "$command"
+else
+  all_steps
+fi >"$root/steps"
 
 # The mounts vanish with the namespace. Unlike chroot, pivot_root lets tests make namespaces.
 # shellcheck disable=SC2016
 unshare --mount sh -ec '
-  mount --bind "$0" "$0" && cd "$0"
+  mount --bind "$0" "$0"; cd "$0"
   for name in proc sys dev; do mount --rbind "/$name" "$name"; done
-  pivot_root . mnt && umount --lazy /mnt
+  pivot_root . mnt; umount --lazy /mnt
   exec env -i /bin/su --login reader --command "bash -ex /steps"' "$root" </dev/null
-echo "Every command of README.md succeeded."
+echo "Every step succeeded on Debian $1."
