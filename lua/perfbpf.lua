@@ -1,6 +1,6 @@
 --- Linux perf events and BPF for Lua 5.4. Each part loads on first use.
 ---@class perfbpf
-local pb = { VERSION = "0.1.0" }
+local pb = { VERSION = "0.2.0" }
 
 -- Public name = { module, field }; without a field it is the module itself. `runs` marks the calls that
 -- run a function that they are given, and `loops` the one that does little but call the script.

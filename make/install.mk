@@ -1,4 +1,4 @@
-# Installing, and packing a rock.
+# Installing, and packing a release.
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
 LIBDIR ?= $(PREFIX)/lib
@@ -10,11 +10,11 @@ FINAL_BINDIR ?= $(BINDIR)
 FINAL_LUA_MODULE_DIR ?= $(LUA_MODULE_DIR)
 FINAL_C_MODULE_DIR ?= $(C_MODULE_DIR)
 
-VERSION = $(shell sed -n 's/.*VERSION = "\(.*\)".*/\1/p' lua/perfbpf.lua)
-ROCKSPEC = perfbpf-$(VERSION)-1.rockspec
-ROCK_URL ?= git+file://$(CURDIR)
+VERSION = $(shell sed -n 's/^local pb = { VERSION = "\(.*\)".*/\1/p' lua/perfbpf.lua)
+ARCHIVE = perfbpf-$(VERSION).tar.gz
+ROCK = perfbpf-$(VERSION)-1
 
-.PHONY: install install-module uninstall rock
+.PHONY: install install-module uninstall dist rock
 install: install-module $(STATIC_LIBRARY)
 	install -D -m 644 $(STATIC_LIBRARY) "$(DESTDIR)$(LIBDIR)/libperfbpf.a"
 	install -D -m 644 src/embed/perfbpf.h "$(DESTDIR)$(INCLUDEDIR)/perfbpf.h"
@@ -26,8 +26,9 @@ install: install-module $(STATIC_LIBRARY)
 # The annotations in meta/ go too, for editors. Files of an older version would shadow new ones.
 install-module: $(MODULE)
 	rm -rf "$(DESTDIR)$(LUA_MODULE_DIR)/perfbpf"
-	@find -H lua -type f | while read -r file; do \
-		install -D -m 644 "$$file" "$(DESTDIR)$(LUA_MODULE_DIR)/$${file#lua/}" || exit; done
+	@find -H lua -type d | while read -r dir; do \
+		find -H "$$dir" -maxdepth 1 -type f \
+			-exec install -D -m 644 -t "$(DESTDIR)$(LUA_MODULE_DIR)$${dir#lua}" {} + || exit; done
 	install -D -m 755 $(MODULE) "$(DESTDIR)$(C_MODULE_DIR)/perfbpf/core.so"
 	@$(LUA) make/command.lua "$(INTERPRETER)" "$(FINAL_BINDIR)" "$(FINAL_LUA_MODULE_DIR)" \
 		"$(FINAL_C_MODULE_DIR)" >$(BUILD)/command
@@ -40,8 +41,12 @@ uninstall:
 		"$(DESTDIR)$(LIBDIR)/libperfbpf.a" "$(DESTDIR)$(INCLUDEDIR)/perfbpf.h" \
 		"$(DESTDIR)$(LIBDIR)/pkgconfig/perfbpf.pc"
 
-# A rockspec whose source is ROCK_URL, and a source rock of what is committed there.
-rock:
-	@mkdir -p $(BUILD)
-	sed 's|url = ".*"|url = "$(ROCK_URL)"|' rockspec/$(ROCKSPEC) >$(BUILD)/$(ROCKSPEC)
-	cd $(BUILD) && luarocks --lua-version 5.4 pack $(ROCKSPEC)
+# The archive of what is committed, where the release's rockspec looks for it.
+dist:
+	rm -f $(ARCHIVE)
+	git archive --prefix=perfbpf-$(VERSION)/ --output=$(ARCHIVE) HEAD
+
+# A source rock is a zip of the two. `luarocks pack` would look for the archive in a directory of its own.
+rock: dist
+	rm -f $(ROCK).src.rock
+	zip --quiet --junk-paths $(ROCK).src.rock rockspec/$(ROCK).rockspec $(ARCHIVE)

@@ -12,8 +12,17 @@ endif
 # Lua's own Makefile installs no such file.
 LUA_LIBS ?= -llua -lm
 
+# Libraries in other places, by LuaRocks' names for them. It gives the optional ones a directory even where
+# they are absent.
+INCLUDES := $(addprefix -I,$(LIBBPF_INCDIR) $(LIBELF_INCDIR) $(ZLIB_INCDIR) $(LIBDW_INCDIR) $(LIBPFM_INCDIR))
+GIVEN_DIRS := $(LIBBPF_LIBDIR) $(LIBELF_LIBDIR) $(ZLIB_LIBDIR) \
+	$(dir $(wildcard $(LIBDW_LIBDIR:%=%/libdw.so.1) $(LIBPFM_LIBDIR:%=%/libpfm.so.4)))
+# Naming one of the compiler's own directories for one library would hide the copy chosen for the next.
+COMPILER_DIRS = $(realpath $(subst :, ,$(shell LC_ALL=C $(CC) -print-search-dirs | sed -n 's/^libraries: =//p')))
+LIBRARY_DIRS := $(foreach one,$(GIVEN_DIRS),$(if $(filter $(realpath $(one)),$(COMPILER_DIRS)),,$(abspath $(one))))
+
 # $(call has_header,NAME) is 1 or 0.
-has_header = $(shell $(CC) $(CPPFLAGS) $(CFLAGS) -E -include $1 -xc /dev/null >/dev/null 2>&1 \
+has_header = $(shell $(CC) $(INCLUDES) $(CPPFLAGS) $(CFLAGS) -E -include $1 -xc /dev/null >/dev/null 2>&1 \
 	&& echo 1 || echo 0)
 ifndef WITH_LIBPFM
 WITH_LIBPFM := $(call has_header,perfmon/pfmlib.h)
@@ -25,10 +34,10 @@ with = $(filter-out 0 no,$(WITH_$1))
 
 FEATURES := $(if $(call with,LIBPFM),-DPERFBPF_WITH_LIBPFM) $(if $(call with,LIBDW),-DPERFBPF_WITH_LIBDW)
 # libdw is not among them: it is opened when first needed.
-LIBRARIES := -lbpf -lelf -lz -ldl -lpthread
+LIBRARIES := $(strip $(foreach one,$(LIBRARY_DIRS),-L$(one) -Wl,-rpath,$(one)) -lbpf -lelf -lz -ldl -lpthread)
 DIALECT := -std=gnu11 -D_GNU_SOURCE -Wall -Wextra
 # Without stubs (-fno-plt), the many calls of Lua's API for each record are a few percent quicker.
-OWN_CFLAGS := $(DIALECT) $(FEATURES) -fPIC -fno-plt -fvisibility=hidden -Isrc $(LUA_CFLAGS)
+OWN_CFLAGS := $(DIALECT) $(FEATURES) -fPIC -fno-plt -fvisibility=hidden -Isrc $(LUA_CFLAGS) $(INCLUDES)
 COMPILE := $(CC) $(OWN_CFLAGS) $(CPPFLAGS) $(CFLAGS)
 
 SOURCES := $(filter-out src/embed/open.c,$(wildcard src/*.c src/*/*.c))
@@ -54,7 +63,10 @@ $(BUILD)/interpreter: always
 	@$(call remember,$(LUA),make/find_lua.sh $(LUA) >/dev/null)
 
 $(BUILD)/flags: always | $(BUILD)/interpreter
-	@$(call remember,$(COMPILE) $(LDFLAGS),make/check_build.sh $(COMPILE))
+	@$(call remember,$(COMPILE),make/check_build.sh $(COMPILE))
+
+$(BUILD)/link_flags: always
+	@$(call remember,$(LDFLAGS) $(LIBRARIES))
 
 $(BUILD)/src/files: always
 	@$(call remember,$(SOURCES) $(LUA_SOURCES))
@@ -64,7 +76,7 @@ $(BUILD)/src/%.o: src/%.c $(BUILD)/flags
 	$(COMPILE) -MMD -MP -c -o $@ $<
 
 # libbpf and libpfm4 keep process-wide state, so the module is never unloaded.
-$(MODULE): $(OBJECTS) $(BUILD)/src/files
+$(MODULE): $(OBJECTS) $(BUILD)/src/files $(BUILD)/link_flags
 	@mkdir -p $(@D)
 	$(CC) -shared -Wl,-z,nodelete $(CFLAGS) $(LDFLAGS) -o $@ $(OBJECTS) $(LIBRARIES)
 

@@ -6,7 +6,7 @@ BUSTED = $(PERFBPF_LUA) spec/support/parallel.lua $(if $(SERIAL),--serial)
 
 MACHINE = $(shell $(CC) -dumpmachine)
 BPF_ARCH = $(if $(filter aarch64%,$(MACHINE)),arm64,x86)
-BPF_CFLAGS = -target bpf -O2 -g -Wall -D__TARGET_ARCH_$(BPF_ARCH) -Ispec/support/bpf \
+BPF_CFLAGS = -target bpf -O2 -g -Wall -D__TARGET_ARCH_$(BPF_ARCH) -Ispec/support/bpf $(INCLUDES) \
 	-idirafter /usr/include/$(MACHINE) -idirafter /usr/$(MACHINE)/include
 # Tests count on what these programs do, so the user's CFLAGS do not reach them.
 WORKLOAD_CFLAGS := -O1 -g -D_GNU_SOURCE -fno-omit-frame-pointer -pthread
@@ -50,10 +50,10 @@ $(BUILD)/processors/stand_in.so: $(wildcard spec/support/processors/*.[ch])
 LINK_HOST = mkdir -p $(@D) && $(CC) $(DIALECT) $(CFLAGS) $(LDFLAGS) -Isrc/embed $(LUA_CFLAGS) \
 	-o $@ $< $(STATIC_LIBRARY) $(LIBRARIES) $(LUA_LIBS)
 
-$(BUILD)/hosts/%: spec/support/hosts/%.c $(STATIC_LIBRARY) $(wildcard spec/support/hosts/*.h)
+$(BUILD)/hosts/%: spec/support/hosts/%.c $(STATIC_LIBRARY) $(BUILD)/link_flags $(wildcard spec/support/hosts/*.h)
 	$(LINK_HOST)
 
-$(BUILD)/hosts/%: examples/%.c $(STATIC_LIBRARY)
+$(BUILD)/hosts/%: examples/%.c $(STATIC_LIBRARY) $(BUILD)/link_flags
 	$(LINK_HOST)
 
 test:

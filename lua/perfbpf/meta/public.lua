@@ -49,5 +49,5 @@ pb.features = require("perfbpf.tools.features").features
 pb.cpus = require("perfbpf.system.cpus").online
 pb.on_note = require("perfbpf.util.notes").print_once
 
---- The library's version, such as "0.1.0".
+--- The library's version, such as "0.2.0".
 pb.VERSION = ""

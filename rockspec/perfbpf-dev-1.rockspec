@@ -1,9 +1,9 @@
 rockspec_format = "3.0"
 package = "perfbpf"
-version = "0.1.0-1"
+version = "dev-1"
 
--- `luarocks make` ignores this. `make rock` writes a copy that names the checkout, or ROCK_URL.
-source = { url = "git+file:///usr/local/src/perfbpf" }
+-- The checkout that LuaRocks is run in. A source must be a file, and LuaRocks uses a Lua file where it lies.
+source = { url = "lua/perfbpf.lua", dir = ".." }
 
 description = {
   summary = "Linux perf events and BPF for Lua 5.4",
@@ -19,8 +19,12 @@ supported_platforms = { "linux" }
 dependencies = { "lua >= 5.4, < 5.5" }
 
 external_dependencies = {
-  LIBBPF = { header = "bpf/libbpf.h" },
-  LIBELF = { header = "gelf.h" },
+  LIBBPF = { header = "bpf/libbpf.h", library = "bpf" },
+  LIBELF = { header = "gelf.h", library = "elf" },
+  ZLIB = { header = "zlib.h", library = "z" },
+  -- These are optional, so LuaRocks is given no file to insist on.
+  LIBDW = {},
+  LIBPFM = {},
 }
 
 build = {
@@ -32,6 +36,16 @@ build = {
     CFLAGS = "$(CFLAGS)",
     LUA = "$(LUA)",
     LUA_CFLAGS = "-I$(LUA_INCDIR)",
+    LIBBPF_INCDIR = "$(LIBBPF_INCDIR)",
+    LIBBPF_LIBDIR = "$(LIBBPF_LIBDIR)",
+    LIBELF_INCDIR = "$(LIBELF_INCDIR)",
+    LIBELF_LIBDIR = "$(LIBELF_LIBDIR)",
+    ZLIB_INCDIR = "$(ZLIB_INCDIR)",
+    ZLIB_LIBDIR = "$(ZLIB_LIBDIR)",
+    LIBDW_INCDIR = "$(LIBDW_INCDIR)",
+    LIBDW_LIBDIR = "$(LIBDW_LIBDIR)",
+    LIBPFM_INCDIR = "$(LIBPFM_INCDIR)",
+    LIBPFM_LIBDIR = "$(LIBPFM_LIBDIR)",
     LUA_MODULE_DIR = "$(LUADIR)",
     C_MODULE_DIR = "$(LIBDIR)",
     BINDIR = "$(BINDIR)",
@@ -44,3 +58,5 @@ build = {
 
 -- The command finds its library itself. A wrapper would load LuaRocks at each start.
 deploy = { wrap_bin_scripts = false }
+
+test = { type = "command", command = "make test" }
