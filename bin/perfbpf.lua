@@ -1,4 +1,5 @@
 -- The perfbpf command. `make` puts a #! line before this, and fills in the settings.
+-- Every version of Lua must be able to parse it, to be told which one perfbpf needs.
 local INTERPRETER = "@INTERPRETER@"
 
 -- Where the Lua layer and the C core were installed, and where they lie as seen from this file.
@@ -6,8 +7,8 @@ local INSTALLED = { lua = "@LUA_DIR@", core = "@CORE_DIR@" }
 local RELATIVE = { lua = "@RELATIVE_LUA_DIR@", core = "@RELATIVE_CORE_DIR@" }
 
 local function exists(path)
-  local stream <close> = io.open(path)
-  return stream ~= nil
+  local stream = io.open(path)
+  return stream ~= nil and stream:close()
 end
 
 local home = INSTALLED
@@ -26,7 +27,8 @@ local is_loaded, message = pcall(function()
   require "perfbpf.native" -- which serves the rest of it
 end)
 if not is_loaded then
-  io.stderr:write("perfbpf: cannot load its library; install it again: ", message, "\n")
+  local advice = _VERSION == "Lua 5.4" and "perfbpf: cannot load its library; install it again: " or ""
+  io.stderr:write(advice, message, "\n")
   os.exit(1)
 end
 package.path, package.cpath = package.path .. ";" .. path, cpath

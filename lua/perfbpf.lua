@@ -1,3 +1,8 @@
+-- Every version of Lua must be able to parse this file, to get as far as this message.
+if _VERSION ~= "Lua 5.4" then
+  error("perfbpf needs Lua 5.4, but this is " .. (package.loaded.jit and "LuaJIT" or _VERSION), 0)
+end
+
 --- Linux perf events and BPF for Lua 5.4. Each part loads on first use.
 ---@class perfbpf
 local pb = { VERSION = "0.2.0" }
@@ -73,8 +78,11 @@ local EMFILE = 24
 local function set_up()
   local is_loaded, native = pcall(require, "perfbpf.native") -- first, as it brings the rest ready compiled
   if not is_loaded then
-    local probe <close>, _, code = io.open("/dev/null")
-    error(not probe and code == EMFILE and "cannot load perfbpf: this process has used up its limit of "
+    local probe, _, code = io.open("/dev/null")
+    if probe then
+      probe:close()
+    end
+    error(code == EMFILE and "cannot load perfbpf: this process has used up its limit of "
       .. "descriptors; close some, or raise it with `ulimit -n`" or native, 3)
   end
   local function tell(sentence)
