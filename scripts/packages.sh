@@ -13,14 +13,14 @@ declare -A DEBIAN=(
 )
 
 # Without these, the tests that compare with them or use them are skipped. `make test` leaves out
-# the extras, which are large or start a service.
+# the extras, which are large, start a service, or change what `lua` means.
 declare -A DEBIAN_IF_OFFERED=(
   [build]="libcapstone4 libcapstone5 libzstd1"
   [test]="g++ git curl zip unzip luarocks lua-cqueues lua-luv libc6-dbg libxml2-utils linux-perf
     bpftool strace tmux locales"
   [guests]="g++-aarch64-linux-gnu"
   [extras]="chromium fonts-dejavu-core golang-go prometheus prometheus-node-exporter
-    python3 redis-server xz-utils dwz gdb bpftrace"
+    python3 redis-server xz-utils dwz gdb bpftrace lua5.1 lua5.2 lua5.3 lua5.5 luajit"
   [bench]="bpftrace linux-perf python3 redis-server xz-utils"
 )
 

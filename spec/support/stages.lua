@@ -26,10 +26,10 @@ local COMPUTING = {
   "compiler/data", "compiler/meaning", "compiler/output", "compiler/size", "compiler/strings",
   "compiler/values", "embed/hosts", "event/format_property", "event/list", "event/names",
   "event/parser_property", "event/reference", "event/vendor", "processors/amd_arm", "processors/intel",
-  "processors/vendor_names", "project/checks", "project/install", "project/packages", "robust/locale",
+  "processors/vendor_names", "project/checks", "project/install", "project/interpreters", "project/packages",
   "robust/messages", "robust/misuse", "symbols/dwarf", "recording/bad_files", "recording/processors",
   "recording/choice", "recording/read", "event/formula", "processors/metrics", "processors/vendor_metrics",
-  "report/statistics",
+  "report/statistics", "robust/locale",
 }
 
 --- Every file that is not listed.
