@@ -60,14 +60,9 @@ function counted.serve(command)
 end
 
 --- Runs Lua source in a new process as the user nobody, with `pb` loaded and its notes printed.
---- That user may be unable to read the checkout, so it gets a copy of the library.
 function counted.as_nobody(source, options)
-  local directory <close> = support.directory()
-  local path = support.quote(directory.path)
-  support.shell(("cp -r lua %s && mkdir %s/perfbpf && cp %s/perfbpf/core.so %s/perfbpf && chmod -R "
-    .. "a+rX %s"):format(path, path, support.quote(support.BUILD), path, path))
-  local prefix = ("cd %s && LUA_PATH='lua/?.lua;lua/?/init.lua' LUA_CPATH='./?.so' setpriv "
-    .. "--reuid=65534 --regid=65534 --clear-groups %s"):format(path, options or "")
+  local library <close> = support.readable_library()
+  local prefix = library.prefix .. "setpriv --reuid=65534 --regid=65534 --clear-groups " .. (options or "")
   return support.lua("local pb = require 'perfbpf'\n" .. source, prefix)
 end
 

@@ -34,6 +34,17 @@ function support.directory()
   })
 end
 
+--- A directory with a copy of the library that anyone can read: the checkout may be in a home of mode 0700.
+--- Lua uses the copy after the shell words in its field `prefix`.
+function support.readable_library()
+  local directory = support.directory()
+  local path = support.quote(directory.path)
+  support.shell(("cp -rL lua %s && mkdir %s/perfbpf && cp %s/perfbpf/core.so %s/perfbpf && chmod -R "
+    .. "a+rX %s"):format(path, path, support.quote(support.BUILD), path, path))
+  directory.prefix = ("cd %s && LUA_PATH='lua/?.lua;lua/?/init.lua' LUA_CPATH='./?.so' "):format(path)
+  return directory
+end
+
 --- One field of each row.
 function support.column(rows, key)
   local values = {}
