@@ -133,8 +133,10 @@ describe("arguments by name", function()
     }))
     support.contains(refusal("uprobe:" .. path .. ":after_pair", function(ctx) return ctx.pair.x end),
       "its callers need not pass it")
+    -- Newer versions of clang mark a function whose calls they have changed.
+    local is_marked = support.shell("readelf --debug-dump=info " .. path):find("(nocall)", 1, true)
     support.contains(refusal("uretprobe:" .. path .. ":cloned", function(ctx) return ctx.retval end),
-      "local function", "k.retval()")
+      is_marked and "a calling convention of its own" or "local function", "k.retval()")
   end)
 
   it("are what gdb shows, inside a function", function()

@@ -84,7 +84,7 @@ describe("a glob of uprobes", function()
   end)
 
   it("gives the C library's functions the names that programs call", function()
-    assert.same({ "getpid", "getppid" }, names "uprobe:libc:*getpid,uprobe:libc:*getppid")
+    assert.same({ "getpgid", "getppid" }, names "uprobe:libc:*getpgid,uprobe:libc:*getppid")
     local versions = names "uprobe:libc:getpi?@GLIBC_*"
     assert.equal(1, #versions)
     assert.matches("^getpid@GLIBC_[%d.]+$", versions[1])
@@ -153,7 +153,8 @@ describe("a glob of return probes", function()
 
   it("leaves out, with one note, the functions that it would break", function()
     local list = assert(event.parse "uretprobe:libc:*et[jp][mi]?")
-    assert.same({ "uretprobe:libc:getpid" }, events.column(list, "name"))
+    local kept = table.concat(events.column(list, "name"), " ")
+    assert.equal("uretprobe:libc:getpid", (kept:gsub(" uretprobe:libc:pidfd_getpid$", ""))) -- from glibc 2.39
     assert.equal(1, #list[1].fallbacks)
     support.contains(list[1].fallbacks[1], "leaves out", "_setjmp, setjmp", "saves its return address")
     support.contains(support.refusal(event.parse "uretprobe:libc:*setjmp"), "none of its matches", "_setjmp")

@@ -156,7 +156,8 @@ describe("a profile of a recording", function()
       io.write(assert(pb.profile { file = DATA }):folded())]])
         :format(profiles.PROGRAM, support.workload("producer")))
     assert.matches("syscall;[^\n]*sys_getpgid", folded)
-    assert.is_nil(folded:find(";%[vdso%]"))
+    -- Only the innermost frame: where ld.so keeps no frame pointers, a false caller can lie in the vdso.
+    assert.not_matches(";%[vdso%] %d+\n", folded)
     assert.matches("vdso", scratch:run("ls ~/.debug"))
   end)
 
