@@ -52,9 +52,10 @@ LUA
 
 all_steps() {
   cat <<'STEPS'
-sudo find ~ /usr/local -mindepth 1 ! -type d -delete
+sudo find /usr/local ! -type d -delete
+sudo rm -rf /usr/local/lib/luarocks
 sudo find ~ -mindepth 1 -delete
-git clone --quiet /perfbpf.bundle ~/perfbpf
+git -c init.defaultBranch=main -c advice.detachedHead=false clone --quiet /perfbpf.bundle ~/perfbpf
 cd ~/perfbpf
 STEPS
   readme_steps
