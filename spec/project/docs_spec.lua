@@ -25,7 +25,12 @@ end
 local function run(interpreter, block)
   local scratch <close> = support.directory()
   local script = scratch.path .. "/.block"
-  assert(io.open(script, "w")):write(block.code):close()
+  -- sudo would drop the PATH that leads to the built command, so such a block needs root instead.
+  local code, sudos = block.code:gsub("%f[^\n\0]sudo ", "")
+  if sudos > 0 then
+    needs.root()
+  end
+  assert(io.open(script, "w")):write(code):close()
   local output, status = support.shell(("ln -s \"$PWD\"/* %s && cd %s && HOME=$PWD PATH=%s/bin:$PATH "
     .. "timeout %d %s %s </dev/null")
     :format(scratch.path, scratch.path, support.BUILD, SECONDS, interpreter, script))
