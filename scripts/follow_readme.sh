@@ -63,36 +63,43 @@ STEPS
 is_all_mine() {
   if find ~/perfbpf ! -user reader | grep .; then return 1; fi
 }
-main_job() {
-  sudo perfbpf "$1/examples/memory_regions.lua" -- sh -c 'seq 500000 | sort -r >/dev/null' >~/regions
-  grep -w sort ~/regions
+# Runs the main job from the installed rock, with the checkout out of reach, and removes the rock.
+try_rock() {
+  local examples
+  examples=$(luarocks --lua-version 5.4 show --rock-dir perfbpf)/examples
+  cd /
+  mv ~/perfbpf ~/moved
+  perfbpf --version
+  sudo perfbpf "$examples/memory_regions.lua" -- sh -c 'seq 500000 | sort -r >/dev/null' >~/regions
+  grep -E '% +[0-9]+ sort ' ~/regions
   sudo lua5.4 -e 'print(assert(require("perfbpf").memory { command = { "ls", "/" } }))' >~/regions
-  grep -w ls ~/regions
+  grep -E '% +[0-9]+ ls ' ~/regions
+  sudo luarocks --lua-version 5.4 remove perfbpf
+  test ! -e /usr/local/bin/perfbpf
+  mv ~/moved ~/perfbpf
+  cd ~/perfbpf
 }
 cd ~/perfbpf
 is_all_mine
 make
 sudo make uninstall
 test ! -e /usr/local/bin/perfbpf
-
+luarocks --lua-version 5.4 test -- SPEC=spec/util
 make clean
+
 sudo luarocks --lua-version 5.4 make
 is_all_mine
-(cd / && main_job "$(luarocks --lua-version 5.4 show --rock-dir perfbpf)")
-sudo luarocks --lua-version 5.4 remove perfbpf
-luarocks --lua-version 5.4 test -- SPEC=spec/util
-
-make dist
+try_rock
 make clean
 test ! -e build
-mkdir ~/release
-cp perfbpf-*.tar.gz rockspec/perfbpf-[0-9]*.rockspec ~/release
-cd ~/release
-sudo luarocks --lua-version 5.4 install perfbpf-*.rockspec
-sudo rm -r ~/release
-cd /
-perfbpf --version
-main_job "$(luarocks --lua-version 5.4 show --rock-dir perfbpf)"
+
+make rock
+sudo luarocks --lua-version 5.4 install perfbpf-0.2.0-1.src.rock
+try_rock
+
+make dist
+sudo luarocks --lua-version 5.4 install rockspec/perfbpf-0.2.0-1.rockspec
+try_rock
 STEPS
 }
 
