@@ -1,3 +1,4 @@
+local file = require "perfbpf.system.file"
 local hooks = require "perfbpf.bpf.family_hooks"
 local needs = require "spec.support.needs"
 local pb = require "perfbpf"
@@ -18,9 +19,13 @@ describe("the hooks of a target's filter", function()
     local room = hooks.MAPS.marks.max_entries
     finally(function() hooks.MAPS.marks.max_entries = room end)
     hooks.MAPS.marks.max_entries = 1
-    local child <close> = assert(pb.spawn { "/bin/sh", "-c", "/bin/true; /bin/true; /bin/true; exit" })
+    -- It stays alive, because after its exit every new task on the machine needs room too.
+    local child <close> = assert(pb.spawn { "sh", "-c", "/bin/true; /bin/true; /bin/true; exec sleep 9" })
     local link <close> = assert(pb.probe(probing.GETPPID, function() end, child))
-    assert(child:wait())
+    assert(child:start())
+    while assert(file.read(("/proc/%d/comm"):format(child.pid))) ~= "sleep\n" do
+      assert.equal("timeout", pb.run { child, timeout = 0.01 })
+    end
     assert.equal(3, link:stats().untracked)
   end)
 end)
