@@ -1,11 +1,12 @@
 # The suite, and the programs that it runs.
 CLANG ?= clang
 # The `busted` on PATH may belong to another version of Lua.
-BUSTED = $(or $(PERFBPF_LUA),$(LUA)) spec/support/parallel.lua $(if $(SERIAL),--serial)
+PERFBPF_LUA ?= $(LUA)
+BUSTED = $(PERFBPF_LUA) spec/support/parallel.lua $(if $(SERIAL),--serial)
 
 MACHINE = $(shell $(CC) -dumpmachine)
 BPF_ARCH = $(if $(filter aarch64%,$(MACHINE)),arm64,x86)
-BPF_CFLAGS = -target bpf -O2 -g -Wall -D__TARGET_ARCH_$(BPF_ARCH) -Ispec/support/bpf \
+BPF_CFLAGS = -target bpf -O2 -g -Wall -D__TARGET_ARCH_$(BPF_ARCH) -Ispec/support/bpf $(INCLUDES) \
 	-idirafter /usr/include/$(MACHINE) -idirafter /usr/$(MACHINE)/include
 # Tests count on what these programs do, so the user's CFLAGS do not reach them.
 WORKLOAD_CFLAGS := -O1 -g -D_GNU_SOURCE -fno-omit-frame-pointer -pthread
@@ -49,20 +50,26 @@ $(BUILD)/processors/stand_in.so: $(wildcard spec/support/processors/*.[ch])
 LINK_HOST = mkdir -p $(@D) && $(CC) $(DIALECT) $(CFLAGS) $(LDFLAGS) -Isrc/embed $(LUA_CFLAGS) \
 	-o $@ $< $(STATIC_LIBRARY) $(LIBRARIES) $(LUA_LIBS)
 
-$(BUILD)/hosts/%: spec/support/hosts/%.c $(STATIC_LIBRARY) $(wildcard spec/support/hosts/*.h)
+$(BUILD)/hosts/%: spec/support/hosts/%.c $(STATIC_LIBRARY) $(BUILD)/link_flags $(wildcard spec/support/hosts/*.h)
 	$(LINK_HOST)
 
-$(BUILD)/hosts/%: examples/%.c $(STATIC_LIBRARY)
+$(BUILD)/hosts/%: examples/%.c $(STATIC_LIBRARY) $(BUILD)/link_flags
 	$(LINK_HOST)
 
 test:
 	@scripts/packages.sh build test
 	@$(MAKE) $(AGAIN) --silent run-tests
 
+# The manual and some tests say `lua5.4`. This stands in, last on PATH, where Lua has another name.
+$(BUILD)/names/lua5.4: always | $(BUILD)/interpreter
+	@mkdir -p $(@D)
+	@ln -sf "$$(realpath "$$(command -v $(LUA))")" $@
+
 # A test that runs make must not inherit this one's variables.
-run-tests: all workloads hosts
+run-tests: all workloads hosts $(BUILD)/names/lua5.4
 	@[ "$$(id -u)" = 0 ] || echo "Tests that need root will be skipped; 'sudo make test' runs them."
-	@env -u MAKEFLAGS -u MAKELEVEL $(BUSTED) $(BUSTED_FLAGS) -- $(SPEC)
+	@env -u MAKEFLAGS -u MAKELEVEL PERFBPF_LUA=$(PERFBPF_LUA) PATH="$$PATH:$(PERFBPF_BUILD)/names" \
+		$(BUSTED) $(BUSTED_FLAGS) -- $(SPEC)
 
 # Every vendor name and metric, and recordings both ways, with each version of perf that Debian has.
 test-perfs:
