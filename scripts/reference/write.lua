@@ -9,8 +9,9 @@ local pb = require "perfbpf"
 local INTRODUCTION = [[
 # Reference
 
-`pb` is `require "perfbpf"`. `make reference` writes this page from the annotations that editors
-read, so make corrections there.
+<!-- `make reference` writes this page from the annotations in lua/, so make corrections there. -->
+
+`pb` is `require "perfbpf"`.
 
 - A `?` marks an argument or a field that may be left out, or a value that may be `nil`. `A|B` is either
   type, `A[]` is a list, and a field named `[string]` or `[integer]` stands for every key of that type.

@@ -96,6 +96,15 @@ describe("an object that leaves choices to its loader", function()
       assert.same({}, object.notes)
     end)
 
+    it("passes options on when it attaches", function()
+      local child <close> = assert(pb.spawn { COUNTED, "marks", "7" })
+      local object <close> = assert(with_programs { on_call = { attach_target = COUNTED .. ":marked" } })
+      local link = assert(object:attach(child, { count = true, inherit = false }))
+      assert(child:wait())
+      assert.same({ 7, {} }, { select(2, next(link:read())), link.notes })
+      support.raises(function() object:attach(nil, { cuont = true }) end, "'count'")
+    end)
+
     it("leaves a note if twins are both attached", function()
       local same = { attach_target = "task_rename" }
       local object <close> = assert(with_programs { on_typed = same, on_raw = same })
@@ -178,6 +187,8 @@ describe("an object that leaves choices to its loader", function()
       support.contains(support.refusal(with_maps(pinned)), "totals = { pinned = PATH }")
       needs.that(select(2, support.shell("mount -t bpf bpf " .. directory.path)) == 0, "a bpf file system")
       local _ <close> = handle.finally(function() support.shell("umount " .. directory.path) end)
+      local dotted = { totals = { max_entries = 4, pinned = directory.path .. "/a.b" } }
+      support.contains(support.refusal(with_maps(dotted)), "no dot")
       for round = 1, 2 do
         local object <close> = assert(with_maps(pinned))
         object.maps.totals:set(1, 0, "noexist")
@@ -189,6 +200,8 @@ describe("an object that leaves choices to its loader", function()
     it("says what a map was given when the kernel refuses it", function()
       support.contains(support.refusal(with_maps { stacks = { max_entries = 1, value_size = 7 } }),
         "value_size = 7", "maps = { stacks = ")
+      support.contains(support.refusal(with_maps { totals = { max_entries = 1, map_extra = 5 } }),
+        "map_extra = 5")
     end)
 
     it("raises for mistakes", function()

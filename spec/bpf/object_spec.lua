@@ -1,3 +1,4 @@
+local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local file = require "perfbpf.system.file"
 local needs = require "spec.support.needs"
@@ -204,6 +205,60 @@ struct { __uint(type, 1); __uint(max_entries, 4); __type(key, int); __type(value
     assert(object.maps.rows:set(1, { n = 10 }))
     assert.same({ n = 10 }, object.maps.rows:get(1))
     support.contains(support.refusal(object:attach()), "no programs")
+  end)
+
+  it("leaves a note on the counts that its program may hide by returning 0", function()
+    needs.tracepoints()
+    local EVENT = "syscalls:sys_enter_vhangup" -- which no other test counts
+    local object <close> = assert(compile { source = HEAD .. [[
+SEC("tp/syscalls/sys_enter_vhangup") int hides(void *context) { return 0; }
+SEC("tp/syscalls/sys_enter_vhangup") int passes(void *context) { return 1; }]] })
+    local passing = assert(object.programs.passes:attach())
+    local before <close> = assert(pb.open(EVENT))
+    assert(passing:read())
+    assert.same({ {}, {} }, { before.notes, passing.notes })
+    local hiding = assert(object.programs.hides:attach())
+    local during <close> = assert(pb.open(EVENT))
+    assert.same({}, hiding.notes)
+    assert(hiding:read())
+    for _, subject in ipairs { before, during, hiding } do
+      support.contains(subject.notes[1], "'hides'", "return 0")
+    end
+    hiding:close()
+    local after <close> = assert(pb.open(EVENT))
+    assert.same({}, after.notes)
+  end)
+
+  it("leaves a note when a key that pairs gave lacks bytes that the program wrote", function()
+    local object <close> = assert(compile { source = HEAD .. [[
+struct { __uint(type, 1); __uint(max_entries, 4); __type(key, char[4]); __type(value, int); } m SEC(".maps");
+SEC("raw_tp") int f() { char key[4] = "a\0b"; int one = 1;
+  return bpf_map_update_elem(&m, key, &one, 0); }]] })
+    local map = object.maps.m
+    assert(map:set("ok", 1))
+    assert.same({ 1, false, {} }, { map:count(), map:delete("absent"), map.notes })
+    assert.equal(0, object.programs.f:run())
+    for key in pairs(map) do
+      assert.equal(key == "ok", map:delete(key))
+    end
+    support.contains(map.notes[1], 'key = "byte[4]"')
+  end)
+
+  it("leaves a note when a ring has no room for another of its large records", function()
+    local object <close> = assert(compile { defines = { PAGE = core.page_size() }, source = HEAD .. [[
+char big[PAGE * 3 / 2];
+struct { __uint(type, BPF_MAP_TYPE_RINGBUF); __uint(max_entries, 4 * PAGE); } ring SEC(".maps");
+SEC("raw_tp") int f(void *context) { return bpf_ringbuf_output(&ring, big, sizeof big, 0) != 0; }]] })
+    local reader <close> = assert(object.maps.ring:reader())
+    for written, notes in ipairs { 0, 1 } do
+      for _ = 1, written do
+        assert.equal(0, object.programs.f:run())
+      end
+      for _ in reader:records() do
+        written = written - 1
+      end
+      assert.same({ 0, notes }, { written, #reader.notes })
+    end
   end)
 
   it("calls kfuncs through vmlinux.h, and has the macros of libbpf 1.2", function()

@@ -66,6 +66,14 @@ describe("a record that ends inside its last array", function()
     end)
   end
 
+  it("gives the NULs of an inner struct's text too", function()
+    local object <close> = load()
+    local data = { { "file", { { "depth", "u8" }, { "path", "char[32]" } } } }
+    local reader <close> = assert(object.maps.buffer:reader { data = data, bytes = { "file.path" } })
+    write(object, "\2a\0b")
+    assert.same({ file = { depth = 2, path = "a\0b" } }, reader:records()().data)
+  end)
+
   for _, method in ipairs { "records", "fields" } do
     it("leaves a note where a perf ring's padding may pass for elements, in " .. method, function()
       local object <close> = load()

@@ -1,6 +1,9 @@
+local core = require "perfbpf.native"
+local handle = require "perfbpf.util.handle"
 local needs = require "spec.support.needs"
 local pb = require "perfbpf"
 local support = require "spec.support"
+local types = require "perfbpf.types"
 
 local function render(source, options)
   options = options or {}
@@ -9,6 +12,22 @@ local function render(source, options)
 end
 
 describe("pb.histogram", function()
+  it("takes a C array's first element for bucket `first`, and leaves a note if that is not given", function()
+    local array = core.layout(types.parse("u8[3]", "type")):decode("\0\0\7")
+    local heard, listener = {}, pb.on_note
+    local _ <close> = handle.finally(function() pb.on_note = listener end)
+    pb.on_note = function(sentence) heard[#heard + 1] = sentence end
+    support.contains(render(array, { first = 0 }), "[4, 8)")
+    support.contains(render({ 0, 0, 7 }), "[8, 16)")
+    local metrics = pb.metrics()
+    metrics:histogram("wait", array, { first = 0 })
+    support.contains(metrics, 'le="7"} 7')
+    assert.same({}, heard)
+    support.contains(render(array), "[8, 16)")
+    support.contains(heard[1], "first = 0")
+    support.raises(function() render({ [0] = 1 }, { first = 0 }) end, "for a list")
+  end)
+
   it("prints a bar for each bucket from the first to the last that is used", function()
     assert.equal(table.concat({
       "latency",

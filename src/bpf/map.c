@@ -188,8 +188,7 @@ static int map_info(lua_State *L)
     pb_bpf_set_integer(L, "btf_id", info->btf_id);
     pb_bpf_set_integer(L, "btf_key_type_id", info->btf_key_type_id);
     pb_bpf_set_integer(L, "btf_value_type_id", info->btf_value_type_id);
-    lua_pushboolean(L, map->cpu_count > 0);
-    lua_setfield(L, -2, "per_cpu");
+    pb_bpf_set_boolean(L, "per_cpu", map->cpu_count > 0);
     return 1;
 }
 

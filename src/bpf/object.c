@@ -1,5 +1,5 @@
-// A BPF object file in libbpf. Lua names its maps and programs by position, from 1. Each call reads
-// all that it needs before it allocates, as a finalizer may close the object.
+// A BPF object file in libbpf. Lua names its maps and programs by position, from 1. Each call looks
+// them up again after it allocates, as a finalizer may close the object.
 #include "bpf/object.h"
 
 #include <bpf/btf.h>
@@ -64,65 +64,75 @@ struct bpf_map *pb_object_map(lua_State *L, const struct pb_object *object, int 
     return map;
 }
 
+static const struct bpf_map *check_map(lua_State *L)
+{
+    return pb_object_map(L, pb_check_object(L, 1), 2);
+}
+
 static int object_map(lua_State *L)
 {
-    const struct bpf_map *map = find_map(pb_check_object(L, 1), pb_check_int(L, 2, "map"));
-    if (!map)
+    if (!find_map(pb_check_object(L, 1), pb_check_int(L, 2, "map")))
         return 0;
-    const char *type = libbpf_bpf_map_type_str(bpf_map__type(map));
-    bool is_section = bpf_map__is_internal(map), is_pinned = bpf_map__pin_path(map) != NULL;
-    const struct {
-        const char *name;
-        lua_Integer value;
-    } numbers[] = {
-        // Since libbpf 1.4, a map that is switched off has a descriptor too, of an empty file.
-        {"fd", bpf_map__autocreate(map) ? bpf_map__fd(map) : -1},
-        {"key_size", bpf_map__key_size(map)},
-        {"value_size", bpf_map__value_size(map)},
-        {"max_entries", bpf_map__max_entries(map)},
-        {"flags", bpf_map__map_flags(map)},
-        {"key_type_id", bpf_map__btf_key_type_id(map)},
-        {"value_type_id", bpf_map__btf_value_type_id(map)},
-    };
-    lua_pushstring(L, bpf_map__name(map));
     lua_newtable(L);
-    lua_insert(L, -2);
-    lua_setfield(L, -2, "name");
-    for (size_t i = 0; i < sizeof numbers / sizeof numbers[0]; i++)
-        pb_bpf_set_integer(L, numbers[i].name, numbers[i].value);
+    const char *type = libbpf_bpf_map_type_str(bpf_map__type(check_map(L)));
     pb_bpf_set_string(L, "type", type ? type : "unknown");
-    lua_pushboolean(L, is_section);
-    lua_setfield(L, -2, "is_section");
-    lua_pushboolean(L, is_pinned);
-    lua_setfield(L, -2, "is_pinned");
+    pb_bpf_set_string(L, "name", bpf_map__name(check_map(L)));
+    // In newer versions of libbpf, a map that is switched off has a descriptor too, of an empty
+    // file.
+    bool is_on = bpf_map__autocreate(check_map(L));
+    pb_bpf_set_integer(L, "fd", is_on ? bpf_map__fd(check_map(L)) : -1);
+    pb_bpf_set_integer(L, "key_size", bpf_map__key_size(check_map(L)));
+    pb_bpf_set_integer(L, "value_size", bpf_map__value_size(check_map(L)));
+    pb_bpf_set_integer(L, "max_entries", bpf_map__max_entries(check_map(L)));
+    pb_bpf_set_integer(L, "flags", bpf_map__map_flags(check_map(L)));
+    pb_bpf_set_integer(L, "key_type_id", bpf_map__btf_key_type_id(check_map(L)));
+    pb_bpf_set_integer(L, "value_type_id", bpf_map__btf_value_type_id(check_map(L)));
+    pb_bpf_set_boolean(L, "is_section", bpf_map__is_internal(check_map(L)));
+    pb_bpf_set_boolean(L, "is_pinned", bpf_map__pin_path(check_map(L)) != NULL);
     return 1;
 }
 
-static bool takes_stacks(const struct bpf_program *program)
+static bool takes_stack(const struct bpf_insn *instruction)
+{
+    bool calls_helper = instruction->code == (BPF_JMP | BPF_CALL) && instruction->src_reg == 0;
+    return calls_helper &&
+           (instruction->imm == BPF_FUNC_get_stackid || instruction->imm == BPF_FUNC_get_stack);
+}
+
+static bool makes_result_zero(const struct bpf_insn *instruction)
+{
+    bool moves_constant = instruction->code == (BPF_ALU64 | BPF_MOV | BPF_K) ||
+                          instruction->code == (BPF_ALU | BPF_MOV | BPF_K);
+    return moves_constant && instruction->dst_reg == BPF_REG_0 && instruction->imm == 0;
+}
+
+static bool any_instruction(const struct bpf_program *program,
+                            bool (*matches)(const struct bpf_insn *))
 {
     const struct bpf_insn *code = bpf_program__insns(program);
-    for (size_t i = 0; code && i < bpf_program__insn_cnt(program); i++) {
-        bool calls_helper = code[i].code == (BPF_JMP | BPF_CALL) && code[i].src_reg == 0;
-        if (calls_helper &&
-            (code[i].imm == BPF_FUNC_get_stackid || code[i].imm == BPF_FUNC_get_stack))
+    for (size_t i = 0; code && i < bpf_program__insn_cnt(program); i++)
+        if (matches(&code[i]))
             return true;
-    }
     return false;
+}
+
+static const struct bpf_program *check_program(lua_State *L)
+{
+    return pb_object_program(L, pb_check_object(L, 1), 2);
 }
 
 static int object_program(lua_State *L)
 {
-    const struct pb_object *object = pb_check_object(L, 1);
-    const struct bpf_program *program = find_program(object, pb_check_int(L, 2, "program"));
-    if (!program)
+    if (!find_program(pb_check_object(L, 1), pb_check_int(L, 2, "program")))
         return 0;
-    lua_pushstring(L, bpf_program__name(program));
-    pb_check_object(L, 1);
-    lua_pushinteger(L, bpf_program__fd(program));
-    lua_pushboolean(L, takes_stacks(program));
-    lua_pushboolean(L, bpf_program__autoload(program));
-    lua_pushstring(L, bpf_program__section_name(program));
-    return 5;
+    lua_newtable(L);
+    pb_bpf_set_string(L, "name", bpf_program__name(check_program(L)));
+    pb_bpf_set_string(L, "section", bpf_program__section_name(check_program(L)));
+    pb_bpf_set_integer(L, "fd", bpf_program__fd(check_program(L)));
+    pb_bpf_set_boolean(L, "is_on", bpf_program__autoload(check_program(L)));
+    pb_bpf_set_boolean(L, "takes_stacks", any_instruction(check_program(L), takes_stack));
+    pb_bpf_set_boolean(L, "can_return_zero", any_instruction(check_program(L), makes_result_zero));
+    return 1;
 }
 
 static int object_btf(lua_State *L)

@@ -3,6 +3,7 @@
 #define PERFBPF_BPF_PARTS_H
 
 #include <lua.h>
+#include <stdbool.h>
 
 // Each adds its functions to the table on top of the stack.
 void pb_open_map(lua_State *L);
@@ -16,6 +17,7 @@ void pb_open_await_runs(lua_State *L);
 
 // These set a field of the table on top of the stack.
 void pb_bpf_set_integer(lua_State *L, const char *name, lua_Integer value);
+void pb_bpf_set_boolean(lua_State *L, const char *name, bool value);
 void pb_bpf_set_string(lua_State *L, const char *name, const char *value);
 
 // Pushes the descriptor that `open` makes from `argument`, or a refusal that names `what`.

@@ -16,6 +16,12 @@ void pb_bpf_set_integer(lua_State *L, const char *name, lua_Integer value)
     lua_setfield(L, -2, name);
 }
 
+void pb_bpf_set_boolean(lua_State *L, const char *name, bool value)
+{
+    lua_pushboolean(L, value);
+    lua_setfield(L, -2, name);
+}
+
 void pb_bpf_set_string(lua_State *L, const char *name, const char *value)
 {
     lua_pushstring(L, value);

@@ -1,6 +1,7 @@
 #include "ring/ring.h"
 
 #include <errno.h>
+#include <linux/bpf.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -35,11 +36,24 @@ uint64_t pb_ring_head(const struct pb_ring *ring)
     return ring->kind == PB_OVERWRITE_RING ? -head : head;
 }
 
+// The room that the oldest record in a BPF ring takes, which is the best guess at the next one's.
+static uint64_t oldest_stride(const struct pb_ring *ring, uint64_t head)
+{
+    if (ring->kind != PB_BPF_RING || head == ring->published || !ring->handle.open ||
+        ring->forks != forks)
+        return 0;
+    const uint32_t *header = (const uint32_t *)(ring->data + (ring->published & (ring->size - 1)));
+    uint32_t word = __atomic_load_n(header, __ATOMIC_ACQUIRE);
+    return pb_bpf_stride(word & ~(uint32_t)(BPF_RINGBUF_BUSY_BIT | BPF_RINGBUF_DISCARD_BIT));
+}
+
 // A ring is at its fullest just before space is given back. It is full when the next record does
 // not fit, and that one's size is unknown.
 static void check_fullness(struct pb_ring *ring, uint64_t head)
 {
     uint64_t margin = ring->size / 4 < PB_LARGEST_RECORD ? ring->size / 4 : PB_LARGEST_RECORD;
+    uint64_t stride = oldest_stride(ring, head);
+    margin = stride > margin ? stride : margin;
     if (head - ring->published + margin >= ring->size && ring->kind != PB_OVERWRITE_RING) {
         ring->full_at = head;
         ring->has_filled = true;

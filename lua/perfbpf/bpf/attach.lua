@@ -4,6 +4,7 @@ local Link = require "perfbpf.bpf.link"
 local check = require "perfbpf.util.check"
 local event = require "perfbpf.event"
 local handle = require "perfbpf.util.handle"
+local hidden_hits = require "perfbpf.perf.hidden_hits"
 local notes = require "perfbpf.util.notes"
 local providers = require "perfbpf.bpf.providers"
 local rules = require "perfbpf.bpf.attach_rules"
@@ -202,7 +203,11 @@ function attach.link(request)
   end
   fields.name = ("%s, for %s"):format(rules.brief_names(request.specs), targets.describe(request.target))
   fields.programs, fields.hits, fields.owned = programs_of(request), request.hits, guard:release()
-  return Link.new(fields)
+  local link = Link.new(fields)
+  if link.programs[1].can_return_zero then
+    hidden_hits.watch_link(link, link.programs[1].name)
+  end
+  return link
 end
 
 --- Attaches one loaded program to every site of the events.

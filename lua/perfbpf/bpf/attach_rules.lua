@@ -136,9 +136,9 @@ function attach_rules.tasks_to_bind(job, program, spec, provider)
     local reason = attach_rules.unhonoured(spec, targets.describe(target))
     return attach_rules.refuse(program, spec, reason, errno.EOPNOTSUPP)
   elseif inherits then
-    local allowed, message, code = notes.fallback(job.notes, job.options.strict, ("program '%s' on "
-      .. "%s sees the threads of %s but not its children; pb.probe follows those too"):format(
-      program.name, spec.name, targets.describe(target)))
+    local allowed, message, code = notes.fallback(job.notes, job.options.strict, ("a loaded program on "
+      .. "a probe sees the threads of %s but not its children; pb.probe follows those too, and inherit = "
+      .. "false says that they are not wanted"):format(targets.describe(target)))
     if not allowed then
       return nil, message, code
     end

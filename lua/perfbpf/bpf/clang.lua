@@ -108,6 +108,8 @@ end
 local REMEDIES = {
   ["'bpf/[%w_]+%.h' file not found"] = "install libbpf's headers (libbpf-dev)",
   ["'linux/[%w_/]+%.h' file not found"] = 'include "vmlinux.h" instead, which is made on demand',
+  ["'gnu/stubs%-32%.h' file not found"] = "it includes the C library's headers; give the tool's .bpf.c, and "
+    .. "not its front end",
   ["stack limit"] = "keep large variables in a per-CPU array",
 }
 

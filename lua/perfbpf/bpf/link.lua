@@ -3,6 +3,7 @@ local check = require "perfbpf.util.check"
 local errno = require "perfbpf.util.errno"
 local format = require "perfbpf.util.format"
 local handle = require "perfbpf.util.handle"
+local hidden_hits = require "perfbpf.perf.hidden_hits"
 local json = require "perfbpf.util.json"
 local link_review = require "perfbpf.bpf.link_review"
 local notes = require "perfbpf.util.notes"
@@ -221,6 +222,10 @@ local function read_counts(link)
   end
   for index, spec in ipairs(link.specs or link.set.specs) do
     names[index] = spec.name
+  end
+  local program = link.programs[1]
+  if program.can_return_zero and program.type ~= "perf_event" then
+    notes.add(link.notes, hidden_hits.sentence(names[1], program.name))
   end
   return (require("perfbpf.perf.counts").named(all, names))
 end

@@ -36,7 +36,7 @@ local function first_complaints(log)
       or line:find("Retrying without BTF") or line:find("^prog '[^']*': failed to load: ")
       or line:find("failed to prepare load attributes") or line:find("BEGIN PROG LOAD LOG")
     if not is_chatter and #lines < 2 then
-      lines[#lines + 1] = line
+      lines[#lines + 1] = line:gsub(": ERROR: strerror_r.*", "") -- for an errno that only the kernel has
     end
   end
   return #lines > 0 and " (" .. table.concat(lines, "; ") .. ")" or ""
@@ -58,8 +58,9 @@ local function cause(origin, code, log)
   local name, start = log:match("prog '([^']*)': %-%- BEGIN PROG LOAD LOG %-%-\n()")
   local verdict = name and verifier.verdict(log:sub(start, (log:find("-- END PROG", start, true) or 0) - 1))
   if not verdict or verdict.reason == "" then
+    local remedies = log:find("map '[^']*': [^\n]*pin") and refusal.PIN_REMEDIES or REMEDIES
     local _, message = refusal.of(("cannot load %s%s"):format(origin.name, first_complaints(log)),
-      code, REMEDIES)
+      code, remedies)
     local needs_btf = log:find("BTF is required", 1, true)
     return message .. (needs_btf and "; compile it with -g" or "")
   end

@@ -57,6 +57,7 @@ local types = require "perfbpf.types"
 ---@field package foreign boolean?
 ---@field package untyped boolean?
 ---@field package only_lua_writes boolean?
+---@field package may_hide_keys boolean? see `map_entries.explain_miss`
 ---@field package drops perfbpf.Map?
 ---@field package last_lost integer?
 local Map = {}
@@ -112,6 +113,7 @@ function Map.wrap(parts)
     per_cpu = info.per_cpu, foreign = parts.foreign, untyped = parts.untyped,
     cpus = info.per_cpu and cpus.possible() or {},
     slots = {}, owned = {}, notes = {}, links = setmetatable({}, WEAK_KEYS), overflows = {},
+    may_hide_keys = false,
   }
   self.key_layout, self.value_layout = core.layout(self.key_type), core.layout(self.value_type)
   self.value_bytes = info.per_cpu and (info.value_size + 7) // 8 * 8 * #self.cpus or info.value_size
@@ -195,6 +197,8 @@ end
 local function encode_key(map, key)
   if map.kind.listed and key ~= nil then
     check.raise("a %s has no keys: use push, pop and peek", map.type)
+  elseif map.type == "stack_trace" and math.type(key) == "integer" and key < 0 then
+    check.raise("%d is no stack id: bpf_get_stackid gives a negative errno when it takes no stack", key)
   end
   return map.kind.listed and "" or map.key_layout:encode(key, "key")
 end
@@ -246,6 +250,8 @@ function Map:get(key)
   local value, _, code = check_readable(self).native:lookup(encode_key(self, key))
   if code then
     return refusal.of("cannot read the " .. self:label(), code)
+  elseif value == nil and self.may_hide_keys then
+    map_entries.explain_miss(self)
   end
   return self:present(value)
 end
@@ -324,6 +330,8 @@ function Map:delete(key)
     return refusal.of("cannot delete from the " .. self:label(), code, UPDATE_REMEDIES)
   elseif self.type == "perf_event_array" then
     self.slots[key] = nil
+  elseif not deleted and self.may_hide_keys then
+    map_entries.explain_miss(self)
   end
   return deleted or false
 end
@@ -432,12 +440,6 @@ function Map:sums()
   end
 end
 
-local BPFFS = "the path must be in a bpf file system: mount -t bpf bpf /sys/fs/bpf"
-local PIN_REMEDIES = {
-  [errno.EPERM] = BPFFS .. ", and its name must have no dot", [errno.ENOENT] = BPFFS,
-  [errno.EEXIST] = "remove the old pin first",
-}
-
 --- Gives the map a path in a bpf file system, where it outlives this process.
 ---@param path string
 ---@return true? pinned
@@ -446,7 +448,7 @@ local PIN_REMEDIES = {
 function Map:pin(path)
   local pinned, _, code = core.bpf_pin(Map.fileno(self), check.text(path, "path"))
   if not pinned then
-    return refusal.of(("cannot pin the %s at %s"):format(self:label(), path), code, PIN_REMEDIES)
+    return refusal.of(("cannot pin the %s at %s"):format(self:label(), path), code, refusal.PIN_REMEDIES)
   end
   self.only_lua_writes = false
   if self.untyped then

@@ -77,7 +77,24 @@ function map_entries.walk(map)
   if map.kind.listed then
     check.raise("a %s can only be read by taking its values: use pop, peek or drain", map.type)
   end
+  map.may_hide_keys = not map.only_lua_writes and map.key_type.kind ~= "int" and map.key_type.kind ~= "bytes"
   return in_batches(map, false) or key_by_key(map)
+end
+
+--- A program in C can leave bytes in a key that its type does not show. The key that a walk gives then finds
+--- nothing. This looks for such keys at the first miss after a walk.
+---@param map perfbpf.Map
+function map_entries.explain_miss(map)
+  map.may_hide_keys = false
+  local layout = map.key_layout
+  for _, key in ipairs(raw_keys(map)) do
+    local is_encoded, again = pcall(layout.encode, layout, layout:decode(key))
+    if not is_encoded or again ~= key then
+      return notes.add(map.notes, ("some keys of the %s have bytes after a string's NUL or in padding, so "
+        .. 'get and delete cannot find them; zero the key in the program, or use key = "byte[%d]"')
+        :format(map:label(), #key))
+    end
+  end
 end
 
 ---@param map perfbpf.Map

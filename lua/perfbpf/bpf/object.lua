@@ -191,16 +191,17 @@ end
 ---@return true?, string?, integer?
 local function adopt_programs(self)
   for position, declared in ipairs(self.declared.programs) do
-    local _, shared_fd, takes_stacks = self.native:program(position)
-    if shared_fd >= 0 then
-      local fd, message, code = core.bpf_duplicate(shared_fd)
+    local loaded = assert(self.native:program(position))
+    if loaded.fd >= 0 then
+      local fd, message, code = core.bpf_duplicate(loaded.fd)
       if not fd then
         return nil, message, code
       end
       self.programs[declared.name] = Program.new {
         fd = fd, name = declared.name, section = declared.section, place = declared.place,
         type = assert(core.bpf_program_info(fd)).type, object = self, position = position,
-        takes_stacks = takes_stacks, loaded_for = providers.event_of_section(declared.place),
+        takes_stacks = loaded.takes_stacks, can_return_zero = loaded.can_return_zero,
+        loaded_for = providers.event_of_section(declared.place),
         attach_spec = declared.kind:find("^usdt") and section.attach_usdt or nil,
       }
       self.owned[#self.owned + 1] = self.programs[declared.name]
@@ -276,9 +277,10 @@ end
 ---@param self perfbpf.Object
 ---@param program perfbpf.Program
 ---@param target any
+---@param options any
 ---@return perfbpf.Link?, string?, integer?, string?
-local function attach_one(self, program, target)
-  local link, message, code, log = program:attach(target)
+local function attach_one(self, program, target, options)
+  local link, message, code, log = program:attach(target, options)
   local is_missing = code == errno.ENOENT
   if not link and (is_missing or target == nil) then
     local programs = self.declared.programs
@@ -288,13 +290,30 @@ local function attach_one(self, program, target)
   return link, message, code, log
 end
 
+--- Names the programs, with each remedy once.
+---@param unplaced perfbpf.Program[]
+---@return string
+local function why_left_out(unplaced)
+  local names_by_way, groups = {}, {}
+  for _, program in ipairs(unplaced) do
+    local way = refusal.way_to_attach(program)
+    names_by_way[way] = names_by_way[way] or {}
+    table.insert(names_by_way[way], "'" .. program.name .. "'")
+  end
+  for index, way in ipairs(suggest.keys(names_by_way)) do
+    groups[index] = ("%s (%s)"):format(table.concat(names_by_way[way], ", "), way)
+  end
+  return ("object:attach() leaves out %s, as the section names no event"):format(table.concat(groups, ", "))
+end
+
 --- Attaches every program whose SEC() name or `attach_target` says where. With several programs, the link
 --- is a list of their links, in the order of their names.
 ---@param target? any As `program:attach` takes it.
+---@param options? perfbpf.AttachOptions For the programs on tracepoints, kprobes, uprobes and USDT probes.
 ---@return perfbpf.Link? link
 ---@return string? message
 ---@return integer? errno
-function Object:attach(target)
+function Object:attach(target, options)
   local placed, unplaced = {}, {}
   for _, name in ipairs(suggest.keys(check_open(self).programs)) do
     local program = self.programs[name]
@@ -302,14 +321,13 @@ function Object:attach(target)
       if section.names_a_place(program) then
         placed[#placed + 1] = program
       else
-        unplaced[#unplaced + 1] = ("'%s' (%s)"):format(name, refusal.way_to_attach(program))
+        unplaced[#unplaced + 1] = program
       end
     end
   end
-  local sentence = ("object:attach() leaves out %s, as the section names no event")
-    :format(table.concat(unplaced, ", "))
+  local sentence = why_left_out(unplaced)
   if #placed == 0 then
-    return nil, #unplaced > 0 and sentence or self.name .. " has no programs to attach", errno.EINVAL
+    return nil, #unplaced > 0 and sentence or "the object has no programs to attach", errno.EINVAL
   elseif #unplaced > 0 then
     local allowed, message, code = notes.fallback(self.notes, self.strict, sentence)
     if not allowed then
@@ -321,7 +339,7 @@ function Object:attach(target)
     notes.add(self.notes, twins)
   end
   return Link.gather(placed, function(program)
-    return attach_one(self, program, target)
+    return attach_one(self, program, target, options)
   end)
 end
 

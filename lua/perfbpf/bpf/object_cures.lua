@@ -3,6 +3,7 @@
 local KINDS = require "perfbpf.bpf.map_kinds"
 local errno = require "perfbpf.util.errno"
 local machine = require "perfbpf.system.machine"
+local object_maps = require "perfbpf.bpf.object_maps"
 local object_programs = require "perfbpf.bpf.object_programs"
 
 local cures = {}
@@ -49,11 +50,16 @@ local function for_map_creation(maps, failed)
     return ("the object leaves some sizes to its loader; give them, as in maps = { %s }")
       :format(table.concat(entries, ", "))
   end
+  local settings = { ('type = "%s"'):format(failed.type) }
+  for _, property in ipairs(object_maps.NUMBERS) do
+    if failed[property] then
+      settings[#settings + 1] = ("%s = %d"):format(property, failed[property])
+    end
+  end
   local is_outer = KINDS[failed.type] and KINDS[failed.type].holds == "map"
-  return ("the map has type = \"%s\", key_size = %d, value_size = %d, max_entries = %d and flags = %d; "
-    .. "change %s with maps = { %s = { ... } }, or switch it off with maps = { %s = false }"):format(
-    failed.type, failed.key_size, failed.value_size, failed.max_entries, failed.flags,
-    is_outer and "them, or give `inner`," or "them", failed.name, failed.name)
+  return ("the map has %s; change these%s with maps = { %s = { ... } }, or switch it off with maps = "
+    .. "{ %s = false }"):format(table.concat(settings, ", "), is_outer and ", or give `inner`," or "",
+    failed.name, failed.name)
 end
 
 local TRAMPOLINES = { "fentry", "fexit" }

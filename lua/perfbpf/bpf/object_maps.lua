@@ -40,7 +40,9 @@ local RULES = {
   key = "any", value = "any", flags = U32, numa_node = U32, ifindex = U32, map_extra = check.range(),
   inner = Map.check, pinned = "string|boolean",
 }
-local NUMBERS = { "key_size", "value_size", "max_entries", "flags", "numa_node", "ifindex", "map_extra" }
+object_maps.NUMBERS = {
+  "key_size", "value_size", "max_entries", "flags", "numa_node", "ifindex", "map_extra",
+}
 
 --- Call it before loading, when libbpf drops any types that the kernel refuses.
 ---@param native perfbpf.core.Object
@@ -120,7 +122,7 @@ local function changes_of(map, settings, btf)
   if settings.numa_node then
     settings.flags = (settings.flags or map.flags) | NUMA_NODE
   end
-  for _, property in ipairs(NUMBERS) do
+  for _, property in ipairs(object_maps.NUMBERS) do
     if settings[property] then
       map[property] = settings[property]
       changes[#changes + 1] = { property = property, value = settings[property] }
@@ -171,7 +173,7 @@ local function configure_one(native, map, given, btf)
   elseif type(given) ~= "table" then
     check.wrong_type(given, what, "a table of settings, a map or false")
   else
-    local settings = check.options(given, what, RULES)
+    local settings = check.options(given, "maps." .. map.name, RULES)
     if settings.pinned ~= nil then
       set_pin(native, map, settings.pinned)
     end

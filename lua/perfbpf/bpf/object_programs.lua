@@ -14,13 +14,10 @@ local object_programs = {}
 --- or "FILE:FUNCTION" for a uprobe.
 ---@field attach? boolean With `false`, `object:attach()` leaves it alone, as suits the target of a tail call.
 
----@class perfbpf.bpf.DeclaredProgram
----@field name string
+---@class perfbpf.bpf.DeclaredProgram: perfbpf.core.ObjectProgram
 ---@field position integer
----@field section string its SEC() name
----@field kind string the part of that before any slash
+---@field kind string the part of its SEC() name before any slash
 ---@field place string the SEC() name that it is attached by, with `attach_target` put in
----@field is_on boolean
 ---@field is_manual boolean? `object:attach` leaves it alone
 
 local RULES = { attach_target = check.text, attach = "boolean" }
@@ -49,14 +46,12 @@ end
 function object_programs.declared(native)
   local programs = {}
   for position = 1, math.maxinteger do
-    local name, _, _, is_on, section = native:program(position)
-    if not name then
+    local program = native:program(position) --[[@as perfbpf.bpf.DeclaredProgram?]]
+    if not program then
       break
     end
-    programs[position] = {
-      name = name, position = position, section = section, kind = section:match("^[^/]*"), place = section,
-      is_on = is_on,
-    }
+    program.position, program.kind, program.place = position, program.section:match("^[^/]*"), program.section
+    programs[position] = program
   end
   return programs
 end
@@ -96,7 +91,7 @@ local function settings_by_program(programs, given)
   end
   table.sort(keys, function(a, b) return #a < #b or #a == #b and a < b end)
   for _, key in ipairs(keys) do
-    local what = "pb.load: programs." .. key
+    local what = "programs." .. key
     local setting = check.type(given[key], what, "boolean|table")
     if type(setting) == "table" then
       setting = check.options(setting, what, RULES)

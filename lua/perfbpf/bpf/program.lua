@@ -38,6 +38,7 @@ local text = require "perfbpf.util.text"
 ---@field package loaded_for string? the name of the probe that it was loaded for
 ---@field package attach_type integer? it serves only links of this type
 ---@field package takes_stacks boolean?
+---@field package can_return_zero boolean? one in C may, and so hide a hit from perf events
 ---@field package passes_samples boolean? nil when unknown
 ---@field package attach_spec function? its own way to attach to one event, in place of the provider's
 ---@field package listing (fun(): string)?
@@ -111,11 +112,13 @@ end
 
 --- Attaches where the program's SEC() name says, or where `pb.load` was told with `attach_target`.
 ---@param target? any A process, for a uprobe. An iterator takes a process, a thread, a cgroup or a map.
+---@param options? perfbpf.AttachOptions For a program on a tracepoint, a kprobe, a uprobe or a USDT probe.
 ---@return perfbpf.Link? link
 ---@return string? message
 ---@return integer? errno
-function Program:attach(target)
-  return Link.publish(section.attach(check_open(self), target))
+function Program:attach(target, options)
+  options = check.options(options, "attach", attach.OPTIONS)
+  return Link.publish(section.attach(check_open(self), target, options))
 end
 
 --- Attaches a raw_tracepoint program, which then runs for every task.

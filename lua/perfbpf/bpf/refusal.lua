@@ -59,6 +59,12 @@ local REMEDIES = {
   [errno.ENOMEM] = "the kernel lacks the memory, or this process's cgroup does: use smaller maps",
 }
 
+local BPFFS = "the path must be in a bpf file system: mount -t bpf bpf /sys/fs/bpf"
+refusal.PIN_REMEDIES = {
+  [errno.EPERM] = BPFFS .. ", and its name must have no dot", [errno.ENOENT] = BPFFS,
+  [errno.EEXIST] = "remove the old pin first",
+}
+
 --- Gives nil, message, errno.
 ---@param subject string what could not be done
 ---@param code integer?

@@ -101,8 +101,9 @@ end
 
 ---@param program perfbpf.Program
 ---@param target any
+---@param options perfbpf.AttachOptions
 ---@return perfbpf.Link?, string?, integer?, string? log
-function section.attach(program, target)
+function section.attach(program, target, options)
   local name = program.place or program.type
   if not section.names_a_place(program) then
     return nil, ("program '%s' names no event in its section (%s): %s")
@@ -111,7 +112,7 @@ function section.attach(program, target)
   local event = providers.event_of_section(name)
   local iterated = name:match("^iter/(.+)") or name:match("^iter%.s/(.+)")
   if event then
-    return program:attach_perf_event(event, target)
+    return program:attach_perf_event(event, target, options)
   elseif iterated then
     return require("perfbpf.bpf.iterator").attach(program, iterated, target)
   end

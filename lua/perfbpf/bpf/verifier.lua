@@ -11,13 +11,14 @@ local TRACE = {
 }
 
 local REMEDIES = {
-  { "invalid mem access '[%w_]*or_null'", "test the pointer against NULL before using it" },
+  { "invalid mem access '[%w_]*or_null_?'", "test the pointer against NULL before using it" },
   { "invalid mem access 'scalar'", "read that address with bpf_probe_read_kernel or _user" },
   { "invalid mem access 'inv'", "read that address with bpf_probe_read_kernel or _user" },
   { "invalid bpf_context access", "this kind of program has no such field in its context" },
   { "GPL", 'add: char LICENSE[] SEC("license") = "Dual MIT/GPL";' },
   { "unbounded", "compare the index with a constant bound before using it" },
-  { "invalid access to map value", "compare the index with the array's length before using it" },
+  { "invalid access to map value", "keep within the map's value_size, and compare any index with "
+    .. "its array's length first" },
   { "infinite loop", "give the loop a constant bound" },
   { "program is too large", "shorten its loops, or split it" },
   { "unknown func", "this kernel does not offer that helper to this kind of program" },

@@ -38,12 +38,16 @@ local Object = {}
 ---@return perfbpf.core.ObjectMap?
 function Object:map(position) end
 
+---@class perfbpf.core.ObjectProgram
+---@field name string
+---@field section string its SEC() name
+---@field fd integer negative unless the program has been loaded
+---@field is_on boolean
+---@field takes_stacks boolean known once it is loaded, when the functions that it calls are part of it
+---@field can_return_zero boolean likewise
+
 ---@param position integer
----@return string? name
----@return integer fd
----@return boolean takes_stacks
----@return boolean is_on
----@return string section
+---@return perfbpf.core.ObjectProgram?
 function Object:program(position) end
 
 ---@return string?

@@ -25,7 +25,8 @@
 --- The options of `set:reader`, `raw_event:reader`, `link:reader` and `map:reader`.
 ---@class perfbpf.ReaderOptions
 ---@field data? perfbpf.TypeSpec The payload's layout: a BTF type's name, or a field list.
----@field bytes? string[] For a map's reader: the `char` arrays of `data` that are to keep their NUL bytes.
+---@field bytes? string[] For a map's reader: the `char` arrays of `data` that are to keep their NUL bytes,
+--- such as `{ "args", "file.path" }`.
 ---@field ordered? boolean Merge the records of all rings in order of time.
 ---@field existing? boolean First report the BPF programs, processes and mappings that are already there.
 ---@field pages? integer The size in pages of each perf ring that the reader itself maps.

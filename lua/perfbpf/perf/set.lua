@@ -5,6 +5,7 @@ local companions = require "perfbpf.perf.companions"
 local count_shapes = require "perfbpf.perf.counts"
 local errno = require "perfbpf.util.errno"
 local handle = require "perfbpf.util.handle"
+local hidden_hits = require "perfbpf.perf.hidden_hits"
 local notes = require "perfbpf.util.notes"
 local tally = require "perfbpf.perf.tally"
 local targets = require "perfbpf.system.target"
@@ -454,6 +455,7 @@ function Set.open(specs, target, options)
   if not done then
     return nil, message, code
   end
+  hidden_hits.watch_set(self)
   guard:release()
   return self
 end

@@ -3,6 +3,8 @@ local check = require "perfbpf.util.check"
 local csv = require "perfbpf.util.csv"
 local entries = require "perfbpf.report.entries"
 local json = require "perfbpf.util.json"
+local notes = require "perfbpf.util.notes"
+local pretty = require "perfbpf.util.pretty"
 local suggest = require "perfbpf.util.suggest"
 local text = require "perfbpf.util.text"
 
@@ -18,6 +20,7 @@ local PREFIXES = { "K", "M", "G", "T", "P", "E" }
 ---@field unit string? what the values measure, such as "us"; it heads the first column
 ---@field title string? a line above the bars
 ---@field bucket string? the field of a struct key that holds the bucket; "bucket" or "slot" if nil
+---@field first integer? for a list, the bucket of its first item: 0 for an array that C indexes by log2
 ---@field print boolean? false returns the `Histogram` instead of printing it
 
 --- One set of bars in a `Histogram`. With struct keys, there is one for each combination of the key's fields
@@ -38,7 +41,12 @@ Histogram.__index = Histogram
 
 local check_self = check.instance_of(Histogram, "histogram")
 
-local RULES = { unit = "string", title = "string", bucket = "string", print = "boolean" }
+histogram.check_first = check.range(0, LAST_BUCKET)
+
+local RULES = {
+  unit = "string", title = "string", bucket = "string", first = histogram.check_first, print = "boolean",
+}
+local DECODED = getmetatable(pretty {})
 
 ---@param key any
 ---@param field string?
@@ -72,6 +80,21 @@ local function name_of(labels)
   return table.concat(parts, ", ")
 end
 
+--- What to add to a key to get its bucket. C's element 0 is a list's item 1, so there the two differ.
+---@param buckets any
+---@param first integer?
+---@return integer
+local function shift_of(buckets, first)
+  local is_list = type(buckets) == "table" and not entries.is_map(buckets) and rawget(buckets, 0) == nil
+  if first and not is_list then
+    check.raise("histogram: first is for a list, such as a C array; other keys are the buckets themselves")
+  elseif not first and is_list and getmetatable(buckets) == DECODED then
+    notes.add({}, "histogram: an array's first element is taken for bucket 1, which doubles every bound if C "
+      .. "indexes it by log2; give first = 0 for that, or first = 1 if this is right")
+  end
+  return (first or 1) - 1
+end
+
 --- Reads the buckets of a map or a table; a histogram passes through.
 ---@param buckets any
 ---@param options? perfbpf.HistogramOptions
@@ -85,11 +108,12 @@ function histogram.new(buckets, options)
     self.title = self.title or buckets.title
     return self
   end
-  local by_name = {}
+  local by_name, shift = {}, shift_of(buckets, options.first)
   for key, count in entries.of(buckets, "histogram: buckets") do
     count = check.integer(count, "histogram: a count", 0)
     if count > 0 then
       local bucket, labels = split_key(key, options.bucket)
+      bucket = math.type(bucket) and bucket + shift or bucket
       bucket = check.integer(bucket, "histogram: a bucket (the log2 of a value)", 0, LAST_BUCKET)
       local name = name_of(labels)
       local series = by_name[name] or { labels = labels, name = name, buckets = {}, total = 0 }

@@ -24,6 +24,7 @@ local metrics = {}
 --- and so on for an aggregation's keys
 ---@field scale number? multiplies values, or a histogram's bounds: 1e-9 converts nanoseconds to seconds
 ---@field bucket string? for a histogram, the field of a struct key that holds the bucket
+---@field first integer? for a histogram from a list, the bucket of its first item: 0 for a C array
 ---@field sum number|function|nil for a histogram, the sum of its values. A `pb.hist` has its own; for other
 --- sources, the sum is written as NaN without this option.
 
@@ -66,7 +67,7 @@ end
 local VALUE_RULES = { help = "string", labels = check_labels, label = "string", scale = check_scale }
 local HISTOGRAM_RULES = {
   help = "string", labels = check_labels, label = "string", scale = check_scale, bucket = "string",
-  sum = "number|function",
+  first = histogram.check_first, sum = "number|function",
 }
 
 ---@type fun(self: any): perfbpf.Metrics
@@ -170,7 +171,7 @@ local EMPTY_SERIES = { labels = {}, name = "", buckets = {}, total = 0 }
 ---@param metric perfbpf.report.Metric
 ---@return perfbpf.report.Bounded[]
 local function bounded_series(source, metric)
-  local all = histogram.new(source, { bucket = metric.bucket }).series
+  local all = histogram.new(source, { bucket = metric.bucket, first = metric.first }).series
   local sum, list = check.type(current(metric.sum or (0 / 0)), "metrics: sum", "number"), {}
   for index, series in ipairs(all[1] and all or { EMPTY_SERIES }) do
     if metric.sum and series.name ~= "" then

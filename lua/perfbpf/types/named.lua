@@ -1,5 +1,6 @@
 -- A type that a script gives by its name in BTF, or spells out.
 local check = require "perfbpf.util.check"
+local core = require "perfbpf.native"
 local suggest = require "perfbpf.util.suggest"
 local types = require "perfbpf.types"
 
@@ -25,9 +26,13 @@ function named.resolve(spec, what, btf)
       .. 'give a field list, such as { { "pid", "u32" } }', what, check.describe(spec))
       or types.parse(spec, what)
   end
-  return check.raise("%s: the object's BTF has no type %s%s. A compiled object keeps only the types that "
-    .. "globals use: load its source, or declare `const %s *unused;`. Other types are %s", what,
-    check.describe(spec), suggest.hint(spec, btf:names()), spec:sub(1, 60), types.VALID_NAMES)
+  local hint = suggest.hint(spec, btf:names())
+  if hint:find("%?$") then
+    return check.raise("%s: the object's BTF has no type %s%s", what, check.describe(spec), hint)
+  end
+  return check.raise("%s: the object's BTF has no type %s%s. Source keeps the types that it defines at file "
+    .. "scope; a compiled object needs a global such as `const %s *unused;`. Other types are %s", what,
+    check.describe(spec), hint, spec:sub(1, 60), types.VALID_NAMES)
 end
 
 ---@param original table
@@ -40,24 +45,39 @@ local function copy_of(original)
   return copy
 end
 
+--- Copies a struct and those in it, and lists the copies of their `char` arrays.
+---@param struct perfbpf.Type
+---@param prefix string
+---@param strings table<string, perfbpf.Field> by path, such as "file.name"
+---@return perfbpf.Type
+local function copy_members(struct, prefix, strings)
+  local copy = copy_of(struct)
+  copy.fields = {}
+  for index, original in ipairs(struct.fields) do
+    local field = copy_of(original)
+    if field.type.fields then
+      field.type = copy_members(field.type, field.name and prefix .. field.name .. "." or prefix, strings)
+    elseif field.type.kind == "string" then
+      strings[prefix .. field.name] = field
+    end
+    copy.fields[index] = field
+  end
+  return copy
+end
+
 --- A struct in which some `char` arrays are bytes, and so do not end at their first NUL.
 ---@param struct perfbpf.Type?
----@param names string[]
+---@param paths string[]
 ---@return perfbpf.Type
-function named.with_bytes(struct, names)
+function named.with_bytes(struct, paths)
   if not (struct and struct.fields) then
     return check.raise("reader: bytes names members of a struct, so give one as data")
   end
-  local copy, strings = copy_of(struct), {}
-  copy.fields = {}
-  for index, field in ipairs(struct.fields) do
-    copy.fields[index] = copy_of(field)
-    if field.name and field.type.kind == "string" then
-      strings[field.name] = copy.fields[index]
-    end
-  end
-  for _, name in ipairs(names) do
-    local field = check.choice(name, "char array", strings)
+  core.layout(struct) -- which raises for a type that is too large to copy
+  local strings = {}
+  local copy = copy_members(struct, "", strings)
+  for _, path in ipairs(paths) do
+    local field = check.choice(path, "char array", strings)
     field.type = { kind = "bytes", size = field.type.size, align = 1, flexible = field.type.flexible }
   end
   return copy
