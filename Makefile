@@ -1,4 +1,5 @@
 # `make` only builds. docs/install.md and docs/testing.md describe the other targets.
+BUILD ?= build
 
 # Root, in another user's checkout, would leave files that this user can neither rebuild nor remove. So it
 # makes the goals in a second make, and gives build/ to the user however that ends.
@@ -10,8 +11,8 @@ $(or $(MAKECMDGOALS),all): give-back
 	@:
 
 give-back:
-	@trap '[ ! -e build ] || chown -hR --from=0 --reference=. build' EXIT; trap 'exit 1' HUP INT TERM; \
-		$(MAKE) --no-print-directory WILL_GIVE_BACK=1 $(MAKECMDGOALS)
+	@trap '[ ! -e "$(BUILD)" ] || chown -hR --from=0 --reference=. "$(BUILD)"' EXIT; \
+		trap 'exit 1' HUP INT TERM; $(MAKE) --no-print-directory WILL_GIVE_BACK=1 $(MAKECMDGOALS)
 
 else
 
@@ -19,7 +20,6 @@ ifndef LUA
 # Where there is none yet, the name that scripts/packages.sh will install it under.
 LUA := $(or $(shell make/find_lua.sh 2>/dev/null),lua5.4)
 endif
-BUILD ?= build
 CFLAGS ?= -O2 -g
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/perfbpf
 

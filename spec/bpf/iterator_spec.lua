@@ -54,7 +54,7 @@ describe("an iterator", function()
         support.contains(message, "Linux 6.1")
       end
     end
-    support.raises(function() object.programs.threads:attach { cpu = 0 } end, "one process or one thread")
+    support.contains(support.refusal(object.programs.threads:attach { cpu = 0 }), "one process or one thread")
   end)
 
   it("gives records, past the size of the kernel's buffer", function()
@@ -71,7 +71,7 @@ describe("an iterator", function()
       assert(record.key == index - 1 and record.twice == 2 * index, index)
     end
     support.raises(function() link:records("u8[7]") end, "80000 bytes", "7 bytes")
-    support.raises(function() object.programs.entries:attach() end, "a map")
+    support.contains(support.refusal(object:attach()), "program:attach(map)", "entries = false")
   end)
 
   it("ends with an error if its program never goes on", function()

@@ -164,7 +164,7 @@ describe("an object that leaves choices to its loader", function()
 
     it("leaves out one that is switched off", function()
       local object <close> = assert(with_maps { stacks = false })
-      assert.same({ "ring", "totals" }, names_of(object.maps))
+      assert.same({ "cells", "ring", "totals" }, names_of(object.maps))
       support.contains(support.refusal(with_maps { totals = false }), "'totals'", "add = false")
     end)
 
@@ -179,6 +179,8 @@ describe("an object that leaves choices to its loader", function()
       assert.equal(20, totals:get(1))
       local narrow <close> = assert(pb.map { type = "hash", key = "u16", value = "u64" })
       support.raises(function() with_maps { totals = narrow } end, "key_size = 4", "has 2")
+      local short <close> = assert(pb.map { type = "array", value = "u64", max_entries = 1 })
+      support.raises(function() with_maps { cells = short } end, "max_entries = 2", "has 1")
     end)
 
     it("pins one, and finds it there again", function()

@@ -197,6 +197,27 @@ struct last { char c[9]; };]]))
     support.raises(function() object.maps.ring:payload_type("struct bpf_sock_ops") end, "has no type")
   end)
 
+  it("gives the kernel none of the types that only the script may want", function()
+    local object <close> = assert(compile { cflags = "-Wno-pedantic", source = HEAD .. [[
+typedef _Atomic int counter_t;
+enum declared_only;
+struct spare { int n; };
+struct { __uint(type, 1); __uint(max_entries, 1); __type(key, int); __type(value, int); } m SEC(".maps");]] })
+    assert.not_equal(0, object.maps.m:info().btf_id)
+    assert.equal(4, object.maps.m:payload_type("struct spare").size)
+  end)
+
+  it("may define for itself what vmlinux.h or libbpf 1.2 would", function()
+    needs.btf()
+    local object <close> = assert(compile { cflags = "-Wall -Werror", source = [[
+      #include "vmlinux.h"
+      #include <bpf/bpf_helpers.h>
+      #define BPF_UPROBE 40
+      static int bpf_task_release(int n) { return n + 2; }
+      SEC("raw_tp") int f(void *context) { return bpf_task_release(BPF_UPROBE); }]] })
+    assert.equal(42, object.programs.f:run())
+  end)
+
   it("loads with maps and no program", function()
     local object <close> = assert(compile { source = HEAD .. [[
 struct row { int n; };
@@ -236,7 +257,7 @@ SEC("raw_tp") int f() { char key[4] = "a\0b"; int one = 1;
   return bpf_map_update_elem(&m, key, &one, 0); }]] })
     local map = object.maps.m
     assert(map:set("ok", 1))
-    assert.same({ 1, false, {} }, { map:count(), map:delete("absent"), map.notes })
+    assert.same({ 1, false, {} }, { map:count(), map:delete("no"), map.notes })
     assert.equal(0, object.programs.f:run())
     for key in pairs(map) do
       assert.equal(key == "ok", map:delete(key))

@@ -74,19 +74,33 @@ describe("a record that ends inside its last array", function()
     assert.same({ file = { depth = 2, path = "a\0b" } }, reader:records()().data)
   end)
 
-  for _, method in ipairs { "records", "fields" } do
-    it("leaves a note where a perf ring's padding may pass for elements, in " .. method, function()
+  local UNION = {
+    { "n", "u32" }, { "u", { union = true, { "wide", "u64[2]" }, { "narrow", "u16[4]" }, packed = true } },
+    packed = true,
+  }
+  for name, case in pairs {
+    ["a whole list"] = { data = "struct numbers", size = 64, notes = 0 },
+    ["a list cut short"] = { data = "struct numbers", size = 16, notes = 1 },
+    ["a whole list without the struct's padding"] = {
+      data = { { "n", "u64" }, { "list", "u32[3]" } }, size = 20, notes = 0,
+    },
+    ["a list of wide numbers"] = { data = { { "list", "u64[4]" } }, size = 8, notes = 0 },
+    ["a list in a union"] = { data = UNION, size = 4, notes = 1 },
+  } do
+    it(("leaves %d notes on a perf ring's padding for %s"):format(case.notes, name), function()
       local object <close> = load()
-      local reader <close> = assert(object.maps.array:reader { data = "struct numbers" })
-      for count, notes in ipairs { 0, 1 } do
-        write(object, (numbers(count == 1 and 15 or 3)))
+      for _, take in ipairs {
+        function(reader) return reader:records() end, function(reader) return reader:fields("data") end,
+      } do
+        local reader <close> = assert(object.maps.array:reader { data = case.data })
+        write(object, ("\1"):rep(case.size))
         local taken = 0
-        for _ in reader[method](reader, method == "fields" and "data.inner.list" or nil) do
+        for _ in take(reader) do
           taken = taken + 1
         end
-        assert.same({ 1, notes }, { taken, #reader.notes })
+        assert.same({ 1, case.notes }, { taken, #reader.notes })
+        assert(case.notes == 0 or reader.notes[1]:find("stale bytes"))
       end
-      support.contains(reader.notes[1], "stale bytes")
     end)
   end
 end)

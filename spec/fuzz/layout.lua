@@ -45,6 +45,7 @@ return function(bytes)
   layout:has(input:sub(position + 1, position + next_byte() % 8):gsub("\0", "."), nil)
   -- Over 40 bytes a string is a block of its own, so ASan sees a read past its end.
   local payload = input:sub(position + 1, position + 128)
+  core.record_stream("ring", nil, layout):decode(payload) -- which takes one that is cut short
   if #payload < layout:size() then
     return
   end

@@ -82,7 +82,11 @@ describe("with perf's tables", function()
       assert.same({ "Cycles", "Branches" }, assert(pb.open "{Cycles,Branches}").names)
       assert.equal("metricgroup", pb.list("^metric:Branches$")[1].kind)
       local details = assert(pb.stat("metric:Branches", { command = { "true" } })).metrics:details()
-      assert.is_true(#details > 5 and math.abs(details[1].value) > 0)
+      local positive = 0 -- a formula that subtracts may come out below 0 on the model's counts
+      for _, detail in ipairs(details) do
+        positive = positive + (detail.value and detail.value > 0 and 1 or 0)
+      end
+      assert.is_true(positive > 5)
       local result = assert(pb.stat("Instructions", { command = { "true" } }))
       assert.same({ 1, result.counts.Instructions }, { #result.details, result.metrics.Instructions })
     ]], FIXED)

@@ -189,7 +189,7 @@ static const luaL_Reg METHODS[] = {
     {"map", object_map},
     {"program", object_program},
     {"btf", object_btf},
-    {"set_map_number", pb_object_set_map_number},
+    {"set_map_property", pb_object_set_map_property},
     {"set_pin_path", pb_object_set_pin_path},
     {"set_initial", pb_object_set_initial},
     {"set_autoload", pb_object_set_autoload},

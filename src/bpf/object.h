@@ -24,7 +24,7 @@ struct bpf_map *pb_object_map(lua_State *L, const struct pb_object *object, int 
 // Pushes a refusal, with libbpf's log as its fourth value.
 int pb_object_refuse(lua_State *L, const struct pb_object *object, int error, const char *what);
 
-int pb_object_set_map_number(lua_State *L);
+int pb_object_set_map_property(lua_State *L);
 int pb_object_set_pin_path(lua_State *L);
 int pb_object_set_initial(lua_State *L);
 int pb_object_set_autoload(lua_State *L);

@@ -50,7 +50,7 @@ static int set_property(struct bpf_map *map, enum property property, __u64 value
     }
 }
 
-int pb_object_set_map_number(lua_State *L)
+int pb_object_set_map_property(lua_State *L)
 {
     enum property property = luaL_checkoption(L, 3, NULL, PROPERTIES);
     __u64 value = (__u64)pb_check_integer(L, 4, PROPERTIES[property]);

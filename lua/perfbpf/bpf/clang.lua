@@ -4,6 +4,7 @@ local children = require "perfbpf.system.child"
 local clang_headers = require "perfbpf.bpf.clang_headers"
 local clang_types = require "perfbpf.bpf.clang_types"
 local command = require "perfbpf.system.command"
+local copy = require "perfbpf.util.copy"
 local core = require "perfbpf.native"
 local errno = require "perfbpf.util.errno"
 local file = require "perfbpf.system.file"
@@ -15,6 +16,7 @@ local clang = {}
 clang.SOURCE_NAME = "source.c"
 
 local ARCHITECTURES = { x86_64 = "x86", aarch64 = "arm64" }
+local COMPILING_FLAGS = { "-c", "-o", "-" }
 local NEWEST_VERSION, OLDEST_VERSION = 30, 10
 
 ---@return string?
@@ -70,39 +72,55 @@ local function command_line(program, directory, options)
     "-fms-extensions", "-Wno-microsoft-anon-tag",
     "-iquote", options.path and options.path:match("^(.*)/") or ".", "-idirafter", directory,
     "-idirafter", ("/usr/include/%s-linux-gnu"):format(machine),
-    "-include", directory .. "/" .. clang_headers.PRELUDE,
+    -- The source may define the prelude's macros itself.
+    "-Wno-macro-redefined", "-include", directory .. "/" .. clang_headers.PRELUDE,
   }
   for _, flags in ipairs { define_flags(options.defines or {}), options.cflags or {} } do
     table.move(flags, 1, #flags, #words + 1, words)
   end
-  words[#words + 1] = directory .. "/" .. clang.SOURCE_NAME
   return words
 end
 
---- Runs clang, which writes its product to standard output.
+--- One run of clang, on a file of its own, which writes its product to standard output.
+---@class perfbpf.bpf.ClangRun
+---@field path string the source's; the product and the log are beside it
+---@field child perfbpf.Child?
+---@field failure string? why there is no child
+
 ---@param command_words string[]
 ---@param flags string[] say what to produce
----@param directory string
+---@param path string
 ---@param source string
+---@return perfbpf.bpf.ClangRun
+local function start(command_words, flags, path, source)
+  local written, message = file.write(path, source)
+  if not written then
+    return { path = path, failure = message }
+  end
+  local words = table.move(flags, 1, #flags, #command_words + 1, copy(command_words))
+  words[#words + 1] = path
+  local streams = { stdin = "/dev/null", stdout = path .. ".out", stderr = path .. ".log" }
+  local child, refused = children.spawn_tied(words, streams, "group")
+  if child then
+    child:start()
+  end
+  return { path = path, child = child, failure = refused }
+end
+
+---@param run perfbpf.bpf.ClangRun
 ---@return string? product
 ---@return string log
-local function run(command_words, flags, directory, source)
-  local written, message = file.write(directory .. "/" .. clang.SOURCE_NAME, source)
-  if not written then
-    return nil, "error: " .. message
-  end
-  local words = table.move(flags, 1, #flags, #command_words + 1, { table.unpack(command_words) })
-  local streams = { stdin = "/dev/null", stdout = directory .. "/out", stderr = directory .. "/log" }
-  local child <close>, refused = children.spawn_tied(words, streams, "group")
+local function finish(run)
+  local child <close> = run.child
   if not child then
-    return nil, "error: " .. refused
+    return nil, "error: " .. run.failure
   end
   local succeeded, how, status = child:wait()
-  local log = file.read(directory .. "/log") or ""
+  local log = file.read(run.path .. ".log") or ""
   if not succeeded and how ~= "exit" then
     log = ("%serror: %s"):format(log, how == "signal" and "it was killed by signal " .. status or how)
   end
-  return succeeded and file.read(directory .. "/out") or nil, log
+  return succeeded and file.read(run.path .. ".out") or nil, log
 end
 
 local REMEDIES = {
@@ -135,9 +153,58 @@ local function explain(log, source, name)
   return ("%s:%s: %s\n  clang: %s"):format(path, line, text, reason)
 end
 
+--- Has clang print the source's syntax tree, and on the way settles what the source needs of vmlinux.h.
+---@param words string[] the command, which may gain a flag
+---@param directory string
+---@param source string
+---@return string? tree
+---@return string log
+---@return string? message if vmlinux.h cannot be made
+---@return integer? errno
+local function list_declarations(words, directory, source)
+  local function list()
+    return finish(start(words, clang_types.LISTING_FLAGS, directory .. "/" .. clang.SOURCE_NAME, source))
+  end
+  local tree, log = list()
+  if not tree and log:find("vmlinux.h' file not found", 1, true) then
+    local written, message, code = clang_headers.write_vmlinux_h(directory)
+    if not written then
+      return nil, log, message, code
+    end
+    tree, log = list()
+  end
+  if not tree and clang_headers.blames_a_kfunc(log) then
+    words[#words + 1] = "-DBPF_NO_KFUNC_PROTOTYPES"
+    tree, log = list()
+  end
+  return tree, log
+end
+
+--- Compiles the source as it is, and at the same time with the keepers of its types. Only the first is
+--- loaded, since the kernel rejects all of an object's BTF for one type that it does not know.
+---@param words string[]
+---@param directory string
+---@param source string
+---@param tree string
+---@return perfbpf.bpf.CompiledSource?
+---@return string log
+local function compile_both(words, directory, source, tree)
+  local plain = start(words, COMPILING_FLAGS, directory .. "/" .. clang.SOURCE_NAME, source)
+  local _ <close> = plain.child
+  local keepers = clang_types.keepers(tree)
+  local with_types = keepers
+    and finish(start(words, COMPILING_FLAGS, directory .. "/types.c", source .. keepers))
+  local bytes, log = finish(plain)
+  return bytes and { bytes = bytes, with_types = with_types }, log
+end
+
+---@class perfbpf.bpf.CompiledSource
+---@field bytes string the object
+---@field with_types string? another, whose BTF has all of the source's own types
+
 ---@param source string
 ---@param options { path: string?, defines: table?, cflags: string[]? }
----@return string? bytes
+---@return perfbpf.bpf.CompiledSource?
 ---@return string? message
 ---@return integer? errno
 ---@return string? log
@@ -160,24 +227,19 @@ function clang.compile(source, options)
   if not written then
     return nil, "cannot compile C: " .. message .. "; set TMPDIR", code
   end
-  local tree, log = run(words, clang_types.LISTING_FLAGS, directory, source)
-  if not tree and log:find("vmlinux.h' file not found", 1, true) then
-    written, message, code = clang_headers.write_vmlinux_h(directory)
-    if not written then
-      return nil, message, code, log
-    end
-    tree, log = run(words, clang_types.LISTING_FLAGS, directory, source)
+  local tree, log, compiled
+  tree, log, message, code = list_declarations(words, directory, source)
+  if message then
+    return nil, message, code, log
+  elseif tree then
+    compiled, log = compile_both(words, directory, source, tree)
   end
-  if tree then
-    local bytes
-    bytes, log = run(words, { "-c", "-o", "-" }, directory, source .. clang_types.keepers(tree))
-    if bytes then
-      return bytes
-    end
+  if compiled then
+    return compiled
   end
   local name = options.path or clang.SOURCE_NAME
-  local copy = (directory .. "/" .. clang.SOURCE_NAME):gsub("%p", "%%%0")
-  log = log:gsub(copy, function() return name end)
+  local scratch_name = (directory .. "/" .. clang.SOURCE_NAME):gsub("%p", "%%%0")
+  log = log:gsub(scratch_name, function() return name end)
   return nil, explain(log, source, name), errno.EINVAL, log
 end
 

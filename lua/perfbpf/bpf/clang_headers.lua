@@ -54,4 +54,11 @@ function clang_headers.write_vmlinux_h(directory)
   return file.write(directory .. "/vmlinux.h", VMLINUX_H)
 end
 
+--- Whether the source declares for itself, in another way, a name that our vmlinux.h has.
+---@param log string clang's
+---@return boolean
+function clang_headers.blames_a_kfunc(log)
+  return log:find("/vmlinux_types%.h:%d+:%d+: note: previous [^\n]*\n[^\n]*extern ") ~= nil
+end
+
 return clang_headers

@@ -1,13 +1,12 @@
 -- clang leaves a type out of BTF unless a global variable or a function's signature uses it, and a ring's
--- record is used by neither. So clang is first asked which types the source defines, and a variable is
--- then added for each.
+-- record is used by neither. So clang is first asked which types the source defines, and then compiles
+-- it with a *keeper* for each: a variable that points to that type.
 local clang_types = {}
 
 --- With these, clang prints its syntax tree and compiles nothing.
 clang_types.LISTING_FLAGS = { "-fsyntax-only", "-Xclang", "-ast-dump" }
 
--- libbpf makes no map for a section that it does not know.
-local KEEPER = '#undef %s\nstatic %s *perfbpf_keep_%d __attribute__((used, section(".types")));'
+local KEEPER = '#undef %s\nstatic %s *perfbpf_keep_%d __attribute__((used));'
 
 --- Iterates over the lines of the declarations at file scope. The last one is drawn with another branch.
 ---@param tree string
@@ -42,12 +41,14 @@ end
 ---@param path string
 ---@return boolean
 local function is_others_header(path)
-  return path:find("^/usr/include/") ~= nil or path:find("%f[^/\0]vmlinux[^/]*%.h$") ~= nil
+  local name = path:match("[^/]*$")
+  return path:find("^/usr/include/") ~= nil or path:find("/lib/clang/", 1, true) ~= nil
+    or name == "vmlinux.h" or name == "vmlinux_types.h" or name:find("^vmlinux[_-]%d") ~= nil
 end
 
 --- C that keeps the types of the source and of its own headers. It goes at the source's end.
 ---@param tree string what clang printed
----@return string
+---@return string? keepers nil if it has no types of its own
 function clang_types.keepers(tree)
   local keepers, is_own = { '\n\n#pragma clang diagnostic ignored "-Weverything"' }, true
   for line in declarations(tree) do
@@ -62,7 +63,7 @@ function clang_types.keepers(tree)
       keepers[#keepers + 1] = KEEPER:format(name:match("[%w_]+$"), name, #keepers)
     end
   end
-  return table.concat(keepers, "\n") .. "\n"
+  return keepers[2] and table.concat(keepers, "\n") .. "\n"
 end
 
 return clang_types

@@ -21,7 +21,11 @@ local CGROUP_BEFORE_DESCENDANTS = 2
 
 ---@type perfbpf.bpf.Scope
 local function map_scope(target)
-  return ("I4"):pack(Map.check(target, "the target of an iterator over a map's entries"):fileno())
+  if getmetatable(target) ~= Map then
+    return nil, "an iterator over a map's entries takes a map as its target, as in program:attach(map)",
+      errno.EINVAL
+  end
+  return ("I4"):pack(target:fileno())
 end
 
 ---@type perfbpf.bpf.Scope
@@ -33,7 +37,8 @@ local function task_scope(given)
   if not target then
     return nil, message, code
   elseif target.cpus or not (target.tid or target.pid) then
-    check.raise("an iterator over tasks takes one process or one thread as its target, or none")
+    return nil, "an iterator over tasks takes one process or one thread as its target, or none",
+      errno.EOPNOTSUPP
   elseif linux.is_older_than("6.1") then -- it would ignore a thread's id
     return nil, "an iterator over tasks takes a target from Linux 6.1 on; give none, and filter in the "
       .. "program", errno.EOPNOTSUPP
@@ -74,7 +79,7 @@ function iterator.attach(program, subject, target)
   if SCOPES[subject] then
     scope, message, code = SCOPES[subject](target, guard)
   elseif target ~= nil then
-    check.raise("an iterator over %s takes no target", subject)
+    return nil, ("an iterator over %s takes no target"):format(subject), errno.EOPNOTSUPP
   end
   if not scope then
     return nil, message, code

@@ -50,7 +50,7 @@ local REMEDIES = {
   end,
 }
 
----@param origin { name: string, source: string? }
+---@param origin perfbpf.bpf.Origin
 ---@param code integer
 ---@param log string
 ---@return string
@@ -58,7 +58,7 @@ local function cause(origin, code, log)
   local name, start = log:match("prog '([^']*)': %-%- BEGIN PROG LOAD LOG %-%-\n()")
   local verdict = name and verifier.verdict(log:sub(start, (log:find("-- END PROG", start, true) or 0) - 1))
   if not verdict or verdict.reason == "" then
-    local remedies = log:find("map '[^']*': [^\n]*pin") and refusal.PIN_REMEDIES or REMEDIES
+    local remedies = log:find(cures.PIN_FAILURE) and refusal.PIN_REMEDIES or REMEDIES
     local _, message = refusal.of(("cannot load %s%s"):format(origin.name, first_complaints(log)),
       code, remedies)
     local needs_btf = log:find("BTF is required", 1, true)
@@ -73,7 +73,7 @@ local function cause(origin, code, log)
   return verifier.message(verdict, name)
 end
 
----@param origin { name: string, source: string? }
+---@param origin perfbpf.bpf.Origin
 ---@param declared perfbpf.bpf.Declared? nil if the object could not be opened
 ---@param code integer?
 ---@param log string?

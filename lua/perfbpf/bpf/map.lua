@@ -293,7 +293,12 @@ local function store_reference(map, key, value, flag)
   if not fd then
     return nil, message, code
   end
-  return store(map, key, fd, flag)
+  local stored
+  stored, message, code = store(map, key, fd, flag)
+  if stored and getmetatable(value) == Map then
+    map_references.record(map, value)
+  end
+  return stored, message, code
 end
 
 --- Stores a value. In a perf_event_array the key is a CPU and the value an event, open or named. A map of

@@ -30,6 +30,8 @@ function map_references.descriptor(map, value, guard)
   local holds = map.kind.holds
   if type(value) == "number" then
     return value
+  elseif holds == "map" and type(value) == "string" and #value == 4 then -- a descriptor, as C has it
+    return (("I4"):unpack(value))
   elseif holds == "cgroup" and type(value) == "string" then
     local cgroup = require "perfbpf.system.cgroup"
     local directory, message, code = guard:hold(cgroup.open_version_2(check.text(value, "the cgroup")))
@@ -37,12 +39,16 @@ function map_references.descriptor(map, value, guard)
   elseif holds == "cgroup" or type(value) ~= "table" or not value.fileno then
     check.wrong_type(value, "a value of the " .. map:label(), EXPECTED[holds])
   end
-  if holds == "map" and getmetatable(value) == getmetatable(map) then
-    value.only_lua_writes = false
-    value.outers = value.outers or setmetatable({}, WEAK_KEYS)
-    value.outers[map] = true
-  end
   return value:fileno()
+end
+
+--- Remembers that programs can reach a map through a slot of another.
+---@param outer perfbpf.Map
+---@param inner perfbpf.Map
+function map_references.record(outer, inner)
+  inner.only_lua_writes = false
+  inner.outers = inner.outers or setmetatable({}, WEAK_KEYS)
+  inner.outers[outer] = true
 end
 
 return map_references

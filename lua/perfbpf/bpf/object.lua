@@ -43,7 +43,7 @@ local text = require "perfbpf.util.text"
 ---@field globals table<string, any> Reads and writes the kernel's copy; a struct is written whole.
 ---@field notes string[]
 ---@field package native perfbpf.core.Object
----@field package btf perfbpf.types.Btf?
+---@field package btf perfbpf.types.Btf? in which types are found by name
 ---@field package declared perfbpf.bpf.Declared
 ---@field package owned table[]
 ---@field package strict boolean?
@@ -69,8 +69,14 @@ local RULES = {
   constants = "table", programs = "table", maps = "table", strict = "boolean",
 }
 
+---@class perfbpf.bpf.Origin
+---@field name string
+---@field bytes string
+---@field source string?
+---@field with_types string? see `perfbpf.bpf.CompiledSource`
+
 ---@param options table
----@return { name: string, bytes: string, source: string? }?, string?, integer?, string? log
+---@return perfbpf.bpf.Origin?, string?, integer?, string? log
 local function read_origin(options)
   local given = (options.path and 1 or 0) + (options.source and 1 or 0) + (options.bytes and 1 or 0)
   if given ~= 1 then
@@ -81,14 +87,12 @@ local function read_origin(options)
   if not is_source and (options.defines or options.cflags) then
     check.raise("pb.load: defines and cflags are for C source; an object takes constants")
   end
-  local message, code, log
   if options.path then
     local status = core.stat(options.path)
     if status and status.kind ~= "file" then
       return nil, ("cannot load %s: it is not a regular file"):format(options.path), errno.EINVAL
     end
-    local contents
-    contents, message, code = file.read(options.path)
+    local contents, message, code = file.read(options.path)
     if not contents then
       return nil, message, code
     elseif is_source then
@@ -100,10 +104,11 @@ local function read_origin(options)
   if origin.source then
     local clang = require "perfbpf.bpf.clang"
     origin.name = options.path or clang.SOURCE_NAME
-    origin.bytes, message, code, log = clang.compile(origin.source, options)
-  end
-  if not origin.bytes then
-    return nil, message, code, log
+    local compiled, message, code, log = clang.compile(origin.source, options)
+    if not compiled then
+      return nil, message, code, log
+    end
+    origin.bytes, origin.with_types = compiled.bytes, compiled.with_types
   end
   local fault = elf_check.fault(origin.bytes)
   if fault then
@@ -210,14 +215,23 @@ local function adopt_programs(self)
   return true
 end
 
+---@param native perfbpf.core.Object?
+---@return perfbpf.types.Btf?
+local function btf_of(native)
+  local bytes = native and native:btf()
+  return bytes and btfs.open(bytes)
+end
+
 --- Reads what the object declares, and applies the options that change it.
 ---@param self perfbpf.Object
+---@param origin perfbpf.bpf.Origin
 ---@param options table
 ---@return true?, string?, integer?
-local function configure(self, options)
-  local native, btf_bytes = self.native, self.native:btf()
-  self.btf = btf_bytes and btfs.open(btf_bytes)
-  local maps, programs = object_maps.declared(native, self.btf), object_programs.declared(native)
+local function configure(self, origin, options)
+  local native, own_btf = self.native, btf_of(self.native)
+  local with_types <close> = origin.with_types and core.bpf_open_object(origin.with_types, "types")
+  self.btf = btf_of(with_types) or own_btf
+  local maps, programs = object_maps.declared(native, own_btf), object_programs.declared(native)
   self.declared = { maps = maps, programs = programs }
   local configured, message, code = object_maps.configure(native, maps, options.maps or {}, self.btf)
   if not configured then
@@ -250,7 +264,7 @@ function Object.load(given)
     notes = {}, programs = directory_of("program"), maps = directory_of("map"),
   }, Object))
   local done
-  done, message, code = configure(self, options)
+  done, message, code = configure(self, origin, options)
   if not done then
     return nil, ("cannot load %s: %s"):format(origin.name, message), code
   end

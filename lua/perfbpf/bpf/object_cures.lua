@@ -12,6 +12,9 @@ local cures = {}
 ---@field maps perfbpf.bpf.DeclaredMap[]
 ---@field programs perfbpf.bpf.DeclaredProgram[]
 
+--- What libbpf logs when it cannot pin a map, or use the one that is pinned. It captures the map's name.
+cures.PIN_FAILURE = "map '([^']*)': [%l ]+[ -]pin[%l]* "
+
 local USUAL_ENTRIES = 10240
 
 --- The settings that a map lacks, as a script would write them.
@@ -93,7 +96,8 @@ function cures.for_program(programs, failed, lacks_target)
       :format(failed.name)
   end
   if programs[2] then
-    ways[#ways + 1] = ("switch the program off with programs = { %s = false }"):format(failed.name)
+    ways[#ways + 1] = ("load the other programs without it, with programs = { %s = false }")
+      :format(failed.name)
   end
   local globs = (failed.kind == "fentry" or failed.kind == "fexit") and all_trampolines_off(programs)
   if globs then
@@ -136,7 +140,7 @@ function cures.for_load(declared, code, log)
   if lacks_privilege(code) then
     return nil
   end
-  local pinned = blamed(declared.maps, log, "map '([^']*)': [^\n]*pin")
+  local pinned = blamed(declared.maps, log, cures.PIN_FAILURE)
   if pinned then
     return ("give the map a path in a bpf file system that is free or holds a map like it, with maps = "
       .. "{ %s = { pinned = PATH } }, or none with pinned = false"):format(pinned.name)

@@ -102,7 +102,7 @@ local function change_part(map, settings, part, btf)
   end
 end
 
---- The calls of `native:set_map_number` that the settings come to, in order.
+--- The calls of `native:set_map_property` that the settings come to, in order.
 ---@param map perfbpf.bpf.DeclaredMap
 ---@param settings table
 ---@param btf perfbpf.types.Btf?
@@ -146,6 +146,10 @@ local function check_alike(map, shared)
         map[property], info[property])
     end
   end
+  if shared.kind.dense and info.max_entries < map.max_entries then
+    check.raise("pb.load: maps.%s is declared with max_entries = %d, but the map given has %d", map.name,
+      map.max_entries, info.max_entries)
+  end
 end
 
 ---@param native perfbpf.core.Object
@@ -180,7 +184,7 @@ local function configure_one(native, map, given, btf)
     changes = changes_of(map, settings, btf)
   end
   for _, change in ipairs(changes) do
-    local changed, _, code = native:set_map_number(map.position, change.property, change.value)
+    local changed, _, code = native:set_map_property(map.position, change.property, change.value)
     if not changed then
       return refusal.of(("cannot set the %s of map '%s'"):format(change.property, map.name), code)
     end

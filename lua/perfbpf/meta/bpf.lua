@@ -57,7 +57,7 @@ function Object:btf() end
 ---@param property string see src/bpf/object_settings.c
 ---@param value integer
 ---@return true?, string?, integer?, string? log
-function Object:set_map_number(map, property, value) end
+function Object:set_map_property(map, property, value) end
 
 ---@param map integer
 ---@param path string?

@@ -49,7 +49,7 @@ local function listed(weak)
   return list
 end
 
----@param set perfbpf.Set|table
+---@param set table a Set
 function hidden_hits.watch_set(set)
   sets[set] = true
   for _, link in ipairs(listed(links)) do
@@ -57,7 +57,7 @@ function hidden_hits.watch_set(set)
   end
 end
 
----@param link perfbpf.Link|table whose program can return 0
+---@param link table a Link whose program can return 0
 ---@param program string
 function hidden_hits.watch_link(link, program)
   links[link] = program

@@ -69,23 +69,22 @@ end
 
 --- A perf ring pads each payload, and keeps no count of the bytes that the program wrote. Where a payload
 --- ends inside a list of small elements, its padding cannot be told from them.
----@param part perfbpf.Type the payload, or what ends it
----@param size integer the payload's
----@return integer? limit the payloads that are smaller than this end so
-local function shows_padding_below(part, size)
+---@param part perfbpf.Type the payload, or a member at its end
+---@param offset integer that part's, in the payload
+---@return integer limit the payloads that are smaller than this end so; 0 if none can
+local function shows_padding_below(part, offset)
   if part.kind == "array" and part.element.size < PAYLOAD_ALIGNMENT then
-    return part.flexible and LARGEST_RECORD or size
-  elseif part.kind ~= "struct" then
-    return nil
+    return part.flexible and LARGEST_RECORD or offset + part.size
   end
-  for index = #part.fields, 1, -1 do
-    local member = part.fields[index].type
-    local limit = shows_padding_below(member, size)
-    if limit or member.size > 0 then
-      return limit
+  local limit, fields = 0, part.fields or {}
+  for index = #fields, 1, -1 do
+    local field = fields[index]
+    limit = math.max(limit, shows_padding_below(field.type, offset + field.offset))
+    if part.kind == "struct" and field.type.size > 0 then
+      break
     end
   end
-  return nil
+  return limit
 end
 
 ---@param name string
@@ -96,7 +95,7 @@ function Streams:add(name, attr, payload)
   local index = #self.list + 1
   local limit
   if payload and attr and traits.is_bpf_output(attr) then
-    limit = shows_padding_below(payload, payload.size)
+    limit = shows_padding_below(payload, 0)
   end
   self.list[index] = core.record_stream(name, attr, payload and core.layout(payload), self.machine, limit)
   self.payloads[index] = payload

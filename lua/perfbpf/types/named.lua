@@ -1,5 +1,6 @@
 -- A type that a script gives by its name in BTF, or spells out.
 local check = require "perfbpf.util.check"
+local copy_of = require "perfbpf.util.copy"
 local core = require "perfbpf.native"
 local suggest = require "perfbpf.util.suggest"
 local types = require "perfbpf.types"
@@ -33,16 +34,6 @@ function named.resolve(spec, what, btf)
   return check.raise("%s: the object's BTF has no type %s%s. Source keeps the types that it defines at file "
     .. "scope; a compiled object needs a global such as `const %s *unused;`. Other types are %s", what,
     check.describe(spec), hint, spec:sub(1, 60), types.VALID_NAMES)
-end
-
----@param original table
----@return table
-local function copy_of(original)
-  local copy = {}
-  for key, value in pairs(original) do
-    copy[key] = value
-  end
-  return copy
 end
 
 --- Copies a struct and those in it, and lists the copies of their `char` arrays.

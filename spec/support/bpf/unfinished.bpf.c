@@ -25,6 +25,13 @@ struct {
     __uint(max_entries, 1 << 16);
 } ring SEC(".maps");
 
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(max_entries, 2);
+    __type(key, __u32);
+    __type(value, __u64);
+} cells SEC(".maps");
+
 static __always_inline int hit(void)
 {
     if (bpf_get_current_pid_tgid() >> 32 == watched_pid)

@@ -1,6 +1,7 @@
 -- The abstract states of a path-sensitive analysis. Each path through a function carries its own types,
 -- so `if v then` needs no narrowing: the path on which v is nil simply never enters. Paths join as soon
 -- as their values have the same shapes, that is, differ only in what a BPF register can hold.
+local copy = require "perfbpf.util.copy"
 local boxed = require "perfbpf.compiler.boxed"
 local objects = require "perfbpf.compiler.objects"
 local values = require "perfbpf.compiler.values"
@@ -42,15 +43,6 @@ function paths.resolve(path, value)
   return fields and fields[paths.MOVED_TO] or value
 end
 
----@param original table
----@return table
-local function copy(original)
-  local result = {}
-  for key, value in next, original do
-    result[key] = value
-  end
-  return result
-end
 paths.copy = copy
 
 ---@param path perfbpf.compiler.Path
