@@ -240,9 +240,10 @@ SEC("tp/syscalls/sys_enter_vhangup") int passes(void *context) { return 1; }]] }
     assert.same({ {}, {} }, { before.notes, passing.notes })
     local hiding = assert(object.programs.hides:attach())
     local during <close> = assert(pb.open(EVENT))
-    assert.same({}, hiding.notes)
+    assert.same({ {}, {} }, { hiding.set.notes, passing.set.notes })
     assert(hiding:read())
-    for _, subject in ipairs { before, during, hiding } do
+    assert(passing:read())
+    for _, subject in ipairs { before, during, hiding, passing } do
       support.contains(subject.notes[1], "'hides'", "return 0")
     end
     hiding:close()

@@ -159,6 +159,7 @@ function attach_traced.finish(job, refused)
     return attached
   end
   attached.set, message, code = job.guard:hold(require("perfbpf.perf.set").open(counted, job.target, {
+    serves_link = true,
     strict = job.options.strict, inherit = job.options.inherit, rings = false, probe_counter = probe_counter,
   }))
   return attached.set and attached, message, code

@@ -213,6 +213,7 @@ local function read_counts(link)
   for _, set in ipairs(link.sets) do
     local values, message, code = set:read()
     adopt_notes(link)
+    notes.add_all(link.notes, set.notes_on_reading or {})
     if not values then
       return nil, message, code
     end

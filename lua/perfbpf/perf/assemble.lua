@@ -27,6 +27,7 @@ local assemble = {}
 ---@class perfbpf.perf.SetOptions: perfbpf.OpenOptions
 ---@field per_cpu? boolean one descriptor for each CPU, even for a task
 ---@field rings? boolean false maps none, even for events that write records
+---@field serves_link? boolean it counts the hits of a link on tracepoints or probes
 ---@field only_throttles? boolean the rings will get no samples
 ---@field prepare? fun(descriptor: perfbpf.perf.Descriptor): true?, string?, integer? while it is disabled
 ---@field failed? table<perfbpf.event.Spec, perfbpf.perf.Failure> takes those that fail, while the rest open

@@ -9,6 +9,7 @@ local hidden_hits = {}
 ---@field specs perfbpf.event.Spec[]
 ---@field notes string[]
 ---@field closed boolean?
+---@field notes_on_reading string[]? a link's set keeps them here, as most links are never read
 
 ---@type table<perfbpf.perf.OnTracepoints, true>
 local sets = setmetatable({}, { __mode = "k" })
@@ -32,7 +33,8 @@ local function compare(set, link)
   for _, hooked in ipairs(link.specs) do
     for _, spec in ipairs(set.specs) do
       if spec.tracepoint and spec.tracepoint == hooked.tracepoint then
-        notes.add(set.notes, hidden_hits.sentence(spec.name, links[link]))
+        local record = set.notes_on_reading and notes.adopt or notes.add
+        record(set.notes_on_reading or set.notes, hidden_hits.sentence(spec.name, links[link]))
       end
     end
   end

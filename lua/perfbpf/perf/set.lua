@@ -19,6 +19,7 @@ local targets = require "perfbpf.system.target"
 ---@field descriptors perfbpf.perf.Descriptor[] internal: the open perf events
 ---@field rings table? internal: the rings of the sampled events
 ---@field user_reads boolean? whether the hardware counters are read from user space, with no system call
+---@field package notes_on_reading string[]? for its link to leave when it is read
 ---@field package formulas perfbpf.metrics.Formulas? if it has metrics
 ---@field package specs perfbpf.event.Spec[]
 ---@field package counter perfbpf.core.Counter
@@ -455,6 +456,7 @@ function Set.open(specs, target, options)
   if not done then
     return nil, message, code
   end
+  self.notes_on_reading = options.serves_link and {} or nil
   hidden_hits.watch_set(self)
   guard:release()
   return self
