@@ -84,16 +84,16 @@ test-minimal:
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 SANITIZED := $(abspath $(BUILD))/sanitizers
 
-# GCC 12's runtime now and then misreads a library's thread-local block, and its leak check then crashes
-# (google/sanitizers 1322).
 test-sanitizers: $(SANITIZED)/bin/lua5.4
 	@PERFBPF_SANITIZED=1 PERFBPF_LUA=$< UBSAN_OPTIONS=print_stacktrace=1 \
-		ASAN_OPTIONS=intercept_tls_get_addr=0 \
 		$(MAKE) $(AGAIN) test BUILD=$(SANITIZED) CFLAGS="$(SANITIZE)" INTERPRETER=$< SERIAL=1
 
 # The stock interpreter, with the sanitizer's runtime loaded into it but not into its children.
+# GCC 12's runtime can misread a library's thread-local block, and its leak check then crashes
+# (google/sanitizers 1322). The option against that is set here, so that it outlasts `env -i`.
 $(SANITIZED)/bin/lua5.4: spec/support/forget_preload.c make/test.mk
 	@make/compile.sh $< $(@D)/forget_preload.so $(CC) -shared -fPIC
-	@printf '#!/bin/sh\nLD_PRELOAD="%s %s $$LD_PRELOAD" exec %s "$$@"\n' "$$($(CC) -print-file-name=libasan.so)" \
+	@printf '#!/bin/sh\nASAN_OPTIONS="%s:$$ASAN_OPTIONS" LD_PRELOAD="%s %s $$LD_PRELOAD" exec %s "$$@"\n' \
+		intercept_tls_get_addr=0 "$$($(CC) -print-file-name=libasan.so)" \
 		$(@D)/forget_preload.so "$$(command -v $(LUA))" >$@
 	@chmod +x $@

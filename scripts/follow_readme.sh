@@ -94,11 +94,11 @@ make clean
 test ! -e build
 
 make rock
-sudo luarocks --lua-version 5.4 install perfbpf-*.src.rock
+sudo luarocks --lua-version 5.4 install perfbpf-0.2.0-1.src.rock
 try_rock
 
 make dist
-sudo luarocks --lua-version 5.4 install rockspec/perfbpf-[0-9]*.rockspec
+sudo luarocks --lua-version 5.4 install rockspec/perfbpf-0.2.0-1.rockspec
 try_rock
 STEPS
 }

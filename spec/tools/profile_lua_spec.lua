@@ -94,6 +94,7 @@ describe("pb.profile of a Lua function", function()
   it("charges a function that ends in a tail call for its own time", function()
     needs.root()
     needs.real_speed()
+    needs.no_sanitizers() -- which add to the profiler's own share of the time
     local function trivial() end
     local function busy()
       for _ = 1, 50000 do end -- luacheck: ignore 542
