@@ -64,6 +64,24 @@ describe("pb.run", function()
     assert.is_true(seconds_since(start) < 5)
   end)
 
+  it("keeps to a poll's timeout when the producer has moved to another CPU, and filled that ring", function()
+    needs.cpus(2)
+    needs.kernel(6, 0)
+    needs.real_speed()
+    local run <close> = calls("calls 2000000000", { pages = 128 })
+    local function move_and_fill(cpu)
+      assert.equal(0, select(2, support.shell(("taskset -pc %d %d"):format(cpu, run.child.pid))))
+      run.child:start()
+      local lost = run.reader:stats().lost
+      repeat until run.reader:stats().lost > lost
+    end
+    move_and_fill(pb.cpus()[1])
+    move_and_fill(pb.cpus()[2])
+    run.reader:on("sample", slow_callback)
+    -- One ring holds over 10,000 of them.
+    assert.is_true(run.reader:poll(0.02) < 5000)
+  end)
+
   it("leaves a flood's backlog in the reader at its timeout, and says so", function()
     needs.real_speed()
     local run <close> = calls("calls 2000000000")

@@ -39,7 +39,7 @@ describe("pb.spawn", function()
   end)
 
   it("sends signals by name or number, also while held", function()
-    for signal, number in pairs { KILL = 9, SIGTERM = 15, usr1 = 10, [1] = 1 } do
+    for signal, number in pairs { KILL = 9, SIGTERM = 15, usr1 = 10, [12] = 12 } do
       local child <close> = assert(pb.spawn { "sleep", "30" })
       assert.is_true(child:kill(signal))
       assert.same({ nil, "signal", number }, { child:wait() })

@@ -252,6 +252,19 @@ function passes.is_flooded(state, inflow)
   return recent >= FLOOD_BYTES or recent > 0 and state.waker:is_urgent(fullest)
 end
 
+--- How many records the kernel has turned away, where it counts them.
+---@param state perfbpf.records.State
+---@return integer
+local function turned_away(state)
+  local total = 0
+  for _, ring in ipairs(state.rings) do
+    for _, member in ipairs(ring.members) do
+      total = total + (member.attr and accounts.lost_by(member) or 0)
+    end
+  end
+  return total
+end
+
 --- How long past a deadline to go on: for ever, unless records arrive about as fast as they go, or faster.
 ---@param state perfbpf.records.State
 ---@param produced_before integer
@@ -282,7 +295,7 @@ end
 function passes.drain(state, deadline, patient, watch, inflow)
   passes.begin(state, patient)
   local _, _, produced = state.cursor:survey()
-  local total = 0
+  local total, lost_at_deadline = 0, nil
   while true do
     local now = core.now()
     local slice = math.max(math.min(passes.SLICE, deadline - now), SHORTEST_SLICE)
@@ -292,6 +305,12 @@ function passes.drain(state, deadline, patient, watch, inflow)
       return conclude(state, total, outcome)
     end
     local grace = grace_of(state, produced, inflow)
+    if not grace and now > deadline and state.waker.live > 0 and not state.recorded then
+      -- A producer whose own ring is full, and waits for its turn, shows only in what it loses.
+      local lost = turned_away(state)
+      lost_at_deadline = lost_at_deadline or lost
+      grace = lost > lost_at_deadline and GRACE_IN_FLOOD or nil
+    end
     if grace and core.now() - grace > deadline then
       return conclude(state, total, outcome)
     end
