@@ -10,8 +10,9 @@ ifneq ($(and $(IS_ROOT),$(filter-out 0,$(shell stat -c %u .)),$(if $(WILL_GIVE_B
 $(or $(MAKECMDGOALS),all): give-back
 	@:
 
+# LuaRocks builds in a directory under build/.
 give-back:
-	@trap '[ ! -e "$(BUILD)" ] || chown -hR --from=0 --reference=. "$(BUILD)"' EXIT; \
+	@trap 'for d in build "$(BUILD)"; do [ ! -e "$$d" ] || chown -hR --from=0 --reference=. "$$d"; done' EXIT; \
 		trap 'exit 1' HUP INT TERM; $(MAKE) --no-print-directory WILL_GIVE_BACK=1 $(MAKECMDGOALS)
 
 else
