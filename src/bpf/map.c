@@ -11,6 +11,7 @@
 #include "base/check.h"
 #include "base/error.h"
 #include "base/libbpf_log.h"
+#include "base/set_field.h"
 #include "bpf/parts.h"
 #include "sys/descriptor.h"
 #include "base/printable.h"
@@ -178,17 +179,17 @@ static int map_info(lua_State *L)
     const struct bpf_map_info *info = &map->info;
     const char *type = libbpf_bpf_map_type_str(info->type);
     lua_newtable(L);
-    pb_bpf_set_string(L, "type", type ? type : "unknown");
-    pb_bpf_set_string(L, "name", info->name);
-    pb_bpf_set_integer(L, "id", info->id);
-    pb_bpf_set_integer(L, "key_size", info->key_size);
-    pb_bpf_set_integer(L, "value_size", info->value_size);
-    pb_bpf_set_integer(L, "max_entries", info->max_entries);
-    pb_bpf_set_integer(L, "flags", info->map_flags);
-    pb_bpf_set_integer(L, "btf_id", info->btf_id);
-    pb_bpf_set_integer(L, "btf_key_type_id", info->btf_key_type_id);
-    pb_bpf_set_integer(L, "btf_value_type_id", info->btf_value_type_id);
-    pb_bpf_set_boolean(L, "per_cpu", map->cpu_count > 0);
+    pb_set_string(L, "type", type ? type : "unknown");
+    pb_set_string(L, "name", info->name);
+    pb_set_integer(L, "id", info->id);
+    pb_set_integer(L, "key_size", info->key_size);
+    pb_set_integer(L, "value_size", info->value_size);
+    pb_set_integer(L, "max_entries", info->max_entries);
+    pb_set_integer(L, "flags", info->map_flags);
+    pb_set_integer(L, "btf_id", info->btf_id);
+    pb_set_integer(L, "btf_key_type_id", info->btf_key_type_id);
+    pb_set_integer(L, "btf_value_type_id", info->btf_value_type_id);
+    pb_set_boolean(L, "per_cpu", map->cpu_count > 0);
     return 1;
 }
 

@@ -10,6 +10,7 @@
 #include "base/check.h"
 #include "base/error.h"
 #include "base/libbpf_log.h"
+#include "base/set_field.h"
 #include "bpf/parts.h"
 
 static const struct pb_class OBJECT;
@@ -75,20 +76,19 @@ static int object_map(lua_State *L)
         return 0;
     lua_newtable(L);
     const char *type = libbpf_bpf_map_type_str(bpf_map__type(check_map(L)));
-    pb_bpf_set_string(L, "type", type ? type : "unknown");
-    pb_bpf_set_string(L, "name", bpf_map__name(check_map(L)));
-    // In newer versions of libbpf, a map that is switched off has a descriptor too, of an empty
-    // file.
+    pb_set_string(L, "type", type ? type : "unknown");
+    pb_set_string(L, "name", bpf_map__name(check_map(L)));
+    // A newer libbpf gives a placeholder descriptor even to a map that is switched off.
     bool is_on = bpf_map__autocreate(check_map(L));
-    pb_bpf_set_integer(L, "fd", is_on ? bpf_map__fd(check_map(L)) : -1);
-    pb_bpf_set_integer(L, "key_size", bpf_map__key_size(check_map(L)));
-    pb_bpf_set_integer(L, "value_size", bpf_map__value_size(check_map(L)));
-    pb_bpf_set_integer(L, "max_entries", bpf_map__max_entries(check_map(L)));
-    pb_bpf_set_integer(L, "flags", bpf_map__map_flags(check_map(L)));
-    pb_bpf_set_integer(L, "key_type_id", bpf_map__btf_key_type_id(check_map(L)));
-    pb_bpf_set_integer(L, "value_type_id", bpf_map__btf_value_type_id(check_map(L)));
-    pb_bpf_set_boolean(L, "is_section", bpf_map__is_internal(check_map(L)));
-    pb_bpf_set_boolean(L, "is_pinned", bpf_map__pin_path(check_map(L)) != NULL);
+    pb_set_integer(L, "fd", is_on ? bpf_map__fd(check_map(L)) : -1);
+    pb_set_integer(L, "key_size", bpf_map__key_size(check_map(L)));
+    pb_set_integer(L, "value_size", bpf_map__value_size(check_map(L)));
+    pb_set_integer(L, "max_entries", bpf_map__max_entries(check_map(L)));
+    pb_set_integer(L, "flags", bpf_map__map_flags(check_map(L)));
+    pb_set_integer(L, "key_type_id", bpf_map__btf_key_type_id(check_map(L)));
+    pb_set_integer(L, "value_type_id", bpf_map__btf_value_type_id(check_map(L)));
+    pb_set_boolean(L, "is_section", bpf_map__is_internal(check_map(L)));
+    pb_set_boolean(L, "is_pinned", bpf_map__pin_path(check_map(L)) != NULL);
     return 1;
 }
 
@@ -126,12 +126,12 @@ static int object_program(lua_State *L)
     if (!find_program(pb_check_object(L, 1), pb_check_int(L, 2, "program")))
         return 0;
     lua_newtable(L);
-    pb_bpf_set_string(L, "name", bpf_program__name(check_program(L)));
-    pb_bpf_set_string(L, "section", bpf_program__section_name(check_program(L)));
-    pb_bpf_set_integer(L, "fd", bpf_program__fd(check_program(L)));
-    pb_bpf_set_boolean(L, "is_on", bpf_program__autoload(check_program(L)));
-    pb_bpf_set_boolean(L, "takes_stacks", any_instruction(check_program(L), takes_stack));
-    pb_bpf_set_boolean(L, "can_return_zero", any_instruction(check_program(L), makes_result_zero));
+    pb_set_string(L, "name", bpf_program__name(check_program(L)));
+    pb_set_string(L, "section", bpf_program__section_name(check_program(L)));
+    pb_set_integer(L, "fd", bpf_program__fd(check_program(L)));
+    pb_set_boolean(L, "is_on", bpf_program__autoload(check_program(L)));
+    pb_set_boolean(L, "takes_stacks", any_instruction(check_program(L), takes_stack));
+    pb_set_boolean(L, "can_return_zero", any_instruction(check_program(L), makes_result_zero));
     return 1;
 }
 

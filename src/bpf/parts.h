@@ -3,7 +3,6 @@
 #define PERFBPF_BPF_PARTS_H
 
 #include <lua.h>
-#include <stdbool.h>
 
 // Each adds its functions to the table on top of the stack.
 void pb_open_map(lua_State *L);
@@ -14,11 +13,6 @@ void pb_open_object(lua_State *L);
 void pb_open_iterator(lua_State *L);
 void pb_open_flag(lua_State *L);
 void pb_open_await_runs(lua_State *L);
-
-// These set a field of the table on top of the stack.
-void pb_bpf_set_integer(lua_State *L, const char *name, lua_Integer value);
-void pb_bpf_set_boolean(lua_State *L, const char *name, bool value);
-void pb_bpf_set_string(lua_State *L, const char *name, const char *value);
 
 // Pushes the descriptor that `open` makes from `argument`, or a refusal that names `what`.
 int pb_bpf_push_descriptor(lua_State *L, int (*open)(const void *), const void *argument,

@@ -8,6 +8,7 @@
 
 #include "base/check.h"
 #include "base/error.h"
+#include "base/set_field.h"
 #include "bpf/parts.h"
 #include "sys/descriptor.h"
 
@@ -132,8 +133,8 @@ static void set_symbols(lua_State *L, const __u64 *addresses, const __u32 *sizes
     lua_newtable(L);
     for (__u32 i = 0; i < count && i < MOST_FUNCTIONS; i++) {
         lua_createtable(L, 0, 2);
-        pb_bpf_set_integer(L, "address", (lua_Integer)addresses[i]);
-        pb_bpf_set_integer(L, "size", sizes[i]);
+        pb_set_integer(L, "address", (lua_Integer)addresses[i]);
+        pb_set_integer(L, "size", sizes[i]);
         lua_rawseti(L, -2, (lua_Integer)i + 1);
     }
     lua_setfield(L, -2, "symbols");
@@ -144,7 +145,7 @@ static void set_tag(lua_State *L, const __u8 *tag)
     char text[2 * BPF_TAG_SIZE + 1];
     for (size_t i = 0; i < BPF_TAG_SIZE; i++)
         (void)snprintf(text + 2 * i, 3, "%02x", tag[i]);
-    pb_bpf_set_string(L, "tag", text);
+    pb_set_string(L, "tag", text);
 }
 
 static int core_program_info(lua_State *L)
@@ -162,14 +163,14 @@ static int core_program_info(lua_State *L)
         return pb_refuse(L, errno, "cannot inspect the program");
     const char *type = libbpf_bpf_prog_type_str(info.type);
     lua_newtable(L);
-    pb_bpf_set_string(L, "type", type ? type : "unknown");
-    pb_bpf_set_string(L, "name", info.name);
-    pb_bpf_set_integer(L, "id", info.id);
-    pb_bpf_set_integer(L, "instructions", info.xlated_prog_len / (int)sizeof(struct bpf_insn));
-    pb_bpf_set_integer(L, "load_time", (lua_Integer)info.load_time);
-    pb_bpf_set_integer(L, "run_time_ns", (lua_Integer)info.run_time_ns);
-    pb_bpf_set_integer(L, "run_count", (lua_Integer)info.run_cnt);
-    pb_bpf_set_integer(L, "recursion_misses", (lua_Integer)info.recursion_misses);
+    pb_set_string(L, "type", type ? type : "unknown");
+    pb_set_string(L, "name", info.name);
+    pb_set_integer(L, "id", info.id);
+    pb_set_integer(L, "instructions", info.xlated_prog_len / (int)sizeof(struct bpf_insn));
+    pb_set_integer(L, "load_time", (lua_Integer)info.load_time);
+    pb_set_integer(L, "run_time_ns", (lua_Integer)info.run_time_ns);
+    pb_set_integer(L, "run_count", (lua_Integer)info.run_cnt);
+    pb_set_integer(L, "recursion_misses", (lua_Integer)info.recursion_misses);
     set_tag(L, info.tag);
     set_symbols(L, addresses, sizes, info.jited_ksyms ? info.nr_jited_ksyms : 0);
     return 1;

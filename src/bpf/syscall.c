@@ -10,24 +10,6 @@
 #include "module.h"
 #include "sys/descriptor.h"
 
-void pb_bpf_set_integer(lua_State *L, const char *name, lua_Integer value)
-{
-    lua_pushinteger(L, value);
-    lua_setfield(L, -2, name);
-}
-
-void pb_bpf_set_boolean(lua_State *L, const char *name, bool value)
-{
-    lua_pushboolean(L, value);
-    lua_setfield(L, -2, name);
-}
-
-void pb_bpf_set_string(lua_State *L, const char *name, const char *value)
-{
-    lua_pushstring(L, value);
-    lua_setfield(L, -2, name);
-}
-
 int pb_bpf_push_descriptor(lua_State *L, int (*open)(const void *), const void *argument,
                            const char *what)
 {

@@ -5,6 +5,7 @@
 
 #include <lua.h>
 
+#include "base/set_field.h"
 #include "ring/format.h"
 #include "types/layout.h"
 
@@ -74,24 +75,6 @@ static inline struct pb_payload pb_payload_of(const struct pb_record *record,
         return (struct pb_payload){record->bytes, record->size};
     const uint8_t *raw = record->bytes + offsets->of[PB_PART_RAW];
     return (struct pb_payload){raw + sizeof(uint32_t), pb_u32(raw)};
-}
-
-static inline void pb_set_integer(lua_State *L, const char *key, uint64_t value)
-{
-    lua_pushinteger(L, (lua_Integer)value);
-    lua_setfield(L, -2, key);
-}
-
-static inline void pb_set_boolean(lua_State *L, const char *key, bool value)
-{
-    lua_pushboolean(L, value);
-    lua_setfield(L, -2, key);
-}
-
-static inline void pb_set_string(lua_State *L, const char *key, const char *value)
-{
-    lua_pushstring(L, value);
-    lua_setfield(L, -2, key);
 }
 
 // Four-byte fields are pids and CPUs, where -1 has a meaning.
