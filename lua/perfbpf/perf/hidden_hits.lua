@@ -1,6 +1,7 @@
 -- When a BPF program on a tracepoint returns 0, the kernel hides the hit from every perf event on that
 -- tracepoint. Most programs in C do return 0, so a set that overlaps with one in time gets a note.
 local notes = require "perfbpf.util.notes"
+local registry = require "perfbpf.util.registry"
 
 local hidden_hits = {}
 
@@ -8,13 +9,9 @@ local hidden_hits = {}
 ---@class perfbpf.perf.OnTracepoints
 ---@field specs perfbpf.event.Spec[]
 ---@field notes string[]
----@field closed boolean?
 ---@field notes_on_reading string[]? a link's set keeps them here, as most links are never read
 
----@type table<perfbpf.perf.OnTracepoints, true>
-local sets = setmetatable({}, { __mode = "k" })
----@type table<perfbpf.perf.OnTracepoints, string> each link's program
-local links = setmetatable({}, { __mode = "k" })
+local sets, links = registry.new(), registry.new()
 
 ---@param event string
 ---@param program string
@@ -26,46 +23,29 @@ end
 
 ---@param set perfbpf.perf.OnTracepoints
 ---@param link perfbpf.perf.OnTracepoints
-local function compare(set, link)
-  if set.closed or link.closed then
-    return
-  end
+---@param program string the link's
+local function compare(set, link, program)
   for _, hooked in ipairs(link.specs) do
     for _, spec in ipairs(set.specs) do
       if spec.tracepoint and spec.tracepoint == hooked.tracepoint then
         local record = set.notes_on_reading and notes.adopt or notes.add
-        record(set.notes_on_reading or set.notes, hidden_hits.sentence(spec.name, links[link]))
+        record(set.notes_on_reading or set.notes, hidden_hits.sentence(spec.name, program))
       end
     end
   end
 end
 
---- A copy of the keys, as pb.on_note may open more.
----@param weak table
----@return perfbpf.perf.OnTracepoints[]
-local function listed(weak)
-  local list = {}
-  for key in pairs(weak) do
-    list[#list + 1] = key
-  end
-  return list
-end
-
 ---@param set table a Set
 function hidden_hits.watch_set(set)
-  sets[set] = true
-  for _, link in ipairs(listed(links)) do
-    compare(set, link)
-  end
+  sets.enrol(set, compare)
+  links.run(set)
 end
 
 ---@param link table a Link whose program can return 0
 ---@param program string
 function hidden_hits.watch_link(link, program)
-  links[link] = program
-  for _, set in ipairs(listed(sets)) do
-    compare(set, link)
-  end
+  links.enrol(link, function(enrolled, set) compare(set, enrolled, program) end)
+  sets.run(link, program)
 end
 
 return hidden_hits
