@@ -3,6 +3,7 @@ local handle = require "perfbpf.util.handle"
 local has_trampolines = require "spec.support.has_trampolines"
 local needs = require "spec.support.needs"
 local pb = require "perfbpf"
+local suggest = require "perfbpf.util.suggest"
 local support = require "spec.support"
 
 local COUNTED = support.workload("counted")
@@ -33,15 +34,6 @@ local function with_programs(programs, child)
   }
 end
 
-local function names_of(handles)
-  local names = {}
-  for name in pairs(handles) do
-    names[#names + 1] = name
-  end
-  table.sort(names)
-  return names
-end
-
 describe("an object that leaves choices to its loader", function()
   needs.in_each_test(function()
     needs.bpf()
@@ -53,18 +45,18 @@ describe("an object that leaves choices to its loader", function()
       return load("return " .. assert(support.refusal(try(options)):match(pattern)))()
     end
     local maps = advised({}, "maps = (%b{})")
-    assert.same({ "stacks", "totals" }, names_of(maps))
+    assert.same({ "stacks", "totals" }, suggest.keys(maps))
     support.contains(support.refusal(try { maps = maps }),
       'programs = { entry_twin = { attach_target = "NAME" } }', "programs = { entry_twin = false }")
     local programs = advised({ maps = maps }, "all of its kind with programs = (%b{})")
     local object <close> = assert(try { maps = maps, programs = programs })
-    assert.same({ "add" }, names_of(object.programs))
+    assert.same({ "add" }, suggest.keys(object.programs))
   end)
 
   describe("in its programs", function()
     it("goes by the name first, and then by the longer glob", function()
       local object <close> = assert(with_programs { ["on_*"] = true, ["tp_bt?"] = false, on_call = false })
-      assert.same({ "on_raw", "on_sample", "on_tracepoint" }, names_of(object.programs))
+      assert.same({ "on_raw", "on_sample", "on_tracepoint" }, suggest.keys(object.programs))
     end)
 
     for name, case in pairs {
@@ -164,7 +156,7 @@ describe("an object that leaves choices to its loader", function()
 
     it("leaves out one that is switched off", function()
       local object <close> = assert(with_maps { stacks = false })
-      assert.same({ "cells", "ring", "totals" }, names_of(object.maps))
+      assert.same({ "cells", "ring", "totals" }, suggest.keys(object.maps))
       support.contains(support.refusal(with_maps { totals = false }), "'totals'", "add = false")
     end)
 

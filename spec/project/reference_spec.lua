@@ -1,18 +1,10 @@
 -- The reference manual, and the generator in scripts/reference/ that writes it.
+local suggest = require "perfbpf.util.suggest"
 local support = require "spec.support"
 
 local function read(path)
   local stream <close> = assert(io.open(path))
   return stream:read("a")
-end
-
-local function sorted_keys(set)
-  local keys = {}
-  for key in pairs(set) do
-    keys[#keys + 1] = key
-  end
-  table.sort(keys)
-  return keys
 end
 
 --- Runs the generator on lua/ and on further annotations, after a statement that may change `pb`.
@@ -152,6 +144,6 @@ describe("the reference's table of environment variables", function()
       listed[name] = true
     end
     assert.is_true(in_source.PERFBPF_CLANG and in_source.LD_PRELOAD)
-    assert.same(sorted_keys(in_source), sorted_keys(listed))
+    assert.same(suggest.keys(in_source), suggest.keys(listed))
   end)
 end)

@@ -29,14 +29,14 @@ local BOUND_AT_LOAD = {
 
 ---@param program perfbpf.bpf.DeclaredProgram
 ---@return boolean
-function object_programs.is_bound_at_load(program)
+local function is_bound_at_load(program)
   return BOUND_AT_LOAD[program.kind:gsub("%.s$", "")] == true
 end
 
 ---@param program perfbpf.bpf.DeclaredProgram
 ---@return boolean
 function object_programs.takes_target(program)
-  return object_programs.is_bound_at_load(program)
+  return is_bound_at_load(program)
     or providers.event_of_section(program.kind .. "/any/target") ~= nil
     or providers.raw_tracepoint_of_section(program.kind .. "/target") ~= nil
 end
@@ -129,7 +129,7 @@ local function aim(native, program, target)
     end
   end
   program.place = program.kind .. "/" .. target
-  if not object_programs.is_bound_at_load(program) then
+  if not is_bound_at_load(program) then
     return true
   end
   local aimed, _, code = native:set_attach_target(program.position, target)

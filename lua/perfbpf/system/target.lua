@@ -1,5 +1,6 @@
 -- What to measure: turns each way of saying it into one checked form.
 local check = require "perfbpf.util.check"
+local copy_of = require "perfbpf.util.copy"
 local core = require "perfbpf.native"
 local cpus = require "perfbpf.system.cpus"
 local errno = require "perfbpf.util.errno"
@@ -331,10 +332,7 @@ end
 ---@param t perfbpf.system.Target
 ---@return perfbpf.system.Target
 function target.on_any_cpu(t)
-  local copy = setmetatable({}, Target)
-  for key, value in pairs(t) do
-    copy[key] = value
-  end
+  local copy = setmetatable(copy_of(t), Target)
   copy.cpus = nil
   return copy
 end

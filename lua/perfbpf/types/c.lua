@@ -1,5 +1,6 @@
 -- What C's declarations add to the type description: pointers, typedefs, qualifiers and prototypes, and
 -- their spelling. BTF and DWARF both build their descriptions with this. It needs no C core.
+local copy_of = require "perfbpf.util.copy"
 local errno = require "perfbpf.util.errno"
 
 local c = {}
@@ -48,10 +49,7 @@ end
 ---@param alias perfbpf.Alias
 ---@return perfbpf.Type
 local function aliased(alias)
-  local copy = {}
-  for key, value in next, alias.of do
-    copy[key] = value
-  end
+  local copy = copy_of(alias.of)
   copy.alias = alias
   return setmetatable(copy, { __index = alias.of })
 end
